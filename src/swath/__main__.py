@@ -1,0 +1,5 @@
+import sys
+
+from swath.cli.main import main
+
+sys.exit(main())
