@@ -1,0 +1,21 @@
+"""A list of byte strings as one byte string."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+
+
+def join(fields: Sequence[bytes]) -> bytes:
+    lengths = struct.pack(f"<I{len(fields)}Q", len(fields), *map(len, fields))
+    return b"".join((lengths, *fields))
+
+
+def split(data: bytes) -> list[bytes]:
+    (count,) = struct.unpack_from("<I", data)
+    offset = 4 + 8 * count
+    fields = []
+    for length in struct.unpack_from(f"<{count}Q", data, 4):
+        fields.append(data[offset : offset + length])
+        offset += length
+    return fields

@@ -1,0 +1,52 @@
+"""Framing for files that are only appended to, and may be torn or have holes.
+
+A frame is a marker, the body's length, its checksum and the body. The checksum starts from a salt,
+so a frame of another run that a task happens to print cannot pass for one of this run.
+"""
+
+from __future__ import annotations
+
+import struct
+from zlib import crc32
+
+MARKER = b"\xf5SWF"
+_HEADER = struct.Struct("<4sII")
+HEADER_BYTES = _HEADER.size
+
+
+def frame(body: bytes, salt: int) -> bytes:
+    return _HEADER.pack(MARKER, len(body), crc32(body, salt)) + body
+
+
+def claimed_size(data: bytes) -> int:
+    """The size of the frame that `data` starts with, as far as its header can be believed."""
+    if len(data) < HEADER_BYTES:
+        return HEADER_BYTES
+    return HEADER_BYTES + int(_HEADER.unpack_from(data)[1])
+
+
+def body_at(data: bytes, offset: int, salt: int) -> bytes | None:
+    """The body of the frame at `offset`, if that frame is intact."""
+    start = offset + HEADER_BYTES
+    if start > len(data):
+        return None
+    marker, length, checksum = _HEADER.unpack_from(data, offset)
+    if marker != MARKER or start + length > len(data):
+        return None
+    body = data[start : start + length]
+    return body if crc32(body, salt) == checksum else None
+
+
+def scan(data: bytes, salt: int) -> list[tuple[int, bytes]]:
+    """The offset and body of every intact frame, whatever lies between them."""
+    found = []
+    offset = data.find(MARKER)
+    while offset >= 0:
+        body = body_at(data, offset, salt)
+        if body is None:
+            offset += 1
+        else:
+            found.append((offset, body))
+            offset += HEADER_BYTES + len(body)
+        offset = data.find(MARKER, offset)
+    return found

@@ -1,0 +1,77 @@
+"""One task as the runner sees it, and the files that go in and come out."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from . import fields
+
+PACKED_BYTES = 64 * 1024  # how much of a task's output files may travel inside records
+LABEL_BYTES = 4096
+
+
+class Item(NamedTuple):
+    """A file or folder, which either lies at `path` or travels here as `packed`."""
+
+    name: str  # relative to the task's folder
+    path: str = ""  # absolute, or relative to the store
+    packed: bytes = b""  # see `trees`
+
+
+class Pattern(NamedTuple):
+    """A declared output, which must have between `least` and `most` matches."""
+
+    glob: str
+    least: int = 1
+    most: int | None = 1
+
+
+class Spec(NamedTuple):
+    label: bytes  # what people are shown
+    body: bytes  # a script, or what the process's program is called with
+    check: bytes = b""  # a script that must succeed afterwards
+    inputs: Sequence[Item] = ()
+    outputs: Sequence[Pattern] = ()
+
+
+def encode(spec: Spec) -> bytes:
+    parts = [spec.label[:LABEL_BYTES], spec.body]
+    if spec.check or spec.inputs or spec.outputs:
+        parts += spec.check, _encode_items(spec.inputs), json.dumps(spec.outputs).encode()
+    return fields.join(parts)
+
+
+def decode(data: bytes) -> Spec:
+    label, body, *rest = fields.split(data)
+    if not rest:
+        return Spec(label, body)
+    check, inputs, outputs = rest
+    patterns = [Pattern(*values) for values in json.loads(outputs)]
+    return Spec(label, body, check, _decode_items(inputs), patterns)
+
+
+def encode_outputs(matches: Sequence[Sequence[Item]]) -> bytes:
+    """What each pattern matched, in the order of the patterns."""
+    return fields.join([_encode_items(items) for items in matches])
+
+
+def decode_outputs(data: bytes) -> list[list[Item]]:
+    return [_decode_items(items) for items in fields.split(data)]
+
+
+def _encode_items(items: Sequence[Item]) -> bytes:
+    parts: list[bytes] = []
+    for item in items:
+        parts += os.fsencode(item.name), os.fsencode(item.path), item.packed
+    return fields.join(parts)
+
+
+def _decode_items(data: bytes) -> list[Item]:
+    parts = fields.split(data)
+    return [
+        Item(os.fsdecode(parts[at]), os.fsdecode(parts[at + 1]), parts[at + 2])
+        for at in range(0, len(parts), 3)
+    ]

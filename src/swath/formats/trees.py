@@ -1,0 +1,58 @@
+"""A small file or folder as bytes, so that it can travel inside a log or a manifest."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from . import fields
+
+_FOLDER, _FILE, _PROGRAM = b"d", b"f", b"x"
+_MEMBER_OVERHEAD_BYTES = 32
+
+
+def pack(path: str, most_bytes: int) -> bytes | None:
+    """`path` with its links followed, or None if that takes more than `most_bytes`."""
+    parts: list[bytes] = []
+    members = [""]
+    for member in members:
+        source = os.path.join(path, member) if member else path
+        status = os.stat(source)
+        most_bytes -= _MEMBER_OVERHEAD_BYTES + len(member)
+        if stat.S_ISDIR(status.st_mode):
+            members += (os.path.join(member, name) for name in sorted(os.listdir(source)))
+            parts += os.fsencode(member), _FOLDER, b""
+        elif stat.S_ISREG(status.st_mode) and status.st_size <= most_bytes:
+            most_bytes -= status.st_size
+            kind = _PROGRAM if status.st_mode & stat.S_IXUSR else _FILE
+            with open(source, "rb") as file:
+                parts += os.fsencode(member), kind, file.read()
+        else:
+            return None
+        if most_bytes < 0:
+            return None
+    return fields.join(parts)
+
+
+def pack_bytes(data: bytes) -> bytes:
+    """A plain file that holds `data`."""
+    return fields.join([b"", _FILE, data])
+
+
+def file_bytes(packed: bytes) -> bytes | None:
+    """The content, or None for a folder."""
+    _, kind, data, *_ = fields.split(packed)
+    return None if kind == _FOLDER else data
+
+
+def unpack(packed: bytes, path: str) -> None:
+    parts = fields.split(packed)
+    for at in range(0, len(parts), 3):
+        member, kind, data = parts[at : at + 3]
+        target = os.path.join(path, os.fsdecode(member)) if member else path
+        if kind == _FOLDER:
+            os.mkdir(target)
+            continue
+        mode = 0o777 if kind == _PROGRAM else 0o666
+        with open(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(data)
