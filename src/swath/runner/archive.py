@@ -1,0 +1,54 @@
+"""Builds the archive in which the runner and `formats` travel. This module itself stays behind."""
+
+from __future__ import annotations
+
+import sys
+from hashlib import blake2b
+from pathlib import Path
+
+from ..formats.causes import COULD_NOT_START
+
+# Not "swath": a worker imports the user's code, which needs the real package.
+_PACKAGE = "swath_runner"
+_MAIN = f"""\
+import sys
+
+if sys.version_info < (3, 9):
+    sys.stderr.write("swath: a node needs Python 3.9 or later, not %s\\n" % sys.version.split()[0])
+    sys.exit({COULD_NOT_START})
+if sys.argv[1:] == ["worker"]:
+    from {_PACKAGE}.runner.worker import main
+
+    sys.exit(main())
+from {_PACKAGE}.runner.main import main
+
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+class Archive:
+    def __init__(self) -> None:
+        here = Path(__file__)
+        self._sources = {"__main__.py": _MAIN.encode(), f"{_PACKAGE}/__init__.py": b""}
+        for package in ("formats", "runner"):
+            for path in sorted((here.parent.parent / package).glob("*.py")):
+                if path != here:
+                    self._sources[f"{_PACKAGE}/{package}/{path.name}"] = path.read_bytes()
+        digest = blake2b(b"".join(self._sources.values()), digest_size=6).hexdigest()
+        self.name = f"runner-{digest}-{sys.implementation.cache_tag}.pyz"
+
+    def build(self) -> bytes:
+        """With bytecode, which saves most of an element's start. Another Python ignores it."""
+        import io
+        import marshal
+        import zipfile
+        from importlib.util import MAGIC_NUMBER
+
+        unchecked_header = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)  # PEP 552
+        buffer = io.BytesIO()
+        with zipfile.ZipFile(buffer, "w") as archive:
+            for name, source in self._sources.items():
+                code = compile(source, name, "exec", dont_inherit=True)
+                archive.writestr(name, source)
+                archive.writestr(name + "c", unchecked_header + marshal.dumps(code))
+        return buffer.getvalue()

@@ -1,0 +1,168 @@
+"""One element's loop: deal its group to its slots, hand back when late, stop when told."""
+
+from __future__ import annotations
+
+import math
+import os
+import signal
+import time
+from typing import TYPE_CHECKING
+
+from ..formats import log
+from ..formats.environment import inherited_environment
+from ..formats.manifest import Header, Slice
+from .children import CannotStart, Children
+from .log_writer import LogWriter
+from .node_store import NodeStore
+from .slot import Slot, Steps
+
+if TYPE_CHECKING:
+    from .folders import Scratch
+
+RECALL_SIGNAL = signal.SIGUSR1
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR2, signal.SIGXCPU)
+_STOP_SECONDS = 2.0
+
+
+class Element:
+    def __init__(self, group: Slice, writer: LogWriter, store: NodeStore, bash: str) -> None:
+        self.started = 0
+        self._group = group
+        self._header = header = group.header
+        self._writer = writer
+        self._kept = group.count
+        self._stop_signal = 0
+        self._recalled = False
+        self._children = Children()
+        for number in _STOP_SIGNALS:
+            signal.signal(number, self._on_stop)
+        signal.signal(RECALL_SIGNAL, self._on_recall)
+        self._scratch = _enter_folder(header, store, writer.writer.execution)
+        self._slots = [
+            Slot(header, bash, _environment(header, n), self._children, writer, self._scratch)
+            for n in range(min(header.pack, group.count))
+        ]
+        now = time.monotonic()
+        waited = time.time() - header.submitted
+        element_seconds, task_seconds, last_start_seconds = header.budget
+        self._hand_back_at = now + min(
+            math.inf if element_seconds is None else max(element_seconds, waited),
+            math.inf if last_start_seconds is None else last_start_seconds,
+        )
+        self._longest_task = math.inf if task_seconds is None else max(task_seconds, waited)
+        self._pulse_at = now + (header.pulse_seconds or math.inf)
+
+    def run(self, host: str, job: str) -> None:
+        self._writer.add(log.ElementStart(time.time(), host, job))
+        self._writer.flush()
+        stories = [self._work(slot) for slot in self._slots]
+        try:
+            while stories and not self._stop_signal:
+                due = math.inf
+                for story in list(stories):
+                    resume_at = next(story, None)
+                    if resume_at is None:
+                        stories.remove(story)
+                    else:
+                        due = min(due, resume_at)
+                if stories:
+                    self._children.wait(min(due, self._do_chores()) - time.monotonic())
+            if stories:
+                self._interrupt_tasks()
+        finally:
+            if stories:
+                self._children.signal_all(signal.SIGKILL)
+            if self._scratch:
+                self._scratch.close()
+        self._writer.add(log.ElementEnd(time.time(), self._stop_signal))
+        self._writer.sync()
+
+    def _work(self, slot: Slot) -> Steps[None]:
+        while self.started < self._kept and not self._stop_signal:
+            yield from slot.prepare()
+            self._hand_back_if_late()
+            if self.started < self._kept:
+                entry = self._group.next_entry()
+                self.started += 1
+                yield from slot.run(entry)
+        self._writer.flush()
+        yield from slot.close()
+
+    def _hand_back_time(self) -> float:
+        # Every slot starts its first task whatever the time, so that handing back always ends.
+        if not len(self._slots) <= self.started < self._kept:
+            return math.inf
+        if self._recalled:
+            return 0.0
+        oldest = min(slot.started_at for slot in self._slots)
+        return min(self._hand_back_at, oldest + self._longest_task)
+
+    def _hand_back_if_late(self) -> None:
+        if time.monotonic() >= self._hand_back_time():
+            self._kept = self.started
+            self._writer.add(log.HandBack(self._kept))
+
+    def _do_chores(self) -> float:
+        """Do what is due, and say when the next thing is."""
+        now = time.monotonic()
+        self._hand_back_if_late()
+        if now >= self._pulse_at:
+            self._writer.add(log.Pulse(time.time()))
+            self._pulse_at = now + (self._header.pulse_seconds or math.inf)
+        due = min(self._hand_back_time(), self._pulse_at)
+        for slot in self._slots:
+            if now >= slot.output.due:
+                slot.output.flush()
+            due = min(due, slot.output.due)
+        self._writer.flush()
+        if now >= self._writer.sync_due:
+            self._writer.sync()
+        return min(due, self._writer.sync_due)
+
+    def _interrupt_tasks(self) -> None:
+        """Their output is kept, but they get no result: the scheduler's word decides that."""
+        self._children.signal_all(signal.SIGTERM)
+        give_up = time.monotonic() + _STOP_SECONDS
+        while True:
+            for slot in self._slots:
+                slot.output.flush()
+            if not self._children.any_alive() or time.monotonic() >= give_up:
+                return
+            self._children.wait(give_up - time.monotonic())
+
+    def _on_stop(self, number: int, _frame: object) -> None:
+        self._stop_signal = number
+
+    def _on_recall(self, _number: int, _frame: object) -> None:
+        self._recalled = True
+
+
+def _enter_folder(header: Header, store: NodeStore, execution: int) -> Scratch | None:
+    try:
+        os.chdir(header.folder)
+    except OSError as error:
+        raise CannotStart(f"cannot enter the folder {header.folder}: {error.strerror}") from None
+    if header.scratch is None:
+        return None
+    from .folders import Scratch
+
+    try:
+        return Scratch(header.scratch, store, execution)
+    except OSError as error:
+        raise CannotStart(f"cannot make a scratch folder: {error}. Set `scratch`.") from None
+
+
+def _environment(header: Header, slot: int) -> dict[bytes, bytes]:
+    environment = inherited_environment()
+    devices = environment.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    if header.pack > 1 and header.gpus and len(devices) == header.gpus * header.pack:
+        own = devices[slot * header.gpus : (slot + 1) * header.gpus]
+        environment["CUDA_VISIBLE_DEVICES"] = ",".join(own)
+    environment.update(
+        header.env,
+        PWD=header.folder,
+        SWATH_CPUS=str(header.cpus),
+        SWATH_MEMORY_MB=str(header.memory_mb or 0),
+        SWATH_GPUS=str(header.gpus),
+    )
+    return {os.fsencode(name): os.fsencode(value) for name, value in environment.items() if name}

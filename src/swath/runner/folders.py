@@ -1,0 +1,110 @@
+"""A workflow task's folder in scratch: inputs go in, outputs come out, and it is removed."""
+
+from __future__ import annotations
+
+import glob
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+
+from ..formats import spec, trees
+from ..formats.spec import Item, Pattern
+from .node_store import NodeStore
+
+_MOST_NAMES_SHOWN = 20
+
+
+class OutputError(Exception):
+    pass
+
+
+class Scratch:
+    def __init__(self, parent: str, store: NodeStore, execution: int) -> None:
+        # Expanded here, since a variable such as $SLURM_TMPDIR has its value only on the node.
+        parent = os.path.expanduser(os.path.expandvars(parent))
+        if parent:
+            os.makedirs(parent, exist_ok=True)
+        self._root = os.path.abspath(tempfile.mkdtemp(prefix="swath-", dir=parent or None))
+        self._store = store
+        self._execution = execution
+
+    def prepare(self, task: int, inputs: Sequence[Item]) -> str:
+        folder = self._folder(task)
+        os.mkdir(folder)
+        for item in inputs:
+            target = os.path.join(folder, item.name)
+            if "/" in item.name:
+                os.makedirs(os.path.dirname(target), exist_ok=True)
+            if item.path:
+                os.symlink(self._store.locate(item.path), target)
+            else:
+                trees.unpack(item.packed, target)
+        return folder
+
+    def collect(self, task: int, inputs: Sequence[Item], patterns: Sequence[Pattern]) -> bytes:
+        """Make the outputs safe, and describe them. Small ones are inside the description."""
+        folder = self._folder(task)
+        taken = {item.name.partition("/")[0] for item in inputs}
+        matches = [_match(folder, pattern, taken) for pattern in patterns]
+        items = {}
+        room = spec.PACKED_BYTES
+        # An execution's own path, since an element may run twice.
+        home = f"files/{(self._execution + task) % 256:02x}/{self._execution:016x}-{task}"
+        names = sorted({name for names in matches for name in names})
+        for name in names:
+            packed = trees.pack(os.path.join(folder, name), room)
+            room -= len(packed or b"")
+            items[name] = Item(name, packed=packed) if packed else Item(name, f"{home}/{name}")
+        # Links first, while what they point to is still in place.
+        for name in sorted(names, key=lambda name: not os.path.islink(os.path.join(folder, name))):
+            if items[name].path:
+                self._store.keep(os.path.join(folder, name), items[name].path)
+        return spec.encode_outputs([[items[name] for name in names] for names in matches])
+
+    def remove(self, task: int) -> None:
+        _remove_tree(self._folder(task))
+
+    def close(self) -> None:
+        _remove_tree(self._root)
+
+    def _folder(self, task: int) -> str:
+        return f"{self._root}/{task}"
+
+
+def _match(folder: str, pattern: Pattern, inputs: set[str]) -> list[str]:
+    paths = glob.glob(os.path.join(glob.escape(folder), pattern.glob), recursive=True)
+    names = {os.path.relpath(path, folder) for path in paths if os.path.exists(path)}
+    found = sorted(n for n in names if n.partition("/")[0] not in (*inputs, ".", ".."))
+    if len(found) < pattern.least:
+        made = [name for name in sorted(os.listdir(folder)) if name not in inputs]
+        hint = " An input is never an output." if names else ""
+        raise OutputError(f"no output matches {pattern.glob!r}. The task made {_list(made)}.{hint}")
+    if pattern.most is not None and len(found) > pattern.most:
+        raise OutputError(
+            f"the output {pattern.glob!r} must match one file, but matches {_list(found)}. "
+            f"Write [{pattern.glob!r}] for a list."
+        )
+    return found
+
+
+def _list(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMES_SHOWN
+    shown = ", ".join(map(repr, names[:_MOST_NAMES_SHOWN])) or "no files"
+    return f"{shown} and {more} more" if more > 0 else shown
+
+
+def _remove_tree(path: str) -> None:
+    with suppress(OSError):
+        os.rmdir(path)  # most folders of Python tasks are empty
+        return
+    shutil.rmtree(path, ignore_errors=True)
+    if os.path.lexists(path):  # the task made a folder read-only
+        with suppress(OSError):
+            os.chmod(path, 0o700)
+            for top, folders, _ in os.walk(path):
+                for name in folders:
+                    if not os.path.islink(os.path.join(top, name)):
+                        os.chmod(os.path.join(top, name), 0o700)
+        shutil.rmtree(path, ignore_errors=True)

@@ -1,0 +1,80 @@
+"""Turns what happens in an element into records in its host's log."""
+
+from __future__ import annotations
+
+import math
+import os
+from time import monotonic
+
+from ..formats import log
+from ..formats.frames import frame
+from ..formats.manifest import Header
+from .node_store import NodeStore
+
+_SYNC_SECONDS = 3.0
+_OUTPUT_DELAY_SECONDS = 1.0
+
+
+class LogWriter:
+    """Records wait for `flush`, so that one task's end and the next one's start are one write."""
+
+    def __init__(self, store: NodeStore, header: Header, element: int) -> None:
+        self.writer = log.Writer(int.from_bytes(os.urandom(8), "little"), header.array, element)
+        self.sync_due = math.inf
+        self._store = store
+        self._salt = header.salt
+        self._sequence = 0
+        self._unwritten: list[bytes] = []
+
+    def add(self, record: log.Record) -> None:
+        self._unwritten.append(frame(log.encode(self.writer, self._sequence, record), self._salt))
+        self._sequence += 1
+
+    def flush(self) -> None:
+        if self._unwritten:
+            data = b"".join(self._unwritten)
+            self._unwritten.clear()
+            self._store.append_to_log(data)
+            if self.sync_due == math.inf:
+                self.sync_due = monotonic() + _SYNC_SECONDS
+
+    def sync(self) -> None:
+        self.flush()
+        self._store.sync_log()
+        self.sync_due = math.inf
+
+
+class TaskOutput:
+    """A task's streams. A little waits for the task's last record; more is logged as it comes."""
+
+    def __init__(self, writer: LogWriter, task: int) -> None:
+        self.chunks = 0
+        self.due = math.inf  # when what is waiting must be logged
+        self._tails = [b""] * len(log.Stream)
+        self._writer = writer
+        self._task = task
+
+    def write(self, stream: int, data: bytes) -> None:
+        data = self._tails[stream] + data
+        whole = len(data) - len(data) % log.CHUNK_BYTES
+        for start in range(0, whole, log.CHUNK_BYTES):
+            self._log(stream, data[start : start + log.CHUNK_BYTES])
+        self._tails[stream] = data[whole:]
+        if self.due == math.inf:
+            self.due = monotonic() + _OUTPUT_DELAY_SECONDS
+
+    def flush(self) -> None:
+        for stream, data in enumerate(self._tails):
+            if data:
+                self._log(stream, data)
+                self._tails[stream] = b""
+        self.due = math.inf
+
+    def take_tails(self) -> tuple[bytes, ...]:
+        tails, self._tails, self.due = tuple(self._tails), [b""] * len(self._tails), math.inf
+        return tails
+
+    def _log(self, stream: int, data: bytes) -> None:
+        self._writer.add(log.Chunk(self._task, stream, data))
+        self._writer.flush()
+        self.chunks += 1
