@@ -1,0 +1,1 @@
+"""The data that every layer shares. Nothing here does I/O."""

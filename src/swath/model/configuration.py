@@ -1,0 +1,77 @@
+"""The layers of settings that hold for one run, in their order of precedence."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from swath.model.errors import SwathError, did_you_mean
+from swath.model.rules import Rule, parse_rule
+from swath.model.settings import DEFINITIONS, Layer, Settings, parse_layer
+
+_TABLES = ("process", "backend", "rule", "profile")
+
+
+@dataclass
+class Configuration:
+    settings: Settings = field(default_factory=Settings)
+    origins: dict[str, list[str]] = field(default_factory=dict)  # where each setting was given
+    processes: dict[str, list[Layer]] = field(default_factory=dict)
+    backends: dict[str, dict[str, Any]] = field(default_factory=dict)
+    rules: list[Rule] = field(default_factory=list)
+
+    @classmethod
+    def from_documents(
+        cls, documents: Sequence[tuple[str, Mapping[str, Any]]], profile: str | None
+    ) -> "Configuration":
+        """From named TOML documents, the weakest first. A profile goes over all of them."""
+        configuration = cls()
+        profiles = []
+        for where, document in documents:
+            top = dict(document)
+            for name, table in _tables(top.pop("profile", {}), where, "profile").items():
+                profiles.append((name, f"{where}, [profile.{name}]", table))
+            configuration._add_document(top, where)
+        for name, where, table in profiles:
+            # The others are read too, so that a mistake in one shows before it matters.
+            (configuration if name == profile else cls())._add_document(table, where)
+        names = {name for name, _, _ in profiles}
+        if profile is not None and profile not in names:
+            raise SwathError(
+                f"there is no [profile.{profile}] in swath.toml. {did_you_mean(profile, names)}"
+            )
+        return configuration
+
+    def add(self, layer: Layer, origin: str) -> None:
+        self.settings = self.settings.with_layer(layer)
+        for name in layer:
+            earlier = self.origins.get(name, []) if DEFINITIONS[name].combine else []
+            self.origins[name] = [*earlier, origin]
+
+    def for_process(self, name: str, decorated: Layer) -> Settings:
+        settings = self.settings.with_layer(decorated)
+        for layer in self.processes.get(name, ()):
+            settings = settings.with_layer(layer)
+        return settings
+
+    def _add_document(self, document: Mapping[str, Any], where: str) -> None:
+        values = dict(document)
+        for name, table in _tables(values.pop("process", {}), where, "process").items():
+            layer = parse_layer(table, f"{where}, [process.{name}]", for_process=True)
+            self.processes.setdefault(name, []).append(layer)
+        for name, table in _tables(values.pop("backend", {}), where, "backend").items():
+            self.backends.setdefault(name, {}).update(table)
+        rules = values.pop("rule", [])
+        if not isinstance(rules, list) or not all(isinstance(rule, dict) for rule in rules):
+            raise SwathError(f"{where}: start each rule with [[rule]], in double brackets.")
+        self.rules += [parse_rule(rule, f"{where}, rule {n}") for n, rule in enumerate(rules, 1)]
+        for name, value in values.items():
+            if name not in DEFINITIONS and isinstance(value, dict | list):
+                known = {*_TABLES, *DEFINITIONS} - {name}
+                raise SwathError(f"{where}: unknown setting {name!r}. {did_you_mean(name, known)}")
+        self.add(parse_layer(values, where), where)
+
+
+def _tables(value: object, where: str, kind: str) -> dict[str, dict[str, Any]]:
+    if not isinstance(value, dict) or not all(isinstance(v, dict) for v in value.values()):
+        raise SwathError(f"{where}: the settings of a {kind} go under [{kind}.NAME].")
+    return value

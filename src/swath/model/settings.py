@@ -1,0 +1,232 @@
+"""Every setting, defined once: its name, default, meaning, parser and how layers combine.
+
+Flags, files, decorators and the manual's table all come from `Settings`.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from enum import Enum
+from functools import partial
+from typing import Any, Literal
+
+from swath.model.errors import SwathError, did_you_mean
+from swath.model.resources import Gpus
+from swath.model.units import parse_count, parse_rate, parse_size, parse_time
+
+Layer = Mapping[str, Any]  # parsed values by name, from one place
+ByAttempt = tuple[Any, ...] | Callable[..., Any]  # the last value repeats
+
+
+class Scope(Enum):
+    RUN = "run"  # one value for a whole run
+    TASKS = "tasks"  # may differ from process to process
+    WORKFLOW = "workflow"  # likewise, but only the processes of a workflow use it
+
+
+@dataclass(frozen=True)
+class Definition:
+    help: str
+    metavar: str
+    parse: Callable[[Any], Any]  # one value; raises ValueError
+    scope: Scope = Scope.TASKS
+    combine: Callable[[Any, Any], Any] | None = None  # otherwise the later layer wins
+    resource: bool = False  # it may be a function, and a rule may set it
+    by_attempt: bool = False  # it may be a list
+    flag: bool = True
+    short_flags: tuple[str, ...] = ()
+
+    def read(self, value: Any) -> Any:
+        if not self.resource:
+            return self.parse(value)
+        if callable(value):
+            return value
+        values = [value]
+        if self.by_attempt and isinstance(value, str | list | tuple) and value:
+            values = value.split(",") if isinstance(value, str) else list(value)
+        return tuple(map(self.parse, values))
+
+
+def _text(value: object) -> str:
+    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(text, str) or not text.strip() or "\0" in text:
+        raise ValueError(f"expected some text, not {value!r}")
+    return text
+
+
+def _name(value: object) -> str:
+    text = _text(str(value) if type(value) is int else value).strip()
+    if not text.isprintable() or " " in text:
+        raise ValueError(f"{value!r} is not a name: it has a space or a control character")
+    return text
+
+
+def _texts(value: object) -> tuple[str, ...]:
+    return tuple(map(_text, value if isinstance(value, list | tuple) else [value]))
+
+
+def _words(value: object) -> tuple[str, ...]:
+    return tuple(word for text in _texts(value) for word in shlex.split(text))
+
+
+def _switch(value: object) -> bool:
+    if str(value).lower() not in ("true", "false"):
+        raise ValueError(f"expected true or false, not {value!r}")
+    return str(value).lower() == "true"
+
+
+def _gpus(value: object) -> Gpus | None:
+    match = re.fullmatch(r"(?:([\w.-]+):)?([0-9]{1,6})", str(value).strip())
+    if not match:
+        raise ValueError(f"{value!r} is not a number of GPUs. Write it like 2 or a100:2")
+    return Gpus(int(match[2]), match[1]) if int(match[2]) else None
+
+
+def _group(value: object) -> int | None:
+    try:
+        return None if value == "auto" else parse_count(value)
+    except ValueError:
+        raise ValueError(f"expected auto or a number of tasks, not {value!r}") from None
+
+
+def _on_error(value: object) -> object:
+    choices = ("finish", "stop", "ignore")
+    if value not in choices:
+        raise ValueError(f"{value!r} is not known. {did_you_mean(str(value), choices)}")
+    return value
+
+
+def _env(value: object) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        pairs = [text.partition("=") for text in _texts(value)]
+        if not all(equals for _, equals, _ in pairs):
+            raise ValueError("write each variable as NAME=VALUE")
+        value = {name: text for name, _, text in pairs}
+    for name, text in value.items():
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", str(name)):
+            raise ValueError(f"{name!r} is not the name of a variable")
+        if type(text) is bool or not isinstance(text, str | int | float | os.PathLike):
+            raise ValueError(f"the value of {name} must be text, not {text!r}")
+        if "\0" in str(text):
+            raise ValueError(f"the value of {name} has a NUL character")
+    return {name: str(text) for name, text in value.items()}
+
+
+def _scratch(value: object) -> str | bool:
+    return _switch(value) if str(value).lower() in ("true", "false") else _text(value)
+
+
+def _text_or_function(value: object) -> object:
+    return value if callable(value) else _text(value)
+
+
+def _setting(default: Any, *described: Any, **traits: Any) -> Any:
+    metadata = {"definition": Definition(*described, **traits)}
+    return field(default_factory=lambda: default, metadata=metadata)
+
+
+_for_run = partial(_setting, scope=Scope.RUN)
+_for_workflows = partial(_setting, scope=Scope.WORKFLOW)
+_resource = partial(_setting, (None,), resource=True)
+_rising = partial(_resource, by_attempt=True)
+_summed = partial(_setting, (), combine=tuple.__add__)
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    on: str = _for_run("local", "Where tasks run: local, or a scheduler.", "BACKEND", _name)
+    store: str = _for_run(".swath", "The folder for what runs leave.", "FOLDER", _text)
+
+    cpus: ByAttempt = _rising("Cores for each task.", "N", parse_count)
+    memory: ByAttempt = _rising(
+        "Memory for each task: 4G, or 2G,8G by attempt.", "SIZE", parse_size
+    )
+    time: ByAttempt = _rising("Time limit of each task: 90m, 1:30:00.", "TIME", parse_time)
+    disk: ByAttempt = _rising("Disk on the node for each task.", "SIZE", parse_size)
+    gpus: ByAttempt = _resource("GPUs for each task: 2, a100:2.", "GPUS", _gpus)
+    queue: ByAttempt = _rising("The queue or partition.", "NAME", _name)
+    account: ByAttempt = _resource("The account or project to charge.", "NAME", _name)
+    priority: ByAttempt = _resource(
+        "Priority among your jobs; higher goes first.", "N", partial(parse_count, least=-(10**9))
+    )
+    cluster_options: tuple[str, ...] = _summed("More options for the scheduler.", "TEXT", _words)
+
+    array: int | None = _setting(None, "Most elements in one array.", "N", parse_count)
+    group: int | None = _setting(None, "Tasks in one element, or auto.", "N", _group)
+    pack: int = _setting(1, "Tasks side by side in one element.", "N", parse_count)
+
+    max_jobs: int = _for_run(1000, "Most elements queued or running.", "N", parse_count)
+    max_running: int | None = _for_run(
+        None, "Most tasks at once.", "N", parse_count, short_flags=("-j", "--jobs")
+    )
+    submit_rate: float = _for_run(0.0, "Most submissions in a time: 10/min.", "RATE", parse_rate)
+    poll: float | None = _for_run(None, "Time between status calls.", "TIME", parse_time)
+    max_cpus: int | None = _setting(None, "Cap on cpus.", "N", parse_count)
+    max_memory: int | None = _setting(None, "Cap on memory.", "SIZE", parse_size)
+    max_time: float | None = _setting(None, "Cap on time.", "TIME", parse_time)
+
+    retries: int = _setting(
+        0, "More attempts for a task that fails.", "N", partial(parse_count, least=0, most=1000)
+    )
+    check: str | Callable[..., object] | None = _setting(
+        None, "A command that must succeed after each task.", "COMMAND", _text_or_function
+    )
+    on_error: Literal["finish", "stop", "ignore"] = _setting(
+        "finish", "After a failure: finish the rest, stop, or ignore it.", "WHAT", _on_error
+    )
+
+    env: Mapping[str, str] = _setting(
+        {}, "A variable for the tasks.", "NAME=VALUE", _env, combine=dict.__or__
+    )
+    setup: tuple[str, ...] = _summed("Run first in each element: module load.", "COMMAND", _texts)
+    scratch: str | bool = _for_workflows(
+        True, "Where tasks get their folders; false for the store.", "FOLDER", _scratch
+    )
+
+    output: object = _for_workflows(
+        None, "The files or text that a task gives.", "PATTERN", lambda value: value, flag=False
+    )
+    publish: str | Callable[..., object] | None = _for_workflows(
+        None, "A folder that gets the output files.", "FOLDER", _text_or_function
+    )
+    cache: bool = _for_workflows(True, "Whether finished tasks are reused.", "BOOL", _switch)
+    echo: bool = _for_workflows(False, "Whether tasks' output is printed.", "BOOL", _switch)
+
+    def with_layer(self, layer: Layer) -> "Settings":
+        changes = dict(layer)
+        for name, value in layer.items():
+            if combine := DEFINITIONS[name].combine:
+                changes[name] = combine(getattr(self, name), value)
+        return replace(self, **changes)
+
+
+DEFINITIONS: dict[str, Definition] = {
+    setting.name: setting.metadata["definition"] for setting in fields(Settings)
+}
+
+
+def parse_setting(name: str, value: object, where: str) -> Any:
+    """`where` names the flag, the file or the line that gave the value."""
+    try:
+        return DEFINITIONS[name].read(value)
+    except ValueError as error:
+        raise SwathError(f"{where}: {str(error).rstrip('.')}.".replace("?.", "?")) from None
+
+
+def parse_layer(values: Mapping[str, Any], where: str, *, for_process: bool = False) -> Layer:
+    layer = {}
+    for name, value in values.items():
+        if name not in DEFINITIONS:
+            raise SwathError(
+                f"{where}: unknown setting {name!r}. {did_you_mean(name, DEFINITIONS)}"
+            )
+        if for_process and DEFINITIONS[name].scope is Scope.RUN:
+            raise SwathError(
+                f"{where}: {name!r} holds for a whole run, not for one process. "
+                "Give it as a flag, or at the top of swath.toml."
+            )
+        if value is not None:
+            layer[name] = parse_setting(name, value, f"{where}: {name}")
+    return layer
