@@ -1,0 +1,1 @@
+"""Decides batching, grouping, limits and retries. No I/O: events and the time in, decisions out."""

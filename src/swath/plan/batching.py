@@ -1,0 +1,186 @@
+"""When waiting tasks leave as an array, and when queued ones are called back."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from typing import NamedTuple
+
+from msgspec import structs
+
+from swath.model.jobs import Limits
+from swath.model.settings import Settings
+from swath.plan.arrays import Array, Element, Withdrawal
+from swath.plan.decisions import Submit
+from swath.plan.grouping import Grouping, deal
+from swath.plan.ledger import Lane, Ledger
+from swath.plan.measures import Pace, Queue
+from swath.plan.policy import Policy
+from swath.plan.room import Room
+
+_LOCAL_APPETITE = 50_000
+_TASKS_PER_JOB_APPETITE = 1000
+_LONGEST_BACKOFF_SECONDS = 60.0
+_LEAST_RECALL_SECONDS = 0.1
+
+
+class Supply(NamedTuple):
+    """What the task source says of tasks to come."""
+
+    flowing: bool  # more are ready right now
+    more_can_come: Callable[[str], bool]  # for a process
+
+
+class Batching:
+    def __init__(
+        self, settings: Settings, limits: Limits, policy: Policy, ledger: Ledger, now: float
+    ) -> None:
+        self.queue = Queue()
+        self.paces: defaultdict[str, Pace] = defaultdict(Pace)
+        self.held_back_by_max_jobs = False
+        self._settings = settings
+        self._limits = limits
+        self._policy = policy
+        self._ledger = ledger
+        self._grouping = Grouping(policy, limits, self.queue)
+        self._empty = Room(settings, limits)
+        self._began_at = self._submitted_at = self._not_before = now
+        self._backoff_seconds = 0.0
+        self._array_size = limits.array_size
+
+    def appetite(self) -> int:
+        """How many more tasks may wait before the source should pause."""
+        grid = _TASKS_PER_JOB_APPETITE * max(self._empty.jobs, 1000)
+        return max(0, (_LOCAL_APPETITE if self._limits.machine else grid) - self._ledger.waiting)
+
+    def accepted(self, now: float) -> None:
+        self._submitted_at = now
+        self._not_before = now + self._settings.submit_rate
+        self._backoff_seconds /= 2
+        self._array_size = min(2 * self._array_size, self._limits.array_size)
+
+    def refused(self, size: int, now: float) -> None:
+        # A limit on a user's jobs that we cannot see would refuse the same size for ever.
+        self._array_size = max(1, size // 2)
+        if self._array_size == 1 or self._backoff_seconds < 4:
+            self._backoff_seconds = min(
+                max(1.0, 2 * self._backoff_seconds), _LONGEST_BACKOFF_SECONDS
+            )
+        self._not_before = now + max(self._backoff_seconds, self._settings.submit_rate)
+
+    def next_array(
+        self, number: int, arrays: Collection[Array], supply: Supply, now: float
+    ) -> Submit | None:
+        lanes = self._ledger.lanes
+        for key in [key for key, lane in lanes.items() if not len(lane)]:
+            del lanes[key]
+        if now < self._not_before or not lanes:
+            return None
+        room = Room(self._settings, self._limits, arrays)
+        # In turns, so that a later step does not wait for all of an earlier one.
+        for lane in sorted(lanes.values(), key=lambda lane: lane.served_at):
+            if self.paces[lane.process.name].barren < self._policy.most_barren:
+                alone = not arrays and len(lanes) == 1
+                if submit := self._cut(number, lane, room, alone, supply, now):
+                    return submit
+        return None
+
+    def _cut(
+        self, number: int, lane: Lane, room: Room, alone: bool, supply: Supply, now: float
+    ) -> Submit | None:
+        settings, resources, waiting = lane.process.settings, lane.resources, len(lane)
+        pace = self.paces[lane.process.name]
+        pack = min(
+            lane.pack, settings.group or waiting, self._empty.tasks(resources) or waiting, waiting
+        )
+        free = room.elements(resources, pack)
+        if not free:
+            self.held_back_by_max_jobs |= room.jobs <= 0 and self.queue.peak >= self._empty.jobs
+            return None
+        more = supply.more_can_come(lane.process.name)
+        size = self._grouping.size(settings, resources, pack, pace, waiting, free, more)
+        guessed = not settings.group and pace.task_seconds is None
+        wanted = math.ceil(waiting / size)
+        throttle = None
+        if (
+            settings.group
+            and alone
+            and not more
+            and self._limits.throttles
+            and free < min(wanted, room.jobs)
+        ):
+            throttle, free = free, room.jobs  # the scheduler keeps `max_running`, in one array
+        largest = min(self._array_size, settings.array or self._array_size)
+        count = min(wanted, free, largest)
+        if not self._limits.machine:
+            full = not guessed and waiting >= min(free, largest) * size
+            if not (full or self._has_waited(lane, more, supply, now)):
+                return None
+            worth_a_call = (
+                (min(wanted, largest) <= free and not (guessed and waiting > free * pack))
+                or 4 * free >= self._empty.elements(resources, pack)
+                or now - self._submitted_at >= self._grouping.aim_seconds
+            )
+            if not worth_a_call:
+                return None
+        groups = deal(lane.take(count * size, now), count)
+        if more and len(lane) < largest * size:
+            lane.oldest_at = lane.newest_at  # what is left came last
+        longest = max(map(len, groups))
+        pack = min(pack, longest)
+        seconds, budget = self._grouping.allowance(
+            settings, resources, math.ceil(longest / pack), guessed
+        )
+        if throttle and throttle >= count:
+            throttle = None
+        array = Array(number, lane.process.name, groups, resources, pack, throttle, guessed, now)
+        request = structs.replace(resources.side_by_side(pack), time=seconds)
+        return Submit(array, lane.process, request, budget)
+
+    def _has_waited(self, lane: Lane, more: bool, supply: Supply, now: float) -> bool:
+        policy = self._policy
+        if not more or not self.appetite():
+            return True
+        moment = min(
+            max((now - self._began_at) / 10, policy.shortest_moment), policy.longest_moment
+        )
+        return now - lane.oldest_at >= (policy.longest_moment if supply.flowing else moment)
+
+    def arrays_to_withdraw(self, arrays: Collection[Array], now: float) -> Iterator[Array]:
+        guesses: defaultdict[str, list[Array]] = defaultdict(list)
+        for array in arrays:
+            if array.guessed and array.accepted and array.withdrawal is Withdrawal.NOT_ASKED:
+                guesses[array.process].append(array)
+        for process, candidates in guesses.items():
+            pace = self.paces[process]
+            if pace.task_seconds is None:
+                continue
+            pending = [e for array in candidates for e in array.elements if e.pending]
+            shape = self._ledger.shape(pending[0].tasks[0]) if pending else None
+            if shape:
+                tasks, first = sum(element.held for element in pending), pending[0].array
+                size = self._grouping.size(
+                    shape.process.settings, first.resources, first.pack, pace, tasks, 1, False
+                )
+                if self._grouping.pays_to_withdraw(
+                    pace, len(pending), math.ceil(tasks / size), now
+                ):
+                    yield from dict.fromkeys(element.array for element in pending)
+
+    def element_to_recall(self, arrays: Collection[Array], now: float) -> Element | None:
+        """One whose unstarted tasks could be running on a core that is idle."""
+        room = Room(self._settings, self._limits, arrays)
+        best, most_unstarted = None, 0
+        for array in arrays:
+            pace = self.paces[array.process]
+            if not room.elements(array.resources, 1):
+                continue
+            for element in array.elements:
+                unstarted = element.held - len(element.running)
+                if element.recalled or not element.running or unstarted <= most_unstarted:
+                    continue
+                shape = self._ledger.shape(element.tasks[-1])
+                at_stake = max(now - element.active_at, unstarted * (pace.task_seconds or 0) / 2)
+                cost = max(_LEAST_RECALL_SECONDS, pace.startup_seconds)
+                if shape and not shape.process.settings.group and at_stake > cost:
+                    best, most_unstarted = element, unstarted
+        return best

@@ -1,0 +1,40 @@
+"""What the plan asks the driver to do."""
+
+from typing import NamedTuple
+
+from swath.formats.manifest import Budget
+from swath.model.resources import Resources
+from swath.model.tasks import Process
+from swath.plan.arrays import Array, Element
+
+
+class Submit(NamedTuple):
+    """Answered by `accepted` or `refused`, or by neither while the result is unclear."""
+
+    array: Array
+    process: Process
+    request: Resources  # of each element
+    budget: Budget
+
+
+class Withdraw(NamedTuple):
+    """Answered by `withdrawn`."""
+
+    array: Array
+
+
+class Recall(NamedTuple):
+    element: Element
+
+
+class Inquest(NamedTuple):
+    """Read these elements' logs to the end, make sure they are gone, and answer with `died`."""
+
+    elements: list[Element]
+
+
+class GiveUp(NamedTuple):
+    reason: str
+
+
+Decision = Submit | Withdraw | Recall | Inquest | GiveUp
