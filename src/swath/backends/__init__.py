@@ -1,0 +1,29 @@
+"""The backend interface. Another package adds a backend under the entry point `swath.backends`."""
+
+from swath.backends.base import Backend, BackendOptions, States
+from swath.formats.causes import COULD_NOT_START, Cause
+from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
+from swath.model.jobs import ArrayJob, ElementState, Limits, Phase, QueueTimes
+from swath.model.resources import Gpus, Resources
+from swath.transport.shell import Command, Reply, Transport
+
+__all__ = [
+    "COULD_NOT_START",
+    "ArrayJob",
+    "Backend",
+    "BackendOptions",
+    "Cause",
+    "Command",
+    "ElementState",
+    "Gpus",
+    "Limits",
+    "Phase",
+    "QueueTimes",
+    "Reply",
+    "Resources",
+    "SchedulerBusy",
+    "SchedulerError",
+    "SchedulerUnclear",
+    "States",
+    "Transport",
+]

@@ -1,0 +1,94 @@
+"""What the driver needs from a scheduler: a few bulk operations on whole arrays."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Generic, TypeVar
+
+from msgspec import Struct
+
+from swath.model.jobs import ArrayJob, ElementState, Limits
+from swath.model.resources import Resources
+from swath.transport.shell import Transport
+
+States = dict[str, dict[int, ElementState]]  # by job id, then by element
+
+
+class BackendOptions(Struct, frozen=True, kw_only=True):
+    """The settings under [backend.NAME]. A backend adds its own in a subclass."""
+
+    python: str | None = None  # the runner's interpreter on the nodes
+    command_timeout: str | None = None  # how long a scheduler's command may take
+
+
+OptionsT = TypeVar("OptionsT", bound=BackendOptions)
+
+
+class Backend(ABC, Generic[OptionsT]):
+    """Elements count from 0 here, whatever the scheduler does. A job id is any text.
+
+    Every operation may raise `SchedulerError` for a lasting refusal, which ends the run, or
+    `SchedulerBusy` for a passing one, after which it is tried again. `submit` must raise
+    `SchedulerUnclear` unless it is sure that nothing was queued; the driver then calls `find`.
+    """
+
+    options_type: ClassVar[type[BackendOptions]] = BackendOptions
+
+    # Bash text that gives, inside an element, its index from 0 and the scheduler's id for it.
+    index_in_script: ClassVar[str]
+    job_in_script: ClassVar[str]
+    # Bash lines for the top of the job script.
+    script_preamble: ClassVar[str] = ""
+    # None if a job inherits the submit command's environment, unseen by other users. Otherwise
+    # the driver passes it in a private file, less the scheduler's own variables, which match this.
+    own_variables: ClassVar[str | None] = None
+    # The resource settings that this scheduler cannot express. The user is told, once.
+    unsupported: ClassVar[frozenset[str]] = frozenset()
+
+    def __init__(self, options: OptionsT, transport: Transport) -> None:
+        self.options = options
+        self.transport = transport
+
+    @abstractmethod
+    def limits(self) -> Limits:
+        """Called once, before anything else."""
+
+    def check(self, resources: Resources) -> None:
+        """Refuse early what one element could never get."""
+
+    @abstractmethod
+    def describe(self, job: ArrayJob) -> str:
+        """What `submit` would do, for --dry-run."""
+
+    @abstractmethod
+    def submit(self, job: ArrayJob) -> str:
+        """Queue the array, and return its id."""
+
+    @abstractmethod
+    def find(self, tag: str) -> str | None:
+        """The id of the job with this tag, if the scheduler knows one."""
+
+    @abstractmethod
+    def states(self, jobs: Sequence[str]) -> States:
+        """Every element of these jobs that the scheduler still knows, in one call.
+
+        An element that is left out counts as gone. So raise if the answer is in any doubt.
+        """
+
+    @abstractmethod
+    def cancel(self, job: str, elements: Sequence[int] | None = None) -> None:
+        """End these elements, or the whole array. What has already ended is no error."""
+
+    def withdraw(self, job: str) -> Sequence[int]:
+        """Remove pending elements, never one that has started, and say which. Safe to repeat."""
+        raise NotImplementedError
+
+    def recall(self, job: str, element: int) -> None:
+        """Have a running element hand back the tasks that it has not started."""
+        raise NotImplementedError
+
+    def explain(self, state: ElementState, job_in_script: str, output: str) -> ElementState:
+        """Sharpen why an element died, from the scheduler's own output on its host."""
+        return state
+
+    def on_change(self, wake: Callable[[], None]) -> None:
+        """A backend that learns of changes without being asked calls `wake` then."""

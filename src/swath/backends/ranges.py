@@ -1,0 +1,25 @@
+"""Lists of indices as schedulers write them: 0,2-7,9-15:2."""
+
+import re
+from collections.abc import Iterable
+
+
+def expand(text: str) -> list[int]:
+    indices: list[int] = []
+    for part in text.split(","):
+        match = re.fullmatch(r"(\d+)(?:-(\d+)(?::(\d+))?)?", part)
+        if not match:
+            raise ValueError(f"{text!r} is not a list of indices")
+        indices += range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))
+    return indices
+
+
+def condense(indices: Iterable[int]) -> list[str]:
+    """Such as ["0", "2-7"]."""
+    runs: list[list[int]] = []
+    for index in sorted(indices):
+        if runs and runs[-1][1] == index - 1:
+            runs[-1][1] = index
+        else:
+            runs.append([index, index])
+    return [str(first) if first == last else f"{first}-{last}" for first, last in runs]

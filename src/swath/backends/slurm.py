@@ -1,0 +1,247 @@
+"""Slurm: builds its commands and parses its replies. It needs no accounting database."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+
+from swath.backends import ranges
+from swath.backends.base import Backend, BackendOptions, States
+from swath.formats.causes import COULD_NOT_START, Cause
+from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear, did_you_mean
+from swath.model.jobs import ArrayJob, ElementState, Limits, Phase, QueueTimes
+from swath.model.resources import Resources
+from swath.model.units import MIB, format_time
+from swath.transport.shell import Command, Reply
+
+# SBATCH_* would override our options, SQUEUE_* and SCANCEL_* would filter, and a driver that is
+# itself in a job would pass that job's shape on. SLURM_CONF and its kind must stay.
+_OF_A_JOB = (
+    "ARRAY_ CPU DISTRIBUTION EXPORT_ENV GPU GTIDS HINT JOB LOCALID MEM_ NNODES NODE NPROCS NTASKS "
+    "PROCID RESTART_COUNT STEP TASK THREADS TRES"
+)
+_CALLERS_VARIABLES = (
+    *("SBATCH_", "SQUEUE_", "SCANCEL_", "SCONTROL_", "SRUN_"),
+    *(f"SLURM_{name}" for name in _OF_A_JOB.split()),
+)
+_QUEUE_FULL = re.compile(r"Max(Submit|Job)|GrpSubmit|temporarily|try again", re.IGNORECASE)
+_UNREACHABLE = re.compile(r"Unable to contact slurm controller \(connect failure\)|in standby mode")
+_UNCLEAR = re.compile(
+    r"timed out|Unable to contact|Zero Bytes|Unexpected m|Connection re|Communication",
+    re.IGNORECASE,
+)
+_ALREADY_ENDED = re.compile(r"already (finished|complet)|Invalid job id", re.IGNORECASE)
+_ROW = re.compile(r"(\d+)\|([^|]*)\|([A-Z_]+)\|([^|]*)\|(.*)")
+_PENDING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD"}
+_ENDED = {
+    "COMPLETED": None,
+    "FAILED": None,
+    "CANCELLED": None,
+    "TIMEOUT": Cause.TIME,
+    "OUT_OF_MEMORY": Cause.MEMORY,
+    **dict.fromkeys(("NODE_FAIL", "BOOT_FAIL", "PREEMPTED", "DEADLINE"), Cause.LOST),
+}
+_NEVER_STARTS = re.compile(
+    r"launch.failed|PartitionConfig|PartitionTimeLimit|Max\w+PerJob|BadConstraints"
+)
+_NOTABLE = re.compile(r"JobHeld|PartitionDown|PartitionInactive|ReqNodeNotAvail")
+_RANGES_PER_CANCEL = 500
+
+
+class Slurm(Backend[BackendOptions]):
+    index_in_script = "$SLURM_ARRAY_TASK_ID"
+    job_in_script = "$SLURM_JOB_ID"
+    script_preamble = (
+        "# A requeued element would repeat its finished tasks. The driver resubmits the others.\n"
+        '[ "${SLURM_RESTART_COUNT:-0}" = 0 ] || exit 0'
+    )
+
+    _queues: dict[str | None, QueueTimes]
+
+    def limits(self) -> Limits:
+        self._ask("sbatch", "--version")  # the program whose absence people will understand
+        config = self._ask("scontrol", "show", "config")
+        numbers = dict(
+            re.findall(r"\b(MaxArraySize|MaxJobCount|max_array_tasks) *= *(\d+)", config)
+        )
+        if "MaxArraySize" not in numbers:
+            raise SchedulerError(f"scontrol show config gave no MaxArraySize: {config[:200]!r}")
+        size = min(int(numbers[name]) for name in numbers)
+        if not size:
+            raise SchedulerError("this Slurm has job arrays turned off (MaxArraySize=0).")
+        self._queues = {}
+        for line in self._ask("scontrol", "--all", "--oneliner", "show", "partition").splitlines():
+            if line.startswith("PartitionName="):
+                partition = dict(re.findall(r"(\w+)=(\S*)", line))
+                most = _seconds(partition.get("MaxTime", ""))
+                times = QueueTimes(_seconds(partition.get("DefaultTime", "")) or most, most)
+                self._queues[partition["PartitionName"]] = times
+                if partition.get("Default") == "YES":
+                    self._queues[None] = times
+        jobs = int(numbers.get("MaxJobCount", 0)) or None
+        return Limits(size, jobs, self._queues, throttles=True, withdraws=True)
+
+    def check(self, resources: Resources) -> None:
+        if any(re.match(r"-M|--clusters?\b", word) for word in resources.cluster_options):
+            return  # the partitions that we know are another cluster's
+        names = [name for name in self._queues if name]
+        for name in resources.queue.split(",") if resources.queue else ():
+            if name not in names:
+                raise SchedulerError(f"Slurm has no queue {name!r}. {did_you_mean(name, names)}")
+        most = self._queues.get(resources.queue, QueueTimes()).most
+        moved = any(
+            re.match(r"-[pq]|--(partition|qos)", word) for word in resources.cluster_options
+        )
+        if most and resources.time and resources.time > most and not moved:
+            queue = f"the queue {resources.queue!r}" if resources.queue else "the default queue"
+            raise SchedulerError(
+                f"time = {format_time(resources.time)} is over the {format_time(most)} that "
+                f"{queue} allows. Ask for less, or choose another queue."
+            )
+
+    def describe(self, job: ArrayJob) -> str:
+        return str(_sbatch(job))
+
+    def submit(self, job: ArrayJob) -> str:
+        reply = self.transport.run(_sbatch(job))
+        ids: list[str] = re.findall(r"^\d+(?:;\S+)?$", reply.stdout, re.MULTILINE)
+        if reply.exit_code == 0 and ids:
+            return ids[-1]
+        if _QUEUE_FULL.search(reply.stderr) or _UNREACHABLE.search(reply.stderr):
+            raise SchedulerBusy(reply.complaint)
+        if reply.exit_code == 0 or _UNCLEAR.search(reply.stderr):
+            raise SchedulerUnclear(reply.complaint)
+        raise SchedulerError(f"Slurm refused the job:\n{reply.complaint}")
+
+    def find(self, tag: str) -> str | None:
+        match = re.search(
+            rf"^(\d+)\|{tag}\|", self._squeue("", "ArrayJobID:|,Comment:|"), re.MULTILINE
+        )
+        return match[1] if match else None
+
+    def states(self, jobs: Sequence[str]) -> States:
+        states: States = {job: {} for job in jobs}
+        for cluster in {job.partition(";")[2] for job in jobs}:
+            columns = "ArrayJobID:|,ArrayTaskID:|,State:|,exit_code:|,Reason:|"
+            for number, indices, state in _rows(self._squeue(cluster, columns)):
+                elements = states.get(f"{number};{cluster}" if cluster else number)
+                if elements is not None:
+                    elements.update(dict.fromkeys(_indices(indices), state))
+        return states
+
+    def cancel(self, job: str, elements: Sequence[int] | None = None) -> None:
+        if elements is None:
+            self._act_on(job, "scancel")
+            return
+        runs = ranges.condense(elements)
+        for start in range(0, len(runs), _RANGES_PER_CANCEL):
+            self._act_on(job, "scancel", suffix=f"_[{','.join(runs[start:][:_RANGES_PER_CANCEL])}]")
+
+    def withdraw(self, job: str) -> Sequence[int]:
+        # scancel filters a list that it fetched earlier, so without the hold it kills new starters.
+        self._act_on(job, "scontrol", "hold")
+        elements = self.states([job])[job]
+        self._act_on(job, "scancel", "--state=PENDING")
+        return [index for index, state in elements.items() if state.phase is Phase.PENDING]
+
+    def explain(self, state: ElementState, job_in_script: str, output: str) -> ElementState:
+        # Without cgroups, only these lines tell a memory kill from any other.
+        about = re.compile(rf"error: (.*\b(?:JOB |Job |StepId=){re.escape(job_in_script)}\b.*)")
+        lines = dict.fromkeys(line.strip("* ") for line in about.findall(output))
+        words = "; ".join(filter(None, [state.words, *lines]))
+        cause = state.cause
+        if re.search(r"memory limit|oom.kill", words):
+            cause = Cause.MEMORY
+        elif "DUE TO TIME LIMIT" in words:
+            cause = Cause.TIME
+        return ElementState(state.phase, words, cause)
+
+    def _squeue(self, cluster: str, columns: str) -> str:
+        options = ("--me", "--all", "--noheader", "--states=all", f"--Format={columns}")
+        return self._ask("squeue", *_on(cluster), *options)
+
+    def _ask(self, *words: str) -> str:
+        reply = self._run(words)
+        if reply.exit_code:
+            raise SchedulerBusy(f"{words[0]}: {reply.complaint}")
+        return reply.stdout
+
+    def _act_on(self, job: str, program: str, *words: str, suffix: str = "") -> None:
+        number, _, cluster = job.partition(";")
+        reply = self._run([program, *_on(cluster), *words, number + suffix])
+        if reply.exit_code and not _ALREADY_ENDED.search(reply.complaint):
+            raise SchedulerBusy(f"{program}: {reply.complaint}")
+
+    def _run(self, words: Sequence[str]) -> Reply:
+        whole_ranges = {"SLURM_BITSTR_LEN": "0"}
+        return self.transport.run(Command(list(words), "", whole_ranges, _CALLERS_VARIABLES))
+
+
+def _sbatch(job: ArrayJob) -> Command:
+    if "\\" in job.output_folder:
+        raise SchedulerError(
+            "Slurm cannot write to a path with a backslash. Choose another --store."
+        )
+    wants = job.resources
+    options = {
+        "job-name": job.name,
+        "comment": job.tag,
+        "array": f"0-{job.size - 1}" + (f"%{job.throttle}" if job.throttle else ""),
+        "output": job.output_folder.replace("%", "%%") + "/%N.out",
+        "open-mode": "append",
+        "export": "ALL",
+        "cpus-per-task": wants.cpus,
+        "mem": wants.memory and f"{math.ceil(wants.memory / MIB)}M",
+        "time": wants.time and math.ceil(wants.time / 60),
+        "tmp": wants.disk and f"{math.ceil(wants.disk / MIB)}M",
+        "gres": wants.gpus and f"gpu:{wants.gpus}",
+        "partition": wants.queue,
+        "account": wants.account,
+        "nice": wants.priority and -wants.priority,
+    }
+    words = [f"--{name}={value}" for name, value in options.items() if value]
+    command = ["sbatch", "--parsable", *words, *wants.cluster_options]
+    return Command(command, job.script, unset_prefixes=_CALLERS_VARIABLES)
+
+
+def _on(cluster: str) -> list[str]:
+    return [f"--clusters={cluster}"] if cluster else []
+
+
+def _rows(listing: str) -> Iterator[tuple[str, str, ElementState]]:
+    for line in listing.splitlines():
+        if not re.match(r"\d+\|", line):  # a site's notice
+            continue
+        match = _ROW.fullmatch(line.strip().removesuffix("|"))
+        if not match:
+            raise SchedulerUnclear(f"cannot read this line from squeue: {line!r}")
+        number, indices, name, wait_status, reason = match.groups()
+        # Plain jobs have no index, and neither has what is left of cancelled pending elements.
+        if indices != "N/A":
+            yield number, indices, _state(name, wait_status, "" if reason == "None" else reason)
+
+
+def _indices(text: str) -> list[int]:
+    try:
+        return ranges.expand(text.partition("%")[0])
+    except ValueError as error:
+        raise SchedulerUnclear(f"cannot read the answer of squeue: {error}") from None
+
+
+def _state(name: str, wait_status: str, reason: str) -> ElementState:
+    if name in _PENDING:
+        if _NEVER_STARTS.search(reason):
+            return ElementState(Phase.BLOCKED, f"Slurm will never start it: {reason}", Cause.START)
+        return ElementState(Phase.PENDING, reason, notable=bool(_NOTABLE.match(reason)))
+    if name not in _ENDED:
+        return ElementState(Phase.RUNNING, name)
+    never_ran = name == "FAILED" and wait_status == str(COULD_NOT_START << 8)
+    words = f"{name} ({reason})" if reason and name != "CANCELLED" else name
+    return ElementState(Phase.ENDED, words, Cause.START if never_ran else _ENDED[name])
+
+
+def _seconds(text: str) -> float | None:
+    match = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):(\d+)", text)
+    if not match:
+        return None
+    days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds

@@ -1,0 +1,1 @@
+"""How a scheduler's commands get run."""
