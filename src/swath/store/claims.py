@@ -1,0 +1,176 @@
+"""Which driver owns a run. Locks prove little on shared filesystems, so none is used.
+
+A driver claims a run by creating its next journal, which only one rival can do, and then keeps a
+heartbeat there. A driver that finds a journal after its own has been replaced, and must stop.
+"""
+
+import os
+from collections.abc import Callable
+from enum import Enum
+from typing import NamedTuple, Protocol
+
+from swath.model.errors import SwathError
+from swath.store import journal
+from swath.store.journal import Beat, Claim, End, Journal
+from swath.store.store import RunName, Store
+
+BEAT_SECONDS = 5.0
+_SILENT_SECONDS = 30.0  # watched for this long without a beat, a driver on another host is dead
+_SURELY_STALE_SECONDS = 300.0  # allows for clocks that differ
+_UNWRITTEN_CLAIM_SECONDS = 2.0
+_RUNS_SEARCHED = 10
+
+
+class Clock(Protocol):
+    def time(self) -> float:
+        """Seconds since the epoch."""
+
+    def sleep(self, seconds: float) -> None: ...
+
+
+class Replaced(SwathError):
+    """Another driver has taken over the run and its jobs."""
+
+
+class Life(Enum):
+    ENDED = "ended"
+    LIVE = "live"
+    DEAD = "dead"
+    UNSURE = "unsure"  # the driver is on another host, and its last beat is not old
+
+
+class Glance(NamedTuple):
+    life: Life
+    journal: int  # the latest one's number, or 0
+    claim: Claim | None
+    silent_seconds: float = 0.0
+
+    @property
+    def looks_live(self) -> bool:
+        return self.life is Life.LIVE or (
+            self.life is Life.UNSURE and self.silent_seconds < _SILENT_SECONDS
+        )
+
+
+class Tenure:
+    """One driver's hold on one run."""
+
+    def __init__(self, store: Store, run: RunName, number: int, claim: Claim) -> None:
+        self.store = store
+        self.run = run
+        self.number = number
+        self.salt = claim.salt
+        self.journal = Journal(store.volume, run.journal(number))
+
+    def beat(self, time: float) -> None:
+        self.journal.add(Beat(time))
+        self.journal.flush(sync=True)
+
+    def confirm(self) -> None:
+        if self.store.journals(self.run)[-1:] > [self.number]:
+            raise Replaced(f"another driver has taken over run {self.run}, so this one stops.")
+
+
+def glance(store: Store, run: RunName, time: float, host: str) -> Glance:
+    numbers = store.journals(run)
+    if not numbers:
+        return Glance(Life.DEAD, 0, None)
+    path = run.journal(numbers[-1])
+    claim, last = journal.read_claim(store.volume, path), journal.read_last(store.volume, path)
+    if last and isinstance(last[-1], End):
+        return Glance(Life.ENDED, numbers[-1], claim)
+    if claim and claim.host == host:
+        return Glance(Life.LIVE if _is_running(claim) else Life.DEAD, numbers[-1], claim)
+    silent = time - max((e.time for e in last if isinstance(e, Beat | Claim)), default=time)
+    return Glance(
+        Life.DEAD if silent > _SURELY_STALE_SECONDS else Life.UNSURE, numbers[-1], claim, silent
+    )
+
+
+def claim_run(
+    store: Store,
+    stem: str,
+    claim: Claim,
+    clock: Clock,
+    say: Callable[[str], None],
+    *,
+    adopt: bool,
+    exclusive: bool,
+) -> Tenure:
+    """Take over the unfinished run with this stem if `adopt`, or else start a new one.
+
+    If `exclusive`, a run with this stem whose driver lives is an error.
+    """
+    while True:
+        runs = store.runs(stem)
+        run, number = RunName(stem, runs[-1].serial + 1 if runs else 1), 1
+        for earlier in reversed(runs[-_RUNS_SEARCHED:]):
+            seen = glance(store, earlier, clock.time(), claim.host)
+            if seen.life is Life.UNSURE and exclusive:
+                seen = _watch(store, earlier, seen, clock, say)
+            if seen.life is Life.LIVE and exclusive:
+                raise _refusal(earlier, seen)
+            if seen.life is Life.DEAD and adopt:
+                run, number = earlier, seen.journal + 1
+                break
+            if seen.life is Life.DEAD and seen.claim:
+                say(f"run {earlier} lost its driver and may still have jobs. This run starts anew.")
+        own = _continuing(store, run, claim) if number > 1 else claim
+        store.volume.make_folder(run.logs)
+        if store.volume.create(run.journal(number), [journal.encode(own)]):
+            return Tenure(store, run, number, own)
+        clock.sleep(0.1)  # a rival was faster; see what it claimed
+
+
+def _continuing(store: Store, run: RunName, claim: Claim) -> Claim:
+    from msgspec import structs
+
+    claims = (journal.read_claim(store.volume, run.journal(n)) for n in store.journals(run))
+    first = next(filter(None, claims), claim)
+    if first.backend != claim.backend:
+        raise SwathError(
+            f"run {run} is unfinished and may still have jobs on {first.backend}. "
+            f"Take it over with --on {first.backend}, or give a new --name to start beside it "
+            "and reuse what it finished."
+        )
+    return structs.replace(claim, salt=first.salt)
+
+
+def _watch(
+    store: Store, run: RunName, seen: Glance, clock: Clock, say: Callable[[str], None]
+) -> Glance:
+    """A journal that grows has a live driver, whatever the clocks of the two hosts say."""
+    path = run.journal(seen.journal)
+    size = store.volume.size(path)
+    if seen.claim:
+        say(f"run {run} was driven from {seen.claim.host}. Waiting for a sign of that driver.")
+    give_up = clock.time() + (_SILENT_SECONDS if seen.claim else _UNWRITTEN_CLAIM_SECONDS)
+    while clock.time() < give_up:
+        clock.sleep(0.5)
+        if store.volume.size(path) != size:
+            now = glance(store, run, clock.time(), "")
+            return now if now.life is Life.ENDED else now._replace(life=Life.LIVE)
+    return seen._replace(life=Life.DEAD)
+
+
+def _refusal(run: RunName, seen: Glance) -> SwathError:
+    driver = f"pid {seen.claim.pid} on {seen.claim.host}" if seen.claim else "another process"
+    return SwathError(
+        f"run {run} is live: its driver is {driver}. "
+        "Wait for it or stop it, or give this run another --name."
+    )
+
+
+def _is_running(claim: Claim) -> bool:
+    import psutil
+
+    try:
+        process = psutil.Process(claim.pid)
+        # A process that is younger than the claim has only been given the same number.
+        return process.status() != psutil.STATUS_ZOMBIE and process.create_time() <= claim.time + 2
+    except psutil.Error:
+        return False
+
+
+def this_host() -> str:
+    return os.uname().nodename

@@ -1,0 +1,202 @@
+"""Finds earlier successes by key. It is only a cache of the journals, and can always be rebuilt.
+
+It lives in this host's temporary space, because SQLite on a shared filesystem loses data.
+For each key and place the latest run that was given the task has the last word.
+"""
+
+import os
+import sqlite3
+import stat
+import tempfile
+from array import array
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from swath.model.errors import StoreError
+from swath.model.tasks import KEY_BYTES, Result
+from swath.store import journal
+from swath.store.journal import Attempts, End, Tasks
+from swath.store.outputs import Outputs
+from swath.store.store import RunName, Store
+
+_SCHEMA_VERSION = 1
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS runs (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, folder TEXT UNIQUE, ended INTEGER DEFAULT 0,
+    journal INTEGER DEFAULT 0, offset INTEGER DEFAULT 0);
+CREATE TABLE IF NOT EXISTS logs (
+    id INTEGER PRIMARY KEY, path TEXT, salt INTEGER, UNIQUE (path, salt));
+CREATE TABLE IF NOT EXISTS tasks (
+    key BLOB, place INTEGER, time REAL, run INTEGER, task INTEGER,
+    PRIMARY KEY (key, place)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS successes (
+    run INTEGER, task INTEGER, attempt INTEGER, seconds REAL, log INTEGER, offsets BLOB,
+    PRIMARY KEY (run, task)) WITHOUT ROWID;
+"""
+_ENLIST = """
+INSERT INTO tasks (key, place, time, run, task) VALUES (?, ?, ?, ?, ?)
+ON CONFLICT (key, place)
+DO UPDATE SET time = excluded.time, run = excluded.run, task = excluded.task
+WHERE excluded.time >= time
+"""
+_SELECT = """
+SELECT place, attempt, seconds, log, offsets FROM tasks LEFT JOIN successes USING (run, task)
+WHERE key = ? AND place
+"""
+_Row = tuple[int, int, float, int | None, bytes]
+_SHORTER_THAN_A_RESULT = 64  # bytes, so that tickets stay distinct when divided by it
+
+
+def index_path(store: Store) -> str:
+    folder = Path(tempfile.gettempdir(), f"swath-{os.getuid()}")
+    try:
+        folder.mkdir(0o700, exist_ok=True)
+        status = folder.lstat()
+    except OSError as error:
+        raise StoreError(f"cannot create {folder}: {error.strerror}. Set TMPDIR.") from None
+    if status.st_uid != os.getuid() or not stat.S_ISDIR(status.st_mode) or status.st_mode & 0o077:
+        raise StoreError(f"{folder} is not a private folder of yours. Remove it, or set TMPDIR.")
+    # The host's name, in case TMPDIR is shared after all.
+    return str(folder / f"{store.id}-{os.uname().nodename}-{_SCHEMA_VERSION}.sqlite")
+
+
+class Index:
+    """Each success is handed out once, so that equal tasks in one run each get their own."""
+
+    def __init__(self, store: Store, outputs: Outputs, path: str, own_run: RunName) -> None:
+        self._store = store
+        self._outputs = outputs
+        self._path = path
+        self._taken: dict[int, int] = {}  # a sparse set of tickets, as pages of bits
+        self._scanned: dict[bytes, int] = {}  # for each key, the place up to which all are taken
+        self._logs: dict[int, int | None] = {}  # our numbers for the index's; None if it is gone
+        with self._explained():
+            try:
+                self._open(own_run)
+            except sqlite3.DatabaseError as error:
+                if isinstance(error, sqlite3.OperationalError):
+                    raise
+                os.unlink(path)  # damaged
+                self._open(own_run)
+            self._empty = not self._database.execute("SELECT 1 FROM successes LIMIT 1").fetchone()
+
+    def take(self, wanted: Sequence[tuple[bytes, int]]) -> list[tuple[int, Result] | None]:
+        """For each key and place, the attempt that succeeded and its result."""
+        if self._empty:
+            return [None] * len(wanted)
+        with self._explained(), self._database:
+            self._database.execute("BEGIN")
+            exact = [self._database.execute(f"{_SELECT} = ?", pair).fetchone() for pair in wanted]
+            found = [self._take(row) if row else None for row in exact]
+            # A task that only moved, because values were added before it, is still the same task.
+            for position, (key, _) in enumerate(wanted):
+                if not found[position] and not (exact[position] and exact[position][3] is None):
+                    found[position] = self._take_any(key)
+        return found
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _take_any(self, key: bytes) -> tuple[int, Result] | None:
+        query = f"{_SELECT} > ? ORDER BY place"
+        for passed, row in enumerate(
+            self._database.execute(query, (key, self._scanned.get(key, -1)))
+        ):
+            if passed:
+                self._scanned[key] = row[0]
+            if found := self._take(row):
+                return found
+        return None
+
+    def _take(self, row: _Row) -> tuple[int, Result] | None:
+        _, attempt, seconds, log, packed = row
+        if log is None:
+            return None
+        offsets = array("Q", packed)
+        if log not in self._logs:
+            query = "SELECT path, salt FROM logs WHERE id = ?"
+            number = self._outputs.log_number(*self._database.execute(query, (log,)).fetchone())
+            readable = self._outputs.is_readable(self._outputs.ticket(number, offsets))
+            self._logs[log] = number if readable else None
+        if (own_number := self._logs[log]) is None:
+            return None
+        ticket = self._outputs.ticket(own_number, offsets)
+        page, bit = divmod(ticket // _SHORTER_THAN_A_RESULT, 1024)
+        taken = self._taken.get(page, 0)
+        self._taken[page] = taken | 1 << bit
+        return None if taken >> bit & 1 else (attempt, Result(None, 0, seconds, "", ticket))
+
+    def _open(self, own_run: RunName) -> None:
+        self._database = sqlite3.connect(self._path, timeout=600, isolation_level=None)
+        self._database.executescript(
+            f"PRAGMA synchronous = OFF; PRAGMA cache_size = -32000; {_SCHEMA}"
+        )
+        with self._database:
+            self._database.execute("BEGIN IMMEDIATE")
+            runs = {run.folder: run for run in self._store.runs() if run != own_run}
+            for run_id, folder in self._database.execute("SELECT id, folder FROM runs").fetchall():
+                if folder not in runs:
+                    self._database.execute("DELETE FROM runs WHERE id = ?", (run_id,))
+                    self._database.execute("DELETE FROM tasks WHERE run = ?", (run_id,))
+                    self._database.execute("DELETE FROM successes WHERE run = ?", (run_id,))
+            self._database.executemany("INSERT OR IGNORE INTO runs (folder) VALUES (?)", zip(runs))
+            unfinished = "SELECT id, folder, journal, offset FROM runs WHERE NOT ended"
+            for run_id, folder, number, offset in self._database.execute(unfinished).fetchall():
+                self._catch_up(run_id, runs[folder], number, offset)
+
+    def _catch_up(self, run_id: int, run: RunName, number: int, offset: int) -> None:
+        ended = False
+        for later in self._store.journals(run):
+            if later > number:
+                number, offset = later, 0
+            if later == number:
+                for entry, end in journal.read(self._store.volume, run.journal(number), offset):
+                    offset = end
+                    ended = isinstance(entry, End)
+                    if isinstance(entry, Tasks):
+                        self._enlist(run_id, entry)
+                    elif isinstance(entry, Attempts):
+                        self._record(run_id, entry)
+        self._database.execute(
+            "UPDATE runs SET ended = ?, journal = ?, offset = ? WHERE id = ?",
+            (ended, number, offset, run_id),
+        )
+
+    def _enlist(self, run_id: int, entry: Tasks) -> None:
+        rows = (
+            (
+                entry.keys[n * KEY_BYTES : (n + 1) * KEY_BYTES],
+                place,
+                entry.time,
+                run_id,
+                entry.first + n,
+            )
+            for n, place in enumerate(entry.places)
+        )
+        self._database.executemany(_ENLIST, rows)
+
+    def _record(self, run_id: int, entry: Attempts) -> None:
+        self._database.executemany(
+            "INSERT OR IGNORE INTO logs (path, salt) VALUES (?, ?)", entry.logs
+        )
+        query = "SELECT id FROM logs WHERE path = ? AND salt = ?"
+        logs = [self._database.execute(query, log).fetchone()[0] for log in entry.logs]
+        rows = (
+            (run_id, a.task, a.attempt, a.seconds, logs[a.log], array("Q", a.offsets).tobytes())
+            for a in entry.attempts
+            if not a.cause
+        )
+        self._database.executemany(
+            "INSERT OR IGNORE INTO successes VALUES (?, ?, ?, ?, ?, ?)", rows
+        )
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise StoreError(
+                f"cannot use the index {self._path}: {error}. "
+                "It is only a cache: remove it, free some space there, or set TMPDIR."
+            ) from None

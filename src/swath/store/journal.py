@@ -1,0 +1,181 @@
+"""A driver's own record: what it was given, what it submitted, and which result won.
+
+Each driver of a run appends to a journal of its own. Entries are MessagePack in frames. A reader
+ignores fields that it does not know, so adding one with a default needs no new version.
+"""
+
+import threading
+from collections.abc import Iterator
+
+import msgspec
+from msgspec import Struct
+
+from swath.formats import frames
+from swath.formats.causes import Cause
+from swath.model.errors import StoreError
+from swath.model.resources import Resources
+from swath.store.volume import Volume
+
+VERSION = 1
+_SALT = 0x4A524E4C
+_GLANCE_BYTES = 64 * 1024
+
+
+class _Entry(Struct, frozen=True, tag=True, omit_defaults=True):
+    pass
+
+
+class Claim(_Entry, frozen=True):
+    """The first entry."""
+
+    version: int
+    time: float
+    host: str
+    pid: int
+    salt: int  # of the run's logs
+    backend: str
+    title: str
+    folder: str
+
+
+class Beat(_Entry, frozen=True):
+    time: float
+
+
+class Tasks(_Entry, frozen=True):
+    """Tasks of one process get the numbers from `first` on."""
+
+    time: float
+    first: int
+    process: str
+    indices: list[int]
+    keys: bytes  # one after another; empty for tasks that have none
+    places: list[int]
+
+
+class Intent(_Entry, frozen=True):
+    """Safe on disk before the scheduler hears of the array."""
+
+    time: float
+    array: int
+    tag: str
+    process: str
+    groups: list[list[int]]
+    resources: Resources  # of each task
+    pack: int
+    throttle: int | None
+    guessed: bool
+    checked: bool  # a success counts only once a function in the driver has passed it
+    manifest: str
+    offset: int
+
+
+class Accepted(_Entry, frozen=True):
+    array: int
+    job: str
+
+
+class Refused(_Entry, frozen=True):
+    array: int
+
+
+class Withdrawing(_Entry, frozen=True):
+    array: int
+
+
+class Withdrawn(_Entry, frozen=True):
+    array: int
+    elements: list[int]
+
+
+class Attempt(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    task: int
+    attempt: int
+    log: int  # a position in `Attempts.logs`
+    offsets: list[int]  # of the records that hold its output; empty if it left none
+    seconds: float
+    exit_code: int | None
+    cause: Cause | None = None
+    message: str = ""
+    next: tuple[int, int, bool] | None = None  # its standing if it runs again
+
+
+class Attempts(_Entry, frozen=True):
+    logs: list[tuple[str, int]]  # path and salt
+    attempts: list[Attempt]
+    reused: bool = False  # these are successes of earlier runs
+
+
+class End(_Entry, frozen=True):
+    """No job of the run is left. Without this entry, a run is live or waits to be adopted."""
+
+    time: float
+    how: str  # finished, interrupted or stopped
+    reason: str = ""
+
+
+Entry = (
+    Claim | Beat | Tasks | Intent | Accepted | Refused | Withdrawing | Withdrawn | Attempts | End
+)
+
+_ENCODER = msgspec.msgpack.Encoder()
+_DECODER = msgspec.msgpack.Decoder(Entry)
+
+
+def printable(text: str) -> str:
+    """Bytes that are not UTF-8 can come with any argument or path; entries hold only Unicode."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def encode(entry: Entry) -> bytes:
+    return frames.frame(_ENCODER.encode(entry), _SALT)
+
+
+def read(
+    volume: Volume, path: str, offset: int = 0, size: int | None = None
+) -> Iterator[tuple[Entry, int]]:
+    """Each intact entry, with the offset just past it."""
+    for start, body in frames.scan(volume.read(path, offset, size), _SALT):
+        try:
+            entry = _DECODER.decode(body)
+        except msgspec.DecodeError as error:
+            raise StoreError(
+                f"cannot read {volume.locate(path)}: {error}. Upgrade swath."
+            ) from None
+        if isinstance(entry, Claim) and entry.version > VERSION:
+            raise StoreError(f"{volume.locate(path)} has format {entry.version}. Upgrade swath.")
+        yield entry, offset + start + frames.HEADER_BYTES + len(body)
+
+
+def read_claim(volume: Volume, path: str) -> Claim | None:
+    entries = (entry for entry, _ in read(volume, path, 0, _GLANCE_BYTES))
+    return next((entry for entry in entries if isinstance(entry, Claim)), None)
+
+
+def read_last(volume: Volume, path: str) -> list[Entry]:
+    """The entries that lie wholly in the last stretch of a journal."""
+    return [entry for entry, _ in read(volume, path, max(0, volume.size(path) - _GLANCE_BYTES))]
+
+
+class Journal:
+    """The writing end. The heartbeat's thread shares it with the driver's."""
+
+    def __init__(self, volume: Volume, path: str) -> None:
+        self._volume = volume
+        self._path = path
+        self._unwritten: list[bytes] = []
+        self._ended = False
+        self._lock = threading.Lock()
+
+    def add(self, entry: Entry) -> None:
+        with self._lock:
+            if not self._ended:
+                self._unwritten.append(encode(entry))
+                self._ended = isinstance(entry, End)
+
+    def flush(self, *, sync: bool = False) -> None:
+        """What a failed write held is kept, and written again by the next."""
+        with self._lock:
+            if self._unwritten:
+                self._volume.append(self._path, self._unwritten, sync=sync)
+                self._unwritten.clear()

@@ -1,0 +1,86 @@
+"""Tasks' output stays in the logs. All that is kept of it in memory is a ticket: one integer."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+from swath.formats import frames, log
+from swath.formats.log import Chunk, Record, Stream, TaskEnd
+from swath.model.errors import StoreError
+from swath.model.tasks import NO_OUTPUT, Result
+from swath.store.journal import Attempt, Attempts
+from swath.store.volume import Volume
+
+_OFFSET_BITS = 44  # 16 TiB a log
+_FIRST_READ_BYTES = 1024
+
+
+class Outputs:
+    """A ticket is a log's number and the offset of the attempt's last record there."""
+
+    def __init__(self, volume: Volume) -> None:
+        self._volume = volume
+        self._logs: list[tuple[str, int]] = [("", 0)]  # so that no ticket is NO_OUTPUT
+        self._numbers: dict[tuple[str, int], int] = {}
+        self._chunks: dict[int, Sequence[int]] = {}  # for the few that have several records
+
+    def log_number(self, path: str, salt: int) -> int:
+        if (path, salt) not in self._numbers:
+            self._numbers[path, salt] = len(self._logs)
+            self._logs.append((path, salt))
+        return self._numbers[path, salt]
+
+    def ticket(self, log_number: int, offsets: Sequence[int]) -> int:
+        if not offsets:
+            return NO_OUTPUT
+        ticket = log_number << _OFFSET_BITS | offsets[-1]
+        if len(offsets) > 1:
+            self._chunks[ticket] = offsets
+        return ticket
+
+    def place(self, ticket: int) -> tuple[tuple[str, int], Sequence[int]]:
+        """The log's path and salt, and the records' offsets."""
+        number, last = divmod(ticket, 1 << _OFFSET_BITS)
+        return self._logs[number], self._chunks.get(ticket, [last] if ticket else [])
+
+    def result(self, entry: Attempts, attempt: Attempt) -> Result:
+        ticket = self.ticket(self.log_number(*entry.logs[attempt.log]), attempt.offsets)
+        return Result(attempt.cause, attempt.exit_code, attempt.seconds, attempt.message, ticket)
+
+    def read(self, ticket: int, stream: Stream) -> Iterator[bytes]:
+        (path, salt), offsets = self.place(ticket)
+        for offset in offsets:
+            if data := _part(self._record(path, salt, offset), stream):
+                yield data
+
+    def end_of(self, ticket: int, stream: Stream, most_bytes: int) -> bytes:
+        (path, salt), offsets = self.place(ticket)
+        parts: deque[bytes] = deque()
+        for offset in reversed(offsets):
+            parts.appendleft(_part(self._record(path, salt, offset), stream))
+            if sum(map(len, parts)) >= most_bytes:
+                break
+        return b"".join(parts)[-most_bytes:]
+
+    def is_readable(self, ticket: int) -> bool:
+        (path, salt), offsets = self.place(ticket)
+        try:
+            self._record(path, salt, offsets[-1])
+        except StoreError:
+            return False
+        return True
+
+    def _record(self, path: str, salt: int, offset: int) -> Record:
+        # A file that is held open may show a hole that a fresh look does not.
+        for read in (self._volume.reread, self._volume.read):
+            data = read(path, offset, _FIRST_READ_BYTES)
+            if len(data) < (size := frames.claimed_size(data)) <= log.MAX_FRAME_BYTES:
+                data = read(path, offset, size)
+            if (body := frames.body_at(data, 0, salt)) is not None:
+                return log.decode(body)[2]
+        raise StoreError(f"{self._volume.locate(path)} is damaged at byte {offset:,}.")
+
+
+def _part(record: Record, stream: Stream) -> bytes:
+    if isinstance(record, TaskEnd):
+        return record.tails[stream]
+    return record.data if isinstance(record, Chunk) and record.stream == stream else b""

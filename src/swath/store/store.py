@@ -1,0 +1,103 @@
+"""A store's layout, and the names of the runs in it."""
+
+import os
+import re
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+from swath.model.errors import StoreError, SwathError, did_you_mean
+from swath.store.volume import Folder, Volume
+
+VERSION = 1
+_MARKER = re.compile(r"store-(\d+)-([0-9a-f]+)")
+_LONGEST_NAME = 64
+
+
+class RunName(NamedTuple):
+    """Runs of the same work, or with the same --name, share a stem and count up."""
+
+    stem: str
+    serial: int
+
+    def __str__(self) -> str:
+        return self.stem if self.serial == 1 else f"{self.stem}@{self.serial}"
+
+    @property
+    def folder(self) -> str:
+        return f"runs/{self.stem}@{self.serial}"
+
+    @property
+    def logs(self) -> str:
+        return f"{self.folder}/logs"
+
+    def journal(self, number: int) -> str:
+        return f"{self.folder}/journal-{number}"
+
+    def environment(self, number: int) -> str:
+        return f"{self.folder}/environment-{number}"
+
+
+def check_name(name: str) -> str:
+    fits = name.isprintable() and len(name) <= _LONGEST_NAME
+    if not (fits and re.fullmatch(r"(?![ .-])[^/@\\]+", name)):
+        raise SwathError(
+            f"{name!r} cannot name a run. Use up to {_LONGEST_NAME} characters without / \\ or @, "
+            "and do not start with a dot, a hyphen or a space."
+        )
+    return name
+
+
+class Store:
+    def __init__(self, volume: Volume) -> None:
+        self.volume = volume
+
+    @classmethod
+    def at(cls, location: str) -> "Store":
+        if re.match(r"\w+://", location):
+            raise SwathError(f"the store must be a folder, not the URL {location}.")
+        return cls(Folder(location))
+
+    @cached_property
+    def id(self) -> str:
+        """Random, and made on first use. It is a file's name, so that it cannot be half written."""
+        if not self._markers():
+            self.volume.make_folder("runs")
+            self.volume.create(f"store-{VERSION}-{os.urandom(8).hex()}", [])
+        return self._markers()[0]
+
+    def install(self, name: str, build: Callable[[], bytes]) -> None:
+        """A file that all runs share, named after its content."""
+        if name not in self.volume.list(""):
+            self.volume.replace(name, build())
+
+    def runs(self, stem: str | None = None) -> list[RunName]:
+        self._markers()
+        matches = (re.fullmatch(r"(.+)@(\d+)", name) for name in self.volume.list("runs"))
+        names = sorted(RunName(match[1], int(match[2])) for match in matches if match)
+        return [name for name in names if stem in (None, name.stem)]
+
+    def journals(self, run: RunName) -> list[int]:
+        matches = (re.fullmatch(r"journal-(\d+)", name) for name in self.volume.list(run.folder))
+        return sorted(int(match[1]) for match in matches if match)
+
+    def find_run(self, name: str) -> RunName:
+        """A stem alone means the latest run that has it."""
+        runs = self.runs()
+        for run in reversed(runs):
+            if name in (run.stem, f"{run.stem}@{run.serial}"):
+                return run
+        raise SwathError(
+            f"there is no run {name!r} in {self.volume.locate('')}. "
+            + did_you_mean(name, map(str, runs))
+        )
+
+    def _markers(self) -> list[str]:
+        markers = [m for name in self.volume.list("") if (m := _MARKER.fullmatch(name))]
+        for marker in markers:
+            if int(marker[1]) > VERSION:
+                raise StoreError(
+                    f"{self.volume.locate('')} has format {marker[1]}, and this swath reads up to "
+                    f"{VERSION}. Upgrade swath, or choose another store with --store."
+                )
+        return [marker[2] for marker in markers]
