@@ -1,0 +1,68 @@
+"""What the parts of one driver share."""
+
+from array import array
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from swath.backends.base import Backend
+from swath.driver.clock import Clock
+from swath.model.jobs import Limits
+from swath.model.settings import Settings
+from swath.plan.plan import Plan
+from swath.plan.policy import Policy
+from swath.store.claims import Tenure
+from swath.store.logs import Logs
+from swath.store.outputs import Outputs
+from swath.store.shelf import Shelf
+from swath.store.store import Store
+
+_REPEAT_SECONDS = 600.0
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a run happens. Nothing is written or submitted to make one."""
+
+    settings: Settings
+    backend: Backend[Any]
+    limits: Limits
+    store: Store
+    folder: str  # the caller's, as is the environment
+    environment: Mapping[str, str]
+    clock: Clock
+    say: Callable[[str], None]
+    policy: Policy
+
+    def new_plan(self) -> Plan:
+        def store_lag() -> float:
+            return 0.0 if self.limits.machine else self.store.volume.lag_seconds
+
+        return Plan(self.settings, self.limits, self.policy, store_lag, self.clock.now())
+
+
+class Context:
+    def __init__(self, site: Site, tenure: Tenure) -> None:
+        volume = site.store.volume
+        self.site = site
+        self.tenure = tenure
+        self.journal = tenure.journal
+        self.clock = site.clock
+        self.plan = site.new_plan()
+        self.shelf = Shelf(volume)
+        self.outputs = Outputs(volume)
+        self.logs = Logs(volume, tenure.run, tenure.salt, self.outputs)
+        self.indices = array("Q")  # by task: its index within its process
+        self.checked: dict[int, bool] = {}  # for every array of the run: see `Intent.checked`
+        self._said_at: dict[str, float] = {}
+
+    def new_task(self, index: int) -> int:
+        self.indices.append(index)
+        return self.plan.ledger.new_task()
+
+    def say_now_and_then(self, text: str) -> None:
+        """For a condition that lasts, and is met again and again."""
+        now = self.clock.now()
+        if text not in self._said_at or now - self._said_at[text] > _REPEAT_SECONDS:
+            self._said_at[text] = now
+            self.site.say(text)

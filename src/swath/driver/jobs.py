@@ -1,0 +1,171 @@
+"""All of the driver's dealings with the backend."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+
+from swath.driver.context import Context
+from swath.driver.script import JobFiles, environment_script, make_header, make_job
+from swath.formats.log import ElementStart
+from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
+from swath.model.jobs import ElementState, Phase
+from swath.plan.arrays import Array, Element
+from swath.plan.decisions import Submit
+from swath.runner.archive import Archive
+from swath.store import journal
+
+_LINES_OF_REASON = 8
+
+
+class Jobs:
+    def __init__(self, context: Context) -> None:
+        self.submissions = 0
+        self.tags: dict[int, str] = {}  # by array number, as are the ids
+        self.ids: dict[int, str] = {}
+        self._context = context
+        self._site = context.site
+        self._backend = context.site.backend
+        self._plan = context.plan
+
+    def submit(self, submit: Submit) -> None:
+        context, array = self._context, submit.array
+        run, salt = context.tenure.run, context.tenure.salt
+        local = self._site.limits.machine is not None
+        # Here arrays are many and small, so they share a file.
+        manifest = f"{run.folder}/manifest-{'local' if local else array.number}"
+        groups = [list(element.tasks) for element in array.elements]
+        offset = context.shelf.write_manifest(
+            manifest,
+            make_header(self._site, run, salt, submit),
+            groups,
+            lambda task: (context.indices[task], self._plan.ledger.standing(task).attempt),
+            sync=not local,
+        )
+        files = JobFiles(self._runner, self._environment, manifest, offset)
+        job = make_job(self._site, run, salt, submit, files)
+        self.tags[array.number] = job.tag
+        context.checked[array.number] = callable(submit.process.settings.check)
+        context.journal.add(
+            journal.Intent(
+                time=context.clock.time(),
+                array=array.number,
+                tag=job.tag,
+                process=array.process,
+                groups=groups,
+                resources=array.resources,
+                pack=array.pack,
+                throttle=array.throttle,
+                guessed=array.guessed,
+                checked=context.checked[array.number],
+                manifest=manifest,
+                offset=offset,
+            )
+        )
+        context.journal.flush(sync=True)
+        context.tenure.confirm()
+        try:
+            self._accept(array, self._backend.submit(job))
+        except SchedulerUnclear as error:
+            context.say_now_and_then(
+                f"a submission had no clear result, so swath looks for it: {error}"
+            )
+            self._plan.batching.refused(job.size, context.clock.now())
+        except (SchedulerBusy, SchedulerError) as error:
+            context.journal.add(journal.Refused(array.number))
+            self._plan.drop(array, context.clock.now())
+            if isinstance(error, SchedulerError):
+                raise
+            context.say_now_and_then(f"waiting, since the scheduler takes no more for now: {error}")
+            self._plan.batching.refused(job.size, context.clock.now())
+        context.journal.flush()
+
+    def poll(self) -> bool:
+        """Tell the plan what the scheduler says. False if it did not answer."""
+        asked_at = self._context.clock.now()
+        arrays = self._plan.arrays
+        try:
+            for number, array in arrays.items():
+                if number not in self.ids and (found := self._backend.find(self.tags[number])):
+                    self._accept(array, found)
+            jobs = [self.ids[number] for number in arrays if number in self.ids]
+            states = self._backend.states(jobs) if jobs else {}
+        except SchedulerBusy as error:
+            self._report(error)
+            return False
+        self._plan.observed({n: states.get(self.ids.get(n, ""), {}) for n in arrays}, asked_at)
+        for words in {s.words for listed in states.values() for s in listed.values() if s.notable}:
+            self._context.say_now_and_then(f"jobs are waiting, and the scheduler says: {words}")
+        return True
+
+    def withdraw(self, array: Array) -> bool:
+        context = self._context
+        # First, because a driver that died halfway would leave the elements held for ever.
+        context.journal.add(journal.Withdrawing(array.number))
+        context.journal.flush(sync=True)
+        try:
+            indices = list(self._backend.withdraw(self.ids[array.number]))
+        except SchedulerBusy as error:
+            self._report(error)
+            return False
+        context.journal.add(journal.Withdrawn(array.number, indices))
+        self._plan.withdrawn(array, indices, context.clock.now())
+        return True
+
+    def recall(self, element: Element) -> None:
+        if job := self.ids.get(element.array.number):
+            self._backend.recall(job, element.index)
+
+    def cancel(self, array: Array, indices: list[int] | None = None) -> bool:
+        try:
+            if array.number in self.ids:
+                self._backend.cancel(self.ids[array.number], indices)
+        except SchedulerBusy as error:
+            self._report(error)
+            return False
+        return True
+
+    def make_sure_of(self, dead: Iterable[Element]) -> bool:
+        """Cancel those that the scheduler has not called ended, before their tasks move on."""
+        doubtful: defaultdict[Array, list[int]] = defaultdict(list)
+        for element in dead:
+            if not element.state or element.state.phase is Phase.BLOCKED:
+                doubtful[element.array].append(element.index)
+        return all(self.cancel(array, indices) for array, indices in doubtful.items())
+
+    def explain(
+        self, element: Element, start: ElementStart | None, outputs: Mapping[str | None, str]
+    ) -> ElementState:
+        """Why it died. `outputs` has the scheduler's output by host."""
+        state = element.state or ElementState(Phase.ENDED, "it vanished from the scheduler")
+        output = outputs[start and start.host]
+        if not start or not element.begun:
+            last_lines = list(dict.fromkeys(output.splitlines()[-_LINES_OF_REASON:]))
+            return ElementState(state.phase, "\n".join([state.words, *last_lines]), state.cause)
+        state = self._backend.explain(state, start.job, output)
+        own_words = re.findall(rf"^swath: job {re.escape(start.job)} (.*)", output, re.MULTILINE)
+        return ElementState(state.phase, "; ".join([state.words, *own_words]), state.cause)
+
+    @cached_property
+    def _runner(self) -> str:
+        archive = Archive()
+        self._site.store.install(archive.name, archive.build)
+        return archive.name
+
+    @cached_property
+    def _environment(self) -> str:
+        tenure = self._context.tenure
+        path = tenure.run.environment(tenure.number)
+        if (own_variables := self._backend.own_variables) is not None:
+            script = environment_script(self._site.environment, own_variables)
+            self._site.store.volume.create(path, [script])
+        return path
+
+    def _accept(self, array: Array, job: str) -> None:
+        self.submissions += 1
+        self.ids[array.number] = job
+        self._context.journal.add(journal.Accepted(array.number, job))
+        self._plan.accepted(array, self._context.clock.now())
+
+    def _report(self, error: SchedulerBusy) -> None:
+        self._context.say_now_and_then(f"waiting for the scheduler to answer: {error}")

@@ -1,0 +1,69 @@
+"""--dry-run: what the first submission would be. Nothing is written or submitted."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from swath.driver.context import Site
+from swath.driver.intake import Shapes
+from swath.driver.script import JobFiles, make_job
+from swath.formats import spec
+from swath.formats.log import Stream
+from swath.model.jobs import ArrayJob
+from swath.model.tasks import Task, TaskSource
+from swath.plan.batching import Supply
+from swath.plan.decisions import Submit
+from swath.runner.archive import Archive
+from swath.store.store import RunName
+
+_TASKS_SHOWN = 10
+_MOST_TASKS = 200_000
+_PAUSE_SECONDS = 1.0  # input that pauses this long is not waited for
+
+
+class Preview(NamedTuple):
+    labels: list[bytes]  # of the first tasks
+    tasks: int
+    more_can_come: bool
+    job: ArrayJob | None
+    submit_command: str
+
+
+class _IdleLink:
+    def __init__(self, site: Site) -> None:
+        self.wake = site.clock.wake
+
+    def read(self, output: int, stream: Stream) -> Iterator[bytes]:
+        return iter(())
+
+    def call_back_unstarted(self) -> None:
+        pass
+
+
+def preview(site: Site, source: TaskSource, stem: str) -> Preview:
+    clock, plan, shapes = site.clock, site.new_plan(), Shapes(site)
+    source.start(_IdleLink(site))
+    first: list[Task] = []
+    came_at = clock.now()
+    while not source.is_done() and len(plan.ledger) < _MOST_TASKS:
+        tasks = source.take(1000)
+        first += tasks[: _TASKS_SHOWN - len(first)]
+        for task in tasks:
+            plan.ledger.claim(plan.ledger.new_task(), shapes.of(task), clock.now())
+        if tasks:
+            came_at = clock.now()
+        elif first and (
+            not source.more_can_come(first[0].process.name)
+            or clock.now() - came_at > _PAUSE_SECONDS
+        ):
+            break
+        else:
+            clock.sleep(0.05)
+    more = bool(first) and source.more_can_come(first[0].process.name)
+    labels = [spec.decode(task.spec).label for task in first]
+    for decision in plan.decide(Supply(False, lambda _: False), clock.now()):
+        if isinstance(decision, Submit):
+            run = RunName(stem, 1 + max((run.serial for run in site.store.runs(stem)), default=0))
+            files = JobFiles(Archive().name, run.environment(1), f"{run.folder}/manifest-1", 0)
+            job = make_job(site, run, 0, decision, files)
+            return Preview(labels, len(plan.ledger), more, job, site.backend.describe(job))
+    return Preview(labels, 0, more, None, "")

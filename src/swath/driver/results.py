@@ -1,0 +1,145 @@
+"""From records in the logs to events in the plan, and from its verdicts to journal and source."""
+
+from collections.abc import Iterable
+
+from msgspec import structs
+
+from swath.driver.context import Context
+from swath.driver.inheritance import Inheritance
+from swath.driver.summary import Failure, Summary
+from swath.formats import log, spec
+from swath.formats.causes import Cause
+from swath.model.tasks import NO_OUTPUT, Outcome, Process, Result, TaskSource
+from swath.plan.ledger import Verdict
+from swath.store import journal
+from swath.store.logs import Event
+
+_FAILURES_SHOWN = 5
+_STDERR_END_BYTES = 2000
+
+
+class Results:
+    def __init__(
+        self, context: Context, source: TaskSource, inheritance: Inheritance, summary: Summary
+    ) -> None:
+        self.must_stop = False  # a task with on_error = "stop" has failed
+        self.source_works = True  # until it raises
+        self._context = context
+        self._plan = context.plan
+        self._source = source
+        self._inheritance = inheritance
+        self._summary = summary
+        self._unchecked: dict[int, Event] = {}  # successes of tasks that the source is yet to give
+
+    def absorb(self, events: Iterable[Event]) -> bool:
+        """True if there were any."""
+        plan, now = self._plan, self._context.clock.now()
+        any_came = False
+        for event in events:
+            any_came = True
+            writer, record, _ = event
+            if writer.array not in self._context.checked:  # a replaced driver's
+                continue
+            if type(record) is log.TaskEnd:
+                self._task_ended(event, record, now)
+            elif element := plan.element(writer.array, writer.element):
+                if type(record) is log.TaskStart:
+                    plan.task_started(element, record.task, now)
+                elif type(record) is log.ElementStart:
+                    plan.element_started(element, now)
+                elif type(record) is log.HandBack:
+                    plan.handed_back(element, record.kept, now)
+                elif type(record) is log.ElementEnd:
+                    plan.element_ended(element, now)
+                else:
+                    element.active_at = now
+        return any_came
+
+    def claimed(self, task: int) -> None:
+        if event := self._unchecked.pop(task, None):
+            self.absorb([event])
+
+    def pass_on_verdicts(self) -> None:
+        ledger = self._plan.ledger
+        verdicts, ledger.verdicts = ledger.verdicts, []
+        self.record(verdicts)
+        for task, attempt, result, runs_again in verdicts:
+            shape = ledger.shape(task)
+            if runs_again:
+                self._summary.retries += 1
+            elif shape:
+                self.deliver(task, shape.process, attempt, result)
+            else:
+                self._inheritance.finished[task] = attempt, result, False
+
+    def record(self, verdicts: list[Verdict], *, reused: bool = False) -> None:
+        logs: dict[tuple[str, int], int] = {}
+        attempts = []
+        for task, attempt, result, standing in verdicts:
+            path_and_salt, offsets = self._context.outputs.place(result.output)
+            attempts.append(
+                journal.Attempt(
+                    task,
+                    attempt,
+                    logs.setdefault(path_and_salt, len(logs)),
+                    list(offsets),
+                    result.seconds,
+                    result.exit_code,
+                    result.cause,
+                    result.message and journal.printable(result.message),
+                    standing,
+                )
+            )
+        if attempts:
+            self._context.journal.add(journal.Attempts(list(logs), attempts, reused))
+
+    def deliver(
+        self, task: int, process: Process, attempt: int, result: Result, *, reused: bool = False
+    ) -> None:
+        context, summary = self._context, self._summary
+        outcome = Outcome(process.name, context.indices[task], result, attempt, reused)
+        if result.cause:
+            label = spec.decode(context.shelf.get(task)).label.decode(errors="backslashreplace")
+            outcome = structs.replace(outcome, label=label)
+            self._count_failure(task, process, outcome)
+        elif reused:
+            summary.reused += 1
+        else:
+            summary.succeeded += 1
+        context.shelf.discard(task)
+        if self.source_works:
+            self._source.finished(outcome)
+
+    def _count_failure(self, task: int, process: Process, outcome: Outcome) -> None:
+        summary = self._summary
+        summary.failed += 1
+        summary.ignored += process.settings.on_error == "ignore"
+        self.must_stop |= process.settings.on_error == "stop"
+        shown = summary.first_failures
+        if len(shown) < _FAILURES_SHOWN or task < shown[-1].task:
+            read_end = self._context.outputs.end_of
+            stderr = read_end(outcome.result.output, log.Stream.STDERR, _STDERR_END_BYTES)
+            shown[:] = sorted([*shown, Failure(task, outcome, stderr)])[:_FAILURES_SHOWN]
+
+    def _task_ended(self, event: Event, end: log.TaskEnd, now: float) -> None:
+        plan, writer = self._plan, event.writer
+        result = Result(end.cause, end.exit_code, end.seconds, end.message, event.output)
+        if event.output == NO_OUTPUT:
+            result = Result(Cause.LOST, message="part of its output never reached the store")
+        elif (
+            not end.cause
+            and self._context.checked[writer.array]
+            and not plan.ledger.is_done(end.task)
+        ):
+            shape = plan.ledger.shape(end.task)
+            if not shape or not self.source_works:
+                self._unchecked[end.task] = event
+                return
+            index = self._context.indices[end.task]
+            objection = self._source.objection(
+                Outcome(shape.process.name, index, result, end.attempt)
+            )
+            if objection is not None:
+                result = structs.replace(result, cause=Cause.CHECK, message=objection)
+        element = plan.element(writer.array, writer.element)
+        plan.task_ended(element, end.task, end.attempt, result, now)

@@ -1,0 +1,33 @@
+"""How a run went, as the driver counts it."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from swath.model.tasks import Outcome
+
+Ending = Literal["finished", "interrupted", "stopped"]
+
+
+class Failure(NamedTuple):
+    task: int
+    outcome: Outcome
+    stderr_end: bytes
+
+
+@dataclass
+class Summary:
+    run: str
+    ending: Ending = "finished"
+    seconds: float = 0.0
+    submissions: int = 0
+    succeeded: int = 0  # not counting the reused
+    reused: int = 0
+    failed: int = 0
+    ignored: int = 0  # of the failed, those with on_error = "ignore"
+    cancelled: int = 0
+    retries: int = 0
+    first_failures: list[Failure] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return self.ending == "finished" and self.failed == self.ignored
