@@ -1,0 +1,40 @@
+"""Reads the user's and the project's swath.toml."""
+
+import os
+from typing import Any
+
+import platformdirs
+
+from swath.model.configuration import Configuration
+from swath.model.errors import SwathError
+from swath.model.settings import Layer
+
+_FILE_NAME = "swath.toml"
+_LARGEST_BYTES = 1024 * 1024
+
+
+def load_configuration(given: Layer, origin: str, profile: str | None = None) -> Configuration:
+    """`given` holds the flags or a call's arguments, which go over the files."""
+    paths = (os.path.join(platformdirs.user_config_dir("swath"), _FILE_NAME), _FILE_NAME)
+    documents = [(path, _read(path)) for path in paths if os.path.lexists(path)]
+    configuration = Configuration.from_documents(documents, profile)
+    configuration.add(given, origin)
+    return configuration
+
+
+def _read(path: str) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        with open(path, "rb") as file:
+            data = file.read(_LARGEST_BYTES + 1)
+        if len(data) > _LARGEST_BYTES:
+            raise SwathError(f"{path} is over 1 MB, which is too large for a file of settings.")
+        return tomllib.loads(data.decode("utf-8-sig"))
+    except OSError as error:
+        raise SwathError(f"cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise SwathError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        hint = 'Text needs straight quotes, as in memory = "4G"; a path with \\ needs single ones.'
+        raise SwathError(f"{path} is not valid TOML: {error}. {hint}") from None

@@ -1,0 +1,158 @@
+"""Sets up a driver in the real world: backend, store, claim, heartbeat and Ctrl-C."""
+
+import os
+import re
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cache
+from typing import NamedTuple
+
+from swath.backends.registry import open_backend
+from swath.driver.clock import SystemClock
+from swath.driver.context import Context, Site
+from swath.driver.driver import Driver
+from swath.driver.intake import EarlierSuccesses
+from swath.formats.environment import inherited_environment
+from swath.model.configuration import Configuration
+from swath.model.errors import SchedulerBusy, SchedulerError, StoreError, SwathError
+from swath.model.tasks import TaskSource, make_key
+from swath.plan.policy import Policy
+from swath.store import claims, journal
+from swath.store.store import Store, check_name
+
+_LONGEST_TITLE = 1000
+
+
+class Work(NamedTuple):
+    """What a run is about, so that the same command finds it again."""
+
+    title: str  # for people
+    word: str  # starts the run's name
+    identity: bytes  # with the folder, it tells this work from other work
+    name: str | None = None  # the user's own, which stands for the identity
+    adopt: bool = False  # take over an unfinished run of this work
+
+    def stem(self, folder: str) -> str:
+        if self.name is not None:
+            return check_name(self.name)
+        word = re.sub(r"[^A-Za-z0-9_]+", "-", self.word).strip("-")[:20] or "run"
+        return f"{word}-{make_key(os.fsencode(os.path.realpath(folder)), self.identity).hex()[:6]}"
+
+
+def say(text: str) -> None:
+    with suppress(OSError):  # a lost terminal must not end a run
+        print(f"swath: {text}", file=sys.stderr, flush=True)
+
+
+def open_site(
+    configuration: Configuration, say: Callable[[str], None] = say, policy: Policy | None = None
+) -> Site:
+    settings = configuration.settings
+    store = Store.at(settings.store)
+    backend = open_backend(settings.on, configuration.backends)
+    try:
+        limits = backend.limits()
+    except SchedulerBusy as error:
+        raise SchedulerError(f"{settings.on} does not answer. {error}") from None
+    environment = inherited_environment()
+    folder = callers_folder()
+    return Site(
+        settings,
+        backend,
+        limits,
+        store,
+        folder,
+        environment,
+        SystemClock(),
+        say,
+        policy or Policy(),
+    )
+
+
+def callers_folder() -> str:
+    """By the name that the shell has for it, since nodes may resolve its links differently."""
+    with suppress(OSError, KeyError):
+        if os.path.isabs(os.environ["PWD"]) and os.path.samefile(os.environ["PWD"], "."):
+            return os.environ["PWD"]
+    try:
+        return os.getcwd()
+    except OSError:
+        raise SwathError("the current folder no longer exists. Change to another.") from None
+
+
+@contextmanager
+def open_driver(site: Site, source: TaskSource, work: Work) -> Iterator[Driver]:
+    """A driver that holds its run. Outputs can be read through it until the block ends."""
+    with ExitStack() as stack:
+        stack.callback(site.store.volume.close)
+        stem = work.stem(site.folder)
+        site.store.id  # noqa: B018 - makes the store, or finds that it cannot
+        claim = journal.Claim(
+            version=journal.VERSION,
+            time=site.clock.time(),
+            host=claims.this_host(),
+            pid=os.getpid(),
+            salt=int.from_bytes(os.urandom(4)),
+            backend=site.settings.on,
+            title=journal.printable(work.title[:_LONGEST_TITLE]),
+            folder=journal.printable(site.folder),
+        )
+        exclusive = work.adopt or work.name is not None
+        tenure = claims.claim_run(
+            site.store, stem, claim, site.clock, site.say, adopt=work.adopt, exclusive=exclusive
+        )
+        context = Context(site, tenure)
+
+        @cache
+        def earlier() -> EarlierSuccesses:
+            from swath.store.index import Index, index_path
+
+            index = Index(site.store, context.outputs, index_path(site.store), tenure.run)
+            return stack.enter_context(closing(index))
+
+        driver = Driver(context, source, earlier)
+        stack.enter_context(_heartbeat(context, driver))
+        yield driver
+
+
+@contextmanager
+def interrupt_on_ctrl_c(driver: Driver) -> Iterator[None]:
+    """The first Ctrl-C lets the driver finish its step. A second raises KeyboardInterrupt."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def handle(_number: int, _frame: object) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        driver.interrupt()
+
+    previous = signal.signal(signal.SIGINT, handle)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+@contextmanager
+def _heartbeat(context: Context, driver: Driver) -> Iterator[None]:
+    """From a thread of its own, since a scheduler's command or a user's function can take long."""
+    over = threading.Event()
+
+    def beat() -> None:
+        while not over.wait(claims.BEAT_SECONDS):
+            try:
+                context.tenure.confirm()
+                context.tenure.beat(context.clock.time())
+            except (claims.Replaced, StoreError) as error:
+                driver.fail(error)
+
+    thread = threading.Thread(target=beat, name="swath-heartbeat", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join()

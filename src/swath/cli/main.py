@@ -1,0 +1,41 @@
+"""The `swath` command, and the one place where errors become messages and exit statuses."""
+
+import os
+import signal
+import sys
+
+import click
+
+from swath.cli.looking import logs_command, status_command
+from swath.cli.map import map_command
+from swath.model.errors import SwathError
+
+_WRONG_CALL = 2
+
+
+@click.group(
+    commands=[map_command, status_command, logs_command],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="swath")
+def swath() -> None:
+    """Run very many tasks as a few job arrays, on a cluster or on this machine."""
+
+
+def main() -> int:
+    try:
+        with swath.make_context("swath", sys.argv[1:]) as context:
+            return int(swath.invoke(context) or 0)
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.ClickException as error:
+        error.show()
+        return _WRONG_CALL
+    except SwathError as error:
+        click.echo(f"swath: {error}", err=True)
+        return _WRONG_CALL
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python complains again on its way out
+        return 128 + signal.SIGPIPE

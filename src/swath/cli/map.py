@@ -1,0 +1,101 @@
+"""`swath map`."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from swath.cli.options import configure, run_flags, setting_flags, settings_in
+from swath.model.errors import SwathError
+from swath.model.settings import Scope
+
+if TYPE_CHECKING:
+    from swath.commands.values import Values
+
+
+@click.command("map", context_settings={"allow_interspersed_args": False})
+@click.argument("words", nargs=-1, metavar="[COMMAND]... [::: VALUE...]...")
+@click.option("--table", metavar="FILE", help="Take values from a CSV or TSV file with a header.")
+@click.option(
+    "--count", metavar="N", type=click.IntRange(0, 10**9), help="Take the values 0 to N-1."
+)
+@click.option(
+    "-0", "--null", is_flag=True, help="Values in files and pipes end in NUL, not newline."
+)
+@click.option(
+    "-k", "--keep-order/--unordered", default=True, help="Print in input order, or as tasks finish."
+)
+@click.option("--resume", is_flag=True, help="Skip what has succeeded, and take over live jobs.")
+@run_flags
+@setting_flags(settings_in(Scope.RUN, Scope.TASKS))
+def map_command(
+    words: tuple[str, ...],
+    table: str | None,
+    count: int | None,
+    null: bool,
+    keep_order: bool,
+    resume: bool,
+    name: str | None,
+    dry_run: bool,
+    **flags: Any,
+) -> int:
+    """Run a command for each value, and print the outputs in order.
+
+    \b
+      swath map 'gzip -k {}' ::: *.csv
+      swath map --on slurm --memory 4G --table samples.csv 'align {r1} {r2} > {sample}.sam'
+      swath map --on slurm < commands.txt
+
+    Values follow ::: or come from files after ::::, and otherwise from standard input. Several
+    sources give every combination; :::+ and ::::+ pair with the one before.
+
+    \b
+      {}   the value             {/}   without its folder    {#}     the task's number, from 1
+      {.}  without its ending    {//}  its folder            {2}     the second source's value
+      {/.} without either        {{x}} a literal {x}         {name}  a column of the table
+    """
+    from swath.api.session import Work, open_site
+    from swath.cli.running import run_to_end, show_dry_run
+    from swath.commands.map_source import MapSource
+    from swath.commands.printer import ReaderGone
+    from swath.commands.values import split_words
+
+    configuration = configure(flags)
+    command_words, sources = split_words(words)
+    command = " ".join(command_words).strip()
+    values = _choose_values(command, sources, table, count, null)
+    site = open_site(configuration)
+    source = MapSource(
+        command, values, configuration, site.folder, resume=resume, ordered=keep_order
+    )
+    word = os.path.basename(command.split()[0]) if command else "commands"
+    work = Work(f"map {command}".strip(), word, os.fsencode(f"map {command}"), name, adopt=resume)
+    if dry_run:
+        return show_dry_run(site, source, work)
+    try:
+        return run_to_end(configuration, site, source, work, source.print_the_rest)
+    except ReaderGone:
+        raise BrokenPipeError from None
+
+
+def _choose_values(
+    command: str, sources: list[str], table: str | None, count: int | None, null: bool
+) -> "Values":
+    from swath.commands import values
+
+    given = {"--table": table is not None, "--count": count is not None, ":::": bool(sources)}
+    chosen = [name for name, is_given in given.items() if is_given]
+    if len(chosen) > 1:
+        raise SwathError(f"values can come from {' or from '.join(chosen)}, but only from one.")
+    if count is not None:
+        if not command:
+            raise SwathError("--count needs a command, such as: swath map --count 10 'simulate {}'")
+        return values.from_count(count)
+    if table is not None:
+        return values.from_table(table)
+    if not sources and os.isatty(0):
+        raise SwathError(
+            "there are no values. Give them after :::, with --table or --count, or through a pipe. "
+            "Options go before the command."
+        )
+    return values.from_words(sources or ["::::", "-"], null)

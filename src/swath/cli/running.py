@@ -1,0 +1,52 @@
+"""What every command that starts a run does with its task source."""
+
+import sys
+from collections.abc import Callable
+from enum import IntEnum
+
+from swath.api.session import Work, interrupt_on_ctrl_c, open_driver, say
+from swath.driver.context import Site
+from swath.driver.preview import preview
+from swath.model.configuration import Configuration
+from swath.model.errors import SwathError
+from swath.model.tasks import TaskSource
+from swath.report.ending import describe_ending, describe_preview
+
+
+class Exit(IntEnum):
+    OK = 0
+    TASKS_FAILED = 1
+    INTERRUPTED = 130
+
+
+def show_dry_run(site: Site, source: TaskSource, work: Work) -> Exit:
+    sys.stdout.buffer.write(describe_preview(preview(site, source, work.stem(site.folder))))
+    sys.stdout.buffer.flush()
+    return Exit.OK
+
+
+def run_to_end(
+    configuration: Configuration,
+    site: Site,
+    source: TaskSource,
+    work: Work,
+    finish_output: Callable[[], None] = lambda: None,
+) -> Exit:
+    store = (
+        configuration.settings.store if configuration.origins.get("store") == ["a flag"] else None
+    )
+    with open_driver(site, source, work) as driver:
+        summary = driver.summary
+        try:
+            with interrupt_on_ctrl_c(driver):
+                driver.run()
+        except SwathError:
+            if summary.succeeded or summary.failed:
+                say(describe_ending(summary, store))
+            raise
+        if summary.ending != "interrupted":
+            finish_output()
+    say(describe_ending(summary, store))
+    if summary.ending == "interrupted":
+        return Exit.INTERRUPTED
+    return Exit.OK if summary.ok else Exit.TASKS_FAILED

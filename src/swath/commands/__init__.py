@@ -1,0 +1,1 @@
+"""The task source of `swath map`: a command line and its values."""

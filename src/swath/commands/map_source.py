@@ -1,0 +1,101 @@
+"""The task source of `swath map`: one command per row of values, printed in order."""
+
+import os
+from array import array
+
+from swath.commands.feed import Feed, ThreadFeed
+from swath.commands.printer import Printer
+from swath.commands.template import Template
+from swath.commands.values import Row, Values
+from swath.formats import spec
+from swath.formats.manifest import Kind
+from swath.model.configuration import Configuration
+from swath.model.rules import resources_by_attempt
+from swath.model.tasks import Link, Outcome, Process, Task, make_key
+
+_UNFINISHED = -1
+
+
+class MapSource:
+    def __init__(
+        self,
+        command: str,
+        values: Values,
+        configuration: Configuration,
+        folder: str,
+        *,
+        resume: bool,
+        ordered: bool,
+    ) -> None:
+        """With an empty `command`, each row is one."""
+        settings = configuration.settings
+        self._process = Process("map", settings, Kind.COMMAND)
+        self._resources = resources_by_attempt(settings, configuration.rules)
+        self._command = Template(command, values.width, values.columns) if command else None
+        self._check = None
+        if isinstance(settings.check, str):
+            self._check = Template(settings.check, values.width, values.columns, append=False)
+        self._folder = os.fsencode(os.path.realpath(folder))
+        self._resume = resume
+        self._ordered = ordered
+        self._feed: Feed[Row] = (ThreadFeed if values.streaming else Feed)(values.rows)
+        self._tickets = array("q")  # by task
+        self._finished = 0
+        self._printed = 0
+        templates = [template for template in (self._command, self._check) if template]
+        if not values.streaming and any(template.can_refuse_values for template in templates):
+            for row in values.rows():  # so that a bad one shows before anything has run
+                for template in templates:
+                    template.expand(row, 1)
+
+    def start(self, link: Link) -> None:
+        self._printer = Printer(link)
+        self._feed.start(link.wake)
+
+    def take(self, most: int) -> list[Task]:
+        rows = self._feed.take(most)
+        first = len(self._tickets)
+        self._tickets.extend([_UNFINISHED] * len(rows))
+        return [self._task(index, row) for index, row in enumerate(rows, first)]
+
+    def more_can_come(self, process: str) -> bool:
+        return not self._feed.exhausted
+
+    def finished(self, outcome: Outcome) -> None:
+        self._finished += 1
+        if not self._ordered:
+            self._printer.print(outcome.result.output)
+            return
+        tickets = self._tickets
+        tickets[outcome.index] = outcome.result.output
+        while self._printed < len(tickets) and tickets[self._printed] != _UNFINISHED:
+            self._printer.print(tickets[self._printed])
+            self._printed += 1
+
+    def is_done(self) -> bool:
+        self._printer.raise_if_broken()
+        return self._feed.exhausted and self._finished == len(self._tickets)
+
+    def objection(self, outcome: Outcome) -> None:
+        return None
+
+    def still_wants(self, process: str, index: int) -> bool:
+        return True
+
+    def print_the_rest(self) -> None:
+        """Also the output that waits behind a task that will never finish."""
+        for ticket in self._tickets[self._printed :]:
+            if ticket != _UNFINISHED:
+                self._printer.print(ticket)
+        self._printer.close()
+
+    def _task(self, index: int, row: Row) -> Task:
+        if self._command:
+            shown, script = self._command.expand(row, index + 1)
+        else:
+            shown = script = " ".join(row)
+        label = os.fsencode(shown)
+        check = os.fsencode(self._check.expand(row, index + 1)[1]) if self._check else b""
+        encoded = spec.encode(spec.Spec(label, os.fsencode(script), check))
+        key = make_key(b"command", self._folder, label)
+        return Task(self._process, index, encoded, self._resources, key, index, self._resume)

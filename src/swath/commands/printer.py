@@ -1,0 +1,98 @@
+"""Copies tasks' output from the store to ours, in a thread, so a slow reader stalls nothing."""
+
+import os
+import select
+import threading
+from collections import deque
+from contextlib import suppress
+
+from swath.formats.log import Stream
+from swath.model.errors import SwathError
+from swath.model.tasks import Link
+
+_BUFFER_BYTES = 64 * 1024
+_READER_CHECK_SECONDS = 0.5
+
+
+class ReaderGone(Exception):
+    """Nobody reads our standard output any more, as after `| head`."""
+
+
+class Printer:
+    def __init__(self, link: Link, stdout: int = 1, stderr: int = 2) -> None:
+        self._link = link
+        self._stdout = stdout
+        self._stderr = stderr
+        self._tickets: deque[int] = deque()
+        self._buffer = bytearray()
+        self._has_written = False
+        self._closing = False
+        self._changed = threading.Event()
+        self._error: Exception | None = None
+        self._thread = threading.Thread(target=self._run, name="swath-output", daemon=True)
+        self._thread.start()
+
+    def print(self, ticket: int) -> None:
+        self._tickets.append(ticket)
+        if not self._changed.is_set():
+            self._changed.set()
+
+    def raise_if_broken(self) -> None:
+        if self._error:
+            raise self._error
+
+    def close(self) -> None:
+        """Returns when all has been printed."""
+        self._closing = True
+        self._changed.set()
+        self._thread.join()
+        self.raise_if_broken()
+
+    def _run(self) -> None:
+        try:
+            while not self._closing or self._tickets:
+                if not self._changed.wait(_READER_CHECK_SECONDS):
+                    self._check_reader()
+                self._changed.clear()
+                while self._tickets:
+                    self._copy(self._tickets.popleft())
+                self._flush()
+        except BrokenPipeError:
+            self._error = ReaderGone()
+        except OSError as error:
+            self._error = SwathError(f"cannot write to standard output: {error.strerror}.")
+        except SwathError as error:
+            self._error = error
+        self._link.wake()
+
+    def _copy(self, ticket: int) -> None:
+        for data in self._link.read(ticket, Stream.STDOUT):
+            self._buffer += data
+            if len(self._buffer) >= _BUFFER_BYTES:
+                self._flush()
+        for data in self._link.read(ticket, Stream.STDERR):
+            self._flush()
+            with suppress(OSError):
+                _write_all(self._stderr, data)
+
+    def _flush(self) -> None:
+        if self._buffer:
+            _write_all(self._stdout, bytes(self._buffer))
+            self._buffer.clear()
+            self._has_written = True
+
+    def _check_reader(self) -> None:
+        """The next write could be hours away, and the jobs would run until then for nobody."""
+        watch = select.poll()
+        watch.register(self._stdout, select.POLLERR)
+        if self._has_written and [events for _, events in watch.poll(0)] == [select.POLLERR]:
+            raise BrokenPipeError
+
+
+def _write_all(descriptor: int, data: bytes) -> None:
+    view = memoryview(data)
+    while view:
+        try:
+            view = view[os.write(descriptor, view) :]
+        except BlockingIOError:  # another program made the shared descriptor non-blocking
+            select.select([], [descriptor], [])

@@ -1,0 +1,85 @@
+"""Follows bash's quoting far enough to say in what kind of text each position stands.
+
+A mistake here cannot get a value executed, since values never enter a command's text: they are
+in variables, and only the way to write the variable depends on this.
+"""
+
+import re
+from enum import Enum, auto
+
+_HEREDOC = re.compile(r"""<<(-?)[ \t]*((?:'[^']*'|"[^"]*"|\\.|[^\s;&|<>()])+)""")
+
+
+class Quoting(Enum):
+    BARE = auto()
+    SINGLE = auto()
+    DOUBLE = auto()  # also a here-document that expands
+    ANSI = auto()  # $'...'
+    ARITHMETIC = auto()  # bash evaluates even a variable's content here
+    VERBATIM = auto()  # a here-document that expands nothing
+    COMMENT = auto()
+
+
+def quoting_by_position(text: str) -> list[Quoting]:
+    kinds: list[Quoting] = []
+    stack = [(Quoting.BARE, "")]  # each with the text that closes it
+    heredocs: list[re.Match[str]] = []
+    while (at := len(kinds)) < len(text):
+        kind, closer = stack[-1]
+        width = 1
+        if closer and text.startswith(closer, at):
+            stack.pop()
+            width = 0 if kind is Quoting.COMMENT else len(closer)
+        elif text[at] == "\\" and kind not in (Quoting.SINGLE, Quoting.COMMENT):
+            width = 2
+        elif kind is Quoting.BARE and text.startswith("<<<", at):
+            width = 3
+        elif kind is Quoting.BARE and (heredoc := _HEREDOC.match(text, at)):
+            heredocs.append(heredoc)
+            width = len(heredoc[0])
+        elif kind is Quoting.BARE and text[at] == "\n" and heredocs:
+            kinds.append(kind)
+            while heredocs:
+                kinds += _heredoc_body(text, len(kinds), heredocs.pop(0))
+            continue
+        elif opened := _opening(text, at, kind):
+            width = opened[0]
+            stack.append(opened[1:])
+        kinds += [kind] * width
+    return kinds
+
+
+def _opening(text: str, at: int, kind: Quoting) -> tuple[int, Quoting, str] | None:
+    """The width of what opens at this position, the kind of text inside, and what closes it."""
+    if kind not in (Quoting.BARE, Quoting.DOUBLE, Quoting.ARITHMETIC):
+        return None
+    openers = [
+        ("$((", Quoting.ARITHMETIC, "))"),
+        ("$[", Quoting.ARITHMETIC, "]"),
+        ("$(", Quoting.BARE, ")"),
+        ("`", Quoting.BARE, "`"),
+    ]
+    if kind is Quoting.ARITHMETIC:
+        openers.append(("(", kind, ")"))
+    if kind is Quoting.BARE:
+        openers += [
+            ("((", Quoting.ARITHMETIC, "))"),
+            ("(", kind, ")"),
+            ("$'", Quoting.ANSI, "'"),
+            ("'", Quoting.SINGLE, "'"),
+            ('"', Quoting.DOUBLE, '"'),
+        ]
+        if at == 0 or text[at - 1] in " \t\n;&|(":
+            openers.append(("#", Quoting.COMMENT, "\n"))
+    for opener, inside, closer in openers:
+        if text.startswith(opener, at):
+            return len(opener), inside, closer
+    return None
+
+
+def _heredoc_body(text: str, start: int, opening: re.Match[str]) -> list[Quoting]:
+    word = re.sub(r"""['"\\]""", "", opening[2])
+    tabs = r"\t*" if opening[1] else ""
+    end = re.compile(rf"^{tabs}{re.escape(word)}$\n?", re.MULTILINE).search(text, start)
+    kind = Quoting.DOUBLE if word == opening[2] else Quoting.VERBATIM
+    return [kind] * ((end.end() if end else len(text)) - start)

@@ -1,0 +1,186 @@
+"""A command with placeholders, and the script that it gives for one row of values.
+
+    gzip -c {} > {.}.gz
+    _swath1='a b.txt' _swath2='a b'; gzip -c "${_swath1}" > "${_swath2}".gz
+
+So the shell sees a value only as a variable's content, and never parses it.
+"""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from shlex import quote
+from typing import NamedTuple
+
+from swath.commands.quoting import Quoting, quoting_by_position
+from swath.model.errors import SwathError, did_you_mean
+from swath.tables.columns import find_column
+
+_BRACES = re.compile(r"\{\{([^{}]*)\}\}|\{([^{}]*)\}")
+_NAME_AND_EDIT = re.compile(r"(.*?)(\.|/|//|/\.)?", re.DOTALL)
+_NUMBER = re.compile(r"[-+]?[0-9]+")
+_PLAIN = re.compile(r"[\w@%+=:,./-]*")
+# Outside $(( )), the places where bash takes text for a sum, or wants digits before any variable.
+_NUMBER_BEFORE = re.compile(r"(\[\[[^\]]*\s-(eq|ne|lt|le|gt|ge)\s+\"?|\{-?\d+\.\.)$")
+_NUMBER_AFTER = re.compile(r"\"?\s+-(eq|ne|lt|le|gt|ge)\s(?:(?!\[).)*\]\]|\.\.-?\d+\}")
+
+
+def _without_extension(value: str) -> str:
+    return re.sub(r"\.[^/.]*\Z", "", value)
+
+
+def _folder(value: str) -> str:
+    trimmed = value.rstrip("/") or value[:1]
+    return os.path.dirname(trimmed) or "."
+
+
+_EDITS: dict[str | None, Callable[[str], str]] = {
+    None: str,
+    ".": _without_extension,
+    "/": os.path.basename,
+    "//": _folder,
+    "/.": lambda value: _without_extension(os.path.basename(value)),
+}
+_REFERENCES = {
+    Quoting.BARE: '"${%s}"',
+    Quoting.DOUBLE: "${%s}",
+    Quoting.SINGLE: "'\"${%s}\"'",
+    Quoting.ANSI: "'\"${%s}\"$'",
+}
+
+
+class _Use(NamedTuple):
+    """One value's place in the command."""
+
+    column: int | None  # None is the task's number
+    edit: Callable[[str], str]
+    quoting: Quoting
+    written: str
+
+
+class Template:
+    def __init__(
+        self, text: str, width: int, columns: Sequence[str] = (), *, append: bool = True
+    ) -> None:
+        """For rows of `width` values. With `append`, a command that names none gets them all."""
+        self._width = width
+        self._columns = columns
+        self._parts = self._parse(text)
+        if append and all(isinstance(part, str) for part in self._parts):
+            self._parts = self._parse(f"{text.rstrip()} {{}}")
+
+    @property
+    def can_refuse_values(self) -> bool:
+        return any(isinstance(p, _Use) and p.quoting not in _REFERENCES for p in self._parts)
+
+    def expand(self, row: Sequence[str], number: int) -> tuple[str, str]:
+        """The command as a person would write it, and the script that runs it."""
+        shown, script = [], []
+        assignments: list[str] = []
+        for part in self._parts:
+            if isinstance(part, str):
+                shown.append(part)
+                script.append(part)
+                continue
+            value = str(number) if part.column is None else part.edit(row[part.column])
+            if reference := _REFERENCES.get(part.quoting):
+                name = f"_swath{len(assignments) + 1}"
+                assignments.append(f"{name}={quote(value)}")
+                script.append(reference % name)
+                shown.append(_as_typed(value, part.quoting))
+            else:
+                script.append(_harmless(value, part))
+                shown.append(value)
+        prefix = " ".join(assignments) + "; " if assignments else ""
+        return "".join(shown), prefix + "".join(script)
+
+    def _parse(self, text: str) -> list[str | _Use]:
+        kinds = quoting_by_position(text)
+        parts: list[str | _Use] = []
+        done = 0
+        for match in _BRACES.finditer(text):
+            before, after, quoting = (
+                text[: match.start()],
+                text[match.end() :],
+                kinds[match.start()],
+            )
+            literal = text[done : match.start()]
+            escaped = _ends_in_escape(before) and quoting is not Quoting.SINGLE
+            after_dollar = before.endswith("$") and not _ends_in_escape(before[:-1])
+            if match[1] is not None:
+                parts += literal, f"{{{match[1]}}}"
+            elif quoting is Quoting.COMMENT or (after_dollar and match[2]):
+                continue
+            else:
+                if _NUMBER_BEFORE.search(before) or _NUMBER_AFTER.match(after):
+                    quoting = Quoting.ARITHMETIC
+                uses = self._uses(match[2], quoting)
+                if not uses:
+                    continue
+                # A $ or \ just before it must not act on what replaces the placeholder.
+                if escaped:
+                    literal += "\\"
+                elif after_dollar and quoting in (Quoting.BARE, Quoting.DOUBLE, Quoting.ARITHMETIC):
+                    literal = literal[:-1] + "\\$"
+                parts.append(literal)
+                for position, use in enumerate(uses):
+                    parts += (" ", use) if position else (use,)
+            done = match.end()
+        return [*parts, text[done:]]
+
+    def _uses(self, inside: str, quoting: Quoting) -> list[_Use]:
+        """Empty for braces that are not a placeholder."""
+        written = f"{{{inside}}}"
+        if inside == "#":
+            return [_Use(None, str, quoting, written)]
+        if (column := find_column(self._columns, inside)) is not None:
+            return [_Use(column, str, quoting, written)]
+        parsed = _NAME_AND_EDIT.fullmatch(inside)
+        assert parsed
+        name, edit = parsed[1], _EDITS[parsed[2]]
+        if not name:
+            return [_Use(column, edit, quoting, written) for column in range(self._width)]
+        column = find_column(self._columns, name)
+        literal_hint = f"For literal braces write {{{written}}}."
+        if column is None and re.fullmatch(r"-?[1-9][0-9]*", name):
+            if abs(int(name)) > self._width:
+                raise SwathError(
+                    f"the command has {written}, but each task has only {self._width} "
+                    f"value{'s' if self._width > 1 else ''}. {literal_hint}"
+                )
+            column = int(name) - 1 if int(name) > 0 else self._width + int(name)
+        if column is None and self._columns and re.fullmatch(r"[^\W\d][\w-]*", name):
+            raise SwathError(
+                f"the command has {written}, but the table has no such column. "
+                f"{did_you_mean(name, self._columns)} {literal_hint}"
+            )
+        return [] if column is None else [_Use(column, edit, quoting, written)]
+
+
+def _ends_in_escape(text: str) -> bool:
+    return (len(text) - len(text.rstrip("\\"))) % 2 == 1
+
+
+def _as_typed(value: str, quoting: Quoting) -> str:
+    if quoting is Quoting.BARE:
+        return quote(value)
+    if quoting is Quoting.DOUBLE:
+        return re.sub(r'[\\"$`]', r"\\\g<0>", value)
+    if quoting is Quoting.ANSI:
+        return re.sub(r"[\\']", r"\\\g<0>", value)
+    return value.replace("'", "'\\''")
+
+
+def _harmless(value: str, use: _Use) -> str:
+    """Where no variable will do, only a value that means nothing to the shell may stand."""
+    if use.quoting is Quoting.ARITHMETIC and not _NUMBER.fullmatch(value):
+        raise SwathError(
+            f"{use.written} stands where the shell calculates, so its value must be a whole "
+            f"number, not {value!r}."
+        )
+    if use.quoting is Quoting.VERBATIM and not _PLAIN.fullmatch(value):
+        raise SwathError(
+            f"{use.written} stands in a quoted here-document, which cannot hold {value!r} safely. "
+            "Take the quotes off the word after <<."
+        )
+    return value

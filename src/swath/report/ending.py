@@ -1,0 +1,71 @@
+"""What is said when a run ends, and what --dry-run shows."""
+
+import os
+from shlex import quote
+
+from swath.driver.preview import Preview
+from swath.driver.summary import Failure, Summary
+from swath.model.units import format_time, plural
+from swath.report.text import one_line, task_name, what_happened
+
+_STDERR_LINES = 10
+
+
+def describe_ending(summary: Summary, store: str | None = None) -> str:
+    """`store` is given if other commands would not find it by themselves."""
+    counts = {
+        "done": summary.succeeded,
+        "reused": summary.reused,
+        "failed": summary.failed - summary.ignored,
+        "failed and ignored": summary.ignored,
+        "cancelled": summary.cancelled,
+    }
+    tally = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count) or "no tasks"
+    effort = [plural(summary.submissions, "submission")]
+    if summary.retries:
+        effort.append(f"{summary.retries:,} {'retry' if summary.retries == 1 else 'retries'}")
+    verb = "finished in" if summary.ending == "finished" else f"{summary.ending} after"
+    lines = [
+        f"run {summary.run} {verb} {format_time(summary.seconds)}: {tally} ({', '.join(effort)})"
+    ]
+    for failure in summary.first_failures:
+        lines += _describe_failure(failure)
+    if summary.failed:
+        more = summary.failed - len(summary.first_failures)
+        where = f" --store {quote(store)}" if store else ""
+        see = f"swath logs --failed{where} {quote(summary.run)}"
+        lines.append(
+            f"  {more:,} more failed. See all with: {see}" if more else f"  Whole logs: {see}"
+        )
+    return "\n".join(lines)
+
+
+def _describe_failure(failure: Failure) -> list[str]:
+    outcome = failure.outcome
+    attempts = f" (attempt {outcome.attempt})" if outcome.attempt > 1 else ""
+    stderr = failure.stderr_end.decode(errors="backslashreplace").splitlines()[-_STDERR_LINES:]
+    return [
+        f"  {task_name(outcome.process, outcome.index)}{attempts} {what_happened(outcome.result)}",
+        f"    $ {one_line(outcome.label)}",
+        *(f"    | {one_line(line)}" for line in stderr),
+    ]
+
+
+def describe_preview(preview: Preview) -> bytes:
+    if not preview.job:
+        return b"# No tasks.\n"
+    count = ("At least " if preview.more_can_come else "") + plural(preview.tasks, "task")
+    shown = (
+        ""
+        if len(preview.labels) == preview.tasks
+        else f", of which the first {len(preview.labels)}"
+    )
+    parts = [
+        f"# {count}{shown}:".encode(),
+        *preview.labels,
+        f"\n# The first array has {plural(preview.job.size, 'element')}. Its job script:".encode(),
+        os.fsencode(preview.job.script),
+        b"# Its submit command:",
+        os.fsencode(preview.submit_command),
+    ]
+    return b"\n".join(parts) + b"\n"

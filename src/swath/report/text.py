@@ -1,0 +1,47 @@
+"""Words that every view shares."""
+
+import re
+import signal
+from contextlib import suppress
+
+from swath.formats.causes import Cause
+from swath.model.tasks import Result
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CAUSES = {
+    Cause.MEMORY: "ran out of memory",
+    Cause.TIME: "ran out of time",
+    Cause.OUTPUT: "did not give its output",
+    Cause.CHECK: "failed its check",
+    Cause.LOST: "was lost",
+    Cause.START: "could not start",
+    Cause.CANCELLED: "was cancelled",
+}
+
+
+def one_line(text: str, most: int = 300) -> str:
+    """A user's text, so that it cannot move the cursor or pass for a line of ours."""
+    escaped = _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+    return escaped if len(escaped) <= most else f"{escaped[: most - 3]}..."
+
+
+def task_name(process: str, index: int) -> str:
+    return f"{one_line(process)}[{index}]"
+
+
+def what_happened(result: Result) -> str:
+    code = result.exit_code
+    how = f"exit code {code}"
+    if code and code < 0:
+        how = f"signal {-code}"
+        with suppress(ValueError):
+            how = signal.Signals(-code).name
+    if result.cause is None:
+        return "succeeded"
+    if result.cause is Cause.EXIT:
+        words = f"was killed by {how}" if code and code < 0 else f"failed with {how}"
+    else:
+        words = _CAUSES[result.cause] + (
+            f" with {how}" if result.cause is Cause.CHECK and code else ""
+        )
+    return f"{words}: {one_line(result.message, 1000)}" if result.message else words

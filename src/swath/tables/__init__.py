@@ -1,0 +1,1 @@
+"""Sample sheets, for every task source that takes one."""
