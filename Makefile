@@ -1,0 +1,26 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint
+
+.venv/ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@
+
+# Count the lines of every source file in Python's standard library, one task for each.
+demo: .venv/ready
+	find "$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')/" \
+		-name site-packages -prune -o -name '*.py' -print0 \
+		| $(BIN)/swath map -0 --name demo 'wc -l {}' | sort -n | tail -n 5
+	$(BIN)/swath status demo
+
+# More workers than cores, since most tests wait for a scheduler.
+test: .venv/ready
+	$(BIN)/pytest -n 5 --dist loadgroup $(ARGS)
+
+lint: .venv/ready
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports

@@ -1,0 +1,45 @@
+import shutil
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests import sites
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def home():
+    """Not under pytest's own folder, which other accounts cannot enter."""
+    path = Path(tempfile.mkdtemp(prefix="swath-test-"))
+    yield path
+    shutil.rmtree(path, ignore_errors=True)
+
+
+@pytest.fixture
+def site(request, home):
+    """A `Visit`: to the backends that the test is marked `on`, or else to this machine."""
+    with import_module(f"tests.sites.{getattr(request, 'param', 'local')}").visit(home) as visit:
+        yield visit
+
+
+@pytest.fixture
+def user(site):
+    return site.user
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "on(*backends): run the test once on each of these")
+
+
+def pytest_generate_tests(metafunc):
+    if marker := metafunc.definition.get_closest_marker("on"):
+        cases = [
+            pytest.param(name, marks=[pytest.mark.xdist_group(name)] * (name in sites.CLUSTERS))
+            for name in marker.args
+        ]
+        metafunc.parametrize("site", cases, indirect=True)

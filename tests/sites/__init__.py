@@ -1,0 +1,50 @@
+"""The places where tests run tasks: one module for each backend, named after it.
+
+Each module has a context manager `visit(home)`, which gives a `Visit`.
+"""
+
+import fcntl
+import os
+import pkgutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.support.user import User
+
+_TESTBED = Path(__file__).parents[2] / "testbed"
+
+NAMES = [module.name for module in pkgutil.iter_modules(__path__)]
+# The one-node clusters in testbed/, each of which serves one test at a time.
+CLUSTERS = sorted(path.name for path in _TESTBED.iterdir())
+
+
+@dataclass
+class Visit:
+    on: str
+    user: User
+    queued: Callable[[], list[str]]  # this user's jobs that are still queued or running
+
+    def map(self, *words, **options):
+        return self.user.swath("map", "--on", self.on, *words, **options)
+
+    def start_map(self, *words, **streams):
+        return self.user.start_swath("map", "--on", self.on, *words, **streams)
+
+
+def cluster_variables(name):
+    """What `testbed/NAME env` exports."""
+    script = 'eval "$("$0" env)" && env -0'
+    listing = subprocess.check_output(["bash", "-c", script, _TESTBED / name], text=True)
+    variables = dict(line.split("=", 1) for line in listing.split("\0") if "=" in line)
+    return dict(variables.items() - os.environ.items() - {("PWD", variables["PWD"])})
+
+
+@contextmanager
+def sole_use_of(cluster):
+    with open(Path(tempfile.gettempdir()) / f"swath-test-{cluster}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield

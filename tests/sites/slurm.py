@@ -1,0 +1,30 @@
+"""Real Slurm: `testbed/slurm up`."""
+
+import os
+import shutil
+from contextlib import closing, contextmanager
+
+from tests.sites import Visit, cluster_variables, sole_use_of
+from tests.support.needs import missing
+from tests.support.user import User
+
+
+@contextmanager
+def visit(home):
+    variables = cluster_variables("slurm")
+    user = User(home, variables=variables)
+
+    def queued():
+        rows = (line.split("|", 1) for line in user.run("squeue", "-h", "-o", "%F|%Z").lines)
+        return [job for job, folder in rows if folder == str(user.folder)]
+
+    with sole_use_of("slurm"):
+        configured = shutil.which("sinfo") and os.path.exists(user.environment["SLURM_CONF"])
+        if not configured or user.run("scontrol", "ping", code=None).code:
+            missing("Slurm: testbed/slurm up")
+        try:
+            with closing(user):
+                yield Visit("slurm", user, queued)
+        finally:
+            if jobs := queued():
+                user.run("scancel", *jobs)
