@@ -10,7 +10,9 @@ pytestmark = pytest.mark.on("slurm")
 def counters(user):
     report = user.run("sdiag").stdout.decode()
     submissions = re.search(r"REQUEST_SUBMIT_BATCH_JOB .*?count:(\d+)", report)
-    return int(submissions[1] if submissions else 0), int(re.search(r"Jobs started: +(\d+)", report)[1])
+    return int(submissions[1] if submissions else 0), int(
+        re.search(r"Jobs started: +(\d+)", report)[1]
+    )
 
 
 def test_ten_thousand_commands_are_a_few_jobs_and_a_few_files(site, user):

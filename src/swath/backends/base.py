@@ -50,7 +50,10 @@ class Backend(ABC, Generic[OptionsT]):
 
     @abstractmethod
     def limits(self) -> Limits:
-        """Called once, before anything else."""
+        """Called once, before anything else.
+
+        It must raise unless this very scheduler answers, since `on = "auto"` relies on that.
+        """
 
     def check(self, resources: Resources) -> None:
         """Refuse early what one element could never get."""

@@ -14,6 +14,11 @@ from swath.transport.shell import DEFAULT_TIMEOUT_SECONDS, LocalShell
 _BUILT_IN = {
     "local": "swath.backends.local:Local",
     "slurm": "swath.backends.slurm:Slurm",
+    "sge": "swath.backends.sge:GridEngine",
+    "htcondor": "swath.backends.htcondor:HTCondor",
+    "pbs": "swath.backends.pbs:Pbs",
+    "torque": "swath.backends.torque:Torque",
+    "lsf": "swath.backends.lsf:Lsf",
 }
 
 
