@@ -27,6 +27,8 @@ class Visit:
     on: str
     user: User
     queued: Callable[[], list[str]]  # this user's jobs that are still queued or running
+    # Lowers the site's own limit on an array's size until the visit ends, where it has one.
+    limit_arrays: Callable[[int], None] | None = None
 
     def map(self, *words, **options):
         return self.user.swath("map", "--on", self.on, *words, **options)
