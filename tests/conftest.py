@@ -1,3 +1,4 @@
+import os
 import shutil
 import tempfile
 from importlib import import_module
@@ -7,6 +8,9 @@ import pytest
 from hypothesis import settings
 
 from tests import sites
+
+# Installed schedulers must not go looking for a cluster. A visit points one at its testbed.
+os.environ.update(SLURM_CONF=os.devnull, CONDOR_CONFIG=os.devnull, SGE_ROOT="/nonexistent")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -1,16 +1,24 @@
-"""Finds a backend by name, and imports only that one."""
+"""Finds a backend: by name, importing only that one, or by asking which scheduler answers."""
 
 from collections.abc import Mapping
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
 from swath.backends.base import Backend
-from swath.model.errors import SwathError, did_you_mean
+from swath.model.errors import SchedulerBusy, SchedulerError, SwathError, did_you_mean
+from swath.model.jobs import Limits
 from swath.model.units import parse_time
-from swath.transport.shell import DEFAULT_TIMEOUT_SECONDS, LocalShell
+from swath.transport.shell import DEFAULT_TIMEOUT_SECONDS, LocalShell, NoSuchProgram
 
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+AUTO = "auto"
+Tables = Mapping[str, Mapping[str, Any]]  # every [backend.NAME], by name
+
+_ENTRY_POINT_GROUP = "swath.backends"
 _BUILT_IN = {
     "local": "swath.backends.local:Local",
     "slurm": "swath.backends.slurm:Slurm",
@@ -20,10 +28,26 @@ _BUILT_IN = {
     "torque": "swath.backends.torque:Torque",
     "lsf": "swath.backends.lsf:Lsf",
 }
+_ON_SITE = ("slurm", "sge", "htcondor", "pbs", "torque", "lsf")
 
 
-def open_backend(name: str, tables: Mapping[str, Mapping[str, Any]]) -> Backend[Any]:
-    """`tables` holds every [backend.NAME]; all are checked, so that no mistake lies in wait."""
+class Connection(NamedTuple):
+    """A backend whose scheduler has answered."""
+
+    name: str
+    backend: Backend[Any]
+    limits: Limits
+
+
+Survey = dict[str, Connection | SwathError]
+
+
+def connect(name: str, tables: Tables) -> Connection:
+    return choose(survey(tables)) if name == AUTO else _ask(name, open_backend(name, tables))
+
+
+def open_backend(name: str, tables: Tables) -> Backend[Any]:
+    """All the tables are checked, so that no mistake lies in wait."""
     options = {each: _options(each, tables.get(each, {})) for each in (name, *tables)}
     timeout = options[name].command_timeout
     try:
@@ -33,11 +57,70 @@ def open_backend(name: str, tables: Mapping[str, Mapping[str, Any]]) -> Backend[
     return _backend_class(name)(options[name], LocalShell(seconds))
 
 
+def survey(tables: Tables) -> Survey:
+    """Ask every grid scheduler at once, since one that is down can be slow to say so."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    def attempt(name: str) -> Connection | SwathError:
+        try:
+            return _ask(name, backends[name])
+        except SwathError as error:
+            return error
+
+    backends = {name: open_backend(name, tables) for name in _ON_SITE}
+    with ThreadPoolExecutor(len(backends)) as pool:
+        return dict(zip(backends, pool.map(attempt, backends), strict=True))
+
+
+def choose(answers: Survey) -> Connection:
+    found = [answer for answer in answers.values() if isinstance(answer, Connection)]
+    if len(found) == 1:
+        return found[0]
+    if found:
+        names = " and ".join(connection.name for connection in found)
+        raise SwathError(f"{names} answer here, so auto cannot choose. Name one with --on.")
+    lines = ["auto found no scheduler that answers. To run on this machine, use --on local."]
+    lines += (f"  {name}: {why_not(answer)}" for name, answer in answers.items())
+    raise SwathError("\n".join(lines))
+
+
+def why_not(answer: Connection | SwathError) -> str:
+    if isinstance(answer, NoSuchProgram):
+        return f"there is no {answer.program}"
+    return " ".join(str(answer).split())
+
+
+def _ask(name: str, backend: Backend[Any]) -> Connection:
+    try:
+        return Connection(name, backend, backend.limits())
+    except SchedulerBusy as error:
+        raise SchedulerError(f"{name} does not answer. {error}") from None
+
+
 def _backend_class(name: str) -> type[Backend[Any]]:
-    if name not in _BUILT_IN:
-        raise SwathError(f"there is no backend {name!r}. {did_you_mean(name, _BUILT_IN)}")
-    module, _, attribute = _BUILT_IN[name].partition(":")
-    found: type[Backend[Any]] = getattr(import_module(module), attribute)
+    if name in _BUILT_IN:
+        module, _, attribute = _BUILT_IN[name].partition(":")
+        found: type[Backend[Any]] = getattr(import_module(module), attribute)
+        return found
+    from importlib.metadata import entry_points  # slow, so only now
+
+    installed = entry_points(group=_ENTRY_POINT_GROUP)
+    if name not in installed.names:
+        known = {*_BUILT_IN, *installed.names, AUTO} - {name}
+        raise SwathError(f"there is no backend {name!r}. {did_you_mean(name, known)}")
+    return _load(installed[name])
+
+
+def _load(point: "EntryPoint") -> type[Backend[Any]]:
+    about = f"the backend {point.name!r} ({point.value})"
+    try:
+        found = point.load()
+    except Exception as error:  # another package's code may raise anything
+        raise SwathError(f"cannot load {about}: {type(error).__name__}: {error}") from None
+    if not (isinstance(found, type) and issubclass(found, Backend)):
+        raise SwathError(f"{about} is not a subclass of swath.backends.Backend.")
+    if lacking := sorted(found.__abstractmethods__):
+        raise SwathError(f"{about} lacks these methods: {', '.join(lacking)}.")
     return found
 
 

@@ -17,6 +17,15 @@ from swath.model.units import format_time
 DEFAULT_TIMEOUT_SECONDS = 120.0
 
 
+class NoSuchProgram(SchedulerError):
+    def __init__(self, program: str) -> None:
+        super().__init__(
+            f"{program} is not on the PATH. Run swath on a login node of the cluster, "
+            "or load the scheduler's module first."
+        )
+        self.program = program
+
+
 class Command(Struct, frozen=True):
     words: list[str]
     stdin: str = ""
@@ -40,7 +49,7 @@ class Reply(Struct, frozen=True):
 
 class Transport(Protocol):
     def run(self, command: Command) -> Reply:
-        """Raises SchedulerUnclear if no answer comes, and SchedulerError if there is no program."""
+        """Raises SchedulerUnclear if no answer comes, and NoSuchProgram if there is none."""
 
 
 class LocalShell:
@@ -65,10 +74,7 @@ class LocalShell:
                 start_new_session=True,
             )
         except (FileNotFoundError, PermissionError):
-            raise SchedulerError(
-                f"{program} is not on the PATH. Run swath on a login node of the cluster, "
-                "or load the scheduler's module first."
-            ) from None
+            raise NoSuchProgram(program) from None
         except OSError as error:
             raise SchedulerBusy(f"cannot start {program}: {error.strerror}") from None
         with process:
