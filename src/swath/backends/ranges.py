@@ -23,3 +23,9 @@ def condense(indices: Iterable[int]) -> list[str]:
         else:
             runs.append([index, index])
     return [str(first) if first == last else f"{first}-{last}" for first, last in runs]
+
+
+def batches(indices: Iterable[int], most: int) -> list[list[str]]:
+    """Condensed, and cut so that no command gets more than `most` ranges."""
+    runs = condense(indices)
+    return [runs[start : start + most] for start in range(0, len(runs), most)]

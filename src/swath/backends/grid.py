@@ -1,0 +1,49 @@
+"""What the backends of grid schedulers do alike."""
+
+import math
+import re
+from collections.abc import Mapping
+
+from swath.model.errors import SchedulerError, did_you_mean
+from swath.model.jobs import ArrayJob, QueueTimes
+from swath.model.resources import Resources
+from swath.model.units import format_time
+
+_LONGEST_NAME = 100
+
+
+def check_queue(product: str, queues: Mapping[str | None, QueueTimes], wants: Resources) -> None:
+    """Refuse a queue that the site lacks, and more time than the queue allows."""
+    names = [name for name in queues if name]
+    if wants.queue and wants.queue not in names:
+        raise SchedulerError(
+            f"{product} has no queue {wants.queue!r}. {did_you_mean(wants.queue, names)}"
+        )
+    most = queues.get(wants.queue, QueueTimes()).most
+    if most and wants.time and wants.time > most:
+        queue = f"the queue {wants.queue!r}" if wants.queue else "the default queue"
+        raise SchedulerError(
+            f"time = {format_time(wants.time)} is over the {format_time(most)} that "
+            f"{queue} allows. Ask for less, or choose another queue."
+        )
+
+
+def tagged_name(job: ArrayJob) -> str:
+    """A name that every scheduler takes. It ends in a dot and the tag."""
+    name = re.sub(r"[^\w.+-]+", "_", job.name, flags=re.ASCII)[:_LONGEST_NAME]
+    return f"{name if name[:1].isalpha() else 'j' + name}.{job.tag}"
+
+
+def clock(seconds: float) -> str:
+    """Such as 36:00:00."""
+    minutes, rest = divmod(math.ceil(seconds), 60)
+    return f"{minutes // 60:02}:{minutes % 60:02}:{rest:02}"
+
+
+def clock_seconds(text: str) -> int | None:
+    """From [[[days-]hours:]minutes:]seconds. None for zero, and for a word such as INFINITY."""
+    if not re.fullmatch(r"(\d+[-:])?(\d+:){0,2}\d+", text):
+        return None
+    parts = reversed(re.split("[-:]", text))
+    units = (1, 60, 3600, 86400)
+    return sum(int(part) * unit for part, unit in zip(parts, units, strict=False)) or None
