@@ -23,6 +23,10 @@ def swath() -> None:
 
 
 def main() -> int:
+    # After `>&-` a journal would get that descriptor, and the tasks' output with it.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
     try:
         with swath.make_context("swath", sys.argv[1:]) as context:
             return int(swath.invoke(context) or 0)

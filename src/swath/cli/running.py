@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from enum import IntEnum
 
 from swath.api.session import Work, interrupt_on_ctrl_c, open_driver, say
@@ -41,6 +42,8 @@ def run_to_end(
             with interrupt_on_ctrl_c(driver):
                 driver.run()
         except SwathError:
+            with suppress(SwathError):
+                finish_output()
             if summary.succeeded or summary.failed:
                 say(describe_ending(summary, store))
             raise
