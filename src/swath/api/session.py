@@ -7,17 +7,18 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
-from swath.backends.registry import open_backend
+from swath.backends.registry import connect
 from swath.driver.clock import SystemClock
 from swath.driver.context import Context, Site
 from swath.driver.driver import Driver
 from swath.driver.intake import EarlierSuccesses
 from swath.formats.environment import inherited_environment
 from swath.model.configuration import Configuration
-from swath.model.errors import SchedulerBusy, SchedulerError, StoreError, SwathError
+from swath.model.errors import StoreError, SwathError
 from swath.model.tasks import TaskSource, make_key
 from swath.plan.policy import Policy
 from swath.store import claims, journal
@@ -50,13 +51,9 @@ def say(text: str) -> None:
 def open_site(
     configuration: Configuration, say: Callable[[str], None] = say, policy: Policy | None = None
 ) -> Site:
-    settings = configuration.settings
-    store = Store.at(settings.store)
-    backend = open_backend(settings.on, configuration.backends)
-    try:
-        limits = backend.limits()
-    except SchedulerBusy as error:
-        raise SchedulerError(f"{settings.on} does not answer. {error}") from None
+    store = Store.at(configuration.settings.store)
+    name, backend, limits = connect(configuration.settings.on, configuration.backends)
+    settings = replace(configuration.settings, on=name)
     environment = inherited_environment()
     folder = callers_folder()
     return Site(
