@@ -31,10 +31,8 @@ class MapSource:
         settings = configuration.settings
         self._process = Process("map", settings, Kind.COMMAND)
         self._resources = resources_by_attempt(settings, configuration.rules)
-        self._command = Template(command, values.width, values.columns) if command else None
-        self._check = None
-        if isinstance(settings.check, str):
-            self._check = Template(settings.check, values.width, values.columns, append=False)
+        self._command = _template(command, values, append=True)
+        self._check = _template(settings.check, values, append=False)
         self._folder = os.fsencode(os.path.realpath(folder))
         self._resume = resume
         self._ordered = ordered
@@ -42,11 +40,6 @@ class MapSource:
         self._tickets = array("q")  # by task
         self._finished = 0
         self._printed = 0
-        templates = [template for template in (self._command, self._check) if template]
-        if not values.streaming and any(template.can_refuse_values for template in templates):
-            for row in values.rows():  # so that a bad one shows before anything has run
-                for template in templates:
-                    template.expand(row, 1)
 
     def start(self, link: Link) -> None:
         self._printer = Printer(link)
@@ -99,3 +92,12 @@ class MapSource:
         encoded = spec.encode(spec.Spec(label, os.fsencode(script), check))
         key = make_key(b"command", self._folder, label)
         return Task(self._process, index, encoded, self._resources, key, index, self._resume)
+
+
+def _template(text: object, values: Values, *, append: bool) -> Template | None:
+    # An empty table has no columns to check the names against, and gives no tasks.
+    if not (text and isinstance(text, str) and values.width):
+        return None
+    template = Template(text, values.width, values.columns, append=append)
+    template.check(values.known)
+    return template

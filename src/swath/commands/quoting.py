@@ -1,13 +1,17 @@
 """Follows bash's quoting far enough to say in what kind of text each position stands.
 
-A mistake here cannot get a value executed, since values never enter a command's text: they are
-in variables, and only the way to write the variable depends on this.
+Values never enter a command's text: they are in variables, and only the way to write the variable
+depends on this. Arithmetic is the exception, since bash evaluates a variable's content there.
 """
 
 import re
 from enum import Enum, auto
 
 _HEREDOC = re.compile(r"""<<(-?)[ \t]*((?:'[^']*'|"[^"]*"|\\.|[^\s;&|<>()])+)""")
+
+# Up to a closing bracket, or to a command of its own.
+_INSIDE = r"(?:\$\{[^{}]*\}|\[[^][]*\]|(?!\$\()[^]}`])*+"
+_OPERAND = r"[^\s()`]+"
 
 
 class Quoting(Enum):
@@ -20,7 +24,31 @@ class Quoting(Enum):
     COMMENT = auto()
 
 
+# Besides $(( )), where bash takes text for a sum, or wants digits before it expands variables.
+_EXPANDING = (Quoting.BARE, Quoting.DOUBLE)
+_SUMS = (
+    (re.compile(rf"\$\{{[#!]?\w+\[{_INSIDE}"), _EXPANDING),  # ${list[N]}
+    (re.compile(rf"\$\{{[\w@*]+(\[[^]]*\])?:(?![-=?+]){_INSIDE}"), _EXPANDING),  # ${text:N:N}
+    (re.compile(rf"(?<![^\s;&|(])\w*\[{_INSIDE}\]\+?="), (Quoting.BARE,)),  # list[N]=
+    (re.compile(r"(?<!\$)\{-?\d+(\.\.-?\d+){1,2}\}"), (Quoting.BARE,)),  # {N..N}
+)
+_TEST = re.compile(r"\[\[\s.*?\s\]\]", re.DOTALL)
+_COMPARISON = re.compile(rf"({_OPERAND})?\s+-(eq|ne|lt|le|gt|ge)\s+({_OPERAND})?")
+
+
 def quoting_by_position(text: str) -> list[Quoting]:
+    """Each placeholder in `text` must have been overwritten with digits."""
+    kinds = _by_quotes(text)
+    sums = [m for pattern, at in _SUMS for m in pattern.finditer(text) if kinds[m.start()] in at]
+    for test in _TEST.finditer(text):
+        if kinds[test.start()] is Quoting.BARE:
+            sums += _COMPARISON.finditer(text, *test.span())
+    for match in sums:
+        kinds[match.start() : match.end()] = [Quoting.ARITHMETIC] * len(match[0])
+    return kinds
+
+
+def _by_quotes(text: str) -> list[Quoting]:
     kinds: list[Quoting] = []
     stack = [(Quoting.BARE, "")]  # each with the text that closes it
     heredocs: list[re.Match[str]] = []

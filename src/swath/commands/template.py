@@ -8,21 +8,21 @@ So the shell sees a value only as a variable's content, and never parses it.
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from shlex import quote
 from typing import NamedTuple
 
 from swath.commands.quoting import Quoting, quoting_by_position
 from swath.model.errors import SwathError, did_you_mean
+from swath.model.units import plural
 from swath.tables.columns import find_column
 
 _BRACES = re.compile(r"\{\{([^{}]*)\}\}|\{([^{}]*)\}")
 _NAME_AND_EDIT = re.compile(r"(.*?)(\.|/|//|/\.)?", re.DOTALL)
 _NUMBER = re.compile(r"[-+]?[0-9]+")
 _PLAIN = re.compile(r"[\w@%+=:,./-]*")
-# Outside $(( )), the places where bash takes text for a sum, or wants digits before any variable.
-_NUMBER_BEFORE = re.compile(r"(\[\[[^\]]*\s-(eq|ne|lt|le|gt|ge)\s+\"?|\{-?\d+\.\.)$")
-_NUMBER_AFTER = re.compile(r"\"?\s+-(eq|ne|lt|le|gt|ge)\s(?:(?!\[).)*\]\]|\.\.-?\d+\}")
+_SIMPLE_BRACES = re.compile(r"(?<!\$)\{[\w ./#-]*\}")
+_ONLY_IN_PARALLEL = re.compile(r"%|-?\d*=.*=", re.DOTALL)
 
 
 def _without_extension(value: str) -> str:
@@ -30,8 +30,8 @@ def _without_extension(value: str) -> str:
 
 
 def _folder(value: str) -> str:
-    trimmed = value.rstrip("/") or value[:1]
-    return os.path.dirname(trimmed) or "."
+    folder = os.path.dirname(value.rstrip("/") or value[:1])
+    return folder.rstrip("/") or folder[:1] or "."
 
 
 _EDITS: dict[str | None, Callable[[str], str]] = {
@@ -69,9 +69,12 @@ class Template:
         if append and all(isinstance(part, str) for part in self._parts):
             self._parts = self._parse(f"{text.rstrip()} {{}}")
 
-    @property
-    def can_refuse_values(self) -> bool:
-        return any(isinstance(p, _Use) and p.quoting not in _REFERENCES for p in self._parts)
+    def check(self, values_of: Callable[[int], Iterable[str]]) -> None:
+        """Refuse now, from each column's values, what `expand` would refuse later."""
+        for use in self._parts:
+            if isinstance(use, _Use) and use.quoting not in _REFERENCES and use.column is not None:
+                for value in values_of(use.column):
+                    _harmless(use.edit(value), use)
 
     def expand(self, row: Sequence[str], number: int) -> tuple[str, str]:
         """The command as a person would write it, and the script that runs it."""
@@ -95,15 +98,11 @@ class Template:
         return "".join(shown), prefix + "".join(script)
 
     def _parse(self, text: str) -> list[str | _Use]:
-        kinds = quoting_by_position(text)
+        kinds = quoting_by_position(_SIMPLE_BRACES.sub(lambda match: "0" * len(match[0]), text))
         parts: list[str | _Use] = []
         done = 0
         for match in _BRACES.finditer(text):
-            before, after, quoting = (
-                text[: match.start()],
-                text[match.end() :],
-                kinds[match.start()],
-            )
+            before, quoting = text[: match.start()], kinds[match.start()]
             literal = text[done : match.start()]
             escaped = _ends_in_escape(before) and quoting is not Quoting.SINGLE
             after_dollar = before.endswith("$") and not _ends_in_escape(before[:-1])
@@ -112,8 +111,6 @@ class Template:
             elif quoting is Quoting.COMMENT or (after_dollar and match[2]):
                 continue
             else:
-                if _NUMBER_BEFORE.search(before) or _NUMBER_AFTER.match(after):
-                    quoting = Quoting.ARITHMETIC
                 uses = self._uses(match[2], quoting)
                 if not uses:
                     continue
@@ -142,11 +139,16 @@ class Template:
             return [_Use(column, edit, quoting, written) for column in range(self._width)]
         column = find_column(self._columns, name)
         literal_hint = f"For literal braces write {{{written}}}."
-        if column is None and re.fullmatch(r"-?[1-9][0-9]*", name):
+        if _ONLY_IN_PARALLEL.fullmatch(inside):
+            raise SwathError(
+                f"the command has {written}, which is GNU parallel's and means nothing to swath. "
+                + literal_hint
+            )
+        if column is None and re.fullmatch(r"-?[1-9][0-9]{0,8}", name):
             if abs(int(name)) > self._width:
                 raise SwathError(
-                    f"the command has {written}, but each task has only {self._width} "
-                    f"value{'s' if self._width > 1 else ''}. {literal_hint}"
+                    f"the command has {written}, but each task has only "
+                    f"{plural(self._width, 'value')}. {literal_hint}"
                 )
             column = int(name) - 1 if int(name) > 0 else self._width + int(name)
         if column is None and self._columns and re.fullmatch(r"[^\W\d][\w-]*", name):

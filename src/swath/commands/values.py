@@ -3,14 +3,18 @@
 import codecs
 import os
 import stat
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, product
+from itertools import chain, islice, pairwise, product
 from typing import NamedTuple
 
 from swath.model.errors import SwathError
+from swath.model.units import MIB, format_size
 
 SEPARATORS = (":::", ":::+", "::::", "::::+")
-LONGEST_VALUE_BYTES = 1024 * 1024
+LONGEST_VALUE_BYTES = MIB
+LARGEST_LIST_BYTES = 1024 * MIB
+MOST_REPEATED_VALUES = 5_000_000
 MOST_TASKS = 1_000_000_000
 _READ_BYTES = 64 * 1024
 
@@ -22,6 +26,7 @@ class Values(NamedTuple):
     width: int
     columns: Sequence[str] = ()
     streaming: bool = False  # reading may have to wait, and can be done only once
+    known: Callable[[int], Iterable[str]] = lambda column: ()  # values that can be checked early
 
 
 class _Column(NamedTuple):
@@ -42,21 +47,21 @@ def from_count(count: int) -> Values:
 def from_table(path: str) -> Values:
     from swath.tables.reading import read_table
 
-    table = read_table(path)
-    return Values(lambda: table.rows, len(table.columns), table.columns)
+    columns, rows = read_table(path)
+    if sys.getfilesystemencoding() != "utf-8":  # commands get the table's bytes in any locale
+        header, *rows = (tuple(os.fsdecode(c.encode()) for c in row) for row in (columns, *rows))
+        columns = list(header)
+    return Values(lambda: rows, len(columns), columns, known=lambda n: (row[n] for row in rows))
 
 
 def from_words(words: Sequence[str], null: bool) -> Values:
     """Sources as GNU parallel takes them: every combination, except that + pairs with the last."""
     groups: list[list[_Column]] = []
     starts = [n for n, word in enumerate(words) if word in SEPARATORS]
-    if (
-        sum(words[a].startswith("::::") * words[a:b].count("-") for a, b in _spans(starts, words))
-        > 1
-    ):
+    sources = [(words[a], words[a + 1 : b]) for a, b in pairwise([*starts, len(words)])]
+    if sum(items.count("-") for separator, items in sources if separator.startswith("::::")) > 1:
         raise SwathError("standard input can be read only once, so give - only once after ::::.")
-    for start, end in _spans(starts, words):
-        separator, items = words[start], words[start + 1 : end]
+    for separator, items in sources:
         if separator.startswith("::::") and not items:
             raise SwathError(f"{separator} needs a file after it, or - for standard input.")
         columns = (
@@ -70,10 +75,6 @@ def from_words(words: Sequence[str], null: bool) -> Values:
             else:
                 groups.append([column])
     return _combine(groups)
-
-
-def _spans(starts: list[int], words: Sequence[str]) -> Iterator[tuple[int, int]]:
-    return zip(starts, [*starts[1:], len(words)], strict=True)
 
 
 def _combine(groups: list[list[_Column]]) -> Values:
@@ -91,14 +92,24 @@ def _combine(groups: list[list[_Column]]) -> Values:
 
     def combinations() -> Iterator[Row]:
         # The first source streams. The others are needed again and again, so they are read whole.
-        others = [list(paired(group)) for group in groups[1:]]
+        others = [list(islice(paired(group), MOST_REPEATED_VALUES + 1)) for group in groups[1:]]
+        if max(map(len, others)) > MOST_REPEATED_VALUES:
+            raise SwathError(
+                f"only the first source can have over {MOST_REPEATED_VALUES:,} values. "
+                "Put the longest one first."
+            )
         for first in paired(groups[0]):
             for rest in product(*others):
                 yield (*first, *chain(*rest))
 
     columns = list(chain(*groups))
     rows = combinations if groups[1:] else lambda: paired(groups[0])
-    return Values(rows, len(columns), streaming=any(column.length is None for column in columns))
+    return Values(
+        rows,
+        len(columns),
+        streaming=any(column.length is None for column in columns),
+        known=lambda n: columns[n].values() if columns[n].length else (),
+    )
 
 
 def _listed(values: Sequence[str]) -> _Column:
@@ -109,11 +120,18 @@ def _file(path: str, null: bool) -> _Column:
     name = "standard input" if path == "-" else path
     try:
         descriptor = 0 if path == "-" else os.open(path, os.O_RDONLY)
-        regular = stat.S_ISREG(os.fstat(descriptor).st_mode)
+        status = os.fstat(descriptor)
     except OSError as error:
         raise SwathError(f"cannot read {name}: {error.strerror}.") from None
-    if not regular:
+    if stat.S_ISDIR(status.st_mode):
+        raise SwathError(f"{name} is a folder. :::: takes files of values, and ::: takes values.")
+    if not stat.S_ISREG(status.st_mode):
         return _Column(lambda: _lines(descriptor, name, null), None)
+    if status.st_size > LARGEST_LIST_BYTES:
+        raise SwathError(
+            f"{name} is over {format_size(LARGEST_LIST_BYTES)}, which is the most that a file of "
+            "values can be. Send it through a pipe, which has no limit."
+        )
     # Kept as it is now, because a task may change the file, or add to it.
     values = [b"\0".join(batch) for batch in _batches(descriptor, name, null) if batch]
     if descriptor:
@@ -143,7 +161,10 @@ def _batches(descriptor: int, name: str, null: bool) -> Iterator[list[bytes]]:
                 "add -0. If the file is UTF-16, save it again as UTF-8."
             )
         if max(map(len, [unfinished, *values[:1]])) > LONGEST_VALUE_BYTES:
-            raise SwathError(f"{name}, value {seen + 1:,}: a value can have at most 1 MB.")
+            raise SwathError(
+                f"{name}, value {seen + 1:,}: a value can have at most "
+                f"{format_size(LONGEST_VALUE_BYTES)}. Pass the name of a file instead."
+            )
         if not null:
             values = [value.removesuffix(b"\r") for value in values]
             if values and not seen:
