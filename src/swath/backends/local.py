@@ -16,7 +16,7 @@ from swath.formats.causes import COULD_NOT_START, Cause
 from swath.model.errors import SchedulerError, SchedulerUnclear
 from swath.model.jobs import ArrayJob, ElementState, Limits, Machine, Phase
 from swath.model.resources import Resources
-from swath.model.units import format_size
+from swath.model.units import MIB
 from swath.transport.shell import Transport
 
 _RUNNING = ElementState(Phase.RUNNING)
@@ -40,13 +40,12 @@ class Local(Backend[BackendOptions]):
         machine = _this_machine()
         for name, wanted, most, show in (
             ("cpus", resources.cpus, machine.cpus, str),
-            ("memory", resources.memory, machine.memory, format_size),
+            ("memory", resources.memory, machine.memory, lambda size: f"{size // MIB}M"),
         ):
             if wanted and wanted > most:
                 raise SchedulerError(
                     f"{name} = {show(wanted)} is more than this machine has. "
-                    f"Cap it with --max-{name} {show(most).replace(' ', '')}, "
-                    "or use a cluster with --on."
+                    f"Cap it with --max-{name} {show(most)}, or use a cluster with --on."
                 )
 
     def describe(self, job: ArrayJob) -> str:
@@ -126,7 +125,9 @@ class Local(Backend[BackendOptions]):
         if code:
             _kill_session(process.pid)
         words = f"killed by signal {-code}" if code < 0 else f"exit status {code}"
-        cause = Cause.START if code == COULD_NOT_START else None
+        cause = None
+        if code == COULD_NOT_START:
+            words, cause = "it could not start", Cause.START
         elements[index] = process.pid, ElementState(Phase.ENDED, words, cause)
         self._wake()
 

@@ -5,20 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from swath.cli.options import configure, run_flags, setting_flags, settings_in
+from swath.cli.options import OptionsFirst, configure, run_flags, setting_flags, settings_in
 from swath.model.errors import SwathError
 from swath.model.settings import Scope
+from swath.model.units import parse_count
 
 if TYPE_CHECKING:
     from swath.commands.values import Values
 
 
-@click.command("map", context_settings={"allow_interspersed_args": False})
+@click.command("map", cls=OptionsFirst)
 @click.argument("words", nargs=-1, metavar="[COMMAND]... [::: VALUE...]...")
-@click.option("--table", metavar="FILE", help="Take values from a CSV or TSV file with a header.")
-@click.option(
-    "--count", metavar="N", type=click.IntRange(0, 10**9), help="Take the values 0 to N-1."
-)
+@click.option("--table", metavar="FILE", help="Take values from a CSV, TSV or .xlsx sheet.")
+@click.option("--count", metavar="N", help="Take the values 0 to N-1.")
 @click.option(
     "-0", "--null", is_flag=True, help="Values in files and pipes end in NUL, not newline."
 )
@@ -31,7 +30,7 @@ if TYPE_CHECKING:
 def map_command(
     words: tuple[str, ...],
     table: str | None,
-    count: int | None,
+    count: str | None,
     null: bool,
     keep_order: bool,
     resume: bool,
@@ -43,16 +42,19 @@ def map_command(
 
     \b
       swath map 'gzip -k {}' ::: *.csv
-      swath map --on slurm --memory 4G --table samples.csv 'align {r1} {r2} > {sample}.sam'
+      swath map --memory 4G --table samples.csv 'align {reads} > {sample}.sam'
       swath map --on slurm < commands.txt
 
-    Values follow ::: or come from files after ::::, and otherwise from standard input. Several
-    sources give every combination; :::+ and ::::+ pair with the one before.
+    Options come before the command. Values follow ::: or come from files after ::::, and otherwise
+    from standard input. Several sources give every combination; :::+ and ::::+ pair with the one
+    before.
 
     \b
-      {}   the value             {/}   without its folder    {#}     the task's number, from 1
-      {.}  without its ending    {//}  its folder            {2}     the second source's value
-      {/.} without either        {{x}} a literal {x}         {name}  a column of the table
+      {}    the value              {#}     the task's number, from 1
+      {.}   without its ending     {2}     the second source's value
+      {/}   without its folder     {2/.}   that, without folder or ending
+      {/.}  without either         {name}  a column of the table
+      {//}  its folder             {{x}}   a literal {x}
     """
     from swath.api.session import Work, open_site
     from swath.cli.running import run_to_end, show_dry_run
@@ -79,7 +81,7 @@ def map_command(
 
 
 def _choose_values(
-    command: str, sources: list[str], table: str | None, count: int | None, null: bool
+    command: str, sources: list[str], table: str | None, count: str | None, null: bool
 ) -> "Values":
     from swath.commands import values
 
@@ -87,11 +89,20 @@ def _choose_values(
     chosen = [name for name, is_given in given.items() if is_given]
     if len(chosen) > 1:
         raise SwathError(f"values can come from {' or from '.join(chosen)}, but only from one.")
+    if chosen and not sources and null:
+        raise SwathError(f"-0 is for lists of values, and has no use with {chosen[0]}.")
     if count is not None:
         if not command:
             raise SwathError("--count needs a command, such as: swath map --count 10 'simulate {}'")
-        return values.from_count(count)
+        try:
+            return values.from_count(parse_count(count, least=0, most=values.MOST_TASKS))
+        except ValueError as error:
+            raise SwathError(f"--count: {error}.") from None
     if table is not None:
+        if not command:
+            raise SwathError(
+                "--table needs a command, such as: swath map --table t.csv 'wc {file}'"
+            )
         return values.from_table(table)
     if not sources and os.isatty(0):
         raise SwathError(

@@ -1,16 +1,48 @@
 """Flags that several commands share. Those for settings come from their one definition."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from swath.model.errors import SwathError
 from swath.model.settings import DEFINITIONS, Scope, parse_setting
 
 if TYPE_CHECKING:
     from swath.model.configuration import Configuration
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+
+
+class OptionsFirst(click.Command):
+    """For a command whose `words` are a user's command line and its values.
+
+    An option typed after them would become one of them: `::: *.csv --dry-run` would really run.
+    """
+
+    allow_interspersed_args = False
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        typed = list(args)
+        rest = super().parse_args(ctx, args)
+        words = ctx.params.get("words") or ()
+        if words and typed[-len(words) - 1 : -len(words)] != ["--"]:
+            self._refuse_late_options(words)
+        return rest
+
+    def _refuse_late_options(self, words: Sequence[str]) -> None:
+        flags = {flag for param in self.params for flag in (*param.opts, *param.secondary_opts)}
+        in_values = False
+        for word in words:
+            in_values |= word.startswith(":::")
+            flag = word.partition("=")[0] if word.startswith("--") else word[:2]
+            # In `make -j 2` it is the program's, and among values -0 could well be one.
+            is_ours = word.startswith("--") if in_values else " " in words[0]
+            if is_ours and flag.startswith("-") and flag in flags:
+                raise SwathError(
+                    f"{flag} stands after the command, where options do not count. Move it before "
+                    "the command. If it is meant for the command, put -- before the command."
+                )
 
 
 def flag_of(name: str) -> str:
@@ -54,7 +86,7 @@ def configure(flags: dict[str, Any]) -> "Configuration":
     from swath.api.config_files import load_configuration
 
     layer = {
-        name: parse_setting(name, value, flag_of(name))
+        name: parse_setting(name, value, "/".join([*DEFINITIONS[name].short_flags, flag_of(name)]))
         for name, value in flags.items()
         if name != "profile" and value not in (None, ())
     }

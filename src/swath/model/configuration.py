@@ -36,9 +36,8 @@ class Configuration:
             (configuration if name == profile else cls())._add_document(table, where)
         names = {name for name, _, _ in profiles}
         if profile is not None and profile not in names:
-            raise SwathError(
-                f"there is no [profile.{profile}] in swath.toml. {did_you_mean(profile, names)}"
-            )
+            hint = did_you_mean(profile, names) if names else "Add one, or leave out --profile."
+            raise SwathError(f"there is no [profile.{profile}] in swath.toml. {hint}")
         return configuration
 
     def add(self, layer: Layer, origin: str) -> None:

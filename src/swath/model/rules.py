@@ -41,6 +41,8 @@ def parse_rule(table: Mapping[str, Any], where: str) -> Rule:
                 raise SwathError(
                     f"{where}: a rule cannot {verb} {name!r}. {did_you_mean(name, known)}"
                 )
+    if not changes:
+        raise SwathError(f'{where}: this rule sets nothing. Add a line such as queue = "long".')
     limits = {
         name: 0 if value == 0 else _amount(parse_setting(name, value, f"{where}: {name}")[0])
         for name, value in over.items()
