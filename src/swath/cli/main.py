@@ -8,13 +8,14 @@ import click
 
 from swath.cli.looking import logs_command, status_command
 from swath.cli.map import map_command
+from swath.cli.run import run_command
 from swath.model.errors import SwathError
 
 _WRONG_CALL = 2
 
 
 @click.group(
-    commands=[map_command, status_command, logs_command],
+    commands=[map_command, run_command, status_command, logs_command],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="swath")

@@ -64,6 +64,7 @@ class Intake:
         self._inheritance = inheritance
         self._earlier = earlier
         self._shapes = Shapes(context.site)
+        self._postponed: dict[tuple[bytes, int], int] = {}  # inherited tasks that cannot run yet
 
     def pull(self) -> bool:
         """True if any task came."""
@@ -73,7 +74,9 @@ class Intake:
         )
         tasks = self._source.take(most) if most else ()
         self.flowing = bool(most) and len(tasks) >= most
-        new = [task for task in tasks if not self._inherit(task)] if self._inheritance else tasks
+        new = tasks
+        if self._inheritance or self._postponed:
+            new = [task for task in tasks if not self._inherit(task)]
         for (process, _), batch in groupby(new, lambda task: (task.process, bool(task.key))):
             self._admit(process, list(batch))
         return bool(tasks)
@@ -81,46 +84,55 @@ class Intake:
     def _admit(self, process: Process, tasks: list[Task]) -> None:
         context, ledger, now = self._context, self._context.plan.ledger, self._context.clock.now()
         wanted = [(task.key, task.place) for task in tasks if task.reuse]
-        found = iter(self._earlier().take(wanted) if wanted else ())
-        successes = [next(found) if task.reuse else None for task in tasks]
-        # Every shape is checked before any is journalled, so that a refusal hides no success.
-        shapes = [
-            None if s else self._shapes.of(task) for task, s in zip(tasks, successes, strict=True)
+        earlier = iter(self._earlier().take(wanted) if wanted else ())
+        successes = [next(earlier) if task.reuse else None for task in tasks]
+        # Every shape and spec is made before any is journalled, so that a refusal hides no success.
+        done = [(task, found) for task, found in zip(tasks, successes, strict=True) if found]
+        new = [
+            (task, self._shapes.of(task), spec)
+            for task, found in zip(tasks, successes, strict=True)
+            if not found and (spec := task.full_spec()) is not None
         ]
+        admitted = [task for task, _ in done] + [task for task, _, _ in new]
+        if not admitted:
+            return
         context.journal.add(
             journal.Tasks(
                 time=context.clock.time(),
                 first=len(context.indices),
                 process=process.name,
-                indices=[task.index for task in tasks],
-                keys=b"".join(task.key for task in tasks),
-                places=[task.place for task in tasks if task.key],
+                indices=[task.index for task in admitted],
+                keys=b"".join([task.key for task in admitted]),
+                places=[task.place for task in admitted if task.key],
             )
         )
-        numbers, specs, reused = [], [], []
-        for task, shape, success in zip(tasks, shapes, successes, strict=True):
-            number = context.new_task(task.index)
-            if shape:
-                ledger.claim(number, shape, now)
-                numbers.append(number)
-                specs.append(task.spec)
-            elif success:
-                ledger.close(number)
-                reused.append(Verdict(number, *success, None))
-        context.shelf.put(numbers, specs)
+        reused = [Verdict(context.new_task(task.index), *success, None) for task, success in done]
+        for verdict in reused:
+            ledger.close(verdict.task)
+        numbers = [context.new_task(task.index) for task, _, _ in new]
+        for number, (_, shape, _) in zip(numbers, new, strict=True):
+            ledger.claim(number, shape, now)
+        context.shelf.put(numbers, [spec for _, _, spec in new])
         self._results.record(reused, reused=True)
         for number, attempt, result, _ in reused:
             self._results.deliver(number, process, attempt, result, reused=True)
 
     def _inherit(self, task: Task) -> bool:
-        context = self._context
-        number = self._inheritance.take(task.key, task.place) if task.key else None
+        context, identity = self._context, (task.key, task.place)
+        number = self._postponed.pop(identity, None)
+        if number is None and task.key:
+            number = self._inheritance.take(*identity)
         if number is None:
             return False
         context.indices[number] = task.index
-        context.shelf.put([number], [task.spec])
-        if finished := self._inheritance.finished.pop(number, None):
-            attempt, result, reused = finished
+        finished = self._inheritance.finished.get(number)
+        if not finished or finished[1].cause:
+            if (spec := task.full_spec()) is None:
+                self._postponed[identity] = number
+                return True
+            context.shelf.put([number], [spec])
+        if finished:
+            attempt, result, reused = self._inheritance.finished.pop(number)
             self._results.deliver(number, task.process, attempt, result, reused=reused)
         else:
             context.plan.ledger.claim(number, self._shapes.of(task), context.clock.now())

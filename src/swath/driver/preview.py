@@ -59,7 +59,7 @@ def preview(site: Site, source: TaskSource, stem: str) -> Preview:
         else:
             clock.sleep(0.05)
     more = bool(first) and source.more_can_come(first[0].process.name)
-    labels = [spec.decode(task.spec).label for task in first]
+    labels = [spec.decode(full).label for task in first if (full := task.full_spec())]
     for decision in plan.decide(Supply(False, lambda _: False), clock.now()):
         if isinstance(decision, Submit):
             run = RunName(stem, 1 + max((run.serial for run in site.store.runs(stem)), default=0))

@@ -19,6 +19,8 @@ class Item(NamedTuple):
     name: str  # relative to the task's folder
     path: str = ""  # absolute, or relative to the store
     packed: bytes = b""  # see `trees`
+    start: int = 0  # with `length`, the range of `path` that is meant
+    length: int | None = None
 
 
 class Pattern(NamedTuple):
@@ -65,13 +67,15 @@ def decode_outputs(data: bytes) -> list[list[Item]]:
 def _encode_items(items: Sequence[Item]) -> bytes:
     parts: list[bytes] = []
     for item in items:
-        parts += os.fsencode(item.name), os.fsencode(item.path), item.packed
+        span = b"" if item.length is None else b"%d %d" % (item.start, item.length)
+        parts += os.fsencode(item.name), os.fsencode(item.path), item.packed, span
     return fields.join(parts)
 
 
 def _decode_items(data: bytes) -> list[Item]:
     parts = fields.split(data)
-    return [
-        Item(os.fsdecode(parts[at]), os.fsdecode(parts[at + 1]), parts[at + 2])
-        for at in range(0, len(parts), 3)
-    ]
+    items = []
+    for at in range(0, len(parts), 4):
+        name, path, packed, span = parts[at : at + 4]
+        items.append(Item(os.fsdecode(name), os.fsdecode(path), packed, *map(int, span.split())))
+    return items

@@ -9,6 +9,7 @@ from . import fields
 
 _FOLDER, _FILE, _PROGRAM = b"d", b"f", b"x"
 _MEMBER_OVERHEAD_BYTES = 32
+_PIECE_BYTES = 1024 * 1024
 
 
 def pack(path: str, most_bytes: int) -> bytes | None:
@@ -56,3 +57,13 @@ def unpack(packed: bytes, path: str) -> None:
         mode = 0o777 if kind == _PROGRAM else 0o666
         with open(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(data)
+
+
+def copy_range(source: str, start: int, length: int, path: str) -> None:
+    with open(source, "rb") as whole, open(path, "xb") as part:
+        whole.seek(start)
+        while length:
+            piece = whole.read(min(length, _PIECE_BYTES))
+            if not piece:
+                raise OSError(f"{source} has become shorter since it was split")
+            length -= part.write(piece)

@@ -1,6 +1,6 @@
 """Tasks, their outcomes, and the two-way contract between a task source and the driver."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from hashlib import blake2b
 from typing import Protocol
 
@@ -10,6 +10,7 @@ from swath.formats import fields
 from swath.formats.causes import Cause
 from swath.formats.log import Stream
 from swath.formats.manifest import Kind
+from swath.formats.spec import Item
 from swath.model.resources import Resources
 from swath.model.settings import Settings
 
@@ -40,6 +41,12 @@ class Task(Struct, frozen=True, gc=False):
     key: bytes = b""  # equal for tasks that do the same; empty if it is never to be matched
     place: int = 0  # below 2**63; tells equal tasks apart, and does not depend on timing
     reuse: bool = False  # whether a success in an earlier run may stand for it
+    # Instead of `spec`, where that is costly: it is called only if the task has to run. None says
+    # that it cannot run yet. The driver then forgets the task, and the source gives it again later.
+    write_spec: Callable[[], bytes | None] | None = None
+
+    def full_spec(self) -> bytes | None:
+        return self.write_spec() if self.write_spec else self.spec
 
 
 class Result(Struct, frozen=True, gc=False):
@@ -74,6 +81,22 @@ class Link(Protocol):
 
     def call_back_unstarted(self) -> None:
         """Take back what is queued, where the backend can, so that `still_wants` is asked again."""
+
+
+class StoredFiles(Protocol):
+    """All that a task source does with the files in the store. Any thread may call these."""
+
+    @property
+    def folder(self) -> str:
+        """The store's own, which is no part of any input."""
+
+    def exists(self, path: str) -> bool: ...
+
+    def local_path(self, item: Item) -> str:
+        """A path on this host that outlasts the run. The file is made or fetched if need be."""
+
+    def keep(self, name: str, identity: bytes, pieces: Iterable[bytes]) -> Item:
+        """A new file, as tasks can get it. `pieces` is not read if `identity` was kept before."""
 
 
 class TaskSource(Protocol):

@@ -37,7 +37,9 @@ class Scratch:
             target = os.path.join(folder, item.name)
             if "/" in item.name:
                 os.makedirs(os.path.dirname(target), exist_ok=True)
-            if item.path:
+            if item.length is not None:
+                trees.copy_range(self._store.locate(item.path), item.start, item.length, target)
+            elif item.path:
                 os.symlink(self._store.locate(item.path), target)
             else:
                 trees.unpack(item.packed, target)

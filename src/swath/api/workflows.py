@@ -1,0 +1,96 @@
+"""`swath.run`, and what `swath run` shares with it."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from swath.api.config_files import load_configuration
+from swath.api.reports import Report, report_of
+from swath.api.session import Work, interrupt_on_ctrl_c, open_driver, open_site, say
+from swath.driver.context import Site
+from swath.flow.channel import Channel, Recipe, recipe_of
+from swath.flow.mistakes import brief, callers_line
+from swath.flow.process import Process
+from swath.flow.source import FlowSource, upstream_of
+from swath.flow.step import Step
+from swath.model.configuration import Configuration
+from swath.model.errors import SwathError
+from swath.model.settings import parse_layer
+from swath.report.ending import describe_ending
+from swath.store.files import FolderFiles
+
+Channels = Channel[Any] | Sequence[Channel[Any]] | Mapping[str, Channel[Any]]
+
+
+def run(
+    channels: Channels,
+    /,
+    *,
+    fresh: bool = False,
+    name: str | None = None,
+    profile: str | None = None,
+    **settings: Any,
+) -> Report:
+    """Run all that a channel needs, or a list or dict of channels, and wait for the end.
+
+    `settings`, such as `on="slurm"`, stand where flags do: over swath.toml and under decorators.
+    With `fresh`, no finished task is reused.
+
+    Failed tasks raise nothing, so look at the report's `ok`. A mistake in the workflow raises
+    `SwathError`. Ctrl-C cancels the jobs, keeps what has finished, and raises KeyboardInterrupt.
+    """
+    where = f"{callers_line()}: swath.run"
+    ends = ends_of(channels, f"{where} was given")
+    configuration = load_configuration(parse_layer(settings, where), "swath.run", profile)
+    site = open_site(configuration)
+    source = open_source(ends, configuration, site, fresh=fresh, keep_results=True)
+    steps = [recipe.name for recipe in upstream_of(ends) if recipe.kind is Step]
+    # A notebook's arguments change with each kernel, and would hide a run that waits for adoption.
+    script = sys.argv if hasattr(sys.modules["__main__"], "__file__") else []
+    identity = os.fsencode("\0".join(["swath.run", *script, *steps]))
+    work = Work(f"run {', '.join(steps)}", steps[-1] if steps else "", identity, name, not fresh)
+    with open_driver(site, source, work) as driver:
+        try:
+            with interrupt_on_ctrl_c(driver):
+                summary = driver.run()
+        except SwathError as error:
+            raise error.with_traceback(None) from error.__cause__
+        finally:
+            source.close(finish=driver.summary.ending != "interrupted")
+    say(describe_ending(summary, settings.get("store") and configuration.settings.store))
+    if summary.ending == "interrupted":
+        raise KeyboardInterrupt
+    results: Any = source.results()
+    if isinstance(channels, Mapping):
+        results = dict(zip(channels, results, strict=True))
+    return report_of(
+        summary, source.failures, results[0] if isinstance(channels, Channel) else results
+    )
+
+
+def ends_of(channels: object, who_gave: str) -> list[Recipe]:
+    given: Iterable[object] = [channels]
+    if isinstance(channels, list | tuple | dict) and channels:
+        given = channels.values() if isinstance(channels, dict) else channels
+    ends = []
+    for each in given:
+        if not isinstance(each, Channel):
+            cure = "Call it" if isinstance(each, Process) or callable(each) else "Give a channel"
+            raise SwathError(f"{who_gave} {brief(each)}, which is not a channel. {cure}.")
+        ends.append(recipe_of(each))
+    return ends
+
+
+def open_source(
+    ends: Sequence[Recipe],
+    configuration: Configuration,
+    site: Site,
+    *,
+    fresh: bool,
+    keep_results: bool,
+) -> FlowSource:
+    files = FolderFiles(site.store.volume)
+    return FlowSource(
+        ends, configuration, site.folder, files, say, reuse=not fresh, keep_results=keep_results
+    )

@@ -1,0 +1,49 @@
+"""`swath run`."""
+
+import os
+from shlex import join
+from typing import Any
+
+import click
+
+from swath.cli.options import configure, run_flags, setting_flags, settings_in
+from swath.model.settings import Scope
+
+
+@click.command("run")
+@click.argument("target", metavar="FILE[:FUNCTION]")
+@click.argument("words", nargs=-1, metavar="[NAME=VALUE]...")
+@click.option("--fresh", is_flag=True, help="Run every task again, and reuse none.")
+@run_flags
+@setting_flags(settings_in(Scope.RUN, Scope.TASKS, Scope.WORKFLOW))
+def run_command(
+    target: str, words: tuple[str, ...], fresh: bool, name: str | None, dry_run: bool, **flags: Any
+) -> int:
+    """Run a workflow: the channels that a Python file's `main` returns.
+
+    \b
+      swath run pipeline.py n_tasks=50 --on slurm
+      swath run pipeline.py:qc samples=samples.csv
+
+    Each NAME=VALUE is an argument of the function, converted by its annotation. Finished tasks
+    are reused, and the jobs of a driver that died are taken over.
+    """
+    from swath.api.session import Work, open_site
+    from swath.api.workflow_file import build_workflow, split_target
+    from swath.api.workflows import open_source
+    from swath.cli.running import run_to_end, show_dry_run
+
+    configuration = configure(flags)
+    path, function = split_target(target)
+    ends = build_workflow(path, function, words)
+    site = open_site(configuration)
+    source = open_source(ends, configuration, site, fresh=fresh, keep_results=False)
+    identity = os.fsencode("\0".join([os.path.realpath(path), function, *sorted(words)]))
+    word = os.path.splitext(os.path.basename(path))[0]
+    work = Work(join(["run", target, *words]), word, identity, name, adopt=not fresh)
+    if dry_run:
+        return show_dry_run(site, source, work)
+    try:
+        return run_to_end(configuration, site, source, work, lambda: source.close(finish=True))
+    finally:
+        source.close(finish=False)

@@ -1,0 +1,186 @@
+"""Fills a function's parameters from an item, and those of a setting's function from a task."""
+
+import dis
+import inspect
+import typing
+from collections.abc import Callable, Collection, Mapping
+from functools import cached_property
+from inspect import Parameter
+from pathlib import PurePath
+from typing import Any
+
+from swath.flow.conversion import annotations_of, converter, mentions
+from swath.flow.items import ABSENT, SCALARS, find_field, with_files
+from swath.flow.mistakes import Mistake, brief, users_traceback
+from swath.model.errors import did_you_mean
+
+_NAMED = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+
+
+class Parameters:
+    """Those of a process's function."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        every = inspect.signature(function).parameters.values()
+        for each in every:
+            if each.kind in (Parameter.POSITIONAL_ONLY, Parameter.VAR_POSITIONAL):
+                raise Mistake(f"parameters are filled by name, which {each} cannot be.")
+        self.names = [each.name for each in every if each.kind in _NAMED]
+        self.defaults = {e.name: e.default for e in every if e.default is not Parameter.empty}
+        self.takes_any = any(each.kind is Parameter.VAR_KEYWORD for each in every)
+
+    @cached_property
+    def _annotations(self) -> dict[str, Any]:
+        """Not at once: they may name what is defined further down."""
+        return annotations_of(self._function)
+
+    @cached_property
+    def _converters(self) -> dict[str, Callable[[Any], Any]]:
+        found = {name: converter(each) for name, each in self._annotations.items()}
+        return {name: convert for name, convert in found.items() if convert}
+
+    @cached_property
+    def wanting_paths(self) -> frozenset[str]:
+        return frozenset(n for n, each in self._annotations.items() if mentions(each, PurePath))
+
+    def check_call(self, keywords: Collection[str], has_items: bool) -> None:
+        for name in keywords:
+            if name not in self.names and not self.takes_any:
+                raise Mistake(f"it has no parameter {name!r}. {did_you_mean(name, self.names)}")
+        missing = [n for n in self.names if n not in keywords and n not in self.defaults]
+        if missing and not has_items:
+            raise Mistake(f"nothing gives {missing[0]!r}. Pass a channel, or {missing[0]}=...")
+
+    def convert(self, name: str, value: Any) -> Any:
+        if (convert := self._converters.get(name)) is None:
+            return value
+        try:
+            return convert(value)
+        except ValueError as error:
+            raise Mistake(f"cannot use {brief(value)} for {name}: {error}.") from None
+
+    def argument(self, name: str, value: Any) -> Any:
+        if type(value) in SCALARS and type(value) is not str:
+            return value
+        return with_files(self.convert(name, value))
+
+    def fill(self, item: Any, names: list[str]) -> dict[str, Any]:
+        """The arguments that an item gives. `names` are the parameters that no keyword fills."""
+        if not isinstance(item, dict) or self._wants_whole(item, names):
+            return self._fill_first(item, names)
+        arguments = {}
+        for name in names:
+            value = find_field(item, name)
+            if name in self.defaults and (
+                value is ABSENT or (type(value) is not str and _blank(value))
+            ):
+                continue
+            if value is ABSENT:
+                raise Mistake(
+                    f"the item has no field for the parameter {name!r}. Its fields are: "
+                    f"{', '.join(map(str, item)) or 'none'}. "
+                    "To take a whole item, annotate the first parameter as dict."
+                )
+            arguments[name] = self.argument(name, value)
+        if self.takes_any:
+            rest = {n: v for n, v in item.items() if isinstance(n, str) and n not in self.names}
+            arguments.update(with_files(rest))
+        return arguments
+
+    def _fill_first(self, item: Any, names: list[str]) -> dict[str, Any]:
+        if not names:
+            if self.names:
+                raise Mistake(f"no parameter is left for the item {brief(item)}. Add one.")
+            return {}
+        for name in names[1:]:
+            if name not in self.defaults:
+                raise Mistake(
+                    f"nothing gives {name!r}, as the item {brief(item)} fills only {names[0]!r}. "
+                    f"Make each item a dict, or pass {name}=..."
+                )
+        return {names[0]: self.argument(names[0], item)}
+
+    def _wants_whole(self, item: dict[Any, Any], names: list[str]) -> bool:
+        if not names or names[0] in item:
+            return False
+        annotation = self._annotations.get(names[0])
+        kind = typing.get_origin(annotation) or annotation
+        return isinstance(kind, type) and issubclass(kind, Mapping)
+
+
+def _blank(value: Any) -> bool:
+    """An empty cell of a table."""
+    return isinstance(value, str) and not value
+
+
+class ByName:
+    """A setting's function, which takes what it needs of a task's values by naming them."""
+
+    def __init__(
+        self, setting: str, function: Callable[..., Any], *, first_is_output: bool = False
+    ):
+        self._setting = setting
+        self._function = function
+        self._first_is_output = first_is_output
+        try:
+            self._parameters = list(inspect.signature(function).parameters.values())
+        except ValueError:  # a built-in, such as bool
+            self._parameters = [Parameter("output", Parameter.POSITIONAL_ONLY)]
+
+    def __call__(self, values: Mapping[str, Any]) -> Any:
+        positional, named = [], {}
+        for n, each in enumerate(self._parameters):
+            if each.kind is Parameter.VAR_KEYWORD:
+                named.update({k: v for k, v in values.items() if k not in self._names})
+                continue
+            name = each.name
+            if name not in values and self._first_is_output and not n:
+                name = "output"
+            if name not in values and each.default is Parameter.empty:
+                if each.kind is Parameter.VAR_POSITIONAL:
+                    continue
+                raise Mistake(
+                    f"the {self._setting} function takes {name!r}, which the task does not have. "
+                    + did_you_mean(name, values)
+                )
+            value = values.get(name, each.default)
+            if each.kind is Parameter.KEYWORD_ONLY:
+                named[each.name] = value
+            else:
+                positional.append(value)
+        return self._function(*positional, **named)
+
+    @cached_property
+    def _names(self) -> set[str]:
+        return {each.name for each in self._parameters}
+
+
+class Check:
+    """`check` as a function. It passes by returning something true, or by only asserting."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._call = ByName("check", function, first_is_output=True)
+        self._only_asserts = _returns_nothing(function)
+
+    def objection(self, values: Mapping[str, Any]) -> str | None:
+        try:
+            verdict = self._call(values)
+            return None if self._only_asserts or verdict else f"it returned {brief(verdict)}"
+        except Mistake:
+            raise
+        except Exception as error:
+            lines = users_traceback(error).splitlines()
+            return f"it raised {lines[-1]}" + (f" at: {lines[2].strip()}" if len(lines) > 3 else "")
+
+
+def _returns_nothing(function: Callable[..., Any]) -> bool:
+    """None from any other function is a failure: think of `re.search`."""
+    if not inspect.isfunction(function := inspect.unwrap(function)):
+        return False
+    steps = list(dis.get_instructions(function))
+    for before, step in zip([steps[0], *steps], steps, strict=False):
+        source = {"RETURN_VALUE": before, "RETURN_CONST": step}.get(step.opname)
+        if source and not (source.opname.endswith("_CONST") and source.argval is None):
+            return False
+    return True

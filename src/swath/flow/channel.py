@@ -1,0 +1,252 @@
+"""Channels as users write them: a description of a stream, from which each run makes its nodes."""
+
+import glob
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import GeneratorType
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from swath.commands.feed import Feed, ThreadFeed
+from swath.flow import gathers, joins, operators
+from swath.flow.files import File
+from swath.flow.items import Cell, Row
+from swath.flow.mistakes import brief, callers_line
+from swath.flow.node import Node
+from swath.model.errors import SwathError
+from swath.tables.columns import fold
+
+if TYPE_CHECKING:
+    from swath.flow.process import Process
+
+T = TypeVar("T", covariant=True)
+U = TypeVar("U")
+
+_serials = itertools.count()
+_recorded: ContextVar[list["Recipe"] | None] = ContextVar("recorded", default=None)
+
+
+class Recipe:
+    """How to make one node."""
+
+    def __init__(
+        self, name: str, kind: Callable[..., Node], inputs: Sequence["Recipe"], *details: Any
+    ) -> None:
+        self.serial = next(_serials)  # greater than that of anything upstream
+        self.name = name
+        self.where = f"{callers_line()}: {name}"
+        self.kind = kind
+        self.inputs = inputs
+        self.details = details
+        if (recorded := _recorded.get()) is not None:
+            recorded.append(self)
+
+
+@contextmanager
+def recording() -> Iterator[list[Recipe]]:
+    """Every recipe made inside the block, whether it leads anywhere or not."""
+    recorded: list[Recipe] = []
+    token = _recorded.set(recorded)
+    try:
+        yield recorded
+    finally:
+        _recorded.reset(token)
+
+
+class Channel(Generic[T]):
+    """A lazy stream of items. Nothing happens until it is run, and it may feed several consumers.
+
+    Items flow on as their tasks finish. Whatever gathers them gives source order.
+    """
+
+    def __init__(self, items: Iterable[T]) -> None:
+        """One item for each of `items`. A generator is read as the run goes, on its own thread."""
+        if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+            raise _mistake("Channel", f"{brief(items)} is not a list. For one item, write [item].")
+        if isinstance(items, set | frozenset):
+            raise _mistake("Channel", "a set has no order to rely on. Write sorted(items).")
+        self._recipe = Recipe("Channel", _source, (), _Items(items))
+
+    @staticmethod
+    def from_glob(pattern: str | os.PathLike[str]) -> "Channel[File]":
+        """The files that match, sorted. `**` and `{a,b}` work, and no match is an error."""
+        text = os.path.expanduser(pattern)
+        paths = {path for each in _alternatives(text) for path in glob.glob(each, recursive=True)}
+        if not paths:
+            start = "" if os.path.isabs(text) else f" in {os.getcwd()}"
+            raise _mistake("from_glob", f"no file{start} matches {text!r}.")
+        return Channel([File(os.path.abspath(path)) for path in sorted(paths)])
+
+    @staticmethod
+    def from_table(path: str | os.PathLike[str]) -> "Channel[dict[str, Any]]":
+        """A dict of text for each row of a table with a header.
+
+        A column `Sample ID` is the field `sample_id`. A cell that fills a `File` parameter is a
+        path that starts at the table's own folder.
+        """
+        from swath.tables.reading import read_table
+
+        try:
+            table = read_table(os.path.expanduser(path))
+        except SwathError as error:
+            raise _mistake("from_table", str(error)) from None
+        folder = os.path.dirname(os.path.abspath(os.path.expanduser(path)))
+        cell = type("Cell", (Cell,), {"__slots__": (), "folder": folder})
+        names = [fold(column) for column in table.columns]
+        rows = _Lazy(lambda: (Row(zip(names, map(cell, row), strict=True)) for row in table.rows))
+        return Channel(rows)
+
+    def map(self, function: Callable[[T], U]) -> "Channel[U]":
+        """`function(item)` for each item. It runs in the driver, so keep it quick."""
+        return self._then("map", operators.Map, _function("map", function))
+
+    def filter(self, keep: Callable[[T], object]) -> "Channel[T]":
+        """The items for which `keep(item)` is true."""
+        return self._then("filter", operators.Filter, _function("filter", keep))
+
+    def flatten(self, field: str | None = None) -> "Channel[Any]":
+        """An item for each member of a list; or a copy of a dict for each member of its `field`."""
+        return self._then("flatten", operators.Flatten, field and _fields("flatten", [field])[0])
+
+    def mix(self, *others: "Channel[Any]") -> "Channel[Any]":
+        """The items of all. In source order, this channel's come first."""
+        return channel_of(Recipe("mix", operators.Mix, _recipes("mix", [self, *others])))
+
+    def view(self, describe: Callable[[T], object] = str) -> "Channel[T]":
+        """Print each item to standard output as it passes."""
+        return self._then("view", operators.View, _function("view", describe))
+
+    def batch(self, n: int) -> "Channel[list[T]]":
+        """Lists of `n` items in source order. The last may be shorter."""
+        return self._then("batch", gathers.Batch, _count("batch", n))
+
+    def collect(self) -> "Channel[list[T]]":
+        """One list of all the items, in source order."""
+        return self._then("collect", gathers.Collect)
+
+    def concat_files(self, name: str) -> "Channel[File]":
+        """One file called `name`, of all the files (or pieces of text) in source order."""
+        if not isinstance(name, str) or not name.strip(".") or re.search("[/\0]", name):
+            raise _mistake("concat_files", f"{name!r} is not a file's name without a folder.")
+        return self._then("concat_files", gathers.ConcatFiles, name)
+
+    def split_lines(self, n: int) -> "Channel[Any]":
+        """A file for each `n` lines of each file. A dict with one file is copied for each part."""
+        return self._then("split_lines", operators.SplitLines, _count("split_lines", n))
+
+    def group_by(self, *fields: str, size: int | str | None = None) -> "Channel[dict[str, Any]]":
+        """One dict for the items that agree in `fields`. Their other fields become lists.
+
+        With `size`, a number or a field, a group leaves as soon as it is whole.
+        """
+        if not (size is None or isinstance(size, str)):
+            _count("group_by", size)
+        return self._then("group_by", gathers.GroupBy, _fields("group_by", fields), size)
+
+    def join(
+        self, other: "Channel[Any]", *fields: str, outer: bool = False
+    ) -> "Channel[dict[str, Any]]":
+        """Merge each dict with the one in `other` that agrees in `fields`.
+
+        An item with no partner is an error. With `outer` it passes, its partner's fields `None`.
+        """
+        inputs = _recipes("join", [self, other])
+        return channel_of(Recipe("join", joins.Join, inputs, _fields("join", fields), outer))
+
+    def product(self, other: "Channel[Any]") -> "Channel[Any]":
+        """Each item with each of `other`: merged if both are dicts, and otherwise as a pair."""
+        return channel_of(Recipe("product", joins.Product, _recipes("product", [self, other])))
+
+    def __or__(self, process: "Process | Callable[[Channel[T]], Channel[Any]]") -> "Channel[Any]":
+        """`channel | process` is `process(channel)`. A function of a channel works too."""
+        result = process(self) if callable(process) else None
+        if not isinstance(result, Channel):
+            raise _mistake(
+                "|",
+                f"{brief(process)} is not a process. To give a process keyword arguments, "
+                "write process(channel, name=value).",
+            )
+        return result
+
+    def __repr__(self) -> str:
+        return f"<swath.Channel from {self._recipe.where}>"
+
+    def _then(self, name: str, kind: Callable[..., Node], *details: Any) -> "Channel[Any]":
+        return channel_of(Recipe(name, kind, [self._recipe], *details))
+
+
+def channel_of(recipe: Recipe) -> Channel[Any]:
+    channel: Channel[Any] = Channel.__new__(Channel)
+    channel._recipe = recipe
+    return channel
+
+
+def recipe_of(channel: Channel[Any]) -> Recipe:
+    return channel._recipe
+
+
+class _Lazy:
+    def __init__(self, items: Callable[[], Iterator[Any]]) -> None:
+        self._items = items
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._items()
+
+
+class _Items:
+    def __init__(self, items: Iterable[Any]) -> None:
+        self.items = items
+        self.used = False
+
+
+def _source(scene: Any, where: str, inputs: Sequence[Node], given: _Items) -> Node:
+    if given.used and isinstance(given.items, Iterator):
+        raise SwathError(f"{where}: an earlier run used up its iterator. Give it a list.")
+    given.used = True
+    feed = ThreadFeed if isinstance(given.items, GeneratorType) else Feed
+    return operators.Source(scene, where, inputs, feed(lambda: given.items))
+
+
+def _alternatives(pattern: str) -> Iterator[str]:
+    braces = re.search(r"\{([^{}]*,[^{}]*)\}", pattern)
+    if not braces:
+        yield pattern
+        return
+    for choice in braces[1].split(","):
+        yield from _alternatives(pattern[: braces.start()] + choice + pattern[braces.end() :])
+
+
+def _mistake(name: str, words: str) -> SwathError:
+    return SwathError(f"{callers_line()}: {name}: {words}")
+
+
+def _function(name: str, function: Any) -> Any:
+    from swath.flow.process import Process
+
+    if isinstance(function, Process):
+        raise _mistake(name, f"{function.name} is a process. Write channel | {function.name}.")
+    if not callable(function):
+        raise _mistake(name, f"{brief(function)} is not a function.")
+    return function
+
+
+def _count(name: str, value: Any) -> int:
+    if type(value) is not int or value < 1:
+        raise _mistake(name, f"{brief(value)} is not a whole number above 0.")
+    return value
+
+
+def _fields(name: str, fields: Sequence[Any]) -> tuple[str, ...]:
+    if not fields or not all(isinstance(each, str) for each in fields):
+        raise _mistake(name, 'it takes the names of fields, such as "sample".')
+    return tuple(fields)
+
+
+def _recipes(name: str, channels: Sequence[Any]) -> list[Recipe]:
+    for each in channels:
+        if not isinstance(each, Channel):
+            raise _mistake(name, f"{brief(each)} is not a channel. Wrap a list in swath.Channel.")
+    return [each._recipe for each in channels]

@@ -1,0 +1,167 @@
+"""`File`, and what every kind of file has in common. Workers import this, so it stays small."""
+
+import io
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Mapping
+from typing import IO, Any, Literal
+
+from swath.formats.spec import Item
+
+
+class Content(ABC):
+    """Where the bytes of a `File` are, or how they can be made."""
+
+    __slots__ = ("name",)
+    name: str
+
+    @property
+    def family(self) -> Hashable:
+        """Equal for files that lay in one folder, which stay side by side as a task's inputs."""
+        return id(self)
+
+    @property
+    def packed_bytes(self) -> int:
+        """About how much it adds to the spec of a task that takes it."""
+        return 0
+
+    def given_paths(self) -> Iterable[str]:
+        """The user's files that `identity` depends on."""
+        return ()
+
+    @abstractmethod
+    def identity(self, stamps: Mapping[str, bytes]) -> bytes:
+        """What it counts as in a key. `stamps` tells the state of each given path."""
+
+    @abstractmethod
+    def item(self) -> Item:
+        """How a task gets it."""
+
+    @abstractmethod
+    def local_path(self) -> str: ...
+
+    def open(self) -> IO[bytes]:
+        return open(self.local_path(), "rb")
+
+
+class Given(Content):
+    """One of the user's own files."""
+
+    __slots__ = ("path",)
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.name = os.path.basename(path) or "root"
+
+    @property
+    def family(self) -> Hashable:
+        return os.path.dirname(self.path)
+
+    def given_paths(self) -> Iterable[str]:
+        return (self.path,)
+
+    def identity(self, stamps: Mapping[str, bytes]) -> bytes:
+        return os.fsencode(self.path) + b"\0" + stamps[self.path]
+
+    def item(self) -> Item:
+        return Item(self.name, self.path)
+
+    def local_path(self) -> str:
+        return self.path
+
+
+class File(os.PathLike[str]):
+    """A file or folder that a task takes or gives, wherever it is kept.
+
+    It is path-like: `open(file)` and `Path(file)` work. A small output lives inside a log until a
+    path is asked for, so prefer `read_text`, `read_bytes` and `open`, which need none.
+    Treat it as read-only, since other tasks and later runs get the same file.
+    """
+
+    __slots__ = ("_content", "_shown")
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        """A relative path starts at the current folder."""
+        self._content: Content = (
+            path._content
+            if isinstance(path, File)
+            else Given(os.path.abspath(os.path.expanduser(path)))
+        )
+        self._shown: str | None = None
+
+    @property
+    def name(self) -> str:
+        """Without its folder: `reads.fastq.gz`."""
+        return self._content.name
+
+    @property
+    def stem(self) -> str:
+        """The name without its last ending: `reads.fastq`."""
+        return os.path.splitext(self.name)[0]
+
+    @property
+    def suffix(self) -> str:
+        """The last ending: `.gz`."""
+        return os.path.splitext(self.name)[1]
+
+    def open(self, mode: Literal["r", "rt", "rb"] = "r", encoding: str = "utf-8") -> IO[Any]:
+        """Open it for reading."""
+        if mode not in ("r", "rt", "rb"):
+            raise ValueError(f"a File can only be read, so its mode cannot be {mode!r}")
+        binary = self._content.open()
+        return binary if mode == "rb" else io.TextIOWrapper(binary, encoding)
+
+    def read_bytes(self) -> bytes:
+        """All of it."""
+        with self._content.open() as file:
+            return file.read()
+
+    def read_text(self, encoding: str = "utf-8") -> str:
+        """All of it, as text."""
+        with self.open("r", encoding) as file:
+            return str(file.read())
+
+    def stat(self) -> os.stat_result:
+        """As `os.stat` gives it."""
+        return os.stat(self)
+
+    def __fspath__(self) -> str:
+        return self._content.local_path()
+
+    def __str__(self) -> str:
+        return self._shown or self._content.local_path()
+
+    def __repr__(self) -> str:
+        content = self._content
+        return f"File({content.path if isinstance(content, Given) else content.name!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, File) and _sameness(self) == _sameness(other)
+
+    def __hash__(self) -> int:
+        return hash(_sameness(self))
+
+    def __lt__(self, other: "File") -> bool:
+        return self.name < other.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return File, (self._content.local_path(),)
+
+    def __deepcopy__(self, _memo: object) -> "File":
+        return self
+
+
+def file_of(content: Content, shown: str | None = None) -> File:
+    """`shown` is what `str` gives: the name in a task's folder, for a script that embeds it."""
+    file = File.__new__(File)
+    file._content, file._shown = content, shown
+    return file
+
+
+def content_of(file: File) -> Content:
+    return file._content
+
+
+def _sameness(file: File) -> Hashable:
+    content = file._content
+    return content.path if isinstance(content, Given) else content

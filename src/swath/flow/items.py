@@ -1,0 +1,100 @@
+"""The fields of items, and the files inside them."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import PurePath
+from typing import Any, ClassVar
+
+from swath.flow.files import File
+from swath.flow.mistakes import Mistake, brief
+from swath.model.errors import did_you_mean
+from swath.tables.columns import fold
+
+SCALARS = frozenset({int, float, str, bytes, bool, type(None)})
+ABSENT: Any = object()
+
+
+class Cell(str):
+    """Text from a table. As a path, it starts at the table's folder."""
+
+    __slots__ = ()
+    folder: ClassVar[str]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+
+class Row(dict[str, Any]):
+    """A table's row. Its keys are folded, and `row["Sample ID"]` finds `sample_id`."""
+
+    __slots__ = ()
+
+    def __missing__(self, name: str) -> Any:
+        if name not in self:
+            raise KeyError(name)
+        return self[fold(name)]
+
+    def __contains__(self, name: object) -> bool:
+        has = super().__contains__
+        return has(name) or (isinstance(name, str) and has(fold(name)))
+
+    def get(self, name: str, default: Any = None, /) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+def merged(item: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    both = {**item, **changes}
+    return Row(both) if type(item) is Row else both
+
+
+def find_field(item: Mapping[Any, Any], name: str) -> Any:
+    """ABSENT if there is none. A column `R1` is found even after a `map` has copied its row."""
+    value = item.get(name, ABSENT)
+    return item.get(fold(name), ABSENT) if value is ABSENT else value
+
+
+def field(item: Any, name: str) -> Any:
+    if not isinstance(item, dict):
+        raise Mistake(f"the item {brief(item)} is not a dict, so it has no field {name!r}.")
+    value = find_field(item, name)
+    if value is ABSENT:
+        raise Mistake(f"an item has no field {name!r}. {did_you_mean(name, map(str, item))}")
+    return value
+
+
+def own_name(item: dict[str, Any], name: str) -> str:
+    """How the item spells a field that it has."""
+    return name if dict.__contains__(item, name) else fold(name)
+
+
+def file_named(text: str) -> File:
+    if not text:
+        raise ValueError("it is empty")
+    folder = text.folder if isinstance(text, Cell) else ""
+    return File(os.path.join(folder, os.path.expanduser(text)))
+
+
+def with_files(value: Any) -> Any:
+    """With each `Path` made a `File`, also inside lists, tuples and dicts."""
+    kind = type(value)
+    if kind in SCALARS:
+        return value
+    if kind is list or kind is tuple:
+        return kind(map(with_files, value))
+    if kind is dict or kind is Row:
+        return {name: with_files(each) for name, each in value.items()}
+    if isinstance(value, Cell):
+        return str(value)
+    return File(value) if isinstance(value, PurePath) else value
+
+
+def files_in(value: Any) -> Iterator[File]:
+    if isinstance(value, File):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            if type(each) not in SCALARS:
+                yield from files_in(each)

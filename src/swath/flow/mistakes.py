@@ -1,0 +1,55 @@
+"""Points a mistake at the user's own line, and leaves swath's frames out."""
+
+import os
+import reprlib
+import sys
+import traceback
+
+from swath.model.errors import SwathError
+
+_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 60
+brief = _BRIEF.repr
+
+
+class Mistake(Exception):
+    """Raised where the process and the line are not known. `blame` adds them."""
+
+
+def line_of(path: str, number: int) -> str:
+    return f"{path.removeprefix(os.getcwd() + os.sep)}, line {number}"
+
+
+def callers_line() -> str:
+    """The innermost line outside swath."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith(_OWN_FOLDER):
+        frame = frame.f_back
+    return line_of(frame.f_code.co_filename, frame.f_lineno)
+
+
+def users_traceback(error: BaseException) -> str:
+    """As Python would print it, less the frames of swath and of the import system."""
+    whole = traceback.TracebackException.from_exception(error)
+    parts = [whole]
+    for part in parts:
+        part.stack[:] = [
+            frame
+            for frame in part.stack
+            if not frame.filename.startswith((_OWN_FOLDER, "<frozen importlib"))
+        ]
+        parts += filter(None, (part.__cause__, part.__context__, *(part.exceptions or ())))
+    return "".join(whole.format()).rstrip()
+
+
+def blame(error: BaseException, where: str) -> SwathError:
+    """The error to end the run with. `where` has the line, and the process or operator."""
+    if isinstance(error, Mistake | SwathError):
+        blamed = SwathError(f"{where}: {error}")
+        blamed.__suppress_context__ = True
+    else:
+        blamed = SwathError(f"{where} raised an exception.\n{users_traceback(error)}")
+        blamed.__cause__ = error
+    return blamed

@@ -1,0 +1,148 @@
+"""What a process declares as its output, and how a task's files and text take that shape."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, TypeAlias
+
+from swath.flow.files import File
+from swath.flow.items import ABSENT, find_field
+from swath.flow.mistakes import Mistake, brief
+from swath.formats.spec import Pattern
+from swath.model.errors import did_you_mean
+
+_FIELD = re.compile(r"\{\{|\}\}|\{(?P<name>[^\W\d]\w*)(?:\.(?P<part>\w+))?(?::(?P<form>[^{}]*))?\}")
+
+
+class Text(Enum):
+    STDOUT = "STDOUT"
+
+    def __repr__(self) -> str:
+        return f"swath.{self.name}"
+
+
+STDOUT = Text.STDOUT
+"""As an output: what the task wrote to its standard output, as text."""
+
+
+@dataclass(frozen=True)
+class Optional:
+    output: str | list[str]
+
+
+Single: TypeAlias = str | os.PathLike[str] | list[str] | Optional | Text
+Output: TypeAlias = Single | Mapping[str, Single]
+
+
+def optional(output: str | list[str]) -> Optional:
+    """As an output: a file that a task need not make. It is then `None`."""
+    return Optional(output)
+
+
+@dataclass(frozen=True)
+class _Slot:
+    globs: tuple[str, ...]  # none for standard output
+    many: bool = False
+    optional: bool = False
+
+
+class Outputs:
+    def __init__(self, declared: object) -> None:
+        self._named = isinstance(declared, Mapping)
+        self._slots: dict[str, _Slot] = {}
+        if isinstance(declared, Mapping):
+            self._slots = {str(name): _slot(each) for name, each in declared.items()}
+        elif declared is not None:
+            self._slots = {"": _slot(declared)}
+        self.has_files = any(slot.globs for slot in self._slots.values())
+        self.has_text = any(not slot.globs for slot in self._slots.values())
+
+    def __bool__(self) -> bool:
+        return bool(self._slots)
+
+    def patterns(self, fields: Mapping[str, Any]) -> list[Pattern]:
+        return [
+            Pattern(
+                _inside_folder(expand(each, fields, "output", lambda _, text: glob.escape(text))),
+                0 if slot.optional else 1,
+                None if slot.many else 1,
+            )
+            for slot in self._slots.values()
+            for each in slot.globs
+        ]
+
+    def assemble(self, matches: Sequence[Sequence[tuple[str, File]]], text: str) -> Any:
+        """`matches` has the files of each pattern, with their paths in the task's folder."""
+        remaining = iter(matches)
+        values = {name: _value(slot, remaining, text) for name, slot in self._slots.items()}
+        return values if self._named else values[""]
+
+
+def plain_names(patterns: Sequence[Pattern]) -> set[str]:
+    """The names at the top of a task's folder that it is sure to write to."""
+    tops = (pattern.glob.partition("/")[0] for pattern in patterns)
+    escaped = r"\[([*?\[])\]"
+    return {re.sub(escaped, r"\1", t) for t in tops if not glob.has_magic(re.sub(escaped, "", t))}
+
+
+def expand(
+    template: str, fields: Mapping[str, Any], setting: str, guard: Callable[[str, str], str]
+) -> str:
+    """Fills `{field}`, `{file.stem}` and `{n:03}`. `guard` sees each field's name and text."""
+
+    def fill(match: re.Match[str]) -> str:
+        name = match["name"]
+        if not name:
+            return match[0][0]
+        value = find_field(fields, name)
+        if value is ABSENT:
+            raise Mistake(
+                f"{setting} has {match[0]}, which is neither an argument nor a field of the item. "
+                + did_you_mean(name, map(str, fields))
+            )
+        try:
+            value = getattr(value, match["part"]) if match["part"] else value
+            if isinstance(value, list | tuple | dict):
+                raise TypeError(f"{brief(value)} is not one value")
+            text = format(value.name if isinstance(value, File) else value, match["form"] or "")
+        except (AttributeError, TypeError, ValueError) as error:
+            raise Mistake(f"cannot fill {match[0]} in {setting}: {error}.") from None
+        return guard(name, text)
+
+    return _FIELD.sub(fill, template) if "{" in template else template
+
+
+def _slot(declared: object, optional: bool = False) -> _Slot:
+    if declared is STDOUT and not optional:
+        return _Slot(())
+    if isinstance(declared, Optional):
+        return _slot(declared.output, optional=True)
+    many = isinstance(declared, list)
+    globs: list[Any] = declared if isinstance(declared, list) else [declared]
+    if not globs or not all(isinstance(each, str | os.PathLike) for each in globs):
+        raise Mistake(
+            f'output cannot be {brief(declared)}. Give a name or glob, a list such as ["*.txt"], '
+            "swath.optional(...), swath.STDOUT, or a dict of those."
+        )
+    return _Slot(tuple(_inside_folder(os.fspath(each)) for each in globs), many, optional)
+
+
+def _inside_folder(pattern: str) -> str:
+    normal = os.path.normpath(pattern)
+    if os.path.isabs(normal) or normal == "." or ".." in pattern.split("/") or "\0" in pattern:
+        raise Mistake(
+            f"the output {pattern!r} is not inside the task's folder. "
+            "Write it there, and copy it out with publish."
+        )
+    return normal
+
+
+def _value(slot: _Slot, matches: Iterator[Sequence[tuple[str, File]]], text: str) -> Any:
+    if not slot.globs:
+        return text
+    found = {name: file for _ in slot.globs for name, file in next(matches)}
+    files = [found[name] for name in sorted(found)]
+    return None if not files else files if slot.many else files[0]

@@ -1,0 +1,120 @@
+"""Processes as users write them: a function with its settings."""
+
+from collections.abc import Callable
+from typing import Any, overload
+
+from swath.flow.binding import Parameters
+from swath.flow.channel import Channel, Recipe, channel_of, recipe_of
+from swath.flow.mistakes import Mistake, blame, brief, callers_line
+from swath.flow.outputs import Outputs
+from swath.flow.step import Step
+from swath.flow.template import Definition
+from swath.formats.manifest import Kind
+from swath.model.errors import SwathError
+from swath.model.settings import DEFINITIONS, parse_layer
+
+_Function = Callable[..., Any]
+
+
+class Process:
+    """A template for tasks, made by `swath.shell` or `swath.python`."""
+
+    def __init__(self, definition: Definition) -> None:
+        self._definition = definition
+        self.__doc__ = definition.function.__doc__
+
+    @property
+    def name(self) -> str:
+        """The function's name, which `[process.NAME]` in swath.toml refers to."""
+        return self._definition.name
+
+    def __call__(self, items: Channel[Any] | None = None, /, **keywords: Any) -> Channel[Any]:
+        """A task for each of `items`, or one task without them. Returns the tasks' outputs.
+
+        A keyword argument is the same for every task: a value, or a channel of exactly one item.
+        """
+        try:
+            if not isinstance(items, Channel | None):
+                raise Mistake(
+                    f"{brief(items)} is not a channel. Wrap a list in swath.Channel, "
+                    "or pass one value by name."
+                )
+            self._definition.parameters.check_call(keywords, items is not None)
+        except Mistake as error:
+            raise blame(error, f"{callers_line()}: {self.name}") from None
+        channels = {name: each for name, each in keywords.items() if isinstance(each, Channel)}
+        values = {name: each for name, each in keywords.items() if name not in channels}
+        inputs = [Channel([None]) if items is None else items, *channels.values()]
+        details = (self._definition, items is not None, values, list(channels))
+        return channel_of(Recipe(self.name, Step, list(map(recipe_of, inputs)), *details))
+
+    def options(self, **settings: Any) -> "Process":
+        """A copy with other settings."""
+        layer = dict(self._definition.layer)
+        for name, value in _layer(settings, self.name).items():
+            combine = DEFINITIONS[name].combine
+            layer[name] = combine(layer[name], value) if combine and name in layer else value
+        for name in (name for name, value in settings.items() if value is None):
+            layer.pop(name, None)
+        return Process(self._definition._replace(layer=layer))
+
+    def __ror__(self, items: object) -> Channel[Any]:
+        raise SwathError(
+            f"{callers_line()}: {self.name}: {brief(items)} is not a channel. "
+            "Start with swath.Channel(items), or call a process that takes no items: process()."
+        )
+
+    def __or__(self, other: "Process") -> Channel[Any]:
+        return other.__ror__(self)
+
+    def __repr__(self) -> str:
+        return f"<process {self.name}>"
+
+
+@overload
+def shell(function: _Function, /) -> Process: ...
+@overload
+def shell(**settings: Any) -> Callable[[_Function], Process]: ...
+def shell(function: _Function | None = None, /, **settings: Any) -> Any:
+    """Make a process of a function that returns a bash script.
+
+    The function runs in the driver. The script runs under `bash -euo pipefail` in a scratch folder,
+    with each argument as a shell variable. `settings` are such as `output`, `cpus` and `publish`.
+    """
+    return _decorate(Kind.SCRIPT, function, settings)
+
+
+@overload
+def python(function: _Function, /) -> Process: ...
+@overload
+def python(**settings: Any) -> Callable[[_Function], Process]: ...
+def python(function: _Function | None = None, /, **settings: Any) -> Any:
+    """Make a process of a function that runs on the node, in a scratch folder.
+
+    What it returns is its output, unless `output` is declared. `settings` are as for `shell`.
+    """
+    return _decorate(Kind.CALL, function, settings)
+
+
+def _decorate(kind: Kind, function: _Function | None, settings: dict[str, Any]) -> Any:
+    def decorate(function: _Function) -> Process:
+        name = getattr(function, "__name__", type(function).__name__).strip("<>")
+        try:
+            if not callable(function) or isinstance(function, Process):
+                raise Mistake(f"{brief(function)} is not a function. Give each setting by name.")
+            parameters = Parameters(function)
+        except Mistake as error:
+            raise blame(error, f"{callers_line()}: {name}") from None
+        return Process(Definition(name, kind, function, parameters, _layer(settings, name)))
+
+    return decorate if function is None else decorate(function)
+
+
+def _layer(settings: dict[str, Any], name: str) -> dict[str, Any]:
+    where = f"{callers_line()}: {name}"
+    layer = dict(parse_layer(settings, where, for_process=True))
+    try:
+        Outputs(layer.get("output"))
+    except Mistake as error:
+        raise blame(error, where) from None
+    return layer

@@ -1,0 +1,149 @@
+"""Copies outputs to where the user wants them. A reader sees a whole file or none."""
+
+import os
+import shutil
+from collections import deque
+from collections.abc import Callable, Collection, Container, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+from swath.flow.mistakes import Mistake
+from swath.flow.outputs import expand
+from swath.formats import trees
+from swath.formats.spec import Item
+from swath.model.errors import SwathError
+from swath.model.tasks import StoredFiles
+
+_COPIES_AT_A_TIME = 4
+
+
+def folder_for(template: str, fields: Mapping[str, Any], trusted: Collection[str]) -> str:
+    """`trusted` names the constants, which the author chose, so they may lead anywhere."""
+
+    def guard(name: str, text: str) -> str:
+        if name not in trusted and (not text.strip(".") or "\0" in text or _escapes(text)):
+            raise Mistake(_ESCAPE.format(name=name, text=text))
+        return text
+
+    return os.path.expanduser(expand(template, fields, "publish", guard))
+
+
+def path_from(function: Callable[..., Any], item: Any, name: str) -> str | None:
+    chosen = function(item, name)
+    if chosen is None:
+        return None
+    if not isinstance(chosen, str | os.PathLike):
+        raise Mistake(f"the publish function returned {chosen!r}, which is not a path or None.")
+    path = str(os.fspath(chosen))
+    for field, text in item.items() if isinstance(item, dict) else [("the item", item)]:
+        if isinstance(text, str) and _escapes(text):
+            leads = path.startswith(os.path.normpath(text)) and os.path.isabs(text)
+            if leads or (".." in text.split("/") and ".." in path.split("/")):
+                raise Mistake(_ESCAPE.format(name=field, text=text))
+    return path
+
+
+_ESCAPE = (
+    "publish cannot use {name} = {text!r}, which could lead outside its folder. "
+    "Change the value, or pass a folder as a keyword argument."
+)
+
+
+def _escapes(text: str) -> bool:
+    return text.startswith(("/", "~/")) or text == "~" or ".." in text.split("/")
+
+
+class Publisher:
+    """Small files are written at once. Large ones are copied by threads, while the run goes on."""
+
+    def __init__(
+        self, folder: str, files: StoredFiles, inputs: Container[str], wake: Callable[[], None]
+    ) -> None:
+        self._folder = folder
+        self._files = files
+        self._inputs = inputs
+        self._wake = wake
+        self._publishers: dict[str, str] = {}  # by destination
+        self._pool = ThreadPoolExecutor(_COPIES_AT_A_TIME, "swath-publish")
+        self._copies: deque[Future[None]] = deque()
+
+    def publish(self, item: Item, path: str, task: str) -> None:
+        target = os.path.normpath(os.path.join(self._folder, path))
+        if target in self._publishers:
+            raise Mistake(
+                f"two files would be published as {path}; the other is from "
+                f"{self._publishers[target]}. Put a {{field}} in publish or in the output's name."
+            )
+        if target in self._inputs or (self._folder + "/").startswith(target.rstrip("/") + "/"):
+            raise Mistake(f"publishing {path} would replace an input or the run's own folder.")
+        self._publishers[target] = task
+        if item.packed:
+            self._place(item, target)
+        else:
+            self._copies.append(self._pool.submit(self._place, item, target))
+            self._copies[-1].add_done_callback(lambda _: self._wake())
+
+    def is_idle(self) -> bool:
+        while self._copies and self._copies[0].done():
+            self._copies.popleft().result()
+        return not self._copies
+
+    def close(self, *, finish: bool) -> None:
+        self._pool.shutdown(cancel_futures=not finish)
+        if finish:
+            self.is_idle()
+
+    def _place(self, item: Item, target: str) -> None:
+        folder = os.path.dirname(target)
+        temporary = os.path.join(folder, f".swath-{os.urandom(6).hex()}")
+        try:
+            source = "" if item.packed else self._files.local_path(item)
+            if _is_current(target, item, source):
+                return
+            os.makedirs(folder, exist_ok=True)
+            if item.packed:
+                trees.unpack(item.packed, temporary)
+            elif os.path.isdir(source):
+                shutil.copytree(source, temporary)
+            else:
+                shutil.copy2(source, temporary)
+            _swap(temporary, target)
+        except OSError as error:
+            raise SwathError(f"cannot publish {target}: {error.strerror or error}.") from None
+        finally:
+            _remove(temporary)
+
+
+def _is_current(target: str, item: Item, source: str) -> bool:
+    try:
+        if item.packed:
+            return trees.pack(target, 2 * len(item.packed) + 4096) == item.packed
+        return _listing(target) == _listing(source)
+    except OSError:
+        return False
+
+
+def _listing(path: str) -> object:
+    if os.path.isdir(path):
+        return {name: _listing(os.path.join(path, name)) for name in os.listdir(path)}
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns
+
+
+def _swap(new: str, target: str) -> None:
+    """No call replaces one folder by another, so for an instant neither is there."""
+    if not (os.path.isdir(new) and os.path.lexists(target)):
+        os.replace(new, target)
+        return
+    os.rename(target, old := f"{new}.old")
+    os.rename(new, target)
+    _remove(old)
+
+
+def _remove(path: str) -> None:
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        with suppress(OSError):
+            os.unlink(path)

@@ -1,0 +1,84 @@
+"""A shell process's arguments as bash variables, ahead of its script."""
+
+import re
+from collections.abc import Mapping
+from datetime import date, time
+from enum import Enum
+from numbers import Number
+from shlex import quote
+from typing import Any
+from uuid import UUID
+
+from swath.flow.files import File, content_of, file_of
+from swath.flow.mistakes import Mistake, brief
+
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# What bash does not expand, and then a bare variable.
+_UNEXPANDED = r"\\.|'[^']*'|(?<!\S)\#[^\n]*"
+_PIECES = re.compile(rf'{_UNEXPANDED}|(?P<live>"(?:\\.|[^"\\])*"|\$\{{?\w+[\[]?)', re.DOTALL)
+_BARE = re.compile(r"\\.|\$(?P<plain>\w+)|\$\{(?P<braced>\w+)(?![\w\[])", re.DOTALL)
+
+
+def assignments(arguments: Mapping[str, Any], names: Mapping[File, str], *, strict: bool) -> str:
+    """With no newline of its own, so that bash's line numbers are those of the user's script.
+
+    Unless `strict`, an argument that bash cannot hold is left out.
+    """
+    parts = []
+    for name, value in arguments.items():
+        try:
+            if _NAME.fullmatch(name):
+                parts.append(_assignment(name, value, names))
+        except ValueError as error:
+            if strict:
+                raise Mistake(f"{name} cannot be a shell variable: {error}.") from None
+    return "".join(f"{part}; " for part in parts)
+
+
+def refuse_bare_lists(script: str, arguments: Mapping[str, Any]) -> None:
+    """Bash would quietly give the first element."""
+    lists = {name for name, value in arguments.items() if isinstance(value, list | tuple | dict)}
+    for piece in _PIECES.finditer(script) if lists else ():
+        for use in _BARE.finditer(piece["live"] or ""):
+            name = use["plain"] or use["braced"]
+            if name in lists and not re.search(rf"\b(for {name} in\b|{name}=)", script):
+                raise Mistake(
+                    f"{name} is a list, of which ${name} gives only the first. "
+                    f'Write "${{{name}[@]}}".'
+                )
+
+
+def as_staged(value: Any, names: Mapping[File, str]) -> Any:
+    """So that a file in an f-string is its name in the task's folder."""
+    if isinstance(value, File):
+        return file_of(content_of(value), _word(value, names))
+    if type(value) in (list, tuple):
+        return type(value)(as_staged(each, names) for each in value)
+    if type(value) is dict:
+        return {name: as_staged(each, names) for name, each in value.items()}
+    return value
+
+
+def _assignment(name: str, value: Any, names: Mapping[File, str]) -> str:
+    if isinstance(value, list | tuple):
+        return f"{name}=({' '.join(quote(_word(each, names)) for each in value)})"
+    if isinstance(value, dict):
+        pairs = (f"[{quote(_word(k, names))}]={quote(_word(v, names))}" for k, v in value.items())
+        return f"declare -A {name}=({' '.join(pairs)})"
+    return f"{name}={quote(_word(value, names))}"
+
+
+def _word(value: Any, names: Mapping[File, str]) -> str:
+    if value is None or isinstance(value, bool):
+        return "1" if value else ""
+    if isinstance(value, File):
+        return "./" * names[value].startswith("-") + names[value]
+    if isinstance(value, Enum):
+        return _word(value.value, names)
+    if isinstance(value, list | tuple | dict):
+        raise ValueError("bash has no lists inside lists. Flatten it with map")
+    if not isinstance(value, str | Number | date | time | UUID):
+        raise ValueError(f"{brief(value)} is not text, a number, a file or a list of those")
+    if "\0" in str(value):
+        raise ValueError("it has a NUL character")
+    return str(value)

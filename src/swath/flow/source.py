@@ -1,0 +1,146 @@
+"""The task source of a workflow: the nodes of one run."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from swath.flow.channel import Recipe
+from swath.flow.modules import Modules
+from swath.flow.node import Node, Scene
+from swath.flow.operators import Sink, Source
+from swath.flow.publishing import Publisher
+from swath.flow.stamps import Stamps
+from swath.flow.step import Step
+from swath.model.configuration import Configuration
+from swath.model.tasks import Link, Outcome, StoredFiles, Task
+
+_ITEMS_AT_A_TIME = 1000
+_ROUNDS_AT_A_TIME = 10  # then the driver has its turn, even if no task came of them
+_MOST_BLOCKED_ITEMS = 50_000
+
+
+def upstream_of(ends: Iterable[Recipe]) -> list[Recipe]:
+    """These and all that feeds them, upstream first."""
+    found = set(ends)
+    unvisited = list(found)
+    while unvisited:
+        new = set(unvisited.pop().inputs) - found
+        found |= new
+        unvisited += new
+    return sorted(found, key=lambda recipe: recipe.serial)
+
+
+class FlowSource:
+    def __init__(
+        self,
+        ends: Sequence[Recipe],
+        configuration: Configuration,
+        folder: str,
+        files: StoredFiles,
+        say: Callable[[str], None],
+        *,
+        reuse: bool,
+        keep_results: bool,
+    ) -> None:
+        self.failures: list[Outcome] = []
+        self._keep_results = keep_results
+        self._link = link = _LateLink()
+        stamps = Stamps(files.folder)
+        self._publisher = Publisher(folder, files, stamps, link.wake)
+        self._scene = scene = Scene(
+            configuration, reuse, files, stamps, Modules(), self._publisher, say, show, link
+        )
+        nodes: dict[Recipe, Node] = {}
+        for recipe in upstream_of(ends):
+            inputs = [nodes[each] for each in recipe.inputs]
+            nodes[recipe] = recipe.kind(scene, recipe.where, inputs, *recipe.details)
+        self._sinks = [Sink(scene, end.where, [nodes[end]], keep_results) for end in ends]
+        self._nodes = [*nodes.values(), *self._sinks]
+        self._sources = [node for node in self._nodes if isinstance(node, Source)]
+        self._steps: dict[str, Step] = {}
+        uses: Counter[str] = Counter()
+        for step in (node for node in self._nodes if isinstance(node, Step)):
+            uses[step.name] += 1
+            if uses[step.name] > 1:
+                step.name += f"-{uses[step.name]}"
+            self._steps[step.name] = step
+        # A source that some keyword argument comes from must never wait for a step.
+        constants = [each for r in nodes if r.kind is Step for each in r.inputs[1:]]
+        self._urgent = {nodes[recipe] for recipe in upstream_of(constants)}
+
+    def start(self, link: Link) -> None:
+        self._link.connect(link)
+
+    def take(self, most: int) -> list[Task]:
+        tasks: list[Task] = []
+        for _ in range(_ROUNDS_AT_A_TIME):
+            self._advance()
+            # Later steps first, so that items leave the driver before more come in.
+            for step in reversed(self._steps.values()):
+                if step.has_tasks():
+                    tasks += step.take(most - len(tasks))
+            if len(tasks) >= most or any(step.has_tasks() for step in self._steps.values()):
+                break
+            if not self._pump():
+                break
+        else:
+            self._link.wake()
+        self._advance()
+        return tasks
+
+    def more_can_come(self, process: str) -> bool:
+        return self._steps[process].more_can_come()
+
+    def finished(self, outcome: Outcome) -> None:
+        if outcome.result.cause and self._keep_results:
+            self.failures.append(outcome)
+        self._steps[outcome.process].finished(outcome)
+
+    def is_done(self) -> bool:
+        self._advance()
+        sys.stdout.flush()
+        return self._publisher.is_idle() and all(node.closed for node in self._nodes)
+
+    def objection(self, outcome: Outcome) -> str | None:
+        return self._steps[outcome.process].objection(outcome)
+
+    def still_wants(self, process: str, index: int) -> bool:
+        return True
+
+    def close(self, *, finish: bool) -> None:
+        """With `finish`, wait for the files that are still being published."""
+        self._publisher.close(finish=finish)
+
+    def results(self) -> list[list[Any]]:
+        """For each end."""
+        return [sink.results() for sink in self._sinks]
+
+    def _advance(self) -> None:
+        for node in self._nodes:
+            node.advance()
+
+    def _pump(self) -> int:
+        crowded = any(step.waiting > _MOST_BLOCKED_ITEMS for step in self._steps.values())
+        sources = [each for each in self._sources if not crowded or each in self._urgent]
+        return sum(source.pump(_ITEMS_AT_A_TIME) for source in sources)
+
+
+class _LateLink:
+    """Nodes are made before there is a driver, so that a mistake leaves no run behind."""
+
+    def connect(self, link: Link) -> None:
+        self._link = link
+        self.read = link.read
+        self.call_back_unstarted = link.call_back_unstarted
+
+    def wake(self) -> None:
+        self._link.wake()
+
+
+def show(data: bytes) -> None:
+    if buffer := getattr(sys.stdout, "buffer", None):
+        sys.stdout.flush()
+        buffer.write(data)
+    else:  # a notebook's
+        sys.stdout.write(data.decode(errors="replace"))

@@ -1,0 +1,75 @@
+"""The real files in a store, as the driver's host sees them. See `model.tasks.StoredFiles`."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterable
+from itertools import chain
+
+from swath.formats import spec, trees
+from swath.formats.spec import Item
+from swath.model.errors import StoreError
+from swath.model.tasks import make_key
+from swath.store.volume import Volume
+
+
+class FolderFiles:
+    def __init__(self, volume: Volume) -> None:
+        self.folder = volume.locate("")
+        self._volume = volume
+
+    def exists(self, path: str) -> bool:
+        return os.path.exists(self._volume.locate(path))
+
+    def local_path(self, item: Item) -> str:
+        name, length = os.path.basename(item.name), item.length
+        if item.packed:
+            path = _home(make_key(item.packed), name)
+            self._make(path, lambda target: trees.unpack(item.packed, target))
+            return self._volume.locate(path)
+        whole = self._volume.locate(item.path)
+        if length is None:
+            return whole
+        state = b"%d %d %d" % (os.stat(whole).st_mtime_ns, item.start, length)
+        path = _home(make_key(os.fsencode(whole), state), name)
+        self._make(path, lambda target: trees.copy_range(whole, item.start, length, target))
+        return self._volume.locate(path)
+
+    def keep(self, name: str, identity: bytes, pieces: Iterable[bytes]) -> Item:
+        path = _home(identity, name)
+        if self.exists(path):
+            return Item(name, path)
+        front, rest = b"", iter(pieces)
+        while len(front) <= spec.PACKED_BYTES:
+            if (piece := next(rest, None)) is None:
+                return Item(name, packed=trees.pack_bytes(front))
+            front += piece
+
+        def write(target: str) -> None:
+            with open(target, "xb") as file:
+                file.writelines(chain([front], rest))
+                file.flush()
+                os.fsync(file.fileno())
+
+        self._make(path, write)
+        return Item(name, path)
+
+    def _make(self, path: str, write: Callable[[str], None]) -> None:
+        """Its folder appears with the whole file in it, or not at all."""
+        if self.exists(path):
+            return
+        folder, name = os.path.split(path)
+        draft = f"{folder}.{os.urandom(4).hex()}"
+        self._volume.make_folder(draft)
+        try:
+            write(self._volume.locate(f"{draft}/{name}"))
+            os.rename(self._volume.locate(draft), self._volume.locate(folder))
+        except OSError as error:
+            if not self.exists(path):  # otherwise another run was faster
+                raise StoreError(f"cannot make {name} in {self.folder}: {error}.") from None
+        finally:
+            shutil.rmtree(self._volume.locate(draft), ignore_errors=True)
+
+
+def _home(identity: bytes, name: str) -> str:
+    digest = make_key(identity, os.fsencode(name)).hex()
+    return f"files/{digest[:2]}/{digest[2:]}/{name}"
