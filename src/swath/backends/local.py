@@ -89,19 +89,24 @@ class Local(Backend[BackendOptions]):
         return states
 
     def cancel(self, job: str, elements: Sequence[int] | None = None) -> None:
-        self._signal(job, elements, signal.SIGTERM)
+        for pid in self._leaders(job, elements):
+            with suppress(ProcessLookupError):
+                os.killpg(pid, signal.SIGTERM)  # the group, since `setup` may still be running
 
     def recall(self, job: str, element: int) -> None:
-        self._signal(job, [element], signal.SIGUSR1)
+        for pid in self._leaders(job, [element]):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGUSR1)  # not the group: a task is in it while it starts
 
     def on_change(self, wake: Callable[[], None]) -> None:
         self._wake = wake
 
-    def _signal(self, job: str, elements: Sequence[int] | None, number: int) -> None:
-        for index, (pid, state) in self._elements([job])[job].items():
-            if state is _RUNNING and (elements is None or index in elements):
-                with suppress(ProcessLookupError):
-                    os.killpg(pid, number)  # the group, since `setup` may still be running
+    def _leaders(self, job: str, elements: Sequence[int] | None) -> list[int]:
+        return [
+            pid
+            for index, (pid, state) in self._elements([job])[job].items()
+            if state is _RUNNING and (elements is None or index in elements)
+        ]
 
     def _elements(self, jobs: Sequence[str]) -> dict[str, dict[int, tuple[int, ElementState]]]:
         found = {job: dict(self._own.get(job, {})) for job in jobs}
