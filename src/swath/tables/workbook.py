@@ -1,0 +1,108 @@
+"""The cells of an .xlsx workbook, as text."""
+
+import datetime
+import io
+import posixpath
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from xml.etree import ElementTree
+from zipfile import BadZipFile, ZipFile
+
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
+
+from swath.model.errors import SwathError
+from swath.model.units import format_size
+
+
+def read_workbook(data: bytes, name: str, largest_bytes: int) -> list[list[str]]:
+    """The rows of its one visible table, from A1 on."""
+    try:
+        archive = ZipFile(io.BytesIO(data))
+        if sum(part.file_size for part in archive.infolist()) > largest_bytes:
+            raise SwathError(
+                f"{name} unpacks to over {format_size(largest_bytes)}, which is the most that a "
+                "table can be. Save its sheet as CSV."
+            )
+        sheet = _only_sheet(CalamineWorkbook.from_filelike(io.BytesIO(data)), name)
+        if sheet is None:
+            return []
+        rows = [list(map(_as_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+        _mend(rows, archive, sheet.name, name)
+    except (BadZipFile, CalamineError, ElementTree.ParseError, KeyError) as error:
+        raise SwathError(
+            f'cannot read {name} as an .xlsx workbook: {error}. Save it again as "CSV UTF-8".'
+        ) from None
+    return rows
+
+
+def _only_sheet(workbook: CalamineWorkbook, name: str) -> CalamineSheet | None:
+    visible = (s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible)
+    sheets = [sheet for sheet in map(workbook.get_sheet_by_name, visible) if sheet.start]
+    sheets = [sheet for sheet in sheets if sheet.width > 1] or sheets  # the others are notes
+    if len(sheets) > 1:
+        raise SwathError(
+            f"{name} has several sheets: {', '.join(repr(sheet.name) for sheet in sheets)}. "
+            "Hide all but the one to use, or save that one as CSV."
+        )
+    return sheets[0] if sheets else None
+
+
+def _as_text(cell: object) -> str:
+    if isinstance(cell, bool):
+        return str(cell).upper()
+    if isinstance(cell, float):  # every number is one, and 12 was not typed as 12.0
+        digits = f"{cell:.0f}" if cell.is_integer() else f"{cell:.15g}"
+        return f"{Decimal(digits):f}" if 1e-9 <= abs(cell) < 1e21 else f"{cell:.15g}"
+    if isinstance(cell, datetime.timedelta):
+        minutes, seconds = divmod(round(cell.total_seconds()), 60)
+        return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+    return str(cell)
+
+
+def _mend(rows: list[list[str]], archive: ZipFile, sheet: str, name: str) -> None:
+    """calamine reads an error or an uncalculated formula as empty, and a 7 shown as 007 as 7."""
+    widths = _padded_widths(archive)
+    for cell in _cells(archive, sheet):
+        place, value = cell.get("r", ""), cell.findtext("{*}v")
+        if cell.get("t") == "e":
+            raise SwathError(f"{name}, cell {place}: it shows {value}. Mend it or clear it.")
+        if not value and cell.get("t") != "str" and cell.find("{*}f") is not None:
+            raise SwathError(
+                f"{name}, cell {place}: its formula has no stored result. "
+                "Open the workbook in a spreadsheet program, and save it again."
+            )
+        if place and value and cell.get("t", "n") == "n" and (width := widths.get(cell.get("s"))):
+            row, column = _position(place)
+            if rows[row][column].isdigit():
+                rows[row][column] = rows[row][column].zfill(width)
+
+
+def _padded_widths(archive: ZipFile) -> dict[str | None, int]:
+    """By the number of each style whose format is only zeros."""
+    if "xl/styles.xml" not in archive.namelist():
+        return {}
+    styles = ElementTree.fromstring(archive.read("xl/styles.xml"))
+    codes = {f.get("numFmtId"): f.get("formatCode") for f in styles.iterfind("{*}numFmts/*")}
+    used = (codes.get(style.get("numFmtId")) for style in styles.iterfind("{*}cellXfs/*"))
+    return {str(n): len(code) for n, code in enumerate(used) if code and not code.strip("0")}
+
+
+def _cells(archive: ZipFile, sheet: str) -> Iterator[ElementTree.Element]:
+    workbook = ElementTree.fromstring(archive.read("xl/workbook.xml"))
+    entry = {each.get("name"): each for each in workbook.iterfind("{*}sheets/*")}[sheet]
+    link = next(value for key, value in entry.items() if key.endswith("}id"))
+    links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+    target = {each.get("Id"): each.get("Target", "") for each in links}[link]
+    with archive.open(posixpath.join("/xl", target).lstrip("/")) as file:
+        for _, element in ElementTree.iterparse(file):
+            if element.tag.endswith("}row"):
+                yield from element
+                element.clear()
+
+
+def _position(place: str) -> tuple[int, int]:
+    """B1 is (0, 1)."""
+    letters, digits, _ = re.split(r"(\d+)", place)
+    column = sum((ord(c) - ord("A") + 1) * 26**n for n, c in enumerate(reversed(letters)))
+    return int(digits) - 1, column - 1
