@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint benchmark
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -24,3 +24,6 @@ lint: .venv/ready
 	$(BIN)/ruff check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+benchmark: .venv/ready
+	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,0 +1,1 @@
+"""Times swath beside its peers: `python -m benchmarks --help`."""
