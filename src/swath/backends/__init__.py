@@ -3,7 +3,7 @@
 from swath.backends.base import Backend, BackendOptions, States
 from swath.formats.causes import COULD_NOT_START, Cause
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
-from swath.model.jobs import ArrayJob, ElementState, Limits, Phase, QueueTimes
+from swath.model.jobs import ArrayJob, ElementState, Limits, Phase, QueueTimes, Transfer
 from swath.model.resources import Gpus, Resources
 from swath.transport.shell import Command, Reply, Transport
 
@@ -25,5 +25,6 @@ __all__ = [
     "SchedulerError",
     "SchedulerUnclear",
     "States",
+    "Transfer",
     "Transport",
 ]

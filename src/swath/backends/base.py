@@ -38,11 +38,13 @@ class Backend(ABC, Generic[OptionsT]):
     job_in_script: ClassVar[str]
     # Bash lines for the top of the job script.
     script_preamble: ClassVar[str] = ""
+    # Whether the scheduler cannot take a script on standard input: see `ArrayJob.script_path`.
+    script_as_file: ClassVar[bool] = False
     # None if a job inherits the submit command's environment, unseen by other users. Otherwise
     # the driver passes it in a private file, less the scheduler's own variables, which match this.
     own_variables: ClassVar[str | None] = None
     # The resource settings that this scheduler cannot express. The user is told, once.
-    unsupported: ClassVar[frozenset[str]] = frozenset()
+    unsupported: frozenset[str] = frozenset()
 
     def __init__(self, options: OptionsT, transport: Transport) -> None:
         self.options = options

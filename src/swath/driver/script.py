@@ -11,13 +11,19 @@ from typing import NamedTuple
 from swath.driver.context import Site
 from swath.formats.causes import COULD_NOT_START
 from swath.formats.manifest import Header, Kind
-from swath.model.jobs import ArrayJob
+from swath.model.jobs import ArrayJob, Transfer
 from swath.model.units import MIB
 from swath.plan.decisions import Submit
 from swath.store.store import RunName
 
 # Bash sets these itself, and refuses an assignment to most of them.
 _BASH_VARIABLES = r"_|BASH(OPTS|PID|_VERSI\w+)?|E?UID|PPID|SHELLOPTS|SHLVL|(OLD)?PWD|HOSTNAME"
+# Where files are transferred, an element's own folder on its node stands for the store.
+_NODE_LOGS = "logs"
+_NODE_WORK = "work"
+# Outputs first, since a task's record says that they are safe.
+_RETURNS = {"files": "../../../files", _NODE_LOGS: "../logs"}
+PART_PREFIX = "manifest-"  # of the one part of the manifest that such an element gets
 
 
 class JobFiles(NamedTuple):
@@ -27,6 +33,22 @@ class JobFiles(NamedTuple):
     environment: str  # only where the backend has `own_variables`
     manifest: str
     offset: int
+
+
+def script_path(run: RunName, array: int) -> str:
+    return f"{run.folder}/script-{array}"
+
+
+def outgoing_folder(run: RunName, array: int) -> str:
+    return f"{run.folder}/outgoing-{array}"
+
+
+def files_for_all(site: Site, run: RunName, array: int, files: JobFiles) -> dict[str, str]:
+    """What is transferred to every element: paths in the store, by their names on the node."""
+    paths = {"script": script_path(run, array), "runner.pyz": files.runner}
+    if site.backend.own_variables is not None:
+        paths["environment"] = files.environment
+    return paths
 
 
 def environment_script(environment: Mapping[str, str], own_variables: str) -> bytes:
@@ -42,9 +64,11 @@ def environment_script(environment: Mapping[str, str], own_variables: str) -> by
 
 def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
     process, wants = submit.process, submit.array.resources
+    transfers = site.limits.transfers
     scratch = None
     if process.in_scratch:
-        places = {True: "", False: site.store.volume.locate(f"{run.folder}/scratch")}
+        in_store = "" if transfers else site.store.volume.locate(f"{run.folder}/scratch")
+        places = {True: "", False: in_store}
         chosen = process.settings.scratch
         scratch = chosen if isinstance(chosen, str) else places[chosen]
     return Header(
@@ -52,7 +76,7 @@ def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
         salt=salt,
         submitted=site.clock.time(),
         kind=process.kind,
-        folder=site.folder,
+        folder=_NODE_WORK if transfers else site.folder,
         scratch=scratch,
         env=dict(process.settings.env),
         cpus=wants.cpus or 1,
@@ -62,44 +86,61 @@ def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
         pack=submit.array.pack,
         budget=submit.budget,
         pulse_seconds=site.policy.pulse_seconds if site.limits.machine else None,
-        python=sys.executable,
+        python=(transfers and site.backend.options.python) or sys.executable,
         python_path=[os.path.abspath(p) for p in sys.path] if process.kind is Kind.CALL else [],
         program=process.program,
     )
 
 
 def make_job(site: Site, run: RunName, salt: int, submit: Submit, files: JobFiles) -> ArrayJob:
-    process, volume = submit.process, site.store.volume
+    process, number, volume = submit.process, submit.array.number, site.store.volume
+    transfer = None
+    if site.limits.transfers:  # `Outgoing` adds what each element gets
+        names = list(files_for_all(site, run, number, files))
+        transfer = Transfer(volume.locate(outgoing_folder(run, number)), names, [], _RETURNS)
     return ArrayJob(
         name=run.stem if process.kind is Kind.COMMAND else f"{run.stem}.{process.name}",
-        tag=f"swath-{salt:08x}-{submit.array.number}",
+        tag=f"swath-{salt:08x}-{number}",
         size=len(submit.array.elements),
         resources=submit.request,
         script=_script(site, run, process.settings.setup, files),
         environment=site.environment,
         output_folder=volume.locate(run.logs),
         throttle=submit.array.throttle,
+        script_path=volume.locate(script_path(run, number)) if site.backend.script_as_file else "",
+        transfer=transfer,
     )
+
+
+class _Places(NamedTuple):
+    """Where a job script finds things. Each is bash text."""
+
+    before: list[str]  # lines that come first
+    after_environment: list[str]
+    runner: str
+    environment: str
+    folder: str
+    arguments: str  # the runner's
 
 
 def _script(site: Site, run: RunName, setup: tuple[str, ...], files: JobFiles) -> str:
     """Small, and the same size for any number of tasks: all logic is in the runner."""
-    backend, locate = site.backend, site.store.volume.locate
-    runner = quote(locate(files.runner))
-    arguments = join([locate(""), run.logs, files.manifest, str(files.offset)])
+    backend = site.backend
+    places = _on_the_node() if site.limits.transfers else _in_the_store(site, run, files)
     lines = [
         "#!/bin/bash",
         backend.script_preamble,
         f'swath_job="{backend.job_in_script}" swath_index="{backend.index_in_script}"',
         'swath_fail() { echo "swath: job $swath_job on $HOSTNAME: $1" >&2; '
         f"exit {COULD_NOT_START}; }}",
-        f"[ -r {runner} ] || swath_fail 'this node does not see the store'",
+        *places.before,
     ]
     if backend.own_variables is not None:
-        lines.append(f". {quote(locate(files.environment))} || swath_fail 'no environment'")
+        lines.append(f". {places.environment} || swath_fail 'no environment'")
+    lines += places.after_environment
     if setup:
         lines += [
-            f"cd {quote(site.folder)} || swath_fail 'cannot enter the folder'",
+            f"cd {places.folder} || swath_fail 'cannot enter the folder'",
             """trap 'swath_fail "setup failed with status $? at: $BASH_COMMAND"' ERR""",
             *(f"eval {quote(command)}" for command in setup),
         ]
@@ -111,6 +152,37 @@ def _script(site: Site, run: RunName, setup: tuple[str, ...], files: JobFiles) -
     lines += [
         'command -v "$swath_python" >/dev/null || swath_fail "there is no $swath_python here. '
         f'Set python under [backend.{site.settings.on}], or load one in setup."',
-        f'exec "$swath_python" -I -S {runner} "$BASH" {arguments} "$swath_index" "$swath_job"',
+        f'exec "$swath_python" -I -S {places.runner} "$BASH" {places.arguments}',
     ]
     return "".join(f"{line}\n" for line in lines if line)
+
+
+def _in_the_store(site: Site, run: RunName, files: JobFiles) -> _Places:
+    locate = site.store.volume.locate
+    runner = quote(locate(files.runner))
+    arguments = join([locate(""), run.logs, files.manifest, str(files.offset)])
+    return _Places(
+        before=[f"[ -r {runner} ] || swath_fail 'this node does not see the store'"],
+        after_environment=[],
+        runner=runner,
+        environment=quote(locate(files.environment)),
+        folder=quote(site.folder),
+        arguments=f'{arguments} "$swath_index" "$swath_job"',
+    )
+
+
+def _on_the_node() -> _Places:
+    return _Places(
+        before=[
+            # An element may run twice, and what it brings back must not replace an earlier log.
+            'swath_store=$PWD swath_log="$HOSTNAME.$swath_job.$RANDOM$RANDOM"',
+            f"mkdir -p -m 700 {join([*_RETURNS, _NODE_WORK])} || exit {COULD_NOT_START}",
+            f'exec >"{_NODE_LOGS}/$swath_log.out" 2>&1',
+        ],
+        after_environment=['[ -d "$HOME" ] || export HOME=$swath_store'],
+        runner='"$swath_store/runner.pyz"',
+        environment="./environment",
+        folder=_NODE_WORK,
+        arguments=f'"$swath_store" {_NODE_LOGS} "$swath_store"/{PART_PREFIX}* 0 '
+        '"$swath_index" "$swath_job" "$swath_log"',
+    )

@@ -1,6 +1,6 @@
 """What the driver and a backend say to each other."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import Enum
 
 from msgspec import Struct
@@ -30,6 +30,20 @@ class Limits(Struct, frozen=True):
     throttles: bool = False  # it honours `ArrayJob.throttle`
     withdraws: bool = False  # it has `Backend.withdraw`
     machine: Machine | None = None  # elements start at once on this; it has `Backend.recall`
+    transfers: bool = False  # nodes do not see the store, so it honours `ArrayJob.transfer`
+
+
+class Transfer(Struct, frozen=True):
+    """Files that the scheduler copies to an element's own folder, and back when it has ended.
+
+    Names hold only letters, digits, dots, hyphens and underscores.
+    """
+
+    folder: str  # all that goes out lies here, or is linked here
+    for_all: Sequence[str]  # the names of what every element gets; the first is the script
+    by_element: Sequence[Sequence[str]]
+    # Folders that come back, in this order, and where their content goes, relative to `folder`.
+    returns: Mapping[str, str]
 
 
 class ArrayJob(Struct, frozen=True):
@@ -43,6 +57,8 @@ class ArrayJob(Struct, frozen=True):
     environment: Mapping[str, str]  # the caller's
     output_folder: str  # the scheduler's own output is appended to files named *.out here
     throttle: int | None = None  # most elements running at once
+    script_path: str = ""  # where the script lies, if the backend has `script_as_file`
+    transfer: Transfer | None = None
 
 
 class Phase(Enum):

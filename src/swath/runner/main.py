@@ -14,15 +14,20 @@ from .node_store import NodeStore
 
 
 def main(arguments: list[str]) -> int:
-    bash, store_root, log_folder, manifest, offset, index, job = arguments
+    """An element whose log is transferred, and so is its own, gets the log's name last."""
+    bash, store_root, log_folder, manifest, offset, index, job, *own_log = arguments
     host = os.uname().nodename
     element = None
     try:
-        store = NodeStore(store_root, f"{log_folder}/{host}.log")
+        log_stem = f"{log_folder}/{own_log[0] if own_log else host}"
+        store = NodeStore(store_root, f"{log_stem}.log")
         group = Slice(store.open(manifest), int(offset), int(index))
+        group.header = group.header._replace(folder=store.locate(group.header.folder))
         log = LogWriter(store, group.header, int(index))
         element = Element(group, log, store, bash)
         element.run(host, job)
+        if own_log:
+            store.remove_if_empty(f"{log_stem}.out")
     except (OSError, CannotStart, ManifestError) as error:
         about = f"cannot use {manifest}: " if isinstance(error, ManifestError) else ""
         print(f"swath: job {job} on {host}: {about}{error}", file=sys.stderr)

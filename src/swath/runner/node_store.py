@@ -1,4 +1,7 @@
-"""All that a runner does with the store, where that is a folder the node can see."""
+"""All that a runner does with the store, where that is a folder the node can see.
+
+That may be the element's own folder, which the scheduler fills before and empties afterwards.
+"""
 
 from __future__ import annotations
 
@@ -29,6 +32,10 @@ class NodeStore:
 
     def sync_log(self) -> None:
         os.fsync(self._log)
+
+    def remove_if_empty(self, path: str) -> None:
+        if not os.path.getsize(self.locate(path)):
+            os.unlink(self.locate(path))
 
     def keep(self, source: str, path: str) -> None:
         """Move a file or folder into the store, and return when it is safe there."""

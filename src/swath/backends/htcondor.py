@@ -1,0 +1,228 @@
+"""HTCondor: an array is one cluster, and an element is one of its procs."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+
+from swath.backends import htcondor_ads as ads
+from swath.backends import ranges
+from swath.backends.base import Backend, BackendOptions, States
+from swath.backends.htcondor_ads import AdT, FactoryAd, ProcAd, SlotAd, Status
+from swath.backends.htcondor_description import TAG, describe, own_lines
+from swath.formats.causes import Cause
+from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
+from swath.model.jobs import ArrayJob, ElementState, Limits, Phase
+from swath.model.resources import Resources
+from swath.transport.shell import Command, Reply, Transport
+
+_SUBMIT = ["condor_submit", "-terse", "-"]
+_JOB_LIMITS = ("MAX_JOBS_PER_SUBMISSION", "MAX_JOBS_PER_OWNER", "MAX_JOBS_SUBMITTED")
+_PENDING = ElementState(Phase.PENDING)
+_PASSING = re.compile(
+    r"MAX_JOBS_(PER_OWNER|SUBMITTED)|Can't find address|Failed to connect to (local )?queue manager"
+)
+_NOT_ALLOWED = re.compile(r"AUTHENTICATE:|PERMISSION DENIED")
+_UNCLEAR = re.compile(r"Failed to commit job submission into the queue\.\s*\Z|CEDAR|timed out")
+_ALREADY_ENDED = re.compile(r"Couldn't find/remove all jobs|no jobs in the queue")
+_RANGES_PER_CANCEL = 200
+_HISTORY_ADS_SCANNED = 20_000
+
+
+class HTCondorOptions(BackendOptions, frozen=True, kw_only=True):
+    transfer: bool = False  # the nodes do not see the store
+
+
+class HTCondor(Backend[HTCondorOptions]):
+    options_type = HTCondorOptions
+    index_in_script = "$2"
+    job_in_script = "$1.$2"
+    script_as_file = True
+    script_preamble = (
+        'if [ "$3" = shared ]; then\n'
+        '  exec >>"$HOSTNAME.out" 2>&1 # HTCondor itself would empty the file for each element\n'
+        "  # A restarted element would repeat its finished tasks. The driver resubmits the rest.\n"
+        "  ! grep -qs '^NumJobStarts = [1-9]' \"$_CONDOR_JOB_AD\" || exit 0\n"
+        "fi"
+    )
+    own_variables = (
+        r"_CONDOR_\w+|_CHIRP_\w+|BATCH_SYSTEM|TMPDIR|TE?MP|(CUDA|NVIDIA)_VISIBLE_DEVICES"
+        r"|GPU_DEVICE_ORDINAL|(OMP|MKL|OPENBLAS|NUMEXPR|JULIA|TF)_NUM_THREADS|OMP_THREAD_LIMIT"
+        r"|ROOT_MAX_THREADS|TF_LOOP_PARALLEL_ITERATIONS|GOMAXPROCS|CUBACORES|PYTHON_CPU_COUNT"
+    )
+    unsupported = frozenset({"queue"})
+
+    def __init__(self, options: HTCondorOptions, transport: Transport) -> None:
+        super().__init__(options, transport)
+        self._domain = ""  # nodes that share our filesystems have the same
+        self._checked_lines: set[tuple[str, ...]] = set()
+        self._requests: dict[str, Resources] = {}  # of the clusters that were submitted from here
+        self._whole: set[str] = set()  # clusters all of whose procs have appeared
+        self._removals: dict[str, dict[int, str]] = {}  # their reasons, as of the last poll
+
+    def limits(self) -> Limits:
+        self._ask("condor_submit", "-help")  # the program whose absence people will understand
+        names = (*_JOB_LIMITS, "SCHEDD_ALLOW_LATE_MATERIALIZE", "FILESYSTEM_DOMAIN")
+        answer = self._ask("condor_config_val", "-schedd", *names).splitlines()[-len(names) :]
+        if len(answer) < len(names):
+            raise SchedulerError(f"cannot read the answer of condor_config_val: {answer!r}")
+        *counts, late, self._domain = answer
+        # A value may be an expression. Then the schedd's refusals must teach the limit.
+        size, *totals = (int(text) if text.isdigit() else 20_000 for text in counts)
+        return Limits(
+            array_size=min(size, *totals),
+            jobs=min(totals),
+            throttles=late.lower() == "true",
+            withdraws=True,
+            transfers=self.options.transfer,
+        )
+
+    def check(self, resources: Resources) -> None:
+        lines = tuple(own_lines(resources.cluster_options))
+        if lines and lines not in self._checked_lines:
+            self._check_spelling(lines)
+            self._checked_lines.add(lines)
+        if self.options.transfer or re.search(r"(?i)FileSystemDomain|should_transfer", str(lines)):
+            return
+        domains = {slot.file_system_domain.lower() for slot in self._slots}
+        if domains and self._domain.lower() not in domains:
+            raise SchedulerError(
+                "no node of this HTCondor pool shares a filesystem with this machine (none has the "
+                f"FileSystemDomain {self._domain}), so jobs would wait for ever. "
+                "Set transfer = true under [backend.htcondor]."
+            )
+
+    def describe(self, job: ArrayJob) -> str:
+        return f"{Command(_SUBMIT)} <<'END'\n{describe(job)}END"
+
+    def submit(self, job: ArrayJob) -> str:
+        reply = self.transport.run(Command(_SUBMIT, describe(job)))
+        queued = re.search(r"^(\d+)\.\d+ - \d+\.-?\d+$", reply.stdout, re.MULTILINE)
+        if reply.exit_code or not queued:
+            raise _refusal(reply)
+        self._requests[queued[1]] = job.resources
+        if not job.throttle:
+            self._whole.add(queued[1])
+        return queued[1]
+
+    def find(self, tag: str) -> str | None:
+        tagged = ("-constraint", f'{TAG} == "{tag}"', "-limit", "1")
+        # A factory first: by the time that it has gone, all its procs have appeared.
+        found: Sequence[FactoryAd | ProcAd] = self._list(
+            FactoryAd, "condor_q", "-factory", *tagged
+        ) or self._list(ProcAd, "condor_q", *tagged)
+        return str(found[0].cluster_id) if found else None
+
+    def states(self, jobs: Sequence[str]) -> States:
+        states: States = {job: {} for job in jobs}
+        self._removals.clear()
+        # Procs that are yet to appear are not listed. Asked first, so that none slips between.
+        if growing := [job for job in jobs if job not in self._whole]:
+            for factory in self._list(FactoryAd, "condor_q", "-factory", *_among(growing)):
+                to_come = range(factory.job_materialize_next_proc_id, factory.total_submit_procs)
+                states[str(factory.cluster_id)] = dict.fromkeys(to_come, _PENDING)
+            self._whole.update(job for job in growing if not states[job])
+        for proc in self._list(ProcAd, "condor_q", *_among(jobs)):
+            states[str(proc.cluster_id)][proc.proc_id] = self._state(proc)
+        for job, elements in states.items():
+            if all(state == _PENDING for state in elements.values()):
+                states[job] = dict.fromkeys(elements, self._why_idle(job))
+        return states
+
+    def cancel(self, job: str, elements: Sequence[int] | None = None) -> None:
+        if elements is None:
+            self._remove(f"ClusterId == {job}")  # which also ends a factory
+            return
+        bounds = [run.split("-") for run in ranges.condense(elements)]
+        tests = [f"ProcId >= {run[0]} && ProcId <= {run[-1]}" for run in bounds]
+        for start in range(0, len(tests), _RANGES_PER_CANCEL):
+            some = " || ".join(tests[start : start + _RANGES_PER_CANCEL])
+            self._remove(f"ClusterId == {job} && ({some})")
+
+    def withdraw(self, job: str) -> Sequence[int]:
+        # The schedd tests and removes in one step, so no proc can start in between.
+        never_started = f"JobStatus == {Status.IDLE} && (NumShadowStarts ?: 0) == 0"
+        listing = self._remove(f"ClusterId == {job} && {never_started}")
+        return sorted(map(int, re.findall(rf"^job_{job}_(\d+) = 1$", listing, re.MULTILINE)))
+
+    def explain(self, state: ElementState, job_in_script: str, output: str) -> ElementState:
+        if state.phase is Phase.BLOCKED:
+            return state
+        job, _, proc = job_in_script.partition(".")
+        if job not in self._removals:
+            self._removals[job] = self._removal_reasons(job)
+        reason = self._removals[job].get(int(proc))
+        return (
+            ElementState(state.phase, f"removed: {reason}", ads.cause_in(reason))
+            if reason
+            else state
+        )
+
+    def _state(self, proc: ProcAd) -> ElementState:
+        # With transfer an evicted element has left nothing, so it may as well start again.
+        if proc.job_status == Status.IDLE and proc.num_job_starts and not self.options.transfer:
+            return ElementState(Phase.BLOCKED, "HTCondor evicted it", Cause.LOST)
+        return ads.state_of(proc)
+
+    def _why_idle(self, job: str) -> ElementState:
+        """What no node can give is not refused, since a pool may grow or pass jobs to another."""
+        wants = self._requests.get(job, Resources())
+        shortages = [slot.lacks(wants) for slot in self._slots]
+        if not shortages or not all(shortages):
+            return _PENDING
+        lacking = ", ".join(dict.fromkeys(words for each in shortages for words in each))
+        return ElementState(Phase.PENDING, f"no node in the pool has {lacking}", notable=True)
+
+    @cached_property
+    def _slots(self) -> set[SlotAd]:
+        """The kinds of node. Empty if the collector, which jobs can do without, does not say."""
+        try:
+            return set(self._list(SlotAd, "condor_status", "-constraint", "DynamicSlot =!= true"))
+        except (SchedulerBusy, SchedulerError):
+            return set()
+
+    def _removal_reasons(self, job: str) -> dict[int, str]:
+        removed = ("-constraint", f"ClusterId == {job} && RemoveReason =!= undefined")
+        try:
+            procs = self._list(
+                ProcAd, "condor_history", *removed, "-scanlimit", str(_HISTORY_ADS_SCANNED)
+            )
+        except (SchedulerBusy, SchedulerError):
+            return {}
+        return {proc.proc_id: proc.remove_reason for proc in procs}
+
+    def _check_spelling(self, lines: Sequence[str]) -> None:
+        """A command that HTCondor does not know is otherwise only a warning."""
+        trial = "".join(f"{line}\n" for line in ("executable = /bin/bash", *lines, "queue"))
+        reply = self.transport.run(Command(["condor_submit", "-dry-run", "/dev/null", "-"], trial))
+        if unused := re.search(r"the line '(.*)' was unused", reply.stderr):
+            raise SchedulerError(
+                f"cluster_options: HTCondor has no use for {unused[1]!r}. Is it misspelt?"
+            )
+
+    def _list(self, kind: type[AdT], *words: str) -> list[AdT]:
+        return ads.read(self._ask(*words, *ads.listing_options(kind)), kind)
+
+    def _ask(self, *words: str) -> str:
+        reply = self.transport.run(Command(list(words)))
+        if reply.exit_code:
+            raise SchedulerBusy(f"{words[0]}: {reply.complaint}")
+        return reply.stdout
+
+    def _remove(self, constraint: str) -> str:
+        reply = self.transport.run(Command(["condor_rm", "-long", "-constraint", constraint]))
+        if reply.exit_code and not _ALREADY_ENDED.search(reply.stderr + reply.stdout):
+            raise SchedulerBusy(f"condor_rm: {reply.complaint}")
+        return reply.stdout
+
+
+def _among(jobs: Sequence[str]) -> tuple[str, str]:
+    return "-constraint", f"member(ClusterId, {{{','.join(jobs)}}})"
+
+
+def _refusal(reply: Reply) -> SchedulerError | SchedulerBusy:
+    if _PASSING.search(reply.stderr) and not _NOT_ALLOWED.search(reply.stderr):
+        return SchedulerBusy(reply.complaint)
+    if reply.exit_code == 0 or _UNCLEAR.search(reply.stderr):
+        return SchedulerUnclear(reply.complaint)
+    hint = "\nIt takes no jobs from root." * ("Cannot allocate a cluster id" in reply.stderr)
+    return SchedulerError(f"HTCondor refused the job:\n{reply.complaint}{hint}")

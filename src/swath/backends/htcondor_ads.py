@@ -1,0 +1,150 @@
+"""What HTCondor says of its jobs and machines, in records that it calls ads."""
+
+import re
+from enum import IntEnum
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from swath.formats.causes import COULD_NOT_START, Cause
+from swath.model.errors import SchedulerUnclear
+from swath.model.jobs import ElementState, Phase
+from swath.model.resources import Resources
+from swath.model.units import MIB, format_size
+
+CANNOT_READ_SCRIPT = 127  # bash's exit status
+SET_TRANSFER = "Put the store on a filesystem that they share, or set transfer = true under "
+SET_TRANSFER += "[backend.htcondor]."
+_OVER_MEMORY_SUBCODE = 102
+
+
+class Status(IntEnum):
+    IDLE = 1
+    COMPLETED = 4
+    HELD = 5
+
+
+class Hold(IntEnum):
+    BY_USER = 1
+    JOB_POLICY = 3
+    OUTPUT_TRANSFER = 12
+    NO_FOLDER = 14
+    ON_SUBMIT = 15
+    NODE_POLICY = 21
+    SITE_POLICY = 26
+    OVER_RESOURCES = 34
+    OVER_JOB_TIME = 46
+    OVER_EXECUTE_TIME = 47
+
+
+_HOLDS_BEFORE_START = {6, 7, 8, 9, 10, 13, Hold.NO_FOLDER}  # the program, its streams, its inputs
+_POLICIES = {Hold.JOB_POLICY, Hold.NODE_POLICY, Hold.SITE_POLICY, Hold.OVER_RESOURCES}
+
+
+class Ad(Struct, frozen=True, rename="pascal", gc=False):
+    """Each field is an attribute to ask for."""
+
+
+class ProcAd(Ad, frozen=True):
+    cluster_id: int
+    proc_id: int
+    job_status: int
+    num_job_starts: int = 0
+    hold_reason: str = ""
+    hold_reason_code: int = 0
+    hold_reason_sub_code: int = 0
+    remove_reason: str = ""
+    exit_code: int | None = None
+    exit_signal: int | None = None
+
+
+class FactoryAd(Ad, frozen=True):
+    """A cluster whose procs appear only as there is room for them."""
+
+    cluster_id: int
+    job_materialize_next_proc_id: int = 0
+    total_submit_procs: int = 0
+
+
+class SlotAd(Ad, frozen=True):
+    file_system_domain: str = ""
+    total_slot_cpus: float = 0
+    total_slot_memory: float = 0  # MiB
+    total_slot_disk: float = 0  # KiB
+    total_slot_gpus: float = msgspec.field(default=0, name="TotalSlotGPUs")
+
+    def lacks(self, wants: Resources) -> list[str]:
+        memory, disk, gpus = wants.memory or 0, wants.disk or 0, wants.gpus
+        shortages = {
+            f"cpus = {wants.cpus}": (wants.cpus or 0) > self.total_slot_cpus,
+            f"memory = {format_size(memory)}": memory > self.total_slot_memory * MIB,
+            f"disk = {format_size(disk)}": disk > self.total_slot_disk * 1024,
+            f"gpus = {gpus}": gpus and gpus.count > self.total_slot_gpus,
+        }
+        return [words for words, short in shortages.items() if short]
+
+
+AdT = TypeVar("AdT", bound=Ad)
+
+
+def listing_options(kind: type[Ad]) -> list[str]:
+    return ["-json", "-attributes", ",".join(kind.__struct_encode_fields__)]
+
+
+def read(listing: str, kind: type[AdT]) -> list[AdT]:
+    """With no match there is no list at all. A site's notice may come first."""
+    start = re.search(r"^\[$", listing, re.MULTILINE)
+    if not start:
+        return []
+    try:
+        return msgspec.json.decode(listing[start.start() :], type=list[kind])  # type: ignore[valid-type]
+    except msgspec.DecodeError as error:
+        raise SchedulerUnclear(f"cannot read HTCondor's answer: {error}") from None
+
+
+def state_of(proc: ProcAd) -> ElementState:
+    if proc.job_status == Status.IDLE:
+        return ElementState(Phase.PENDING)
+    if proc.job_status == Status.HELD:
+        return _held(proc)
+    if proc.job_status == Status.COMPLETED:
+        return ElementState(Phase.ENDED, _ending(proc))
+    return ElementState(Phase.RUNNING)  # one that is being removed may not have stopped yet
+
+
+def cause_in(reason: str) -> Cause | None:
+    """A site words its own policies, for holding and for removing."""
+    if re.search(r"memory|ResidentSetSize", reason, re.IGNORECASE):
+        return Cause.MEMORY
+    over_time = re.search(r"(wall|run) ?(clock|time)|time limit|duration", reason, re.IGNORECASE)
+    return Cause.TIME if over_time else None
+
+
+def _held(proc: ProcAd) -> ElementState:
+    code, words = proc.hold_reason_code, f"HTCondor held it: {proc.hold_reason}"
+    cause = None
+    if code in (Hold.BY_USER, Hold.ON_SUBMIT):
+        return ElementState(Phase.PENDING, f"held: {proc.hold_reason}", notable=True)
+    if code == Hold.JOB_POLICY and "OnExitHold" in proc.hold_reason:
+        words = _ending(proc)
+        if proc.exit_code in (COULD_NOT_START, CANNOT_READ_SCRIPT):
+            cause = Cause.START
+    elif code in _HOLDS_BEFORE_START:
+        cause = Cause.START
+    elif code in (Hold.OVER_JOB_TIME, Hold.OVER_EXECUTE_TIME):
+        cause = Cause.TIME
+    elif code == Hold.OUTPUT_TRANSFER:
+        cause = Cause.OUTPUT
+    elif code in _POLICIES:
+        over_memory = proc.hold_reason_sub_code == _OVER_MEMORY_SUBCODE
+        cause = Cause.MEMORY if over_memory else cause_in(proc.hold_reason)
+    if code == Hold.NO_FOLDER or (cause is Cause.START and proc.exit_code == CANNOT_READ_SCRIPT):
+        words = f"{words.rstrip('.')}. The nodes may not see the store. {SET_TRANSFER}"
+    return ElementState(Phase.BLOCKED, words, cause)
+
+
+def _ending(proc: ProcAd) -> str:
+    if proc.exit_code is None:
+        return f"it was killed by signal {proc.exit_signal}"
+    return f"it ended with exit status {proc.exit_code}"

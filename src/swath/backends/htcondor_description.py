@@ -1,0 +1,121 @@
+"""The submit description of one array, which HTCondor calls a cluster."""
+
+import math
+import posixpath
+import re
+from collections.abc import Sequence
+
+from swath.model.errors import SchedulerError
+from swath.model.jobs import ArrayJob, Transfer
+from swath.model.resources import Resources
+from swath.model.units import MIB
+
+TAG = "SwathTag"
+# The runner ends a task that is over its time, and says so. HTCondor's limit is for when it cannot.
+_TIME_MARGIN_SECONDS = 60
+# Commands on which the job script, or the way that swath follows its jobs, depends.
+_RESERVED = re.compile(
+    r"executable|arguments|initial_?dir|iwd|transfer_(executable|(in|out)put_(files|remaps))"
+    rf"|preserve_relative_paths|max_(materialize|idle)|queue|(\+|my\.){TAG}",
+    re.IGNORECASE,
+)
+_EXAMPLE = """cluster_options = ["+WantGlidein=true", "'+JobFlavour = \\"espresso\\"'"]"""
+
+
+def describe(job: ArrayJob) -> str:
+    commands = {
+        # The script is an argument, so that it needs no right to execute and gets a true error.
+        "executable": "/bin/bash",
+        "transfer_executable": "false",
+        "batch_name": _literal(re.sub(r"[\\\x00-\x1f]|\$(?=\$)", "_", job.name)),
+        f"+{TAG}": f'"{job.tag}"',
+        "notification": "never",
+        # An element that has ended is no longer listed. A held one is, with its exit status.
+        "on_exit_hold": "ExitCode =!= 0",
+        "max_materialize": job.throttle,
+        **(_with_transfer(job.transfer) if job.transfer else _without_transfer(job)),
+        **_requests(job.resources, transfers=job.transfer is not None),
+    }
+    lines = [f"{name} = {value}" for name, value in commands.items() if value]
+    lines += own_lines(job.resources.cluster_options)
+    if job.transfer and job.transfer.by_element:
+        lines += ["queue own_files from (", *map(",".join, job.transfer.by_element), ")"]
+    else:
+        lines.append(f"queue {job.size}")
+    return "".join(f"{line}\n" for line in lines)
+
+
+def own_lines(cluster_options: Sequence[str]) -> list[str]:
+    """Each word is a line, which comes after ours and so wins."""
+    lines = [word for word in cluster_options if word not in ("-a", "-append")]
+    for line in lines:
+        command = re.fullmatch(r"(\+?[\w.]+) *= *([^\n]*[^\n\\ ])", line.strip())
+        if not command:
+            raise SchedulerError(
+                f"cluster_options: {line!r} is not a line of a submit description. Write each as "
+                f"name=value, in single quotes if it has spaces or quotes: {_EXAMPLE}"
+            )
+        name, value = command.groups()
+        if _RESERVED.fullmatch(name):
+            raise SchedulerError(f"cluster_options: swath needs to set {name} itself.")
+        is_word = re.fullmatch(r"(?!(true|false|undefined)$)[a-z_][\w-]*", value, re.IGNORECASE)
+        if is_word and name.lower().startswith(("+", "my.")):
+            raise SchedulerError(
+                f"cluster_options: HTCondor would not read {value} in {line!r} as text. Keep its "
+                f"""quotes with single ones, as in '{name}="{value}"', """
+                f"or write MY.{value} for the attribute of that name."
+            )
+    return lines
+
+
+def _without_transfer(job: ArrayJob) -> dict[str, object]:
+    script = posixpath.relpath(job.script_path, job.output_folder)
+    return {
+        "initialdir": _folder(job.output_folder),
+        "arguments": f"{script} $(ClusterId) $(ProcId) shared",
+        "should_transfer_files": "NO",
+    }
+
+
+def _with_transfer(transfer: Transfer) -> dict[str, object]:
+    remaps = "; ".join(f"{name} = {place}" for name, place in transfer.returns.items())
+    return {
+        "initialdir": _folder(transfer.folder),
+        "arguments": f"{transfer.for_all[0]} $(ClusterId) $(ProcId)",
+        "should_transfer_files": "YES",
+        "when_to_transfer_output": "ON_EXIT",
+        "transfer_input_files": ",".join([*transfer.for_all, "$(own_files)"]),
+        "transfer_output_files": ",".join(transfer.returns),
+        "transfer_output_remaps": f'"{remaps}"',
+        "skip_filechecks": "true",  # or condor_submit would create the outputs, as plain files
+    }
+
+
+def _requests(wants: Resources, *, transfers: bool) -> dict[str, object]:
+    # The limit that leaves out the time for transfers is never enforced on a job without any.
+    time_limit = "allowed_execute_duration" if transfers else "allowed_job_duration"
+    model = wants.gpus and wants.gpus.model and re.sub(r"[-_.]", ".", wants.gpus.model)
+    return {
+        "request_cpus": wants.cpus,
+        "request_memory": wants.memory and math.ceil(wants.memory / MIB),
+        "request_disk": wants.disk and math.ceil(wants.disk / 1024),
+        "request_gpus": wants.gpus and wants.gpus.count,
+        "require_gpus": model and f'regexp("\\\\b{model}\\\\b", DeviceName, "i")',
+        time_limit: wants.time and math.ceil(wants.time) + _TIME_MARGIN_SECONDS,
+        "accounting_group": wants.account and _literal(wants.account),
+        "priority": wants.priority,
+    }
+
+
+def _folder(path: str) -> str:
+    # The schedd expands $$(...) when it has found a machine, and nothing escapes that.
+    if re.search(r"[\n\r]|\$\$\(", path):
+        raise SchedulerError(
+            "HTCondor cannot use a path that has a line break or $$( in it. "
+            f"Choose another --store or --name: {path!r}"
+        )
+    return _literal(path)
+
+
+def _literal(text: str) -> str:
+    return text.replace("$", "$(DOLLAR)")
