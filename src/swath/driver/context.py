@@ -34,11 +34,12 @@ class Site:
     say: Callable[[str], None]
     policy: Policy
 
-    def new_plan(self) -> Plan:
-        def store_lag() -> float:
-            return 0.0 if self.limits.machine else self.store.volume.lag_seconds
+    def store_lag(self) -> float:
+        """How long a runner's record can stay unseen here."""
+        return 0.0 if self.limits.machine else self.store.volume.lag_seconds
 
-        return Plan(self.settings, self.limits, self.policy, store_lag, self.clock.now())
+    def new_plan(self) -> Plan:
+        return Plan(self.settings, self.limits, self.policy, self.store_lag, self.clock.now())
 
 
 class Context:

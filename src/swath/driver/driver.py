@@ -26,6 +26,7 @@ from swath.model.units import plural
 from swath.plan.arrays import Element
 from swath.plan.batching import Supply
 from swath.plan.decisions import Decision, GiveUp, Inquest, Recall, Submit, Withdraw
+from swath.store import journal
 from swath.store.claims import Replaced
 
 _AFTER_NO_ANSWER_SECONDS = 5.0
@@ -189,8 +190,9 @@ class Driver:
         if not self._jobs.make_sure_of(dead):
             return False
         self._results.absorb(logs.read_to_end())
-        self._results.absorb(logs.stop_waiting([(e.array.number, e.index) for e in dead]))
-        remains = [logs.remains(element.array.number, element.index) for element in dead]
+        names = [(element.array.number, element.index) for element in dead]
+        self._results.absorb(logs.stop_waiting(names))
+        remains = [logs.remains(*name) for name in names]
         hosts = {start and start.host for start, _ in remains}
         outputs = {host: logs.scheduler_output(host) for host in hosts}
         for element, (start, tickets) in zip(dead, remains, strict=True):
@@ -201,6 +203,7 @@ class Driver:
                 )
             self._plan.died(element, state, tickets, self._clock.now())
         self._results.pass_on_verdicts()
+        self._context.journal.add(journal.Died(names))
         return True
 
     def _end(self, ending: Ending, reason: str, began_at: float) -> None:

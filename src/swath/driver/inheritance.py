@@ -57,7 +57,8 @@ class Inheritance:
             case journal.Intent():
                 _know_tasks(context, 1 + max(map(max, entry.groups)))
                 shape = (entry.resources, entry.pack, entry.throttle, entry.guessed)
-                plan.add_array(Array(entry.array, entry.process, entry.groups, *shape, now))
+                array = Array(entry.array, entry.process, entry.groups, *shape, now)
+                plan.inherit(array, max(0, context.clock.time() - entry.time))
                 jobs.tags[entry.array] = entry.tag
                 context.checked[entry.array] = entry.checked
             case journal.Accepted() if entry.array in plan.arrays:
@@ -69,6 +70,10 @@ class Inheritance:
                 plan.arrays[entry.array].withdrawal = Withdrawal.ASKED
             case journal.Withdrawn() if entry.array in plan.arrays:
                 plan.withdrawn(plan.arrays[entry.array], entry.elements, now)
+            case journal.Died():
+                for number, index in entry.elements:
+                    if element := plan.element(number, index):
+                        plan.retire(element, now)
             case journal.Attempts():
                 for attempt in entry.attempts:
                     _know_tasks(context, attempt.task + 1)

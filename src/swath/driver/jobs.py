@@ -7,15 +7,17 @@ from functools import cached_property
 
 from swath.driver.context import Context
 from swath.driver.script import JobFiles, environment_script, make_header, make_job
+from swath.formats.causes import Cause
 from swath.formats.log import ElementStart
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
-from swath.model.jobs import ElementState, Phase
+from swath.model.jobs import ArrayJob, ElementState, Phase
 from swath.plan.arrays import Array, Element
 from swath.plan.decisions import Submit
 from swath.runner.archive import Archive
 from swath.store import journal
 
 _LINES_OF_REASON = 8
+_BEYOND_DOUBT = (Cause.START, Cause.MEMORY, Cause.TIME)
 
 
 class Jobs:
@@ -29,6 +31,30 @@ class Jobs:
         self._plan = context.plan
 
     def submit(self, submit: Submit) -> None:
+        context, array = self._context, submit.array
+        try:
+            job = self._prepare(submit)
+        except BaseException:
+            self._drop(array)
+            raise
+        try:
+            self._accept(array, self._backend.submit(job))
+        except SchedulerUnclear as error:
+            context.say_now_and_then(
+                f"a submission had no clear result, so swath looks for it: {error}"
+            )
+            self._plan.batching.refused(job.size, context.clock.now())
+        except SchedulerBusy as error:
+            self._drop(array)
+            context.say_now_and_then(f"waiting, since the scheduler takes no more for now: {error}")
+            self._plan.batching.refused(job.size, context.clock.now())
+        except SchedulerError:
+            self._drop(array)
+            raise
+        context.journal.flush()
+
+    def _prepare(self, submit: Submit) -> ArrayJob:
+        """Store all that the job needs, and all that a later driver needs to find it."""
         context, array = self._context, submit.array
         run, salt = context.tenure.run, context.tenure.salt
         local = self._site.limits.machine is not None
@@ -64,21 +90,7 @@ class Jobs:
         )
         context.journal.flush(sync=True)
         context.tenure.confirm()
-        try:
-            self._accept(array, self._backend.submit(job))
-        except SchedulerUnclear as error:
-            context.say_now_and_then(
-                f"a submission had no clear result, so swath looks for it: {error}"
-            )
-            self._plan.batching.refused(job.size, context.clock.now())
-        except (SchedulerBusy, SchedulerError) as error:
-            context.journal.add(journal.Refused(array.number))
-            self._plan.drop(array, context.clock.now())
-            if isinstance(error, SchedulerError):
-                raise
-            context.say_now_and_then(f"waiting, since the scheduler takes no more for now: {error}")
-            self._plan.batching.refused(job.size, context.clock.now())
-        context.journal.flush()
+        return job
 
     def poll(self) -> bool:
         """Tell the plan what the scheduler says. False if it did not answer."""
@@ -103,6 +115,7 @@ class Jobs:
         # First, because a driver that died halfway would leave the elements held for ever.
         context.journal.add(journal.Withdrawing(array.number))
         context.journal.flush(sync=True)
+        context.tenure.confirm()
         try:
             indices = list(self._backend.withdraw(self.ids[array.number]))
         except SchedulerBusy as error:
@@ -126,10 +139,12 @@ class Jobs:
         return True
 
     def make_sure_of(self, dead: Iterable[Element]) -> bool:
-        """Cancel those that the scheduler has not called ended, before their tasks move on."""
+        """Cancel any that may live on or be requeued, before their tasks move on."""
+        self._context.tenure.confirm()
         doubtful: defaultdict[Array, list[int]] = defaultdict(list)
         for element in dead:
-            if not element.state or element.state.phase is Phase.BLOCKED:
+            state = element.state
+            if not (state and state.phase is Phase.ENDED and state.cause in _BEYOND_DOUBT):
                 doubtful[element.array].append(element.index)
         return all(self.cancel(array, indices) for array, indices in doubtful.items())
 
@@ -166,6 +181,10 @@ class Jobs:
         self.ids[array.number] = job
         self._context.journal.add(journal.Accepted(array.number, job))
         self._plan.accepted(array, self._context.clock.now())
+
+    def _drop(self, array: Array) -> None:
+        self._context.journal.add(journal.Refused(array.number))
+        self._plan.drop(array, self._context.clock.now())
 
     def _report(self, error: SchedulerBusy) -> None:
         self._context.say_now_and_then(f"waiting for the scheduler to answer: {error}")

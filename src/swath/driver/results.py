@@ -29,7 +29,7 @@ class Results:
         self._source = source
         self._inheritance = inheritance
         self._summary = summary
-        self._unchecked: dict[int, Event] = {}  # successes of tasks that the source is yet to give
+        self._unchecked: dict[int, list[Event]] = {}  # successes of tasks that are yet to be given
 
     def absorb(self, events: Iterable[Event]) -> bool:
         """True if there were any."""
@@ -56,8 +56,7 @@ class Results:
         return any_came
 
     def claimed(self, task: int) -> None:
-        if event := self._unchecked.pop(task, None):
-            self.absorb([event])
+        self.absorb(self._unchecked.pop(task, ()))
 
     def pass_on_verdicts(self) -> None:
         ledger = self._plan.ledger
@@ -123,6 +122,7 @@ class Results:
 
     def _task_ended(self, event: Event, end: log.TaskEnd, now: float) -> None:
         plan, writer = self._plan, event.writer
+        element = plan.element(writer.array, writer.element)
         result = Result(end.cause, end.exit_code, end.seconds, end.message, event.output)
         if event.output == NO_OUTPUT:
             result = Result(Cause.LOST, message="part of its output never reached the store")
@@ -133,7 +133,9 @@ class Results:
         ):
             shape = plan.ledger.shape(end.task)
             if not shape or not self.source_works:
-                self._unchecked[end.task] = event
+                self._unchecked.setdefault(end.task, []).append(event)
+                if element:
+                    plan.set_aside(element, end.task, now)
                 return
             index = self._context.indices[end.task]
             objection = self._source.objection(
@@ -141,5 +143,4 @@ class Results:
             )
             if objection is not None:
                 result = structs.replace(result, cause=Cause.CHECK, message=objection)
-        element = plan.element(writer.array, writer.element)
         plan.task_ended(element, end.task, end.attempt, result, now)

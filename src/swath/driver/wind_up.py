@@ -1,5 +1,8 @@
 """The end of a run, whatever ended it: no job stays behind, and no finished task is forgotten."""
 
+from collections.abc import Iterable
+from contextlib import suppress
+
 from swath.driver.context import Context
 from swath.driver.jobs import Jobs
 from swath.driver.results import Results
@@ -15,10 +18,13 @@ from swath.store import journal
 
 _LONGEST_WAIT_SECONDS = 120.0
 _LAST_BREATH_SECONDS = 10.0  # for an element that has run all its tasks, and is ending by itself
+_LATE_RECORDS_SECONDS = 5.0  # short, since a killed runner writes no last record
 _PRESENT = (Phase.PENDING, Phase.RUNNING, Phase.BLOCKED)
 
 
 def wind_up(context: Context, jobs: Jobs, results: Results, ending: Ending, reason: str) -> None:
+    with suppress(StoreError):
+        context.tenure.confirm()
     left = _clear_queue(context, jobs, ending)
     if left:
         ids = ", ".join(jobs.ids.get(array.number, jobs.tags[array.number]) for array in left)
@@ -28,11 +34,11 @@ def wind_up(context: Context, jobs: Jobs, results: Results, ending: Ending, reas
     try:
         if ending != "finished":
             _keep_what_was_done(context, results)
+        context.journal.flush(sync=True)
         if ending == "finished" or not left:  # otherwise the run stays open to adoption
-            context.journal.add(
+            context.journal.end(
                 journal.End(context.clock.time(), ending, journal.printable(reason))
             )
-        context.journal.flush(sync=True)
         if not left and context.site.backend.own_variables is not None:
             for number in range(1, context.tenure.number + 1):  # they may hold secrets
                 context.site.store.volume.remove(context.tenure.run.environment(number))
@@ -49,6 +55,7 @@ def _clear_queue(context: Context, jobs: Jobs, ending: Ending) -> list[Array]:
         context.site.say(f"cancelling {plural(len(left), 'array')}.")
     began_at = clock.now()
     cancelled: set[Array] = set()
+    grace = 0 if context.site.limits.machine else context.site.policy.unclear_grace
     pause = 0.01 if context.site.limits.machine else 0.2
     while left and (waited := clock.now() - began_at) < _LONGEST_WAIT_SECONDS:
         for array in left:
@@ -69,6 +76,7 @@ def _clear_queue(context: Context, jobs: Jobs, ending: Ending) -> list[Array]:
                 for array in context.plan.arrays.values()
                 if _is_listed(array)
                 or (array.number in jobs.ids and array not in cancelled and _has_work_ahead(array))
+                or (array.number not in jobs.ids and clock.now() < array.submitted_at + grace)
             ]
         elif ending == "finished":  # the scheduler is silent, so the logs must do
             left = [array for array in left if array in cancelled or _has_work_ahead(array)]
@@ -95,8 +103,16 @@ def _has_work_ahead(array: Array) -> bool:
     )
 
 
+def _awaits_records(arrays: Iterable[Array]) -> bool:
+    return any(e.live and e.begun and e.ended_at is None for a in arrays for e in a.elements)
+
+
 def _keep_what_was_done(context: Context, results: Results) -> None:
+    give_up = context.clock.now() + min(context.site.store_lag(), _LATE_RECORDS_SECONDS)
     results.absorb(context.logs.read_to_end())
+    while context.clock.now() < give_up and _awaits_records(context.plan.arrays.values()):
+        context.clock.sleep(0.5)
+        results.absorb(context.logs.read_to_end())
     results.absorb(context.logs.stop_waiting())
     results.pass_on_verdicts()
     ledger = context.plan.ledger

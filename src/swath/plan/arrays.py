@@ -53,7 +53,7 @@ class Array:
 class Element:
     __slots__ = (
         *("array", "index", "tasks", "held", "begun", "running", "live", "recalled"),
-        *("started_at", "active_at", "ended_at", "state", "gone_since", "gone_until"),
+        *("executions", "started_at", "active_at", "ended_at", "state", "gone_since", "gone_until"),
     )
 
     def __init__(self, parent: Array, index: int, tasks: Sequence[int]) -> None:
@@ -66,6 +66,7 @@ class Element:
         self.live = True  # it counts against the limits
         self.recalled = False
         # From its log, by the driver's clock:
+        self.executions = 0
         self.started_at: float | None = None
         self.active_at = -math.inf
         self.ended_at: float | None = None
@@ -95,8 +96,10 @@ class Element:
         """Gone with no task in its hands, so that there is nothing to inquire into."""
         if self.gone_since is None or self.held:
             return False
-        phase = self.state and self.state.phase
-        return phase is not Phase.BLOCKED
+        if self.state:
+            return self.state.phase is not Phase.BLOCKED
+        # Silence may be a lie, so the log must agree.
+        return self.array.accepted and bool(self.begun) and not self.running
 
     def dead_at(self, policy: Policy, store_lag: float, certain: bool) -> float:
         """When to stop waiting for its records. `certain` says that the backend cannot be wrong."""

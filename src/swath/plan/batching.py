@@ -78,14 +78,20 @@ class Batching:
         room = Room(self._settings, self._limits, arrays)
         # In turns, so that a later step does not wait for all of an earlier one.
         for lane in sorted(lanes.values(), key=lambda lane: lane.served_at):
-            if self.paces[lane.process.name].barren < self._policy.most_barren:
-                alone = not arrays and len(lanes) == 1
-                if submit := self._cut(number, lane, room, alone, supply, now):
-                    return submit
+            if self.paces[lane.process.name].barren >= self._policy.most_barren:
+                continue
+            if submit := self._cut(number, lane, room, arrays, supply, now):
+                return submit
         return None
 
     def _cut(
-        self, number: int, lane: Lane, room: Room, alone: bool, supply: Supply, now: float
+        self,
+        number: int,
+        lane: Lane,
+        room: Room,
+        arrays: Collection[Array],
+        supply: Supply,
+        now: float,
     ) -> Submit | None:
         settings, resources, waiting = lane.process.settings, lane.resources, len(lane)
         pace = self.paces[lane.process.name]
@@ -101,6 +107,7 @@ class Batching:
         guessed = not settings.group and pace.task_seconds is None
         wanted = math.ceil(waiting / size)
         throttle = None
+        alone = not arrays and len(self._ledger.lanes) == 1
         if (
             settings.group
             and alone
@@ -113,7 +120,8 @@ class Batching:
         count = min(wanted, free, largest)
         if not self._limits.machine:
             full = not guessed and waiting >= min(free, largest) * size
-            if not (full or self._has_waited(lane, more, supply, now)):
+            company = more or (lane.has_retries and _can_still_fail(lane.process.name, arrays))
+            if not (full or self._has_waited(lane, company, supply, now)):
                 return None
             worth_a_call = (
                 (min(wanted, largest) <= free and not (guessed and waiting > free * pack))
@@ -184,3 +192,8 @@ class Batching:
                 if shape and not shape.process.settings.group and at_stake > cost:
                     best, most_unstarted = element, unstarted
         return best
+
+
+def _can_still_fail(process: str, arrays: Collection[Array]) -> bool:
+    """Failures trickle in, and each should not become an array of its own."""
+    return any(e.held for array in arrays if array.process == process for e in array.elements)

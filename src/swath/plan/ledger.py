@@ -10,6 +10,7 @@ Until then such a task has no shape, and is parked instead of waiting.
 """
 
 from array import array
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -54,6 +55,7 @@ class Lane:
         self.pack = pack
         self.oldest_at = self.newest_at = 0.0
         self.served_at = float("-inf")
+        self.has_retries = False
         self._tasks = array("I")
         self._in_order = True
         self._removed: set[int] = set()
@@ -61,12 +63,18 @@ class Lane:
     def __len__(self) -> int:
         return len(self._tasks) - len(self._removed)
 
+    def __iter__(self) -> Iterator[int]:
+        return (task for task in self._tasks if task not in self._removed)
+
     def add(self, task: int, now: float) -> None:
         if not len(self):
             self.oldest_at = now
+        self.newest_at = now
+        if task in self._removed:
+            self._removed.remove(task)
+            return
         if self._tasks and task < self._tasks[-1]:
             self._in_order = False
-        self.newest_at = now
         self._tasks.append(task)
 
     def remove(self, task: int) -> None:
@@ -75,7 +83,7 @@ class Lane:
     def take(self, count: int, now: float) -> "array[int]":
         """The first tasks in source order."""
         if self._removed or not self._in_order:
-            self._tasks = array("I", sorted(t for t in self._tasks if t not in self._removed))
+            self._tasks = array("I", sorted(self))
             self._removed.clear()
             self._in_order = True
         taken = self._tasks[:count]
@@ -112,10 +120,10 @@ class Ledger:
     def claim(self, task: int, shape: Shape, now: float) -> None:
         self._shapes[task] = shape
         self.open += 1
+        if not self._holders[task]:
+            self._lane(task, shape).add(task, now)
         if task in self._unjudged:
             self.fail(task, self._unjudged.pop(task), now)
-        elif not self._holders[task]:
-            self._lane(task, shape).add(task, now)
 
     def shape(self, task: int) -> Shape | None:
         return self._shapes[task]
@@ -132,7 +140,8 @@ class Ledger:
     def hold(self, element: Element) -> None:
         """The tasks must have left their lane."""
         for task in element.tasks:
-            self._let_go(task)
+            if holder := self._holders[task]:
+                holder.held -= 1
             self._holders[task] = element
         element.held = len(element.tasks)
 
@@ -145,11 +154,11 @@ class Ledger:
 
     def close(self, task: int) -> None:
         """Done, wherever it was."""
-        if shape := self._shapes[task]:
-            self.open -= 1
-            if not self._holders[task]:
-                self._lane(task, shape).remove(task)
-        self._finish(task)
+        self.open -= self._shapes[task] is not None
+        self._let_go(task)
+        self._done[task] = True
+        self._standings.pop(task, None)
+        self._unjudged.pop(task, None)
 
     def succeed(self, task: int, attempt: int, result: Result) -> None:
         self.verdicts.append(Verdict(task, attempt, result, None))
@@ -173,23 +182,20 @@ class Ledger:
             self._retry(task, result, Standing(attempt + 1, losses, apart), now)
         else:
             self.verdicts.append(Verdict(task, attempt, result, None))
-            self.open -= 1
-            self._finish(task)
+            self.close(task)
 
     def _retry(self, task: int, result: Result, standing: Standing, now: float) -> None:
         self.verdicts.append(Verdict(task, self.standing(task).attempt, result, standing))
         self.give_back(task, now, standing)
-
-    def _finish(self, task: int) -> None:
-        self._let_go(task)
-        self._done[task] = True
-        self._standings.pop(task, None)
-        self._unjudged.pop(task, None)
+        if shape := self._shapes[task]:
+            self._lane(task, shape).has_retries = True
 
     def _let_go(self, task: int) -> None:
         if holder := self._holders[task]:
             holder.held -= 1
             self._holders[task] = None
+        elif shape := self._shapes[task]:
+            self._lane(task, shape).remove(task)
 
     def _lane(self, task: int, shape: Shape) -> Lane:
         attempt, _, apart = self._standings.get(task, _UNTRIED)

@@ -2,7 +2,7 @@
 
 Events may come late, twice, or from an element whose tasks have long moved on. Two rules make that
 harmless: the first success of a task wins, wherever it comes from; and a failure counts only if it
-comes from the element that holds the task.
+is of the task's current attempt, and no other element has taken the task on.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -47,6 +47,13 @@ class Plan:
         for element in array.elements:
             self.ledger.hold(element)
 
+    def inherit(self, array: Array, age: float) -> None:
+        """An earlier driver submitted it, that long ago."""
+        self.add_array(array)
+        self.batching.accepted(array.submitted_at - age)
+        # Whatever ended its elements while nobody watched need not end new ones.
+        self.batching.paces[array.process].progress(array.submitted_at)
+
     def accepted(self, array: Array, now: float) -> None:
         array.accepted = True
         self.batching.accepted(now)
@@ -54,13 +61,13 @@ class Plan:
     def drop(self, array: Array, now: float) -> None:
         """It never reached the scheduler."""
         for element in array.elements:
-            self._retire(element, now)
+            self.retire(element, now)
 
     def withdrawn(self, array: Array, indices: Iterable[int], now: float) -> None:
         array.withdrawal = Withdrawal.DONE
         for index in indices:
             if array.elements[index].started_at is None:
-                self._retire(array.elements[index], now)
+                self.retire(array.elements[index], now)
 
     # What the logs say
 
@@ -72,6 +79,8 @@ class Plan:
         element.active_at = now
         element.running.clear()  # those were an earlier execution's
         element.begun = 0
+        element.ended_at = None
+        element.executions += 1
         if element.started_at is None:
             element.started_at = now
             self._allocated.add(element)
@@ -103,8 +112,16 @@ class Plan:
             return
         if not result.cause:
             self.ledger.succeed(task, attempt, result)
-        elif element and self.ledger.holder(task) is element:
+        elif holder := self.ledger.holder(task):
+            if holder is element:
+                self.ledger.fail(task, result, now)
+        elif attempt == self.ledger.standing(task).attempt and result.cause is not Cause.LOST:
             self.ledger.fail(task, result, now)
+
+    def set_aside(self, element: Element, task: int, now: float) -> None:
+        """It has ended, but cannot be judged until the source gives it again."""
+        element.running.pop(task, None)
+        self._give_back(element, [task], now)
 
     def handed_back(self, element: Element, kept: int, now: float) -> None:
         self._give_back(element, element.tasks[kept:], now)
@@ -135,7 +152,9 @@ class Plan:
     ) -> None:
         """Share out the blame. `outputs` has the tickets to what its running tasks had written."""
         array = element.array
-        cause = state.cause if state.cause in (Cause.MEMORY, Cause.TIME) else Cause.LOST
+        cause = Cause.LOST  # also if it ran twice, since then it is unknown which execution died
+        if state.cause in (Cause.MEMORY, Cause.TIME) and element.executions == 1:
+            cause = state.cause
         running = {
             t: turn for t, turn in element.running.items() if self.ledger.holder(t) is element
         }
@@ -152,7 +171,20 @@ class Plan:
         if element.held and not expected and pace.progress_at < array.submitted_at:
             pace.barren += 1
             pace.barren_words = state.words
-        self._retire(element, now)
+        self.retire(element, now)
+
+    def retire(self, element: Element, now: float) -> None:
+        """It no longer counts against the limits, and its unfinished tasks wait again."""
+        if not element.live:
+            return
+        if element.held:
+            self._give_back(element, element.tasks, now)
+        element.live = False
+        self._gone.pop(element, None)
+        self._allocated.discard(element)
+        element.array.live -= 1
+        if not element.array.live:
+            del self.arrays[element.array.number]
 
     # What to do
 
@@ -162,7 +194,7 @@ class Plan:
     def settle(self, now: float) -> None:
         """Free the room of elements that are gone and have nothing left to answer for."""
         for element in [element for element in self._gone if element.is_over()]:
-            self._retire(element, now)
+            self.retire(element, now)
 
     def wants_status(self, now: float) -> bool:
         """Whether a status call now would let something go on."""
@@ -232,15 +264,3 @@ class Plan:
         for task in tasks:
             if self.ledger.holder(task) is element:
                 self.ledger.give_back(task, now)
-
-    def _retire(self, element: Element, now: float) -> None:
-        if not element.live:
-            return
-        if element.held:
-            self._give_back(element, element.tasks, now)
-        element.live = False
-        self._gone.pop(element, None)
-        self._allocated.discard(element)
-        element.array.live -= 1
-        if not element.array.live:
-            del self.arrays[element.array.number]

@@ -63,8 +63,7 @@ class Tenure:
         self.journal = Journal(store.volume, run.journal(number))
 
     def beat(self, time: float) -> None:
-        self.journal.add(Beat(time))
-        self.journal.flush(sync=True)
+        self.journal.beat(time)
 
     def confirm(self) -> None:
         if self.store.journals(self.run)[-1:] > [self.number]:
@@ -118,6 +117,8 @@ def claim_run(
         own = _continuing(store, run, claim) if number > 1 else claim
         store.volume.make_folder(run.logs)
         if store.volume.create(run.journal(number), [journal.encode(own)]):
+            for inherited in store.journals(run)[:-1]:  # what we build on must survive a power cut
+                store.volume.append(run.journal(inherited), [], sync=True)
             return Tenure(store, run, number, own)
         clock.sleep(0.1)  # a rival was faster; see what it claimed
 

@@ -134,6 +134,10 @@ class History:
                     self._move(
                         self._intents[entry.array].groups[element], entry.array, TaskState.WAITING
                     )
+            case journal.Died():
+                for number, element in entry.elements:
+                    if intent := self._intents.get(number):
+                        self._move(intent.groups[element], number, TaskState.WAITING)
             case journal.Attempts():
                 success = TaskState.REUSED if entry.reused else TaskState.DONE
                 for each in entry.attempts:

@@ -1,7 +1,8 @@
 """A driver's own record: what it was given, what it submitted, and which result won.
 
-Each driver of a run appends to a journal of its own. Entries are MessagePack in frames. A reader
-ignores fields that it does not know, so adding one with a default needs no new version.
+Each driver of a run appends to a journal of its own. A frame holds the entries of one step, as a
+MessagePack list, so a crash leaves all of a step or none. A reader ignores fields that it does not
+know, so adding one with a default needs no new version.
 """
 
 import threading
@@ -88,6 +89,12 @@ class Withdrawn(_Entry, frozen=True):
     elements: list[int]
 
 
+class Died(_Entry, frozen=True):
+    """These elements are gone, and the blame has been shared out."""
+
+    elements: list[tuple[int, int]]  # array and index
+
+
 class Attempt(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     task: int
     attempt: int
@@ -115,11 +122,21 @@ class End(_Entry, frozen=True):
 
 
 Entry = (
-    Claim | Beat | Tasks | Intent | Accepted | Refused | Withdrawing | Withdrawn | Attempts | End
+    Claim
+    | Beat
+    | Tasks
+    | Intent
+    | Accepted
+    | Refused
+    | Withdrawing
+    | Withdrawn
+    | Died
+    | Attempts
+    | End
 )
 
 _ENCODER = msgspec.msgpack.Encoder()
-_DECODER = msgspec.msgpack.Decoder(Entry)
+_DECODER = msgspec.msgpack.Decoder(list[Entry])
 
 
 def printable(text: str) -> str:
@@ -127,24 +144,27 @@ def printable(text: str) -> str:
     return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
-def encode(entry: Entry) -> bytes:
-    return frames.frame(_ENCODER.encode(entry), _SALT)
+def encode(*entries: Entry) -> bytes:
+    return frames.frame(_ENCODER.encode(entries), _SALT)
 
 
 def read(
     volume: Volume, path: str, offset: int = 0, size: int | None = None
 ) -> Iterator[tuple[Entry, int]]:
-    """Each intact entry, with the offset just past it."""
+    """Each intact entry, with the offset just past its frame."""
     for start, body in frames.scan(volume.read(path, offset, size), _SALT):
         try:
-            entry = _DECODER.decode(body)
+            entries = _DECODER.decode(body)
         except msgspec.DecodeError as error:
             raise StoreError(
                 f"cannot read {volume.locate(path)}: {error}. Upgrade swath."
             ) from None
-        if isinstance(entry, Claim) and entry.version > VERSION:
-            raise StoreError(f"{volume.locate(path)} has format {entry.version}. Upgrade swath.")
-        yield entry, offset + start + frames.HEADER_BYTES + len(body)
+        for entry in entries:
+            if isinstance(entry, Claim) and entry.version > VERSION:
+                raise StoreError(
+                    f"{volume.locate(path)} has format {entry.version}. Upgrade swath."
+                )
+            yield entry, offset + start + frames.HEADER_BYTES + len(body)
 
 
 def read_claim(volume: Volume, path: str) -> Claim | None:
@@ -158,24 +178,34 @@ def read_last(volume: Volume, path: str) -> list[Entry]:
 
 
 class Journal:
-    """The writing end. The heartbeat's thread shares it with the driver's."""
+    """The writing end. Only `beat` may be called from another thread."""
 
     def __init__(self, volume: Volume, path: str) -> None:
         self._volume = volume
         self._path = path
-        self._unwritten: list[bytes] = []
+        self._unwritten: list[Entry] = []
         self._ended = False
         self._lock = threading.Lock()
 
     def add(self, entry: Entry) -> None:
-        with self._lock:
-            if not self._ended:
-                self._unwritten.append(encode(entry))
-                self._ended = isinstance(entry, End)
+        self._unwritten.append(entry)
 
     def flush(self, *, sync: bool = False) -> None:
         """What a failed write held is kept, and written again by the next."""
+        if self._unwritten:
+            self._write(encode(*self._unwritten), sync=sync)
+            self._unwritten.clear()
+
+    def beat(self, time: float) -> None:
+        self._write(encode(Beat(time)), sync=True)
+
+    def end(self, end: End) -> None:
+        """In a frame of its own, so that a glance at the end of the file finds it."""
+        self.flush(sync=True)
+        self._write(encode(end), sync=True, last=True)
+
+    def _write(self, frame: bytes, *, sync: bool, last: bool = False) -> None:
         with self._lock:
-            if self._unwritten:
-                self._volume.append(self._path, self._unwritten, sync=sync)
-                self._unwritten.clear()
+            if not self._ended:
+                self._volume.append(self._path, [frame], sync=sync)
+                self._ended = last

@@ -1,0 +1,140 @@
+"""The model cluster as a backend, whose commands are slow, fail and lie."""
+
+import math
+
+from swath.backends.base import Backend, BackendOptions
+from swath.formats.causes import Cause
+from swath.model.errors import SchedulerBusy, SchedulerUnclear
+from swath.model.jobs import ElementState, Phase
+from tests.simulation.cluster import PENDING
+
+_LATEST_APPEARANCE_SECONDS = 20.0
+
+
+class Commands(Backend):
+    """Outlives the drivers, each of which sets `lifetime`."""
+
+    index_in_script = job_in_script = ""
+
+    def __init__(self, cluster):
+        super().__init__(BackendOptions(), None)
+        self.lifetime = None
+        self.submitted_at = []
+        self.polled_at = []
+        self._cluster = cluster
+        self._world = cluster.world
+        self._down_until = -math.inf
+        self._shown_at = {}  # by job id
+
+    def limits(self):
+        return self._cluster.traits.limits
+
+    def describe(self, job):
+        return ""
+
+    def on_change(self, wake):
+        if self.limits().machine:
+            self._cluster.on_change = wake
+
+    def submit(self, job):
+        world, cluster = self._world, self._cluster
+        self._begin("submit")
+        assert all(known.tag != job.tag for known in cluster.jobs.values()), "a tag is used twice"
+        if len(cluster.alive) + job.size > cluster.traits.secret_job_limit:
+            raise SchedulerBusy("QOSMaxSubmitJobPerUserLimit")
+        self.submitted_at.append(world.now)
+        if world.strikes("submission is slow"):
+            delay = world.up_to(_LATEST_APPEARANCE_SECONDS)
+            self._shown_at[cluster.enqueue(job, delay).id] = world.now + delay
+            self.lifetime.step()
+            raise SchedulerUnclear("timed out")
+        job_id = cluster.enqueue(job).id
+        self._end()
+        return job_id
+
+    def find(self, tag):
+        self._begin("find")
+        jobs = (job for job in self._cluster.jobs.values() if job.tag == tag)
+        found = next((job.id for job in jobs if self._listed(job)), None)
+        self._end()
+        return found
+
+    def states(self, jobs):
+        self.polled_at.append(self._world.now)
+        self._begin("states", weight=0.2)
+        states = {
+            job: {element.index: element.state for element in self._listed(self._cluster.jobs[job])}
+            for job in jobs
+        }
+        if self._world.strikes("status lies"):
+            self._lie(states)
+        self._end(weight=0.2)
+        return states
+
+    def cancel(self, job, elements=None):
+        self._begin("cancel", job, elements)
+        chosen = [
+            e for e in self._cluster.jobs[job].elements if not elements or e.index in elements
+        ]
+        for element in chosen:
+            element.eligible_at = math.inf
+        for element in chosen:
+            self._cluster.end(element, "CANCELLED")
+        self._end()
+
+    def withdraw(self, job):
+        self._begin("hold", job)
+        pending = [e for e in self._cluster.jobs[job].elements if e.state is PENDING]
+        for element in pending:
+            element.eligible_at = math.inf
+        self._begin("withdraw", job)
+        for element in pending:
+            self._cluster.end(element, "CANCELLED")
+        self._end()
+        return [element.index for element in pending]
+
+    def recall(self, job, element):
+        for execution in self._cluster.jobs[job].elements[element].executions:
+            execution.recall()
+
+    def explain(self, state, job_in_script, output):
+        if f"{job_in_script} ran out of memory" in output.splitlines():
+            return ElementState(state.phase, state.words, Cause.MEMORY)
+        return state
+
+    def _listed(self, job):
+        now = self._world.now
+        shown = self._shown_at.get(job.id, now) <= now
+        return [element for element in job.elements if shown and element.forgotten_at > now]
+
+    def _lie(self, states):
+        random = self._world.random
+        share, lie = random.choice([0.3, 1]), random.choice([None, None, "NODE_FAIL"])
+        for job, listed in states.items():
+            for index in [index for index in listed if random.random() < share]:
+                element = self._cluster.jobs[job].elements[index]
+                element.disowned = True
+                if lie and element.alive:
+                    listed[index] = ElementState(Phase.ENDED, lie, Cause.LOST)
+                else:
+                    del listed[index]
+
+    def _begin(self, *words, weight=1.0):
+        world = self._world
+        self.lifetime.step(weight)
+        if weight == 1:
+            world.tell("command", *words)
+        if self.limits().machine:
+            return
+        world.run_for(world.up_to(0.5))
+        if world.strikes("scheduler is down"):
+            self._down_until = world.now + world.up_to(400)
+        if world.now <= self._down_until:
+            raise world.random.choice([SchedulerBusy, SchedulerUnclear])("no controller")
+
+    def _end(self, weight=1.0):
+        self.lifetime.step(weight)
+        if not self.limits().machine:
+            self._world.run_for(self._world.up_to(0.5))
+        if self._world.strikes("reply is lost", weight):
+            raise SchedulerUnclear("timed out")

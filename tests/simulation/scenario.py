@@ -1,0 +1,129 @@
+"""What a seed stands for."""
+
+import math
+from dataclasses import dataclass, field
+from random import Random
+
+from swath.model.jobs import Limits, Machine, QueueTimes
+from swath.model.settings import Settings, parse_layer
+from tests.simulation.cluster import Traits
+from tests.simulation.work import Chore
+
+_GB = 1 << 30
+_ANYWHERE = {
+    "driver dies": 0.03,
+    "ctrl-c": 0.001,
+    "store is full": 0.01,
+    "log is torn": 0.03,
+    "node crashes": 0.15,
+    "element cannot start": 0.05,
+}
+_ON_A_GRID = {
+    "preemption": 0.15,
+    "element vanishes": 0.05,
+    "element is stuck": 0.05,
+    "element is doubled": 0.15,
+    "status lies": 0.1,
+    "scheduler is down": 0.03,
+    "reply is lost": 0.15,
+    "submission is slow": 0.2,
+}
+FAULTS = _ANYWHERE | _ON_A_GRID
+
+
+@dataclass
+class Scenario:
+    chores: list[Chore]
+    traits: Traits
+    run: dict = field(default_factory=dict)  # settings, as users give them
+    processes: dict[str, dict] = field(default_factory=lambda: {"a": {}})
+    chances: dict[str, float] = field(default_factory=dict)
+    most_faults: int = 4  # of each kind
+
+    def settings(self, process=None):
+        given = self.run | self.processes.get(process, {})
+        return Settings().with_layer(parse_layer(given, "the scenario"))
+
+
+def draw(seed):
+    """Only some faults are on in each, since all at once would hide each other's effects."""
+    random = Random(f"scenario {seed}")
+    local = random.random() < 0.15
+    scale = random.choice([0.01, 1]) if local else random.choice([0.1, 3, 40])
+    processes = {name: _process(random, scale) for name in "ab"[: random.randint(1, 2)]}
+    share = random.choice([0.15, 0.5, 1])
+    faults = _ANYWHERE if local else FAULTS
+    run = {
+        "max_jobs": random.choice([None, None, 2, 5, 12]),
+        "max_running": random.choice([None, None, None, 2, 5]),
+        "submit_rate": random.choice([None, None, None, "20/min"]),
+        "poll": random.choice([None, None, None, "20s"]),
+    }
+    return Scenario(
+        _chores(random, scale, processes),
+        _machine(random) if local else _grid(random),
+        run,
+        processes,
+        {fault: chance for fault, chance in faults.items() if random.random() < share},
+    )
+
+
+def _process(random, scale):
+    limit = math.ceil(5 * scale)
+    return {
+        "group": random.choice([None, None, 1, 4]),
+        "pack": random.choice([1, 1, 3]),
+        "array": random.choice([None, None, 3]),
+        "retries": random.choice([0, 1, 2]),
+        "memory": random.choice([None, "1G", "1G,4G"]),
+        "time": random.choice([None, None, f"{limit}s", f"{limit}s,{3 * limit}s"]),
+        "check": random.choice([None, None, callable]),
+        "on_error": random.choice(["finish"] * 8 + ["ignore", "stop"]),
+    }
+
+
+def _chores(random, scale, processes):
+    def chore(process, number, arrives_at):
+        trouble = random.choice(["memory", "exit", "check", "long"] + [None] * 16)
+        checked = trouble == "check" and processes[process]["check"]
+        return Chore(
+            name=f"{process}{number}",
+            process=process,
+            seconds=scale * random.uniform(0.1, 1) * (12 if trouble == "long" else 1),
+            arrives_at=arrives_at,
+            memory=2 * _GB if trouble == "memory" else 0,
+            exits_until=random.randint(1, 2) if trouble == "exit" else 0,
+            refused_until=random.randint(1, 2) if checked else 0,
+        )
+
+    gap = random.choice([0, 0, scale / 2])
+    firsts = [chore("a", n, n * gap) for n in range(random.choice([1, 5, 12, 30]))]
+    if "b" in processes:
+        for number, first in enumerate(firsts):
+            first.follower = chore("b", number, 0)
+    return firsts + [first.follower for first in firsts if first.follower]
+
+
+def _machine(random):
+    machine = Machine(random.choice([3, 8]), 16 * _GB)
+    return Traits(Limits(1000, machine=machine), slots=math.inf, startup_seconds=0.1)
+
+
+def _grid(random):
+    limits = Limits(
+        array_size=random.choice([4, 1000]),
+        jobs=random.choice([None, None, 8]),
+        queues=random.choice([{}, {None: QueueTimes(600, 600)}]),
+        throttles=random.random() < 0.7,
+        withdraws=random.random() < 0.7,
+    )
+    return Traits(
+        limits,
+        slots=random.choice([2, 4, 50]),
+        queue_seconds=random.choice([0, 5, 100]),
+        startup_seconds=random.choice([0.1, 3]),
+        completing_seconds=random.choice([0, 5]),
+        memory_seconds=random.choice([0, 30, 300]),
+        lag_seconds=random.choice([0, 0, 5, 60]),
+        secret_job_limit=random.choice([math.inf] * 4 + [3]),
+    )

@@ -1,0 +1,91 @@
+"""Time and chance."""
+
+import heapq
+import itertools
+import math
+from collections import Counter
+from random import Random
+
+
+class World:
+    def __init__(self, seed, chances, most_faults=math.inf):
+        """`chances` has the probability of each kind of fault, at each opportunity for it."""
+        self.random = Random(seed)
+        self.now = 0.0
+        self.story = []
+        self.faults = Counter()
+        self.woken = False
+        self._chances = chances
+        self._most_faults = most_faults
+        self._events = []
+        self._order = itertools.count()
+
+    def tell(self, *words):
+        self.story.append((self.now, *words))
+
+    def strikes(self, fault, weight=1.0):
+        """Faults run out, since no driver could end a run among endless ones."""
+        chance = self._chances.get(fault)
+        if not chance or self.faults[fault] >= self._most_faults:
+            return False
+        if self.random.random() >= chance * weight:
+            return False
+        self.faults[fault] += 1
+        self.tell("FAULT", fault)
+        return True
+
+    def up_to(self, seconds):
+        """Mostly short, now and then all of it."""
+        return seconds * self.random.random() ** 3
+
+    def after(self, seconds, action, *arguments):
+        if seconds < math.inf:
+            heapq.heappush(self._events, (self.now + seconds, next(self._order), action, arguments))
+
+    def run_for(self, seconds, *, until_woken=False):
+        end = self.now + max(seconds, 1e-6)
+        while not (until_woken and self.woken):
+            if not self._events or self._events[0][0] > end:
+                self.now = end
+                return
+            self.now, _, action, arguments = heapq.heappop(self._events)
+            action(*arguments)
+        self.woken = False
+
+
+class Killed(BaseException):
+    """Like SIGKILL, nothing handles it."""
+
+
+class Lifetime:
+    """One driver's process, and its clock. It can die wherever it touches the world."""
+
+    _MOST_STEPS = 1_000_000
+
+    def __init__(self, world):
+        self.on_sleep = lambda: None
+        self._world = world
+        self._booted_at = world.now - world.up_to(1e5)
+        self._steps = 0
+        self._dead = False
+
+    def step(self, weight=1.0):
+        self._steps += 1
+        assert self._steps < self._MOST_STEPS, "the run does not end"
+        self._dead = self._dead or self._world.strikes("driver dies", weight)
+        if self._dead:
+            raise Killed
+
+    def now(self):
+        return self._world.now - self._booted_at
+
+    def time(self):
+        return 1e9 + self._world.now
+
+    def sleep(self, seconds):
+        self.step(0.03)
+        self.on_sleep()
+        self._world.run_for(seconds, until_woken=True)
+
+    def wake(self):
+        self._world.woken = True
