@@ -96,6 +96,13 @@ class Cluster:
         self.on_change()
         self._dispatch()
 
+    def forgive_unseen(self, executions=None):
+        """No driver can be expected to wait for the successes that are not yet visible."""
+        for chore in self.chores.values():
+            for success in chore.successes:
+                if executions is None or success.execution in executions:
+                    success.binds &= all(w.visible_at <= self.world.now for w in success.writes)
+
     def scheduler_writes(self, host, text):
         element_id = text.split()[0]
         logs = self.jobs[element_id.partition("_")[0]].logs
@@ -118,18 +125,20 @@ class Cluster:
     def _check_submission(self, job):
         limits = self.traits.limits
         assert len(job.elements) <= limits.array_size, "the array is too large"
-        counted = [e for e in self.alive if not e.disowned or self._has_work(e)]
+        counted = [e for e in self.alive if not e.disowned or self.has_work(e)]
         most = min(self._settings.max_jobs, limits.jobs or math.inf)
         assert len(counted) + len(job.elements) <= most, "max_jobs is exceeded"
         for entry in (entry for element in job.elements for entry in element.entries):
             chore = self.chores[chore_name(entry)]
             recorded = chore.settled or any(
-                not execution.rogue and all(write.visible_at < math.inf for write in writes)
-                for execution, writes in chore.successes
+                success.binds
+                and not success.execution.rogue
+                and all(write.visible_at < math.inf for write in success.writes)
+                for success in chore.successes
             )
             assert not recorded, f"{chore.name} is submitted again after its success"
 
-    def _has_work(self, element):
+    def has_work(self, element):
         return not element.executions or any(e.has_work and not e.rogue for e in element.executions)
 
     def _queue(self, element, delay=0.0):
@@ -191,6 +200,7 @@ class Cluster:
 
     def _double(self, element):
         if element.state is RUNNING:
+            element.executions[-1].rogue = True
             element.executions.insert(0, Execution(self, element, lambda _: None, rogue=True))
 
     def _time_out(self, element, _):

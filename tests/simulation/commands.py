@@ -79,6 +79,8 @@ class Commands(Backend):
         for element in chosen:
             element.eligible_at = math.inf
         for element in chosen:
+            if element.disowned:
+                self._cluster.forgive_unseen(element.executions)
             self._cluster.end(element, "CANCELLED")
         self._end()
 

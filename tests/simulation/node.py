@@ -1,6 +1,7 @@
 """A model of the runner. It reads real manifests and writes real logs."""
 
 import math
+from dataclasses import dataclass
 
 from swath.formats import frames, log, spec
 from swath.formats.causes import Cause
@@ -8,6 +9,13 @@ from swath.model.resources import Resources
 
 _SYNC_SECONDS = 3.0
 _SIGTERM = 15
+
+
+@dataclass
+class Success:
+    execution: "Execution"
+    writes: list
+    binds: bool = True  # the task must not be submitted again
 
 
 def chore_name(entry):
@@ -134,7 +142,7 @@ class Execution:
         del self.running[entry.task]
         self._finished.append((chore, first_write, len(self._writes)))
         if not fate:
-            chore.successes.append((self, [write for _, write in self._writes[first_write:]]))
+            chore.successes.append(Success(self, [w for _, w in self._writes[first_write:]]))
         self._start_next()
 
     def _write(self, record, torn=False):

@@ -12,7 +12,7 @@ from tests.simulation.work import Chore
 _GB = 1 << 30
 _ANYWHERE = {
     "driver dies": 0.03,
-    "ctrl-c": 0.001,
+    "ctrl-c": 0.003,
     "store is full": 0.01,
     "log is torn": 0.03,
     "node crashes": 0.15,
@@ -39,6 +39,7 @@ class Scenario:
     processes: dict[str, dict] = field(default_factory=lambda: {"a": {}})
     chances: dict[str, float] = field(default_factory=dict)
     most_faults: int = 4  # of each kind
+    oversleep_seconds: float = 0.0
 
     def settings(self, process=None):
         given = self.run | self.processes.get(process, {})
@@ -65,6 +66,7 @@ def draw(seed):
         run,
         processes,
         {fault: chance for fault, chance in faults.items() if random.random() < share},
+        oversleep_seconds=random.choice([0] + [5] * 9),
     )
 
 

@@ -49,7 +49,7 @@ class Trial:
     def drive(self):
         """One driver, from its claim to its end."""
         world, scenario = self.world, self.scenario
-        lifetime = self.commands.lifetime = Lifetime(world)
+        lifetime = self.commands.lifetime = Lifetime(world, scenario.oversleep_seconds)
         store = Store(Mount(world, self.disk, lifetime))
         limits = self.commands.limits()
         host = "login1" if limits.machine else world.random.choice(["login1", "login2"])
@@ -81,6 +81,7 @@ class Trial:
     def _try(self):
         """True if the user would not try again."""
         world = self.world
+        self.said.clear()
         try:
             self.drive()
         except Killed:
@@ -90,14 +91,24 @@ class Trial:
             return False
         except StoreError as error:
             assert "No space" in str(error), error
+            self._ended_early()
             return False
         except SwathError as error:
             world.tell("error", error)
             assert any(world.faults[fault] for fault in _EARLY_DEATHS), f"it gave up: {error}"
             self._check_queue()
+            self._ended_early()
             return False
         self._check_queue()
-        return self.summary.ending != "interrupted" and not self._warned()
+        self._ended_early()
+        return self.summary.ending != "interrupted"
+
+    def _ended_early(self):
+        self.cluster.forgive_unseen()
+        for chore in self.scenario.chores:
+            if self.scenario.processes[chore.process].get("check"):
+                for success in chore.successes:
+                    success.binds = False  # it is none until the check has passed it
 
     def _say(self, text):
         self.world.tell("swath:", text)
@@ -112,7 +123,7 @@ class Trial:
             _check_places(plan)
 
     def _warned(self):
-        return any("Cancel them by hand" in text for text in self.said[-1:])
+        return any("Cancel them by hand" in text for text in self.said)
 
     def _check_queue(self):
         if not self._warned():
@@ -120,7 +131,7 @@ class Trial:
             assert not left, f"the driver has left {left} in the queue"
 
     def _would_work(self, element):
-        return element.state.phase.value != "running" or any(e.has_work for e in element.executions)
+        return element.state.phase.value != "running" or self.cluster.has_work(element)
 
     def _check_end(self):
         outcomes, chores = self.source.outcomes, self.scenario.chores

@@ -27,7 +27,7 @@ class Chore:
 
     runs: int = 0
     cut_short: int = 0  # runs whose end the driver could not have seen
-    successes: list = field(default_factory=list)  # their writes to the log, with their executions
+    successes: list = field(default_factory=list)
     settled: bool = False  # a driver has told its source of the success
 
     def fate(self, attempt, resources):

@@ -42,6 +42,9 @@ class World:
         if seconds < math.inf:
             heapq.heappush(self._events, (self.now + seconds, next(self._order), action, arguments))
 
+    def seconds_to_next_event(self):
+        return self._events[0][0] - self.now if self._events else math.inf
+
     def run_for(self, seconds, *, until_woken=False):
         end = self.now + max(seconds, 1e-6)
         while not (until_woken and self.woken):
@@ -62,19 +65,24 @@ class Lifetime:
 
     _MOST_STEPS = 1_000_000
 
-    def __init__(self, world):
+    def __init__(self, world, oversleep_seconds):
+        """It sleeps up to `oversleep_seconds` while nothing happens, which saves idle steps."""
         self.on_sleep = lambda: None
         self._world = world
         self._booted_at = world.now - world.up_to(1e5)
+        self._oversleep_seconds = oversleep_seconds
         self._steps = 0
         self._dead = False
 
     def step(self, weight=1.0):
         self._steps += 1
         assert self._steps < self._MOST_STEPS, "the run does not end"
-        self._dead = self._dead or self._world.strikes("driver dies", weight)
-        if self._dead:
-            raise Killed
+        if self._dead or self._world.strikes("driver dies", weight):
+            self.kill()
+
+    def kill(self):
+        self._dead = True
+        raise Killed
 
     def now(self):
         return self._world.now - self._booted_at
@@ -83,9 +91,10 @@ class Lifetime:
         return 1e9 + self._world.now
 
     def sleep(self, seconds):
-        self.step(0.03)
+        self.step(0.1)
         self.on_sleep()
-        self._world.run_for(seconds, until_woken=True)
+        idle = min(self._world.seconds_to_next_event(), self._oversleep_seconds)
+        self._world.run_for(max(seconds, idle), until_woken=True)
 
     def wake(self):
         self._world.woken = True

@@ -1,0 +1,137 @@
+"""Single situations, with no chance faults, whose cost or message is promised."""
+
+import itertools
+import math
+
+import pytest
+
+from swath.formats.causes import Cause
+from swath.model.errors import SchedulerError, SwathError
+from swath.model.jobs import Limits
+from tests.simulation.cluster import Traits
+from tests.simulation.scenario import Scenario
+from tests.simulation.trial import Trial
+from tests.simulation.work import Chore
+
+SITE = Limits(1000, throttles=True, withdraws=True)
+GB = 1 << 30
+
+
+def chores(count, seconds=1.0, process="a"):
+    return [Chore(f"{process}{n}", process, seconds) for n in range(count)]
+
+
+def trial(work, traits=(), chances=(), **settings):
+    traits = Traits(SITE, **dict(traits))
+    return Trial(Scenario(work, traits, settings, chances=dict(chances), most_faults=math.inf))
+
+
+def causes(done):
+    outcomes = done.source.outcomes.items()
+    return {chore.name: outcome.result.cause for chore, outcome in outcomes if outcome.result.cause}
+
+
+def test_a_broken_setup_stops_the_run_before_it_burns_through_the_queue():
+    broken = trial(chores(5000), {"setup_is_broken": True}, group=1, max_jobs=20)
+    with pytest.raises(SwathError, match="module: command not found"):
+        broken.drive()
+    assert sum(len(job.elements) for job in broken.cluster.jobs.values()) <= 40
+    assert not broken.cluster.alive
+
+
+def test_a_task_that_kills_its_element_costs_its_neighbours_nothing():
+    work = chores(20)
+    work[7].memory = 2 * GB
+    done = trial(work, group=20, memory="1G").run()
+    assert causes(done) == {"a7": Cause.MEMORY}
+    assert {chore.runs for chore in work} == {1}
+
+
+def test_tasks_that_died_side_by_side_are_retried_apart_before_one_is_blamed():
+    work = chores(4, seconds=10)
+    work[2].memory, work[2].seconds = 2 * GB, 1
+    done = trial(work, group=4, pack=4, memory="1G").run()
+    assert causes(done) == {"a2": Cause.MEMORY}
+    assert {outcome.attempt for outcome in done.source.outcomes.values()} == {1}
+    assert {
+        e.header.pack for job in list(done.cluster.jobs.values())[1:] for e in job.elements
+    } == {1}
+
+
+def test_retries_leave_as_arrays_of_their_own_shape_under_the_cap():
+    work = chores(30)
+    for chore in work[::10]:
+        chore.memory = 2 * GB
+    settings = {"group": 1, "memory": "1G,8G", "max_memory": "3G", "retries": 1}
+    done = trial(work, {"slots": 30}, **settings).run()
+    requests = [e.header.memory_mb for job in done.cluster.jobs.values() for e in job.elements]
+    assert requests == [1024] * 30 + [3072] * 3
+    assert not causes(done)
+
+
+def test_failures_that_trickle_in_are_retried_in_few_arrays():
+    work = [Chore(f"a{n}", "a", seconds=300 + n, exits_until=1) for n in range(150)]
+    done = trial(work, {"slots": 150}, group=1, retries=1).run()
+    assert not causes(done)
+    assert len(done.cluster.jobs) <= 7
+
+
+def test_lost_tasks_have_a_budget_of_their_own():
+    done = trial(chores(1, seconds=100), chances={"node crashes": 1}, retries=0).run()
+    assert causes(done) == {"a0": Cause.LOST}
+    assert done.scenario.chores[0].runs == 6
+
+
+def test_a_full_queue_is_waited_out_and_said_once():
+    done = trial(chores(200), {"secret_job_limit": 10}, group=1).run()
+    assert not causes(done)
+    assert sum("QOSMaxSubmitJobPerUserLimit" in text for text in done.said) == 1
+
+
+def test_a_lasting_refusal_ends_the_run_at_once_and_clears_the_queue():
+    refused = trial(chores(20, seconds=1000), group=1, array=10)
+    submit = refused.commands.submit
+
+    def submit_only_once(job):
+        if refused.cluster.jobs:
+            raise SchedulerError("Invalid account")
+        return submit(job)
+
+    refused.commands.submit = submit_only_once
+    with pytest.raises(SchedulerError, match="Invalid account"):
+        refused.drive()
+    assert refused.world.now < 10
+    assert refused.cluster.jobs and not refused.cluster.alive
+
+
+def test_poll_and_submit_rate_hold_across_processes():
+    work = chores(40, seconds=20)
+    for chore, follower in zip(work, chores(40, seconds=20, process="b"), strict=True):
+        chore.follower = follower
+    work += [chore.follower for chore in work]
+    limits = {"poll": "45s", "submit_rate": "2/min", "max_jobs": 6, "group": 2}
+    done = Trial(Scenario(work, Traits(SITE), limits, {"a": {}, "b": {}})).run()
+    last_outcome_at = max(time for time, what, *_ in done.world.story if what == "outcome")
+    polls = [time for time in done.commands.polled_at if time < last_outcome_at]
+    assert len(polls) > 5 and len(done.commands.submitted_at) > 5
+    assert min(b - a for a, b in itertools.pairwise(polls)) >= 45
+    assert min(b - a for a, b in itertools.pairwise(done.commands.submitted_at)) >= 30
+
+
+def test_status_calls_do_not_grow_with_tasks_and_back_off_to_a_minute():
+    few, many = (trial(chores(n, 3600), {"slots": n}, group=1).run() for n in (2, 100))
+    assert len(many.commands.polled_at) <= len(few.commands.polled_at) + 5 < 60 + 60
+
+
+def test_jobs_that_were_cancelled_while_no_driver_watched_do_not_stop_the_next():
+    done = trial(chores(10), {"queue_seconds": 1e4}, group=1)
+    submit = done.commands.submit
+
+    def submit_then_die_and_cancel(job):
+        done.commands.submit = submit
+        done.commands.cancel(submit(job))
+        done.commands.lifetime.kill()
+
+    done.commands.submit = submit_then_die_and_cancel
+    assert len(done.run().source.outcomes) == 10
+    assert len(done.cluster.jobs) == 2
