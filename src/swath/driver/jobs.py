@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from swath.driver.context import Context
+from swath.driver.outgoing import Outgoing
 from swath.driver.script import JobFiles, environment_script, make_header, make_job
 from swath.formats.causes import Cause
 from swath.formats.log import ElementStart
@@ -25,6 +26,7 @@ class Jobs:
         self.submissions = 0
         self.tags: dict[int, str] = {}  # by array number, as are the ids
         self.ids: dict[int, str] = {}
+        self.outgoing = Outgoing(context)
         self._context = context
         self._site = context.site
         self._backend = context.site.backend
@@ -61,15 +63,17 @@ class Jobs:
         # Here arrays are many and small, so they share a file.
         manifest = f"{run.folder}/manifest-{'local' if local else array.number}"
         groups = [list(element.tasks) for element in array.elements]
+        header = make_header(self._site, run, salt, submit)
         offset = context.shelf.write_manifest(
             manifest,
-            make_header(self._site, run, salt, submit),
+            header,
             groups,
             lambda task: (context.indices[task], self._plan.ledger.standing(task).attempt),
             sync=not local,
         )
         files = JobFiles(self._runner, self._environment, manifest, offset)
         job = make_job(self._site, run, salt, submit, files)
+        job = self.outgoing.provide(job, header, groups, files)
         self.tags[array.number] = job.tag
         context.checked[array.number] = callable(submit.process.settings.check)
         context.journal.add(

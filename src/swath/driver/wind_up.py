@@ -39,6 +39,7 @@ def wind_up(context: Context, jobs: Jobs, results: Results, ending: Ending, reas
             context.journal.end(
                 journal.End(context.clock.time(), ending, journal.printable(reason))
             )
+        jobs.outgoing.tidy(keep=[array.number for array in left])
         if not left and context.site.backend.own_variables is not None:
             for number in range(1, context.tenure.number + 1):  # they may hold secrets
                 context.site.store.volume.remove(context.tenure.run.environment(number))

@@ -104,7 +104,8 @@ class Batching:
             return None
         more = supply.more_can_come(lane.process.name)
         size = self._grouping.size(settings, resources, pack, pace, waiting, free, more)
-        guessed = not settings.group and pace.task_seconds is None
+        size = min(size, lane.largest_group or size)
+        guessed = not (settings.group or lane.largest_group) and pace.task_seconds is None
         wanted = math.ceil(waiting / size)
         throttle = None
         alone = not arrays and len(self._ledger.lanes) == 1

@@ -32,6 +32,7 @@ class Standing(NamedTuple):
     attempt: int = 1
     losses: int = 0
     apart: bool = False  # it died beside others, so it is not packed again
+    largest_group: int = 0  # if not 0: it may have killed a larger one, which left no log
 
 
 _UNTRIED = Standing()
@@ -49,10 +50,13 @@ class Verdict(NamedTuple):
 class Lane:
     """The waiting tasks that could share an array."""
 
-    def __init__(self, process: Process, resources: Resources, pack: int) -> None:
+    def __init__(
+        self, process: Process, resources: Resources, pack: int, largest_group: int
+    ) -> None:
         self.process = process
         self.resources = resources
         self.pack = pack
+        self.largest_group = largest_group
         self.oldest_at = self.newest_at = 0.0
         self.served_at = float("-inf")
         self.has_retries = False
@@ -94,7 +98,7 @@ class Lane:
 
 class Ledger:
     def __init__(self, most_losses: int) -> None:
-        self.lanes: dict[tuple[Process, Resources, int], Lane] = {}  # none of them empty for long
+        self.lanes: dict[tuple[Process, Resources, int, int], Lane] = {}  # none is empty for long
         self.verdicts: list[Verdict] = []
         self.open = 0  # tasks that the source has given and that are not done
         self._most_losses = most_losses
@@ -169,17 +173,22 @@ class Ledger:
         standing = self.standing(task)
         self._retry(task, result, standing._replace(apart=apart or standing.apart), now)
 
+    def suspect(self, task: int, result: Result, largest_group: int, now: float) -> None:
+        """It or another of its group was at fault, and smaller groups will tell which."""
+        self._retry(task, result, self.standing(task)._replace(largest_group=largest_group), now)
+
     def fail(self, task: int, result: Result, now: float) -> None:
         shape = self._shapes[task]
         if not shape:  # how many retries it has is not known yet
             self._let_go(task)
             self._unjudged[task] = result
             return
-        attempt, losses, apart = self.standing(task)
+        standing = self.standing(task)
+        attempt, losses = standing.attempt, standing.losses
         if result.cause is Cause.LOST and losses < self._most_losses:
-            self._retry(task, result, Standing(attempt, losses + 1, apart), now)
+            self._retry(task, result, standing._replace(losses=losses + 1), now)
         elif result.cause is not Cause.LOST and attempt <= shape.process.settings.retries:
-            self._retry(task, result, Standing(attempt + 1, losses, apart), now)
+            self._retry(task, result, standing._replace(attempt=attempt + 1), now)
         else:
             self.verdicts.append(Verdict(task, attempt, result, None))
             self.close(task)
@@ -198,9 +207,9 @@ class Ledger:
             self._lane(task, shape).remove(task)
 
     def _lane(self, task: int, shape: Shape) -> Lane:
-        attempt, _, apart = self._standings.get(task, _UNTRIED)
+        attempt, _, apart, largest_group = self._standings.get(task, _UNTRIED)
         resources = shape.resources[min(attempt, len(shape.resources)) - 1]
-        key = (shape.process, resources, 1 if apart else shape.process.settings.pack)
+        key = (shape.process, resources, 1 if apart else shape.process.settings.pack, largest_group)
         lane = self.lanes.get(key)
         if lane is None:
             lane = self.lanes[key] = Lane(*key)

@@ -166,6 +166,8 @@ class Plan:
                 self.ledger.excuse(task, result, now, apart=True)
             else:
                 self.ledger.fail(task, result, now)
+        if self._limits.transfers and element.started_at is None and cause is not Cause.LOST:
+            self._blame_without_log(element, Result(cause, message=state.words), now)
         pace = self.batching.paces[array.process]
         expected = not array.accepted or array.withdrawal is Withdrawal.ASKED
         if element.held and not expected and pace.progress_at < array.submitted_at:
@@ -259,6 +261,17 @@ class Plan:
                     f"{process}. The last one: {pace.barren_words}"
                 )
         return None
+
+    def _blame_without_log(self, element: Element, result: Result, now: float) -> None:
+        """A transferred log dies with its element, so only a task that was alone is known."""
+        tasks = [task for task in element.tasks if self.ledger.holder(task) is element]
+        # A power of ten, so that the tasks of many such elements can share an array.
+        smaller = 10 ** (len(str(len(tasks) // 2)) - 1)
+        for task in tasks:
+            if len(tasks) == 1:
+                self.ledger.fail(task, result, now)
+            else:
+                self.ledger.suspect(task, result, smaller, now)
 
     def _give_back(self, element: Element, tasks: Iterable[int], now: float) -> None:
         for task in tasks:

@@ -104,7 +104,7 @@ class Attempt(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False
     exit_code: int | None
     cause: Cause | None = None
     message: str = ""
-    next: tuple[int, int, bool] | None = None  # its standing if it runs again
+    next: tuple[int, int, bool, int] | None = None  # its standing if it runs again
 
 
 class Attempts(_Entry, frozen=True):

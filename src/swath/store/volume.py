@@ -2,8 +2,9 @@
 
 import errno
 import os
+import shutil
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Protocol
@@ -49,6 +50,15 @@ class Volume(Protocol):
         """A file. One that does not exist is no error."""
 
     def make_folder(self, path: str) -> None: ...
+
+    def link(self, folder: str, targets: Mapping[str, str]) -> None:
+        """Give files and folders, of the store or by absolute path, these names in `folder`.
+
+        A folder becomes a folder of links, since not every scheduler follows a link to one.
+        """
+
+    def remove_folder(self, path: str) -> None:
+        """With all that is in it, but not what links point to."""
 
     def list(self, folder: str) -> list[str]:
         """Empty if the folder does not exist."""
@@ -121,6 +131,21 @@ class Folder:
             parts = path.split("/") if path else []
             for depth in range(len(parts) + 1):  # makedirs gives its mode to the last one only
                 os.makedirs(os.path.join(self._root, *parts[:depth]), 0o700, exist_ok=True)
+
+    def link(self, folder: str, targets: Mapping[str, str]) -> None:
+        links = [(f"{folder}/{name}", self.locate(target)) for name, target in targets.items()]
+        while links:
+            path, target = links.pop()
+            with self._explained("create", path):
+                if os.path.isdir(target):
+                    os.mkdir(self.locate(path))
+                    links += ((f"{path}/{name}", f"{target}/{name}") for name in os.listdir(target))
+                else:
+                    os.symlink(target, self.locate(path))
+
+    def remove_folder(self, path: str) -> None:
+        with self._explained("remove", path), suppress(FileNotFoundError):
+            shutil.rmtree(self.locate(path))
 
     def list(self, folder: str) -> list[str]:
         with self._explained("list", folder), suppress(FileNotFoundError):
