@@ -9,6 +9,7 @@ from swath.model.jobs import ArrayJob, QueueTimes
 from swath.model.resources import Resources
 from swath.model.units import format_time
 
+ONLY_LOWER = "Users may only lower a priority. Give the other tasks a negative one instead."
 _LONGEST_NAME = 100
 
 

@@ -4,14 +4,16 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
-from swath.backends import ranges
+from msgspec import structs
+
+from swath.backends import grid, ranges
 from swath.backends.base import Backend, BackendOptions, States
 from swath.formats.causes import COULD_NOT_START, Cause
-from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear, did_you_mean
+from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
 from swath.model.jobs import ArrayJob, ElementState, Limits, Phase, QueueTimes
 from swath.model.resources import Resources
-from swath.model.units import MIB, format_time
-from swath.transport.shell import Command, Reply
+from swath.model.units import MIB
+from swath.transport.shell import Command, Reply, Transport
 
 # SBATCH_* would override our options, SQUEUE_* and SCANCEL_* would filter, and a driver that is
 # itself in a job would pass that job's shape on. SLURM_CONF and its kind must stay.
@@ -23,6 +25,8 @@ _CALLERS_VARIABLES = (
     *("SBATCH_", "SQUEUE_", "SCANCEL_", "SCONTROL_", "SRUN_"),
     *(f"SLURM_{name}" for name in _OF_A_JOB.split()),
 )
+# Sites tell their users to export these, and an option of ours overrules them.
+_USERS_DEFAULTS = ("SBATCH_ACCOUNT", "SBATCH_QOS", "SBATCH_RESERVATION")
 _QUEUE_FULL = re.compile(r"Max(Submit|Job)|GrpSubmit|temporarily|try again", re.IGNORECASE)
 _UNREACHABLE = re.compile(r"Unable to contact slurm controller \(connect failure\)|in standby mode")
 _UNCLEAR = re.compile(
@@ -30,6 +34,7 @@ _UNCLEAR = re.compile(
     re.IGNORECASE,
 )
 _ALREADY_ENDED = re.compile(r"already (finished|complet)|Invalid job id", re.IGNORECASE)
+_TROUBLE = re.compile(r"denied|Unable to|timed out", re.IGNORECASE)
 _ROW = re.compile(r"(\d+)\|([^|]*)\|([A-Z_]+)\|([^|]*)\|(.*)")
 _PENDING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD"}
 _ENDED = {
@@ -41,9 +46,9 @@ _ENDED = {
     **dict.fromkeys(("NODE_FAIL", "BOOT_FAIL", "PREEMPTED", "DEADLINE"), Cause.LOST),
 }
 _NEVER_STARTS = re.compile(
-    r"launch.failed|PartitionConfig|PartitionTimeLimit|Max\w+PerJob|BadConstraints"
+    r"launch.failed|PartitionConfig|PartitionTimeLimit|Max\w+PerJob|BadConstraints|NeverSatis"
 )
-_NOTABLE = re.compile(r"JobHeld|PartitionDown|PartitionInactive|ReqNodeNotAvail")
+_NOTABLE = re.compile(r"JobHeld|PartitionDown|PartitionInactive|ReqNodeNotAvail|Invalid")
 _RANGES_PER_CANCEL = 500
 
 
@@ -55,7 +60,10 @@ class Slurm(Backend[BackendOptions]):
         '[ "${SLURM_RESTART_COUNT:-0}" = 0 ] || exit 0'
     )
 
-    _queues: dict[str | None, QueueTimes]
+    def __init__(self, options: BackendOptions, transport: Transport) -> None:
+        super().__init__(options, transport)
+        self._queues: dict[str | None, QueueTimes] = {}
+        self._clusters = {""}  # this one, and those that cluster_options name
 
     def limits(self) -> Limits:
         self._ask("sbatch", "--version")  # the program whose absence people will understand
@@ -68,12 +76,12 @@ class Slurm(Backend[BackendOptions]):
         size = min(int(numbers[name]) for name in numbers)
         if not size:
             raise SchedulerError("this Slurm has job arrays turned off (MaxArraySize=0).")
-        self._queues = {}
         for line in self._ask("scontrol", "--all", "--oneliner", "show", "partition").splitlines():
             if line.startswith("PartitionName="):
                 partition = dict(re.findall(r"(\w+)=(\S*)", line))
-                most = _seconds(partition.get("MaxTime", ""))
-                times = QueueTimes(_seconds(partition.get("DefaultTime", "")) or most, most)
+                most = grid.clock_seconds(partition.get("MaxTime", ""))
+                default = grid.clock_seconds(partition.get("DefaultTime", ""))
+                times = QueueTimes(default or most, most)
                 self._queues[partition["PartitionName"]] = times
                 if partition.get("Default") == "YES":
                     self._queues[None] = times
@@ -81,22 +89,15 @@ class Slurm(Backend[BackendOptions]):
         return Limits(size, jobs, self._queues, throttles=True, withdraws=True)
 
     def check(self, resources: Resources) -> None:
-        if any(re.match(r"-M|--clusters?\b", word) for word in resources.cluster_options):
+        options = " ".join(resources.cluster_options)
+        if clusters := re.search(r"(?:^| )(?:-M ?|--clusters?[ =])(\S+)", options):
+            self._clusters.update(clusters[1].split(","))
             return  # the partitions that we know are another cluster's
-        names = [name for name in self._queues if name]
-        for name in resources.queue.split(",") if resources.queue else ():
-            if name not in names:
-                raise SchedulerError(f"Slurm has no queue {name!r}. {did_you_mean(name, names)}")
-        most = self._queues.get(resources.queue, QueueTimes()).most
-        moved = any(
-            re.match(r"-[pq]|--(partition|qos)", word) for word in resources.cluster_options
-        )
-        if most and resources.time and resources.time > most and not moved:
-            queue = f"the queue {resources.queue!r}" if resources.queue else "the default queue"
-            raise SchedulerError(
-                f"time = {format_time(resources.time)} is over the {format_time(most)} that "
-                f"{queue} allows. Ask for less, or choose another queue."
-            )
+        queues = resources.queue.split(",") if resources.queue else [None]
+        if len(queues) > 1 or re.search(r"(^| )(-[pq]|--(partition|qos))", options):
+            resources = structs.replace(resources, time=None)  # another limit may apply
+        for queue in queues:
+            grid.check_queue("Slurm", self._queues, structs.replace(resources, queue=queue))
 
     def describe(self, job: ArrayJob) -> str:
         return str(_sbatch(job))
@@ -106,17 +107,25 @@ class Slurm(Backend[BackendOptions]):
         ids: list[str] = re.findall(r"^\d+(?:;\S+)?$", reply.stdout, re.MULTILINE)
         if reply.exit_code == 0 and ids:
             return ids[-1]
-        if _QUEUE_FULL.search(reply.stderr) or _UNREACHABLE.search(reply.stderr):
+        # A site's notice can hold any words, so only sbatch's own lines count.
+        errors = "\n".join(re.findall(r"^sbatch: .*", reply.stderr, re.MULTILINE))
+        if _UNREACHABLE.search(errors):
             raise SchedulerBusy(reply.complaint)
-        if reply.exit_code == 0 or _UNCLEAR.search(reply.stderr):
+        if reply.exit_code == 0 or _UNCLEAR.search(errors):
             raise SchedulerUnclear(reply.complaint)
-        raise SchedulerError(f"Slurm refused the job:\n{reply.complaint}")
+        if _QUEUE_FULL.search(errors):
+            raise SchedulerBusy(reply.complaint)
+        hint = (
+            f"\n{grid.ONLY_LOWER}" if (job.resources.priority or 0) > 0 and "nice" in errors else ""
+        )
+        raise SchedulerError(f"Slurm refused the job:\n{reply.complaint}{hint}")
 
     def find(self, tag: str) -> str | None:
-        match = re.search(
-            rf"^(\d+)\|{tag}\|", self._squeue("", "ArrayJobID:|,Comment:|"), re.MULTILINE
-        )
-        return match[1] if match else None
+        for cluster in sorted(self._clusters):
+            listing = self._squeue(cluster, "ArrayJobID:|,Comment:|,Name:|")
+            if match := re.search(rf"^(\d+)\|(.*\.)?{tag}\|", listing, re.MULTILINE):
+                return f"{match[1]};{cluster}" if cluster else match[1]
+        return None
 
     def states(self, jobs: Sequence[str]) -> States:
         states: States = {job: {} for job in jobs}
@@ -132,9 +141,8 @@ class Slurm(Backend[BackendOptions]):
         if elements is None:
             self._act_on(job, "scancel")
             return
-        runs = ranges.condense(elements)
-        for start in range(0, len(runs), _RANGES_PER_CANCEL):
-            self._act_on(job, "scancel", suffix=f"_[{','.join(runs[start:][:_RANGES_PER_CANCEL])}]")
+        for batch in ranges.batches(elements, _RANGES_PER_CANCEL):
+            self._act_on(job, "scancel", suffix=f"_[{','.join(batch)}]")
 
     def withdraw(self, job: str) -> Sequence[int]:
         # scancel filters a list that it fetched earlier, so without the hold it kills new starters.
@@ -168,7 +176,8 @@ class Slurm(Backend[BackendOptions]):
     def _act_on(self, job: str, program: str, *words: str, suffix: str = "") -> None:
         number, _, cluster = job.partition(";")
         reply = self._run([program, *_on(cluster), *words, number + suffix])
-        if reply.exit_code and not _ALREADY_ENDED.search(reply.complaint):
+        harmless = _ALREADY_ENDED.search(reply.complaint) and not _TROUBLE.search(reply.complaint)
+        if reply.exit_code and not harmless:
             raise SchedulerBusy(f"{program}: {reply.complaint}")
 
     def _run(self, words: Sequence[str]) -> Reply:
@@ -182,8 +191,9 @@ def _sbatch(job: ArrayJob) -> Command:
             "Slurm cannot write to a path with a backslash. Choose another --store."
         )
     wants = job.resources
+    own_comment = any(word.startswith("--comment") for word in wants.cluster_options)
     options = {
-        "job-name": job.name,
+        "job-name": f"{job.name}.{job.tag}" if own_comment else job.name,
         "comment": job.tag,
         "array": f"0-{job.size - 1}" + (f"%{job.throttle}" if job.throttle else ""),
         "output": job.output_folder.replace("%", "%%") + "/%N.out",
@@ -200,7 +210,8 @@ def _sbatch(job: ArrayJob) -> Command:
     }
     words = [f"--{name}={value}" for name, value in options.items() if value]
     command = ["sbatch", "--parsable", *words, *wants.cluster_options]
-    return Command(command, job.script, unset_prefixes=_CALLERS_VARIABLES)
+    kept = {name: job.environment[name] for name in _USERS_DEFAULTS if name in job.environment}
+    return Command(command, job.script, kept, _CALLERS_VARIABLES)
 
 
 def _on(cluster: str) -> list[str]:
@@ -232,16 +243,10 @@ def _state(name: str, wait_status: str, reason: str) -> ElementState:
         if _NEVER_STARTS.search(reason):
             return ElementState(Phase.BLOCKED, f"Slurm will never start it: {reason}", Cause.START)
         return ElementState(Phase.PENDING, reason, notable=bool(_NOTABLE.match(reason)))
+    if name == "SPECIAL_EXIT":
+        return ElementState(Phase.BLOCKED, "Slurm requeued and held it (SPECIAL_EXIT)")
     if name not in _ENDED:
         return ElementState(Phase.RUNNING, name)
     never_ran = name == "FAILED" and wait_status == str(COULD_NOT_START << 8)
     words = f"{name} ({reason})" if reason and name != "CANCELLED" else name
     return ElementState(Phase.ENDED, words, Cause.START if never_ran else _ENDED[name])
-
-
-def _seconds(text: str) -> float | None:
-    match = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):(\d+)", text)
-    if not match:
-        return None
-    days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
-    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
