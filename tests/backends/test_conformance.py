@@ -1,5 +1,7 @@
 """What every backend must do alike. It runs on each module in tests/sites, through the command."""
 
+from pathlib import Path
+
 import pytest
 
 from tests import sites
@@ -7,6 +9,7 @@ from tests.support.waiting import until
 
 pytestmark = pytest.mark.on(*sites.NAMES)
 
+GREETINGS = Path(__file__).parents[2] / "examples" / "greetings.py"
 # Says that it has started, then waits for the test. The folder goes when the test is over.
 GATED = "echo {} >> started; until [ -e gate ] || [ ! -e started ]; do sleep 0.1; done; echo {}"
 # Enough room for `local` to start a whole array at once, as a cluster would.
@@ -106,4 +109,13 @@ def test_awkward_names_paths_and_values_stay_text(site, user):
     assert done.stdout.decode().split("\0")[:-1] == values
     assert user.status()["name"].startswith(name)
     assert [path.name for path in user.folder.iterdir()] == [".swath"]
+    assert not site.queued()
+
+
+def test_a_pipeline_passes_files_from_one_process_to_the_next(site, user):
+    user.write("greetings.py", GREETINGS.read_text())
+    done = user.swath("run", "greetings.py", "n_tasks=4", "--on", site.on)
+    greetings = [line for line in done.lines if line.startswith("Hello")]
+    assert sorted(greetings) == sorted(f"Hello from task {n}!" for n in range(1, 5))
+    assert user.status()["tasks"]["done"] == 8
     assert not site.queued()
