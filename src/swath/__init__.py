@@ -2,6 +2,7 @@
 
 TYPE_CHECKING = False  # as typing's, without importing that
 if TYPE_CHECKING:
+    from swath.api.executor import Executor
     from swath.api.reports import Failure, Report
     from swath.api.workflows import run
     from swath.flow.channel import Channel
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 __all__ = [
     "STDOUT",
     "Channel",
+    "Executor",
     "Failure",
     "File",
     "Process",
@@ -26,6 +28,7 @@ __all__ = [
 
 # Each name is imported when it is first used, so that commands and workers start quickly.
 _HOMES = {
+    "api.executor": ("Executor",),
     "api.reports": ("Failure", "Report"),
     "api.workflows": ("run",),
     "flow.channel": ("Channel",),
