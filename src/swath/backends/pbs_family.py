@@ -1,0 +1,197 @@
+"""What PBS and Torque still share: `qsub`, the long form of `qstat`, and most of their messages."""
+
+import math
+import re
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import ClassVar
+
+from swath.backends import grid, host_output
+from swath.backends.base import Backend, OptionsT, States
+from swath.formats.causes import COULD_NOT_START, Cause
+from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
+from swath.model.jobs import ArrayJob, ElementState, Phase, QueueTimes
+from swath.model.resources import Resources
+from swath.model.units import MIB
+from swath.transport.shell import Command, Reply
+
+Record = dict[str, str]
+
+_CALLERS_VARIABLES = ("PBS_QSTAT_", "PBS_DPREFIX")  # these hide jobs, or redefine directives
+_JOB_ID = r"(\d+)(?:\[(\d*)\])?(?:[.@]\S+)?"
+_NOT_NOW = re.compile(
+    r"cannot connect to|would exceed|Maximum number of jobs|exceeds server or queue size limit"
+    r"|Queue is not enabled|Server shutting down|No free connections|temporarily unavailable",
+    re.IGNORECASE,
+)
+_UNCLEAR = re.compile(
+    r"Invalid credential|protocol|End of File|timed? ?out|Premature end|internal|System error",
+    re.IGNORECASE,
+)
+_GONE = re.compile(
+    r"Unknown (Job|Array) Id|nonexistent job|Job has finished|invalid for (state|finished)", re.I
+)
+_LIMITS = {
+    **dict.fromkeys(("mem", "vmem", "pvmem"), Cause.MEMORY),
+    **dict.fromkeys(("walltime", "cput", "pcput"), Cause.TIME),
+}
+# The node daemon writes its reason to the job's spooled output just before it sends SIGTERM.
+_COPY_THE_REASON = 'sed -n "s/^=>> PBS: /$PBS_JOBID: /p" </dev/stderr'
+
+
+class PbsFamily(Backend[OptionsT]):
+    job_in_script = "$PBS_JOBID"
+    # With -V, anyone could read the caller's variables in `qstat -f`.
+    own_variables = r"PBS_(?!CONF_FILE|DEFAULT|SERVER\Z)\w+|TMPDIR|NCPUS|CUDA_VISIBLE_DEVICES"
+
+    product: ClassVar[str]
+    version_pattern: ClassVar[str]  # of `qstat --version`
+    causes: ClassVar[Mapping[int, Cause]]  # by exit status
+
+    _queues: dict[str | None, QueueTimes]
+
+    @abstractmethod
+    def _options(self, job: ArrayJob) -> list[str]:
+        """The words for `qsub` in which the dialects differ."""
+
+    @abstractmethod
+    def _listing(self, jobs: Sequence[str]) -> Reply:
+        """The long form of `qstat`, with a record for each element."""
+
+    @abstractmethod
+    def _state(self, element: Record, array: Record) -> ElementState:
+        """`array` is empty if it was not listed."""
+
+    def check(self, resources: Resources) -> None:
+        # The queues that we know are this server's.
+        if "-q" not in resources.cluster_options and "@" not in (resources.queue or ""):
+            grid.check_queue(self.product, self._queues, resources)
+
+    def describe(self, job: ArrayJob) -> str:
+        return str(self._qsub(job))
+
+    def submit(self, job: ArrayJob) -> str:
+        reply = self.transport.run(self._qsub(job))
+        ids = [line for line in reply.stdout.splitlines() if re.fullmatch(_JOB_ID, line.strip())]
+        if reply.exit_code == 0 and ids:
+            return ids[-1].strip()  # sites print notices first
+        if reply.exit_code and _NOT_NOW.search(reply.stderr):
+            raise SchedulerBusy(reply.complaint)
+        if reply.exit_code == 0 or _UNCLEAR.search(reply.stderr):
+            raise SchedulerUnclear(reply.complaint)
+        raise SchedulerError(f"{self.product} refused the job:\n{reply.complaint}")
+
+    def states(self, jobs: Sequence[str]) -> States:
+        listed: dict[str, dict[int | None, Record]] = {}
+        for number, index, record in job_records(self._unless_gone("qstat", self._listing(jobs))):
+            listed.setdefault(number, {})[index] = record
+        states: States = {}
+        for job in jobs:
+            elements = listed.get(number_of(job), {})
+            array = elements.get(None, {})
+            states[job] = {
+                index or 0: self._state(record, array)
+                for index, record in elements.items()
+                if index is not None or "[" not in job  # a plain job is its own element 0
+            }
+        return states
+
+    def explain(self, state: ElementState, job_in_script: str, output: str) -> ElementState:
+        # Without job history, PBS forgets why an element died.
+        match = re.search(rf"(?m)^{re.escape(job_in_script)}: (job killed: (\S*).*)", output)
+        if not match:
+            return state
+        return ElementState(state.phase, match[1], _LIMITS.get(match[2], state.cause))
+
+    def _learn_version(self) -> str:
+        reply = self._run("qstat", "--version")
+        match = re.search(self.version_pattern, reply.stdout + reply.stderr, re.MULTILINE)
+        if not match:
+            raise SchedulerError(
+                f"the qstat on the PATH is not that of {self.product}: `qstat --version` says "
+                f'{reply.complaint.splitlines()[0]!r}. Try on = "auto".'
+            )
+        return match[1]
+
+    def _learn_site(self) -> list[Record]:
+        """The attributes of the server, and those of its default queue."""
+        servers = [record for _, record in records(self._ask("qstat", "-B", "-f"), "Server")]
+        if not servers:
+            raise SchedulerUnclear("`qstat -B -f` described no server")
+        server = servers[0]
+        queues = dict(records(self._ask("qstat", "-Q", "-f"), "Queue"))
+        default = queues.get(server.get("default_queue", ""), {})
+        self._queues = {name: _times(server | queue) for name, queue in queues.items()}
+        self._queues[None] = _times(server | default)
+        return [server, default]
+
+    def _ended(self, exit_status: str | None, words: str = "") -> ElementState:
+        if exit_status is None:
+            return ElementState(Phase.ENDED, words or "it has ended")
+        status = int(exit_status)
+        cause = Cause.START if status == COULD_NOT_START else self.causes.get(status)
+        return ElementState(Phase.ENDED, f"exit status {status}", cause)
+
+    def _qsub(self, job: ArrayJob) -> Command:
+        wants = job.resources
+        options = {
+            "-N": grid.tagged_name(job),
+            "-l": wants.time and f"walltime={grid.clock(wants.time)}",
+            "-q": wants.queue,
+            "-A": wants.account,
+            "-p": wants.priority and max(-1024, min(wants.priority, 1023)),
+        }
+        words = [str(word) for option in options.items() if option[1] for word in option]
+        command = ["qsub", *words, *self._options(job), *wants.cluster_options]
+        script = host_output.redirected(job, "TERM", _COPY_THE_REASON)
+        return Command(command, script, unset_prefixes=_CALLERS_VARIABLES)
+
+    def _delete(self, *words: str) -> None:
+        self._unless_gone("qdel", self._run("qdel", *words))
+
+    def _unless_gone(self, program: str, reply: Reply) -> str:
+        """The output of a command that may fail only because some of its jobs have ended."""
+        complaints = re.findall(rf"^{program}: .*", reply.stderr, re.MULTILINE)
+        if reply.exit_code and not (complaints and all(map(_GONE.search, complaints))):
+            raise SchedulerBusy(reply.complaint)
+        return reply.stdout
+
+    def _ask(self, *words: str) -> str:
+        reply = self._run(*words)
+        if reply.exit_code:
+            raise SchedulerBusy(reply.complaint)
+        return reply.stdout
+
+    def _run(self, *words: str) -> Reply:
+        return self.transport.run(Command(list(words), unset_prefixes=_CALLERS_VARIABLES))
+
+
+def records(listing: str, heading: str) -> Iterator[tuple[str, Record]]:
+    """Each starts with `heading: name`, has indented `key = value` lines, and folds at a tab."""
+    parts = re.split(rf"^{heading}: *(\S+) *$", listing.replace("\n\t", ""), flags=re.MULTILINE)
+    for name, body in zip(parts[1::2], parts[2::2], strict=True):
+        yield name, dict(re.findall(r"^    (\S+) = (.*)", body, re.MULTILINE))
+
+
+def job_records(listing: str) -> Iterator[tuple[str, int | None, Record]]:
+    """With each one's job number, and its index unless it is a whole array or a plain job."""
+    for name, record in records(listing, "Job Id"):
+        match = re.fullmatch(_JOB_ID, name)
+        if not match or "job_state" not in record:
+            raise SchedulerUnclear(f"cannot read what qstat says of the job {name!r}")
+        yield match[1], int(match[2]) if match[2] else None, record | {"id": name}
+
+
+def number_of(job: str) -> str:
+    """Commands differ in how much of the server's name they add to it."""
+    return re.split(r"\D", job)[0]
+
+
+def megabytes(size: int) -> str:
+    return f"{math.ceil(size / MIB)}mb"
+
+
+def _times(attributes: Record) -> QueueTimes:
+    default = grid.clock_seconds(attributes.get("resources_default.walltime", ""))
+    most = grid.clock_seconds(attributes.get("resources_max.walltime", ""))
+    return QueueTimes(default or most, most)
