@@ -22,7 +22,7 @@ class Pool:
         self.variables = {"CONDOR_CONFIG": str(self.config), "PATH": f"{programs}:/usr/bin:/bin"}
 
     def run(self, *words):
-        return subprocess.check_output(words, env=self.variables, text=True, timeout=120)
+        return subprocess.check_output(words, env=self.variables, text=True)
 
     def is_up(self):
         if not (self.config.exists() and shutil.which("condor_q", path=self.variables["PATH"])):
@@ -42,6 +42,21 @@ class Pool:
         finally:
             path.unlink()
             self._await(daemon, name, before)
+
+    @contextmanager
+    def without_shared_filesystem(self):
+        """The node claims to share none, so that only jobs with file transfer can start."""
+
+        def claims(domain):
+            return set(self.run("condor_status", "-af", "FileSystemDomain").split()) == {domain}
+
+        [before] = set(self.run("condor_status", "-af", "FileSystemDomain").split())
+        try:
+            with self.configured("startd", "FILESYSTEM_DOMAIN", "elsewhere"):
+                until(lambda: claims("elsewhere"))
+                yield
+        finally:
+            until(lambda: claims(before))
 
     def _value(self, daemon, name):
         return self.run("condor_config_val", f"-{daemon}", name).strip()

@@ -37,6 +37,7 @@ class User:
             "TMPDIR": str(home / "tmp"),
             **dict(variables),
         }
+        self.environment.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command compiles anew
         self._identity = {}
         if login:
             self._identity = {"user": login, "group": login, "extra_groups": []}

@@ -7,7 +7,7 @@ from functools import cached_property
 from swath.backends import htcondor_ads as ads
 from swath.backends import ranges
 from swath.backends.base import Backend, BackendOptions, States
-from swath.backends.htcondor_ads import AdT, FactoryAd, ProcAd, SlotAd, Status
+from swath.backends.htcondor_ads import AdT, ClusterAd, ProcAd, SlotAd, Status
 from swath.backends.htcondor_description import TAG, describe, own_lines
 from swath.formats.causes import Cause
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
@@ -23,7 +23,8 @@ _PASSING = re.compile(
 )
 _NOT_ALLOWED = re.compile(r"AUTHENTICATE:|PERMISSION DENIED")
 _UNCLEAR = re.compile(r"Failed to commit job submission into the queue\.\s*\Z|CEDAR|timed out")
-_ALREADY_ENDED = re.compile(r"Couldn't find/remove all jobs|no jobs in the queue")
+_ALREADY_ENDED = re.compile(r"Couldn't find/(remove|hold) all jobs|no jobs in the queue")
+_THE_FACTORY = "ProcId is undefined"  # a constraint is also tried on the cluster itself
 _RANGES_PER_CANCEL = 200
 _HISTORY_ADS_SCANNED = 20_000
 
@@ -56,7 +57,8 @@ class HTCondor(Backend[HTCondorOptions]):
         self._domain = ""  # nodes that share our filesystems have the same
         self._checked_lines: set[tuple[str, ...]] = set()
         self._requests: dict[str, Resources] = {}  # of the clusters that were submitted from here
-        self._whole: set[str] = set()  # clusters all of whose procs have appeared
+        self._has_factories = False
+        self._whole: set[str] = set()  # clusters with no procs still to be made
         self._removals: dict[str, dict[int, str]] = {}  # their reasons, as of the last poll
 
     def limits(self) -> Limits:
@@ -66,12 +68,13 @@ class HTCondor(Backend[HTCondorOptions]):
         if len(answer) < len(names):
             raise SchedulerError(f"cannot read the answer of condor_config_val: {answer!r}")
         *counts, late, self._domain = answer
+        self._has_factories = late.lower() == "true"
         # A value may be an expression. Then the schedd's refusals must teach the limit.
         size, *totals = (int(text) if text.isdigit() else 20_000 for text in counts)
         return Limits(
             array_size=min(size, *totals),
             jobs=min(totals),
-            throttles=late.lower() == "true",
+            throttles=self._has_factories,
             withdraws=True,
             transfers=self.options.transfer,
         )
@@ -92,57 +95,66 @@ class HTCondor(Backend[HTCondorOptions]):
             )
 
     def describe(self, job: ArrayJob) -> str:
-        return f"{Command(_SUBMIT)} <<'END'\n{describe(job)}END"
+        return f"{Command(_SUBMIT)} <<'END'\n{self._description(job)}END"
 
     def submit(self, job: ArrayJob) -> str:
-        reply = self.transport.run(Command(_SUBMIT, describe(job)))
-        queued = re.search(r"^(\d+)\.\d+ - \d+\.-?\d+$", reply.stdout, re.MULTILINE)
+        reply = self.transport.run(Command(_SUBMIT, self._description(job)))
+        queued = re.search(r"^(\d+)\.\d+ - \d+\.\d+$", reply.stdout, re.MULTILINE)
         if reply.exit_code or not queued:
             raise _refusal(reply)
         self._requests[queued[1]] = job.resources
-        if not job.throttle:
-            self._whole.add(queued[1])
         return queued[1]
 
     def find(self, tag: str) -> str | None:
         tagged = ("-constraint", f'{TAG} == "{tag}"', "-limit", "1")
-        # A factory first: by the time that it has gone, all its procs have appeared.
-        found: Sequence[FactoryAd | ProcAd] = self._list(
-            FactoryAd, "condor_q", "-factory", *tagged
-        ) or self._list(ProcAd, "condor_q", *tagged)
-        return str(found[0].cluster_id) if found else None
+        for view in (["-factory"], []):
+            if found := self._list(ClusterAd, "condor_q", *view, *tagged):
+                return str(found[0].cluster_id)
+        return None
 
     def states(self, jobs: Sequence[str]) -> States:
-        states: States = {job: {} for job in jobs}
         self._removals.clear()
-        # Procs that are yet to appear are not listed. Asked first, so that none slips between.
-        if growing := [job for job in jobs if job not in self._whole]:
-            for factory in self._list(FactoryAd, "condor_q", "-factory", *_among(growing)):
-                to_come = range(factory.job_materialize_next_proc_id, factory.total_submit_procs)
-                states[str(factory.cluster_id)] = dict.fromkeys(to_come, _PENDING)
-            self._whole.update(job for job in growing if not states[job])
-        for proc in self._list(ProcAd, "condor_q", *_among(jobs)):
+        procs = self._list(ProcAd, "condor_q", *_among(jobs))
+        factories: list[ClusterAd] = []
+        # A factory may have no procs just now. Then only its own listing tells of those to come.
+        if unlisted := set(jobs) - self._whole - {str(proc.cluster_id) for proc in procs}:
+            factories = self._factories(sorted(unlisted))
+            if factories:  # they may have made some meanwhile
+                procs = self._list(ProcAd, "condor_q", *_among(jobs))
+        states: States = {job: {} for job in jobs}
+        # The first word on each cluster, since a later one may count procs that were not listed.
+        for cluster in {ad.cluster_id: ad for ad in reversed([*factories, *procs])}.values():
+            state = ads.state_to_come(cluster)
+            states[str(cluster.cluster_id)] = dict.fromkeys(cluster.to_come(), state)
+        self._whole = {job for job in jobs if not states[job]}
+        for proc in procs:
             states[str(proc.cluster_id)][proc.proc_id] = self._state(proc)
         for job, elements in states.items():
-            if all(state == _PENDING for state in elements.values()):
+            if elements and all(state == _PENDING for state in elements.values()):
                 states[job] = dict.fromkeys(elements, self._why_idle(job))
         return states
 
     def cancel(self, job: str, elements: Sequence[int] | None = None) -> None:
         if elements is None:
-            self._remove(f"ClusterId == {job}")  # which also ends a factory
+            self._act("condor_rm", job, "true")
             return
-        bounds = [run.split("-") for run in ranges.condense(elements)]
-        tests = [f"ProcId >= {run[0]} && ProcId <= {run[-1]}" for run in bounds]
-        for start in range(0, len(tests), _RANGES_PER_CANCEL):
-            some = " || ".join(tests[start : start + _RANGES_PER_CANCEL])
-            self._remove(f"ClusterId == {job} && ({some})")
+        broken = f"{_THE_FACTORY} && JobMaterializePaused =?= {ads.BROKEN_FACTORY}"
+        for runs in ranges.batches(elements, _RANGES_PER_CANCEL):
+            bounds = (run.split("-") for run in runs)
+            tests = (f"ProcId >= {each[0]} && ProcId <= {each[-1]}" for each in bounds)
+            self._act("condor_rm", job, " || ".join([broken, *tests]))
 
     def withdraw(self, job: str) -> Sequence[int]:
+        to_come: list[int] = []
+        if job not in self._whole:
+            # Paused first, since a factory that is removed cannot say how far it had come.
+            self._act("condor_hold", job, _THE_FACTORY, "-reason", ads.WITHDRAWN)
+            to_come = [proc for factory in self._factories([job]) for proc in factory.to_come()]
         # The schedd tests and removes in one step, so no proc can start in between.
         never_started = f"JobStatus == {Status.IDLE} && (NumShadowStarts ?: 0) == 0"
-        listing = self._remove(f"ClusterId == {job} && {never_started}")
-        return sorted(map(int, re.findall(rf"^job_{job}_(\d+) = 1$", listing, re.MULTILINE)))
+        results = self._act("condor_rm", job, f"{_THE_FACTORY} || {never_started}")
+        removed = re.findall(rf"^job_{job}_(\d+) = 1$", results, re.MULTILINE)
+        return sorted({*map(int, removed), *to_come})
 
     def explain(self, state: ElementState, job_in_script: str, output: str) -> ElementState:
         if state.phase is Phase.BLOCKED:
@@ -156,6 +168,12 @@ class HTCondor(Backend[HTCondorOptions]):
             if reason
             else state
         )
+
+    def _description(self, job: ArrayJob) -> str:
+        return describe(job, factories=self._has_factories)
+
+    def _factories(self, jobs: Sequence[str]) -> list[ClusterAd]:
+        return self._list(ClusterAd, "condor_q", "-factory", *_among(jobs))
 
     def _state(self, proc: ProcAd) -> ElementState:
         # With transfer an evicted element has left nothing, so it may as well start again.
@@ -208,10 +226,12 @@ class HTCondor(Backend[HTCondorOptions]):
             raise SchedulerBusy(f"{words[0]}: {reply.complaint}")
         return reply.stdout
 
-    def _remove(self, constraint: str) -> str:
-        reply = self.transport.run(Command(["condor_rm", "-long", "-constraint", constraint]))
+    def _act(self, program: str, job: str, constraint: str, *options: str) -> str:
+        """Returns a line for each proc that it acted on."""
+        within = f"ClusterId == {job} && ({constraint})"
+        reply = self.transport.run(Command([program, "-long", *options, "-constraint", within]))
         if reply.exit_code and not _ALREADY_ENDED.search(reply.stderr + reply.stdout):
-            raise SchedulerBusy(f"condor_rm: {reply.complaint}")
+            raise SchedulerBusy(f"{program}: {reply.complaint}")
         return reply.stdout
 
 

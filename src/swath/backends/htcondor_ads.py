@@ -13,9 +13,13 @@ from swath.model.jobs import ElementState, Phase
 from swath.model.resources import Resources
 from swath.model.units import MIB, format_size
 
-CANNOT_READ_SCRIPT = 127  # bash's exit status
-SET_TRANSFER = "Put the store on a filesystem that they share, or set transfer = true under "
-SET_TRANSFER += "[backend.htcondor]."
+WITHDRAWN = "withdrawn by swath"
+BROKEN_FACTORY = -1  # as JobMaterializePaused
+_CANNOT_READ_SCRIPT = 127  # bash's exit status
+_NO_STORE = (
+    "The nodes may not see the store. Put it on a filesystem that they share, "
+    "or set transfer = true under [backend.htcondor]."
+)
 _OVER_MEMORY_SUBCODE = 102
 
 
@@ -46,8 +50,24 @@ class Ad(Struct, frozen=True, rename="pascal", gc=False):
     """Each field is an attribute to ask for."""
 
 
-class ProcAd(Ad, frozen=True):
+class ClusterAd(Ad, frozen=True):
+    """All but the id is for a factory: a cluster whose procs are made as they are needed."""
+
     cluster_id: int
+    total_submit_procs: int = 0
+    job_materialize_next_proc_id: int | None = None
+    job_materialize_paused: int = 0
+    job_materialize_pause_reason: str = ""
+
+    def to_come(self) -> range:
+        """The procs that no listing shows yet."""
+        made = self.job_materialize_next_proc_id
+        return range(0) if made is None else range(made, self.total_submit_procs)
+
+
+class ProcAd(ClusterAd, frozen=True, kw_only=True):
+    """It has its cluster's attributes too."""
+
     proc_id: int
     job_status: int
     num_job_starts: int = 0
@@ -57,14 +77,6 @@ class ProcAd(Ad, frozen=True):
     remove_reason: str = ""
     exit_code: int | None = None
     exit_signal: int | None = None
-
-
-class FactoryAd(Ad, frozen=True):
-    """A cluster whose procs appear only as there is room for them."""
-
-    cluster_id: int
-    job_materialize_next_proc_id: int = 0
-    total_submit_procs: int = 0
 
 
 class SlotAd(Ad, frozen=True):
@@ -113,6 +125,15 @@ def state_of(proc: ProcAd) -> ElementState:
     return ElementState(Phase.RUNNING)  # one that is being removed may not have stopped yet
 
 
+def state_to_come(factory: ClusterAd) -> ElementState:
+    reason = factory.job_materialize_pause_reason
+    if factory.job_materialize_paused == BROKEN_FACTORY:
+        return ElementState(Phase.BLOCKED, f"HTCondor cannot make it: {reason}", Cause.START)
+    if factory.job_materialize_paused and reason and WITHDRAWN not in reason:
+        return ElementState(Phase.PENDING, f"held: {reason}", notable=True)
+    return ElementState(Phase.PENDING)
+
+
 def cause_in(reason: str) -> Cause | None:
     """A site words its own policies, for holding and for removing."""
     if re.search(r"memory|ResidentSetSize", reason, re.IGNORECASE):
@@ -128,7 +149,7 @@ def _held(proc: ProcAd) -> ElementState:
         return ElementState(Phase.PENDING, f"held: {proc.hold_reason}", notable=True)
     if code == Hold.JOB_POLICY and "OnExitHold" in proc.hold_reason:
         words = _ending(proc)
-        if proc.exit_code in (COULD_NOT_START, CANNOT_READ_SCRIPT):
+        if proc.exit_code in (COULD_NOT_START, _CANNOT_READ_SCRIPT):
             cause = Cause.START
     elif code in _HOLDS_BEFORE_START:
         cause = Cause.START
@@ -139,8 +160,8 @@ def _held(proc: ProcAd) -> ElementState:
     elif code in _POLICIES:
         over_memory = proc.hold_reason_sub_code == _OVER_MEMORY_SUBCODE
         cause = Cause.MEMORY if over_memory else cause_in(proc.hold_reason)
-    if code == Hold.NO_FOLDER or (cause is Cause.START and proc.exit_code == CANNOT_READ_SCRIPT):
-        words = f"{words.rstrip('.')}. The nodes may not see the store. {SET_TRANSFER}"
+    if code == Hold.NO_FOLDER or (cause is Cause.START and proc.exit_code == _CANNOT_READ_SCRIPT):
+        words = f"{words.rstrip('.')}. {_NO_STORE}"
     return ElementState(Phase.BLOCKED, words, cause)
 
 

@@ -13,6 +13,10 @@ from swath.model.units import MIB
 TAG = "SwathTag"
 # The runner ends a task that is over its time, and says so. HTCondor's limit is for when it cannot.
 _TIME_MARGIN_SECONDS = 60
+# The schedd pays for each proc that it makes, even one that is withdrawn before it starts. So a
+# large cluster is a factory, which keeps this many waiting, or twice as many as have started.
+_LEAST_IDLE = 50
+_GROWING_IDLE = f"max({{{_LEAST_IDLE}, (JobMaterializeNextProcId ?: 0) * 2 / 3}})"
 # Commands on which the job script, or the way that swath follows its jobs, depends.
 _RESERVED = re.compile(
     r"executable|arguments|initial_?dir|iwd|transfer_(executable|(in|out)put_(files|remaps))"
@@ -22,7 +26,9 @@ _RESERVED = re.compile(
 _EXAMPLE = """cluster_options = ["+WantGlidein=true", "'+JobFlavour = \\"espresso\\"'"]"""
 
 
-def describe(job: ArrayJob) -> str:
+def describe(job: ArrayJob, *, factories: bool) -> str:
+    """`factories` says that the schedd can make a cluster's procs as they are needed."""
+    gradual = factories and job.size > _LEAST_IDLE
     commands = {
         # The script is an argument, so that it needs no right to execute and gets a true error.
         "executable": "/bin/bash",
@@ -33,6 +39,8 @@ def describe(job: ArrayJob) -> str:
         # An element that has ended is no longer listed. A held one is, with its exit status.
         "on_exit_hold": "ExitCode =!= 0",
         "max_materialize": job.throttle,
+        "max_idle": gradual and _LEAST_IDLE,
+        "+JobMaterializeMaxIdle": gradual and _GROWING_IDLE,
         **(_with_transfer(job.transfer) if job.transfer else _without_transfer(job)),
         **_requests(job.resources, transfers=job.transfer is not None),
     }

@@ -8,11 +8,13 @@ manifest is there in parts, so that an element gets little more than its own sli
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 
 from msgspec import structs
 
 from swath.driver.context import Context
 from swath.driver.script import (
+    MODULES,
     PART_PREFIX,
     JobFiles,
     files_for_all,
@@ -20,13 +22,52 @@ from swath.driver.script import (
     script_path,
 )
 from swath.formats import spec
-from swath.formats.manifest import Entry, Header, Layout
+from swath.formats.manifest import Entry, Header, Kind, Layout
 from swath.model.jobs import ArrayJob
+from swath.store.volume import Volume
 
 _PART_BYTES = 512 * 1024
+_COPY_BYTES = 1024 * 1024
 _LONGEST_NAME = 40
 
 Groups = Sequence[Sequence[int]]
+
+
+class _Inputs:
+    """The input files of one array."""
+
+    def __init__(self, volume: Volume, folder: str) -> None:
+        self.links: dict[str, str] = {}  # paths by name
+        self.by_element: list[dict[str, None]] = []
+        self._volume = volume
+        self._folder = folder
+        self._names: dict[tuple[str, int, int | None], str] = {}
+
+    def send(self, data: bytes) -> bytes:
+        """Add a task's to the last element's, and return its spec with their names on the node."""
+        task = spec.decode(data)
+        if not any(item.path for item in task.inputs):
+            return data
+        inputs = [spec.Item(i.name, self._name(i)) if i.path else i for i in task.inputs]
+        self.by_element[-1].update((item.path, None) for item in inputs if item.path)
+        return spec.encode(task._replace(inputs=inputs))
+
+    def _name(self, item: spec.Item) -> str:
+        key = item.path, item.start, item.length
+        if key not in self._names:
+            # The end of its own name shows in the scheduler's complaints.
+            own_name = re.sub(r"[^A-Za-z0-9._-]", "_", os.path.basename(item.path))
+            name = self._names[key] = f"input-{len(self._names)}-{own_name[-_LONGEST_NAME:]}"
+            if item.length is None:
+                self.links[name] = item.path
+            else:  # a copy, or the whole file would go out for each of its ranges
+                end = item.start + item.length
+                pieces = (
+                    self._volume.read(item.path, start, min(_COPY_BYTES, end - start))
+                    for start in range(item.start, end, _COPY_BYTES)
+                )
+                self._volume.create(f"{self._folder}/{name}", pieces)
+        return self._names[key]
 
 
 class Outgoing:
@@ -44,17 +85,20 @@ class Outgoing:
         self.tidy(keep=self._context.plan.arrays.keys() - {header.array})
         folder = outgoing_folder(self._run, header.array)
         self._volume.make_folder(folder)
-        input_names: dict[str, str] = {}  # by path
+        inputs = _Inputs(self._volume, folder)
         by_element = []
-        for number, part in enumerate(self._parts(header, groups, input_names)):
+        for number, part in enumerate(self._parts(header, groups, inputs)):
             name = f"{PART_PREFIX}{number}"
-            lengths = [[len(e.spec) for e in part.get(n, ((), ()))[0]] for n in range(len(groups))]
-            entries = (entry for group, _ in part.values() for entry in group)
+            lengths = [[len(entry.spec) for entry in part.get(n, ())] for n in range(len(groups))]
+            entries = (entry for group in part.values() for entry in group)
             self._volume.create(f"{folder}/{name}", Layout(header, lengths).encode(entries))
-            by_element += [[name, *inputs] for _, inputs in part.values()]
+            by_element += [[name, *inputs.by_element[index]] for index in part]
         for_all = files_for_all(self._context.site, self._run, header.array, files)
-        self._volume.link(folder, for_all | {name: path for path, name in input_names.items()})
-        return structs.replace(job, transfer=structs.replace(job.transfer, by_element=by_element))
+        if header.kind is Kind.CALL:
+            for_all[MODULES] = self._modules
+        self._volume.link(folder, for_all | inputs.links)
+        transfer = structs.replace(job.transfer, for_all=list(for_all), by_element=by_element)
+        return structs.replace(job, transfer=transfer)
 
     def tidy(self, keep: Collection[int]) -> None:
         """Remove the folders of all arrays but these."""
@@ -68,36 +112,30 @@ class Outgoing:
                     self._volume.remove_folder(folder)
 
     def _parts(
-        self, header: Header, groups: Groups, input_names: dict[str, str]
-    ) -> Iterator[dict[int, tuple[list[Entry], list[str]]]]:
-        """Runs of elements, each with its entries and the names of its inputs."""
+        self, header: Header, groups: Groups, inputs: _Inputs
+    ) -> Iterator[dict[int, list[Entry]]]:
+        """Runs of elements, each with its entries."""
         context = self._context
-        part, size = {}, 0
+        part: dict[int, list[Entry]] = {}
+        size = 0
         for index, group in enumerate(groups):
-            entries, inputs = [], {}
+            part[index] = []
+            inputs.by_element.append({})
             for task in group:
-                data, names = _with_node_names(context.shelf.get(task), input_names)
+                data = inputs.send(context.shelf.get(task))
                 attempt = context.plan.ledger.standing(task).attempt
-                entries.append(Entry(task, context.indices[task], attempt, data))
-                inputs.update(dict.fromkeys(names))
+                part[index].append(Entry(task, context.indices[task], attempt, data))
                 size += len(data)
-            part[index] = entries, list(inputs)
             if size >= max(_PART_BYTES, len(header.program)):  # every part repeats the program
                 yield part
                 part, size = {}, 0
         if part:
             yield part
 
+    @cached_property
+    def _modules(self) -> str:
+        from swath.driver.project_modules import archive
 
-def _with_node_names(data: bytes, known: dict[str, str]) -> tuple[bytes, list[str]]:
-    """A task's spec with its input files where the node will have them, and their names there."""
-    task = spec.decode(data)
-    paths = [item.path for item in task.inputs if item.path]
-    if not paths:
-        return data, []
-    for path in paths:
-        if path not in known:  # the end of its own name shows in the scheduler's complaints
-            own_name = re.sub(r"[^A-Za-z0-9._-]", "_", os.path.basename(path))
-            known[path] = f"input-{len(known)}-{own_name[-_LONGEST_NAME:]}"
-    inputs = [item._replace(path=known[item.path]) if item.path else item for item in task.inputs]
-    return spec.encode(task._replace(inputs=inputs)), [known[path] for path in paths]
+        path = f"{self._run.folder}/modules-{self._context.tenure.number}.zip"
+        self._volume.replace(path, archive())
+        return path

@@ -24,6 +24,7 @@ _NODE_WORK = "work"
 # Outputs first, since a task's record says that they are safe.
 _RETURNS = {"files": "../../../files", _NODE_LOGS: "../logs"}
 PART_PREFIX = "manifest-"  # of the one part of the manifest that such an element gets
+MODULES = "modules.zip"  # the project's, for Python calls
 
 
 class JobFiles(NamedTuple):
@@ -65,6 +66,7 @@ def environment_script(environment: Mapping[str, str], own_variables: str) -> by
 def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
     process, wants = submit.process, submit.array.resources
     transfers = site.limits.transfers
+    python_path = [os.path.abspath(folder) for folder in sys.path] + [MODULES] * transfers
     scratch = None
     if process.in_scratch:
         in_store = "" if transfers else site.store.volume.locate(f"{run.folder}/scratch")
@@ -87,7 +89,7 @@ def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
         budget=submit.budget,
         pulse_seconds=site.policy.pulse_seconds if site.limits.machine else None,
         python=(transfers and site.backend.options.python) or sys.executable,
-        python_path=[os.path.abspath(p) for p in sys.path] if process.kind is Kind.CALL else [],
+        python_path=python_path if process.kind is Kind.CALL else [],
         program=process.program,
     )
 

@@ -22,7 +22,10 @@ def main(arguments: list[str]) -> int:
         log_stem = f"{log_folder}/{own_log[0] if own_log else host}"
         store = NodeStore(store_root, f"{log_stem}.log")
         group = Slice(store.open(manifest), int(offset), int(index))
-        group.header = group.header._replace(folder=store.locate(group.header.folder))
+        group.header = group.header._replace(
+            folder=store.locate(group.header.folder),
+            python_path=[store.locate(path) for path in group.header.python_path],
+        )
         log = LogWriter(store, group.header, int(index))
         element = Element(group, log, store, bash)
         element.run(host, job)
