@@ -80,21 +80,23 @@ def choose(answers: Survey) -> Connection:
         names = " and ".join(connection.name for connection in found)
         raise SwathError(f"{names} answer here, so auto cannot choose. Name one with --on.")
     lines = ["auto found no scheduler that answers. To run on this machine, use --on local."]
-    lines += (f"  {name}: {why_not(answer)}" for name, answer in answers.items())
+    for name, answer in answers.items():
+        if isinstance(answer, SwathError):
+            lines.append(f"  {name}: {why_not(answer)}")
     raise SwathError("\n".join(lines))
 
 
-def why_not(answer: Connection | SwathError) -> str:
+def why_not(answer: SwathError) -> str:
     if isinstance(answer, NoSuchProgram):
         return f"there is no {answer.program}"
-    return " ".join(str(answer).split())
+    return " ".join(str(answer.__cause__ or answer).split())
 
 
 def _ask(name: str, backend: Backend[Any]) -> Connection:
     try:
         return Connection(name, backend, backend.limits())
     except SchedulerBusy as error:
-        raise SchedulerError(f"{name} does not answer. {error}") from None
+        raise SchedulerError(f"{name} does not answer. {error}") from error
 
 
 def _backend_class(name: str) -> type[Backend[Any]]:

@@ -170,7 +170,7 @@ class Slurm(Backend[BackendOptions]):
     def _ask(self, *words: str) -> str:
         reply = self._run(words)
         if reply.exit_code:
-            raise SchedulerBusy(f"{words[0]}: {reply.complaint}")
+            raise SchedulerBusy(f"{words[0]}: {reply.complaint.removeprefix(f'{words[0]}: ')}")
         return reply.stdout
 
     def _act_on(self, job: str, program: str, *words: str, suffix: str = "") -> None:

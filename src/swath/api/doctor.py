@@ -1,0 +1,82 @@
+"""Gathers what `swath doctor` shows. The result is its --json."""
+
+from typing import Any
+
+from msgspec import structs
+
+from swath.api.trial import try_a_job
+from swath.backends import registry
+from swath.backends.registry import Connection
+from swath.model.configuration import Configuration
+from swath.model.errors import SchedulerError, SwathError
+from swath.model.resources import Gpus
+from swath.model.settings import DEFINITIONS
+from swath.store.store import Store
+
+
+def examine(configuration: Configuration, *, with_job: bool) -> dict[str, Any]:
+    store = Store.at(configuration.settings.store)
+    answers = registry.survey(configuration.backends)
+    chosen = _chosen(configuration, answers)
+    answered = isinstance(chosen, Connection)
+    return {
+        "schedulers": {
+            name: {
+                "answers": isinstance(answer, Connection),
+                "reason": None if isinstance(answer, Connection) else registry.why_not(answer),
+            }
+            for name, answer in answers.items()
+        },
+        "site": _site(chosen) if isinstance(chosen, Connection) else None,
+        "problem": None if answered else str(chosen),
+        "store": store.volume.locate(""),
+        "settings": _settings(configuration),
+        "job": try_a_job(configuration) if with_job and answered else None,
+    }
+
+
+def _chosen(configuration: Configuration, answers: registry.Survey) -> Connection | SwathError:
+    name = configuration.settings.on
+    if name == registry.AUTO:
+        try:
+            return registry.choose(answers)
+        except SwathError as error:
+            return error
+    try:
+        return answers.get(name) or registry.connect(name, configuration.backends)
+    except SchedulerError as error:
+        return error
+
+
+def _site(connection: Connection) -> dict[str, Any]:
+    name, backend, limits = connection
+    return {
+        "backend": name,
+        "array_size": limits.array_size,
+        "jobs": limits.jobs,
+        "machine": limits.machine and structs.asdict(limits.machine),
+        "queues": [
+            {"name": queue, "default_seconds": times.default, "most_seconds": times.most}
+            for queue, times in limits.queues.items()
+        ],
+        "unsupported": sorted(backend.unsupported),
+        "options": structs.asdict(backend.options),
+    }
+
+
+def _settings(configuration: Configuration) -> dict[str, Any]:
+    return {
+        name: {
+            "value": _plain(name, getattr(configuration.settings, name)),
+            "from": configuration.origins.get(name, []),
+        }
+        for name in DEFINITIONS
+    }
+
+
+def _plain(name: str, value: Any) -> Any:
+    if name == "env":  # people paste this report, and the values may be secrets
+        return sorted(value)
+    if isinstance(value, tuple):
+        return [str(each) if isinstance(each, Gpus) else each for each in value if each is not None]
+    return value

@@ -1,0 +1,92 @@
+"""The one tiny job of `swath doctor --on`. It goes the way that every task goes."""
+
+import os
+import sys
+from dataclasses import replace
+from shlex import quote
+from typing import Any
+
+from swath.api.session import Work, interrupt_on_ctrl_c, open_driver, open_site, say
+from swath.formats import spec
+from swath.formats.log import Stream
+from swath.formats.manifest import Kind
+from swath.model.configuration import Configuration
+from swath.model.errors import SwathError
+from swath.model.rules import resources_by_attempt
+from swath.model.tasks import Link, Outcome, Process, Task, TaskSource
+from swath.plan.policy import Policy
+
+_NO_SECOND_TRY = Policy(most_barren=1, most_losses=0)
+_QUESTIONS = """
+echo "host=$(uname -n)"
+python={chosen}
+command -v "$python" >/dev/null || python=python3
+echo "python=$(command -v "$python")"
+echo "python_version=$("$python" -c 'import platform; print(platform.python_version())')"
+if {own} -c 'import swath' 2>/dev/null; then echo python_tasks=1; fi
+echo written > trial
+echo "scratch=$(cd ../.. && pwd)"
+echo "scratch_free=$(df -Pk . | awk 'END {{ print $(NF - 2) }}')"
+"""
+
+
+class _OneTask(TaskSource):
+    def __init__(self, task: Task) -> None:
+        self._waiting = [task]
+        self.outcome: Outcome | None = None
+
+    def start(self, link: Link) -> None:
+        pass
+
+    def take(self, most: int) -> list[Task]:
+        taken, self._waiting = self._waiting[:most], self._waiting[most:]
+        return taken
+
+    def more_can_come(self, process: str) -> bool:
+        return False
+
+    def finished(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+    def is_done(self) -> bool:
+        return self.outcome is not None
+
+
+def try_a_job(configuration: Configuration) -> dict[str, Any]:
+    """What a node says of itself, or else the problem."""
+    try:
+        answers = _run(configuration)
+    except SwathError as error:
+        return {"ok": False, "problem": str(error)}
+    free = answers.get("scratch_free", "")
+    return {
+        "ok": True,
+        **{name: answers.get(name) for name in ("host", "python", "python_version", "scratch")},
+        "scratch_free_bytes": int(free) * 1024 if free.isdigit() else None,
+        "python_tasks": "python_tasks" in answers,
+    }
+
+
+def _run(configuration: Configuration) -> dict[str, str]:
+    site = open_site(configuration, policy=_NO_SECOND_TRY)
+    settings = replace(site.settings, retries=0, check=None, pack=1)
+    script = _QUESTIONS.format(
+        chosen=quote(site.backend.options.python or sys.executable), own=quote(sys.executable)
+    )
+    process = Process("doctor", settings, Kind.SCRIPT, in_scratch=True)
+    encoded = spec.encode(spec.Spec(b"doctor", os.fsencode(script)))
+    source = _OneTask(
+        Task(process, 0, encoded, resources_by_attempt(settings, configuration.rules))
+    )
+    say(f"trying one small job on {settings.on}. It waits in the queue like any other.")
+    with open_driver(site, source, Work("doctor", "doctor", b"doctor")) as driver:
+        with interrupt_on_ctrl_c(driver):
+            driver.run()
+        if not source.outcome:
+            raise KeyboardInterrupt
+        result = source.outcome.result
+        stream = Stream.STDERR if result.cause else Stream.STDOUT
+        text = b"".join(driver.read(result.output, stream)).decode(errors="replace")
+    if result.cause:
+        raise SwathError(f"its task failed ({result.cause}): {result.message or text.strip()}")
+    return dict(line.split("=", 1) for line in text.splitlines() if "=" in line)
