@@ -201,6 +201,14 @@ def test_output_that_cannot_be_written_is_an_error(site, user):
     assert "cannot write to standard output: No space left" in done.stderr
 
 
+def test_closed_streams_do_not_send_output_into_the_store(user):
+    user.run("bash", "-c", """"$0" -m swath map 'seq {}; seq {} >&2' ::: 3 >&- 2>&-""", user.python)
+    assert user.swath("logs").lines == ["1", "2", "3"]
+    assert (
+        sum(path.read_bytes().count(b"1\n2\n3\n") for path in user.stored() if path.is_file()) == 2
+    )
+
+
 def test_the_runner_works_on_python_3_9(site, user):
     python = os.environ.get("SWATH_TEST_PYTHON39") or missing("Python 3.9 in SWATH_TEST_PYTHON39")
     user.write("swath.toml", f"[backend.local]\npython = '{python}'")
