@@ -59,6 +59,12 @@ def test_grid_engines_qstat_is_not_taken_for_it(name):
         backend.limits()
 
 
+@pytest.mark.on(*NAMES)
+def test_auto_finds_it(site, user, monkeypatch):
+    monkeypatch.setenv("PATH", user.environment["PATH"].partition(":")[0])
+    assert registry.connect("auto", {}).name == site.on
+
+
 def test_limits_are_the_sites(grid):
     grid.scheduler.array_size = 70
     limits = grid.connect()
