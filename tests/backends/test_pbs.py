@@ -133,6 +133,23 @@ def test_find_asks_for_a_bounded_number_of_jobs_at_once(pbs):
     assert max(map(len, pbs.scheduler.calls)) < 250
 
 
+def test_scattered_elements_are_all_cancelled(pbs):
+    job = pbs.submit(size=9)
+    pbs.backend.cancel(job, [0, 2, 4, 6, 7])
+    assert [e.index for e in pbs.last.elements if e.phase == "queued"] == [1, 3, 5, 8]
+
+
+def test_cancelling_all_that_is_left_takes_one_qdel_and_no_mail(pbs):
+    job = pbs.submit(size=1000)
+    for element in pbs.last.elements[::3]:
+        element.phase = "ended"
+    for _ in ("alive", "gone"):
+        pbs.backend.cancel(job, [n for n in range(1000) if n % 3])
+    assert pbs.last.is_over
+    assert [call for call in pbs.scheduler.calls if call[0] == "qdel"] == [["qdel", job]]
+    assert not pbs.scheduler.mail
+
+
 def test_a_memory_kill_is_named_without_history(pbs):
     output = "7[1].node1: job killed: mem 317384kb exceeded limit 51200kb\n"
     state = pbs.backend.explain(ElementState(Phase.ENDED), "7[1].node1", output)

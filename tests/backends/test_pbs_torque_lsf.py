@@ -1,5 +1,6 @@
 """The traps that PBS, Torque and LSF have in common, on their stand-ins."""
 
+import os
 from contextlib import suppress
 
 import psutil
@@ -91,6 +92,16 @@ def test_elements_count_from_zero_and_leave_one_file_and_no_mail(grid, size):
     assert len(list(grid.logs.iterdir())) == 1
     assert not list(grid.scheduler.home.iterdir())
     assert not grid.scheduler.mail
+
+
+@pytest.mark.parametrize("grid", ["pbs", "torque"], indirect=True)
+def test_a_job_has_the_callers_umask(grid):
+    before = os.umask(0o027)
+    try:
+        grid.run("umask", size=1)
+    finally:
+        os.umask(before)
+    assert grid.output == "0027\n"
 
 
 def test_an_element_that_cannot_reach_the_store_runs_nothing(grid):
@@ -186,6 +197,7 @@ def test_a_hold_is_reported_once_for_the_job(grid, size):
     assert f"job {job} is held" in state.words
 
 
+@pytest.mark.parametrize("grid", ["torque", "lsf"], indirect=True)
 def test_cancel_takes_some_elements_in_bounded_batches_or_all_in_one_call(grid):
     job = grid.submit(size=1000)
     chosen = [n for n in range(1000) if n % 4 < 2]

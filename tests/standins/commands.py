@@ -62,10 +62,10 @@ class DirectTransport:
 
     def run(self, command):
         program, *words = command.words
+        if program in ("id", "sh"):
+            return LocalShell().run(command)
         if self.replies:
             return self.replies.pop(0)
-        if program == "id":
-            return LocalShell().run(command)
         if program not in self._scheduler.programs:
             raise NoSuchProgram(program)
         kept = {

@@ -3,7 +3,7 @@
 import re
 
 from swath.backends import Reply, ranges
-from tests.standins.pbs_family import USER, PbsFamily, record, usage
+from tests.standins.pbs_family import USER, PbsFamily, record, umask_of, usage
 from tests.standins.scheduler import SLOTS, Element, Job, Refusal
 
 _EXIT_STATUSES = {"owner": 271, "time": -29, "memory": -27}
@@ -31,7 +31,7 @@ class Pbs(PbsFamily):
         }
 
     def qsub(self, call):
-        options, _, resources = self.parse("qsub", call, "A:C:e:fhj:J:l:m:N:o:p:P:q:r:V")
+        options, _, resources = self.parse("qsub", call, "A:C:e:fhj:J:l:m:N:o:p:P:q:r:VW:")
         name = options.get("-N", "STDIN")
         if not re.fullmatch(r"[\w.+-]{1,230}", name, re.ASCII):
             raise usage("qsub", "illegal -N value")
@@ -76,7 +76,10 @@ class Pbs(PbsFamily):
                 self.mail.append("Job to be deleted")
             return ""
 
-        return self._for_each("qdel", ids, delete)
+        # The real one merges the parts of an array into a list, and loses the end of it.
+        parts = [word for word in ids if re.search(r"\[\d", word)]
+        kept = [word for word in ids if word not in parts[2:]]
+        return self._for_each("qdel", kept, delete)
 
     def list_jobs(self, call, options, ids):
         if "-1" in options:
@@ -97,7 +100,7 @@ class Pbs(PbsFamily):
         variables = self.own_variables(job, element) | {"TMPDIR": str(self.home)}
         if element.index is not None:
             variables |= {"PBS_ARRAY_INDEX": str(element.index), "PBS_ARRAY_ID": self.id_of(job)}
-        return self.home, variables, 0o077
+        return self.home, variables, umask_of(job)
 
     def deliver(self, job, element, output):
         self.leave_files(job, "" if element.index is None else f".{element.index}", output)

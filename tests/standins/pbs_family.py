@@ -109,6 +109,10 @@ class PbsFamily(Scheduler):
         return record("Queue", name, {"queue_type": "Execution", **times})
 
 
+def umask_of(job):
+    return int(job.options.get("-W", "").partition("umask=")[2] or "077", 8)
+
+
 def usage(program, complaint):
     return Refusal(2, f"{program}: {complaint}\nusage: {program} [options]")
 

@@ -3,7 +3,7 @@
 import re
 
 from swath.backends import Reply, ranges
-from tests.standins.pbs_family import PbsFamily, record, usage
+from tests.standins.pbs_family import PbsFamily, record, umask_of, usage
 from tests.standins.scheduler import SLOTS, Element, Job, Refusal
 
 _EXIT_STATUSES = {"owner": 271, "time": -11, "memory": -10}
@@ -28,7 +28,7 @@ class Torque(PbsFamily):
         }
 
     def qsub(self, call):
-        options, _, resources = self.parse("qsub", call, "A:C:e:hj:l:m:N:o:p:q:r:t:V")
+        options, _, resources = self.parse("qsub", call, "A:C:e:hj:l:m:N:o:p:q:r:t:VW:")
         name = options.get("-N", "STDIN")
         if not re.fullmatch(r"\S{1,256}", name):
             raise usage("qsub", "illegal -N value")
@@ -98,7 +98,7 @@ class Torque(PbsFamily):
 
     def surroundings(self, job, element):
         index = {} if element.index is None else {"PBS_ARRAYID": str(element.index)}
-        return self.home, self.own_variables(job, element) | index, 0o022
+        return self.home, self.own_variables(job, element) | index, umask_of(job)
 
     def deliver(self, job, element, output):
         self.leave_files(job, "" if element.index is None else f"-{element.index}", output)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
+from swath.backends import ranges
 from swath.backends.base import BackendOptions
 from swath.backends.pbs_family import PbsFamily, Record, job_records, megabytes
 from swath.formats.causes import Cause
@@ -13,7 +14,7 @@ from swath.model.resources import Resources
 from swath.transport.shell import Reply
 
 _DEFAULT_ARRAY_SIZE = 10_000
-_IDS_PER_CALL = 200
+_JOBS_PER_LISTING = 200
 _NEVER_STARTS = re.compile(r"Can Never Run|too many failed attempts", re.IGNORECASE)
 _FINISHED_ELSEWHERE = "92"  # the substate of a job that was moved to another server
 
@@ -73,18 +74,24 @@ class Pbs(PbsFamily[PbsOptions]):
     def find(self, tag: str) -> str | None:
         # qselect matches only whole names, and the tag is the end of one.
         jobs = self._ask("qselect", "-u", self._ask("id", "-un").strip()).split()
-        for start in range(0, len(jobs), _IDS_PER_CALL):
-            reply = self._run("qstat", "-f", *jobs[start : start + _IDS_PER_CALL])
+        for start in range(0, len(jobs), _JOBS_PER_LISTING):
+            reply = self._run("qstat", "-f", *jobs[start : start + _JOBS_PER_LISTING])
             for _, _, record in job_records(self._unless_gone("qstat", reply)):
                 if record.get("Job_Name", "").endswith(f".{tag}"):
                     return record["id"]
         return None
 
     def cancel(self, job: str, elements: Sequence[int] | None = None) -> None:
-        # One by one, since a range sends a mail, and qdel's option against that hangs in 23.06.
-        ids = [job] if elements is None else [job.replace("[]", f"[{n}]") for n in elements]
-        for start in range(0, len(ids), _IDS_PER_CALL):
-            self._delete(*ids[start : start + _IDS_PER_CALL])
+        if elements is None:
+            self._delete(job)
+            return
+        live = {n for n, state in self.states([job])[job].items() if state.phase is not Phase.ENDED}
+        if live and live.issubset(elements):
+            self._delete(job)  # deleting a range sends a mail, and deleting the array does not
+            return
+        # Given several parts of one array, the qdel of OpenPBS 23.06 skips some in silence.
+        for run in ranges.condense(live.intersection(elements)):
+            self._delete(job.replace("[]", f"[{run}]"))
 
     def _options(self, job: ArrayJob) -> list[str]:
         # -f leaves no qsub behind in the background, and -C '' reads no directives in the script.

@@ -4,6 +4,7 @@ import math
 import re
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import ClassVar
 
 from swath.backends import grid, host_output
@@ -137,6 +138,7 @@ class PbsFamily(Backend[OptionsT]):
         options = {
             "-N": grid.tagged_name(job),
             "-l": wants.time and f"walltime={grid.clock(wants.time)}",
+            "-W": f"umask={self._umask}",  # otherwise only the user could read what tasks write
             "-q": wants.queue,
             "-A": wants.account,
             "-p": wants.priority and max(-1024, min(wants.priority, 1023)),
@@ -145,6 +147,10 @@ class PbsFamily(Backend[OptionsT]):
         command = ["qsub", *words, *self._options(job), *wants.cluster_options]
         script = host_output.redirected(job, "TERM", _COPY_THE_REASON)
         return Command(command, script, unset_prefixes=_CALLERS_VARIABLES)
+
+    @cached_property
+    def _umask(self) -> str:
+        return self._ask("sh", "-c", "umask").strip()
 
     def _delete(self, *words: str) -> None:
         self._unless_gone("qdel", self._run("qdel", *words))
