@@ -11,11 +11,11 @@ from swath.api.session import Work, interrupt_on_ctrl_c, open_driver, open_site,
 from swath.driver.context import Site
 from swath.flow.channel import Channel, Recipe, recipe_of
 from swath.flow.mistakes import brief, callers_line
-from swath.flow.process import Process
+from swath.flow.process import NAMES, Process
 from swath.flow.source import FlowSource, upstream_of
 from swath.flow.step import Step
 from swath.model.configuration import Configuration
-from swath.model.errors import SwathError
+from swath.model.errors import SwathError, did_you_mean
 from swath.model.settings import parse_layer
 from swath.report.ending import describe_ending
 from swath.store.files import FolderFiles
@@ -40,6 +40,15 @@ def run(
     Failed tasks raise nothing, so look at the report's `ok`. A mistake in the workflow raises
     `SwathError`. Ctrl-C cancels the jobs, keeps what has finished, and raises KeyboardInterrupt.
     """
+    try:
+        return _run(channels, fresh, name, profile, settings)
+    except SwathError as error:  # its message has the user's line, and our frames would hide that
+        raise error.with_traceback(None) from error.__cause__
+
+
+def _run(
+    channels: Channels, fresh: bool, name: str | None, profile: str | None, settings: dict[str, Any]
+) -> Report:
     where = f"{callers_line()}: swath.run"
     ends = ends_of(channels, f"{where} was given")
     configuration = load_configuration(parse_layer(settings, where), "swath.run", profile)
@@ -54,8 +63,6 @@ def run(
         try:
             with interrupt_on_ctrl_c(driver):
                 summary = driver.run()
-        except SwathError as error:
-            raise error.with_traceback(None) from error.__cause__
         finally:
             source.close(finish=driver.summary.ending != "interrupted")
     say(describe_ending(summary, settings.get("store") and configuration.settings.store))
@@ -90,6 +97,8 @@ def open_source(
     fresh: bool,
     keep_results: bool,
 ) -> FlowSource:
+    for name in sorted(configuration.processes.keys() - NAMES):
+        say(f"swath.toml has [process.{name}], but there is none. {did_you_mean(name, NAMES)}")
     files = FolderFiles(site.store.volume)
     return FlowSource(
         ends, configuration, site.folder, files, say, reuse=not fresh, keep_results=keep_results

@@ -2,6 +2,7 @@
 
 import dis
 import inspect
+import traceback
 import typing
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
@@ -9,9 +10,10 @@ from inspect import Parameter
 from pathlib import PurePath
 from typing import Any
 
+from swath.flow.calls import SCALARS
 from swath.flow.conversion import annotations_of, converter, mentions
-from swath.flow.items import ABSENT, SCALARS, find_field, with_files
-from swath.flow.mistakes import Mistake, brief, users_traceback
+from swath.flow.items import ABSENT, find_field, with_files
+from swath.flow.mistakes import Mistake, brief, line_of
 from swath.model.errors import did_you_mean
 
 _NAMED = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
@@ -63,7 +65,11 @@ class Parameters:
     def argument(self, name: str, value: Any) -> Any:
         if type(value) in SCALARS and type(value) is not str:
             return value
-        return with_files(self.convert(name, value))
+        value = self.convert(name, value)
+        try:
+            return with_files(value)
+        except RecursionError:  # it contains itself
+            return value
 
     def fill(self, item: Any, names: list[str]) -> dict[str, Any]:
         """The arguments that an item gives. `names` are the parameters that no keyword fills."""
@@ -170,8 +176,9 @@ class Check:
         except Mistake:
             raise
         except Exception as error:
-            lines = users_traceback(error).splitlines()
-            return f"it raised {lines[-1]}" + (f" at: {lines[2].strip()}" if len(lines) > 3 else "")
+            words = "".join(traceback.format_exception_only(error)).strip()
+            last = traceback.extract_tb(error.__traceback__)[-1]
+            return f"it raised {words} ({line_of(last.filename, last.lineno or 0)})"
 
 
 def _returns_nothing(function: Callable[..., Any]) -> bool:

@@ -10,7 +10,7 @@ from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from swath.flow import calls
-from swath.flow.items import SCALARS
+from swath.flow.calls import SCALARS
 from swath.flow.modules import names_used
 
 _MOST_KEPT = 64
@@ -81,7 +81,7 @@ def _is_named(value: Any) -> bool:
     if type(value) not in (FunctionType, BuiltinFunctionType):
         return False
     module = value.__module__
-    travels_whole = module in ("__main__", calls.WORKFLOW_MODULE)
+    travels_whole = module in calls.TRAVELLING_MODULES
     return not travels_whole and getattr(sys.modules.get(module), value.__name__, None) is value
 
 

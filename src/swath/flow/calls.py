@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from pathlib import Path, PurePath
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -20,7 +21,8 @@ from swath.formats import fields
 Reply = tuple[bool, bytes, str]  # whether it succeeded, what it returned or raised, and a message
 
 WORKFLOW_MODULE = "__workflow__"  # the name under which `swath run` loads its file
-_SCALARS = frozenset({int, float, str, bytes, bool, type(None)})
+TRAVELLING_MODULES = ("__main__", WORKFLOW_MODULE)  # workers cannot import these
+SCALARS = frozenset({int, float, str, bytes, bool, type(None)})
 _LONGEST_MESSAGE = 1000
 
 
@@ -52,6 +54,10 @@ class _ArgumentPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, File) and value in self.names:
             return _input, (self.names[value],)
+        if type(value) is CodeType:  # cloudpickle drops the file's name, which tracebacks need
+            return _code, (value.co_filename, *self.dispatch_table[CodeType](value))
+        if isinstance(value, type(_load_once)) and value.__module__ in TRAVELLING_MODULES:
+            return _cached, (value.__wrapped__, value.cache_parameters())
         return super().reducer_override(value)
 
 
@@ -78,6 +84,15 @@ _inputs: set[str] = set()  # of the call that is running
 def _input(name: str) -> File:
     _inputs.add(name)
     return File(os.path.join(os.getcwd(), name))
+
+
+def _code(path: str, make: Callable[..., CodeType], parts: tuple[Any, ...]) -> CodeType:
+    return make(*parts).replace(co_filename=path)
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    """`functools.cache` pickles by name, and a worker has no module to find that in."""
+    return lru_cache(**parameters)(function)
 
 
 class ProcessProgram:
@@ -165,7 +180,7 @@ class _ResultPickler(cloudpickle.Pickler):  # type: ignore[misc]
         # By name, or a reused result would bring an earlier run's copy of its class.
         if (
             isinstance(value, type)
-            and value.__module__ in ("__main__", WORKFLOW_MODULE)
+            and value.__module__ in TRAVELLING_MODULES
             and "<locals>" not in value.__qualname__
         ):
             return _drivers_own, (value.__module__, value.__qualname__)
@@ -185,9 +200,9 @@ def _is_flat(value: Any) -> bool:
     """Whether plain pickle will do, which is several times as fast."""
     kind = type(value)
     if kind is dict:
-        return _SCALARS.issuperset(map(type, value.values())) and _SCALARS.issuperset(
+        return SCALARS.issuperset(map(type, value.values())) and SCALARS.issuperset(
             map(type, value)
         )
     if kind is tuple and len(value) == 2 and type(value[1]) is dict:
         return _is_flat(value[0]) and _is_flat(value[1])
-    return kind in _SCALARS or (kind in (list, tuple) and _SCALARS.issuperset(map(type, value)))
+    return kind in SCALARS or (kind in (list, tuple) and SCALARS.issuperset(map(type, value)))

@@ -15,8 +15,8 @@ from hashlib import blake2b
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
+from swath.flow.calls import SCALARS
 from swath.flow.files import File
-from swath.flow.items import SCALARS
 from swath.flow.mistakes import Mistake, brief
 from swath.flow.modules import Modules, names_used
 

@@ -13,7 +13,7 @@ from typing import Any
 from swath.flow import calls
 from swath.flow.binding import Check
 from swath.flow.callables import PickledFunction
-from swath.flow.items import SCALARS
+from swath.flow.calls import SCALARS
 from swath.flow.mistakes import Mistake, blame, brief
 from swath.flow.requests import Requests
 from swath.flow.source import show

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any, ClassVar
 
+from swath.flow.calls import SCALARS
 from swath.flow.files import File
 from swath.flow.mistakes import Mistake, brief
 from swath.model.errors import did_you_mean
 from swath.tables.columns import fold
 
-SCALARS = frozenset({int, float, str, bytes, bool, type(None)})
 ABSENT: Any = object()
 
 
@@ -92,9 +92,10 @@ def with_files(value: Any) -> Any:
 
 
 def files_in(value: Any) -> Iterator[File]:
-    if isinstance(value, File):
-        yield value
-    elif isinstance(value, list | tuple | dict):
-        for each in value.values() if isinstance(value, dict) else value:
-            if type(each) not in SCALARS:
-                yield from files_in(each)
+    members, seen = [value], set()
+    for each in members:
+        if isinstance(each, File):
+            yield each
+        elif isinstance(each, list | tuple | dict) and id(each) not in seen:
+            seen.add(id(each))
+            members += each.values() if isinstance(each, dict) else each

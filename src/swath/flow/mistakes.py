@@ -51,5 +51,8 @@ def blame(error: BaseException, where: str) -> SwathError:
         blamed.__suppress_context__ = True
     else:
         blamed = SwathError(f"{where} raised an exception.\n{users_traceback(error)}")
-        blamed.__cause__ = error
+        trace = error.__traceback__
+        while trace and trace.tb_frame.f_code.co_filename.startswith(_OWN_FOLDER):
+            trace = trace.tb_next
+        blamed.__cause__ = error.with_traceback(trace)
     return blamed

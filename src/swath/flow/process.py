@@ -15,6 +15,8 @@ from swath.model.settings import DEFINITIONS, parse_layer
 
 _Function = Callable[..., Any]
 
+NAMES: set[str] = set()  # of all processes so far, to tell a misspelt [process.NAME] by
+
 
 class Process:
     """A template for tasks, made by `swath.shell` or `swath.python`."""
@@ -105,6 +107,7 @@ def _decorate(kind: Kind, function: _Function | None, settings: dict[str, Any]) 
             parameters = Parameters(function)
         except Mistake as error:
             raise blame(error, f"{callers_line()}: {name}") from None
+        NAMES.add(name)
         return Process(Definition(name, kind, function, parameters, _layer(settings, name)))
 
     return decorate if function is None else decorate(function)

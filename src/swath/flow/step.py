@@ -262,6 +262,8 @@ class Step(Node):
             named = output if isinstance(output, dict) and self._template.outputs else {}
             values = {"attempt": outcome.attempt, "output": job.item if output is None else output}
             return self._check.objection({**self._template.fields(job), **values, **named})
+        except Gone:
+            return "it opened a file that is no input of the task, and is gone from the store"
         except Exception as error:
             raise self.blame(error, f"[{outcome.index}]")  # noqa: B904
 

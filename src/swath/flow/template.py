@@ -10,9 +10,10 @@ from msgspec import Struct
 
 from swath.flow import calls, scripts
 from swath.flow.binding import Parameters
+from swath.flow.calls import SCALARS
 from swath.flow.files import File, content_of
 from swath.flow.fingerprint import Fingerprints
-from swath.flow.items import SCALARS, merged
+from swath.flow.items import merged
 from swath.flow.mistakes import Mistake, brief
 from swath.flow.node import Position, Scene
 from swath.flow.outputs import Outputs, plain_names
