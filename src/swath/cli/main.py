@@ -6,6 +6,7 @@ import sys
 
 import click
 
+from swath.cli.doctor import doctor_command
 from swath.cli.looking import logs_command, status_command
 from swath.cli.map import map_command
 from swath.cli.run import run_command
@@ -15,7 +16,7 @@ _WRONG_CALL = 2
 
 
 @click.group(
-    commands=[map_command, run_command, status_command, logs_command],
+    commands=[map_command, run_command, status_command, logs_command, doctor_command],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="swath")
