@@ -159,8 +159,8 @@ class Jobs:
         state = element.state or ElementState(Phase.ENDED, "it vanished from the scheduler")
         output = outputs[start and start.host]
         if not start or not element.begun:
-            last_lines = list(dict.fromkeys(output.splitlines()[-_LINES_OF_REASON:]))
-            return ElementState(state.phase, "\n".join([state.words, *last_lines]), state.cause)
+            words = "\n  ".join([state.words, *_last_distinct_lines(output)])
+            return ElementState(state.phase, words, state.cause)
         state = self._backend.explain(state, start.job, output)
         own_words = re.findall(rf"^swath: job {re.escape(start.job)} (.*)", output, re.MULTILINE)
         return ElementState(state.phase, "; ".join([state.words, *own_words]), state.cause)
@@ -192,3 +192,9 @@ class Jobs:
 
     def _report(self, error: SchedulerBusy) -> None:
         self._context.say_now_and_then(f"waiting for the scheduler to answer: {error}")
+
+
+def _last_distinct_lines(output: str) -> list[str]:
+    """Every element says the same, but for its number and host."""
+    lines = output.splitlines()[-_LINES_OF_REASON:]
+    return list({re.sub(r"\d+", "", line): line for line in lines}.values())

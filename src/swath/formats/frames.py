@@ -47,6 +47,7 @@ def scan(data: bytes, salt: int) -> list[tuple[int, bytes]]:
             offset += 1
         else:
             found.append((offset, body))
-            offset += HEADER_BYTES + len(body)
+            # A frame that lost its last bytes can be made whole by the next one's marker.
+            offset += HEADER_BYTES + len(body) - len(MARKER) + 1
         offset = data.find(MARKER, offset)
     return found

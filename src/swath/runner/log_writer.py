@@ -12,7 +12,8 @@ from ..formats.manifest import Header
 from .node_store import NodeStore
 
 _SYNC_SECONDS = 3.0
-_OUTPUT_DELAY_SECONDS = 1.0
+_OUTPUT_DELAY_SECONDS = 0.1  # short, since what waits is lost if the element is killed
+_OUTPUT_INTERVAL_SECONDS = 1.0  # so that a chatty task costs few records
 
 
 class LogWriter:
@@ -50,6 +51,7 @@ class TaskOutput:
     def __init__(self, writer: LogWriter, task: int) -> None:
         self.chunks = 0
         self.due = math.inf  # when what is waiting must be logged
+        self._flushed_at = -math.inf
         self._tails = [b""] * len(log.Stream)
         self._writer = writer
         self._task = task
@@ -61,14 +63,15 @@ class TaskOutput:
             self._log(stream, data[start : start + log.CHUNK_BYTES])
         self._tails[stream] = data[whole:]
         if self.due == math.inf:
-            self.due = monotonic() + _OUTPUT_DELAY_SECONDS
+            soon = monotonic() + _OUTPUT_DELAY_SECONDS
+            self.due = max(soon, self._flushed_at + _OUTPUT_INTERVAL_SECONDS)
 
     def flush(self) -> None:
         for stream, data in enumerate(self._tails):
             if data:
                 self._log(stream, data)
                 self._tails[stream] = b""
-        self.due = math.inf
+        self.due, self._flushed_at = math.inf, monotonic()
 
     def take_tails(self) -> tuple[bytes, ...]:
         tails, self._tails, self.due = tuple(self._tails), [b""] * len(self._tails), math.inf
