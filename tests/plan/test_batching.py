@@ -1,0 +1,155 @@
+"""The plan alone: events and the time in, decisions out."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from swath.formats.manifest import Kind
+from swath.model.jobs import ElementState, Limits, Phase, QueueTimes
+from swath.model.rules import resources_by_attempt
+from swath.model.settings import Settings, parse_layer
+from swath.model.tasks import Process, Result
+from swath.plan.batching import Supply
+from swath.plan.decisions import Submit, Withdraw
+from swath.plan.grouping import deal
+from swath.plan.ledger import Shape
+from swath.plan.plan import Plan
+from swath.plan.policy import Policy
+
+
+class Planner:
+    def __init__(self, limits=None, **settings):
+        self.settings = Settings().with_layer(parse_layer(settings, "the test"))
+        self.process = Process("p", self.settings, Kind.COMMAND)
+        limits = limits or Limits(1000, throttles=True, withdraws=True)
+        self.plan = Plan(self.settings, limits, Policy(), lambda: 0, 0)
+
+    def add(self, count, now=0, **resources):
+        settings = self.settings.with_layer(parse_layer(resources, "the test"))
+        for _ in range(count):
+            shape = Shape(self.process, resources_by_attempt(settings, ()))
+            self.plan.ledger.claim(self.plan.ledger.new_task(), shape, now)
+        return self
+
+    def decide(self, now=0, more=False):
+        return self.plan.decide(Supply(False, lambda _: more), now)
+
+    def submits(self, now=0, more=False):
+        found = []
+        while decisions := self.decide(now, more):
+            (submit,) = decisions
+            assert isinstance(submit, Submit)
+            self.plan.accepted(submit.array, now)
+            found.append(submit)
+        return found
+
+    def sizes(self, now=0, more=False):
+        return [len(submit.array.elements) for submit in self.submits(now, more)]
+
+    def run(self, element, tasks, seconds, now):
+        self.plan.element_started(element, now)
+        for task in element.tasks[:tasks]:
+            self.plan.task_started(element, task, now)
+            self.plan.task_ended(element, task, 1, Result(None, 0, seconds), now)
+
+
+@given(st.integers(1, 500), st.integers(1, 40))
+def test_dealing_is_fair_and_keeps_the_order_within_a_hand(count, hands):
+    groups = deal(range(count), hands)
+    assert sorted(task for group in groups for task in group) == list(range(count))
+    assert all(group == sorted(group) for group in groups)
+    assert max(map(len, groups)) - min(map(len, groups)) <= 1
+
+
+def test_no_hand_gets_every_nth_task():
+    assert all(len({task % 10 for task in group}) == 10 for group in deal(range(100), 10))
+
+
+def test_only_equal_requests_share_an_array():
+    planner = Planner(group=1).add(3, memory="1G").add(2, memory="2G").add(4, memory="1024M")
+    shapes = [(len(s.array.elements), s.request.memory >> 30) for s in planner.submits()]
+    assert shapes == [(7, 1), (2, 2)]
+
+
+@pytest.mark.parametrize(
+    ("limits", "settings", "sizes"),
+    [
+        (Limits(10), {}, [10, 10, 5]),
+        (Limits(10), {"array": 12}, [10, 10, 5]),
+        (Limits(1000), {"array": 12}, [12, 12, 1]),
+        (Limits(1000), {"max_jobs": 7}, [7]),
+        (Limits(1000, jobs=6), {"max_jobs": 7}, [6]),
+        (Limits(1000), {"max_running": 4}, [4]),
+    ],
+)
+def test_arrays_are_cut_to_every_limit(limits, settings, sizes):
+    assert Planner(limits, group=1, **settings).add(25).sizes() == sizes
+
+
+def test_a_scheduler_that_throttles_gets_all_in_one_array():
+    (submit,) = Planner(group=1, max_running=4).add(25).submits()
+    assert (len(submit.array.elements), submit.array.throttle) == (25, 4)
+
+
+def test_a_full_array_leaves_at_once_and_a_partial_one_after_a_moment():
+    planner = Planner(group=1, array=10).add(13)
+    assert planner.sizes(now=0, more=True) == [10]
+    assert planner.sizes(now=0.9, more=True) == []
+    assert planner.sizes(now=1, more=True) == [3]
+
+
+def test_the_moment_grows_with_the_age_of_the_run_up_to_half_a_minute():
+    planner = Planner().add(1, now=1000)
+    assert planner.sizes(now=1029, more=True) == []
+    assert planner.sizes(now=1030, more=True) == [1]
+
+
+def test_unmeasured_tasks_spread_over_all_the_room_and_can_be_handed_back():
+    (submit,) = Planner(max_jobs=100).add(1000).submits()
+    assert {len(element.tasks) for element in submit.array.elements} == {10}
+    assert (submit.budget.element_seconds, submit.budget.task_seconds) == (300, 60)
+
+
+def test_pack_multiplies_the_request():
+    (submit,) = Planner(group=8, pack=4, cpus=2, memory="1G").add(16).submits()
+    assert (len(submit.array.elements), submit.request.cpus, submit.request.memory) == (
+        2,
+        8,
+        4 << 30,
+    )
+
+
+def test_a_group_asks_for_no_more_time_than_the_queue_allows():
+    limits = Limits(1000, queues={None: QueueTimes(most=3600)})
+    (submit,) = Planner(limits, group=100, time="10m").add(100).submits()
+    assert submit.request.time == 3600
+    assert submit.budget.last_start_seconds <= 3000
+
+
+def test_what_is_handed_back_leaves_again_at_its_first_attempt():
+    planner = Planner(max_jobs=2).add(10)
+    (first,) = planner.submits()
+    stuck, quick = first.array.elements
+    planner.plan.element_started(stuck, 1)
+    planner.plan.handed_back(stuck, 1, 61)
+    planner.run(quick, 5, 0.1, 61)
+    planner.plan.observed({1: {0: ElementState(Phase.RUNNING)}}, 62)
+    (second,) = planner.submits(now=62)
+    (waiting,) = planner.plan.ledger.lanes.values()
+    assert [*second.array.elements[0].tasks, *waiting] == list(stuck.tasks[1:])
+    assert {planner.plan.ledger.standing(task).attempt for task in stuck.tasks} == {1}
+
+
+@pytest.mark.parametrize(("seconds", "withdraws"), [(0.01, True), (600, False)])
+def test_pending_guesses_are_regrouped_once_and_only_if_the_tasks_are_short(seconds, withdraws):
+    planner = Planner().add(10_000)
+    (first,) = planner.submits()
+    for element in first.array.elements[:8]:
+        planner.run(element, 1, seconds, now=1)
+    assert planner.decide(now=2) == []  # more elements may yet start
+    assert planner.decide(now=4) == [Withdraw(first.array)] * withdraws
+    if withdraws:
+        planner.plan.withdrawn(first.array, range(1000), 4)
+        assert [element.live for element in first.array.elements[:9]] == [True] * 8 + [False]
+        assert planner.sizes(now=4) == [8]
+        assert planner.decide(now=100) == []

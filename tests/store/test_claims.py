@@ -1,0 +1,114 @@
+import os
+import time
+
+import pytest
+
+from swath.model.errors import StoreError, SwathError
+from swath.store import claims, journal
+from swath.store.store import RunName, Store
+from swath.store.volume import Folder
+
+NO_SUCH_PID = 2**30
+
+
+class Clock:
+    def __init__(self):
+        self.slept = 0.0
+        self.meanwhile = lambda: None
+        self._began = time.time()
+
+    def time(self):
+        return self._began + self.slept
+
+    def sleep(self, seconds):
+        self.slept += seconds
+        self.meanwhile()
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def claim(tmp_path, clock):
+    def claim(host="here", pid=NO_SUCH_PID, backend="slurm", volume=None, age=0):
+        salt = int.from_bytes(os.urandom(4))
+        entry = journal.Claim(journal.VERSION, clock.time() - age, host, pid, salt, backend, "", "")
+        store = Store(volume or Folder(str(tmp_path)))
+        return claims.claim_run(store, "work", entry, clock, print, adopt=True, exclusive=True)
+
+    return claim
+
+
+def test_a_dead_driver_on_this_host_is_replaced_at_once(claim, clock):
+    first, second = claim(), claim()
+    assert (second.run, second.number, second.salt, clock.slept) == (first.run, 2, first.salt, 0)
+
+
+def test_a_live_driver_is_named(claim):
+    claim(pid=os.getpid())
+    with pytest.raises(SwathError, match=f"pid {os.getpid()} on here"):
+        claim()
+
+
+def test_a_process_that_only_has_the_same_number_is_not_the_driver(claim):
+    claim(pid=os.getpid(), age=10**6)
+    assert claim().number == 2
+
+
+def test_a_beating_driver_on_another_host_is_named_even_if_its_clock_is_behind(claim, clock):
+    first = claim(host="there", pid=42, age=200)
+    clock.meanwhile = lambda: clock.slept % 5 or first.beat(clock.time() - 200)
+    with pytest.raises(SwathError, match="pid 42 on there"):
+        claim()
+
+
+def test_a_silent_driver_on_another_host_is_replaced_and_finds_out(claim, clock):
+    frozen = claim(host="there")
+    assert claim().number == 2
+    assert clock.slept == 30
+    with pytest.raises(claims.Replaced):
+        frozen.confirm()
+
+
+def test_an_ended_run_is_not_taken_over(claim, clock):
+    first = claim()
+    first.journal.end(journal.End(clock.time(), "finished"))
+    first.beat(clock.time())
+    assert claim().run == RunName("work", 2)
+
+
+def test_a_stale_listing_cannot_give_two_drivers_one_run(claim, clock, tmp_path):
+    class Stale(Folder):
+        def list(self, folder):
+            return super().list(folder) if clock.slept > 3 else []
+
+    claim(pid=os.getpid())
+    with pytest.raises(SwathError, match="is live"):
+        claim(volume=Stale(str(tmp_path)))
+
+
+def test_jobs_on_another_scheduler_are_not_forgotten(claim):
+    claim(backend="pbs")
+    with pytest.raises(SwathError, match="--on pbs"):
+        claim()
+
+
+def test_a_journal_of_a_later_format_asks_for_an_upgrade(claim, monkeypatch):
+    claim()
+    monkeypatch.setattr(journal, "VERSION", 0)
+    with pytest.raises(StoreError, match="Upgrade swath"):
+        claim()
+
+
+def test_a_torn_step_is_left_out_whole(claim, tmp_path):
+    tenure = claim()
+    for array in (1, 2):
+        tenure.journal.add(journal.Accepted(array, "job"))
+        tenure.journal.add(journal.Withdrawing(array))
+        tenure.journal.flush()
+    path = tenure.run.journal(1)
+    os.truncate(tmp_path / path, (tmp_path / path).stat().st_size - 1)
+    entries = [entry for entry, _ in journal.read(tenure.store.volume, path)]
+    assert entries[1:] == [journal.Accepted(1, "job"), journal.Withdrawing(1)]
