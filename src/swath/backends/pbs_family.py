@@ -110,7 +110,7 @@ class PbsFamily(Backend[OptionsT]):
         if not match:
             raise SchedulerError(
                 f"the qstat on the PATH is not that of {self.product}: `qstat --version` says "
-                f'{reply.complaint.splitlines()[0]!r}. Try on = "auto".'
+                f"{reply.complaint.splitlines()[0]!r}."
             )
         return match[1]
 
