@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from swath.cli.main import main
+from swath.model.errors import StoreError
 
 CALLS = {
     "--memory 4 touch ::: ran": "--memory: '4' is not a size",
@@ -97,3 +98,11 @@ def test_a_bad_value_late_in_a_pipe_ends_the_run_and_its_jobs(site, user):
     done = user.finish(process, stdin=b"soon\n", code=2)
     assert done.stderr.endswith("must be a whole number, not 'soon'.\n")
     assert not site.queued()
+
+
+def test_a_store_that_fails_before_the_first_task_gets_its_message(swath, monkeypatch):
+    def fail(*_):
+        raise StoreError("cannot read the journal.")
+
+    monkeypatch.setattr("swath.driver.inheritance.Inheritance.replay", fail)
+    assert swath("touch ::: ran") == (2, "", "swath: cannot read the journal.\n")

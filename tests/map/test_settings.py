@@ -138,3 +138,9 @@ def test_a_bad_file_is_refused_with_its_name_and_the_cause(load, content, messag
 def test_an_unknown_profile_is_refused(load):
     with pytest.raises(SwathError, match=r"no \[profile.bgi\].*Did you mean 'big'"):
         load("[profile.big]", profile="bgi")
+
+
+def test_a_store_from_a_flag_or_a_profile_must_be_named_to_later_commands(load):
+    project = 'store = "a"\n[profile.p]\nstore = "b"'
+    calls = [load(project), load(project, profile="p"), load(project, store="c")]
+    assert [each.holds_by_default("store") for each in calls] == [True, False, False]

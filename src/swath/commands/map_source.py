@@ -37,12 +37,13 @@ class MapSource:
         self._resume = resume
         self._ordered = ordered
         self._feed: Feed[Row] = (ThreadFeed if values.streaming else Feed)(values.rows)
+        self._printer = Printer()
         self._tickets = array("q")  # by task
         self._finished = 0
         self._printed = 0
 
     def start(self, link: Link) -> None:
-        self._printer = Printer(link)
+        self._printer.start(link)
         self._feed.start(link.wake)
 
     def take(self, most: int) -> list[Task]:

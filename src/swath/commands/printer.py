@@ -10,6 +10,7 @@ from swath.formats.log import Stream
 from swath.model.errors import SwathError
 from swath.model.tasks import Link
 
+_STDOUT, _STDERR = 1, 2
 _BUFFER_BYTES = 64 * 1024
 _READER_CHECK_SECONDS = 0.5
 
@@ -19,10 +20,7 @@ class ReaderGone(Exception):
 
 
 class Printer:
-    def __init__(self, link: Link, stdout: int = 1, stderr: int = 2) -> None:
-        self._link = link
-        self._stdout = stdout
-        self._stderr = stderr
+    def __init__(self) -> None:
         self._tickets: deque[int] = deque()
         self._buffer = bytearray()
         self._has_written = False
@@ -30,6 +28,9 @@ class Printer:
         self._changed = threading.Event()
         self._error: Exception | None = None
         self._thread = threading.Thread(target=self._run, name="swath-output", daemon=True)
+
+    def start(self, link: Link) -> None:
+        self._link = link
         self._thread.start()
 
     def print(self, ticket: int) -> None:
@@ -45,7 +46,8 @@ class Printer:
         """Returns when all has been printed."""
         self._closing = True
         self._changed.set()
-        self._thread.join()
+        if self._thread.is_alive():  # a run can fail before it starts its source
+            self._thread.join()
         self.raise_if_broken()
 
     def _run(self) -> None:
@@ -61,7 +63,7 @@ class Printer:
             self._error = ReaderGone()
         except OSError as error:
             self._error = SwathError(f"cannot write to standard output: {error.strerror}.")
-        except SwathError as error:
+        except Exception as error:  # or the run would succeed with its output cut short
             self._error = error
         self._link.wake()
 
@@ -73,18 +75,18 @@ class Printer:
         for data in self._link.read(ticket, Stream.STDERR):
             self._flush()
             with suppress(OSError):
-                _write_all(self._stderr, data)
+                _write_all(_STDERR, data)
 
     def _flush(self) -> None:
         if self._buffer:
-            _write_all(self._stdout, bytes(self._buffer))
+            _write_all(_STDOUT, bytes(self._buffer))
             self._buffer.clear()
             self._has_written = True
 
     def _check_reader(self) -> None:
         """The next write could be hours away, and the jobs would run until then for nobody."""
         watch = select.poll()
-        watch.register(self._stdout, select.POLLERR)
+        watch.register(_STDOUT, select.POLLERR)
         if self._has_written and [events for _, events in watch.poll(0)] == [select.POLLERR]:
             raise BrokenPipeError
 

@@ -46,6 +46,10 @@ class Configuration:
             earlier = self.origins.get(name, []) if DEFINITIONS[name].combine else []
             self.origins[name] = [*earlier, origin]
 
+    def holds_by_default(self, name: str) -> bool:
+        """Whether a call with no flag and no profile would find this setting the same."""
+        return not any(o == "a flag" or "[profile." in o for o in self.origins.get(name, ()))
+
     def for_process(self, name: str, decorated: Layer) -> Settings:
         settings = self.settings.with_layer(decorated)
         for layer in self.processes.get(name, ()):
