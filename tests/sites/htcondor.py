@@ -11,6 +11,9 @@ from tests.support.needs import missing
 from tests.support.tester import as_tester
 from tests.support.waiting import until
 
+# Takes 200 MB, and keeps them until the testbed notices.
+OVER_MEMORY = "python3 -c 'import time; x = b\"x\" * 200 * 2**20; time.sleep(600)'"
+
 
 class Pool:
     """The testbed, as its administrator sees it."""

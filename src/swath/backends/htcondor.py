@@ -19,7 +19,7 @@ _SUBMIT = ["condor_submit", "-terse", "-"]
 _JOB_LIMITS = ("MAX_JOBS_PER_SUBMISSION", "MAX_JOBS_PER_OWNER", "MAX_JOBS_SUBMITTED")
 _PENDING = ElementState(Phase.PENDING)
 _PASSING = re.compile(
-    r"MAX_JOBS_(PER_OWNER|SUBMITTED)|Can't find address|Failed to connect to (local )?queue manager"
+    r"would exceed MAX_JOBS_|Can't find address|Failed to connect to (local )?queue manager"
 )
 _NOT_ALLOWED = re.compile(r"AUTHENTICATE:|PERMISSION DENIED")
 _UNCLEAR = re.compile(r"Failed to commit job submission into the queue\.\s*\Z|CEDAR|timed out")
@@ -223,7 +223,8 @@ class HTCondor(Backend[HTCondorOptions]):
     def _ask(self, *words: str) -> str:
         reply = self.transport.run(Command(list(words)))
         if reply.exit_code:
-            raise SchedulerBusy(f"{words[0]}: {reply.complaint}")
+            complaint = reply.complaint.partition("Extra Info:")[0].strip()  # for administrators
+            raise SchedulerBusy(f"{words[0]}: {complaint}")
         return reply.stdout
 
     def _act(self, program: str, job: str, constraint: str, *options: str) -> str:

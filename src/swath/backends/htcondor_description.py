@@ -46,8 +46,10 @@ def describe(job: ArrayJob, *, factories: bool) -> str:
     }
     lines = [f"{name} = {value}" for name, value in commands.items() if value]
     lines += own_lines(job.resources.cluster_options)
-    if job.transfer and job.transfer.by_element:
-        lines += ["queue own_files from (", *map(",".join, job.transfer.by_element), ")"]
+    if job.transfer:
+        own_files = [",".join(names) for names in job.transfer.by_element]
+        in_a_dry_run = ["# a line for each element: its part of the manifest, and its inputs"]
+        lines += ["queue own_files from (", *(own_files or in_a_dry_run), ")"]
     else:
         lines.append(f"queue {job.size}")
     return "".join(f"{line}\n" for line in lines)
@@ -108,7 +110,7 @@ def _requests(wants: Resources, *, transfers: bool) -> dict[str, object]:
         "request_memory": wants.memory and math.ceil(wants.memory / MIB),
         "request_disk": wants.disk and math.ceil(wants.disk / 1024),
         "request_gpus": wants.gpus and wants.gpus.count,
-        "require_gpus": model and f'regexp("\\\\b{model}\\\\b", DeviceName, "i")',
+        "require_gpus": model and f'regexp("(?<![a-z0-9]){model}(?![a-z0-9])", DeviceName, "i")',
         time_limit: wants.time and math.ceil(wants.time) + _TIME_MARGIN_SECONDS,
         "accounting_group": wants.account and _literal(wants.account),
         "priority": wants.priority,

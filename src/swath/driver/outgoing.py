@@ -75,6 +75,7 @@ class Outgoing:
         self._context = context
         self._volume = context.site.store.volume
         self._run = context.tenure.run
+        self._warned = False
 
     def provide(self, job: ArrayJob, header: Header, groups: Groups, files: JobFiles) -> ArrayJob:
         """Write what the job names, and return it with the names of each element's own files."""
@@ -82,6 +83,12 @@ class Outgoing:
             self._volume.replace(script_path(self._run, header.array), os.fsencode(job.script))
         if not job.transfer:
             return job
+        if header.scratch is None and not self._warned:
+            self._warned = True
+            self._context.site.say(
+                "with transfer = true, these tasks run in an empty folder on the node. "
+                "What they print or return comes back, but files that they write do not."
+            )
         self.tidy(keep=self._context.plan.arrays.keys() - {header.array})
         folder = outgoing_folder(self._run, header.array)
         self._volume.make_folder(folder)

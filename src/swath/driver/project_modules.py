@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import sysconfig
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,11 +11,10 @@ from pathlib import Path
 
 def archive() -> bytes:
     """All the source on the import path that is not installed, since a call may import late."""
-    interpreter = {Path(sys.prefix, "lib"), Path(sys.base_prefix, "lib")}
     sources: dict[str, Path] = {}
     for folder in map(Path, map(os.path.abspath, sys.path)):
         installed = folder.name in ("site-packages", "dist-packages")
-        if not installed and interpreter.isdisjoint(folder.parents):
+        if not installed and not folder.is_relative_to(sysconfig.get_path("stdlib")):
             for path in _modules_in(folder, ""):
                 sources.setdefault(str(path.relative_to(folder)), path)
     buffer = io.BytesIO()
