@@ -153,7 +153,7 @@ class Plan:
         """Share out the blame. `outputs` has the tickets to what its running tasks had written."""
         array = element.array
         cause = Cause.LOST  # also if it ran twice, since then it is unknown which execution died
-        if state.cause in (Cause.MEMORY, Cause.TIME) and element.executions == 1:
+        if state.cause in (Cause.MEMORY, Cause.TIME) and element.executions <= 1:
             cause = state.cause
         running = {
             t: turn for t, turn in element.running.items() if self.ledger.holder(t) is element
