@@ -29,10 +29,16 @@ class Scratch:
         self._root = os.path.abspath(tempfile.mkdtemp(prefix="swath-", dir=parent or None))
         self._store = store
         self._execution = execution
+        # Making and removing a folder costs more than a short call, so one that stayed empty
+        # serves again. Not so for tasks with outputs, which a straggler could add to.
+        self._spare: list[str] = []
 
     def prepare(self, task: int, inputs: Sequence[Item]) -> str:
         folder = self._folder(task)
-        os.mkdir(folder)
+        if self._spare:
+            os.rename(self._spare.pop(), folder)
+        else:
+            os.mkdir(folder)
         for item in inputs:
             target = os.path.join(folder, item.name)
             if "/" in item.name:
@@ -65,8 +71,13 @@ class Scratch:
                 self._store.keep(os.path.join(folder, name), items[name].path)
         return spec.encode_outputs([[items[name] for name in names] for names in matches])
 
-    def remove(self, task: int) -> None:
-        _remove_tree(self._folder(task))
+    def remove(self, task: int, reusable: bool = False) -> None:
+        folder = self._folder(task)
+        with suppress(OSError):
+            if reusable and not os.listdir(folder) and os.access(folder, os.W_OK):
+                self._spare.append(folder)
+                return
+        _remove_tree(folder)
 
     def close(self) -> None:
         _remove_tree(self._root)
@@ -99,7 +110,7 @@ def _list(names: list[str]) -> str:
 
 def _remove_tree(path: str) -> None:
     with suppress(OSError):
-        os.rmdir(path)  # most folders of Python tasks are empty
+        os.rmdir(path)
         return
     shutil.rmtree(path, ignore_errors=True)
     if os.path.lexists(path):  # the task made a folder read-only

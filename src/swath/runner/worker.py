@@ -7,6 +7,7 @@ The first request brings the import path and the program; an empty reply says th
 from __future__ import annotations
 
 import os
+import resource
 import struct
 import sys
 from typing import BinaryIO
@@ -29,6 +30,7 @@ def main() -> int:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     program = pickle.loads(pickled)
     reply = REPLY.pack(True, 0, 0, 0, 0)
+    cpu, _ = _usage()
     while True:
         replies.write(reply)
         replies.flush()
@@ -37,9 +39,8 @@ def main() -> int:
             return 0
         folder, os.environb[b"SWATH_INDEX"], os.environb[b"SWATH_ATTEMPT"], body = request
         os.chdir(folder)
-        cpu_before, _ = _usage()
         succeeded, value, message = program(body)
-        cpu, peak = _usage()
+        cpu_before, (cpu, peak) = cpu, _usage()
         for stream in (sys.stdout, sys.stderr):
             if not stream.closed:
                 stream.flush()
@@ -54,8 +55,7 @@ def _receive(requests: BinaryIO) -> list[bytes]:
 
 def _usage() -> tuple[float, int]:
     """CPU seconds, and the peak memory of the worker's whole life: it cannot be reset."""
-    import resource
-
-    own, children = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    own = resource.getrusage(resource.RUSAGE_SELF)
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
     cpu = own.ru_utime + own.ru_stime + children.ru_utime + children.ru_stime
     return cpu, max(own.ru_maxrss, children.ru_maxrss) * RSS_UNIT_BYTES

@@ -1,5 +1,6 @@
 """Tasks' output stays in the logs. All that is kept of it in memory is a ticket: one integer."""
 
+import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 
@@ -12,6 +13,8 @@ from swath.store.volume import Volume
 
 _OFFSET_BITS = 44  # 16 TiB a log
 _FIRST_READ_BYTES = 1024
+_BLOCK_BYTES = 32 * 1024
+_MOST_BLOCKS = 1024  # neighbouring tasks lie in as many places as there were elements
 
 
 class Outputs:
@@ -22,6 +25,8 @@ class Outputs:
         self._logs: list[tuple[str, int]] = [("", 0)]  # so that no ticket is NO_OUTPUT
         self._numbers: dict[tuple[str, int], int] = {}
         self._chunks: dict[int, Sequence[int]] = {}  # for the few that have several records
+        self._blocks: dict[tuple[str, int], bytes] = {}  # by log and start, the oldest first
+        self._blocks_lock = threading.Lock()
 
     def log_number(self, path: str, salt: int) -> int:
         if (path, salt) not in self._numbers:
@@ -70,6 +75,13 @@ class Outputs:
         return True
 
     def _record(self, path: str, salt: int, offset: int) -> Record:
+        within = offset % _BLOCK_BYTES
+        block = path, offset - within
+        body = frames.body_at(self._blocks.get(block, b""), within, salt)
+        if body is None:
+            body = frames.body_at(self._read_block(block), within, salt)
+        if body is not None:
+            return log.decode(body)[2]
         # A file that is held open may show a hole that a fresh look does not.
         for read in (self._volume.reread, self._volume.read):
             data = read(path, offset, _FIRST_READ_BYTES)
@@ -78,6 +90,15 @@ class Outputs:
             if (body := frames.body_at(data, 0, salt)) is not None:
                 return log.decode(body)[2]
         raise StoreError(f"{self._volume.locate(path)} is damaged at byte {offset:,}.")
+
+    def _read_block(self, block: tuple[str, int]) -> bytes:
+        """Short records are read many at a time. Blocks overlap, so that none straddles two."""
+        data = self._volume.reread(*block, _BLOCK_BYTES + _FIRST_READ_BYTES)
+        with self._blocks_lock:
+            self._blocks[block] = data
+            if len(self._blocks) > _MOST_BLOCKS:
+                del self._blocks[next(iter(self._blocks))]
+        return data
 
 
 def _part(record: Record, stream: Stream) -> bytes:
