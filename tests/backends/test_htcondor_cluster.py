@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 
 import pytest
 
@@ -106,7 +107,13 @@ def test_an_evicted_element_does_not_repeat_its_finished_tasks(site, user):
     command = "echo {} >> ran; [ {} = 0 ] || { " + GATED + "; }"
     driver = site.start_map("--group", "2", "--count", "2", command)
     until(lambda: user.lines_of("started"))
-    user.run("condor_vacate_job", *site.queued())
+    # With the driver stopped, HTCondor gets to start the element again.
+    driver.send_signal(signal.SIGSTOP)
+    try:
+        user.run("condor_vacate_job", *site.queued())
+        until(lambda: not site.queued() or user.lines_of("ran").count("0") > 1)
+    finally:
+        driver.send_signal(signal.SIGCONT)
     until(lambda: len(user.lines_of("started")) == 2)
     user.write("gate", "")
     assert user.finish(driver).lines == ["1"]
@@ -145,12 +152,14 @@ def test_a_misspelt_command_is_refused_before_anything_is_submitted(site, user):
 
 
 def test_a_request_that_no_node_can_meet_is_said(site, user):
-    driver = site.start_map("--gpus", "a100:2", "--cpus", "2", "--count", "1", "echo {}")
+    flags = ("--gpus", "a100:2", "--cpus", "2", "--cluster-options", "gpus_minimum_memory=10")
+    driver = site.start_map(*flags, "--count", "1", "echo {}")
     assert b"no node in the pool has gpus = a100:2\n" in driver.stderr.readline()
     [ad] = json.loads(user.run("condor_q", "-json", *site.queued()).stdout)
     assert ad["RequestGPUs"] == 2
     names = ["NVIDIA A100-SXM4-40GB", "NVIDIA RTX A1000"]
-    tests = [ad["RequireGPUs"][6:-2].replace("DeviceName", f'"{name}"') for name in names]
+    model = re.search(r'regexp\(.*"i"\)', ad["RequireGPUs"])[0]
+    tests = [model.replace("DeviceName", f'"{name}"') for name in names]
     assert user.run("condor_q", *site.queued(), "-af", *tests).lines == ["true false"]
     driver.send_signal(2)
     user.finish(driver, code=130)
@@ -182,15 +191,16 @@ def test_procs_that_a_factory_has_yet_to_make_are_pending(site, user, backend):
     assert backend.withdraw(job) == []
 
 
-def test_withdrawing_ends_a_factory_and_spares_what_runs(site, user, backend):
-    job = backend.submit(waiting_array(user, 300, cpus=4))
+@pytest.mark.parametrize("size", [5, 300], ids=["plain", "factory"])
+def test_withdrawing_takes_all_that_waits_and_spares_what_runs(user, backend, size):
+    job = backend.submit(waiting_array(user, size, cpus=4))
     until(lambda: in_phase(backend, job, Phase.RUNNING) == {0, 1})
-    assert in_phase(backend, job, Phase.PENDING) == set(range(2, 300))
+    assert in_phase(backend, job, Phase.PENDING) == set(range(2, size))
     assert len(user.run("condor_q", job, "-af", "ProcId").lines) < 60
-    assert backend.withdraw(job) == list(range(2, 300))
+    assert backend.withdraw(job) == list(range(2, size))
     assert in_phase(backend, job, Phase.RUNNING) == {0, 1}
     assert not any(state.notable for state in backend.states([job])[job].values())
-    assert set(backend.withdraw(job)) <= set(range(2, 300))
+    assert set(backend.withdraw(job)) <= set(range(2, size))
     user.run("condor_release", "-all", code=None)
     backend.cancel(job, [0, 1])
     until(lambda: backend.find(TAG) is None)

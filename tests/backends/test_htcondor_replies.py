@@ -98,6 +98,15 @@ def test_a_refusal_is_passing_unclear_or_lasting(reply, error):
     assert raised.type is error
 
 
+def test_failed_authentication_is_passing_once_a_submission_has_worked():
+    backend, transport = pool()
+    backend.submit(job_with_script())
+    complaint = "Failed to connect to local queue manager\nAUTHENTICATE:1003:"
+    transport.replies["condor_submit -terse"] = refusal(complaint)
+    with pytest.raises(SchedulerBusy):
+        backend.submit(job_with_script())
+
+
 def test_root_is_told_why_it_is_refused():
     backend, _ = pool({"condor_submit -terse": refusal("ERROR: Cannot allocate a cluster id")})
     with pytest.raises(SchedulerError, match="no jobs from root"):

@@ -8,7 +8,7 @@ from swath.backends import htcondor_ads as ads
 from swath.backends import ranges
 from swath.backends.base import Backend, BackendOptions, States
 from swath.backends.htcondor_ads import AdT, ClusterAd, ProcAd, SlotAd, Status
-from swath.backends.htcondor_description import TAG, describe, own_lines
+from swath.backends.htcondor_description import TAG, describe, trial
 from swath.formats.causes import Cause
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
 from swath.model.jobs import ArrayJob, ElementState, Limits, Phase
@@ -80,9 +80,9 @@ class HTCondor(Backend[HTCondorOptions]):
         )
 
     def check(self, resources: Resources) -> None:
-        lines = tuple(own_lines(resources.cluster_options))
+        lines = resources.cluster_options
         if lines and lines not in self._checked_lines:
-            self._check_spelling(lines)
+            self._check_spelling(trial(resources, transfers=self.options.transfer))
             self._checked_lines.add(lines)
         if self.options.transfer or re.search(r"(?i)FileSystemDomain|should_transfer", str(lines)):
             return
@@ -101,7 +101,7 @@ class HTCondor(Backend[HTCondorOptions]):
         reply = self.transport.run(Command(_SUBMIT, self._description(job)))
         queued = re.search(r"^(\d+)\.\d+ - \d+\.\d+$", reply.stdout, re.MULTILINE)
         if reply.exit_code or not queued:
-            raise _refusal(reply)
+            raise _refusal(reply, was_let_in=bool(self._requests))
         self._requests[queued[1]] = job.resources
         return queued[1]
 
@@ -163,11 +163,9 @@ class HTCondor(Backend[HTCondorOptions]):
         if job not in self._removals:
             self._removals[job] = self._removal_reasons(job)
         reason = self._removals[job].get(int(proc))
-        return (
-            ElementState(state.phase, f"removed: {reason}", ads.cause_in(reason))
-            if reason
-            else state
-        )
+        if not reason:
+            return state
+        return ElementState(state.phase, f"removed: {reason}", ads.cause_in(reason))
 
     def _description(self, job: ArrayJob) -> str:
         return describe(job, factories=self._has_factories)
@@ -208,10 +206,10 @@ class HTCondor(Backend[HTCondorOptions]):
             return {}
         return {proc.proc_id: proc.remove_reason for proc in procs}
 
-    def _check_spelling(self, lines: Sequence[str]) -> None:
+    def _check_spelling(self, description: str) -> None:
         """A command that HTCondor does not know is otherwise only a warning."""
-        trial = "".join(f"{line}\n" for line in ("executable = /bin/bash", *lines, "queue"))
-        reply = self.transport.run(Command(["condor_submit", "-dry-run", "/dev/null", "-"], trial))
+        dry_run = ["condor_submit", "-dry-run", "/dev/null", "-"]
+        reply = self.transport.run(Command(dry_run, description))
         if unused := re.search(r"the line '(.*)' was unused", reply.stderr):
             raise SchedulerError(
                 f"cluster_options: HTCondor has no use for {unused[1]!r}. Is it misspelt?"
@@ -240,8 +238,9 @@ def _among(jobs: Sequence[str]) -> tuple[str, str]:
     return "-constraint", f"member(ClusterId, {{{','.join(jobs)}}})"
 
 
-def _refusal(reply: Reply) -> SchedulerError | SchedulerBusy:
-    if _PASSING.search(reply.stderr) and not _NOT_ALLOWED.search(reply.stderr):
+def _refusal(reply: Reply, *, was_let_in: bool) -> SchedulerError | SchedulerBusy:
+    # A schedd that is restarting fails to authenticate anybody, and a ticket can be renewed.
+    if _PASSING.search(reply.stderr) and (was_let_in or not _NOT_ALLOWED.search(reply.stderr)):
         return SchedulerBusy(reply.complaint)
     if reply.exit_code == 0 or _UNCLEAR.search(reply.stderr):
         return SchedulerUnclear(reply.complaint)

@@ -3,7 +3,7 @@
 import math
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from swath.model.errors import SchedulerError
 from swath.model.jobs import ArrayJob, Transfer
@@ -44,8 +44,7 @@ def describe(job: ArrayJob, *, factories: bool) -> str:
         **(_with_transfer(job.transfer) if job.transfer else _without_transfer(job)),
         **_requests(job.resources, transfers=job.transfer is not None),
     }
-    lines = [f"{name} = {value}" for name, value in commands.items() if value]
-    lines += own_lines(job.resources.cluster_options)
+    lines = _lines(commands, job.resources)
     if job.transfer:
         own_files = [",".join(names) for names in job.transfer.by_element]
         in_a_dry_run = ["# a line for each element: its part of the manifest, and its inputs"]
@@ -55,7 +54,18 @@ def describe(job: ArrayJob, *, factories: bool) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def own_lines(cluster_options: Sequence[str]) -> list[str]:
+def trial(wants: Resources, *, transfers: bool) -> str:
+    """For trying the user's own lines. HTCondor reads some of them only beside a request."""
+    commands = {"executable": "/bin/bash", **_requests(wants, transfers=transfers)}
+    return "\n".join([*_lines(commands, wants), "queue\n"])
+
+
+def _lines(commands: Mapping[str, object], wants: Resources) -> list[str]:
+    ours = [f"{name} = {value}" for name, value in commands.items() if value]
+    return ours + _own_lines(wants.cluster_options)
+
+
+def _own_lines(cluster_options: Sequence[str]) -> list[str]:
     """Each word is a line, which comes after ours and so wins."""
     lines = [word for word in cluster_options if word not in ("-a", "-append")]
     for line in lines:
