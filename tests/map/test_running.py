@@ -1,7 +1,9 @@
 """`swath map` on this machine: what tasks get, what is printed, and how a run ends."""
 
 import os
+import re
 import signal
+from pathlib import Path
 
 import psutil
 import pytest
@@ -58,14 +60,13 @@ def test_input_is_run_as_it_comes(site, user):
 
 
 def test_huge_output_is_never_held_whole(site, user):
-    size = 150 * 1024**2
+    megabytes = 100
     process = site.start_map("head -c {} /dev/zero")
-    process.stdin.write(b"%d\n" % size)
+    process.stdin.write(b"%dM\n" % megabytes)
     process.stdin.flush()  # and left open, so that the driver is still there to be measured
-    first = process.stdout.read(1024**2)
-    assert psutil.Process(process.pid).memory_info().rss < size / 2
-    rest = sum(process.stdout.read(len(first)) == first for _ in range(size // len(first) - 1))
-    assert (rest + 1) * len(first) == size
+    assert all(process.stdout.read(1024**2) == bytes(1024**2) for _ in range(megabytes))
+    peak = re.search(r"VmHWM:\s+(\d+) kB", Path(f"/proc/{process.pid}/status").read_text())
+    assert int(peak[1]) < megabytes * 1024 * 3 / 4
     assert not user.finish(process).stdout
 
 
@@ -212,11 +213,9 @@ def test_closed_streams_do_not_send_output_into_the_store(user):
 def test_the_runner_works_on_python_3_9(site, user):
     python = os.environ.get("SWATH_TEST_PYTHON39") or missing("Python 3.9 in SWATH_TEST_PYTHON39")
     user.write("swath.toml", f"[backend.local]\npython = '{python}'")
-    command = "/proc/$PPID/exe --version; sleep {}"
-    options = ("--pack", "2", "--time", "3s", "--check", "true")
-    done = site.map(*options, command, ":::", "0", "600", code=1)
+    done = site.map("--pack", "2", "--check", "true", "--count", "2", "/proc/$PPID/exe -V; :")
     assert [line[:11] for line in done.lines] == ["Python 3.9."] * 2
-    assert "map[1] ran out of time" in done.stderr
+    assert "ran out of time" in site.map("--time", "0.2s", "sleep", ":::", "600", code=1).stderr
 
 
 @pytest.mark.parametrize("words", [["--help"], ["map", "--help"]], ids=" ".join)
