@@ -33,9 +33,7 @@ def run_to_end(
     work: Work,
     finish_output: Callable[[], None] = lambda: None,
 ) -> Exit:
-    store = (
-        configuration.settings.store if configuration.origins.get("store") == ["a flag"] else None
-    )
+    store = None if configuration.holds_by_default("store") else configuration.settings.store
     with open_driver(site, source, work) as driver:
         summary = driver.summary
         try:
