@@ -47,6 +47,9 @@ def cluster_variables(name):
 
 @contextmanager
 def sole_use_of(cluster):
-    with open(Path(tempfile.gettempdir()) / f"swath-test-{cluster}.lock", "w") as lock:
+    path = Path(tempfile.gettempdir()) / f"swath-test-{cluster}.lock"
+    if not path.exists():
+        path.touch()
+    with open(path) as lock:  # only to read, since it may be another account's
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
