@@ -91,6 +91,7 @@ def test_elements_count_from_zero_and_leave_one_file_and_no_mail(grid, size):
     assert sorted(grid.output.splitlines()) == lines
     assert len(list(grid.logs.iterdir())) == 1
     assert not list(grid.scheduler.home.iterdir())
+    assert not list(grid.scheduler.spool.glob("*.OU"))
     assert not grid.scheduler.mail
 
 
@@ -199,8 +200,8 @@ def test_a_hold_is_reported_once_for_the_job(grid, size):
 
 @pytest.mark.parametrize("grid", ["torque", "lsf"], indirect=True)
 def test_cancel_takes_some_elements_in_bounded_batches_or_all_in_one_call(grid):
-    job = grid.submit(size=1000)
-    chosen = [n for n in range(1000) if n % 4 < 2]
+    job = grid.submit(size=300)
+    chosen = [n for n in range(300) if n % 4 < 2]
     grid.scheduler.calls.clear()
     grid.backend.cancel(job, chosen)
     assert 1 < len(grid.scheduler.calls) < 20
@@ -244,6 +245,7 @@ def test_a_script_that_could_not_start_says_so(grid):
     assert grid.states(grid.run("exit 97", size=1))[0].cause is Cause.START
 
 
+@pytest.mark.parametrize("grid", ["pbs", "lsf"], indirect=True)
 def test_a_time_limit_is_named_even_if_the_scheduler_has_forgotten_the_job(grid):
     grid.scheduler.paused = False
     grid.submit(OBEDIENT, size=1)

@@ -55,9 +55,19 @@ def test_the_callers_variables_do_not_hide_ended_elements(torque):
     assert torque.states(torque.run("true", size=1))[0].phase is Phase.ENDED
 
 
+def test_elements_that_torque_has_yet_to_create_are_pending(torque):
+    states = torque.states(torque.submit(size=1000))
+    assert [states[n].phase for n in sorted(states)] == [Phase.PENDING] * 1000
+
+
 def test_a_site_may_forget_ended_jobs_at_once(torque):
     torque.scheduler.keeps_completed = False
     assert torque.states(torque.run("true")) == {}
+
+
+def test_output_that_the_user_asks_for_is_delivered(torque):
+    torque.run("true", size=1, cluster_options=("-o", "kept"))
+    assert list(torque.scheduler.home.glob("kept*"))
 
 
 def test_a_killed_element_sends_no_mail(torque):

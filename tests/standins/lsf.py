@@ -118,7 +118,9 @@ class Lsf(Scheduler):
     def kill_signal(self, reason):
         return signal.SIGUSR2 if reason == "time" else signal.SIGINT
 
-    def deliver(self, job, element, output):
+    def deliver(self, job, element, spooled):
+        output = spooled.read_bytes()
+        spooled.unlink()
         if "-o" not in job.options:
             self.mail.append(output.decode())
             return

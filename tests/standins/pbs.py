@@ -3,7 +3,7 @@
 import re
 
 from swath.backends import Reply, ranges
-from tests.standins.pbs_family import USER, PbsFamily, record, umask_of, usage
+from tests.standins.pbs_family import USER, PbsFamily, record, usage
 from tests.standins.scheduler import SLOTS, Element, Job, Refusal
 
 _EXIT_STATUSES = {"owner": 271, "time": -29, "memory": -27}
@@ -31,7 +31,7 @@ class Pbs(PbsFamily):
         }
 
     def qsub(self, call):
-        options, _, resources = self.parse("qsub", call, "A:C:e:fhj:J:l:m:N:o:p:P:q:r:VW:")
+        options, _, resources = self.parse("qsub", call, "A:C:e:fhj:J:l:m:N:o:p:P:q:r:V")
         name = options.get("-N", "STDIN")
         if not re.fullmatch(r"[\w.+-]{1,230}", name, re.ASCII):
             raise usage("qsub", "illegal -N value")
@@ -100,10 +100,10 @@ class Pbs(PbsFamily):
         variables = self.own_variables(job, element) | {"TMPDIR": str(self.home)}
         if element.index is not None:
             variables |= {"PBS_ARRAY_INDEX": str(element.index), "PBS_ARRAY_ID": self.id_of(job)}
-        return self.home, variables, umask_of(job)
+        return self.home, variables, 0o077
 
-    def deliver(self, job, element, output):
-        self.leave_files(job, "" if element.index is None else f".{element.index}", output)
+    def deliver(self, job, element, spooled):
+        self.leave_files(job, "" if element.index is None else f".{element.index}", spooled)
         if element.killed_for in ("time", "memory"):  # whatever -m says
             self.mail.append("Aborted by PBS Server")
 

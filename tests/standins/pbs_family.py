@@ -94,10 +94,11 @@ class PbsFamily(Scheduler):
             "PBS_O_WORKDIR": job.call.folder,
         }
 
-    def leave_files(self, job, suffix, output):
+    def leave_files(self, job, suffix, spooled):
         for stream in "o" if job.options.get("-j") == "oe" else "oe":
             name = job.options.get(f"-{stream}", f"{job.name}.{stream}{job.number}{suffix}")
-            Path(job.call.folder, name).write_bytes(output)
+            Path(job.call.folder, name).write_bytes(spooled.read_bytes())
+        spooled.unlink()
 
     def last_words(self, reason):
         excess = {"time": "walltime 65 exceeded limit 60", "memory": "mem 9kb exceeded limit 8kb"}
@@ -107,10 +108,6 @@ class PbsFamily(Scheduler):
         clocks = [s and f"{s // 3600:02}:{s // 60 % 60:02}:{s % 60:02}" for s in self.queues[name]]
         times = {"resources_default.walltime": clocks[0], "resources_max.walltime": clocks[1]}
         return record("Queue", name, {"queue_type": "Execution", **times})
-
-
-def umask_of(job):
-    return int(job.options.get("-W", "").partition("umask=")[2] or "077", 8)
 
 
 def usage(program, complaint):

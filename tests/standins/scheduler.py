@@ -82,9 +82,9 @@ class Scheduler(ABC):
         self.most_queued = None
         self.queues = {"normal": (None, None), "short": (60, 600)}  # default and longest time
         self.home = folder / "home"
-        self._spool = folder / "spool"
+        self.spool = folder / "spool"
         self.home.mkdir()
-        self._spool.mkdir()
+        self.spool.mkdir()
         self._numbers = count(101)
         self._lock = threading.RLock()
         self._watchers: list[threading.Thread] = []
@@ -94,7 +94,7 @@ class Scheduler(ABC):
         """An element's folder, environment and umask."""
 
     @abstractmethod
-    def deliver(self, job, element, output: bytes):
+    def deliver(self, job, element, spooled: Path):
         """Leave the files and send the mail that an element's end calls for."""
 
     def kill_signal(self, reason):
@@ -117,7 +117,7 @@ class Scheduler(ABC):
     def accept(self, job):
         job.number = next(self._numbers)
         self.jobs[job.number] = job
-        script = self._spool / f"{job.number}.script"
+        script = self.spool / f"{job.number}.script"
         script.write_bytes(os.fsencode(job.call.stdin))
         script.chmod(0o700)
 
@@ -137,7 +137,8 @@ class Scheduler(ABC):
             if not element.process:
                 element.phase = "ended"
                 return
-            with open(self._output(job, element), "a") as output:
+            with suppress(FileNotFoundError), open(self._output(job, element), "r+") as output:
+                output.seek(0, os.SEEK_END)
                 output.write(self.last_words(reason))
             _signal_session(element.process.pid, self.kill_signal(reason))
 
@@ -164,7 +165,7 @@ class Scheduler(ABC):
         folder, environment, umask = self.surroundings(job, element)
         with open(self._output(job, element), "ab") as output:
             element.process = subprocess.Popen(
-                [self._spool / f"{job.number}.script"],
+                [self.spool / f"{job.number}.script"],
                 cwd=folder,
                 env=environment,
                 umask=umask,
@@ -190,11 +191,11 @@ class Scheduler(ABC):
         _signal_session(process.pid, signal.SIGKILL)
         with self._lock:
             element.phase, element.exit_code = "ended", process.returncode
-            self.deliver(job, element, self._output(job, element).read_bytes())
+            self.deliver(job, element, self._output(job, element))
             self._dispatch()
 
     def _output(self, job, element):
-        return self._spool / f"{job.number}.{element.index}.output"
+        return self.spool / f"{job.number}.{element.index}.OU"
 
 
 def _session(leader):

@@ -3,15 +3,16 @@
 import re
 
 from swath.backends import Reply, ranges
-from tests.standins.pbs_family import PbsFamily, record, umask_of, usage
+from tests.standins.pbs_family import PbsFamily, record, usage
 from tests.standins.scheduler import SLOTS, Element, Job, Refusal
 
 _EXIT_STATUSES = {"owner": 271, "time": -11, "memory": -10}
+_IDLE_SLOT_LIMIT = 300
 _LETTERS = {"queued": "Q", "running": "R", "ended": "C"}
 
 
 class Torque(PbsFamily):
-    version = Reply(0, "", "Version: 6.1.3\nCommit: 34ff845\n")
+    version = Reply(0, "", "Version: master\nCommit: \n")
     no_server = 111
 
     def __init__(self, folder):
@@ -28,7 +29,7 @@ class Torque(PbsFamily):
         }
 
     def qsub(self, call):
-        options, _, resources = self.parse("qsub", call, "A:C:e:hj:l:m:N:o:p:q:r:t:VW:")
+        options, _, resources = self.parse("qsub", call, "A:C:e:hj:l:m:N:o:p:q:r:t:V")
         name = options.get("-N", "STDIN")
         if not re.fullmatch(r"\S{1,256}", name):
             raise usage("qsub", "illegal -N value")
@@ -70,9 +71,11 @@ class Torque(PbsFamily):
         for word in ids:
             job, part = self.look_up(word)
             if not job or (job.is_over and not self.keeps_completed):
+                if "-t" in options:
+                    raise Refusal(159, "qdel: Unauthorized Request")
                 raise Refusal(153, f"qdel: nonexistent job id: {word}")
             chosen = options.get("-t") or part
-            for element in job.elements:
+            for element in _created(job) if chosen else job.elements:
                 if not chosen or element.index in ranges.expand(chosen):
                     self.kill(job, element, "owner")
         return Reply(0, "", "")
@@ -89,7 +92,7 @@ class Torque(PbsFamily):
                 jobs.append(job)
         shows_ended = self.keeps_completed and "PBS_QSTAT_NO_COMPLETE" not in call.environment
         for job in jobs:
-            for element in job.elements if "-t" in options else [None]:
+            for element in _created(job) if "-t" in options else [None]:
                 if shows_ended or not (element.phase == "ended" if element else job.is_over):
                     attributes = self._attributes(job, element)
                     folded = "-1" not in options
@@ -98,10 +101,12 @@ class Torque(PbsFamily):
 
     def surroundings(self, job, element):
         index = {} if element.index is None else {"PBS_ARRAYID": str(element.index)}
-        return self.home, self.own_variables(job, element) | index, umask_of(job)
+        return self.home, self.own_variables(job, element) | index, 0o077
 
-    def deliver(self, job, element, output):
-        self.leave_files(job, "" if element.index is None else f"-{element.index}", output)
+    def deliver(self, job, element, spooled):
+        # The node copies nothing to /dev/null, but then leaves the spooled file behind.
+        if job.options.get("-o") != "/dev/null":
+            self.leave_files(job, "" if element.index is None else f"-{element.index}", spooled)
         if element.killed_for and job.options.get("-m") != "p":
             self.mail.append("Aborted by PBS Server")
 
@@ -111,15 +116,22 @@ class Torque(PbsFamily):
         hold = "n"
         if element.phase == "queued":
             ahead = sum(e.phase != "ended" for e in job.elements[: job.elements.index(element)])
-            hold = "u" if job.held else "a" if job.throttle and ahead >= job.throttle else "n"
+            hold = "u" if job.held else "" if job.throttle and ahead >= job.throttle else "n"
         attributes = {
             "Job_Name": _name(job, element),
             "job_state": element.shown_as or (_LETTERS[element.phase] if hold == "n" else "H"),
             "Hold_Types": hold,
+            "submit_args": " ".join(job.call.words),
         }
         if element.exit_code is not None:  # one that was deleted while queued has none
             attributes["exit_status"] = _EXIT_STATUSES.get(element.killed_for, element.exit_code)
         return attributes
+
+
+def _created(job):
+    """An element comes into being only when few enough wait before it."""
+    waiting = [n for n, element in enumerate(job.elements) if element.phase == "queued"]
+    return job.elements[: waiting[_IDLE_SLOT_LIMIT] if len(waiting) > _IDLE_SLOT_LIMIT else None]
 
 
 def _name(job, element):

@@ -9,18 +9,23 @@ from swath.formats.causes import COULD_NOT_START
 from swath.model.jobs import ArrayJob
 
 
-def redirected(job: ArrayJob, signal: str, last_words: str) -> str:
-    """The job's script. `last_words` is bash that says why the scheduler sent `signal`.
-
-    The script's own shell becomes the runner, so a second one listens for that signal. It waits on
-    a pipe, which closes when the element's last process ends.
-    """
+def redirected(job: ArrayJob, *opening: str) -> str:
+    """The job's script. The `opening` lines run first, with the scheduler's own output streams."""
     first, _, rest = job.script.partition("\n")
     lines = [
         first,
         f'swath_out={quote(job.output_folder)}/"$HOSTNAME.out"',
-        f'exec 9> >(trap {quote(last_words + " >&8")} {signal}; exec 8>>"$swath_out"; read -r)',
+        *opening,
         f'exec >>"$swath_out" 2>&1 || exit {COULD_NOT_START}',
         rest,
     ]
     return "\n".join(lines)
+
+
+def on_signal(signal: str, command: str) -> str:
+    """An opening line: when the scheduler sends `signal`, what `command` prints goes to the file.
+
+    The script's own shell becomes the runner, so a second one listens. It waits on a pipe, which
+    closes when the element's last process ends.
+    """
+    return f'exec 9> >(trap {quote(command + " >&8")} {signal}; exec 8>>"$swath_out"; read -r)'

@@ -134,7 +134,8 @@ class Lsf(Backend[LsfOptions]):
         }
         words = [str(word) for option in options.items() if option[1] for word in option]
         command = ["bsub", *words, *["-rn"] * self._is_current, *wants.cluster_options]
-        script = host_output.redirected(job, "USR2", f'echo "{self.job_in_script} {_RUN_LIMIT}"')
+        witness = host_output.on_signal("USR2", f'echo "{self.job_in_script} {_RUN_LIMIT}"')
+        script = host_output.redirected(job, witness)
         # bsub reads directives even inside the quotes around a path or a setup command.
         script = re.sub(r"(?im)^(?=[ \t]*#[ \t]*BSUB)", "''", script)
         return Command(command, script, _TRY_ONCE, _CALLERS_VARIABLES)

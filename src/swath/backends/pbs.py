@@ -1,10 +1,10 @@
 """OpenPBS and PBS Pro: builds their commands and parses their replies. It needs no job history."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import ClassVar
 
-from swath.backends import ranges
+from swath.backends import host_output, ranges
 from swath.backends.base import BackendOptions
 from swath.backends.pbs_family import PbsFamily, Record, job_records, megabytes
 from swath.formats.causes import Cause
@@ -17,6 +17,12 @@ _DEFAULT_ARRAY_SIZE = 10_000
 _JOBS_PER_LISTING = 200
 _NEVER_STARTS = re.compile(r"Can Never Run|too many failed attempts", re.IGNORECASE)
 _FINISHED_ELSEWHERE = "92"  # the substate of a job that was moved to another server
+_LIMITS = {
+    **dict.fromkeys(("mem", "vmem", "pvmem"), Cause.MEMORY),
+    **dict.fromkeys(("walltime", "cput", "pcput"), Cause.TIME),
+}
+# The node daemon writes its reason to the job's spooled output just before it sends SIGTERM.
+_COPY_THE_REASON = 'sed -n "s/^=>> PBS: /$PBS_JOBID: /p" </dev/stderr'
 
 
 class PbsOptions(BackendOptions, frozen=True, kw_only=True):
@@ -81,16 +87,16 @@ class Pbs(PbsFamily[PbsOptions]):
                     return record["id"]
         return None
 
-    def cancel(self, job: str, elements: Sequence[int] | None = None) -> None:
-        if elements is None:
-            self._delete(job)
-            return
-        live = {n for n, state in self.states([job])[job].items() if state.phase is not Phase.ENDED}
-        if live and live.issubset(elements):
-            self._delete(job)  # deleting a range sends a mail, and deleting the array does not
-            return
+    def explain(self, state: ElementState, job_in_script: str, output: str) -> ElementState:
+        # Without job history, PBS forgets why an element died.
+        match = re.search(rf"(?m)^{re.escape(job_in_script)}: (job killed: (\S*).*)", output)
+        if not match:
+            return state
+        return ElementState(state.phase, match[1], _LIMITS.get(match[2], state.cause))
+
+    def _delete_some(self, job: str, elements: Set[int]) -> None:
         # Given several parts of one array, the qdel of OpenPBS 23.06 skips some in silence.
-        for run in ranges.condense(live.intersection(elements)):
+        for run in ranges.condense(elements):
             self._delete(job.replace("[]", f"[{run}]"))
 
     def _options(self, job: ArrayJob) -> list[str]:
@@ -103,6 +109,9 @@ class Pbs(PbsFamily[PbsOptions]):
             words += ["-r", "y", "-J", f"0-{job.size - 1}{throttle}"]
         chunk = self._chunk(job.resources)
         return [*words, "-l", f"select=1:{chunk}"] if chunk else words
+
+    def _opening(self, job: ArrayJob) -> str:
+        return host_output.on_signal("TERM", _COPY_THE_REASON)
 
     def _chunk(self, wants: Resources) -> str:
         amounts = {
@@ -122,6 +131,12 @@ class Pbs(PbsFamily[PbsOptions]):
                 return reply
             self._keeps_history = False  # it was turned off, so that reply has no job at all
         return self._run("qstat", "-f", "-t", *jobs)
+
+    def _elements(self, job: str, listed: Mapping[int | None, Record]) -> dict[int, ElementState]:
+        array = listed.get(None, {})
+        if "[]" not in job:
+            return {0: self._state(array, array)} if array else {}
+        return {n: self._state(record, array) for n, record in listed.items() if n is not None}
 
     def _state(self, element: Record, array: Record) -> ElementState:
         letter = element["job_state"]

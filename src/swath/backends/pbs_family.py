@@ -3,7 +3,7 @@
 import math
 import re
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from functools import cached_property
 from typing import ClassVar
 
@@ -32,12 +32,6 @@ _UNCLEAR = re.compile(
 _GONE = re.compile(
     r"Unknown (Job|Array) Id|nonexistent job|Job has finished|invalid for (state|finished)", re.I
 )
-_LIMITS = {
-    **dict.fromkeys(("mem", "vmem", "pvmem"), Cause.MEMORY),
-    **dict.fromkeys(("walltime", "cput", "pcput"), Cause.TIME),
-}
-# The node daemon writes its reason to the job's spooled output just before it sends SIGTERM.
-_COPY_THE_REASON = 'sed -n "s/^=>> PBS: /$PBS_JOBID: /p" </dev/stderr'
 
 
 class PbsFamily(Backend[OptionsT]):
@@ -56,12 +50,20 @@ class PbsFamily(Backend[OptionsT]):
         """The words for `qsub` in which the dialects differ."""
 
     @abstractmethod
+    def _opening(self, job: ArrayJob) -> str:
+        """A line of bash that deals with the output that the node has spooled."""
+
+    @abstractmethod
     def _listing(self, jobs: Sequence[str]) -> Reply:
         """The long form of `qstat`, with a record for each element."""
 
     @abstractmethod
-    def _state(self, element: Record, array: Record) -> ElementState:
-        """`array` is empty if it was not listed."""
+    def _elements(self, job: str, listed: Mapping[int | None, Record]) -> dict[int, ElementState]:
+        """The record of a whole array, or of a plain job, is under None."""
+
+    @abstractmethod
+    def _delete_some(self, job: str, elements: Set[int]) -> None:
+        """Others of the array live on."""
 
     def check(self, resources: Resources) -> None:
         # The queues that we know are this server's.
@@ -86,23 +88,19 @@ class PbsFamily(Backend[OptionsT]):
         listed: dict[str, dict[int | None, Record]] = {}
         for number, index, record in job_records(self._unless_gone("qstat", self._listing(jobs))):
             listed.setdefault(number, {})[index] = record
-        states: States = {}
-        for job in jobs:
-            elements = listed.get(number_of(job), {})
-            array = elements.get(None, {})
-            states[job] = {
-                index or 0: self._state(record, array)
-                for index, record in elements.items()
-                if index is not None or "[" not in job  # a plain job is its own element 0
-            }
-        return states
+        return {job: self._elements(job, listed.get(number_of(job), {})) for job in jobs}
 
-    def explain(self, state: ElementState, job_in_script: str, output: str) -> ElementState:
-        # Without job history, PBS forgets why an element died.
-        match = re.search(rf"(?m)^{re.escape(job_in_script)}: (job killed: (\S*).*)", output)
-        if not match:
-            return state
-        return ElementState(state.phase, match[1], _LIMITS.get(match[2], state.cause))
+    def cancel(self, job: str, elements: Sequence[int] | None = None) -> None:
+        if elements is None:
+            self._delete(job)
+            return
+        # PBS mails about each range that it deletes, and Torque calls a range of an array that it
+        # has forgotten an unauthorized request.
+        live = {n for n, state in self.states([job])[job].items() if state.phase is not Phase.ENDED}
+        if not live.issubset(elements):
+            self._delete_some(job, live.intersection(elements))
+        elif live:
+            self._delete(job)
 
     def _learn_version(self) -> str:
         reply = self._run("qstat", "--version")
@@ -138,14 +136,14 @@ class PbsFamily(Backend[OptionsT]):
         options = {
             "-N": grid.tagged_name(job),
             "-l": wants.time and f"walltime={grid.clock(wants.time)}",
-            "-W": f"umask={self._umask}",  # otherwise only the user could read what tasks write
             "-q": wants.queue,
             "-A": wants.account,
             "-p": wants.priority and max(-1024, min(wants.priority, 1023)),
         }
         words = [str(word) for option in options.items() if option[1] for word in option]
         command = ["qsub", *words, *self._options(job), *wants.cluster_options]
-        script = host_output.redirected(job, "TERM", _COPY_THE_REASON)
+        # Jobs start under umask 077, and Torque's option for that affects only its own files.
+        script = host_output.redirected(job, f"umask {self._umask}", self._opening(job))
         return Command(command, script, unset_prefixes=_CALLERS_VARIABLES)
 
     @cached_property

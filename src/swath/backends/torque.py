@@ -1,7 +1,7 @@
 """Torque: builds its commands and parses its replies, under any of its schedulers."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import ClassVar
 
 from swath.backends import ranges
@@ -13,8 +13,12 @@ from swath.model.jobs import ArrayJob, ElementState, Limits, Phase
 from swath.model.resources import Resources
 from swath.transport.shell import Reply
 
-_RANGES_PER_CANCEL = 200
+_RANGES_PER_CANCEL = 50
 _MOST_ELEMENTS = 100_000  # a higher index is accepted, and makes an empty array that stays for good
+# With -o /dev/null, each element's output would stay in its node's spool folder for good.
+_REMOVE_THE_SPOOL_FILE = (
+    'swath_spool=$(readlink /proc/$$/fd/1); [[ $swath_spool != *.OU ]] || rm -f "$swath_spool"'
+)
 
 
 class Torque(PbsFamily[BackendOptions]):
@@ -23,7 +27,7 @@ class Torque(PbsFamily[BackendOptions]):
     unsupported = frozenset({"disk"})
 
     product = "Torque"
-    version_pattern = r"^[Vv]ersion: (\d+)"
+    version_pattern = r"^[Vv]ersion: (\S+)"
     causes: ClassVar[Mapping[int, Cause]] = {
         -10: Cause.MEMORY,
         **dict.fromkeys((-11, -12), Cause.TIME),
@@ -60,10 +64,7 @@ class Torque(PbsFamily[BackendOptions]):
                 return record["id"]
         return None
 
-    def cancel(self, job: str, elements: Sequence[int] | None = None) -> None:
-        if elements is None:
-            self._delete(job)
-            return
+    def _delete_some(self, job: str, elements: Set[int]) -> None:
         for runs in ranges.batches(elements, _RANGES_PER_CANCEL):
             self._delete("-t", ",".join(runs), job)
 
@@ -77,10 +78,26 @@ class Torque(PbsFamily[BackendOptions]):
             words += ["-l", f"nodes=1:{node}"]
         return [*words, "-l", f"mem={megabytes(wants.memory)}"] if wants.memory else words
 
+    def _opening(self, job: ArrayJob) -> str:
+        is_wanted = any(word.startswith(("-o", "-k")) for word in job.resources.cluster_options)
+        return "" if is_wanted else _REMOVE_THE_SPOOL_FILE
+
     def _listing(self, jobs: Sequence[str]) -> Reply:
         return self._run("qstat", "-f", "-1", "-t", *jobs)
 
-    def _state(self, element: Record, array: Record) -> ElementState:
+    def _elements(self, job: str, listed: Mapping[int | None, Record]) -> dict[int, ElementState]:
+        states = {n: self._state(record) for n, record in listed.items() if n is not None}
+        # Torque creates elements in order, and only while fewer than `idle_slot_limit` wait.
+        # It does not list the rest, and only the submit command says how many there are.
+        waiting = [state for state in states.values() if state.phase is Phase.PENDING]
+        if waiting:
+            newest = max(states)
+            request = re.search(r"-t 0-(\d+)", listed[newest].get("submit_args", ""))
+            last = int(request[1]) if request else newest
+            states.update(dict.fromkeys(range(newest + 1, last + 1), waiting[-1]))
+        return states
+
+    def _state(self, element: Record) -> ElementState:
         letter = element["job_state"]
         if letter == "C":
             return self._ended(element.get("exit_status"), "it was deleted before it started")
