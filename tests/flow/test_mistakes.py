@@ -80,7 +80,7 @@ MISTAKES = {
     "v=1 has no partner in the right": lambda: ROWS.join(ROW, "v"),
     "both items have the field 'v'": lambda: ROWS.product(ROW),
     "split_lines: the item 1 is not a file": lambda: N.split_lines(2),
-    "map raised an exception": lambda: N.map(lambda n: n / 0),
+    "map raised ZeroDivisionError: division by zero": lambda: N.map(lambda n: n / 0),
 }
 
 

@@ -1,5 +1,6 @@
 """What a second run does again."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 
 import swath
 from swath import STDOUT, Channel, SwathError
+from swath.store.volume import Folder
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -54,6 +56,60 @@ def test_equal_tasks_each_run_and_tasks_that_only_moved_do_not():
 def test_a_process_without_cache_runs_each_time_and_so_does_what_takes_its_files():
     channel = Channel([1]) | first.options(cache=False) | third
     assert counts(channel) == counts(channel) == (2, 0)
+
+
+def test_what_took_a_file_runs_again_once_that_has_been_made_afresh():
+    files = Channel([1]) | first
+    swath.run(files | third)
+    swath.run(files, fresh=True)
+    assert counts(files | third) == (1, 1)
+
+
+def test_a_result_whose_record_is_damaged_is_not_reused():
+    said = Channel(["kept", "torn"]) | swath.shell(output=STDOUT)(lambda word: "echo $word")
+    swath.run(said, max_running=1)
+    (log,) = Path(".swath").rglob("*.log")
+    log.write_bytes(log.read_bytes().replace(b"torn", bytes(4)))
+    again = swath.run(said)
+    assert (again.results, again.reused) == (["kept\n", "torn\n"], 1)
+
+
+def test_a_rerun_reads_the_store_in_blocks_and_not_for_each_task(monkeypatch):
+    channel = Channel(range(1000)) | swath.python(lambda n: -n)
+    swath.run(channel)
+    reads = []
+    for name in ("read", "reread", "size", "list"):
+        method = getattr(Folder, name)
+        monkeypatch.setattr(Folder, name, lambda *a, call=method: reads.append(a) or call(*a))
+    assert counts(channel) == (0, 1000)
+    assert len(reads) < 50
+
+
+def test_a_helper_that_is_edited_twice_in_a_second_is_not_run_stale(user):
+    user.write(
+        "w.py",
+        """\
+import multiprocessing, swath, helper
+
+def square(n):
+    return helper.FACTOR * n * n
+
+@swath.python
+def work(n):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.map(square, [n])
+
+def main():
+    return work(n=3).view()
+""",
+    )
+    user.environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    helper = user.write("helper.py", "FACTOR = 1")
+    os.utime(helper, (1000.1, 1000.1))
+    assert user.swath("run", "w.py").lines == ["[9]"]
+    os.utime(next(user.folder.rglob("helper.*.pyc")), (1000.3, 1000.3))
+    os.utime(user.write("helper.py", "FACTOR = 2"), (1000.5, 1000.5))
+    assert user.swath("run", "w.py").lines == ["[18]"]
 
 
 def test_a_stored_file_is_made_again_only_when_it_is_needed():

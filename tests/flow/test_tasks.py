@@ -178,11 +178,10 @@ def test_two_files_for_one_destination_is_an_error():
         run(Channel(["a", "b"]) | writes.options(publish="results"))
 
 
-@pytest.mark.parametrize("sample", ["..", "a/../../b", "{home}/x", "~"])
-def test_a_field_cannot_lead_publishing_out_of_its_folder(home, monkeypatch, sample):
-    monkeypatch.setenv("HOME", str(home))
+@pytest.mark.parametrize("sample", ["..", "a/../../b", "{home}/x", ""])
+def test_a_field_cannot_lead_publishing_out_of_its_folder(home, sample):
     with pytest.raises(SwathError, match="could lead outside its folder"):
-        run(Channel([sample.format(home=home)]) | writes.options(publish="{sample}"))
+        run(Channel([sample.format(home=home)]) | writes.options(publish=f"{{sample}}{home}"))
     assert not list(home.rglob("leaf"))
 
 

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from threading import current_thread, main_thread
 from typing import Any
 
 from swath.api.config_files import load_configuration
@@ -57,7 +58,9 @@ def _run(
     steps = [recipe.name for recipe in upstream_of(ends) if recipe.kind is Step]
     # A notebook's arguments change with each kernel, and would hide a run that waits for adoption.
     script = sys.argv if hasattr(sys.modules["__main__"], "__file__") else []
-    identity = os.fsencode("\0".join(["swath.run", *script, *steps]))
+    # Threads that run one pipeline on different items must not refuse each other.
+    thread = [] if current_thread() is main_thread() else [current_thread().name]
+    identity = os.fsencode("\0".join(["swath.run", *script, *thread, *steps]))
     work = Work(f"run {', '.join(steps)}", steps[-1] if steps else "", identity, name, not fresh)
     with open_driver(site, source, work) as driver:
         try:
@@ -65,7 +68,8 @@ def _run(
                 summary = driver.run()
         finally:
             source.close(finish=driver.summary.ending != "interrupted")
-    say(describe_ending(summary, settings.get("store") and configuration.settings.store))
+    store = None if configuration.holds_by_default("store") else configuration.settings.store
+    say(describe_ending(summary, store))
     if summary.ending == "interrupted":
         raise KeyboardInterrupt
     results: Any = source.results()

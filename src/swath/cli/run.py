@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from swath.cli.options import configure, run_flags, setting_flags, settings_in
+from swath.model.errors import SwathError
 from swath.model.settings import Scope
 
 
@@ -28,6 +29,24 @@ def run_command(
     Each NAME=VALUE is an argument of the function, converted by its annotation. Finished tasks
     are reused, and the jobs of a driver that died are taken over.
     """
+    from swath.flow.mistakes import users_traceback
+
+    try:
+        return _run(target, words, fresh, name, dry_run, flags)
+    except SwathError as error:
+        if error.__cause__:
+            raise SwathError(f"{error}\n{users_traceback(error.__cause__)}") from None
+        raise
+
+
+def _run(
+    target: str,
+    words: tuple[str, ...],
+    fresh: bool,
+    name: str | None,
+    dry_run: bool,
+    flags: dict[str, Any],
+) -> int:
     from swath.api.session import Work, open_site
     from swath.api.workflow_file import build_workflow, split_target
     from swath.api.workflows import open_source

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from pathlib import Path, PurePath
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -106,6 +106,10 @@ class ProcessProgram:
         self.keeps_value = keeps_value
         self.constants = b""  # unpickled for each task, so that none sees another's changes
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        _make_findable(self.function)
+
     def __call__(self, body: bytes) -> Reply:
         _inputs.clear()
         try:
@@ -128,7 +132,7 @@ def run_call(body: bytes) -> Reply:
     try:
         function, is_stateless, arguments = fields.split(body)
         positional, named = pickle.loads(arguments)
-        value = (_load_once if is_stateless else pickle.loads)(function)(*positional, **named)
+        value = (_load_once if is_stateless else _load)(function)(*positional, **named)
         return True, _result(value), ""
     except BaseException as error:
         message, trace = _report(error)
@@ -139,7 +143,19 @@ def run_call(body: bytes) -> Reply:
         return False, fields.join([raised, trace.encode(errors="backslashreplace")]), message
 
 
-_load_once = lru_cache(16)(pickle.loads)
+def _load(data: bytes) -> Any:
+    _make_findable(function := pickle.loads(data))
+    return function
+
+
+_load_once = lru_cache(16)(_load)
+
+
+def _make_findable(function: Any) -> None:
+    """Put what travelled with it in its module, so that `multiprocessing` can pickle that."""
+    scope = getattr(function, "__globals__", {})
+    if (name := scope.get("__name__")) in TRAVELLING_MODULES:
+        vars(sys.modules.setdefault(name, ModuleType(name))).update(scope)
 
 
 def _report(error: BaseException) -> tuple[str, str]:

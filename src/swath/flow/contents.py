@@ -45,8 +45,10 @@ class Produced(Content):
         self.relative = item.name  # to the folder of the task that made it
         self._producer = producer
         self._files = files
-        # A small file counts by its bytes too, since it costs nothing.
-        self._digest = make_key(producer.key, os.fsencode(item.name), item.packed)
+        # A task need not give the same each time. So a small file counts by its bytes too, and a
+        # large one by the execution that first made it.
+        which = item.packed or item.lineage.encode()
+        self._digest = make_key(producer.key, os.fsencode(item.name), which)
         self.renew(item)
 
     def renew(self, item: Item) -> None:

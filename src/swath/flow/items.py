@@ -84,6 +84,8 @@ def with_files(value: Any) -> Any:
         return value
     if kind is list or kind is tuple:
         return kind(map(with_files, value))
+    if isinstance(value, tuple) and hasattr(kind, "_make"):
+        return kind._make(map(with_files, value))
     if kind is dict or kind is Row:
         return {name: with_files(each) for name, each in value.items()}
     if isinstance(value, Cell):

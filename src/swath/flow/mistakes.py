@@ -50,7 +50,8 @@ def blame(error: BaseException, where: str) -> SwathError:
         blamed = SwathError(f"{where}: {error}")
         blamed.__suppress_context__ = True
     else:
-        blamed = SwathError(f"{where} raised an exception.\n{users_traceback(error)}")
+        words = traceback.format_exception_only(error)
+        blamed = SwathError(f"{where} raised {next(w for w in words if w[0] != ' ').strip()}")
         trace = error.__traceback__
         while trace and trace.tb_frame.f_code.co_filename.startswith(_OWN_FOLDER):
             trace = trace.tb_next

@@ -11,6 +11,7 @@ import site
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
@@ -91,6 +92,11 @@ def _read(spec: ModuleSpec) -> tuple[bytes, list[str]] | None:
             data = file.read()
     except OSError:
         return None
+    # Python trusts bytecode if an edit kept the size and came within the second. Workers would
+    # then run the old code under the new key.
+    with suppress(OSError):
+        if spec.cached and os.path.getmtime(spec.cached) < os.path.getmtime(spec.origin or ""):
+            os.unlink(spec.cached)
     try:
         tree = ast.parse(data)
     except (SyntaxError, ValueError):  # an extension module

@@ -150,8 +150,12 @@ class Node:
         gone.producer.run_again(resume)
 
     def blame(self, error: BaseException, detail: str = "") -> BaseException:
-        """An error from further downstream has been blamed already."""
-        return error if isinstance(error, SwathError) else blame(error, self.where + detail)
+        """An error from further downstream has been blamed already, and `| head` is no error."""
+        return (
+            error
+            if isinstance(error, SwathError | BrokenPipeError)
+            else blame(error, self.where + detail)
+        )
 
 
 _MUTABLE = (dict, list, Row)

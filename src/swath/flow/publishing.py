@@ -21,12 +21,25 @@ _COPIES_AT_A_TIME = 4
 def folder_for(template: str, fields: Mapping[str, Any], trusted: Collection[str]) -> str:
     """`trusted` names the constants, which the author chose, so they may lead anywhere."""
 
-    def guard(name: str, text: str) -> str:
-        if name not in trusted and (not text.strip(".") or "\0" in text or _escapes(text)):
-            raise Mistake(_ESCAPE.format(name=name, text=text))
-        return text
+    values: dict[str, str] = {}
 
-    return os.path.expanduser(expand(template, fields, "publish", guard))
+    def mark(name: str, text: str) -> str:
+        if name in trusted:
+            return text
+        values[name] = text
+        return "\0"
+
+    template = os.path.expanduser(template)
+    base = os.path.dirname(expand(template, fields, "publish", mark).partition("\0")[0])
+    folder = expand(template, fields, "publish", lambda _, text: text)
+    if values:
+        outside = os.path.isabs(folder) != os.path.isabs(base) or ".." in folder[len(base) :].split(
+            "/"
+        )
+        if outside or "\0" in folder:
+            shown = ", ".join(f"{name} = {text!r}" for name, text in values.items())
+            raise Mistake(_ESCAPE.format(shown))
+    return folder
 
 
 def path_from(function: Callable[..., Any], item: Any, name: str) -> str | None:
@@ -37,21 +50,19 @@ def path_from(function: Callable[..., Any], item: Any, name: str) -> str | None:
         raise Mistake(f"the publish function returned {chosen!r}, which is not a path or None.")
     path = str(os.fspath(chosen))
     for field, text in item.items() if isinstance(item, dict) else [("the item", item)]:
-        if isinstance(text, str) and _escapes(text):
-            leads = path.startswith(os.path.normpath(text)) and os.path.isabs(text)
+        if isinstance(text, str):
+            leads = os.path.isabs(text) and os.path.normpath(path).startswith(
+                os.path.normpath(text)
+            )
             if leads or (".." in text.split("/") and ".." in path.split("/")):
-                raise Mistake(_ESCAPE.format(name=field, text=text))
+                raise Mistake(_ESCAPE.format(f"{field} = {text!r}"))
     return path
 
 
 _ESCAPE = (
-    "publish cannot use {name} = {text!r}, which could lead outside its folder. "
+    "publish cannot use {}, which could lead outside its folder. "
     "Change the value, or pass a folder as a keyword argument."
 )
-
-
-def _escapes(text: str) -> bool:
-    return text.startswith(("/", "~/")) or text == "~" or ".." in text.split("/")
 
 
 class Publisher:

@@ -1,71 +1,25 @@
 """The node of a process: items wait in it, leave as tasks, and come back as outputs."""
 
-import os
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 from zlib import crc32
 
-from swath.flow import calls
 from swath.flow.binding import Check
 from swath.flow.contents import Gone, Produced
-from swath.flow.files import content_of, file_of
+from swath.flow.files import content_of
+from swath.flow.harvest import Harvest, Origin
 from swath.flow.items import ABSENT, merged
 from swath.flow.mistakes import Mistake
 from swath.flow.node import END, START, Node, Position, Scene, nth
 from swath.flow.outputs import Outputs
-from swath.flow.publishing import folder_for, path_from
 from swath.flow.template import Definition, Job, Template
-from swath.formats import spec
 from swath.formats.log import Stream
-from swath.formats.manifest import Kind
-from swath.formats.spec import Item
-from swath.model.tasks import Outcome, Task, make_key
+from swath.model.tasks import Outcome, Task
 
 _PLACES = 2**63 - 25  # a prime
 _MOST_PACKED_BYTES = 16 * 1024 * 1024  # in the tasks that are given at one time
-
-
-class Origin:
-    """The task that made some files, kept so that it can make them again. See `Producer`."""
-
-    __slots__ = ("_step", "contents", "doubtful", "job", "key", "ticket", "waiting")
-
-    def __init__(self, step: "Step", key: bytes, outcome: Outcome) -> None:
-        self._step = step
-        self.key = key
-        self.ticket = outcome.result.output
-        self.doubtful = outcome.reused
-        self.job: Job | None = None  # only while there is doubt, as are the contents
-        self.contents: Sequence[Produced] = ()
-        self.waiting: Sequence[Callable[[bool], None]] = ()
-
-    def items(self) -> Mapping[str, Item]:
-        return {item.name: item for items in self._step.matches(self.ticket) for item in items}
-
-    def run_again(self, then: Callable[[bool], None]) -> None:
-        if not self.job:  # that has failed already
-            then(False)
-            return
-        self.waiting = [*self.waiting, then]
-        if len(self.waiting) == 1:
-            self._step.run_again(self, self.job)
-
-    def ran_again(self, ticket: int | None) -> None:
-        waiting, self.waiting, self.job = self.waiting, (), None
-        if ticket is not None:
-            self.ticket, self.doubtful = ticket, False
-            items = self.items()
-            for content in self.contents:
-                if content.relative not in items:
-                    raise Mistake(
-                        f"{content.relative} was missing from the store, and running its task "
-                        "again gave other names. Run with --fresh."
-                    )
-                content.renew(items[content.relative])
-        for then in waiting:
-            then(ticket is not None)
 
 
 class Step(Node):
@@ -139,6 +93,7 @@ class Step(Node):
         self._template = Template(
             self.scene, self.name, self._definition, self.settings, self._constants, self._has_items
         )
+        self._harvest = Harvest(self.scene, self._template, self._run_again)
 
     @property
     def waiting(self) -> int:
@@ -192,7 +147,7 @@ class Step(Node):
             raise self.blame(error, f"[{index}]")  # noqa: B904 - it has its cause
         return tasks
 
-    def run_again(self, origin: Origin, job: Job) -> None:
+    def _run_again(self, origin: Origin, job: Job) -> None:
         self.scene.say(f"an output of {self.name}[{job.index}] is gone, so it runs again.")
         self._repairs[job.index] = origin
         self._again.append(job)
@@ -258,7 +213,7 @@ class Step(Node):
         assert self._template and self._check
         job = self._out[outcome.index]
         try:
-            output, _ = self._output(job, outcome)
+            output, _ = self._harvest.output(job, outcome)
             named = output if isinstance(output, dict) and self._template.outputs else {}
             values = {"attempt": outcome.attempt, "output": job.item if output is None else output}
             return self._check.objection({**self._template.fields(job), **values, **named})
@@ -286,13 +241,10 @@ class Step(Node):
         except Exception as error:
             raise self.blame(error, f"[{outcome.index}]")  # noqa: B904
 
-    def matches(self, ticket: int) -> list[list[Item]]:
-        return spec.decode_outputs(self._read(ticket, Stream.FILES))
-
     def _pass_on(self, position: Position, kept: Any, outcome: Outcome) -> None:
         job = kept if type(kept) is Job else None
         item = job.item if job else kept
-        output, contents = self._output(job, outcome)
+        output, contents = self._harvest.output(job, outcome)
         if isinstance(output, dict) and isinstance(item, dict):
             item = merged(item, output)
         elif output is not None or self.settings.output is not None:
@@ -303,53 +255,9 @@ class Step(Node):
             self.emit(position, item)
 
     def _publish_and_emit(self, job: Job, item: Any, contents: Sequence[Produced]) -> None:
-        assert self._template
-        publish, targets = self.settings.publish, []
         try:
-            for content in contents:
-                if callable(publish):
-                    whole = item if isinstance(item, dict) else job.item
-                    path = path_from(publish, whole, content.relative)
-                else:
-                    fields, trusted = self._template.fields(job), self._template.constants
-                    path = os.path.join(folder_for(str(publish), fields, trusted), content.relative)
-                if path is not None:
-                    targets.append((content.item(), path))
+            self._harvest.publish(job, item, contents)
         except Gone as gone:
             self.park(gone, job.position, lambda: self._publish_and_emit(job, item, contents))
-            return
-        for stored, path in targets:
-            self.scene.publisher.publish(stored, path, self.name)
-        self.emit(job.position, item)
-
-    def _output(self, job: Job | None, outcome: Outcome) -> tuple[Any, Sequence[Produced]]:
-        assert self._template
-        outputs, ticket = self._template.outputs, outcome.result.output
-        if not outputs:
-            if self._definition.kind is Kind.SCRIPT:
-                return None, ()
-            try:
-                return calls.unpickled(
-                    self._read(ticket, Stream.VALUE), job.names if job else None
-                ), ()
-            except (AttributeError, ImportError) as error:
-                raise Mistake(f"cannot load what it returned: {error}.") from None
-        text = ""
-        if outputs.has_text:
-            text = self._read(ticket, Stream.STDOUT).decode(errors="surrogateescape")
-        if not (job and outputs.has_files):
-            return outputs.assemble((), text), ()
-        matches = self.matches(ticket)
-        items = {item.name: item for items in matches for item in items}
-        key = job.key
-        if not self.settings.cache:  # what it makes is new in each run, and so are its consumers
-            key = make_key(key, *(os.fsencode(item.path) for item in items.values()))
-        origin = Origin(self, key, outcome)
-        contents = {name: Produced(item, origin, self.scene.files) for name, item in items.items()}
-        if outcome.reused and any(item.path for item in items.values()):
-            origin.job, origin.contents = job, list(contents.values())
-        files = [[(item.name, file_of(contents[item.name])) for item in each] for each in matches]
-        return outputs.assemble(files, text), list(contents.values())
-
-    def _read(self, ticket: int, stream: Stream) -> bytes:
-        return b"".join(self.scene.link.read(ticket, stream))
+        else:
+            self.emit(job.position, item)

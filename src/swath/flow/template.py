@@ -54,6 +54,7 @@ class Job(Struct, gc=False):
     patterns: Sequence[Pattern] = ()
     script: str = ""
     resources: tuple[Resources, ...] = ()
+    lineage: str = ""  # of its files, if it may have to make them again
 
 
 class Template:
@@ -150,7 +151,8 @@ class Template:
         else:
             arguments = self.all_arguments(job) if self._constant_files else job.arguments
             body = _pickled_arguments(arguments, job.names)
-        return spec.encode(spec.Spec(label, body, check, inputs, job.patterns))
+        patterns = [pattern._replace(lineage=job.lineage) for pattern in job.patterns]
+        return spec.encode(spec.Spec(label, body, check, inputs, patterns))
 
     def label(self, job: Job) -> str:
         shown = [

@@ -21,6 +21,7 @@ class Item(NamedTuple):
     packed: bytes = b""  # see `trees`
     start: int = 0  # with `length`, the range of `path` that is meant
     length: int | None = None
+    lineage: str = ""  # of a stored output: the execution that first made it
 
 
 class Pattern(NamedTuple):
@@ -29,6 +30,7 @@ class Pattern(NamedTuple):
     glob: str
     least: int = 1
     most: int | None = 1
+    lineage: str = ""  # given when the task runs only to replace outputs that are gone
 
 
 class Spec(NamedTuple):
@@ -69,13 +71,17 @@ def _encode_items(items: Sequence[Item]) -> bytes:
     for item in items:
         span = b"" if item.length is None else b"%d %d" % (item.start, item.length)
         parts += os.fsencode(item.name), os.fsencode(item.path), item.packed, span
+        parts.append(item.lineage.encode())
     return fields.join(parts)
 
 
 def _decode_items(data: bytes) -> list[Item]:
     parts = fields.split(data)
     items = []
-    for at in range(0, len(parts), 4):
-        name, path, packed, span = parts[at : at + 4]
-        items.append(Item(os.fsdecode(name), os.fsdecode(path), packed, *map(int, span.split())))
+    for at in range(0, len(parts), 5):
+        name, path, packed, span, lineage = parts[at : at + 5]
+        start, length = map(int, span.split()) if span else (0, None)
+        items.append(
+            Item(os.fsdecode(name), os.fsdecode(path), packed, start or 0, length, lineage.decode())
+        )
     return items

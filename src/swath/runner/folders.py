@@ -59,12 +59,15 @@ class Scratch:
         items = {}
         room = spec.PACKED_BYTES
         # An execution's own path, since an element may run twice.
-        home = f"files/{(self._execution + task) % 256:02x}/{self._execution:016x}-{task}"
+        own_name = f"{self._execution:016x}-{task}"
+        home = f"files/{(self._execution + task) % 256:02x}/{own_name}"
+        lineage = patterns[0].lineage or own_name
         names = sorted({name for names in matches for name in names})
         for name in names:
             packed = trees.pack(os.path.join(folder, name), room)
             room -= len(packed or b"")
-            items[name] = Item(name, packed=packed) if packed else Item(name, f"{home}/{name}")
+            stored = Item(name, f"{home}/{name}", lineage=lineage)
+            items[name] = Item(name, packed=packed) if packed else stored
         # Links first, while what they point to is still in place.
         for name in sorted(names, key=lambda name: not os.path.islink(os.path.join(folder, name))):
             if items[name].path:

@@ -116,12 +116,14 @@ class Index:
         offsets = array("Q", packed)
         if log not in self._logs:
             query = "SELECT path, salt FROM logs WHERE id = ?"
-            number = self._outputs.log_number(*self._database.execute(query, (log,)).fetchone())
-            readable = self._outputs.is_readable(self._outputs.ticket(number, offsets))
-            self._logs[log] = number if readable else None
+            path, salt = self._database.execute(query, (log,)).fetchone()
+            exists = self._store.volume.size(path)
+            self._logs[log] = self._outputs.log_number(path, salt) if exists else None
         if (own_number := self._logs[log]) is None:
             return None
         ticket = self._outputs.ticket(own_number, offsets)
+        if not self._outputs.is_readable(ticket):
+            return None
         page, bit = divmod(ticket // _SHORTER_THAN_A_RESULT, 1024)
         taken = self._taken.get(page, 0)
         self._taken[page] = taken | 1 << bit

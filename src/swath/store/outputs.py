@@ -69,26 +69,29 @@ class Outputs:
     def is_readable(self, ticket: int) -> bool:
         (path, salt), offsets = self.place(ticket)
         try:
-            self._record(path, salt, offsets[-1])
+            self._body(path, salt, offsets[-1])
         except StoreError:
             return False
         return True
 
     def _record(self, path: str, salt: int, offset: int) -> Record:
+        return log.decode(self._body(path, salt, offset))[2]
+
+    def _body(self, path: str, salt: int, offset: int) -> bytes:
         within = offset % _BLOCK_BYTES
         block = path, offset - within
         body = frames.body_at(self._blocks.get(block, b""), within, salt)
         if body is None:
             body = frames.body_at(self._read_block(block), within, salt)
         if body is not None:
-            return log.decode(body)[2]
+            return body
         # A file that is held open may show a hole that a fresh look does not.
         for read in (self._volume.reread, self._volume.read):
             data = read(path, offset, _FIRST_READ_BYTES)
             if len(data) < (size := frames.claimed_size(data)) <= log.MAX_FRAME_BYTES:
                 data = read(path, offset, size)
             if (body := frames.body_at(data, 0, salt)) is not None:
-                return log.decode(body)[2]
+                return body
         raise StoreError(f"{self._volume.locate(path)} is damaged at byte {offset:,}.")
 
     def _read_block(self, block: tuple[str, int]) -> bytes:
