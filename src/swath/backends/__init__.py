@@ -3,7 +3,17 @@
 from swath.backends.base import Backend, BackendOptions, States
 from swath.formats.causes import COULD_NOT_START, Cause
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
-from swath.model.jobs import ArrayJob, ElementState, Limits, Phase, QueueTimes, Transfer
+from swath.model.jobs import (
+    ArrayJob,
+    Dependency,
+    ElementState,
+    Fate,
+    Limits,
+    Phase,
+    QueueTimes,
+    Transfer,
+    Until,
+)
 from swath.model.resources import Gpus, Resources
 from swath.transport.shell import Command, Reply, Transport
 
@@ -14,7 +24,9 @@ __all__ = [
     "BackendOptions",
     "Cause",
     "Command",
+    "Dependency",
     "ElementState",
+    "Fate",
     "Gpus",
     "Limits",
     "Phase",
@@ -27,4 +39,5 @@ __all__ = [
     "States",
     "Transfer",
     "Transport",
+    "Until",
 ]

@@ -6,7 +6,8 @@ from typing import ClassVar, Generic, TypeVar
 
 from msgspec import Struct
 
-from swath.model.jobs import ArrayJob, ElementState, Limits
+from swath.model.errors import SchedulerError
+from swath.model.jobs import ArrayJob, ElementState, Fate, Limits
 from swath.model.resources import Resources
 from swath.transport.shell import Transport
 
@@ -66,7 +67,10 @@ class Backend(ABC, Generic[OptionsT]):
 
     @abstractmethod
     def submit(self, job: ArrayJob) -> str:
-        """Queue the array, and return its id."""
+        """Queue the array, and return its id.
+
+        If it cannot because a job in `job.after` has been forgotten, raise `SchedulerBusy`.
+        """
 
     @abstractmethod
     def find(self, tag: str) -> str | None:
@@ -82,6 +86,10 @@ class Backend(ABC, Generic[OptionsT]):
     @abstractmethod
     def cancel(self, job: str, elements: Sequence[int] | None = None) -> None:
         """End these elements, or the whole array. What has already ended is no error."""
+
+    def look_up(self, job: str) -> tuple[str, Fate]:
+        """Any job, by its id as a person types it. Gives the id that a `Dependency` needs too."""
+        raise SchedulerError(f"job:{job} cannot be followed here. Name a run instead.")
 
     def withdraw(self, job: str) -> Sequence[int]:
         """Remove pending elements, never one that has started, and say which. Safe to repeat."""

@@ -29,6 +29,7 @@ class Limits(Struct, frozen=True):
     queues: Mapping[str | None, QueueTimes] = {}  # None is the default queue
     throttles: bool = False  # it honours `ArrayJob.throttle`
     withdraws: bool = False  # it has `Backend.withdraw`
+    chains: bool = False  # it honours `ArrayJob.after`
     machine: Machine | None = None  # elements start at once on this; it has `Backend.recall`
     transfers: bool = False  # nodes do not see the store, so it honours `ArrayJob.transfer`
 
@@ -46,6 +47,34 @@ class Transfer(Struct, frozen=True):
     returns: Mapping[str, str]
 
 
+class Until(Enum):
+    """What a dependency waits for.
+
+    The scheduler only keeps the order. On the node, the runner looks up which tasks succeeded and
+    cancels what depends on the others. So an element may start later than asked, or in spite of
+    a failure, but never too early. And none may stay in the queue for ever.
+    """
+
+    END = "end"  # of every element, however it ends
+    SUCCESS = "success"  # of every element. After a failure it is best removed unstarted
+    PARTNER = "partner"  # the end, however it comes, of the same index in an array of equal size
+    OTHERS_SUCCESS = "other's success"  # of a job that is not swath's, which no runner can look up
+
+
+class Dependency(Struct, frozen=True):
+    job: str  # it was queued or running a moment ago
+    until: Until
+
+
+class Fate(Enum):
+    """Of a whole job that swath did not submit."""
+
+    LIVE = "live"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    UNKNOWN = "unknown"  # there never was such a job, or the scheduler has forgotten it
+
+
 class ArrayJob(Struct, frozen=True):
     """One submission."""
 
@@ -57,6 +86,10 @@ class ArrayJob(Struct, frozen=True):
     environment: Mapping[str, str]  # the caller's
     output_folder: str  # the scheduler's own output is appended to files named *.out here
     throttle: int | None = None  # most elements running at once
+    # No driver will clear away what is stuck, or resubmit what is lost. An element of such a job
+    # exits with 1 if none of its tasks succeeded.
+    detached: bool = False
+    after: Sequence[Dependency] = ()  # all must hold. At most one is `Until.PARTNER`
     script_path: str = ""  # where the script lies, if the backend has `script_as_file`
     transfer: Transfer | None = None
 
