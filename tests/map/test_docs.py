@@ -39,7 +39,12 @@ def blocks(page, language):
 
 @pytest.mark.parametrize(
     ("heading", "scope"),
-    [("For a whole run", Scope.RUN), ("For tasks", Scope.TASKS), ("For workflows", Scope.WORKFLOW)],
+    [
+        ("For a whole run", Scope.RUN),
+        ("For tasks", Scope.TASKS),
+        ("For commands", Scope.COMMANDS),
+        ("For workflows", Scope.WORKFLOW),
+    ],
 )
 def test_every_setting_is_listed_with_its_default(heading, scope):
     listed = {name: default for name, default, _ in rows(SETTINGS, heading)}

@@ -44,6 +44,8 @@ class Backend(ABC, Generic[OptionsT]):
     # None if a job inherits the submit command's environment, unseen by other users. Otherwise
     # the driver passes it in a private file, less the scheduler's own variables, which match this.
     own_variables: ClassVar[str | None] = None
+    # The job itself runs in `ArrayJob.container`. Otherwise the runner starts one for each task.
+    runs_the_container: ClassVar[bool] = False
     # The resource settings that this scheduler cannot express. The user is told, once.
     unsupported: frozenset[str] = frozenset()
 

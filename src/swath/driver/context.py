@@ -9,6 +9,7 @@ from swath.backends.base import Backend
 from swath.driver.clock import Clock
 from swath.model.jobs import Limits
 from swath.model.settings import Settings
+from swath.model.tasks import StoredFiles
 from swath.plan.plan import Plan
 from swath.plan.policy import Policy
 from swath.store.claims import Tenure
@@ -33,6 +34,15 @@ class Site:
     clock: Clock
     say: Callable[[str], None]
     policy: Policy
+
+    @property
+    def nodes_see_our_files(self) -> bool:
+        return not self.limits.transfers
+
+    def files(self) -> StoredFiles:
+        from swath.store.files import FolderFiles
+
+        return FolderFiles(self.store.volume)
 
     def store_lag(self) -> float:
         """How long a runner's record can stay unseen here."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from swath.driver.context import Site
 from swath.formats.causes import COULD_NOT_START
-from swath.formats.manifest import Header, Kind
+from swath.formats.manifest import ContainerChoice, Header, Kind
 from swath.model.jobs import ArrayJob, Transfer
 from swath.model.units import MIB
 from swath.plan.decisions import Submit
@@ -67,6 +67,16 @@ def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
     process, wants = submit.process, submit.array.resources
     transfers = site.limits.transfers
     python_path = [os.path.abspath(folder) for folder in sys.path] + [MODULES] * transfers
+    container = None
+    if (image := process.settings.container) and not site.backend.runs_the_container:
+        options, engine = process.settings.container_options, process.settings.container_engine
+        cache = "" if transfers else site.store.volume.locate("images")
+        container = ContainerChoice(image, list(options), engine, cache)
+        # The image brings its own Python and packages, and only the project comes along.
+        installed = tuple(f"{prefix}/" for prefix in (sys.prefix, sys.base_prefix))
+        python_path = [
+            p for p in python_path if not (p.startswith(installed) or "site-packages" in p)
+        ]
     scratch = None
     if process.in_scratch:
         in_store = "" if transfers else site.store.volume.locate(f"{run.folder}/scratch")
@@ -91,6 +101,7 @@ def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
         python=(transfers and site.backend.options.python) or sys.executable,
         python_path=python_path if process.kind is Kind.CALL else [],
         program=process.program,
+        container=container,
     )
 
 
@@ -111,6 +122,8 @@ def make_job(site: Site, run: RunName, salt: int, submit: Submit, files: JobFile
         throttle=submit.array.throttle,
         script_path=volume.locate(script_path(run, number)) if site.backend.script_as_file else "",
         transfer=transfer,
+        container=process.settings.container,
+        container_options=process.settings.container_options,
     )
 
 

@@ -20,6 +20,7 @@ from zlib import crc32
 from . import fields
 
 VERSION = 1
+CONTAINER_ENGINES = ("apptainer", "singularity", "podman", "docker")  # in the order of preference
 _MAGIC = b"SWATHMAN"
 _PREFIX = struct.Struct("<8sIIQ")
 _SLICE = struct.Struct("<QI")
@@ -47,6 +48,13 @@ class Budget(NamedTuple):
     last_start_seconds: float | None = None  # never grows: a later start could outlast the job
 
 
+class ContainerChoice(NamedTuple):
+    image: str  # a reference, a .sif file or a folder
+    options: list[str]
+    engine: str | None  # None is the first that the node has
+    cache: str  # a folder that all nodes see, for what they pull; or ""
+
+
 class Header(NamedTuple):
     """What the tasks of an array have in common."""
 
@@ -67,6 +75,7 @@ class Header(NamedTuple):
     python: str  # the user's interpreter and its import path, for calls
     python_path: list[str]
     program: bytes  # a pickled callable: a call's body in, (succeeded, value, message) out
+    container: ContainerChoice | None = None
 
 
 class Entry(NamedTuple):
@@ -112,7 +121,10 @@ class Slice:
         described, program = fields.split(self._read(head_bytes))
         header = Header(**json.loads(described))
         self.header = header._replace(
-            kind=Kind(header.kind), budget=Budget(*header.budget), program=program
+            kind=Kind(header.kind),
+            budget=Budget(*header.budget),
+            program=program,
+            container=header.container and ContainerChoice(*header.container),
         )
         file.seek(_SLICE.size * element, 1)
         offset, count = _SLICE.unpack(self._read(_SLICE.size))

@@ -33,18 +33,30 @@ class Pattern(NamedTuple):
     lineage: str = ""  # given when the task runs only to replace outputs that are gone
 
 
+class Copy(NamedTuple):
+    """A file or folder that the node itself copies in or out."""
+
+    name: str  # relative to the task's folder
+    place: str  # an absolute path, or host:path if it is remote
+    remote: bool = False
+
+
 class Spec(NamedTuple):
     label: bytes  # what people are shown
     body: bytes  # a script, or what the process's program is called with
     check: bytes = b""  # a script that must succeed afterwards
     inputs: Sequence[Item] = ()
     outputs: Sequence[Pattern] = ()
+    stage_in: Sequence[Copy] = ()
+    stage_out: Sequence[Copy] = ()
+    mounts: Sequence[str] = ()  # what may be paths, which a container should then see
+    piped: bool = False  # the inputs, one after another, are its standard input
 
 
 def encode(spec: Spec) -> bytes:
     parts = [spec.label[:LABEL_BYTES], spec.body]
-    if spec.check or spec.inputs or spec.outputs:
-        parts += spec.check, _encode_items(spec.inputs), json.dumps(spec.outputs).encode()
+    if any(spec[2:]):
+        parts += spec.check, _encode_items(spec.inputs), json.dumps(spec[4:]).encode()
     return fields.join(parts)
 
 
@@ -52,9 +64,11 @@ def decode(data: bytes) -> Spec:
     label, body, *rest = fields.split(data)
     if not rest:
         return Spec(label, body)
-    check, inputs, outputs = rest
-    patterns = [Pattern(*values) for values in json.loads(outputs)]
-    return Spec(label, body, check, _decode_items(inputs), patterns)
+    check, inputs, described = rest
+    outputs, stage_in, stage_out, *plain = json.loads(described)
+    patterns = [Pattern(*values) for values in outputs]
+    copies = ([Copy(*values) for values in each] for each in (stage_in, stage_out))
+    return Spec._make((label, body, check, _decode_items(inputs), patterns, *copies, *plain))
 
 
 def encode_outputs(matches: Sequence[Sequence[Item]]) -> bytes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+from collections.abc import Callable
 
 from . import fields
 
@@ -67,3 +68,34 @@ def copy_range(source: str, start: int, length: int, path: str) -> None:
             if not piece:
                 raise OSError(f"{source} has become shorter since it was split")
             length -= part.write(piece)
+
+
+def copy(source: str, path: str) -> None:
+    """A file or folder, with its links followed."""
+    import shutil
+
+    if os.path.isdir(source):
+        shutil.copytree(source, path, dirs_exist_ok=True)
+    else:
+        shutil.copy2(source, path)
+
+
+def put_in_place(path: str, write: Callable[[str], None]) -> None:
+    """Have `write` make a file or folder, and move it to `path` once it is whole and safe.
+
+    A folder is merged into one that exists, file by file.
+    """
+    import tempfile
+
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".swath-", dir=os.path.dirname(path)) as beside:
+        write(f"{beside}/draft")
+        moves = [(f"{beside}/draft", path)]
+        for draft, target in moves:
+            if os.path.isdir(draft):
+                os.makedirs(target, exist_ok=True)
+                moves += ((f"{draft}/{name}", f"{target}/{name}") for name in os.listdir(draft))
+                continue
+            with open(draft, "rb") as file:
+                os.fsync(file.fileno())
+            os.replace(draft, target)

@@ -92,6 +92,8 @@ class ArrayJob(Struct, frozen=True):
     after: Sequence[Dependency] = ()  # all must hold. At most one is `Until.PARTNER`
     script_path: str = ""  # where the script lies, if the backend has `script_as_file`
     transfer: Transfer | None = None
+    container: str | None = None  # the runner starts it, unless the backend `runs_the_container`
+    container_options: Sequence[str] = ()
 
 
 class Phase(Enum):

@@ -12,6 +12,7 @@ from enum import Enum
 from functools import partial
 from typing import Any, Literal
 
+from swath.formats.manifest import CONTAINER_ENGINES
 from swath.model.errors import SwathError, did_you_mean
 from swath.model.resources import Gpus
 from swath.model.units import parse_count, parse_rate, parse_size, parse_time
@@ -24,6 +25,7 @@ class Scope(Enum):
     RUN = "run"  # one value for a whole run
     TASKS = "tasks"  # may differ from process to process
     WORKFLOW = "workflow"  # likewise, but only the processes of a workflow use it
+    COMMANDS = "commands"  # for command lines with values, and not for workflows
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,12 @@ def _on_error(value: object) -> object:
     return value
 
 
+def _engine(value: object) -> object:
+    if value not in CONTAINER_ENGINES:
+        raise ValueError(f"{value!r} is not known. {did_you_mean(str(value), CONTAINER_ENGINES)}")
+    return value
+
+
 def _env(value: object) -> dict[str, str]:
     if not isinstance(value, Mapping):
         pairs = [text.partition("=") for text in _texts(value)]
@@ -132,6 +140,7 @@ _for_workflows = partial(_setting, scope=Scope.WORKFLOW)
 _resource = partial(_setting, (None,), resource=True)
 _rising = partial(_resource, by_attempt=True)
 _summed = partial(_setting, (), combine=tuple.__add__)
+_staged = partial(_summed, scope=Scope.COMMANDS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,6 +186,15 @@ class Settings:
         "finish", "After a failure: finish the rest, stop, or ignore it.", "WHAT", _on_error
     )
 
+    container: str | None = _setting(
+        None, "An image to run tasks in: a reference, a .sif file or a folder.", "IMAGE", _text
+    )
+    container_options: tuple[str, ...] = _setting(
+        (), "More options for its engine.", "TEXT", _words
+    )
+    container_engine: str | None = _setting(
+        None, "apptainer, singularity, podman or docker.", "NAME", _engine
+    )
     env: Mapping[str, str] = _setting(
         {}, "A variable for the tasks.", "NAME=VALUE", _env, combine=dict.__or__
     )
@@ -184,6 +202,8 @@ class Settings:
     scratch: str | bool = _for_workflows(
         True, "Where tasks get their folders; false for the store.", "FOLDER", _scratch
     )
+    stage_in: tuple[str, ...] = _staged("A file to copy to the command's scratch.", "PATH", _texts)
+    stage_out: tuple[str, ...] = _staged("A file to copy back after a success.", "PATH", _texts)
 
     output: object = _for_workflows(
         None, "The files or text that a task gives.", "PATTERN", lambda value: value, flag=False
@@ -226,6 +246,11 @@ def parse_layer(values: Mapping[str, Any], where: str, *, for_process: bool = Fa
             raise SwathError(
                 f"{where}: {name!r} holds for a whole run, not for one process. "
                 "Give it as a flag, or at the top of swath.toml."
+            )
+        if for_process and DEFINITIONS[name].scope is Scope.COMMANDS:
+            raise SwathError(
+                f"{where}: {name!r} is for commands. A process names its inputs as arguments, "
+                "and its outputs with `output`."
             )
         if value is not None:
             layer[name] = parse_setting(name, value, f"{where}: {name}")

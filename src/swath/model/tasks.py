@@ -98,6 +98,9 @@ class StoredFiles(Protocol):
     def keep(self, name: str, identity: bytes, pieces: Iterable[bytes]) -> Item:
         """A new file, as tasks can get it. `pieces` is not read if `identity` was kept before."""
 
+    def remove(self, path: str) -> None:
+        """A file that `keep` made, and that nothing needs any more."""
+
 
 class TaskSource(Protocol):
     """Where tasks come from and outcomes go. The driver calls these from its one thread.

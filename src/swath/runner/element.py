@@ -6,17 +6,20 @@ import math
 import os
 import signal
 import time
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from ..formats import log
 from ..formats.environment import inherited_environment
 from ..formats.manifest import Header, Slice
 from .children import CannotStart, Children
+from .launcher import Launcher, Steps
 from .log_writer import LogWriter
 from .node_store import NodeStore
-from .slot import Slot, Steps
+from .slot import Slot
 
 if TYPE_CHECKING:
+    from .container import Container
     from .folders import Scratch
 
 RECALL_SIGNAL = signal.SIGUSR1
@@ -33,15 +36,21 @@ class Element:
         self._kept = group.count
         self._stop_signal = 0
         self._recalled = False
+        environments = [_environment(header, n) for n in range(min(header.pack, group.count))]
+        with ExitStack() as leftovers:
+            self._scratch = _enter_folder(header, store, writer.writer.execution)
+            if self._scratch:
+                leftovers.callback(self._scratch.close)
+            containers = _containers(header, len(environments), leftovers)
+            self._leftovers = leftovers.pop_all()
         self._children = Children()
         for number in _STOP_SIGNALS:
             signal.signal(number, self._on_stop)
         signal.signal(RECALL_SIGNAL, self._on_recall)
-        self._scratch = _enter_folder(header, store, writer.writer.execution)
-        self._slots = [
-            Slot(header, bash, _environment(header, n), self._children, writer, self._scratch)
-            for n in range(min(header.pack, group.count))
-        ]
+        self._slots = []
+        for environment, container in zip(environments, containers):
+            launcher = Launcher(header, bash, environment, self._children, container)
+            self._slots.append(Slot(header, launcher, self._children, writer, store, self._scratch))
         now = time.monotonic()
         waited = time.time() - header.submitted
         element_seconds, task_seconds, last_start_seconds = header.budget
@@ -72,8 +81,7 @@ class Element:
         finally:
             if stories:
                 self._children.signal_all(signal.SIGKILL)
-            if self._scratch:
-                self._scratch.close()
+            self._leftovers.close()
         self._writer.add(log.ElementEnd(time.time(), self._stop_signal))
         self._writer.sync()
 
@@ -121,6 +129,8 @@ class Element:
 
     def _interrupt_tasks(self) -> None:
         """Their output is kept, but they get no result: the scheduler's word decides that."""
+        for slot in self._slots:
+            slot.stop_container()
         self._children.signal_all(signal.SIGTERM)
         give_up = time.monotonic() + _STOP_SECONDS
         while True:
@@ -150,6 +160,23 @@ def _enter_folder(header: Header, store: NodeStore, execution: int) -> Scratch |
         return Scratch(header.scratch, store, execution)
     except OSError as error:
         raise CannotStart(f"cannot make a scratch folder: {error}. Set `scratch`.") from None
+
+
+def _containers(header: Header, count: int, leftovers: ExitStack) -> list[Container | None]:
+    if not header.container:
+        return [None] * count
+    import shutil
+    import tempfile
+
+    from . import images
+    from .container import Container
+
+    folder = tempfile.mkdtemp(prefix="swath-")
+    leftovers.callback(shutil.rmtree, folder, ignore_errors=True)
+    image = images.provide(header.container, folder)
+    containers = [Container(image, header, tempfile.mkdtemp(dir=folder)) for _ in range(count)]
+    containers[0].try_out()
+    return [*containers]
 
 
 def _environment(header: Header, slot: int) -> dict[bytes, bytes]:

@@ -1,7 +1,6 @@
 """A place for one task at a time. An element has `pack` of them.
 
-`Slot.run` tells one task's story from start to end. Wherever it has to wait it yields the time by
-which it wants to be resumed; the element resumes it then, or sooner if anything happens.
+`Slot.run` tells one task's story from start to end, in the steps that `launcher` describes.
 """
 
 from __future__ import annotations
@@ -10,72 +9,49 @@ import math
 import os
 import signal
 import time
-from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from collections.abc import Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING
 
 from ..formats import log, spec
 from ..formats.causes import Cause
 from ..formats.manifest import Entry, Header, Kind
-from .children import CannotStart, Child, Children, Sink
+from .children import CannotStart, Children, Sink
+from .launcher import KILL_DELAY_SECONDS, Ending, Launcher, Steps
 from .log_writer import LogWriter, TaskOutput
-from .memory_kills import MemoryKills
+from .node_store import NodeStore
 
 if TYPE_CHECKING:
     from .folders import Scratch
     from .worker_link import WorkerLink
-
-_KILL_DELAY_SECONDS = 5.0
-_BACKGROUND_OUTPUT_SECONDS = 1.0  # how long output is awaited from what a task left running
-_LONGEST_ARGUMENT = 100_000  # Linux refuses one of 128 KiB
-# A scheduler signals a job's processes one by one. A task that dies first has not failed.
-_SCHEDULER_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL, signal.SIGUSR2)
-_SUSPECT_EXIT_CODES = {code for number in _SCHEDULER_SIGNALS for code in (-number, 128 + number)}
-_SUSPECT_SECONDS = 0.5
-
-_T = TypeVar("_T")
-Steps = Generator[float, None, _T]
-
-
-class Ending(NamedTuple):
-    cause: Cause | None
-    exit_code: int = 0
-    message: str = ""
-    cpu_seconds: float = 0.0
-    peak_memory_bytes: int = 0
 
 
 class Slot:
     def __init__(
         self,
         header: Header,
-        bash: str,
-        environment: dict[bytes, bytes],
+        launcher: Launcher,
         children: Children,
         writer: LogWriter,
+        store: NodeStore,
         scratch: Scratch | None,
     ) -> None:
         self.started_at = math.inf  # of the task that is running
         self.output = TaskOutput(writer, 0)
         self._header = header
-        self._bash = [
-            os.fsencode(bash),
-            b"-euo" if header.kind is Kind.SCRIPT else b"-o",
-            b"pipefail",
-        ]
-        self._environment = environment
+        self._launcher = launcher
+        self._environment = launcher.environment
         self._children = children
         self._writer = writer
+        self._store = store
         self._scratch = scratch
         self._worker: WorkerLink | None = None
-        self._deadline = math.inf
-        self._memory_kills = MemoryKills()
-        self._known_memory_kills = self._memory_kills.count()
 
     def prepare(self) -> Steps[None]:
         """Have a live worker, if this process needs one."""
-        if self._header.kind is not Kind.CALL or (
-            self._worker and self._worker.child.exit_code is None
-        ):
+        if self._header.kind is not Kind.CALL or self._launcher.container:
+            return
+        if self._worker and self._worker.child.exit_code is None:
             return
         from .worker_link import WorkerLink
 
@@ -92,7 +68,7 @@ class Slot:
 
     def run(self, entry: Entry) -> Steps[None]:
         self.started_at = time.monotonic()
-        self._deadline = self.started_at + (self._header.time_seconds or math.inf)
+        self._start_the_clock()
         self.output = output = TaskOutput(self._writer, entry.task)
         self._environment[b"SWATH_INDEX"] = b"%d" % entry.source_index
         self._environment[b"SWATH_ATTEMPT"] = b"%d" % entry.attempt
@@ -100,10 +76,12 @@ class Slot:
         self._writer.add(log.TaskStart(entry.task, entry.attempt, time.time()))
         self._writer.flush()
         task = spec.decode(entry.spec)
-        if self._scratch:
+        if task.piped:
+            ending = yield from self._run_piped(task)
+        elif self._scratch:
             ending = yield from self._run_in_scratch(entry.task, task, self._scratch)
         else:
-            ending = yield from self._run_and_check(task, self._header.folder)
+            ending = yield from self._run_and_check(task, self._header.folder, output.write)
         self._writer.add(
             log.TaskEnd(
                 entry.task,
@@ -120,17 +98,25 @@ class Slot:
         )
         self.started_at = math.inf
 
+    def stop_container(self) -> None:
+        if self._launcher.container:
+            self._launcher.container.stop()
+
     def close(self) -> Steps[None]:
         """Let the worker end in its own way, which flushes files that calls left open."""
         if self._worker:
             self._worker.close()
-            give_up = time.monotonic() + _KILL_DELAY_SECONDS
+            give_up = time.monotonic() + KILL_DELAY_SECONDS
             while self._worker.child.exit_code is None and time.monotonic() < give_up:
                 yield give_up
             if self._worker.child.exit_code is None:
                 self._worker.child.signal_all(signal.SIGKILL)
 
+    def _start_the_clock(self) -> None:
+        self._launcher.deadline = time.monotonic() + (self._header.time_seconds or math.inf)
+
     def _run_in_scratch(self, number: int, task: spec.Spec, scratch: Scratch) -> Steps[Ending]:
+        from . import staging
         from .folders import OutputError
 
         try:
@@ -139,108 +125,96 @@ class Slot:
                 os.chdir(folder)
             except OSError as error:
                 return Ending(Cause.START, 1, f"cannot set up the task's folder: {error}")
-            ending = yield from self._run_and_check(task, folder)
-            if ending.cause or not task.outputs:
+            ending = yield from staging.stage_in(task.stage_in, folder, self._launcher, self._aside)
+            if ending.cause:
+                return ending
+            self._start_the_clock()
+            ending = yield from self._run_and_check(task, folder, self.output.write)
+            if ending.cause:
+                return ending
+            copy = yield from staging.stage_out(task.stage_out, folder, self._launcher, self._aside)
+            if copy.cause:
+                return ending._replace(cause=copy.cause, message=copy.message)
+            if not task.outputs:
                 return ending
             try:
                 files = scratch.collect(number, task.inputs, task.outputs)
             except OutputError as error:
                 return ending._replace(cause=Cause.OUTPUT, message=str(error))
             except OSError as error:
-                return ending._replace(
-                    cause=Cause.OUTPUT, message=f"cannot keep an output: {error}"
-                )
+                message = f"cannot keep an output: {error}"
+                return ending._replace(cause=Cause.OUTPUT, message=message)
             self.output.write(log.Stream.FILES, files)
             return ending
         finally:
-            scratch.remove(number)
+            scratch.remove(number, reusable=not (task.outputs or task.stage_out))
 
-    def _run_and_check(self, task: spec.Spec, folder: str) -> Steps[Ending]:
-        if self._worker:
-            ending = yield from self._call(self._worker, task.body, folder)
+    def _run_piped(self, task: spec.Spec) -> Steps[Ending]:
+        from . import piping
+
+        data, folder = piping.pieces(self._store, task.inputs), self._header.folder
+        if not (task.check or self._launcher.container):
+            with closing(piping.Feeder(data)) as feeder:
+                ending = yield from self._launcher.shell(
+                    task.body, folder, self.output.write, feeder.stdin
+                )
+            error = feeder.error
+            return Ending(Cause.START, 1, f"cannot read its input: {error}") if error else ending
+        try:
+            part = piping.PartFiles(data, self.output.write)
+        except OSError as error:
+            return Ending(Cause.START, 1, f"cannot copy its input to this node: {error}")
+        with closing(part):
+            self._environment.update(part.variables)
+            task = task._replace(
+                body=b'exec <"$SWATH_IN"; ' + task.body, inputs=(), mounts=[part.input]
+            )
+            ending = yield from self._run_and_check(task, folder, part.write)
+        if part.error:
+            return ending._replace(cause=Cause.OUTPUT, message=f"cannot keep output: {part.error}")
+        return ending
+
+    def _run_and_check(self, task: spec.Spec, folder: str, sink: Sink) -> Steps[Ending]:
+        mounts: Sequence[str] = ()
+        if self._launcher.container:
+            mounts = [*task.mounts, *(os.path.join(folder, item.name) for item in task.inputs)]
+        if self._header.kind is Kind.CALL:
+            ending = yield from self._call(task.body, folder, mounts)
         else:
-            ending = yield from self._shell(task.body, folder, self.output.write)
+            ending = yield from self._launcher.shell(task.body, folder, sink, None, mounts)
         if ending.cause or not task.check:
             return ending
-        # A check's output is never part of the task's result.
-        check = yield from self._shell(
-            task.check, folder, lambda _, data: self.output.write(log.Stream.STDERR, data)
-        )
+        check = yield from self._launcher.shell(task.check, folder, self._aside, None, mounts)
         if check.cause is Cause.EXIT:
             check = check._replace(cause=Cause.CHECK)
         return ending._replace(cause=check.cause, exit_code=check.exit_code, message=check.message)
 
-    def _shell(self, script: bytes, folder: str, sink: Sink) -> Steps[Ending]:
-        script_file = None
-        try:
-            try:
-                arguments = [b"-c", script, b"bash"]
-                if len(script) > _LONGEST_ARGUMENT:
-                    import tempfile
+    def _aside(self, _pipe: int, data: bytes) -> None:
+        """What a check or a copy prints is never part of the task's result."""
+        self.output.write(log.Stream.STDERR, data)
 
-                    script_file = tempfile.NamedTemporaryFile(prefix="swath-")  # noqa: SIM115
-                    script_file.write(script)
-                    script_file.flush()
-                    arguments = [os.fsencode(script_file.name)]
-                if self._scratch:
-                    os.chdir(folder)
-                    self._environment[b"PWD"] = os.fsencode(folder)
-                child = self._children.spawn(self._bash + arguments, self._environment, sink)
-            except (OSError, ValueError) as error:
-                return Ending(Cause.START, 1, f"cannot start bash: {error}")
-            in_time = yield from self._within_time(child, lambda: False)
-            return (yield from self._after_exit(child, in_time))
-        finally:
-            if script_file:
-                script_file.close()
-
-    def _call(self, worker: WorkerLink, body: bytes, folder: str) -> Steps[Ending]:
+    def _call(self, body: bytes, folder: str, mounts: Sequence[str]) -> Steps[Ending]:
         index, attempt = self._environment[b"SWATH_INDEX"], self._environment[b"SWATH_ATTEMPT"]
-        worker.send([os.fsencode(folder), index, attempt, body], self.output.write)
-        in_time = yield from self._within_time(worker.child, lambda: worker.reply is not None)
+        request, launcher = [os.fsencode(folder), index, attempt, body], self._launcher
+        if launcher.container:
+            from .contained_call import read_reply, write_call
+
+            script = write_call(launcher.container.folder, self._header, request)
+            mounts = [*mounts, *(f"{path}/module" for path in self._header.python_path)]
+            ending = yield from launcher.shell(script, folder, self.output.write, None, mounts)
+            return read_reply(launcher.container.folder, ending, self.output.write)
+        worker = self._worker
+        assert worker
+        worker.send(request, self.output.write)
+        in_time = yield from launcher.within_time(worker.child, lambda: worker.reply is not None)
         self._children.drain(worker.child)
         reply = worker.reply
         if in_time and reply:
             cause, code = (None, 0) if reply.succeeded else (Cause.EXIT, 1)
             ending = Ending(cause, code, reply.message, reply.cpu_seconds, reply.peak_memory_bytes)
         else:
-            ending = yield from self._after_exit(worker.child, in_time)
+            ending = yield from launcher.after_exit(worker.child, in_time)
             if ending.cause in (None, Cause.EXIT):
                 ending = ending._replace(cause=Cause.EXIT, message="the call ended its interpreter")
         worker.detach()
         return ending
-
-    def _within_time(self, child: Child, answered: Callable[[], bool]) -> Steps[bool]:
-        """Wait for an exit or an answer, and say whether it came in time. If not, end the child."""
-        while child.exit_code is None and not answered():
-            if time.monotonic() >= self._deadline:
-                child.signal_all(signal.SIGTERM)
-                kill_at = time.monotonic() + _KILL_DELAY_SECONDS
-                while (child.exit_code is None or child.pipes) and time.monotonic() < kill_at:
-                    yield kill_at
-                child.signal_all(signal.SIGKILL)
-                while child.exit_code is None:
-                    yield math.inf
-                return False
-            yield self._deadline
-        return True
-
-    def _after_exit(self, child: Child, in_time: bool) -> Steps[Ending]:
-        give_up = child.exited_at + _BACKGROUND_OUTPUT_SECONDS
-        while child.pipes and time.monotonic() < give_up:
-            yield give_up
-        self._children.close(child)
-        code = child.exit_code or 0
-        cause, message = Cause.EXIT if code else None, ""
-        if not in_time:
-            cause, message = (
-                Cause.TIME,
-                f"it ran for its whole limit of {self._header.time_seconds:g} s",
-            )
-        elif code in _SUSPECT_EXIT_CODES:
-            while time.monotonic() < child.exited_at + _SUSPECT_SECONDS:
-                yield child.exited_at + _SUSPECT_SECONDS
-            known, self._known_memory_kills = self._known_memory_kills, self._memory_kills.count()
-            if code in (-signal.SIGKILL, 128 + signal.SIGKILL) and self._known_memory_kills > known:
-                cause, message = Cause.MEMORY, "the kernel killed it for lack of memory"
-        return Ending(cause, code, message, child.cpu_seconds, child.peak_memory_bytes)

@@ -53,6 +53,9 @@ class FolderFiles:
         self._make(path, write)
         return Item(name, path)
 
+    def remove(self, path: str) -> None:
+        self._volume.remove_folder(os.path.dirname(path))
+
     def _make(self, path: str, write: Callable[[str], None]) -> None:
         """Its folder appears with the whole file in it, or not at all."""
         if self.exists(path):

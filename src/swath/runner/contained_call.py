@@ -1,0 +1,47 @@
+"""A Python call in a container. Each gets a worker of its own, since each needs its own mounts."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from shlex import quote
+
+from ..formats import fields
+from ..formats.causes import Cause
+from ..formats.log import CHUNK_BYTES, Stream
+from ..formats.manifest import Header
+from .children import Sink
+from .launcher import Ending
+from .worker import REPLY, REQUEST
+
+
+def write_call(own_folder: str, header: Header, request: list[bytes]) -> bytes:
+    """Returns the script that makes the call."""
+    if not os.path.exists(f"{own_folder}/runner.pyz"):
+        shutil.copy(sys.argv[0], f"{own_folder}/runner.pyz")
+    open(f"{own_folder}/reply", "wb").close()
+    with open(f"{own_folder}/request", "wb") as file:
+        for parts in ([header.program, *map(os.fsencode, header.python_path)], request):
+            data = fields.join(parts)
+            file.writelines((REQUEST.pack(len(data)), data))
+    own = quote(own_folder)
+    return os.fsencode(f"exec python3 {own}/runner.pyz worker <{own}/request 3>{own}/reply")
+
+
+def read_reply(own_folder: str, ending: Ending, sink: Sink) -> Ending:
+    """`ending` is the worker's."""
+    if ending.cause not in (None, Cause.EXIT):
+        return ending
+    with open(f"{own_folder}/reply", "rb") as file:
+        loaded, front = file.read(REPLY.size), file.read(REPLY.size)
+        if not loaded:
+            message = "the image's python3 could not load the function. It needs swath installed"
+            return ending._replace(cause=Cause.START, message=message)
+        if ending.cause or not front:
+            return ending._replace(cause=Cause.EXIT, message="the call ended its interpreter")
+        succeeded, cpu_seconds, peak, message_bytes, _ = REPLY.unpack(front)
+        message = file.read(message_bytes).decode()
+        while piece := file.read(CHUNK_BYTES):
+            sink(Stream.VALUE, piece)
+    return Ending(None if succeeded else Cause.EXIT, int(not succeeded), message, cpu_seconds, peak)
