@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 )
 @click.option("--resume", is_flag=True, help="Skip what has succeeded, and take over live jobs.")
 @run_flags
-@setting_flags(settings_in(Scope.RUN, Scope.TASKS))
+@setting_flags(settings_in(Scope.RUN, Scope.TASKS, Scope.COMMANDS))
 def map_command(
     words: tuple[str, ...],
     table: str | None,
@@ -68,7 +68,13 @@ def map_command(
     values = _choose_values(command, sources, table, count, null)
     site = open_site(configuration)
     source = MapSource(
-        command, values, configuration, site.folder, resume=resume, ordered=keep_order
+        command,
+        values,
+        configuration,
+        site.folder,
+        resume=resume,
+        ordered=keep_order,
+        files=None if site.nodes_see_our_files else site.files(),
     )
     word = os.path.basename(command.split()[0]) if command else "commands"
     work = Work(f"map {command}".strip(), word, os.fsencode(f"map {command}"), name, adopt=resume)

@@ -11,7 +11,7 @@ from swath.formats import spec
 from swath.formats.manifest import Kind
 from swath.model.configuration import Configuration
 from swath.model.rules import resources_by_attempt
-from swath.model.tasks import Link, Outcome, Process, Task, make_key
+from swath.model.tasks import Link, Outcome, Process, StoredFiles, Task, make_key
 
 _UNFINISHED = -1
 
@@ -26,10 +26,16 @@ class MapSource:
         *,
         resume: bool,
         ordered: bool,
+        files: StoredFiles | None = None,
     ) -> None:
-        """With an empty `command`, each row is one."""
+        """With an empty `command`, each row is one. See `Staging` for `files`."""
         settings = configuration.settings
-        self._process = Process("map", settings, Kind.COMMAND)
+        self._staging = None
+        if settings.stage_in or settings.stage_out:
+            from swath.commands.staging import Staging
+
+            self._staging = Staging(settings, values, folder, files)
+        self._process = Process("map", settings, Kind.COMMAND, in_scratch=bool(self._staging))
         self._resources = resources_by_attempt(settings, configuration.rules)
         self._command = _template(command, values, append=True)
         self._check = _template(settings.check, values, append=False)
@@ -43,6 +49,7 @@ class MapSource:
         self._printed = 0
 
     def start(self, link: Link) -> None:
+        self._link = link
         self._printer.start(link)
         self._feed.start(link.wake)
 
@@ -57,6 +64,8 @@ class MapSource:
 
     def finished(self, outcome: Outcome) -> None:
         self._finished += 1
+        if self._staging:
+            self._staging.deliver(outcome, self._link)
         if not self._ordered:
             self._printer.print(outcome.result.output)
             return
@@ -90,9 +99,15 @@ class MapSource:
             shown = script = " ".join(row)
         label = os.fsencode(shown)
         check = os.fsencode(self._check.expand(row, index + 1)[1]) if self._check else b""
-        encoded = spec.encode(spec.Spec(label, os.fsencode(script), check))
+        mounts = row if self._process.settings.container else ()
+        task = spec.Spec(label, os.fsencode(script), check, mounts=mounts)
         key = make_key(b"command", self._folder, label)
-        return Task(self._process, index, encoded, self._resources, key, index, self._resume)
+        if self._staging:
+            task = self._staging.add_to(task, index, row)
+            key = make_key(key, os.fsencode(repr(task[3:7])))  # the command need not name its files
+        return Task(
+            self._process, index, spec.encode(task), self._resources, key, index, self._resume
+        )
 
 
 def _template(text: object, values: Values, *, append: bool) -> Template | None:

@@ -57,12 +57,22 @@ class _Use(NamedTuple):
     quoting: Quoting
     written: str
 
+    def value(self, row: Sequence[str], number: int) -> str:
+        return str(number) if self.column is None else self.edit(row[self.column])
+
 
 class Template:
     def __init__(
-        self, text: str, width: int, columns: Sequence[str] = (), *, append: bool = True
+        self,
+        text: str,
+        width: int,
+        columns: Sequence[str] = (),
+        *,
+        append: bool = True,
+        is_path: bool = False,
     ) -> None:
         """For rows of `width` values. With `append`, a command that names none gets them all."""
+        self._is_path = is_path  # so no quote in it means anything
         self._width = width
         self._columns = columns
         self._parts = self._parse(text)
@@ -76,6 +86,10 @@ class Template:
                 for value in values_of(use.column):
                     _harmless(use.edit(value), use)
 
+    def fill(self, row: Sequence[str], number: int) -> str:
+        """With the values as they are, for a path."""
+        return "".join(p if isinstance(p, str) else p.value(row, number) for p in self._parts)
+
     def expand(self, row: Sequence[str], number: int) -> tuple[str, str]:
         """The command as a person would write it, and the script that runs it."""
         shown, script = [], []
@@ -85,7 +99,7 @@ class Template:
                 shown.append(part)
                 script.append(part)
                 continue
-            value = str(number) if part.column is None else part.edit(row[part.column])
+            value = part.value(row, number)
             if reference := _REFERENCES.get(part.quoting):
                 name = f"_swath{len(assignments) + 1}"
                 assignments.append(f"{name}={quote(value)}")
@@ -103,6 +117,8 @@ class Template:
         done = 0
         for match in _BRACES.finditer(text):
             before, quoting = text[: match.start()], kinds[match.start()]
+            if self._is_path:
+                quoting = Quoting.SINGLE
             literal = text[done : match.start()]
             escaped = _ends_in_escape(before) and quoting is not Quoting.SINGLE
             after_dollar = before.endswith("$") and not _ends_in_escape(before[:-1])

@@ -1,0 +1,114 @@
+"""Which files a command takes to its scratch folder and back, and who copies them.
+
+The node does, where it sees them or they are on another host. Otherwise they travel as a workflow's
+inputs and outputs do, and the driver puts the outputs in their places.
+"""
+
+import glob
+import os
+import re
+from collections.abc import Sequence
+from functools import partial
+from shlex import join
+
+from swath.commands.template import Template
+from swath.commands.values import Row, Values
+from swath.formats import spec, trees
+from swath.formats.log import Stream
+from swath.formats.spec import Copy, Item, Pattern, Spec
+from swath.model.errors import SwathError
+from swath.model.settings import Settings
+from swath.model.tasks import Link, Outcome, StoredFiles
+
+# Judged before values are filled in, so that no value can turn a path into another host's.
+_REMOTE = re.compile(r"(?:[^/:{]|\{[^{}]*\})+:")
+_ARRIVALS = ".swath-inputs"
+
+
+class Staging:
+    def __init__(
+        self, settings: Settings, values: Values, folder: str, files: StoredFiles | None
+    ) -> None:
+        """`files` is given if the nodes do not see the caller's."""
+        self._inputs = _paths("stage_in", settings.stage_in, values)
+        self._outputs = _paths("stage_out", settings.stage_out, values)
+        self._folder = folder
+        self._files = files
+        self._awaited: dict[int, list[str]] = {}  # the places of each task's outputs
+
+    def add_to(self, task: Spec, index: int, row: Row) -> Spec:
+        inputs = self._copies("stage_in", self._inputs, row, index)
+        outputs = self._copies("stage_out", self._outputs, row, index)
+        if folders := sorted({os.path.dirname(copy.name) for copy in outputs} - {""}):
+            task = task._replace(body=os.fsencode(f"mkdir -p -- {join(folders)}; ") + task.body)
+        if not self._files:
+            return task._replace(stage_in=inputs, stage_out=outputs)
+        sent = []
+        for position, copy in enumerate(inputs):
+            if not copy.remote:
+                if not os.path.exists(copy.place):
+                    raise SwathError(f"stage_in: there is no {copy.place} to send.")
+                sent.append(Item(f"{_ARRIVALS}/{position}", copy.place))
+                inputs[position] = Copy(copy.name, sent[-1].name)
+        returned = [copy for copy in outputs if not copy.remote]
+        self._awaited[index] = [copy.place for copy in returned]
+        return task._replace(
+            inputs=sent,
+            outputs=[Pattern(glob.escape(copy.name)) for copy in returned],
+            stage_in=inputs,
+            stage_out=[copy for copy in outputs if copy.remote],
+        )
+
+    def deliver(self, outcome: Outcome, link: Link) -> None:
+        places = self._awaited.pop(outcome.index, None)
+        if not places or outcome.result.cause:
+            return
+        matches = spec.decode_outputs(b"".join(link.read(outcome.result.output, Stream.FILES)))
+        for place, (item,) in zip(places, matches, strict=True):
+            try:
+                trees.put_in_place(place, partial(self._write, item))
+            except OSError as error:
+                raise SwathError(
+                    f"stage_out: cannot write {place}: {error.strerror}. "
+                    "Mend that, and run again with --resume."
+                ) from None
+
+    def _write(self, item: Item, path: str) -> None:
+        assert self._files
+        if item.packed:
+            trees.unpack(item.packed, path)
+        else:
+            trees.copy(self._files.local_path(item), path)
+
+    def _copies(
+        self, setting: str, paths: Sequence[tuple[Template, bool]], row: Row, index: int
+    ) -> list[Copy]:
+        copies: dict[str, Copy] = {}
+        for template, remote in paths:
+            path = template.fill(row, index + 1).rstrip("/")
+            name = os.path.normpath(path.partition(":")[2] if remote else os.path.expanduser(path))
+            if remote or name.startswith(("/", "../")):
+                name = os.path.basename(name)
+            if name in ("", ".", ".."):
+                raise SwathError(f"{setting}: {path!r} does not end in a file's or folder's name.")
+            place = path if remote else os.path.join(self._folder, os.path.expanduser(path))
+            if (other := copies.setdefault(name, Copy(name, place, remote))).place != place:
+                raise SwathError(
+                    f"{setting}: {other.place} and {place} would both be {name!r} in the "
+                    "command's folder. Give one of them by a relative path, which is kept."
+                )
+        return list(copies.values())
+
+
+def _paths(setting: str, texts: Sequence[str], values: Values) -> list[tuple[Template, bool]]:
+    """Each with whether it is on another host."""
+    for text in texts:
+        if "://" in text:
+            raise SwathError(f"{setting}: {text} is a URL. Give a path, or host:path as for scp.")
+    return [
+        (
+            Template(text, values.width, values.columns, append=False, is_path=True),
+            bool(_REMOTE.match(text)),
+        )
+        for text in (texts if values.width else ())
+    ]
