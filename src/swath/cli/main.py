@@ -6,6 +6,7 @@ import sys
 
 import click
 
+from swath.cli.chunk import chunk_command
 from swath.cli.doctor import doctor_command
 from swath.cli.looking import logs_command, status_command
 from swath.cli.map import map_command
@@ -16,7 +17,14 @@ _WRONG_CALL = 2
 
 
 @click.group(
-    commands=[map_command, run_command, status_command, logs_command, doctor_command],
+    commands=[
+        map_command,
+        chunk_command,
+        run_command,
+        status_command,
+        logs_command,
+        doctor_command,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="swath")

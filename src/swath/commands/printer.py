@@ -20,7 +20,9 @@ class ReaderGone(Exception):
 
 
 class Printer:
-    def __init__(self) -> None:
+    def __init__(self, descriptor: int = _STDOUT, name: str | None = None) -> None:
+        self._descriptor = descriptor
+        self._name = name or "standard output"
         self._tickets: deque[int] = deque()
         self._buffer = bytearray()
         self._has_written = False
@@ -62,7 +64,7 @@ class Printer:
         except BrokenPipeError:
             self._error = ReaderGone()
         except OSError as error:
-            self._error = SwathError(f"cannot write to standard output: {error.strerror}.")
+            self._error = SwathError(f"cannot write to {self._name}: {error.strerror}.")
         except Exception as error:  # or the run would succeed with its output cut short
             self._error = error
         self._link.wake()
@@ -79,14 +81,14 @@ class Printer:
 
     def _flush(self) -> None:
         if self._buffer:
-            _write_all(_STDOUT, bytes(self._buffer))
+            _write_all(self._descriptor, bytes(self._buffer))
             self._buffer.clear()
             self._has_written = True
 
     def _check_reader(self) -> None:
         """The next write could be hours away, and the jobs would run until then for nobody."""
         watch = select.poll()
-        watch.register(_STDOUT, select.POLLERR)
+        watch.register(self._descriptor, select.POLLERR)
         if self._has_written and [events for _, events in watch.poll(0)] == [select.POLLERR]:
             raise BrokenPipeError
 

@@ -1,0 +1,120 @@
+"""`swath chunk`."""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from swath.cli.options import OptionsFirst, configure, run_flags, setting_flags, settings_in
+from swath.model.errors import SwathError
+from swath.model.settings import Scope
+from swath.model.units import parse_count, parse_size
+
+if TYPE_CHECKING:
+    from swath.commands.cuts import Cutting
+
+
+@click.command("chunk", cls=OptionsFirst)
+@click.argument("words", nargs=-1, metavar="COMMAND...")
+@click.option("-i", "--input", "input_path", metavar="FILE", help="Plain or gzip; default a pipe.")
+@click.option("-o", "--output", "output_path", metavar="FILE", help="Default standard output.")
+@click.option("--lines", metavar="N", help="Parts of N lines.")
+@click.option("--chunks", metavar="N", help="At most N parts, of about equal size.")
+@click.option("--size", metavar="BYTES", help="Parts of about this size: 65536, 100M.")
+@click.option("--record-lines", metavar="N", help="Keep records of N lines whole: 4 for FASTQ.")
+@click.option("--header", is_flag=True, help="Give every part the first line, and print it once.")
+@click.option("--resume", is_flag=True, help="Skip what has succeeded, and take over live jobs.")
+@run_flags
+@setting_flags(settings_in(Scope.RUN, Scope.TASKS))
+def chunk_command(
+    words: tuple[str, ...],
+    input_path: str | None,
+    output_path: str | None,
+    lines: str | None,
+    chunks: str | None,
+    size: str | None,
+    record_lines: str | None,
+    header: bool,
+    resume: bool,
+    name: str | None,
+    dry_run: bool,
+    **flags: Any,
+) -> int:
+    """Pipe each part of a file through a command, and merge the outputs in order.
+
+    \b
+      swath chunk --on sge --lines 5000 -i corpus.txt -o parsed.txt 'parser --model en'
+      zcat reads.fq.gz | swath chunk --size 100M --record-lines 4 'trim --stdin' > trimmed.fq
+
+    The file of -o appears only when every part has succeeded. A --check command sees a part's input
+    and output as the files $SWATH_IN and $SWATH_OUT.
+    """
+    from swath.api.session import Work, open_site
+    from swath.cli.running import Exit, run_to_end, show_dry_run
+    from swath.commands.chunk_input import ChunkInput
+    from swath.commands.chunk_output import ChunkOutput
+    from swath.commands.chunk_source import ChunkSource
+    from swath.commands.printer import ReaderGone
+
+    configuration = configure(flags)
+    command = " ".join(words).strip()
+    if not command:
+        raise SwathError("there is no command. Try: swath chunk --lines 1000 -i in.txt 'wc -w'")
+    cutting = _choose_cutting(lines, chunks, size, record_lines, header)
+    site = open_site(configuration)
+    whole = ChunkInput(input_path, site.folder)
+    output = ChunkOutput(output_path, whole.status)
+    source = ChunkSource(
+        command,
+        whole,
+        cutting,
+        None if dry_run else output,
+        configuration,
+        site.folder,
+        resume=resume,
+    )
+    identity = os.fsencode("\0".join(["chunk", command, whole.name]))
+    work = Work(f"chunk {command}", os.path.basename(command.split()[0]), identity, name, resume)
+    if dry_run and whole.needs_spool:
+        raise SwathError(f"--dry-run would have to copy {whole.name}. Try it on a plain file.")
+    if dry_run:
+        return show_dry_run(site, source, work)
+    if whole.needs_spool:
+        whole.spool(site.files())
+    try:
+        status = run_to_end(configuration, site, source, work, source.finish_output)
+    except ReaderGone:
+        raise BrokenPipeError from None
+    finally:
+        source.discard_unfinished_output()
+    if status is Exit.OK or whole.is_a_pipe:
+        whole.remove_spool()
+    return status
+
+
+def _choose_cutting(
+    lines: str | None, chunks: str | None, size: str | None, record_lines: str | None, header: bool
+) -> "Cutting":
+    from swath.commands.cuts import Cutting
+
+    def read(flag: str, text: str | None, parse: Callable[[str], int] = parse_count) -> int | None:
+        try:
+            return None if text is None else parse(text)
+        except ValueError as error:
+            raise SwathError(f"{flag}: {error}.") from None
+
+    if [lines, chunks, size].count(None) != 2:
+        raise SwathError("say how to cut the input, with one of --lines, --chunks and --size.")
+    cutting = Cutting(
+        read("--lines", lines),
+        read("--chunks", chunks),
+        read("--size", size, lambda text: parse_size(f"{text}B" if text.isdigit() else text)),
+        read("--record-lines", record_lines) or 1,
+        header,
+    )
+    if cutting.lines and cutting.lines % cutting.record_lines:
+        raise SwathError(
+            f"--lines {lines} would cut a record in two. Give a multiple of {record_lines}."
+        )
+    return cutting
