@@ -54,6 +54,11 @@ def open_site(
     store = Store.at(configuration.settings.store)
     name, backend, limits = connect(configuration.settings.on, configuration.backends)
     settings = replace(configuration.settings, on=name)
+    if backend.bucket_scheme and "://" not in settings.store:
+        raise SwathError(
+            f"the nodes of {name} cannot see the folder {settings.store}. "
+            f"Give a bucket, as in --store {backend.bucket_scheme}://BUCKET/swath."
+        )
     environment = inherited_environment()
     folder = callers_folder()
     return Site(

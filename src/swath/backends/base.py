@@ -46,6 +46,8 @@ class Backend(ABC, Generic[OptionsT]):
     own_variables: ClassVar[str | None] = None
     # The job itself runs in `ArrayJob.container`. Otherwise the runner starts one for each task.
     runs_the_container: ClassVar[bool] = False
+    # Set if nodes share nothing with the driver, so that the store must be such a bucket.
+    bucket_scheme: ClassVar[str | None] = None
     # The resource settings that this scheduler cannot express. The user is told, once.
     unsupported: frozenset[str] = frozenset()
 

@@ -30,6 +30,7 @@ class Limits(Struct, frozen=True):
     throttles: bool = False  # it honours `ArrayJob.throttle`
     withdraws: bool = False  # it has `Backend.withdraw`
     chains: bool = False  # it honours `ArrayJob.after`
+    lags: bool = False  # it may call an element pending that has run, and it never requeues one
     machine: Machine | None = None  # elements start at once on this; it has `Backend.recall`
     transfers: bool = False  # nodes do not see the store, so it honours `ArrayJob.transfer`
 
@@ -111,3 +112,4 @@ class ElementState(Struct, frozen=True):
     words: str = ""  # the scheduler's own, on why it waits, is blocked or ended
     cause: Cause | None = None  # for one that is blocked or ended, where the scheduler says
     notable: bool = False  # a wait that the user should hear of, such as a hold
+    lasting: bool = False  # no such element could start, as when its image does not exist
