@@ -1,4 +1,4 @@
-"""Real HTCondor with transfer = true. The testbed then hides the user's folder from the jobs."""
+"""Real HTCondor with transfer = true. The testbed hides /tmp, where the user works, from jobs."""
 
 from pathlib import Path
 
