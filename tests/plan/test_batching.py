@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from swath.formats.manifest import Kind
-from swath.model.jobs import ElementState, Limits, Phase, QueueTimes
+from swath.model.jobs import ElementState, Limits, Machine, Phase, QueueTimes
 from swath.model.rules import resources_by_attempt
 from swath.model.settings import Settings, parse_layer
 from swath.model.tasks import Process, Result
 from swath.plan.batching import Supply
-from swath.plan.decisions import Submit, Withdraw
+from swath.plan.decisions import Recall, Submit, Withdraw
 from swath.plan.grouping import deal
 from swath.plan.ledger import Shape
 from swath.plan.plan import Plan
@@ -153,3 +153,19 @@ def test_pending_guesses_are_regrouped_once_and_only_if_the_tasks_are_short(seco
         assert [element.live for element in first.array.elements[:9]] == [True] * 8 + [False]
         assert planner.sizes(now=4) == [8]
         assert planner.decide(now=100) == []
+
+
+def test_what_a_recalled_element_hands_back_is_shared_with_the_core_that_it_frees():
+    planner = Planner(Limits(1000, machine=Machine(cpus=2, memory=2**30))).add(2000)
+    plan = planner.plan
+    plan.batching.paces["p"].task_took(0.001)
+    (submit,) = planner.submits()
+    fast, slow = submit.array.elements
+    planner.run(fast, 1000, 0.001, now=1)
+    plan.element_started(slow, 1)
+    plan.task_started(slow, slow.tasks[0], 1)
+    states = {0: ElementState(Phase.ENDED), 1: ElementState(Phase.RUNNING)}
+    plan.observed({submit.array.number: states}, 3)
+    assert planner.decide(3) == [Recall(slow)]
+    plan.handed_back(slow, 1, 3)
+    assert [len(each.tasks) for each in planner.submits(3)[0].array.elements] == [500]

@@ -103,7 +103,12 @@ class Batching:
             self.held_back_by_max_jobs |= room.jobs <= 0 and self.queue.peak >= self._empty.jobs
             return None
         more = supply.more_can_come(lane.process.name)
-        size = self._grouping.size(settings, resources, pack, pace, waiting, free, more)
+        # A recalled element's core is about to be free. With no share left for it, the tasks would
+        # be recalled again at once, and go back and forth.
+        sharers = free
+        if self._limits.machine:
+            sharers += sum(e.live and e.recalled for array in arrays for e in array.elements)
+        size = self._grouping.size(settings, resources, pack, pace, waiting, sharers, more)
         size = min(size, lane.largest_group or size)
         guessed = not (settings.group or lane.largest_group) and pace.task_seconds is None
         wanted = math.ceil(waiting / size)
