@@ -1,5 +1,7 @@
 import pytest
 
+from tests.support import sshd
+
 IN_AND_OUT = (
     "--stage-in",
     "data/{}.txt",
@@ -56,6 +58,19 @@ def test_a_folder_comes_back_into_one_that_exists_and_resume_tells_files_apart(s
         "a/new",
         "b/new",
     ]
+
+
+def test_files_of_another_host_come_and_go_by_scp(site, user):
+    with sshd.serving() as server:
+        user.environment |= server.variables
+        server.run("sh", "-c", 'mkdir out; echo far > "$0"', NAME)
+        flags = (f"--stage-in={server.host}:{{}}", f"--stage-out={server.host}:out/{{}}.rev")
+        done = site.map(*flags, "rev < {} > {}.rev", ":::", NAME, "absent", code=1)
+        assert {p.name: p.read_text() for p in server.home.glob("out/*")} == {
+            f"{NAME}.rev": "raf\n"
+        }
+        assert not (server.home / "made").exists()
+    assert f"cannot stage in {server.host}:absent" in done.stderr
 
 
 def test_a_missing_file_fails_its_task_by_name(site):

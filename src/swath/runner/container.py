@@ -121,11 +121,11 @@ class Container:
         if self._image.like_apptainer:
             return ["--silent", "exec", "--cleanenv", "--no-eval", *["--nv"] * gpus]
         words = ["run", "--rm", "--interactive", "--pull=never", "--log-driver=none"]
-        words += "--entrypoint=", f"--user={os.getuid()}:{os.getgid()}"
+        words.append("--entrypoint=")
         if self._image.engine == "docker":
-            return words + ["--gpus=all"] * gpus
-        rootless = os.getuid() != 0
-        return words + ["--userns=keep-id"] * rootless + ["--device=nvidia.com/gpu=all"] * gpus
+            return [*words, f"--user={os.getuid()}:{os.getgid()}", *["--gpus=all"] * gpus]
+        # Under Podman, the container's root is the caller.
+        return [*words, "--user=0:0", *["--device=nvidia.com/gpu=all"] * gpus]
 
     def _image_words(self) -> list[str]:
         if self._image.engine == "podman" and self._image.name.startswith("/"):
