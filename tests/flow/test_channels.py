@@ -177,3 +177,11 @@ def test_splitting_and_concatenating_give_the_file_back(here, data):
     assert [piece.name for piece in pieces] == ["in.1.txt", "in.2.txt"] * bool(data)
     assert b"".join(Path(piece).read_bytes() for piece in pieces) == data
     assert (whole.name, whole.read_bytes(), Path(whole).read_bytes()) == ("all.txt", data, data)
+
+
+@pytest.mark.parametrize(("on_error", "gathered"), [("finish", []), ("ignore", [[]])])
+def test_a_process_whose_keyword_failed_does_not_run(on_error, gathered):
+    add = swath.python(lambda x, y: x + y)
+    bench = Bench(add(Channel([1]), y=double.options(on_error=on_error)(x=-1)).collect())
+    assert bench.run() == [gathered]
+    assert "does not run, since the task behind y failed" in bench.said[0]

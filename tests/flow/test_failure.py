@@ -63,7 +63,12 @@ def test_a_check_passes_by_returning_something_true_or_by_only_asserting():
             return True
         return None
 
-    for function in (asserts, sometimes, lambda text: re.search("good", text)):
+    for function in (
+        asserts,
+        sometimes,
+        lambda text: re.search("good", text),
+        lambda text: text if text == "good" else None,
+    ):
         assert Check(function).objection({"output": "good"}) is None
         assert Check(function).objection({"output": "bad"})
     assert "AssertionError: not good" in Check(asserts).objection({"output": "bad"})

@@ -1,6 +1,8 @@
 """What a task is given and what it gives back, with real runners on this machine."""
 
+import io
 import os
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
@@ -202,3 +204,21 @@ def test_a_process_table_stands_over_the_decorator_and_that_over_flags():
     other = decorate(lambda: first())
     channels = [decorate(first)(), other(), other.options(memory=None)()]
     assert run(channels, memory="10M") == [["30\n"], ["20\n"], ["10\n"]]
+
+
+def test_echo_works_where_standard_output_takes_only_text():
+    says = swath.shell(echo=True)(lambda: "echo é")
+    with redirect_stdout(io.StringIO()) as notebook:
+        run(says())
+    assert notebook.getvalue() == "é\n"
+
+
+@pytest.mark.parametrize("size", [1, 100_000])
+def test_a_failed_publication_is_an_error_and_loses_no_work(size):
+    channel = writes.options(publish="results")(sample="a", size=size)
+    Path("results").touch()
+    with pytest.raises(SwathError, match="cannot publish"):
+        run(channel)
+    Path("results").unlink()
+    assert swath.run(channel).reused == 1
+    assert Path("results/out/file").stat().st_size == size

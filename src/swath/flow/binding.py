@@ -172,7 +172,8 @@ class Check:
     def objection(self, values: Mapping[str, Any]) -> str | None:
         try:
             verdict = self._call(values)
-            return None if self._only_asserts or verdict else f"it returned {brief(verdict)}"
+            passed = self._only_asserts if verdict is None else verdict
+            return None if passed else f"it returned {brief(verdict)}"
         except Mistake:
             raise
         except Exception as error:
@@ -188,6 +189,8 @@ def _returns_nothing(function: Callable[..., Any]) -> bool:
     steps = list(dis.get_instructions(function))
     for before, step in zip([steps[0], *steps], steps, strict=False):
         source = {"RETURN_VALUE": before, "RETURN_CONST": step}.get(step.opname)
+        if step.opname == "RETURN_VALUE" and step.is_jump_target:  # as in `x if y else None`
+            return False
         if source and not (source.opname.endswith("_CONST") and source.argval is None):
             return False
     return True

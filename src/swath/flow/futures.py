@@ -1,7 +1,6 @@
 """The task source of an `Executor`: calls come from any thread, and leave as resolved futures."""
 
 import inspect
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -162,7 +161,6 @@ class CallSource:
     def finished(self, outcome: Outcome) -> None:
         if self._settings.echo:
             show(self._read(outcome, Stream.STDOUT))
-            sys.stdout.flush()
         data = self._read(outcome, Stream.VALUE)
         future = self._forget(outcome.index)
         if outcome.result.cause:

@@ -99,7 +99,6 @@ class FlowSource:
 
     def is_done(self) -> bool:
         self._advance()
-        sys.stdout.flush()
         return self._publisher.is_idle() and all(node.closed for node in self._nodes)
 
     def objection(self, outcome: Outcome) -> str | None:
@@ -142,5 +141,6 @@ def show(data: bytes) -> None:
     if buffer := getattr(sys.stdout, "buffer", None):
         sys.stdout.flush()
         buffer.write(data)
+        buffer.flush()
     else:  # a notebook's
         sys.stdout.write(data.decode(errors="replace"))
