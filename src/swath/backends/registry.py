@@ -1,6 +1,6 @@
 """Finds a backend: by name, importing only that one, or by asking which scheduler answers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,13 +10,14 @@ from swath.backends.base import Backend
 from swath.model.errors import SchedulerBusy, SchedulerError, SwathError, did_you_mean
 from swath.model.jobs import Limits
 from swath.model.units import parse_time
-from swath.transport.shell import DEFAULT_TIMEOUT_SECONDS, LocalShell, NoSuchProgram
+from swath.transport.shell import DEFAULT_TIMEOUT_SECONDS, LocalShell, NoSuchProgram, Transport
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 AUTO = "auto"
 Tables = Mapping[str, Mapping[str, Any]]  # every [backend.NAME], by name
+OpenShell = Callable[[float], Transport]  # takes a time-out
 
 _ENTRY_POINT_GROUP = "swath.backends"
 _BUILT_IN = {
@@ -27,6 +28,8 @@ _BUILT_IN = {
     "pbs": "swath.backends.pbs:Pbs",
     "torque": "swath.backends.torque:Torque",
     "lsf": "swath.backends.lsf:Lsf",
+    "aws": "swath.backends.aws:AwsBatch",
+    "google": "swath.backends.google:GoogleBatch",
 }
 _ON_SITE = ("slurm", "sge", "htcondor", "pbs", "torque", "lsf")
 
@@ -42,11 +45,13 @@ class Connection(NamedTuple):
 Survey = dict[str, Connection | SwathError]
 
 
-def connect(name: str, tables: Tables) -> Connection:
-    return choose(survey(tables)) if name == AUTO else _ask(name, open_backend(name, tables))
+def connect(name: str, tables: Tables, shell: OpenShell = LocalShell) -> Connection:
+    if name == AUTO:
+        return choose(survey(tables, shell))
+    return _ask(name, open_backend(name, tables, shell))
 
 
-def open_backend(name: str, tables: Tables) -> Backend[Any]:
+def open_backend(name: str, tables: Tables, shell: OpenShell = LocalShell) -> Backend[Any]:
     """All the tables are checked, so that no mistake lies in wait."""
     options = {each: _options(each, tables.get(each, {})) for each in (name, *tables)}
     timeout = options[name].command_timeout
@@ -54,10 +59,10 @@ def open_backend(name: str, tables: Tables) -> Backend[Any]:
         seconds = parse_time(timeout) if timeout else DEFAULT_TIMEOUT_SECONDS
     except ValueError as error:
         raise SwathError(f"[backend.{name}]: command_timeout: {error}.") from None
-    return _backend_class(name)(options[name], LocalShell(seconds))
+    return _backend_class(name)(options[name], shell(seconds))
 
 
-def survey(tables: Tables) -> Survey:
+def survey(tables: Tables, shell: OpenShell = LocalShell) -> Survey:
     """Ask every grid scheduler at once, since one that is down can be slow to say so."""
     from concurrent.futures import ThreadPoolExecutor
 
@@ -67,7 +72,7 @@ def survey(tables: Tables) -> Survey:
         except SwathError as error:
             return error
 
-    backends = {name: open_backend(name, tables) for name in _ON_SITE}
+    backends = {name: open_backend(name, tables, shell) for name in _ON_SITE}
     with ThreadPoolExecutor(len(backends)) as pool:
         return dict(zip(backends, pool.map(attempt, backends), strict=True))
 

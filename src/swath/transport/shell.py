@@ -1,28 +1,22 @@
-"""Runs a command on this machine, with a time-out."""
+"""A scheduler's command, its reply, and running one on this machine with a time-out."""
 
-import os
 import shlex
-import signal
-import subprocess
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Protocol
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from swath.formats.environment import inherited_environment
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
 from swath.model.units import format_time
+from swath.transport import child
 
 DEFAULT_TIMEOUT_SECONDS = 120.0
 
 
 class NoSuchProgram(SchedulerError):
-    def __init__(self, program: str) -> None:
-        super().__init__(
-            f"{program} is not on the PATH. Run swath on a login node of the cluster, "
-            "or load the scheduler's module first."
-        )
+    def __init__(self, program: str, cure: str = "") -> None:
+        super().__init__(f"{program} is not on the PATH. {cure}".strip())
         self.program = program
 
 
@@ -52,41 +46,43 @@ class Transport(Protocol):
         """Raises SchedulerUnclear if no answer comes, and NoSuchProgram if there is none."""
 
 
-class LocalShell:
+class Shell(ABC):
+    """What a command's end means, wherever it ran."""
+
     def __init__(self, timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS) -> None:
         self._timeout_seconds = timeout_seconds
 
     def run(self, command: Command) -> Reply:
         program = command.words[0]
-        environment = {
-            name: value
-            for name, value in inherited_environment().items()
-            if not name.startswith(command.unset_prefixes)
-        }
         try:
-            # In its own session, so that Ctrl-C cannot cut a submission in half.
-            process = subprocess.Popen(
-                command.words,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                env=environment | dict(command.set_variables),
-                start_new_session=True,
-            )
+            exit_code, stdout, stderr = self._run(command)
         except (FileNotFoundError, PermissionError):
-            raise NoSuchProgram(program) from None
+            raise self._missing(program) from None
         except OSError as error:
             raise SchedulerBusy(f"cannot start {program}: {error.strerror}") from None
-        with process:
-            try:
-                streams = process.communicate(os.fsencode(command.stdin), self._timeout_seconds)
-            except subprocess.TimeoutExpired:
-                waited = format_time(self._timeout_seconds)
-                raise SchedulerUnclear(f"{program} gave no answer in {waited}") from None
-            finally:
-                if process.returncode is None:
-                    with suppress(ProcessLookupError, PermissionError):
-                        os.killpg(process.pid, signal.SIGKILL)
-        if process.returncode < 0:
-            raise SchedulerUnclear(f"{program} was killed by signal {-process.returncode}")
-        return Reply(process.returncode, *(data.decode(errors="replace") for data in streams))
+        if exit_code is None:
+            waited = format_time(self._timeout_seconds)
+            raise SchedulerUnclear(f"{program} gave no answer in {waited}")
+        if exit_code < 0:
+            raise SchedulerUnclear(f"{program} was killed by signal {-exit_code}")
+        return Reply(exit_code, stdout, stderr)
+
+    @abstractmethod
+    def _run(self, command: Command) -> tuple[int | None, str, str]:
+        """As `child.run`."""
+
+    @abstractmethod
+    def _missing(self, program: str) -> NoSuchProgram: ...
+
+
+class LocalShell(Shell):
+    def _run(self, command: Command) -> tuple[int | None, str, str]:
+        words, stdin, variables, unset = structs.astuple(command)
+        return child.run(words, stdin, variables, unset, self._timeout_seconds)
+
+    def _missing(self, program: str) -> NoSuchProgram:
+        return NoSuchProgram(
+            program,
+            "Run swath on a login node of the cluster or name one with --host, "
+            "or load the scheduler's module first.",
+        )

@@ -1,0 +1,42 @@
+"""Runs one program to its end. It also travels to a login node: see `transport.agent`."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from swath.formats.environment import inherited_environment
+
+
+def run(
+    words: Sequence[str],
+    stdin: str,
+    set_variables: Mapping[str, str],
+    unset_prefixes: Sequence[str],
+    timeout_seconds: float,
+) -> tuple[int | None, str, str]:
+    """Its exit code, or None if it took too long, and what it wrote. OSError: it never started."""
+    environment = {
+        name: value
+        for name, value in inherited_environment().items()
+        if not name.startswith(tuple(unset_prefixes))
+    }
+    # In its own session, so that neither Ctrl-C nor a hang-up can cut a submission in half.
+    with subprocess.Popen(
+        words,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        env=environment | dict(set_variables),
+        start_new_session=True,
+    ) as process:
+        try:
+            stdout, stderr = process.communicate(os.fsencode(stdin), timeout_seconds)
+        except subprocess.TimeoutExpired:
+            return None, "", ""
+        finally:
+            if process.returncode is None:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+    return process.returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace")
