@@ -45,7 +45,10 @@ class Commands(Backend):
         self.submitted_at.append(world.now)
         if world.strikes("submission is slow"):
             delay = world.up_to(_LATEST_APPEARANCE_SECONDS)
-            self._shown_at[cluster.enqueue(job, delay).id] = world.now + delay
+            queued = cluster.enqueue(job, delay)
+            self._shown_at[queued.id] = world.now + delay
+            for element in queued.elements:
+                element.disowned = True
             self.lifetime.step()
             raise SchedulerUnclear("timed out")
         job_id = cluster.enqueue(job).id

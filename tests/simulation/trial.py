@@ -9,6 +9,7 @@ from swath.driver.context import Context, Site
 from swath.driver.driver import Driver
 from swath.model.errors import StoreError, SwathError
 from swath.plan.policy import Policy
+from swath.runner.archive import Archive
 from swath.store import claims, journal
 from swath.store.index import Index
 from swath.store.store import Store
@@ -18,6 +19,7 @@ from tests.simulation.disk import Disk, Mount
 from tests.simulation.work import Source
 from tests.simulation.world import Killed, Lifetime, World
 
+_RUNNER = Archive().name
 _NO_SUCH_PID = 2**30
 _MOST_DRIVERS = 40
 _LONGEST_SECONDS = 100_000
@@ -31,6 +33,7 @@ class Trial:
         self.scenario = scenario
         self.world = world = World(seed, scenario.chances, scenario.most_faults)
         self.disk = Disk(world, scenario.traits.lag_seconds)
+        self.disk.enter(_RUNNER)  # so that no seed pays for building it
         self.settings = scenario.settings()
         self.cluster = Cluster(world, self.disk, scenario.traits, scenario.chores, self.settings)
         self.commands = Commands(self.cluster)
