@@ -74,6 +74,8 @@ class Disk:
 class Mount:
     """The disk as one driver's `Volume`."""
 
+    pace_seconds = 0.0
+
     def __init__(self, world, disk, lifetime):
         self.lag_seconds = disk.lag_seconds
         self._world = world
@@ -126,6 +128,9 @@ class Mount:
         return self._disk.read(path, offset, size)
 
     reread = read
+
+    def expect(self, ranges):
+        pass
 
     def close(self):
         pass

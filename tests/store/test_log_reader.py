@@ -19,6 +19,9 @@ class OneLog:
     def __init__(self, data=b""):
         self.data = data
 
+    def expect(self, ranges):
+        pass
+
     def list(self, folder):
         return ["node.log"]
 

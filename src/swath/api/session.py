@@ -11,6 +11,8 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
+from msgspec import structs
+
 from swath.backends.registry import connect
 from swath.driver.clock import SystemClock
 from swath.driver.context import Context, Site
@@ -51,8 +53,10 @@ def say(text: str) -> None:
 def open_site(
     configuration: Configuration, say: Callable[[str], None] = say, policy: Policy | None = None
 ) -> Site:
-    store = Store.at(configuration.settings.store)
+    store = Store.at(configuration.settings.store, say)
     name, backend, limits = connect(configuration.settings.on, configuration.backends)
+    if store.bucket:  # nodes fetch all by themselves
+        limits = structs.replace(limits, transfers=False)
     settings = replace(configuration.settings, on=name)
     if backend.bucket_scheme and "://" not in settings.store:
         raise SwathError(

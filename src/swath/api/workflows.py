@@ -19,7 +19,6 @@ from swath.model.configuration import Configuration
 from swath.model.errors import SwathError, did_you_mean
 from swath.model.settings import parse_layer
 from swath.report.ending import describe_ending
-from swath.store.files import FolderFiles
 
 Channels = Channel[Any] | Sequence[Channel[Any]] | Mapping[str, Channel[Any]]
 
@@ -103,7 +102,7 @@ def open_source(
 ) -> FlowSource:
     for name in sorted(configuration.processes.keys() - NAMES):
         say(f"swath.toml has [process.{name}], but there is none. {did_you_mean(name, NAMES)}")
-    files = FolderFiles(site.store.volume)
+    files = site.files()
     return FlowSource(
         ends, configuration, site.folder, files, say, reuse=not fresh, keep_results=keep_results
     )

@@ -11,6 +11,8 @@ from swath.model.jobs import ArrayJob
 
 def redirected(job: ArrayJob, *opening: str) -> str:
     """The job's script. The `opening` lines run first, with the scheduler's own output streams."""
+    if not job.output_folder:
+        return job.script
     first, _, rest = job.script.partition("\n")
     lines = [
         first,

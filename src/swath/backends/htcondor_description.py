@@ -45,7 +45,7 @@ def describe(job: ArrayJob, *, factories: bool) -> str:
         **_requests(job.resources, transfers=job.transfer is not None),
     }
     lines = _lines(commands, job.resources)
-    if job.transfer:
+    if job.transfer and job.transfer.returns:
         own_files = [",".join(names) for names in job.transfer.by_element]
         in_a_dry_run = ["# a line for each element: its part of the manifest, and its inputs"]
         lines += ["queue own_files from (", *(own_files or in_a_dry_run), ")"]
@@ -99,14 +99,15 @@ def _without_transfer(job: ArrayJob) -> dict[str, object]:
 
 def _with_transfer(transfer: Transfer) -> dict[str, object]:
     remaps = "; ".join(f"{name} = {place}" for name, place in transfer.returns.items())
+    own_files = ["$(own_files)"] if transfer.returns else []
     return {
         "initialdir": _folder(transfer.folder),
         "arguments": f"{transfer.for_all[0]} $(ClusterId) $(ProcId)",
         "should_transfer_files": "YES",
         "when_to_transfer_output": "ON_EXIT",
-        "transfer_input_files": ",".join([*transfer.for_all, "$(own_files)"]),
-        "transfer_output_files": ",".join(transfer.returns),
-        "transfer_output_remaps": f'"{remaps}"',
+        "transfer_input_files": ",".join([*transfer.for_all, *own_files]),
+        "transfer_output_files": ",".join(transfer.returns) or '""',
+        "transfer_output_remaps": remaps and f'"{remaps}"',
         "skip_filechecks": "true",  # or condor_submit would create the outputs, as plain files
     }
 

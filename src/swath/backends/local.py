@@ -54,8 +54,9 @@ class Local(Backend[BackendOptions]):
     def submit(self, job: ArrayJob) -> str:
         job_id = f"{job.tag}@{self._host}"
         elements = self._own[job_id] = {}
+        path = f"{job.output_folder}/{self._host}.out" if job.output_folder else os.devnull
         try:
-            with open(os.path.join(job.output_folder, f"{self._host}.out"), "ab") as output:
+            with open(path, "ab") as output:
                 for index in range(job.size):
                     process = subprocess.Popen(
                         ["bash", "-c", job.script, f"{job.tag}.{index}"],

@@ -153,7 +153,9 @@ class GridEngine(Backend[sge_site.GridEngineOptions]):
 
     def _qsub(self, job: ArrayJob) -> Command:
         script, output = job.script, f":{job.output_folder}/$HOSTNAME.out"
-        if re.search(r"[,$\n]", job.output_folder):  # -o has no way to quote these
+        if not job.output_folder:
+            output = "/dev/null"
+        elif re.search(r"[,$\n]", job.output_folder):  # -o has no way to quote these
             target = quote(job.output_folder) + '/"$HOSTNAME.out"'
             redirection = f"exec >>{target} 2>&1 || exit {COULD_NOT_START}"
             script, output = script.replace("\n", f"\n{redirection}\n", 1), "/dev/null"

@@ -192,11 +192,12 @@ def _sbatch(job: ArrayJob) -> Command:
         )
     wants = job.resources
     own_comment = any(word.startswith("--comment") for word in wants.cluster_options)
+    output = job.output_folder.replace("%", "%%") + "/%N.out"
     options = {
         "job-name": f"{job.name}.{job.tag}" if own_comment else job.name,
         "comment": job.tag,
         "array": f"0-{job.size - 1}" + (f"%{job.throttle}" if job.throttle else ""),
-        "output": job.output_folder.replace("%", "%%") + "/%N.out",
+        "output": output if job.output_folder else "/dev/null",
         "open-mode": "append",
         "export": "ALL",
         "cpus-per-task": wants.cpus,

@@ -40,7 +40,7 @@ class Cadence:
             interval = max(_between(0.1, quiet / 5, 5), len(self._context.logs) * _SECONDS_PER_LOG)
             if self._context.plan.ledger.lanes:  # a partial array's moment may be about to pass
                 interval = min(interval, max(0.25, (now - self._began_at) / 100))
-        return self._read_at + interval - now
+        return self._read_at + max(interval, self._context.site.store.volume.pace_seconds) - now
 
     def time_to_poll(self, now: float) -> bool:
         age, since, chosen = (

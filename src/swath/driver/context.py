@@ -37,12 +37,10 @@ class Site:
 
     @property
     def nodes_see_our_files(self) -> bool:
-        return not self.limits.transfers
+        return not (self.limits.transfers or (self.store.bucket and not self.limits.machine))
 
     def files(self) -> StoredFiles:
-        from swath.store.files import FolderFiles
-
-        return FolderFiles(self.store.volume)
+        return self.store.files(nodes_see_us=self.nodes_see_our_files)
 
     def store_lag(self) -> float:
         """How long a runner's record can stay unseen here."""

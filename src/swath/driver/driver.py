@@ -195,13 +195,14 @@ class Driver:
         remains = [logs.remains(*name) for name in names]
         hosts = {start and start.host for start, _ in remains}
         outputs = {host: logs.scheduler_output(host) for host in hosts}
+        batched = self._context.site.store.bucket is not None
         for element, (start, tickets) in zip(dead, remains, strict=True):
             state = self._jobs.explain(element, start, outputs)
             if element.state and element.state.phase is Phase.BLOCKED and element.held:
                 self._context.say_now_and_then(
                     f"clearing away a stuck element: {element.state.words}"
                 )
-            self._plan.died(element, state, tickets, self._clock.now())
+            self._plan.died(element, state, tickets, self._clock.now(), batched=batched)
         self._results.pass_on_verdicts()
         self._context.journal.add(journal.Died(names))
         return True

@@ -9,6 +9,7 @@ from msgspec import structs
 from swath.driver.context import Context, Site
 from swath.driver.inheritance import Inheritance
 from swath.driver.results import Results
+from swath.formats import spec as specs
 from swath.model.resources import Resources
 from swath.model.tasks import Process, Result, Task, TaskSource
 from swath.plan.ledger import Shape, Verdict
@@ -64,6 +65,7 @@ class Intake:
         self._inheritance = inheritance
         self._earlier = earlier
         self._shapes = Shapes(context.site)
+        self._files = None if context.site.nodes_see_our_files else context.site.files()
         self._postponed: dict[tuple[bytes, int], int] = {}  # inherited tasks that cannot run yet
 
     def pull(self) -> bool:
@@ -91,7 +93,7 @@ class Intake:
         new = [
             (task, self._shapes.of(task), spec)
             for task, found in zip(tasks, successes, strict=True)
-            if not found and (spec := task.full_spec()) is not None
+            if not found and (spec := self._spec(task)) is not None
         ]
         admitted = [task for task, _ in done] + [task for task, _, _ in new]
         if not admitted:
@@ -117,6 +119,13 @@ class Intake:
         for number, attempt, result, _ in reused:
             self._results.deliver(number, process, attempt, result, reused=True)
 
+    def _spec(self, task: Task) -> bytes | None:
+        """With its inputs where a node can get them."""
+        data = task.full_spec()
+        if data is None or not self._files or not (whole := specs.decode(data)).inputs:
+            return data
+        return specs.encode(whole._replace(inputs=list(map(self._files.for_task, whole.inputs))))
+
     def _inherit(self, task: Task) -> bool:
         context, identity = self._context, (task.key, task.place)
         number = self._postponed.pop(identity, None)
@@ -127,7 +136,7 @@ class Intake:
         context.indices[number] = task.index
         finished = self._inheritance.finished.get(number)
         if not finished or finished[1].cause:
-            if (spec := task.full_spec()) is None:
+            if (spec := self._spec(task)) is None:
                 self._postponed[identity] = number
                 return True
             context.shelf.put([number], [spec])

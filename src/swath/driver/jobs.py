@@ -18,6 +18,10 @@ from swath.runner.archive import Archive
 from swath.store import journal
 
 _LINES_OF_REASON = 8
+_SILENT_IN_BUCKET = (
+    "It left no word in the bucket. A node needs credentials, a way to the bucket, "
+    "and a Python with obstore (pip install obstore)."
+)
 _BEYOND_DOUBT = (Cause.START, Cause.MEMORY, Cause.TIME)
 
 
@@ -159,6 +163,8 @@ class Jobs:
         state = element.state or ElementState(Phase.ENDED, "it vanished from the scheduler")
         output = outputs[start and start.host]
         if not start or not element.begun:
+            if self._site.store.bucket and not (start or output):
+                output = _SILENT_IN_BUCKET
             words = "\n  ".join([state.words, *_last_distinct_lines(output)])
             return ElementState(state.phase, words, state.cause)
         state = self._backend.explain(state, start.job, output)
@@ -177,7 +183,8 @@ class Jobs:
         path = tenure.run.environment(tenure.number)
         if (own_variables := self._backend.own_variables) is not None:
             script = environment_script(self._site.environment, own_variables)
-            self._site.store.volume.create(path, [script])
+            self._site.store.desk.make_folder(tenure.run.folder)
+            self._site.store.desk.create(path, [script])
         return path
 
     def _accept(self, array: Array, job: str) -> None:

@@ -12,6 +12,7 @@ from functools import cached_property
 
 from msgspec import structs
 
+from swath.buckets import is_url
 from swath.driver.context import Context
 from swath.driver.script import (
     MODULES,
@@ -33,6 +34,10 @@ _LONGEST_NAME = 40
 Groups = Sequence[Sequence[int]]
 
 
+def _goes_out(item: spec.Item) -> bool:
+    return bool(item.path) and not is_url(item.path)
+
+
 class _Inputs:
     """The input files of one array."""
 
@@ -48,8 +53,8 @@ class _Inputs:
         task = spec.decode(data)
         if not any(item.path for item in task.inputs):
             return data
-        inputs = [spec.Item(i.name, self._name(i)) if i.path else i for i in task.inputs]
-        self.by_element[-1].update((item.path, None) for item in inputs if item.path)
+        inputs = [spec.Item(i.name, self._name(i)) if _goes_out(i) else i for i in task.inputs]
+        self.by_element[-1].update((item.path, None) for item in inputs if _goes_out(item))
         return spec.encode(task._replace(inputs=inputs))
 
     def _name(self, item: spec.Item) -> str:
@@ -73,15 +78,20 @@ class _Inputs:
 class Outgoing:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._volume = context.site.store.volume
+        self._volume = context.site.store.desk
         self._run = context.tenure.run
-        self._warned = False
+        self._warned = self._modules_sent = False
 
     def provide(self, job: ArrayJob, header: Header, groups: Groups, files: JobFiles) -> ArrayJob:
         """Write what the job names, and return it with the names of each element's own files."""
+        bucket = self._context.site.store.bucket
+        if bucket and (job.script_path or header.container):  # images are kept there too
+            self._volume.make_folder(self._run.folder)
         if job.script_path or job.transfer:
             self._volume.replace(script_path(self._run, header.array), os.fsencode(job.script))
-        if not job.transfer:
+        if bucket and header.kind is Kind.CALL:
+            self._send_modules(bucket)
+        if bucket or not job.transfer:
             return job
         if header.scratch is None and not self._warned:
             self._warned = True
@@ -138,6 +148,13 @@ class Outgoing:
                 part, size = {}, 0
         if part:
             yield part
+
+    def _send_modules(self, bucket: Volume) -> None:
+        from swath.driver.project_modules import archive
+
+        if not (self._modules_sent or self._context.site.nodes_see_our_files):
+            bucket.replace(f"{self._run.folder}/{MODULES}", archive())
+            self._modules_sent = True
 
     @cached_property
     def _modules(self) -> str:

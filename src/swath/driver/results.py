@@ -16,6 +16,10 @@ from swath.store.logs import Event
 
 _FAILURES_SHOWN = 5
 _STDERR_END_BYTES = 2000
+_HOMELESS = (
+    "a node does not see this folder, so tasks run in an empty one there. "
+    "What they print or return comes back, but files that they write do not."
+)
 
 
 class Results:
@@ -47,6 +51,8 @@ class Results:
                     plan.task_started(element, record.task, now)
                 elif type(record) is log.ElementStart:
                     plan.element_started(element, now)
+                    if record.homeless:
+                        self._context.say_now_and_then(_HOMELESS)
                 elif type(record) is log.HandBack:
                     plan.handed_back(element, record.kept, now)
                 elif type(record) is log.ElementEnd:

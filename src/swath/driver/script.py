@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Mapping
 from shlex import join, quote
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from swath.driver.context import Site
 from swath.formats.causes import COULD_NOT_START
@@ -15,6 +15,9 @@ from swath.model.jobs import ArrayJob, Transfer
 from swath.model.units import MIB
 from swath.plan.decisions import Submit
 from swath.store.store import RunName
+
+if TYPE_CHECKING:
+    from swath.store.bucket import BucketVolume
 
 # Bash sets these itself, and refuses an assignment to most of them.
 _BASH_VARIABLES = r"_|BASH(OPTS|PID|_VERSI\w+)?|E?UID|PPID|SHELLOPTS|SHLVL|(OLD)?PWD|HOSTNAME"
@@ -70,16 +73,19 @@ def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
     container = None
     if (image := process.settings.container) and not site.backend.runs_the_container:
         options, engine = process.settings.container_options, process.settings.container_engine
-        cache = "" if transfers else site.store.volume.locate("images")
+        cache = "" if transfers else site.store.desk.locate("images")
         container = ContainerChoice(image, list(options), engine, cache)
         # The image brings its own Python and packages, and only the project comes along.
         installed = tuple(f"{prefix}/" for prefix in (sys.prefix, sys.base_prefix))
         python_path = [
             p for p in python_path if not (p.startswith(installed) or "site-packages" in p)
         ]
+    if site.store.bucket and not site.nodes_see_our_files:
+        python_path.append(f"{run.folder}/{MODULES}")
     scratch = None
     if process.in_scratch:
-        in_store = "" if transfers else site.store.volume.locate(f"{run.folder}/scratch")
+        shared = not (transfers or site.store.bucket)
+        in_store = site.store.volume.locate(f"{run.folder}/scratch") if shared else ""
         places = {True: "", False: in_store}
         chosen = process.settings.scratch
         scratch = chosen if isinstance(chosen, str) else places[chosen]
@@ -106,11 +112,15 @@ def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
 
 
 def make_job(site: Site, run: RunName, salt: int, submit: Submit, files: JobFiles) -> ArrayJob:
-    process, number, volume = submit.process, submit.array.number, site.store.volume
+    process, number, volume = submit.process, submit.array.number, site.store.desk
     transfer = None
     if site.limits.transfers:  # `Outgoing` adds what each element gets
         names = list(files_for_all(site, run, number, files))
         transfer = Transfer(volume.locate(outgoing_folder(run, number)), names, [], _RETURNS)
+    elif site.store.bucket and site.backend.script_as_file:
+        paths = files_for_all(site, run, number, files._replace(runner="")).values()
+        names = [os.path.basename(path) for path in paths if path]
+        transfer = Transfer(volume.locate(run.folder), names, [], {})
     return ArrayJob(
         name=run.stem if process.kind is Kind.COMMAND else f"{run.stem}.{process.name}",
         tag=f"swath-{salt:08x}-{number}",
@@ -118,7 +128,7 @@ def make_job(site: Site, run: RunName, salt: int, submit: Submit, files: JobFile
         resources=submit.request,
         script=_script(site, run, process.settings.setup, files),
         environment=site.environment,
-        output_folder=volume.locate(run.logs),
+        output_folder="" if site.store.bucket else volume.locate(run.logs),
         throttle=submit.array.throttle,
         script_path=volume.locate(script_path(run, number)) if site.backend.script_as_file else "",
         transfer=transfer,
@@ -132,22 +142,24 @@ class _Places(NamedTuple):
 
     before: list[str]  # lines that come first
     after_environment: list[str]
-    runner: str
     environment: str
     folder: str
-    arguments: str  # the runner's
+    start: str  # becomes the runner
+    give_up: str = f"exit {COULD_NOT_START}"
 
 
 def _script(site: Site, run: RunName, setup: tuple[str, ...], files: JobFiles) -> str:
     """Small, and the same size for any number of tasks: all logic is in the runner."""
     backend = site.backend
-    places = _on_the_node() if site.limits.transfers else _in_the_store(site, run, files)
+    if site.store.bucket:
+        places = _in_a_bucket(site, site.store.bucket, run, files)
+    else:
+        places = _on_the_node() if site.limits.transfers else _in_the_store(site, run, files)
     lines = [
         "#!/bin/bash",
         backend.script_preamble,
         f'swath_job="{backend.job_in_script}" swath_index="{backend.index_in_script}"',
-        'swath_fail() { echo "swath: job $swath_job on $HOSTNAME: $1" >&2; '
-        f"exit {COULD_NOT_START}; }}",
+        f'swath_fail() {{ echo "swath: job $swath_job on $HOSTNAME: $1" >&2; {places.give_up}; }}',
         *places.before,
     ]
     if backend.own_variables is not None:
@@ -159,17 +171,26 @@ def _script(site: Site, run: RunName, setup: tuple[str, ...], files: JobFiles) -
             """trap 'swath_fail "setup failed with status $? at: $BASH_COMMAND"' ERR""",
             *(f"eval {quote(command)}" for command in setup),
         ]
-    if backend.options.python:
-        lines.append(f"swath_python={quote(backend.options.python)}")
-    else:
-        lines.append(f"swath_python={quote(sys.executable)}")
-        lines.append('[ -x "$swath_python" ] || swath_python=python3')
     lines += [
+        *_choice_of_python(site),
         'command -v "$swath_python" >/dev/null || swath_fail "there is no $swath_python here. '
         f'Set python under [backend.{site.settings.on}], or load one in setup."',
-        f'exec "$swath_python" -I -S {places.runner} "$BASH" {places.arguments}',
+        places.start,
     ]
     return "".join(f"{line}\n" for line in lines if line)
+
+
+def _choice_of_python(site: Site) -> list[str]:
+    if chosen := site.backend.options.python:
+        return [f"swath_python={quote(chosen)}"]
+    return [
+        f"swath_python={quote(sys.executable)}",
+        '[ -x "$swath_python" ] || swath_python=python3',
+    ]
+
+
+def _start(runner: str, arguments: str) -> str:
+    return f'exec "$swath_python" -I -S {runner} "$BASH" {arguments}'
 
 
 def _in_the_store(site: Site, run: RunName, files: JobFiles) -> _Places:
@@ -179,10 +200,9 @@ def _in_the_store(site: Site, run: RunName, files: JobFiles) -> _Places:
     return _Places(
         before=[f"[ -r {runner} ] || swath_fail 'this node does not see the store'"],
         after_environment=[],
-        runner=runner,
         environment=quote(locate(files.environment)),
         folder=quote(site.folder),
-        arguments=f'{arguments} "$swath_index" "$swath_job"',
+        start=_start(runner, f'{arguments} "$swath_index" "$swath_job"'),
     )
 
 
@@ -195,9 +215,29 @@ def _on_the_node() -> _Places:
             f'exec >"{_NODE_LOGS}/$swath_log.out" 2>&1',
         ],
         after_environment=['[ -d "$HOME" ] || export HOME=$swath_store'],
-        runner='"$swath_store/runner.pyz"',
         environment="./environment",
         folder=_NODE_WORK,
-        arguments=f'"$swath_store" {_NODE_LOGS} "$swath_store"/{PART_PREFIX}* 0 '
-        '"$swath_index" "$swath_job" "$swath_log"',
+        start=_start(
+            '"$swath_store/runner.pyz"',
+            f'"$swath_store" {_NODE_LOGS} "$swath_store"/{PART_PREFIX}* 0 '
+            '"$swath_index" "$swath_job" "$swath_log"',
+        ),
+    )
+
+
+def _in_a_bucket(site: Site, bucket: "BucketVolume", run: RunName, files: JobFiles) -> _Places:
+    """What the node has of the caller's folder and environment is used; neither is needed."""
+    from swath.driver import bucket_script
+
+    manifest = bucket.segment_at(files.manifest, files.offset)
+    environment = quote(site.store.desk.locate(files.environment))
+    if site.backend.script_as_file:  # it came along with the script
+        environment = f"./{os.path.basename(files.environment)}"
+    return _Places(
+        before=bucket_script.opening(bucket, run.logs, manifest, _choice_of_python(site)),
+        after_environment=[],
+        environment=f"{environment} 2>/dev/null || true",
+        folder=f'{quote(site.folder)} 2>/dev/null || cd "$swath_tmp/work"',
+        start=f"swath_start {quote(files.runner)}",
+        give_up="swath_start ''",
     )

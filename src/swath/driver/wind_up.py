@@ -42,7 +42,7 @@ def wind_up(context: Context, jobs: Jobs, results: Results, ending: Ending, reas
         jobs.outgoing.tidy(keep=[array.number for array in left])
         if not left and context.site.backend.own_variables is not None:
             for number in range(1, context.tenure.number + 1):  # they may hold secrets
-                context.site.store.volume.remove(context.tenure.run.environment(number))
+                context.site.store.desk.remove(context.tenure.run.environment(number))
     except StoreError:
         if not reason:  # otherwise an error is already on its way to the user
             raise

@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from types import GeneratorType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from swath.buckets import url_in
 from swath.commands.feed import Feed, ThreadFeed
 from swath.flow import gathers, joins, operators
 from swath.flow.files import File
@@ -74,6 +75,13 @@ class Channel(Generic[T]):
     def from_glob(pattern: str | os.PathLike[str]) -> "Channel[File]":
         """The files that match, sorted. `**` and `{a,b}` work, and no match is an error."""
         text = os.path.expanduser(pattern)
+        if url := url_in(text):
+            from swath.flow.remote import matching
+
+            try:
+                return Channel(list(map(File, matching(url, _alternatives(url)))))
+            except OSError as error:
+                raise _mistake("from_glob", f"{error}.") from None
         paths = {path for each in _alternatives(text) for path in glob.glob(each, recursive=True)}
         if not paths:
             start = "" if os.path.isabs(text) else f" in {os.getcwd()}"

@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, Protocol
 
+from swath.buckets import is_url
 from swath.flow.files import Content
 from swath.formats import spec, trees
 from swath.formats.spec import Item
@@ -178,5 +179,9 @@ def _place(content: Content) -> bytes:
 
 
 def _open(item: Item, files: StoredFiles) -> IO[bytes]:
+    if item.path and is_url(place := files.locate(item.path)):
+        from swath.buckets.transfer import open_url
+
+        return open_url(place)
     data = trees.file_bytes(item.packed) if item.packed else None
     return open(files.local_path(item), "rb") if data is None else io.BytesIO(data)

@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from swath.buckets import is_url
 from swath.flow.files import File
 from swath.flow.items import Cell, file_named
 
@@ -95,7 +96,8 @@ def _standard(kind: type, text: str) -> Any:
 def _path(text: str) -> Path:
     if not text:
         raise ValueError("it is empty")
-    return Path(text.folder if isinstance(text, Cell) else "", Path(text).expanduser())
+    folder = text.folder if isinstance(text, Cell) and not is_url(text) else ""
+    return Path(folder, Path(text).expanduser())
 
 
 def _choice(choices: dict[str, Any]) -> Callable[[str], Any]:

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping
 from typing import IO, Any, Literal
 
+from swath.buckets import url_in
 from swath.formats.spec import Item
 
 
@@ -70,6 +71,22 @@ class Given(Content):
         return self.path
 
 
+class Remote(Given):
+    """One of the user's own objects in a bucket, or all those below a prefix."""
+
+    __slots__ = ()
+
+    def local_path(self) -> str:
+        from swath.buckets.copies import local_copy
+
+        return local_copy(self.path, self.name)
+
+    def open(self) -> IO[bytes]:
+        from swath.buckets.transfer import open_url
+
+        return open_url(self.path)
+
+
 class File(os.PathLike[str]):
     """A file or folder that a task takes or gives, wherever it is kept.
 
@@ -81,12 +98,14 @@ class File(os.PathLike[str]):
     __slots__ = ("_content", "_shown")
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        """A relative path starts at the current folder."""
-        self._content: Content = (
-            path._content
-            if isinstance(path, File)
-            else Given(os.path.abspath(os.path.expanduser(path)))
-        )
+        """A relative path starts at the current folder. Text may be an s3:// or gs:// URL."""
+        self._content: Content
+        if isinstance(path, File):
+            self._content = path._content
+        elif url := url_in(os.fspath(path)):
+            self._content = Remote(url)
+        else:
+            self._content = Given(os.path.abspath(os.path.expanduser(path)))
         self._shown: str | None = None
 
     @property
@@ -129,7 +148,8 @@ class File(os.PathLike[str]):
         return self._content.local_path()
 
     def __str__(self) -> str:
-        return self._shown or self._content.local_path()
+        content = self._content
+        return self._shown or (content.path if isinstance(content, Given) else content.local_path())
 
     def __repr__(self) -> str:
         content = self._content
@@ -145,7 +165,8 @@ class File(os.PathLike[str]):
         return self.name < other.name
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return File, (self._content.local_path(),)
+        content = self._content
+        return File, (content.path if isinstance(content, Given) else content.local_path(),)
 
     def __deepcopy__(self, _memo: object) -> "File":
         return self

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any, ClassVar
 
+from swath.buckets import is_url
 from swath.flow.calls import SCALARS
 from swath.flow.files import File
 from swath.flow.mistakes import Mistake, brief
@@ -73,7 +74,7 @@ def own_name(item: dict[str, Any], name: str) -> str:
 def file_named(text: str) -> File:
     if not text:
         raise ValueError("it is empty")
-    folder = text.folder if isinstance(text, Cell) else ""
+    folder = text.folder if isinstance(text, Cell) and not is_url(text) else ""
     return File(os.path.join(folder, os.path.expanduser(text)))
 
 

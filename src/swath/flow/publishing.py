@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
+from swath.buckets import is_url, split, url_in
 from swath.flow.mistakes import Mistake
 from swath.flow.outputs import expand
 from swath.formats import trees
@@ -36,7 +37,7 @@ def folder_for(template: str, fields: Mapping[str, Any], trusted: Collection[str
         outside = os.path.isabs(folder) != os.path.isabs(base) or ".." in folder[len(base) :].split(
             "/"
         )
-        if outside or "\0" in folder:
+        if outside or (url_in(folder) and not url_in(base)) or "\0" in folder:
             shown = ", ".join(f"{name} = {text!r}" for name, text in values.items())
             raise Mistake(_ESCAPE.format(shown))
     return folder
@@ -51,7 +52,7 @@ def path_from(function: Callable[..., Any], item: Any, name: str) -> str | None:
     path = str(os.fspath(chosen))
     for field, text in item.items() if isinstance(item, dict) else [("the item", item)]:
         if isinstance(text, str):
-            leads = os.path.isabs(text) and os.path.normpath(path).startswith(
+            leads = (os.path.isabs(text) or url_in(text)) and os.path.normpath(path).startswith(
                 os.path.normpath(text)
             )
             if leads or (".." in text.split("/") and ".." in path.split("/")):
@@ -80,7 +81,7 @@ class Publisher:
         self._copies: deque[Future[None]] = deque()
 
     def publish(self, item: Item, path: str, task: str) -> None:
-        target = os.path.normpath(os.path.join(self._folder, path))
+        target = url_in(path) or os.path.normpath(os.path.join(self._folder, path))
         if target in self._publishers:
             raise Mistake(
                 f"two files would be published as {path}; the other is from "
@@ -88,11 +89,16 @@ class Publisher:
             )
         if target in self._inputs or (self._folder + "/").startswith(target.rstrip("/") + "/"):
             raise Mistake(f"publishing {path} would replace an input or the run's own folder.")
+        if is_url(target) and (
+            not split(target)[1] or f"{self._files.locate('')}/".startswith(f"{target}/")
+        ):
+            raise Mistake(f"publishing {path} would replace a whole bucket or the store.")
         self._publishers[target] = task
-        if item.packed:
+        if item.packed and not is_url(target):
             self._place(item, target)
         else:
-            self._copies.append(self._pool.submit(self._place, item, target))
+            place = self._upload if is_url(target) else self._place
+            self._copies.append(self._pool.submit(place, item, target))
             self._copies[-1].add_done_callback(lambda _: self._wake())
 
     def is_idle(self) -> bool:
@@ -105,16 +111,28 @@ class Publisher:
         if finish:
             self.is_idle()
 
+    def _upload(self, item: Item, url: str) -> None:
+        from swath.flow import remote
+
+        try:
+            remote.publish(item._replace(path=item.path and self._files.locate(item.path)), url)
+        except OSError as error:
+            raise SwathError(f"cannot publish {url}: {error.strerror or error}.") from None
+
     def _place(self, item: Item, target: str) -> None:
         folder = os.path.dirname(target)
         temporary = os.path.join(folder, f".swath-{os.urandom(6).hex()}")
         try:
-            source = "" if item.packed else self._files.local_path(item)
+            source = "" if item.packed else self._files.locate(item.path)
             if _is_current(target, item, source):
                 return
             os.makedirs(folder, exist_ok=True)
             if item.packed:
                 trees.unpack(item.packed, temporary)
+            elif is_url(source):
+                from swath.buckets.transfer import download
+
+                download(source, temporary)
             elif os.path.isdir(source):
                 shutil.copytree(source, temporary)
             else:
@@ -130,6 +148,10 @@ def _is_current(target: str, item: Item, source: str) -> bool:
     try:
         if item.packed:
             return trees.pack(target, 2 * len(item.packed) + 4096) == item.packed
+        if is_url(source):
+            from swath.flow.remote import is_copy
+
+            return is_copy(target, source)
         return _listing(target) == _listing(source)
     except OSError:
         return False

@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Iterable
 
+from swath.buckets import is_url
 from swath.flow.files import Content
 from swath.flow.mistakes import Mistake
 from swath.model.tasks import make_key
@@ -13,7 +14,7 @@ _PER_THREAD = 16
 
 
 class Stamps(dict[str, bytes]):
-    """By absolute path."""
+    """By absolute path or URL."""
 
     def __init__(self, store_folder: str) -> None:
         self._store_folder = store_folder
@@ -44,6 +45,10 @@ class Stamps(dict[str, bytes]):
             self[path] = self._look(path)
 
     def _look(self, path: str) -> bytes:
+        if is_url(path):
+            from swath.buckets.transfer import state
+
+            return state(path)
         status = os.stat(path)
         if not stat.S_ISDIR(status.st_mode):
             return b"%d %d" % (status.st_size, status.st_mtime_ns)

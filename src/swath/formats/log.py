@@ -39,6 +39,7 @@ class ElementStart(NamedTuple):
     host: str
     job: str  # the scheduler's own id for this element
     version: int = VERSION
+    homeless: bool = False  # its tasks should run in the caller's folder, which the node lacks
 
 
 class TaskStart(NamedTuple):

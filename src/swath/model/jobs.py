@@ -45,6 +45,7 @@ class Transfer(Struct, frozen=True):
     for_all: Sequence[str]  # the names of what every element gets; the first is the script
     by_element: Sequence[Sequence[str]]
     # Folders that come back, in this order, and where their content goes, relative to `folder`.
+    # With a store in a bucket there are none, and no element has files of its own.
     returns: Mapping[str, str]
 
 
@@ -85,7 +86,9 @@ class ArrayJob(Struct, frozen=True):
     resources: Resources  # of each element
     script: str  # for bash, starting with its #! line
     environment: Mapping[str, str]  # the caller's
-    output_folder: str  # the scheduler's own output is appended to files named *.out here
+    # The scheduler's own output is appended to files named *.out here. It is empty if the store is
+    # a bucket: that output is then discarded, as the script itself reports what goes wrong.
+    output_folder: str
     throttle: int | None = None  # most elements running at once
     # No driver will clear away what is stuck, or resubmit what is lost. An element of such a job
     # exits with 1 if none of its tasks succeeded.

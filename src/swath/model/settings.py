@@ -146,7 +146,7 @@ _staged = partial(_summed, scope=Scope.COMMANDS)
 @dataclass(frozen=True, eq=False)
 class Settings:
     on: str = _for_run("local", "Where tasks run: local, or a scheduler.", "BACKEND", _name)
-    store: str = _for_run(".swath", "The folder for what runs leave.", "FOLDER", _text)
+    store: str = _for_run(".swath", "The folder or bucket for what runs leave.", "FOLDER", _text)
 
     cpus: ByAttempt = _rising("Cores for each task.", "N", parse_count)
     memory: ByAttempt = _rising(

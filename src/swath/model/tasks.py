@@ -92,6 +92,12 @@ class StoredFiles(Protocol):
 
     def exists(self, path: str) -> bool: ...
 
+    def locate(self, path: str) -> str:
+        """An item's path, as an absolute one or a URL."""
+
+    def for_task(self, item: Item) -> Item:
+        """As a node can get it. The user's own file is copied, where nodes cannot see it."""
+
     def local_path(self, item: Item) -> str:
         """A path on this host that outlasts the run. The file is made or fetched if need be."""
 

@@ -148,13 +148,24 @@ class Plan:
         self.batching.queue.allocated(running, asked_at)
 
     def died(
-        self, element: Element, state: ElementState, outputs: Mapping[int, int], now: float
+        self,
+        element: Element,
+        state: ElementState,
+        outputs: Mapping[int, int],
+        now: float,
+        *,
+        batched: bool = False,
     ) -> None:
-        """Share out the blame. `outputs` has the tickets to what its running tasks had written."""
+        """Share out the blame. `outputs` has the tickets to what its running tasks had written.
+
+        If its records were `batched`, the last of them died with it, unless it could end its log.
+        """
         array = element.array
         cause = Cause.LOST  # also if it ran twice, since then it is unknown which execution died
         if state.cause in (Cause.MEMORY, Cause.TIME) and element.executions <= 1:
             cause = state.cause
+        if batched and element.begun and element.ended_at is None and element.held > 1:
+            self._blame_without_log(element, Result(cause, message=state.words), now)
         running = {
             t: turn for t, turn in element.running.items() if self.ledger.holder(t) is element
         }
@@ -263,7 +274,7 @@ class Plan:
         return None
 
     def _blame_without_log(self, element: Element, result: Result, now: float) -> None:
-        """A transferred log dies with its element, so only a task that was alone is known."""
+        """Where records die with their element, only a task that was alone is known."""
         tasks = [task for task in element.tasks if self.ledger.holder(task) is element]
         # A power of ten, so that the tasks of many such elements can share an array.
         smaller = 10 ** (len(str(len(tasks) // 2)) - 1)
@@ -271,7 +282,7 @@ class Plan:
             if len(tasks) == 1:
                 self.ledger.fail(task, result, now)
             else:
-                self.ledger.suspect(task, result, smaller, now)
+                self.ledger.suspect(task, result, 1 if task in element.running else smaller, now)
 
     def _give_back(self, element: Element, tasks: Iterable[int], now: float) -> None:
         for task in tasks:

@@ -1,4 +1,4 @@
-"""Builds the archive in which the runner and `formats` travel. This module itself stays behind."""
+"""Builds the archive in which the runner travels. This module itself stays behind."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Archive:
     def __init__(self) -> None:
         here = Path(__file__)
         self._sources = {"__main__.py": _MAIN.encode(), f"{_PACKAGE}/__init__.py": b""}
-        for package in ("formats", "runner"):
+        for package in ("buckets", "formats", "runner"):
             for path in sorted((here.parent.parent / package).glob("*.py")):
                 if path != here:
                     self._sources[f"{_PACKAGE}/{package}/{path.name}"] = path.read_bytes()

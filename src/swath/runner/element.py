@@ -61,8 +61,8 @@ class Element:
         self._longest_task = math.inf if task_seconds is None else max(task_seconds, waited)
         self._pulse_at = now + (header.pulse_seconds or math.inf)
 
-    def run(self, host: str, job: str) -> None:
-        self._writer.add(log.ElementStart(time.time(), host, job))
+    def run(self, host: str, job: str, *, homeless: bool = False) -> None:
+        self._writer.add(log.ElementStart(time.time(), host, job, homeless=homeless))
         self._writer.flush()
         stories = [self._work(slot) for slot in self._slots]
         try:

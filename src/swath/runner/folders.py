@@ -8,10 +8,15 @@ import shutil
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
+from ..buckets import is_url
 from ..formats import spec, trees
 from ..formats.spec import Item, Pattern
 from .node_store import NodeStore
+
+if TYPE_CHECKING:
+    from .downloads import Downloads
 
 _MOST_NAMES_SHOWN = 20
 
@@ -29,6 +34,7 @@ class Scratch:
         self._root = os.path.abspath(tempfile.mkdtemp(prefix="swath-", dir=parent or None))
         self._store = store
         self._execution = execution
+        self._downloads: Downloads | None = None
         # Making and removing a folder costs more than a short call, so one that stayed empty
         # serves again. Not so for tasks with outputs, which a straggler could add to.
         self._spare: list[str] = []
@@ -39,11 +45,19 @@ class Scratch:
             os.rename(self._spare.pop(), folder)
         else:
             os.mkdir(folder)
+        places = {item.path: self._store.locate(item.path) for item in inputs if item.path}
+        if urls := {path: place for path, place in places.items() if is_url(place)}:
+            from .downloads import Downloads
+
+            self._downloads = self._downloads or Downloads(self._root)
+            self._downloads.begin(task, urls.values())
         for item in inputs:
             target = os.path.join(folder, item.name)
             if "/" in item.name:
                 os.makedirs(os.path.dirname(target), exist_ok=True)
-            if item.length is not None:
+            if self._downloads and item.path in urls:
+                self._downloads.place(urls[item.path], item, target)
+            elif item.length is not None:
                 trees.copy_range(self._store.locate(item.path), item.start, item.length, target)
             elif item.path:
                 os.symlink(self._store.locate(item.path), target)
@@ -75,6 +89,8 @@ class Scratch:
         return spec.encode_outputs([[items[name] for name in names] for names in matches])
 
     def remove(self, task: int, reusable: bool = False) -> None:
+        if self._downloads:
+            self._downloads.end(task)
         folder = self._folder(task)
         with suppress(OSError):
             if reusable and not os.listdir(folder) and os.access(folder, os.W_OK):

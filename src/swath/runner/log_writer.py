@@ -11,7 +11,6 @@ from ..formats.frames import frame
 from ..formats.manifest import Header
 from .node_store import NodeStore
 
-_SYNC_SECONDS = 3.0
 _OUTPUT_DELAY_SECONDS = 0.1  # short, since what waits is lost if the element is killed
 _OUTPUT_INTERVAL_SECONDS = 1.0  # so that a chatty task costs few records
 
@@ -25,24 +24,33 @@ class LogWriter:
         self._store = store
         self._salt = header.salt
         self._sequence = 0
+        self._any_task_started = False
+        self._urgent = False
         self._unwritten: list[bytes] = []
 
     def add(self, record: log.Record) -> None:
         self._unwritten.append(frame(log.encode(self.writer, self._sequence, record), self._salt))
         self._sequence += 1
+        if self._store.batches:
+            # Without its first start, an element that a task kills would seem never to have begun.
+            first = type(record) is log.TaskStart and not self._any_task_started
+            self._any_task_started |= first
+            self._urgent |= first or type(record) in (log.HandBack, log.Pulse)
 
     def flush(self) -> None:
         if self._unwritten:
             data = b"".join(self._unwritten)
             self._unwritten.clear()
             self._store.append_to_log(data)
-            if self.sync_due == math.inf:
-                self.sync_due = monotonic() + _SYNC_SECONDS
+            if self._urgent:
+                self.sync()
+            elif self.sync_due == math.inf:
+                self.sync_due = self._store.sync_time()
 
     def sync(self) -> None:
         self.flush()
         self._store.sync_log()
-        self.sync_due = math.inf
+        self.sync_due, self._urgent = math.inf, False
 
 
 class TaskOutput:

@@ -4,31 +4,31 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Callable
 
 from ..formats.causes import COULD_NOT_START
 from ..formats.manifest import ManifestError, Slice
 from .children import CannotStart
 from .element import Element
 from .log_writer import LogWriter
-from .node_store import NodeStore
+from .node_store import FolderStore, NodeStore
 
 
-def main(arguments: list[str]) -> int:
-    """An element whose log is transferred, and so is its own, gets the log's name last."""
+def main(arguments: list[str], open_store: Callable[[str, str], NodeStore] = FolderStore) -> int:
+    """An element whose log is its own, and not its host's, gets the log's name last."""
     bash, store_root, log_folder, manifest, offset, index, job, *own_log = arguments
     host = os.uname().nodename
     element = None
     try:
         log_stem = f"{log_folder}/{own_log[0] if own_log else host}"
-        store = NodeStore(store_root, f"{log_stem}.log")
+        store = open_store(store_root, f"{log_stem}.log")
         group = Slice(store.open(manifest), int(offset), int(index))
-        group.header = group.header._replace(
-            folder=store.locate(group.header.folder),
-            python_path=[store.locate(path) for path in group.header.python_path],
-        )
+        wanted = store.locate(group.header.folder)
+        group.header = store.localize(group.header)
         log = LogWriter(store, group.header, int(index))
         element = Element(group, log, store, bash)
-        element.run(host, job)
+        homeless = group.header.scratch is None and group.header.folder != wanted
+        element.run(host, job, homeless=homeless)
         if own_log:
             store.remove_if_empty(f"{log_stem}.out")
     except (OSError, CannotStart, ManifestError) as error:

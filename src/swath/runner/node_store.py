@@ -1,26 +1,62 @@
-"""All that a runner does with the store, where that is a folder the node can see.
-
-That may be the element's own folder, which the scheduler fills before and empties afterwards.
-"""
+"""All that a runner does with the store, and how, where that is a folder the node can see."""
 
 from __future__ import annotations
 
 import errno
 import os
-from typing import BinaryIO
+import time
+from typing import BinaryIO, Protocol
+
+from ..buckets import is_url
+from ..formats.manifest import Header
+
+_SYNC_SECONDS = 3.0
 
 
-class NodeStore:
+class NodeStore(Protocol):
+    """Paths are relative to the store, or absolute, or URLs. Failures raise OSError."""
+
+    batches: bool  # whether the driver sees records only once they are synced
+
+    def locate(self, path: str) -> str: ...
+
+    def open(self, path: str) -> BinaryIO: ...
+
+    def localize(self, header: Header) -> Header:
+        """With its places as this node has them."""
+
+    def append_to_log(self, data: bytes) -> None: ...
+
+    def sync_time(self) -> float:
+        """When what has just been appended should be synced, by `time.monotonic`."""
+
+    def sync_log(self) -> None: ...
+
+    def remove_if_empty(self, path: str) -> None: ...
+
+    def keep(self, source: str, path: str) -> None:
+        """Put a file or folder into the store, and return when it is safe there."""
+
+
+class FolderStore:
+    """It may be the element's own folder, which the scheduler fills before and empties after."""
+
+    batches = False
+
     def __init__(self, root: str, log: str) -> None:
         self.root = os.path.abspath(root)
         self._log_path = self.locate(log)
         self._log = os.open(self._log_path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
 
     def locate(self, path: str) -> str:
-        return os.path.join(self.root, path)
+        return path if is_url(path) else os.path.join(self.root, path)
 
     def open(self, path: str) -> BinaryIO:
         return open(self.locate(path), "rb")
+
+    def localize(self, header: Header) -> Header:
+        python_path = [self.locate(path) for path in header.python_path]
+        return header._replace(folder=self.locate(header.folder), python_path=python_path)
 
     def append_to_log(self, data: bytes) -> None:
         # Never a second write for the rest: another element's record may lie between by then.
@@ -30,6 +66,9 @@ class NodeStore:
         except OSError as error:
             raise OSError(error.errno, error.strerror, self._log_path) from None
 
+    def sync_time(self) -> float:
+        return time.monotonic() + _SYNC_SECONDS
+
     def sync_log(self) -> None:
         os.fsync(self._log)
 
@@ -38,7 +77,6 @@ class NodeStore:
             os.unlink(self.locate(path))
 
     def keep(self, source: str, path: str) -> None:
-        """Move a file or folder into the store, and return when it is safe there."""
         import shutil
 
         target = self.locate(path)

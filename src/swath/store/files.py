@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable, Iterable
 from itertools import chain
 
+from swath.buckets import is_url
 from swath.formats import spec, trees
 from swath.formats.spec import Item
 from swath.model.errors import StoreError
@@ -20,22 +21,35 @@ class FolderFiles:
     def exists(self, path: str) -> bool:
         return os.path.exists(self._volume.locate(path))
 
+    def locate(self, path: str) -> str:
+        return path if is_url(path) else self._volume.locate(path)
+
+    def for_task(self, item: Item) -> Item:
+        return item
+
     def local_path(self, item: Item) -> str:
         name, length = os.path.basename(item.name), item.length
         if item.packed:
-            path = _home(make_key(item.packed), name)
+            path = home_of(make_key(item.packed), name)
             self._make(path, lambda target: trees.unpack(item.packed, target))
             return self._volume.locate(path)
+        if is_url(item.path):
+            from swath.buckets.copies import local_copy
+
+            try:
+                return local_copy(item.path, name, item.start, length)
+            except OSError as error:
+                raise StoreError(f"cannot fetch {item.path}: {error.strerror or error}.") from None
         whole = self._volume.locate(item.path)
         if length is None:
             return whole
         state = b"%d %d %d" % (os.stat(whole).st_mtime_ns, item.start, length)
-        path = _home(make_key(os.fsencode(whole), state), name)
+        path = home_of(make_key(os.fsencode(whole), state), name)
         self._make(path, lambda target: trees.copy_range(whole, item.start, length, target))
         return self._volume.locate(path)
 
     def keep(self, name: str, identity: bytes, pieces: Iterable[bytes]) -> Item:
-        path = _home(identity, name)
+        path = home_of(identity, name)
         if self.exists(path):
             return Item(name, path)
         front, rest = b"", iter(pieces)
@@ -73,6 +87,6 @@ class FolderFiles:
             shutil.rmtree(self._volume.locate(draft), ignore_errors=True)
 
 
-def _home(identity: bytes, name: str) -> str:
+def home_of(identity: bytes, name: str) -> str:
     digest = make_key(identity, os.fsencode(name)).hex()
     return f"files/{digest[:2]}/{digest[2:]}/{name}"

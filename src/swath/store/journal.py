@@ -184,6 +184,7 @@ class Journal:
         self._volume = volume
         self._path = path
         self._unwritten: list[Entry] = []
+        self._waiting: list[bytes] = []
         self._ended = False
         self._lock = threading.Lock()
 
@@ -191,8 +192,11 @@ class Journal:
         self._unwritten.append(entry)
 
     def flush(self, *, sync: bool = False) -> None:
-        """What a failed write held is kept, and written again by the next."""
-        if self._unwritten:
+        """What a failed write held is kept, and written again by the next.
+
+        Where each write costs a request, steps wait for the next sync, as they may in a cache.
+        """
+        if self._unwritten or (sync and self._waiting):
             self._write(encode(*self._unwritten), sync=sync)
             self._unwritten.clear()
 
@@ -206,6 +210,11 @@ class Journal:
 
     def _write(self, frame: bytes, *, sync: bool, last: bool = False) -> None:
         with self._lock:
-            if not self._ended:
-                self._volume.append(self._path, [frame], sync=sync)
-                self._ended = last
+            if self._ended:
+                return
+            if self._volume.pace_seconds and not sync:
+                self._waiting.append(frame)
+                return
+            self._volume.append(self._path, [*self._waiting, frame], sync=sync)
+            self._waiting.clear()
+            self._ended = last

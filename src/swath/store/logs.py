@@ -61,18 +61,24 @@ class Logs:
         return any(each.tail.behind for each in self._turns)
 
     def __len__(self) -> int:
-        return len(self._logs)
+        """How many a round of reading looks at."""
+        busy = sum(bool(each.open) for each in self._turns)
+        return min(len(self._logs), busy + _QUIET_LOGS_PER_READ)
 
     def read(self, *, everywhere: bool = False) -> Iterator[Event]:
         """One block more of each log that has work under way, and of a few others in turn."""
         new = self._discover()
         quiet_left = _QUIET_LOGS_PER_READ
         self._turns.rotate(-_QUIET_LOGS_PER_READ)
-        for each in list(self._turns):
+        chosen = []
+        for each in self._turns:
             if not (everywhere or each.open or each.tail.behind or each.number in new):
                 quiet_left -= 1
                 if quiet_left < 0:
                     continue
+            chosen.append(each)
+        self._volume.expect(each.tail.next_block for each in chosen)
+        for each in chosen:
             yield from self._accept(each, each.tail.read_on())
             if everywhere or any(execution.early for execution in each.open.values()):
                 yield from self._accept(each, each.tail.revisit_gaps())

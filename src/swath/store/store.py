@@ -4,10 +4,15 @@ import os
 import re
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from swath.buckets import is_url, split
 from swath.model.errors import StoreError, SwathError, did_you_mean
+from swath.model.tasks import StoredFiles, make_key
 from swath.store.volume import Folder, Volume
+
+if TYPE_CHECKING:
+    from swath.store.bucket import BucketVolume
 
 VERSION = 1
 _MARKER = re.compile(r"store-(\d+)-([0-9a-f]+)")
@@ -51,12 +56,42 @@ def check_name(name: str) -> str:
 class Store:
     def __init__(self, volume: Volume) -> None:
         self.volume = volume
+        self.bucket: BucketVolume | None = None  # the volume, if it is one
+        # For what only a scheduler reads, or must not go to a bucket: scripts and environments.
+        self.desk = volume
+        self._files: StoredFiles | None = None
 
     @classmethod
-    def at(cls, location: str) -> "Store":
-        if re.match(r"\w+://", location):
-            raise SwathError(f"the store must be a folder, not the URL {location}.")
-        return cls(Folder(location))
+    def at(cls, location: str, say: Callable[[str], None] | None = None) -> "Store":
+        """`say` is told when the store keeps its caller waiting."""
+        if not re.match(r"\w+://", location):
+            return cls(Folder(location))
+        if not (is_url(location) and re.fullmatch(r"\w+://[\w.-]+", split(location)[0], re.A)):
+            raise SwathError(
+                "a store is a folder, s3://BUCKET/PREFIX or gs://BUCKET/PREFIX, "
+                f"not {re.sub('//[^/]*@', '//...@', location)}."
+            )
+        from platformdirs import user_cache_dir
+
+        from swath.store.bucket import BucketVolume
+
+        bucket = BucketVolume(location, say)
+        store = cls(bucket)
+        store.bucket = bucket
+        store.desk = Folder(f"{user_cache_dir('swath')}/{make_key(os.fsencode(bucket.url)).hex()}")
+        return store
+
+    def files(self, *, nodes_see_us: bool) -> StoredFiles:
+        """The same one each time, since it remembers what it has sent."""
+        from swath.store.files import FolderFiles
+
+        if not self.bucket:
+            return FolderFiles(self.volume)
+        from swath.store.bucket_files import BucketFiles
+
+        desk = FolderFiles(self.desk)
+        self._files = self._files or BucketFiles(self.bucket, desk, nodes_see_us=nodes_see_us)
+        return self._files
 
     @cached_property
     def id(self) -> str:

@@ -18,10 +18,14 @@ class Tail:
         self._offset = 0
         self._gaps: list[tuple[int, int]] = []
 
+    @property
+    def next_block(self) -> tuple[str, int, int]:
+        return self._path, self._offset, _BLOCK_BYTES
+
     def read_on(self) -> Frames:
         """The intact frames in the next block. What follows the last of them is read again."""
         start = self._offset
-        data = self._volume.read(self._path, start, _BLOCK_BYTES)
+        data = self._volume.read(*self.next_block)
         self.behind = len(data) == _BLOCK_BYTES
         found, self._offset = self._sift(data, start, start + len(data))
         if self.behind and self._offset < (hopeless := start + len(data) - MAX_FRAME_BYTES):

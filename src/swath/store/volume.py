@@ -34,6 +34,10 @@ class Volume(Protocol):
     def lag_seconds(self) -> float:
         """How long what another host wrote can stay unseen."""
 
+    @property
+    def pace_seconds(self) -> float:
+        """Not 0 where each request costs: then the least time between two looks for news."""
+
     def locate(self, path: str) -> str:
         """The name under which the nodes know a path."""
 
@@ -66,15 +70,20 @@ class Volume(Protocol):
     def size(self, path: str) -> int: ...
 
     def read(self, path: str, offset: int = 0, size: int | None = None) -> bytes:
-        """As fresh as can be had. Empty if the file does not exist."""
+        """No staler than the last `size`, or `list` of its folder. Empty if it does not exist."""
 
     def reread(self, path: str, offset: int, size: int) -> bytes:
         """Bytes that were there before, so that a cache may answer."""
+
+    def expect(self, ranges: Iterable[tuple[str, int, int]]) -> None:
+        """These paths, offsets and sizes will be read soon, so they may be fetched together."""
 
     def close(self) -> None: ...
 
 
 class Folder:
+    pace_seconds = 0.0
+
     def __init__(self, root: str) -> None:
         self._root = os.path.abspath(os.path.expanduser(root))
         self._open: dict[str, int] = {}  # the least recently used first
@@ -185,6 +194,9 @@ class Folder:
                 return os.pread(descriptor, size, offset)
             except OSError as error:
                 raise self._error("read", path, error) from None
+
+    def expect(self, ranges: Iterable[tuple[str, int, int]]) -> None:
+        """The kernel reads ahead by itself."""
 
     def close(self) -> None:
         with self._lock:

@@ -1,0 +1,183 @@
+"""Single requests to one bucket. Each outlasts a passing failure, or raises `BucketError`."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+from functools import cache
+from typing import IO, Any, NamedTuple, TypeVar
+
+from . import split
+from .client import connect
+from .errors import BucketError, cannot_connect, explain
+
+PATIENCE_SECONDS = 900.0
+PIECE_BYTES = 8 * 1024 * 1024
+PIECES_AT_A_TIME = 4
+_CLIENT_RETRY_SECONDS = 2.0  # short, since Ctrl-C cannot interrupt the client
+_LONGEST_PAUSE_SECONDS = 15.0
+_MOST_PARTS = 9000  # S3 allows 10,000
+_ORIGIN, _EXECUTABLE = "swath-origin", "swath-executable"  # names of an object's own metadata
+_ADOPTED: dict[str, tuple[str, str]] = {}  # by scheme: the endpoint and region that a node was told
+
+_T = TypeVar("_T")
+
+
+class Object(NamedTuple):
+    key: str
+    size: int
+    time: float
+    version: str
+    origin: str = ""  # what it is a copy of; a listing tells neither this nor the next
+    executable: bool = False
+
+
+class Bucket:
+    """Any thread may call."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self._scheme = url.partition(":")[0]
+        self.say: Callable[[str], None] = lambda _: None
+        self._client: Any = None
+        self._patient = False  # a bucket that has never answered is more likely mistyped than down
+        self._waiting = False
+
+    def adopt(self, client: Any) -> None:
+        """Use a client that is known to work, and look for other buckets at its endpoint."""
+        self._client, self._patient = client, True
+        _ADOPTED[self._scheme] = self.address()
+
+    def address(self) -> tuple[str, str]:
+        """The endpoint and region, for `connect` on another host. Either may be empty."""
+        config = self._connected().config
+        scheme, mark, rest = config.get("endpoint", config.get("base_url", "")).partition("://")
+        return scheme + mark + rest.rpartition("@")[2], config.get("region", "")
+
+    def find(self, key: str) -> Object | None:
+        try:
+            reply = self._ask(lambda client: client.get(key, options={"head": True}))
+        except BucketError as error:
+            if error.status == 404:
+                return None
+            raise
+        own = reply.attributes
+        return _object(reply.meta)._replace(
+            origin=own.get(_ORIGIN, ""), executable=_EXECUTABLE in own
+        )
+
+    def read(self, key: str, start: int, size: int, version: str = "") -> bytes:
+        """Fewer bytes at its end. With a `version`, an object that has changed is an error."""
+        options = {"range": (start, start + size), **({"if_match": version} if version else {})}
+        try:
+            return self._ask(lambda client: bytes(client.get(key, options=options).bytes()))
+        except BucketError as error:
+            if error.status == 416:
+                return b""
+            raise
+
+    def write(self, key: str, data: bytes) -> None:
+        self._ask(lambda client: client.put(key, data, use_multipart=False))
+
+    def write_file(
+        self, key: str, file: IO[bytes], *, origin: str = "", executable: bool = False
+    ) -> None:
+        """In parts if it is large, so that little of it is in memory."""
+        part_bytes = max(PIECE_BYTES, file.seek(0, os.SEEK_END) // _MOST_PARTS)
+        attributes = {_ORIGIN: origin, _EXECUTABLE: "yes" if executable else ""}
+
+        def put(client: Any) -> None:
+            file.seek(0)
+            client.put(
+                key,
+                file,
+                attributes={name: value for name, value in attributes.items() if value},
+                chunk_size=part_bytes,
+                max_concurrency=PIECES_AT_A_TIME,
+            )
+
+        self._ask(put)
+
+    def create(self, key: str, data: bytes) -> bool:
+        """Only if it does not exist. Rivals must differ in their data."""
+        try:
+            self._ask(lambda client: client.put(key, data, mode="create"))
+        except BucketError as error:
+            if error.status not in (304, 412):
+                raise
+            return self.read(key, 0, len(data) + 1) == data  # ours, if only the reply was lost
+        return True
+
+    def copy(self, source: str, key: str) -> None:
+        self._ask(lambda client: client.copy(source, key))
+
+    def remove(self, key: str) -> None:
+        try:
+            self._ask(lambda client: client.delete(key))
+        except BucketError as error:
+            if error.status != 404:
+                raise
+
+    def below(self, folder: str, after: str | None = None) -> list[Object]:
+        """At any depth. With `after`, only the keys that sort behind it."""
+        found = self._ask(lambda client: client.list(folder or None, offset=after).collect())
+        return list(map(_object, found))
+
+    def children(self, folder: str) -> tuple[list[Object], list[str]]:
+        """The objects and the folders that lie directly in it."""
+        found = self._ask(lambda client: client.list_with_delimiter(folder or None))
+        return list(map(_object, found["objects"])), found["common_prefixes"]
+
+    def _connected(self) -> Any:
+        if self._client is None:
+            try:
+                endpoint, region = _ADOPTED.get(self._scheme, ("", ""))
+                self._client = connect(self.url, endpoint, region, _CLIENT_RETRY_SECONDS)
+            except Exception as error:  # each source of credentials has its own kinds
+                raise cannot_connect(self.url, error) from None
+        return self._client
+
+    def _ask(self, request: Callable[[Any], _T]) -> _T:
+        try:
+            return self._insist(request)
+        except KeyboardInterrupt:
+            self._patient = False  # nor should what follows Ctrl-C wait for it
+            raise
+
+    def _insist(self, request: Callable[[Any], _T]) -> _T:
+        client = self._connected()
+        give_up, pause = time.monotonic() + PATIENCE_SECONDS, 0.5
+        while True:
+            try:
+                reply = request(client)
+            except Exception as error:
+                problem = explain(self.url, error)
+            else:
+                self._patient, self._waiting = True, False
+                return reply
+            self._patient &= time.monotonic() < give_up
+            if not (problem.passing and self._patient):
+                raise problem
+            if not self._waiting:
+                self._waiting = True
+                self.say(f"waiting for {self.url}, since {problem}.")
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+
+@cache
+def bucket_at(url: str) -> Bucket:
+    return Bucket(url)
+
+
+def resolve(url: str) -> tuple[Bucket, str]:
+    """The bucket and the key."""
+    bucket, key = split(url)
+    return bucket_at(bucket), key
+
+
+def _object(meta: dict[str, Any]) -> Object:
+    time = meta["last_modified"].timestamp()
+    # Whole seconds, since a listing is more exact than a look at one object.
+    return Object(meta["path"], meta["size"], int(time), meta["e_tag"] or "")

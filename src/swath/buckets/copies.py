@@ -1,0 +1,28 @@
+"""Copies on the driver's host, for code that wants a path. They stay in the user's cache."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from hashlib import blake2b
+
+from . import transfer
+
+
+def local_copy(url: str, name: str, start: int = 0, length: int | None = None) -> str:
+    from platformdirs import user_cache_dir
+
+    identity = ascii((url, name, start, length)).encode() + transfer.state(url)
+    copies = os.path.join(user_cache_dir("swath"), "copies")
+    home = os.path.join(copies, blake2b(identity, digest_size=16).hexdigest())
+    if not os.path.exists(f"{home}/{name}"):
+        os.makedirs(copies, 0o700, exist_ok=True)
+        os.makedirs(home, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=copies) as draft:
+            if length is None:
+                transfer.download(url, f"{draft}/{name}")
+            else:
+                transfer.download_range(url, start, length, f"{draft}/{name}")
+            if not os.path.exists(f"{home}/{name}"):  # or another run was faster
+                os.rename(f"{draft}/{name}", f"{home}/{name}")
+    return f"{home}/{name}"
