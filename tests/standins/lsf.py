@@ -50,8 +50,21 @@ class Lsf(Scheduler):
         if call.words == ["-V"]:
             product = "OpenLava 4.0" if self.is_openlava else "IBM Spectrum LSF Standard 10.1.0.14"
             return Reply(0, "", f"{product}, Jan 10 2023\n")
-        newer = () if self.is_openlava else ("-gpu=", "-rn")
-        known = ("-J=", "-o=", "-n=", "-R=", "-M=", "-W=", "-q=", "-P=", "-sp=", "-H", *newer)
+        newer = () if self.is_openlava else ("-gpu=", "-rn", "-ti")
+        known = (
+            "-J=",
+            "-o=",
+            "-n=",
+            "-R=",
+            "-M=",
+            "-W=",
+            "-q=",
+            "-P=",
+            "-sp=",
+            "-w=",
+            "-H",
+            *newer,
+        )
         directives = " ".join(re.findall(r"(?m)^\s*#\s*BSUB(.*)", call.stdin)).split()
         options, command = _parse("bsub", directives + call.words, known)
         if command:
@@ -63,6 +76,8 @@ class Lsf(Scheduler):
         job = Job(match[1], call, options, elements, int(match[3] or 0), held="-H" in options)
         self._connect(call)
         self._admit(job)
+        terms = options["-w"].split(" && ") if "-w" in options else []
+        job.conditions = [self._condition(job, term) for term in terms]
         self.accept(job)
         queue = f"queue <{options['-q']}>" if "-q" in options else "default queue <normal>"
         line = f"Job <{job.number}> is submitted to {queue}.\n"
@@ -115,6 +130,9 @@ class Lsf(Scheduler):
         variables = {n: value for n, value in job.call.environment.items() if n.isidentifier()}
         return job.call.folder, variables | own, 0o022
 
+    def removes_orphans(self, job):
+        return "-ti" in job.options
+
     def kill_signal(self, reason):
         return signal.SIGUSR2 if reason == "time" else signal.SIGINT
 
@@ -132,6 +150,25 @@ class Lsf(Scheduler):
         if self.down:
             assert call.environment.get("LSB_NTRIES"), "the real command would wait for ever"
             raise Refusal(255, "Connection refused by server")
+
+    def _condition(self, job, term):
+        match = re.fullmatch(r"(done|ended)\((\d+)(\[\*\])?\)", term)
+        if not match:
+            raise _refusal("Dependency condition syntax error")
+        other = self.jobs.get(int(match[2]))
+        if not other:
+            raise _refusal(f"{match[2]}: No matching job found")
+        if match[3] and len(other.elements) != len(job.elements):
+            raise _refusal("Dependent arrays do not have the same size")
+
+        def condition(element):
+            awaited = [other.elements[job.elements.index(element)]] if match[3] else other.elements
+            ended = [each for each in awaited if each.phase == "ended"]
+            if match[1] == "done" and not all(each.succeeded for each in ended):
+                return False
+            return len(ended) == len(awaited) or None
+
+        return condition
 
     def _admit(self, job):
         options = job.options
@@ -162,7 +199,7 @@ class Lsf(Scheduler):
 
     def _row(self, job, element, columns):
         code, reason = _KILLS.get(element.killed_for, (element.exit_code, "-"))
-        state = element.shown_as or _STATES.get(element.phase, "EXIT" if code else "DONE")
+        state = element.shown_as or _STATES.get(element.phase, "DONE" if code == 0 else "EXIT")
         state = "PSUSP" if job.held and state == "PEND" else state
         if not columns:
             host = "   -" if element.phase == "queued" else "node1"

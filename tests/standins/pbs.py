@@ -3,7 +3,7 @@
 import re
 
 from swath.backends import Reply, ranges
-from tests.standins.pbs_family import USER, PbsFamily, record, usage
+from tests.standins.pbs_family import USER, PbsFamily, after_any, record, usage
 from tests.standins.scheduler import SLOTS, Element, Job, Refusal
 
 _EXIT_STATUSES = {"owner": 271, "time": -29, "memory": -27}
@@ -51,6 +51,7 @@ class Pbs(PbsFamily):
         if int(resources.get("ncpus", 1)) > SLOTS:
             job.comment = "Can Never Run: Insufficient amount of resource: ncpus "
             job.comment += f"(R: {resources['ncpus']} A: {SLOTS} T: {SLOTS})"
+        job.conditions = [self._condition(*each) for each in self.dependencies(job)]
         job.held = "-h" in options
         self.accept(job)
         return Reply(0, f"{self.notice}{self.id_of(job)}\n", "")
@@ -107,6 +108,20 @@ class Pbs(PbsFamily):
         if element.killed_for in ("time", "memory"):  # whatever -m says
             self.mail.append("Aborted by PBS Server")
 
+    def _condition(self, kind, word):
+        other, part = self.look_up(word)
+        if part or kind not in ("afterok", "afterany"):
+            raise usage("qsub", "illegal -W value")
+        if not other or (other.is_over and not self.history):
+            return lambda _: False  # the job gets an id, and is dropped
+
+        def after_ok(_):
+            # Elements that were deleted in the queue do not count, unless all were.
+            ran = [element.succeeded for element in other.elements if element.process]
+            return bool(ran) and all(ran) if other.is_over else None
+
+        return after_ok if kind == "afterok" else after_any(other)
+
     def _range(self, options):
         if "-J" not in options:
             return [None], None
@@ -135,7 +150,7 @@ class Pbs(PbsFamily):
         is_whole = element is None or element.index is None
         if job.is_over:
             letter = "F"
-        elif is_whole and job.held:
+        elif is_whole and (job.held or job.may_start(element) is None):
             letter = "H"
         elif element:
             letter = element.shown_as or _LETTERS[element.phase]

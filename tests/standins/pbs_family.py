@@ -71,6 +71,12 @@ class PbsFamily(Scheduler):
         if longest and job.seconds > longest:
             raise Refusal(188, "qsub: Job violates queue and/or server resource limits")
 
+    def dependencies(self, job):
+        """The kind and the id of each."""
+        text = job.options.get("-W", "").partition("depend=")[2]
+        groups = [group.split(":") for group in text.split(",") if group]
+        return [(kind, word) for kind, *words in groups for word in words]
+
     def id_of(self, job, element=None):
         if job.elements[0].index is None:
             return f"{job.number}.{SERVER}"
@@ -108,6 +114,10 @@ class PbsFamily(Scheduler):
         clocks = [s and f"{s // 3600:02}:{s // 60 % 60:02}:{s % 60:02}" for s in self.queues[name]]
         times = {"resources_default.walltime": clocks[0], "resources_max.walltime": clocks[1]}
         return record("Queue", name, {"queue_type": "Execution", **times})
+
+
+def after_any(job):
+    return lambda _: job.is_over or None
 
 
 def usage(program, complaint):

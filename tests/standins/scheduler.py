@@ -41,6 +41,10 @@ class Element:
     killed_for: str | None = None  # "owner", "time" or "memory"
     process: subprocess.Popen | None = None
 
+    @property
+    def succeeded(self):
+        return self.exit_code == 0 and not self.killed_for
+
 
 @dataclass
 class Job:
@@ -54,6 +58,12 @@ class Job:
     held: bool = False
     comment: str = ""  # why it cannot start
     number: int = 0
+    # Each says of an element whether it may start: True, False for never, or None for not yet.
+    conditions: list = field(default_factory=list)
+
+    def may_start(self, element):
+        answers = [condition(element) for condition in self.conditions]
+        return False if False in answers else None if None in answers else True
 
     @property
     def is_over(self):
@@ -99,6 +109,10 @@ class Scheduler(ABC):
 
     def kill_signal(self, reason):
         return signal.SIGTERM
+
+    def removes_orphans(self, job):
+        """Whether an element leaves the queue once its dependency can never be met."""
+        return True
 
     def last_words(self, reason):
         """What a killed element finds in its spooled output."""
@@ -155,9 +169,13 @@ class Scheduler(ABC):
     def _dispatch(self):
         free = 0 if self.paused else SLOTS - sum(job.count("running") for job in self.jobs.values())
         for job in self.jobs.values():
+            for element in job.elements if self.removes_orphans(job) else ():
+                if element.phase == "queued" and job.may_start(element) is False:
+                    element.phase = "ended"
             room = min(free, (job.throttle or SLOTS) - job.count("running"))
             if room > 0 and not job.held and not job.comment:
-                for element in [e for e in job.elements if e.phase == "queued"][:room]:
+                ready = [e for e in job.elements if e.phase == "queued" and job.may_start(e)]
+                for element in ready[:room]:
                     self._start(job, element)
                     free -= 1
 

@@ -3,7 +3,7 @@
 import re
 
 from swath.backends import Reply, ranges
-from tests.standins.pbs_family import PbsFamily, record, usage
+from tests.standins.pbs_family import PbsFamily, after_any, record, usage
 from tests.standins.scheduler import SLOTS, Element, Job, Refusal
 
 _EXIT_STATUSES = {"owner": 271, "time": -11, "memory": -10}
@@ -50,6 +50,7 @@ class Torque(PbsFamily):
             raise _refusal(
                 190, "Job exceeds queue resource limits MSG=cannot locate feasible nodes"
             )
+        job.conditions = [self._condition(*each) for each in self.dependencies(job)]
         job.held = "-h" in options
         self.accept(job)
         return Reply(0, f"{self.notice}{self.id_of(job)}\n", "")
@@ -109,6 +110,18 @@ class Torque(PbsFamily):
             self.leave_files(job, "" if element.index is None else f"-{element.index}", spooled)
         if element.killed_for and job.options.get("-m") != "p":
             self.mail.append("Aborted by PBS Server")
+
+    def _condition(self, kind, word):
+        other, _ = self.look_up(word)
+        if not re.fullmatch("after(ok|any)(array)?", kind):
+            raise usage("qsub", "illegal -W value")
+        if not other or (other.is_over and not self.keeps_completed):
+            raise _refusal(208, "Invalid Job Dependency")
+        if kind.endswith("array") != ("[]" in word):
+            return lambda _: None  # it stays held
+        if "any" in kind:
+            return after_any(other)
+        return lambda _: all(e.succeeded for e in other.elements) if other.is_over else None
 
     def _attributes(self, job, element):
         if not element:

@@ -2,10 +2,10 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from swath.model.errors import SchedulerError, did_you_mean
-from swath.model.jobs import ArrayJob, QueueTimes
+from swath.model.jobs import ArrayJob, Fate, QueueTimes
 from swath.model.resources import Resources
 from swath.model.units import format_time
 
@@ -33,6 +33,19 @@ def tagged_name(job: ArrayJob) -> str:
     """A name that every scheduler takes. It ends in a dot and the tag."""
     name = re.sub(r"[^\w.+-]+", "_", job.name, flags=re.ASCII)[:_LONGEST_NAME]
     return f"{name if name[:1].isalpha() else 'j' + name}.{job.tag}"
+
+
+def check_id(product: str, job: str, pattern: str, examples: str) -> None:
+    """Of a job that a person names."""
+    if not re.fullmatch(pattern, job, re.ASCII):
+        raise SchedulerError(f"{job!r} is not the id of a {product} job, such as {examples}.")
+
+
+def fate_of(parts: Iterable[Fate]) -> Fate:
+    """Of a job, from those of its elements."""
+    seen = set(parts)
+    order = (Fate.LIVE, Fate.FAILED, Fate.UNKNOWN, Fate.SUCCEEDED)
+    return next((fate for fate in order if fate in seen), Fate.UNKNOWN)
 
 
 def clock(seconds: float) -> str:

@@ -9,7 +9,16 @@ from swath.backends import grid, host_output, ranges
 from swath.backends.base import Backend, BackendOptions, States
 from swath.formats.causes import COULD_NOT_START, Cause
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
-from swath.model.jobs import ArrayJob, ElementState, Limits, Phase, QueueTimes
+from swath.model.jobs import (
+    ArrayJob,
+    Dependency,
+    ElementState,
+    Fate,
+    Limits,
+    Phase,
+    QueueTimes,
+    Until,
+)
 from swath.model.resources import Resources
 from swath.transport.shell import Command, Reply
 
@@ -19,7 +28,8 @@ _CALLERS_VARIABLES = ("BSUB_QUIET", "BSUB_STDERR", "BSUB_BLOCK", "LSB_BJOBS_")
 _TRY_ONCE = {"LSB_NTRIES": "1"}
 _NOT_NOW = re.compile(
     r"job threshold reached|reached its job limit|Queue has been closed|No job Id can be used"
-    r"|Connection refused|Cannot connect to LSF|LSF is down|LIM is down|not responding",
+    r"|Connection refused|Cannot connect to LSF|LSF is down|LIM is down|not responding"
+    r"|No matching job found",  # one that it waits for was forgotten just now
     re.IGNORECASE,
 )
 _UNCLEAR = re.compile(r"time ?out|timed out|XDR|protocol|internal error|library call", re.I)
@@ -73,7 +83,7 @@ class Lsf(Backend[LsfOptions]):
         self.unsupported = frozenset(name for name, can in expressible.items() if not can)
         self._queues = _queue_times(self._ask("bqueues", "-l"))
         size = int(parameters.get("MAX_JOB_ARRAY_SIZE", _DEFAULT_ARRAY_SIZE))
-        return Limits(size, None, self._queues, throttles=True)
+        return Limits(size, None, self._queues, throttles=True, chains=True)
 
     def check(self, resources: Resources) -> None:
         if "-q" not in resources.cluster_options:
@@ -111,6 +121,13 @@ class Lsf(Backend[LsfOptions]):
         for runs in ranges.batches((index + 1 for index in elements), _RANGES_PER_CANCEL):
             self._bkill(f"{job}[{','.join(runs)}]")
 
+    def look_up(self, job: str) -> tuple[str, Fate]:
+        grid.check_id("LSF", job, r"[1-9]\d*(\[[1-9]\d*\])?", "12345 or 12345[7]")
+        row = rf"(?m)^{job.partition('[')[0]}(?:\[\d+\])? +\S+ +([A-Z]+) "
+        ended = {"DONE": Fate.SUCCEEDED, "EXIT": Fate.FAILED}
+        names = re.findall(row, self._bjobs("-w", job))
+        return job, grid.fate_of(ended.get(name, Fate.LIVE) for name in names)
+
     def explain(self, state: ElementState, job_in_script: str, output: str) -> ElementState:
         if not state.cause and f"{job_in_script} {_RUN_LIMIT}" in output.splitlines():
             return ElementState(state.phase, f"it {_RUN_LIMIT}", Cause.TIME)
@@ -128,17 +145,30 @@ class Lsf(Backend[LsfOptions]):
             "-M": wants.memory and self._limit(wants.memory, wants),
             "-W": wants.time and math.ceil(wants.time / 60),
             "-gpu": self._is_current and self._gpus(wants),
+            "-w": " && ".join(map(self._condition, job.after)),
             "-q": wants.queue,
             "-P": wants.account,
             "-sp": wants.priority and self._most_priority and self._priority(wants.priority),
         }
         words = [str(word) for option in options.items() if option[1] for word in option]
+        if job.after and self._is_current:
+            words.append("-ti")  # or it would stay for ever once it can never start
         command = ["bsub", *words, *["-rn"] * self._is_current, *wants.cluster_options]
         witness = host_output.on_signal("USR2", f'echo "{self.job_in_script} {_RUN_LIMIT}"')
         script = host_output.redirected(job, witness)
         # bsub reads directives even inside the quotes around a path or a setup command.
         script = re.sub(r"(?im)^(?=[ \t]*#[ \t]*BSUB)", "''", script)
         return Command(command, script, _TRY_ONCE, _CALLERS_VARIABLES)
+
+    def _condition(self, dependency: Dependency) -> str:
+        # An element that ends badly may still have had successes, whose followers must run.
+        if dependency.until is Until.PARTNER:
+            return f"ended({dependency.job}[*])"
+        if dependency.until is Until.END or (
+            dependency.until is Until.SUCCESS and not self._is_current
+        ):
+            return f"ended({dependency.job})"
+        return f"done({dependency.job})"
 
     def _limit(self, memory: int, wants: Resources) -> str:
         slots = wants.cpus if self.options.memory_limit == "slot" else None

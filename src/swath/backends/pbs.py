@@ -6,10 +6,10 @@ from typing import ClassVar
 
 from swath.backends import host_output, ranges
 from swath.backends.base import BackendOptions
-from swath.backends.pbs_family import PbsFamily, Record, job_records, megabytes
+from swath.backends.pbs_family import PbsFamily, Record, job_records, megabytes, number_of
 from swath.formats.causes import Cause
-from swath.model.errors import SchedulerError
-from swath.model.jobs import ArrayJob, ElementState, Limits, Phase
+from swath.model.errors import SchedulerBusy, SchedulerError
+from swath.model.jobs import ArrayJob, Dependency, ElementState, Limits, Phase, Until
 from swath.model.resources import Resources
 from swath.transport.shell import Reply
 
@@ -62,6 +62,7 @@ class Pbs(PbsFamily[PbsOptions]):
             min(jobs, default=None),
             self._queues,
             throttles=22 <= version < 2000 or version >= 2021,  # PBS Pro counts in years
+            chains=True,
         )
 
     def check(self, resources: Resources) -> None:
@@ -76,6 +77,22 @@ class Pbs(PbsFamily[PbsOptions]):
                 "the select statement in cluster_options would replace the one for cpus, memory, "
                 "disk and gpus. Move what it adds to chunk under [backend.pbs]."
             )
+
+    def submit(self, job: ArrayJob) -> str:
+        own = super().submit(job)
+        if not job.after or self._keeps_history:
+            return own
+        # PBS takes a job that waits for one that it has just forgotten, and then drops it.
+        ids = [own, *(dependency.job for dependency in job.after)]
+        try:
+            listing = self._unless_gone("qstat", self._run("qstat", "-f", *ids))
+        except SchedulerBusy:
+            return own
+        letters = {number: record["job_state"] for number, _, record in job_records(listing)}
+        if letters.get(number_of(own), "H") != "H" or letters.keys() >= {*map(number_of, ids[1:])}:
+            return own
+        self._delete(own)
+        raise SchedulerBusy("a job that this one waits for ended just as it was submitted")
 
     def find(self, tag: str) -> str | None:
         # qselect matches only whole names, and the tag is the end of one.
@@ -109,6 +126,9 @@ class Pbs(PbsFamily[PbsOptions]):
             words += ["-r", "y", "-J", f"0-{job.size - 1}{throttle}"]
         chunk = self._chunk(job.resources)
         return [*words, "-l", f"select=1:{chunk}"] if chunk else words
+
+    def _condition(self, dependency: Dependency) -> str:
+        return "afterany" if dependency.until in (Until.END, Until.PARTNER) else "afterok"
 
     def _opening(self, job: ArrayJob) -> str:
         return host_output.on_signal("TERM", _COPY_THE_REASON)

@@ -11,7 +11,7 @@ from swath.backends import grid, host_output
 from swath.backends.base import Backend, OptionsT, States
 from swath.formats.causes import COULD_NOT_START, Cause
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
-from swath.model.jobs import ArrayJob, ElementState, Phase, QueueTimes
+from swath.model.jobs import ArrayJob, Dependency, ElementState, Fate, Phase, QueueTimes
 from swath.model.resources import Resources
 from swath.model.units import MIB
 from swath.transport.shell import Command, Reply
@@ -22,7 +22,8 @@ _CALLERS_VARIABLES = ("PBS_QSTAT_", "PBS_DPREFIX")  # these hide jobs, or redefi
 _JOB_ID = r"(\d+)(?:\[(\d*)\])?(?:[.@]\S+)?"
 _NOT_NOW = re.compile(
     r"cannot connect to|would exceed|Maximum number of jobs|exceeds server or queue size limit"
-    r"|Queue is not enabled|Server shutting down|No free connections|temporarily unavailable",
+    r"|Queue is not enabled|Server shutting down|No free connections|temporarily unavailable"
+    r"|Invalid Job Dependency",  # it was forgotten just now
     re.IGNORECASE,
 )
 _UNCLEAR = re.compile(
@@ -65,6 +66,10 @@ class PbsFamily(Backend[OptionsT]):
     def _delete_some(self, job: str, elements: Set[int]) -> None:
         """Others of the array live on."""
 
+    @abstractmethod
+    def _condition(self, dependency: Dependency) -> str:
+        """Such as afterok. Neither has one for pairs of elements, so those wait for the array."""
+
     def check(self, resources: Resources) -> None:
         # The queues that we know are this server's.
         if "-q" not in resources.cluster_options and "@" not in (resources.queue or ""):
@@ -102,6 +107,20 @@ class PbsFamily(Backend[OptionsT]):
         elif live:
             self._delete(job)
 
+    def look_up(self, job: str) -> tuple[str, Fate]:
+        grid.check_id(self.product, job, r"\d+(\[\])?([.@][\w.@-]+)?", "12345 or 12345[].server")
+        number = number_of(job)
+        for typed in dict.fromkeys(
+            [job, job if "[" in job else job.replace(number, f"{number}[]", 1)]
+        ):
+            listing = self._unless_gone("qstat", self._listing([typed]))
+            found = {index: record for n, index, record in job_records(listing) if n == number}
+            if found:
+                whole = re.sub(r"\[\d+\]", "[]", next(iter(found.values()))["id"])
+                elements = [record for index, record in found.items() if index is not None]
+                return whole, grid.fate_of(map(_fate, elements or found.values()))
+        return job, Fate.UNKNOWN
+
     def _learn_version(self) -> str:
         reply = self._run("qstat", "--version")
         match = re.search(self.version_pattern, reply.stdout + reply.stderr, re.MULTILINE)
@@ -136,6 +155,7 @@ class PbsFamily(Backend[OptionsT]):
         options = {
             "-N": grid.tagged_name(job),
             "-l": wants.time and f"walltime={grid.clock(wants.time)}",
+            "-W": job.after and f"depend={self._conditions(job.after)}",
             "-q": wants.queue,
             "-A": wants.account,
             "-p": wants.priority and max(-1024, min(wants.priority, 1023)),
@@ -145,6 +165,12 @@ class PbsFamily(Backend[OptionsT]):
         # Jobs start under umask 077, and Torque's option for that affects only its own files.
         script = host_output.redirected(job, f"umask {self._umask}", self._opening(job))
         return Command(command, script, unset_prefixes=_CALLERS_VARIABLES)
+
+    def _conditions(self, after: Sequence[Dependency]) -> str:
+        jobs: dict[str, list[str]] = {}
+        for dependency in after:
+            jobs.setdefault(self._condition(dependency), []).append(dependency.job)
+        return ",".join(":".join([condition, *ids]) for condition, ids in jobs.items())
 
     @cached_property
     def _umask(self) -> str:
@@ -193,6 +219,13 @@ def number_of(job: str) -> str:
 
 def megabytes(size: int) -> str:
     return f"{math.ceil(size / MIB)}mb"
+
+
+def _fate(record: Record) -> Fate:
+    if record["job_state"] not in "XFC":
+        return Fate.LIVE
+    status = record.get("Exit_status") or record.get("exit_status")
+    return Fate.SUCCEEDED if status == "0" else Fate.FAILED
 
 
 def _times(attributes: Record) -> QueueTimes:

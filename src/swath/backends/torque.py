@@ -9,7 +9,7 @@ from swath.backends.base import BackendOptions
 from swath.backends.pbs_family import PbsFamily, Record, job_records, megabytes
 from swath.formats.causes import Cause
 from swath.model.errors import SchedulerError
-from swath.model.jobs import ArrayJob, ElementState, Limits, Phase
+from swath.model.jobs import ArrayJob, Dependency, ElementState, Limits, Phase, Until
 from swath.model.resources import Resources
 from swath.transport.shell import Reply
 
@@ -47,7 +47,7 @@ class Torque(PbsFamily[BackendOptions]):
         self._most_running = least("max_slot_limit") or _MOST_ELEMENTS
         size = min(least("max_job_array_size") or _MOST_ELEMENTS, _MOST_ELEMENTS)
         jobs = least("max_user_queuable", "max_queuable")
-        return Limits(size, jobs, self._queues, throttles=True)
+        return Limits(size, jobs, self._queues, throttles=True, chains=True)
 
     def check(self, resources: Resources) -> None:
         super().check(resources)
@@ -77,6 +77,11 @@ class Torque(PbsFamily[BackendOptions]):
         if node := _node(wants):
             words += ["-l", f"nodes=1:{node}"]
         return [*words, "-l", f"mem={megabytes(wants.memory)}"] if wants.memory else words
+
+    def _condition(self, dependency: Dependency) -> str:
+        condition = "afterany" if dependency.until in (Until.END, Until.PARTNER) else "afterok"
+        # The plain form is accepted for an array too, and then never satisfied.
+        return f"{condition}array" if "[]" in dependency.job else condition
 
     def _opening(self, job: ArrayJob) -> str:
         is_wanted = any(word.startswith(("-o", "-k")) for word in job.resources.cluster_options)
