@@ -4,6 +4,8 @@ from collections import Counter
 
 import psutil
 
+from tests.support.waiting import until
+
 
 def test_a_task_that_fails_times_out_or_kills_its_element_spares_its_group(site, user):
     command = (
@@ -40,3 +42,17 @@ def test_on_error_stop_cancels_the_rest_and_ignore_is_a_success(site, user):
     ignored = site.map("--on-error", "ignore", ":::", "exit 1", "echo on")
     assert ignored.lines == ["on"]
     assert "1 failed and ignored" in ignored.stderr
+
+
+def test_on_error_stop_starts_nothing_after_the_last_attempt_has_failed(site, user):
+    flags = ("--on-error", "stop", "-j", "1", "--group", "9", "--count", "9")
+    site.map(*flags, "echo {} >> ran; [ {} != 2 ]", code=1)
+    assert user.lines_of("ran") == ["0", "1", "2"]
+
+
+def test_output_that_waits_behind_a_task_is_printed_when_an_error_ends_the_run(site, user):
+    driver = site.start_map("-j", "2", "sleep $(( {} )); echo slept")
+    driver.stdin.write(b"600\n0\n")
+    driver.stdin.flush()
+    until(lambda: user.swath("logs", code=None).stdout.count(b"slept\n"))
+    assert user.finish(driver, stdin=b"not a number\n", code=2).lines == ["slept"]

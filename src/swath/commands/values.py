@@ -167,6 +167,8 @@ def _batches(descriptor: int, name: str, null: bool) -> Iterator[list[bytes]]:
             )
         if not null:
             values = [value.removesuffix(b"\r") for value in values]
+            if not (data or seen) and values and b"\r" in values[0]:
+                raise SwathError(f"the lines of {name} end in CR alone. Save it with LF or CRLF.")
             if values and not seen:
                 values[0] = values[0].removeprefix(codecs.BOM_UTF8)
         seen += len(values)

@@ -26,6 +26,7 @@ class Preview(NamedTuple):
     more_can_come: bool
     job: ArrayJob | None
     submit_command: str
+    may_reuse: bool = False
 
 
 class _IdleLink:
@@ -65,5 +66,7 @@ def preview(site: Site, source: TaskSource, stem: str) -> Preview:
             run = RunName(stem, 1 + max((run.serial for run in site.store.runs(stem)), default=0))
             files = JobFiles(Archive().name, run.environment(1), f"{run.folder}/manifest-1", 0)
             job = make_job(site, run, 0, decision, files)
-            return Preview(labels, len(plan.ledger), more, job, site.backend.describe(job))
+            may_reuse = any(task.reuse for task in first) and bool(site.store.runs())
+            command = site.backend.describe(job)
+            return Preview(labels, len(plan.ledger), more, job, command, may_reuse)
     return Preview(labels, 0, more, None, "")

@@ -108,6 +108,7 @@ def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
         python_path=python_path if process.kind is Kind.CALL else [],
         program=process.program,
         container=container,
+        fatal_attempt=process.settings.retries + 1 if process.settings.on_error == "stop" else None,
     )
 
 

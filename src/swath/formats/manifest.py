@@ -76,6 +76,7 @@ class Header(NamedTuple):
     python_path: list[str]
     program: bytes  # a pickled callable: a call's body in, (succeeded, value, message) out
     container: ContainerChoice | None = None
+    fatal_attempt: int | None = None  # a failure at this attempt ends the run
 
 
 class Entry(NamedTuple):

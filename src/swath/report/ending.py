@@ -63,6 +63,7 @@ def describe_preview(preview: Preview) -> bytes:
     parts = [
         f"# {count}{shown}:".encode(),
         *preview.labels,
+        *[b"# Those that an earlier run finished will be reused."] * preview.may_reuse,
         f"\n# The first array has {plural(preview.job.size, 'element')}. Its job script:".encode(),
         os.fsencode(preview.job.script),
         b"# Its submit command:",

@@ -92,7 +92,8 @@ class Element:
             if self.started < self._kept:
                 entry = self._group.next_entry()
                 self.started += 1
-                yield from slot.run(entry)
+                succeeded = yield from slot.run(entry)
+                self._recalled |= not succeeded and entry.attempt == self._header.fatal_attempt
         self._writer.flush()
         yield from slot.close()
 

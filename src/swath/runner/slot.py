@@ -66,7 +66,8 @@ class Slot:
         if not worker.reply:
             raise CannotStart(f"{self._header.python} could not load the function, as shown above")
 
-    def run(self, entry: Entry) -> Steps[None]:
+    def run(self, entry: Entry) -> Steps[bool]:
+        """True if the task succeeded."""
         self.started_at = time.monotonic()
         self._start_the_clock()
         self.output = output = TaskOutput(self._writer, entry.task)
@@ -97,6 +98,7 @@ class Slot:
             )
         )
         self.started_at = math.inf
+        return not ending.cause
 
     def stop_container(self) -> None:
         if self._launcher.container:
