@@ -1,0 +1,86 @@
+"""How close the plan comes to the best possible finish: `python -m benchmarks.simulated`."""
+
+import heapq
+import math
+from collections.abc import Callable
+from random import Random
+from typing import NamedTuple
+
+import click
+
+from benchmarks.model_cluster import Load, ModelCluster
+
+
+class Row(NamedTuple):
+    title: str
+    durations: Callable[[Random], list[float]]
+    slots: int
+    target: float
+    alike: bool = True  # so that one seed is enough
+    wait: float = 30.0
+    max_jobs: int = 1000
+    arrival_gap: float = 0.0
+    against_a_pool: bool = False
+
+    def bound(self, durations: list[float]) -> float:
+        if self.against_a_pool:  # an ideal one, which takes the tasks in order
+            free_at = [0.0] * self.slots
+            for seconds in durations:
+                heapq.heapreplace(free_at, free_at[0] + seconds)
+            return self.wait + max(free_at)
+        last_arrival = (len(durations) - 1) * self.arrival_gap
+        return self.wait + max(sum(durations) / self.slots, max(durations), last_arrival)
+
+    def run(self, seed: int) -> tuple[float, Load]:
+        durations = self.durations(Random(seed))
+        load = ModelCluster(durations, self.slots, self.wait, self.max_jobs, self.arrival_gap).run()
+        return load.finish / self.bound(durations), load
+
+
+def _equal(count: int, seconds: float) -> Callable[[Random], list[float]]:
+    return lambda _: [seconds] * count
+
+
+def _log_normal(random: Random) -> list[float]:
+    return [random.lognormvariate(math.log(5), 1.5) for _ in range(100_000)]
+
+
+_MIXED = [1800.0] * 200 + [1.0] * 10_000
+_MIX = "10,000 of 1 s and 200 of 30 min"
+ROWS = [
+    Row("1,000,000 of 0.1 s", _equal(10**6, 0.1), 1000, 1.05),
+    Row("1,000,000 of 1 s", _equal(10**6, 1), 1000, 1.25),
+    Row("1,000 of 1 h", _equal(1000, 3600), 1000, 1.01),
+    Row("1,000 of 1 h, after a wait of 2 h", _equal(1000, 3600), 1000, 1.01, wait=7200),
+    Row(f"{_MIX}, shuffled", lambda r: r.sample(_MIXED, len(_MIXED)), 500, 1.10, alike=False),
+    Row(f"{_MIX}, longest first", lambda _: _MIXED, 500, 1.10),
+    Row(f"{_MIX}, longest last", lambda _: _MIXED[::-1], 500, 1.10),
+    Row("5,000 of 2 min", _equal(5000, 120), 50, 1.02),
+    Row("16 of 20 s", _equal(16, 20), 8, 1.05),
+    Row("10,000 of 1 s, one every 0.5 s", _equal(10_000, 1), 500, 1.01, arrival_gap=0.5),
+    Row("100,000 log-normal", _log_normal, 500, 1.10, alike=False, against_a_pool=True),
+    Row("10,000,000 of 1 s, `max_jobs` 20,000", _equal(10**7, 1), 20_000, 1.20, max_jobs=20_000),
+]
+
+
+@click.command()
+@click.argument("numbers", nargs=-1, type=click.IntRange(1, len(ROWS)))
+@click.option("--seeds", default=20, type=click.IntRange(1), help="For rows that are random.")
+def main(numbers: tuple[int, ...], seeds: int) -> None:
+    """Simulate these rows, or all. Each figure is the worst over the seeds."""
+    print("| tasks | slots | finish ÷ bound | target | submissions | elements ", end="")
+    print("| scheduler calls/s | file operations/s |\n|" + " --- |" * 8)
+    for row in [ROWS[number - 1] for number in numbers] or ROWS:
+        ratios, loads = zip(*map(row.run, range(1 if row.alike else seeds)), strict=True)
+        cells = (
+            f"{row.title} | {row.slots:,} | {max(ratios):.3f} | {row.target:.2f}",
+            f"{max(load.submissions for load in loads):,}",
+            f"{max(load.elements for load in loads):,}",
+            f"{max(load.scheduler_calls / load.finish for load in loads):.2f}",
+            f"{max(load.file_operations / load.finish for load in loads):.0f}",
+        )
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
