@@ -151,6 +151,7 @@ def test_a_run_that_stops_leaves_no_future_waiting():
     ("settings", "words"),
     [
         ({"cache": True}, "only the processes of a workflow"),
+        ({"stage_in": "a"}, "only commands have"),
         ({"memroy": "1G"}, "Did you mean 'memory'"),
         ({"cpus": 10**6}, "more than this machine has"),
         ({"store": "/dev/null/store"}, "/dev/null/store"),

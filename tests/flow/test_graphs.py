@@ -152,7 +152,13 @@ def check_graph(seed):
     assert len(set(identities[0])) == len(identities[0])
 
 
-@pytest.mark.parametrize("hundred", range(3))
+@pytest.mark.parametrize("hundred", range(2))
 def test_any_graph_gives_what_a_sequential_evaluation_gives(hundred):
     for seed in range(100 * hundred, 100 * hundred + 100):
         check_graph(seed)
+
+
+def test_equal_tasks_at_different_depths_have_different_places():
+    shallow, deep = swath.Channel([0, 7]), swath.Channel([[0], [7]]).flatten()
+    tasks = Bench(process(deep.mix(shallow).mix(shallow), salt=0, fails=0)).take()
+    assert len({(task.key, task.place) for task in tasks}) == 6

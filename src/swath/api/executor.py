@@ -20,14 +20,14 @@ from swath.flow.callables import Callables
 from swath.flow.futures import CallSource
 from swath.flow.mistakes import Mistake, blame, callers_line
 from swath.model.errors import SwathError
-from swath.model.settings import parse_layer
+from swath.model.settings import DEFINITIONS, Scope, parse_layer
 from swath.model.tasks import Outcome
 from swath.report.text import one_line, what_happened
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_FOR_WORKFLOWS = ("output", "publish", "cache", "scratch")
+_OTHERS = {Scope.WORKFLOW: "the processes of a workflow", Scope.COMMANDS: "commands"}
 
 
 class Broken(BrokenExecutor, SwathError):
@@ -47,9 +47,10 @@ class Executor(concurrent.futures.Executor):
     ) -> None:
         """`settings` are such as `on`, `memory` and `retries`, and stand over swath.toml."""
         where = f"{callers_line()}: Executor"
-        for unused in settings.keys() & _FOR_WORKFLOWS:
-            raise SwathError(f"{where}: only the processes of a workflow have {unused!r}.")
-        configuration = load_configuration(parse_layer(settings, where), "Executor", profile)
+        layer = parse_layer(settings, where)
+        for unused in (n for n in layer if n != "echo" and DEFINITIONS[n].scope in _OTHERS):
+            raise SwathError(f"{where}: only {_OTHERS[DEFINITIONS[unused].scope]} have {unused!r}.")
+        configuration = load_configuration(layer, "Executor", profile)
         self._callables = Callables()
         self._source = CallSource(configuration, _describe)
         site = open_site(configuration)

@@ -170,7 +170,8 @@ class Step(Node):
         self._out_count += 1
         if not self.numbered:
             self._positions[index] = job.position
-        place = (crc32(self.name.encode()) << 31 ^ int.from_bytes(job.position)) % _PLACES
+        # With a leading 1, or positions of different lengths could be the same number.
+        place = (crc32(self.name.encode()) << 31 ^ int.from_bytes(b"\1" + job.position)) % _PLACES
         reuse = self.scene.reuse and self.settings.cache and index not in self._repairs
         write = partial(self._spec, job)
         return Task(template.process, index, b"", job.resources, job.key, place, reuse, write)
