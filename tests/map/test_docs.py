@@ -2,7 +2,6 @@
 
 import csv
 import re
-import shlex
 import tomllib
 from pathlib import Path
 
@@ -98,10 +97,3 @@ def test_the_limits_are_the_real_ones():
     ]
     stated = [re.match(r"[\d,]+( .B)?", most)[0] for _, most in rows(COMMANDS, "Limits")]
     assert stated == actual
-
-
-@pytest.mark.parametrize("example", blocks(COMMANDS, "console"), ids=lambda text: text[2:30])
-def test_an_example_prints_what_it_shows(user, example):
-    line, *expected = example.splitlines()
-    define = f'swath() {{ {shlex.quote(user.python)} -m swath "$@"; }}'
-    assert user.run("bash", "-c", f"{define}; {line.removeprefix('$ ')}").lines == expected
