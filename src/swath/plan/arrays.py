@@ -80,10 +80,13 @@ class Element:
         waits = self.state is None or self.state.phase is Phase.PENDING
         return self.live and waits and self.started_at is None and self.gone_since is None
 
-    def observe(self, state: ElementState | None, asked_at: float) -> None:
+    def observe(self, state: ElementState | None, asked_at: float, lags: bool) -> None:
         over = self.ended_at is not None and self.ended_at < asked_at
-        if over and state and state.phase is Phase.PENDING:
-            state = ElementState(Phase.BLOCKED, "the scheduler requeued it")
+        if state and state.phase is Phase.PENDING:
+            if lags and self.started_at is not None:
+                state = ElementState(Phase.RUNNING)
+            elif over:
+                state = ElementState(Phase.BLOCKED, "the scheduler requeued it")
         self.state = state
         if state and state.phase in _ALIVE:
             self.gone_since = None

@@ -38,6 +38,7 @@ class Plan:
         self._gone: dict[Element, None] = {}  # by the scheduler's word, but not yet settled
         self._allocated: set[Element] = set()
         self._calling_back = False
+        self._hopeless: str | None = None
 
     # What became of submissions
 
@@ -139,7 +140,7 @@ class Plan:
             for element in self.arrays[number].elements:
                 if not element.live:
                     continue
-                element.observe(listed.get(element.index), asked_at)
+                element.observe(listed.get(element.index), asked_at, self._limits.lags)
                 if element.gone_since is not None:
                     self._gone[element] = None
                     continue
@@ -184,6 +185,8 @@ class Plan:
         if element.held and not expected and pace.progress_at < array.submitted_at:
             pace.barren += 1
             pace.barren_words = state.words
+            if element.state and element.state.lasting:
+                self._hopeless = f"no task of {array.process} can start: {state.words}"
         self.retire(element, now)
 
     def retire(self, element: Element, now: float) -> None:
@@ -271,7 +274,7 @@ class Plan:
                     f"{pace.barren} elements in a row ended before they could start a task of "
                     f"{process}. The last one: {pace.barren_words}"
                 )
-        return None
+        return self._hopeless
 
     def _blame_without_log(self, element: Element, result: Result, now: float) -> None:
         """Where records die with their element, only a task that was alone is known."""
