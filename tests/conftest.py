@@ -11,6 +11,8 @@ from tests import sites
 
 # Installed schedulers must not go looking for a cluster. A visit points one at its testbed.
 os.environ.update(SLURM_CONF=os.devnull, CONDOR_CONFIG=os.devnull, SGE_ROOT="/nonexistent")
+# Nor must a cloud's SDK for a metadata server. Google's reads this once, on import.
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

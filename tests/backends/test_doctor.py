@@ -41,7 +41,7 @@ def test_a_scheduler_that_does_not_answer_is_a_problem(user):
     assert found["job"] is None
 
 
-@pytest.mark.on(*(name for name in sites.NAMES if name != "local"))
+@pytest.mark.on(*(name for name in sites.NAMES if name not in ("local", *sites.CLOUDS)))
 def test_one_job_reports_on_a_node(site, user):
     found = findings(user, "--on", "auto")
     assert [name for name, each in found["schedulers"].items() if each["answers"]] == [site.on]

@@ -18,6 +18,7 @@ from tests.support.user import User
 _TESTBED = Path(__file__).parents[2] / "testbed"
 
 NAMES = [module.name for module in pkgutil.iter_modules(__path__)]
+CLOUDS = ("aws", "google")
 # The one-node clusters in testbed/, each of which serves one test at a time.
 CLUSTERS = sorted(path.name for path in _TESTBED.iterdir())
 
@@ -29,6 +30,19 @@ class Visit:
     queued: Callable[[], list[str]]  # this user's jobs that are still queued or running
     # Lowers the site's own limit on an array's size until the visit ends, where it has one.
     limit_arrays: Callable[[int], None] | None = None
+    # Set where nodes see none of the user's files: a folder of the test's own, which they do see.
+    away: Path | None = None
+
+    @property
+    def board(self):
+        """Where tasks and the test leave notes for each other."""
+        return self.away or self.user.folder
+
+    def at_board(self, command):
+        return f"cd {self.away}; {command}" if self.away else command
+
+    def notes(self, name):
+        return self.user.lines_of(self.board / name)
 
     def map(self, *words, **options):
         return self.user.swath("map", "--on", self.on, *words, **options)
