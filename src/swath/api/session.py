@@ -36,7 +36,8 @@ class Work(NamedTuple):
     word: str  # starts the run's name
     identity: bytes  # with the folder, it tells this work from other work
     name: str | None = None  # the user's own, which stands for the identity
-    adopt: bool = False  # take over an unfinished run of this work
+    adopt: bool = False  # take over an unfinished run of this work, and reuse results
+    feeders: dict[str, list[str]] | None = None  # see `journal.Graph`
 
     def stem(self, folder: str) -> str:
         if self.name is not None:
@@ -105,12 +106,15 @@ def open_driver(site: Site, source: TaskSource, work: Work) -> Iterator[Driver]:
             backend=site.settings.on,
             title=journal.printable(work.title[:_LONGEST_TITLE]),
             folder=journal.printable(site.folder),
+            reuses=work.adopt,
         )
         exclusive = work.adopt or work.name is not None
         tenure = claims.claim_run(
             site.store, stem, claim, site.clock, site.say, adopt=work.adopt, exclusive=exclusive
         )
         context = Context(site, tenure)
+        if work.feeders:
+            context.journal.add(journal.Graph(work.feeders))
 
         @cache
         def earlier() -> EarlierSuccesses:

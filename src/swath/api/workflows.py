@@ -60,7 +60,8 @@ def _run(
     # Threads that run one pipeline on different items must not refuse each other.
     thread = [] if current_thread() is main_thread() else [current_thread().name]
     identity = os.fsencode("\0".join(["swath.run", *script, *thread, *steps]))
-    work = Work(f"run {', '.join(steps)}", steps[-1] if steps else "", identity, name, not fresh)
+    title, word = f"run {', '.join(steps)}", steps[-1] if steps else ""
+    work = Work(title, word, identity, name, not fresh, source.feeders())
     with open_driver(site, source, work) as driver:
         try:
             with interrupt_on_ctrl_c(driver):

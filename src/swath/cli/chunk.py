@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from swath.cli.options import OptionsFirst, configure, run_flags, setting_flags, settings_in
+from swath.cli.options import (
+    OptionsFirst,
+    configure,
+    quiet_flag,
+    run_flags,
+    setting_flags,
+    settings_in,
+)
 from swath.model.errors import SwathError
 from swath.model.settings import Scope
 from swath.model.units import parse_count, parse_size
@@ -25,6 +32,7 @@ if TYPE_CHECKING:
 @click.option("--record-lines", metavar="N", help="Keep records of N lines whole: 4 for FASTQ.")
 @click.option("--header", is_flag=True, help="Give every part the first line, and print it once.")
 @click.option("--resume", is_flag=True, help="Skip what has succeeded, and take over live jobs.")
+@quiet_flag
 @run_flags
 @setting_flags(settings_in(Scope.RUN, Scope.TASKS))
 def chunk_command(
@@ -37,6 +45,7 @@ def chunk_command(
     record_lines: str | None,
     header: bool,
     resume: bool,
+    quiet: bool,
     name: str | None,
     dry_run: bool,
     **flags: Any,
@@ -83,7 +92,7 @@ def chunk_command(
     if whole.needs_spool:
         whole.spool(site.files())
     try:
-        status = run_to_end(configuration, site, source, work, source.finish_output)
+        status = run_to_end(configuration, site, source, work, source.finish_output, quiet=quiet)
     except ReaderGone:
         raise BrokenPipeError from None
     finally:

@@ -5,7 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from swath.cli.options import OptionsFirst, configure, run_flags, setting_flags, settings_in
+from swath.cli.options import (
+    OptionsFirst,
+    configure,
+    quiet_flag,
+    run_flags,
+    setting_flags,
+    settings_in,
+)
 from swath.model.errors import SwathError
 from swath.model.settings import Scope
 from swath.model.units import parse_count
@@ -25,6 +32,7 @@ if TYPE_CHECKING:
     "-k", "--keep-order/--unordered", default=True, help="Print in input order, or as tasks finish."
 )
 @click.option("--resume", is_flag=True, help="Skip what has succeeded, and take over live jobs.")
+@quiet_flag
 @run_flags
 @setting_flags(settings_in(Scope.RUN, Scope.TASKS, Scope.COMMANDS))
 def map_command(
@@ -34,6 +42,7 @@ def map_command(
     null: bool,
     keep_order: bool,
     resume: bool,
+    quiet: bool,
     name: str | None,
     dry_run: bool,
     **flags: Any,
@@ -81,7 +90,7 @@ def map_command(
     if dry_run:
         return show_dry_run(site, source, work)
     try:
-        return run_to_end(configuration, site, source, work, source.print_the_rest)
+        return run_to_end(configuration, site, source, work, source.print_the_rest, quiet=quiet)
     except ReaderGone:
         raise BrokenPipeError from None
 

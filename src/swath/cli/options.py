@@ -82,6 +82,11 @@ def run_flags(command: _F) -> _F:
     return click.option("--name", metavar="NAME", help="A name for the run and its jobs.")(command)
 
 
+quiet_flag = click.option(
+    "-q", "--quiet", is_flag=True, help="Show no progress, and no summary if all goes well."
+)
+
+
 def configure(flags: dict[str, Any]) -> "Configuration":
     from swath.api.config_files import load_configuration
 

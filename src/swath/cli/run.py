@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from swath.cli.options import configure, run_flags, setting_flags, settings_in
+from swath.cli.options import configure, quiet_flag, run_flags, setting_flags, settings_in
 from swath.model.errors import SwathError
 from swath.model.settings import Scope
 
@@ -15,10 +15,17 @@ from swath.model.settings import Scope
 @click.argument("target", metavar="FILE[:FUNCTION]")
 @click.argument("words", nargs=-1, metavar="[NAME=VALUE]...")
 @click.option("--fresh", is_flag=True, help="Run every task again, and reuse none.")
+@quiet_flag
 @run_flags
 @setting_flags(settings_in(Scope.RUN, Scope.TASKS, Scope.WORKFLOW))
 def run_command(
-    target: str, words: tuple[str, ...], fresh: bool, name: str | None, dry_run: bool, **flags: Any
+    target: str,
+    words: tuple[str, ...],
+    fresh: bool,
+    quiet: bool,
+    name: str | None,
+    dry_run: bool,
+    **flags: Any,
 ) -> int:
     """Run a workflow: the channels that a Python file's `main` returns.
 
@@ -32,7 +39,7 @@ def run_command(
     from swath.flow.mistakes import users_traceback
 
     try:
-        return _run(target, words, fresh, name, dry_run, flags)
+        return _run(target, words, fresh, quiet, name, dry_run, flags)
     except SwathError as error:
         if error.__cause__:
             raise SwathError(f"{error}\n{users_traceback(error.__cause__)}") from None
@@ -43,6 +50,7 @@ def _run(
     target: str,
     words: tuple[str, ...],
     fresh: bool,
+    quiet: bool,
     name: str | None,
     dry_run: bool,
     flags: dict[str, Any],
@@ -59,10 +67,12 @@ def _run(
     source = open_source(ends, configuration, site, fresh=fresh, keep_results=False)
     identity = os.fsencode("\0".join([os.path.realpath(path), function, *sorted(words)]))
     word = os.path.splitext(os.path.basename(path))[0]
-    work = Work(join(["run", target, *words]), word, identity, name, adopt=not fresh)
+    work = Work(join(["run", target, *words]), word, identity, name, not fresh, source.feeders())
     if dry_run:
         return show_dry_run(site, source, work)
     try:
-        return run_to_end(configuration, site, source, work, lambda: source.close(finish=True))
+        return run_to_end(
+            configuration, site, source, work, lambda: source.close(finish=True), quiet=quiet
+        )
     finally:
         source.close(finish=False)

@@ -2,10 +2,11 @@
 
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from enum import IntEnum
 
 from swath.api.session import Work, interrupt_on_ctrl_c, open_driver, say
+from swath.cli.watching import showing_progress
 from swath.driver.context import Site
 from swath.driver.preview import preview
 from swath.model.configuration import Configuration
@@ -32,12 +33,14 @@ def run_to_end(
     source: TaskSource,
     work: Work,
     finish_output: Callable[[], None] = lambda: None,
+    *,
+    quiet: bool,
 ) -> Exit:
     store = None if configuration.holds_by_default("store") else configuration.settings.store
     with open_driver(site, source, work) as driver:
         summary = driver.summary
         try:
-            with interrupt_on_ctrl_c(driver):
+            with interrupt_on_ctrl_c(driver), nullcontext() if quiet else showing_progress(driver):
                 driver.run()
         except SwathError:
             with suppress(SwathError):
@@ -47,7 +50,8 @@ def run_to_end(
             raise
         if summary.ending != "interrupted":
             finish_output()
-    say(describe_ending(summary, store))
+    if not (quiet and summary.ok):
+        say(describe_ending(summary, store))
     if summary.ending == "interrupted":
         return Exit.INTERRUPTED
     return Exit.OK if summary.ok else Exit.TASKS_FAILED

@@ -1,11 +1,11 @@
 """Copies tasks' output from the store to ours, in a thread, so a slow reader stalls nothing."""
 
-import os
 import select
 import threading
 from collections import deque
 from contextlib import suppress
 
+from swath.commands.screen import screen
 from swath.formats.log import Stream
 from swath.model.errors import SwathError
 from swath.model.tasks import Link
@@ -77,11 +77,11 @@ class Printer:
         for data in self._link.read(ticket, Stream.STDERR):
             self._flush()
             with suppress(OSError):
-                _write_all(_STDERR, data)
+                screen.write(_STDERR, data)
 
     def _flush(self) -> None:
         if self._buffer:
-            _write_all(self._descriptor, bytes(self._buffer))
+            screen.write(self._descriptor, bytes(self._buffer))
             self._buffer.clear()
             self._has_written = True
 
@@ -91,12 +91,3 @@ class Printer:
         watch.register(self._descriptor, select.POLLERR)
         if self._has_written and [events for _, events in watch.poll(0)] == [select.POLLERR]:
             raise BrokenPipeError
-
-
-def _write_all(descriptor: int, data: bytes) -> None:
-    view = memoryview(data)
-    while view:
-        try:
-            view = view[os.write(descriptor, view) :]
-        except BlockingIOError:  # another program made the shared descriptor non-blocking
-            select.select([], [descriptor], [])

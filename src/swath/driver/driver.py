@@ -15,6 +15,7 @@ from swath.driver.context import Context
 from swath.driver.inheritance import Inheritance
 from swath.driver.intake import EarlierSuccesses, Intake
 from swath.driver.jobs import Jobs
+from swath.driver.progress import Progress, take_stock
 from swath.driver.results import Results
 from swath.driver.summary import Ending, Summary
 from swath.driver.wind_up import wind_up
@@ -39,6 +40,7 @@ class Driver:
         self, context: Context, source: TaskSource, earlier: Callable[[], EarlierSuccesses]
     ) -> None:
         self.summary = Summary(str(context.tenure.run))
+        self.after_step: Callable[[], None] = lambda: None
         self._context = context
         self._clock = context.clock
         self._plan = context.plan
@@ -71,6 +73,10 @@ class Driver:
         """End the run with an error from another thread."""
         self._error = error
         self.wake()
+
+    def progress(self) -> Progress:
+        """Only from `after_step`."""
+        return take_stock(self._plan, self.summary, self._source)
 
     def run(self) -> Summary:
         began_at = self._clock.now()
@@ -107,6 +113,7 @@ class Driver:
                 return "finished"
             if self._results.must_stop:
                 return "stopped"
+            self.after_step()
             if not busy:
                 self._clock.sleep(self._cadence.seconds_to_read(self._clock.now()))
 

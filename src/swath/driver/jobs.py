@@ -28,6 +28,7 @@ _BEYOND_DOUBT = (Cause.START, Cause.MEMORY, Cause.TIME)
 class Jobs:
     def __init__(self, context: Context) -> None:
         self.submissions = 0
+        self.polls = 0
         self.tags: dict[int, str] = {}  # by array number, as are the ids
         self.ids: dict[int, str] = {}
         self.outgoing = Outgoing(context)
@@ -94,6 +95,7 @@ class Jobs:
                 checked=context.checked[array.number],
                 manifest=manifest,
                 offset=offset,
+                setup=[journal.printable(line) for line in submit.process.settings.setup],
             )
         )
         context.journal.flush(sync=True)
@@ -109,6 +111,7 @@ class Jobs:
                 if number not in self.ids and (found := self._backend.find(self.tags[number])):
                     self._accept(array, found)
             jobs = [self.ids[number] for number in arrays if number in self.ids]
+            self.polls += bool(jobs)
             states = self._backend.states(jobs) if jobs else {}
         except SchedulerBusy as error:
             self._report(error)

@@ -111,6 +111,8 @@ class Results:
             summary.reused += 1
         else:
             summary.succeeded += 1
+        state = "failed" if result.cause else "reused" if reused else "done"
+        summary.outcomes[process.name, state] += 1
         context.shelf.discard(task)
         if self.source_works:
             self._source.finished(outcome)

@@ -1,5 +1,6 @@
 """How a run went, as the driver counts it."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -26,6 +27,7 @@ class Summary:
     ignored: int = 0  # of the failed, those with on_error = "ignore"
     cancelled: int = 0
     retries: int = 0
+    outcomes: Counter[tuple[str, str]] = field(default_factory=Counter)  # by process and state
     first_failures: list[Failure] = field(default_factory=list)
 
     @property

@@ -37,7 +37,7 @@ def wind_up(context: Context, jobs: Jobs, results: Results, ending: Ending, reas
         context.journal.flush(sync=True)
         if ending == "finished" or not left:  # otherwise the run stays open to adoption
             context.journal.end(
-                journal.End(context.clock.time(), ending, journal.printable(reason))
+                journal.End(context.clock.time(), ending, journal.printable(reason), jobs.polls)
             )
         jobs.outgoing.tidy(keep=[array.number for array in left])
         if not left and context.site.backend.own_variables is not None:

@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 from swath.flow.channel import Recipe
@@ -114,6 +115,16 @@ class FlowSource:
     def results(self) -> list[list[Any]]:
         """For each end."""
         return [sink.results() for sink in self._sinks]
+
+    def feeders(self) -> dict[str, list[str]]:
+        """For each process, the nearest ones upstream of it."""
+        nearest: dict[Node, list[str]] = {}
+        for node in self._nodes:
+            names = (
+                [each.name] if isinstance(each, Step) else nearest[each] for each in node.inputs
+            )
+            nearest[node] = list(dict.fromkeys(chain.from_iterable(names)))
+        return {name: nearest[step] for name, step in self._steps.items()}
 
     def _advance(self) -> None:
         for node in self._nodes:

@@ -2,6 +2,8 @@
 
 import re
 import signal
+import unicodedata
+from collections.abc import Sequence
 from contextlib import suppress
 
 from swath.formats.causes import Cause
@@ -23,6 +25,22 @@ def one_line(text: str, most: int = 300) -> str:
     """A user's text, so that it cannot move the cursor or pass for a line of ours."""
     escaped = _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
     return escaped if len(escaped) <= most else f"{escaped[: most - 3]}..."
+
+
+def table(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
+    """The first `left` columns are set to the left, and the others to the right."""
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        gaps = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
+        cells = [cell + gaps[n] if n < left else gaps[n] + cell for n, cell in enumerate(row)]
+        lines.append("  ".join(cells).rstrip())
+    return lines
+
+
+def _width(text: str) -> int:
+    spacing = (each for each in text if not unicodedata.combining(each))
+    return sum(1 + (unicodedata.east_asian_width(each) in "WF") for each in spacing)
 
 
 def task_name(process: str, index: int) -> str:

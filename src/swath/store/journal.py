@@ -37,6 +37,13 @@ class Claim(_Entry, frozen=True):
     backend: str
     title: str
     folder: str
+    reuses: bool = True  # whether it may take results from earlier runs
+
+
+class Graph(_Entry, frozen=True):
+    """A workflow's processes, upstream first, each with those that feed it."""
+
+    feeders: dict[str, list[str]]
 
 
 class Beat(_Entry, frozen=True):
@@ -69,6 +76,7 @@ class Intent(_Entry, frozen=True):
     checked: bool  # a success counts only once a function in the driver has passed it
     manifest: str
     offset: int
+    setup: list[str] = []
 
 
 class Accepted(_Entry, frozen=True):
@@ -119,10 +127,12 @@ class End(_Entry, frozen=True):
     time: float
     how: str  # finished, interrupted or stopped
     reason: str = ""
+    polls: int = 0  # the last driver's status calls
 
 
 Entry = (
     Claim
+    | Graph
     | Beat
     | Tasks
     | Intent

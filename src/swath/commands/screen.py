@@ -1,0 +1,101 @@
+"""The file or terminal that standard error leads to, which progress shares with tasks' output.
+
+Output always goes first. Progress is taken away before it, and stays away while a line is open.
+"""
+
+import io
+import os
+import select
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from typing import Any, TextIO
+
+_STDOUT, _STDERR = 1, 2
+_ERASE_BELOW = "\x1b[J"
+_NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"
+
+
+class _Screen:
+    def __init__(self) -> None:
+        self._descriptors: list[int] = []  # those that lead here, while it is shared
+        self._lock = threading.RLock()
+        self._mid_line = False
+        self._has_footer = False
+
+    def write(self, descriptor: int, data: bytes) -> None:
+        if descriptor not in self._descriptors or not data:
+            _write_all(descriptor, data)
+            return
+        with self._lock:
+            self._erase()
+            self._mid_line = not data.endswith(b"\n")
+            _write_all(descriptor, data)
+
+    def add_line(self, line: str) -> None:
+        with self._lock:
+            if not self._mid_line:
+                _tell(f"{line}\n")
+
+    def set_footer(self, lines: list[str]) -> None:
+        """The cursor is left before it, so that erasing can never hit another program's output."""
+        with self._lock:
+            if not self._mid_line:
+                text = "".join(f"{line}\x1b[K\n" for line in lines)
+                _tell(f"\r{_NO_WRAP}{text}{_WRAP}{_ERASE_BELOW}\x1b[{len(lines)}A")
+                self._has_footer = True
+
+    @contextmanager
+    def shared(self) -> Iterator[None]:
+        """Meanwhile, what Python code prints passes through here too."""
+        with ExitStack() as stack:
+            stack.callback(self._release)
+            for descriptor, stream, redirect in (
+                (_STDOUT, sys.stdout, redirect_stdout),
+                (_STDERR, sys.stderr, redirect_stderr),
+            ):
+                if os.path.sameopenfile(descriptor, _STDERR):
+                    self._descriptors.append(descriptor)
+                    if stream and (stream is sys.__stdout__ or stream is sys.__stderr__):
+                        stream.flush()
+                        stack.enter_context(redirect(_passing_through(stream)))
+            yield
+
+    def _release(self) -> None:
+        with self._lock:
+            self._erase()
+            self._descriptors = []
+
+    def _erase(self) -> None:
+        if self._has_footer:
+            self._has_footer = False
+            _tell(_ERASE_BELOW)
+
+
+screen = _Screen()
+
+
+class _Passage(io.FileIO):
+    def write(self, data: Any) -> int:
+        screen.write(self.fileno(), bytes(data))
+        return len(data)
+
+
+def _passing_through(stream: TextIO) -> TextIO:
+    passage = _Passage(stream.fileno(), "w", closefd=False)
+    return io.TextIOWrapper(passage, stream.encoding, stream.errors, write_through=True)
+
+
+def _tell(text: str) -> None:
+    with suppress(OSError):  # a lost terminal must not end a run
+        _write_all(_STDERR, text.encode(errors="backslashreplace"))
+
+
+def _write_all(descriptor: int, data: bytes) -> None:
+    view = memoryview(data)
+    while view:
+        try:
+            view = view[os.write(descriptor, view) :]
+        except BlockingIOError:  # another program made the shared descriptor non-blocking
+            select.select([], [descriptor], [])

@@ -1,0 +1,136 @@
+"""A run's progress: as a table that is redrawn on a terminal, or else as a line now and then."""
+
+import os
+import stat
+import threading
+from collections import Counter
+from contextlib import suppress
+
+import click
+
+from swath.commands.screen import screen
+from swath.driver.progress import STATES, Progress
+from swath.model.units import format_time, plural
+from swath.report.text import one_line, table
+
+_FRAME_SECONDS = 0.25
+_FIRST_LINE_SECONDS = 30.0
+_LONGEST_PAUSE_SECONDS = 600.0
+_WAITS_SHOWN = 3
+_UNFINISHED = STATES[:3]
+
+
+class Forecast:
+    """Each process is taken to go on at the rate that it has had since its first task started."""
+
+    def __init__(self) -> None:
+        self._started: dict[str, float] = {}
+        self._order: dict[str, None] = {}  # of their appearance
+
+    def note(self, progress: Progress, age: float) -> None:
+        for process, counts in progress.counts.items():
+            self._order[process] = None
+            if not (counts["running"] or counts["done"] or counts["failed"]):
+                self._started[process] = age
+
+    def processes(self, progress: Progress) -> list[str]:
+        return [process for process in self._order if process in progress.counts]
+
+    def seconds_left(self, process: str, counts: Counter[str], age: float) -> float | None:
+        ended, unfinished = counts["done"] + counts["failed"], _unfinished(counts)
+        if not (ended and unfinished):
+            return None
+        half_done = counts["running"] / 2
+        spent = age - self._started.get(process, 0.0)
+        return spent * (unfinished - half_done) / (ended + half_done)
+
+
+def draw_table(progress: Progress, forecast: Forecast, age: float, height: int) -> list[str]:
+    waits = [f"  {line}" for line in _describe_waits(progress)]
+    processes = forecast.processes(progress)
+    room = max(1, height - len(waits) - 4)
+    shown = set(sorted(processes, key=lambda name: not _unfinished(progress.counts[name]))[:room])
+    rows = [["process", *STATES, "time left"]]
+    for process in filter(shown.__contains__, processes):
+        counts = progress.counts[process]
+        left = _describe_left(
+            forecast.seconds_left(process, counts, age), process in progress.growing
+        )
+        rows.append([one_line(process, 22), *(f"{counts[state]:,}" for state in STATES), left])
+    heading, *lines = table(rows)
+    if not os.environ.get("NO_COLOR"):
+        heading = click.style(heading, bold=True)
+        failing = (progress.counts[name]["failed"] for name in processes if name in shown)
+        lines = [click.style(x, "red") if n else x for x, n in zip(lines, failing, strict=True)]
+    lines += [f"and {len(processes) - room:,} more"] * (len(processes) > room)
+    return [f"run {progress.run}, {format_time(round(age))}", heading, *lines, *waits]
+
+
+def draw_line(progress: Progress, forecast: Forecast, age: float) -> str:
+    total = sum(progress.counts.values(), Counter[str]())
+    parts = [", ".join(f"{total[s]:,} {s}" for s in STATES if total[s]) or "no tasks yet"]
+    lefts = [forecast.seconds_left(*each, age) for each in progress.counts.items()]
+    if longest := max(filter(None, lefts), default=None):
+        parts.append(f"{_describe_left(longest, bool(progress.growing))} left")
+    parts += _describe_waits(progress)
+    return f"swath: run {progress.run} after {format_time(round(age))}: {'; '.join(parts)}"
+
+
+class Display:
+    """It writes from a thread of its own, so that a terminal that is paused stalls no run."""
+
+    def __init__(self) -> None:
+        self._forecast = Forecast()
+        self._redraws = _can_redraw()
+        self._line_due = _FIRST_LINE_SECONDS
+        self._latest: tuple[Progress, float] | None = None
+        self._over = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="swath-progress", daemon=True)
+        self._thread.start()
+
+    def show(self, progress: Progress, age: float) -> None:
+        self._latest = progress, age
+
+    def close(self) -> None:
+        self._over.set()
+        self._thread.join()
+
+    def _run(self) -> None:
+        while not self._over.wait(_FRAME_SECONDS if self._redraws else 1):
+            if self._latest:
+                self._draw(*self._latest)
+
+    def _draw(self, progress: Progress, age: float) -> None:
+        self._forecast.note(progress, age)
+        if self._redraws:
+            with suppress(OSError):
+                if os.tcgetpgrp(2) == os.getpgrp():  # or it would draw over the shell's prompt
+                    height = os.get_terminal_size(2).lines or 24
+                    screen.set_footer(draw_table(progress, self._forecast, age, height))
+        elif age >= self._line_due:
+            self._line_due = age + min(age, _LONGEST_PAUSE_SECONDS)
+            screen.add_line(draw_line(progress, self._forecast, age))
+
+
+def _can_redraw() -> bool:
+    """Not where a pipe leads to another program, which may write to the terminal at any time."""
+    is_piped = stat.S_ISFIFO(os.fstat(1).st_mode)
+    return os.isatty(2) and os.environ.get("TERM", "dumb") != "dumb" and not is_piped
+
+
+def _unfinished(counts: Counter[str]) -> int:
+    return sum(counts[state] for state in _UNFINISHED)
+
+
+def _describe_left(seconds: float | None, growing: bool) -> str:
+    if seconds is None:
+        return ""
+    step = 60 if seconds > 600 else 1
+    return ("over " if growing else "about ") + format_time(max(1, round(seconds / step)) * step)
+
+
+def _describe_waits(progress: Progress) -> list[str]:
+    return [
+        f"{plural(count, 'element')} in the queue: {one_line(words, 200)}"
+        for words, count in progress.waits.most_common(_WAITS_SHOWN)
+    ]
