@@ -85,7 +85,7 @@ def test_a_missing_file_fails_its_task_by_name(site):
     [
         (["/a/{}", "/b/{}"], "would both be 'x'"),
         (["{//}"], "does not end in a file's or folder's name"),
-        (["s3://bucket/{}"], "is a URL"),
+        (["ftp://host/{}"], "is a URL"),
         (["{3}"], "each task has only 1 value"),
     ],
 )

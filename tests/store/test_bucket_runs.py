@@ -199,3 +199,30 @@ def test_a_node_needs_only_bash_python_and_the_client(site, store, home):
     )
     assert done.lines == ["a unset"]
     assert "a node does not see this folder" in done.stderr
+
+
+@only_gcs
+def test_a_store_in_a_folder_can_have_inputs_and_outputs_in_a_bucket(site, bucket):
+    user = site.user
+    user.environment.update(bucket.variables)
+    bucket.put("in/a b.txt", b"one\ntwo\n")
+    bucket.put("in/samples.csv", b"reads\na b.txt\n")
+    staging = (f"--stage-in={bucket.url}/in/{{}}", f"--stage-out={bucket.url}/out/{{.}}.rev")
+    done = site.map(*staging, "tac {} > {.}.rev", ":::", "a b.txt", "absent", code=1)
+    assert f"cannot stage in {bucket.url}/in/absent: No such file" in done.stderr
+    assert bucket.objects()["out/a b.rev"] == b"two\none\n"
+    user.write(
+        "flow.py",
+        "import swath\n"
+        "@swath.shell(echo=True)\n"
+        "def show(part: swath.File): return 'cat \"$part\"'\n"
+        "@swath.shell(output='copy')\n"
+        "def copy(reads: swath.File): return 'cp \"$reads\" copy'\n"
+        "def main(table: str, reads: swath.File):\n"
+        "    parts = swath.Channel([reads]).split_lines(1)\n"
+        "    return (swath.Channel.from_table(table) | copy).mix(parts) | show",
+    )
+    words = ("run", "flow.py", f"table={bucket.url}/in/samples.csv")
+    done = user.swath(*words, f"reads={bucket.url}/in/a b.txt")
+    assert sorted(done.lines) == ["one", "one", "two", "two"]
+    assert "No such file" in user.swath(*words, f"reads={bucket.url}/absent", code=2).stderr

@@ -196,3 +196,34 @@ def test_other_urls_are_refused(url):
     with pytest.raises(SwathError, match="a store is a folder, s3://BUCKET") as refusal:
         Store.at(url)
     assert "secret" not in str(refusal.value)
+
+
+@only_gcs
+def test_many_heartbeats_cost_a_reader_few_requests(bucket):
+    writer, beats = BucketVolume(bucket.url), [b"beat %d;" % n for n in range(130)]
+    writer.create("run/journal-1", [b"claim;"])
+    follower = BucketVolume(bucket.url)
+    for number, beat in enumerate(beats):
+        writer.append("run/journal-1", [beat], sync=True)
+        if number == 40:
+            follower.list("run")
+    bucket.requests.clear()
+    assert BucketVolume(bucket.url).read("run/journal-1") == b"claim;" + b"".join(beats)
+    assert len(bucket.requests) == 2 + 5
+    follower.list("run")
+    assert follower.read("run/journal-1") == b"claim;" + b"".join(beats)
+
+
+@only_s3
+def test_a_bucket_in_another_region_is_found(bucket):
+    forward = bucket.server.answer
+
+    def answer(method, target, headers, body):
+        if "/eu-north-1/" in headers.get("Authorization", ""):
+            return forward(method, target, headers, body)
+        return 301, {"x-amz-bucket-region": "eu-north-1"}, b""
+
+    bucket.server.answer = answer
+    volume = BucketVolume(bucket.url)
+    assert volume.list("") == []
+    assert volume.address() == (bucket.server.url, "eu-north-1")

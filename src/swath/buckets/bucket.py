@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import os
+import sys
+import threading
 import time
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 from typing import IO, Any, NamedTuple, TypeVar
 
 from . import split
 from .client import connect
-from .errors import BucketError, cannot_connect, explain
+from .errors import ELSEWHERE, BucketError, cannot_connect, explain
 
 PATIENCE_SECONDS = 900.0
 PIECE_BYTES = 8 * 1024 * 1024
@@ -43,6 +46,7 @@ class Bucket:
         self._client: Any = None
         self._patient = False  # a bucket that has never answered is more likely mistyped than down
         self._waiting = False
+        self._lock = threading.Lock()
 
     def adopt(self, client: Any) -> None:
         """Use a client that is known to work, and look for other buckets at its endpoint."""
@@ -130,12 +134,30 @@ class Bucket:
         return list(map(_object, found["objects"])), found["common_prefixes"]
 
     def _connected(self) -> Any:
-        if self._client is None:
-            try:
-                endpoint, region = _ADOPTED.get(self._scheme, ("", ""))
-                self._client = connect(self.url, endpoint, region, _CLIENT_RETRY_SECONDS)
-            except Exception as error:  # each source of credentials has its own kinds
-                raise cannot_connect(self.url, error) from None
+        with self._lock:
+            self._client = self._client or self._connect(*_ADOPTED.get(self._scheme, ("", "")))
+            return self._client
+
+    def _connect(self, endpoint: str, region: str) -> Any:
+        if sys.flags.no_site:  # that makes a runner start sooner, but hides installed libraries
+            import_module("site").main()
+        try:
+            return connect(self.url, endpoint, region, _CLIENT_RETRY_SECONDS)
+        except Exception as error:  # each source of credentials has its own kinds
+            raise cannot_connect(self.url, error) from None
+
+    def _in_its_own_region(self) -> Any:
+        """S3 names it in a header of any reply, which obstore does not pass on."""
+        from urllib.request import Request, urlopen
+
+        endpoint, name = self.address()[0], self.url.partition("://")[2]
+        question = Request(f"{endpoint or 'https://s3.amazonaws.com'}/{name}", method="HEAD")
+        try:
+            with urlopen(question, timeout=30) as reply:
+                headers = reply.headers
+        except OSError as refusal:
+            headers = getattr(refusal, "headers", {})
+        self._client = self._connect(endpoint, headers.get("x-amz-bucket-region", ""))
         return self._client
 
     def _ask(self, request: Callable[[Any], _T]) -> _T:
@@ -146,7 +168,7 @@ class Bucket:
             raise
 
     def _insist(self, request: Callable[[Any], _T]) -> _T:
-        client = self._connected()
+        client, moved = self._connected(), False
         give_up, pause = time.monotonic() + PATIENCE_SECONDS, 0.5
         while True:
             try:
@@ -156,6 +178,9 @@ class Bucket:
             else:
                 self._patient, self._waiting = True, False
                 return reply
+            if problem.status == ELSEWHERE and not moved:
+                client, moved = self._in_its_own_region(), True
+                continue
             self._patient &= time.monotonic() < give_up
             if not (problem.passing and self._patient):
                 raise problem

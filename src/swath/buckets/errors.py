@@ -11,7 +11,8 @@ _LOG_IN = {
     "s3": "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or run `aws configure`",
     "gs": "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS",
 }
-_PASSING_STATUSES = (408, 409, 429)
+ELSEWHERE = 301
+_PASSING_STATUSES = (408, 409, 429, 500, 502, 503, 504)
 
 
 class BucketError(OSError):
@@ -42,12 +43,12 @@ def explain(bucket: str, error: Exception) -> BucketError:
     if code == "NoSuchBucket":
         return BucketError(f"the bucket {bucket} does not exist. Check its name, or create it")
     if "incorrectly configured region" in text or code == "AuthorizationHeaderMalformed":
-        return BucketError(f"{bucket} is in another region. Set AWS_REGION to it", status=301)
+        return BucketError(f"{bucket} is in another region. Set AWS_REGION to it", status=ELSEWHERE)
     if status in (401, 403) or "Token" in code:
         cure = f"Check your rights to {bucket}, and your credentials. {_LOG_IN[scheme]}"
         return BucketError(f"access is denied ({words}). {cure}", status=status)
     if status:
-        passing = status >= 500 or status in _PASSING_STATUSES or code == "RequestTimeout"
+        passing = status in _PASSING_STATUSES or code == "RequestTimeout"
         return BucketError(f"the server said {words}", status=status, passing=passing)
     if "HTTP error" in text:
         server = _find(r"https?://(?:[^/\s]*@)?([^/\s]+)", text) or "the server"

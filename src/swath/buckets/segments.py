@@ -2,7 +2,8 @@
 
     FOLDER/segments/TIME-OFFSET-NAME    the bytes of FOLDER/NAME from OFFSET on
 
-The time comes first, so that a reader can list only what is new.
+The time comes first, so that a reader can list only what is new. A segment may repeat earlier
+ones whole.
 """
 
 from __future__ import annotations

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from functools import partial
 from shlex import join
 
+from swath.buckets import is_url
 from swath.commands.template import Template
 from swath.commands.values import Row, Values
 from swath.formats import spec, trees
@@ -103,8 +104,11 @@ class Staging:
 def _paths(setting: str, texts: Sequence[str], values: Values) -> list[tuple[Template, bool]]:
     """Each with whether it is on another host."""
     for text in texts:
-        if "://" in text:
-            raise SwathError(f"{setting}: {text} is a URL. Give a path, or host:path as for scp.")
+        if "://" in text and not is_url(text):
+            raise SwathError(
+                f"{setting}: {text} is a URL, but not s3:// or gs://. "
+                "Give one of those, a path, or host:path as for scp."
+            )
     return [
         (
             Template(text, values.width, values.columns, append=False, is_path=True),

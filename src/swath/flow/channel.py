@@ -97,11 +97,14 @@ class Channel(Generic[T]):
         """
         from swath.tables.reading import read_table
 
+        url = url_in(os.fspath(path))
         try:
-            table = read_table(os.path.expanduser(path))
+            table = read_table(os.fspath(File(url)) if url else os.path.expanduser(path))
+        except OSError as error:
+            raise _mistake("from_table", f"cannot read {url}: {error.strerror}.") from None
         except SwathError as error:
             raise _mistake("from_table", str(error)) from None
-        folder = os.path.dirname(os.path.abspath(os.path.expanduser(path)))
+        folder = os.path.dirname(url or os.path.abspath(os.path.expanduser(path)))
         cell = type("Cell", (Cell,), {"__slots__": (), "folder": folder})
         names = [fold(column) for column in table.columns]
         rows = _Lazy(lambda: (Row(zip(names, map(cell, row), strict=True)) for row in table.rows))

@@ -7,6 +7,8 @@ from swath.model.errors import SwathError
 from swath.report.text import one_line, task_name, what_happened
 from swath.store.history import History, TaskState
 
+_TASKS_AHEAD = 2000
+
 
 def write_logs(
     history: History, stdout: BinaryIO, stderr: BinaryIO, *, index: int | None, failed: bool
@@ -15,8 +17,12 @@ def write_logs(
     rows = [row for row in history.tasks() if index in (None, row.source_index)]
     if index is not None and not rows:
         raise SwathError(f"run {history.run} has no task {index}. Tasks count from 0.")
-    for row in rows:
-        if not row.result or (failed and row.state is not TaskState.FAILED):
+    rows = [row for row in rows if row.state is TaskState.FAILED or not failed]
+    for position, row in enumerate(rows):
+        if position % _TASKS_AHEAD == 0:
+            ahead = rows[position : position + _TASKS_AHEAD]
+            history.outputs.expect(each.result.output for each in ahead if each.result)
+        if not row.result:
             continue
         if row.result.cause:
             name, label = (

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import site
-import sys
 import tempfile
 from collections.abc import Collection
 
@@ -18,8 +16,6 @@ class Downloads:
         self._scratch = scratch
         self._paths: dict[str, str] = {}  # by URL
         self._needs: dict[int, Collection[str]] = {}  # by running task
-        if sys.flags.no_site:  # that made the start quicker, but the client is an installed library
-            site.main()
 
     def begin(self, task: int, urls: Collection[str]) -> None:
         """Removes what no running task needs any more."""

@@ -7,6 +7,7 @@ import re
 import shutil
 from collections.abc import Sequence
 
+from ..buckets import is_url
 from ..formats import trees
 from ..formats.causes import Cause
 from ..formats.spec import Copy
@@ -19,7 +20,11 @@ def stage_in(copies: Sequence[Copy], folder: str, launcher: Launcher, sink: Sink
         target = os.path.join(folder, name)
         try:
             os.makedirs(os.path.dirname(target), exist_ok=True)
-            if remote:
+            if is_url(place):
+                from ..buckets.transfer import download
+
+                download(place, target)
+            elif remote:
                 host, _, path = place.partition(":")
                 literal = re.sub(r"[][*?\\]", r"\\\g<0>", path)  # scp would expand a pattern
                 yield from _scp(f"{host}:{literal}", target, launcher, sink)
@@ -36,7 +41,11 @@ def stage_out(copies: Sequence[Copy], folder: str, launcher: Launcher, sink: Sin
     for name, place, remote in copies:
         source = os.path.join(folder, name)
         try:
-            if remote:
+            if is_url(place):
+                from ..buckets.transfer import upload
+
+                upload(source, place)
+            elif remote:
                 # Into its folder, since scp would put a folder inside one that exists.
                 parent = place.removesuffix(os.path.basename(name))
                 yield from _scp(source, parent, launcher, sink)

@@ -7,7 +7,7 @@ import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from swath.buckets import join, segments
 from swath.buckets.bucket import PIECE_BYTES, Object, resolve
@@ -17,6 +17,8 @@ from swath.store.blocks import BLOCK_BYTES, Blocks, Span
 _PAGE = 1000  # keys in one reply to a listing
 _OVERLAP_SECONDS = 120.0  # for slow writes, and for clocks that differ
 _SECONDS_PER_PAGE = 10.0  # at this pace all is listed again, for what was later still
+_SEGMENTS_REPEATED = 64
+_SMALL_BYTES = 64 * 1024
 
 
 class _Segment(NamedTuple):
@@ -24,23 +26,23 @@ class _Segment(NamedTuple):
     size: int
     key: str
 
+    def holds(self, other: "_Segment") -> bool:
+        return self.offset <= other.offset and other.offset + other.size <= self.offset + self.size
+
 
 class _Folder:
     """What is known of the files in one folder."""
 
     def __init__(self) -> None:
         self.files: dict[str, list[_Segment]] = {}
-        self.segments = 0
+        self.pages = 0  # of the last listing of all segments
         self.listed_at = self.all_listed_at = 0.0
 
     def add(self, name: str, segment: _Segment) -> None:
         known = self.files.setdefault(name, [])
         at = bisect_left(known, (segment.offset,))
-        if at < len(known) and known[at].offset == segment.offset:
-            known[at] = segment
-        else:
-            known.insert(at, segment)
-            self.segments += 1
+        if not any(each.holds(segment) for each in known[max(0, at - 1) : at + 1]):
+            known[at : bisect_left(known, (segment.offset + max(segment.size, 1),))] = [segment]
 
     def size(self, name: str) -> int:
         known = self.files.get(name)
@@ -60,6 +62,7 @@ class BucketVolume:
         self._blocks = Blocks(self.bucket.read)
         self._folders: dict[str, _Folder] = {}
         self._ends: dict[str, int] = {}  # of the files that are written here
+        self._recent: dict[str, list[bytes]] = {}  # the latest small segments of a journal
         self._lock = threading.Lock()
 
     def locate(self, path: str) -> str:
@@ -80,6 +83,7 @@ class BucketVolume:
             created = self.bucket.create(self._key(path), data)
         if created:
             self._ends[path] = len(data)
+            self._recent[path] = []
         return created
 
     def replace(self, path: str, data: bytes) -> None:
@@ -96,21 +100,24 @@ class BucketVolume:
             if size := spool.tell():
                 # Even if it fails, since it may have arrived. Readers get over a hole.
                 self._ends[path] = offset + size
-                key = segments.key_of(self._key(path), offset, time.time())
+                repeated = self._repeat_recent(path, spool)
+                key = segments.key_of(self._key(path), offset - repeated, time.time())
                 self.bucket.write_file(key, spool)
                 with self._lock:
-                    known.add(name, _Segment(offset, size, key))
+                    known.add(name, _Segment(offset - repeated, repeated + size, key))
         return offset
 
     def remove(self, path: str) -> None:
         folder, _, name = path.rpartition("/")
-        self.list(folder)
         with self._lock:
-            gone = self._folders[folder].files.pop(name, [])
+            self._folders.get(folder, _Folder()).files.pop(name, None)
         self._ends.pop(path, None)
+        self._recent.pop(path, None)
         with self._explained("clear"):
-            for segment in gone:
-                self.bucket.remove(segment.key)
+            self.bucket.remove(self._key(path))
+            for each in self.bucket.below(self._key(f"{folder}/{segments.FOLDER}")):
+                if (parsed := segments.parse(each.key)) and parsed[0] == name:
+                    self.bucket.remove(each.key)
 
     def make_folder(self, path: str) -> None:
         """A folder is only the start of its objects' keys."""
@@ -123,7 +130,7 @@ class BucketVolume:
             for each in self.bucket.below(self._key(path)):
                 self.bucket.remove(each.key)
         with self._lock:
-            for table in (self._folders, self._ends):
+            for table in (self._folders, self._ends, self._recent):
                 for name in [name for name in table if f"{name}/".startswith(f"{path}/")]:
                     del table[name]
 
@@ -159,6 +166,26 @@ class BucketVolume:
     def _key(self, path: str) -> str:
         return resolve(self.locate(path))[1]
 
+    def _repeat_recent(self, path: str, spool: IO[bytes]) -> int:
+        """Now and then, put the segments before this one in front of it. Returns their size.
+
+        A day of heartbeats then costs a reader a few hundred requests.
+        """
+        if (recent := self._recent.get(path)) is None:
+            return 0
+        if spool.tell() > _SMALL_BYTES:
+            recent.clear()
+            return 0
+        spool.seek(0)
+        recent.append(spool.read())
+        if len(recent) < _SEGMENTS_REPEATED:
+            return 0
+        spool.seek(0)
+        spool.write(b"".join(recent))
+        repeated = sum(map(len, recent[:-1]))
+        recent.clear()
+        return repeated
+
     def _known(self, folder: str) -> _Folder:
         if folder not in self._folders:
             self.list(folder)
@@ -180,11 +207,12 @@ class BucketVolume:
 
     def _new_segments(self, key: str, known: _Folder) -> list[Object]:
         now, after = time.time(), None
-        pages = known.segments // _PAGE
-        if now - known.all_listed_at < pages * _SECONDS_PER_PAGE:
+        if now - known.all_listed_at < known.pages * _SECONDS_PER_PAGE:
             after = segments.key_at(key, known.listed_at - _OVERLAP_SECONDS)
         found = self.bucket.below(f"{key}/{segments.FOLDER}", after)
-        known.listed_at, known.all_listed_at = now, known.all_listed_at if after else now
+        known.listed_at = now
+        if not after:
+            known.all_listed_at, known.pages = now, len(found) // _PAGE
         return found
 
     @contextmanager

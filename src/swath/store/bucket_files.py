@@ -1,6 +1,7 @@
 """The real files of a store in a bucket. See `model.tasks.StoredFiles`."""
 
 import os
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -10,8 +11,11 @@ from swath.formats import spec, trees
 from swath.formats.spec import Item
 from swath.model.errors import StoreError
 from swath.model.tasks import make_key
+from swath.model.units import MIB
 from swath.store.bucket import BucketVolume
 from swath.store.files import FolderFiles, home_of
+
+_NOTABLE_BYTES = 256 * MIB
 
 
 class BucketFiles:
@@ -21,9 +25,10 @@ class BucketFiles:
         self._desk = desk
         self._nodes_see_us = nodes_see_us
         self._sent: dict[str, str | None] = {}  # by the user's path; None if it was packed
+        self._locks = [threading.Lock() for _ in range(64)]  # so that each is sent once
 
     def exists(self, path: str) -> bool:
-        with self._explained(f"look for {path}"):
+        with self._explained(f"look for {path} in"):
             try:
                 return bool(transfer.members(self._volume.locate(path)))
             except FileNotFoundError:
@@ -50,7 +55,7 @@ class BucketFiles:
         source = item.path
         if self._nodes_see_us or not os.path.isabs(source):
             return item
-        with self._explained(f"copy {source}"):
+        with self._explained(f"copy {source} to"), self._locks[hash(source) % len(self._locks)]:
             if source not in self._sent and item.length is None:
                 self._sent[source] = None
                 if packed := trees.pack(source, spec.PACKED_BYTES):
@@ -69,6 +74,8 @@ class BucketFiles:
         bucket, key = resolve(self._volume.locate(path))
         whole = f"{key}.whole" if os.path.isdir(source) else key  # a folder arrives file by file
         if not bucket.find(whole):
+            if (size := sum(stamp[0] for _, stamp in state if stamp)) >= _NOTABLE_BYTES:
+                bucket.say(f"copying {source} ({size // MIB:,} MiB) to the store.")
             transfer.upload(source, self._volume.locate(path))
             if whole != key:
                 bucket.write(whole, b"")
@@ -81,5 +88,5 @@ class BucketFiles:
         except OSError as error:
             about = f"{error.filename}: " if error.filename else ""
             raise StoreError(
-                f"cannot {what} in {self._volume.url}: {about}{error.strerror or error}."
+                f"cannot {what} {self._volume.url}: {about}{error.strerror or error}."
             ) from None

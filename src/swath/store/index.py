@@ -11,10 +11,11 @@ import tempfile
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from swath.model.errors import StoreError
-from swath.model.tasks import KEY_BYTES, Result
+from swath.model.tasks import KEY_BYTES, NO_OUTPUT, Result
 from swath.store import journal
 from swath.store.journal import Attempts, End, Tasks
 from swath.store.outputs import Outputs
@@ -68,6 +69,7 @@ class Index:
         self._store = store
         self._outputs = outputs
         self._path = path
+        self._names_in = cache(lambda folder: set(store.volume.list(folder)))
         self._taken: dict[int, int] = {}  # a sparse set of tickets, as pages of bits
         self._scanned: dict[bytes, int] = {}  # for each key, the place up to which all are taken
         self._logs: dict[int, int | None] = {}  # our numbers for the index's; None if it is gone
@@ -88,6 +90,8 @@ class Index:
         with self._explained(), self._database:
             self._database.execute("BEGIN")
             exact = [self._database.execute(f"{_SELECT} = ?", pair).fetchone() for pair in wanted]
+            if self._store.volume.pace_seconds:
+                self._outputs.expect(self._ticket(row) for row in exact if row)
             found = [self._take(row) if row else None for row in exact]
             # A task that only moved, because values were added before it, is still the same task.
             for position, (key, _) in enumerate(wanted):
@@ -109,20 +113,24 @@ class Index:
                 return found
         return None
 
-    def _take(self, row: _Row) -> tuple[int, Result] | None:
-        _, attempt, seconds, log, packed = row
+    def _ticket(self, row: _Row) -> int:
+        """NO_OUTPUT if it has no success, or its log is gone."""
+        *_, log, packed = row
         if log is None:
-            return None
-        offsets = array("Q", packed)
+            return NO_OUTPUT
         if log not in self._logs:
             query = "SELECT path, salt FROM logs WHERE id = ?"
             path, salt = self._database.execute(query, (log,)).fetchone()
-            exists = self._store.volume.size(path)
+            folder, _, name = path.rpartition("/")
+            exists = name in self._names_in(folder)
             self._logs[log] = self._outputs.log_number(path, salt) if exists else None
         if (own_number := self._logs[log]) is None:
-            return None
-        ticket = self._outputs.ticket(own_number, offsets)
-        if not self._outputs.is_readable(ticket):
+            return NO_OUTPUT
+        return self._outputs.ticket(own_number, array("Q", packed))
+
+    def _take(self, row: _Row) -> tuple[int, Result] | None:
+        ticket, (_, attempt, seconds, *_) = self._ticket(row), row
+        if ticket == NO_OUTPUT or not self._outputs.is_readable(ticket):
             return None
         page, bit = divmod(ticket // _SHORTER_THAN_A_RESULT, 1024)
         taken = self._taken.get(page, 0)

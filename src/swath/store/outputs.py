@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from swath.formats import frames, log
 from swath.formats.log import Chunk, Record, Stream, TaskEnd
@@ -56,6 +56,16 @@ class Outputs:
         for offset in offsets:
             if data := _part(self._record(path, salt, offset), stream):
                 yield data
+
+    def expect(self, tickets: Iterable[int]) -> None:
+        """These will be read one by one, so a store that is far away may fetch them together."""
+        places = map(self.place, tickets)
+        blocks = ((path, at - at % _BLOCK_BYTES) for (path, _), offsets in places for at in offsets)
+        self._volume.expect(
+            (*block, _BLOCK_BYTES + _FIRST_READ_BYTES)
+            for block in dict.fromkeys(blocks)
+            if block not in self._blocks
+        )
 
     def end_of(self, ticket: int, stream: Stream, most_bytes: int) -> bytes:
         (path, salt), offsets = self.place(ticket)
