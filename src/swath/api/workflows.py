@@ -17,7 +17,7 @@ from swath.flow.source import FlowSource, upstream_of
 from swath.flow.step import Step
 from swath.model.configuration import Configuration
 from swath.model.errors import SwathError, did_you_mean
-from swath.model.settings import parse_layer
+from swath.model.settings import DEFINITIONS, Scope, parse_layer
 from swath.report.ending import describe_ending
 
 Channels = Channel[Any] | Sequence[Channel[Any]] | Mapping[str, Channel[Any]]
@@ -51,7 +51,10 @@ def _run(
 ) -> Report:
     where = f"{callers_line()}: swath.run"
     ends = ends_of(channels, f"{where} was given")
-    configuration = load_configuration(parse_layer(settings, where), "swath.run", profile)
+    layer = parse_layer(settings, where)
+    for unused in (n for n in layer if DEFINITIONS[n].scope is Scope.COMMANDS):
+        raise SwathError(f"{where}: only commands have {unused!r}.")
+    configuration = load_configuration(layer, "swath.run", profile)
     site = open_site(configuration)
     source = open_source(ends, configuration, site, fresh=fresh, keep_results=True)
     steps = [recipe.name for recipe in upstream_of(ends) if recipe.kind is Step]

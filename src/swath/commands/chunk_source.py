@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from swath.commands.chunk_input import ChunkInput
 from swath.commands.chunk_output import ChunkOutput, OneHeader
 from swath.commands.cuts import Cutting, Part, cut
-from swath.commands.feed import ThreadFeed
 from swath.commands.printer import Printer
 from swath.formats import spec
 from swath.formats.manifest import Kind
 from swath.formats.spec import Item
 from swath.model.configuration import Configuration
+from swath.model.feed import ThreadFeed
 from swath.model.rules import resources_by_attempt
 from swath.model.tasks import Link, Outcome, Process, Task, make_key
 

@@ -3,13 +3,13 @@
 import os
 from array import array
 
-from swath.commands.feed import Feed, ThreadFeed
 from swath.commands.printer import Printer
 from swath.commands.template import Template
 from swath.commands.values import Row, Values
 from swath.formats import spec
 from swath.formats.manifest import Kind
 from swath.model.configuration import Configuration
+from swath.model.feed import Feed, ThreadFeed
 from swath.model.rules import resources_by_attempt
 from swath.model.tasks import Link, Outcome, Process, StoredFiles, Task, make_key
 

@@ -11,13 +11,13 @@ from types import GeneratorType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from swath.buckets import url_in
-from swath.commands.feed import Feed, ThreadFeed
 from swath.flow import gathers, joins, operators
 from swath.flow.files import File
 from swath.flow.items import Cell, Row
 from swath.flow.mistakes import brief, callers_line
 from swath.flow.node import Node
 from swath.model.errors import SwathError
+from swath.model.feed import Feed, ThreadFeed
 from swath.tables.columns import fold
 
 if TYPE_CHECKING:

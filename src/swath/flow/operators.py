@@ -7,13 +7,13 @@ from operator import itemgetter
 from pathlib import PurePath
 from typing import Any
 
-from swath.commands.feed import Feed
 from swath.flow.calls import SCALARS
 from swath.flow.contents import Concatenation, Part, Produced
 from swath.flow.files import File, content_of, file_of
 from swath.flow.items import field, file_named, files_in, merged, own_name
 from swath.flow.mistakes import Mistake, brief
 from swath.flow.node import END, Node, Position, Scene, nth
+from swath.model.feed import Feed
 
 
 class Source(Node):

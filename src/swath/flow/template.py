@@ -24,11 +24,11 @@ from swath.formats import spec
 from swath.formats.manifest import Kind
 from swath.formats.spec import Pattern
 from swath.model.resources import Resources
-from swath.model.settings import DEFINITIONS, Layer, Settings
+from swath.model.settings import Layer, Settings
 from swath.model.tasks import Process, make_key
 
 # The settings that can change what a task gives. Resources and `on` cannot.
-_IN_KEY = [name for name in ("container", "env", "setup", "output", "check") if name in DEFINITIONS]
+_IN_KEY = ("container", "env", "setup", "output", "check")
 _NO_NAMES: Mapping[File, str] = MappingProxyType({})
 
 

@@ -1,4 +1,4 @@
-"""Hands rows to the driver without ever making it wait for input."""
+"""Hands a task source its input, without ever making the driver wait for it."""
 
 import threading
 from collections import deque
