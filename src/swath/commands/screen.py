@@ -57,9 +57,9 @@ class _Screen:
             ):
                 if os.path.sameopenfile(descriptor, _STDERR):
                     self._descriptors.append(descriptor)
-                    if stream and (stream is sys.__stdout__ or stream is sys.__stderr__):
+                    if isinstance(stream, io.TextIOWrapper):
                         stream.flush()
-                        stack.enter_context(redirect(_passing_through(stream)))
+                        stack.enter_context(redirect(_passing_through(stream, descriptor)))
             yield
 
     def _release(self) -> None:
@@ -82,8 +82,8 @@ class _Passage(io.FileIO):
         return len(data)
 
 
-def _passing_through(stream: TextIO) -> TextIO:
-    passage = _Passage(stream.fileno(), "w", closefd=False)
+def _passing_through(stream: TextIO, descriptor: int) -> TextIO:
+    passage = _Passage(descriptor, "w", closefd=False)
     return io.TextIOWrapper(passage, stream.encoding, stream.errors, write_through=True)
 
 
