@@ -25,6 +25,7 @@ from swath.plan.decisions import Submit, Withdraw
 from swath.plan.ledger import Shape
 from swath.plan.plan import Plan
 from swath.plan.policy import Policy
+from swath.store.store import Store
 
 _STARTING_SECONDS = 1.0
 _LATE_SECONDS = 5.0
@@ -125,7 +126,7 @@ class ModelCluster:
         self._plan = Plan(settings, limits, Policy(), lambda: _LATE_SECONDS, 0)
         self._hosts = math.ceil(slots / _SLOTS_PER_HOST)
         clock = SimpleNamespace(now=lambda: self._now)
-        site = SimpleNamespace(limits=limits, settings=settings)
+        site = SimpleNamespace(limits=limits, settings=settings, store=Store.at("unused"))
         context = SimpleNamespace(
             site=site, clock=clock, plan=self._plan, logs=_Logs(range(self._hosts))
         )

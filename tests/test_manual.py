@@ -1,7 +1,7 @@
 """The examples and links on every page.
 
-A `console` block is run, and must print what it shows. The other examples name programs and clusters
-that are not here, so they are parsed as swath would parse them.
+A `console` block is run, and must print what it shows. The other examples name programs and
+clusters that are not here, so they are parsed as swath would parse them.
 """
 
 import ast
