@@ -79,6 +79,7 @@ def _drivers_own(module: str, name: str) -> Any:
 # In a worker
 
 _inputs: set[str] = set()  # of the call that is running
+after_error: Callable[[BaseException], None] | None = None  # how a debugger gets its turn
 
 
 def _input(name: str) -> File:
@@ -164,6 +165,8 @@ def _report(error: BaseException) -> tuple[str, str]:
 
     trace = users_traceback(error)
     print(trace, file=sys.stderr)
+    if after_error:
+        after_error(error)
     try:
         words = str(error)[:_LONGEST_MESSAGE]
     except Exception:

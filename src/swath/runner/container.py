@@ -80,14 +80,9 @@ class Container:
         mounts: Sequence[str],
     ) -> tuple[list[bytes], int]:
         """The engine's command line, and its standard input."""
-        variables = ((os.fsdecode(name), os.fsdecode(value)) for name, value in environment.items())
         script = _SCRIPT.format(
             own=quote(self.folder),
-            exports="\n".join(
-                f"export {name}={quote(value)}"
-                for name, value in variables
-                if _PASSED.fullmatch(name) or name in self._header.env
-            ),
+            exports=self.exports(environment),
             folder=quote(folder),
             arguments=join(map(os.fsdecode, bash_command[1:])),
         )
@@ -96,11 +91,27 @@ class Container:
                 os.unlink(f"{self.folder}/{name}")
         with open(f"{self.folder}/run", "wb") as file:
             file.write(os.fsencode(script))
-        words = [self._image.program, *self._engine_options()]
-        words += map(_mount_option, _outermost([folder, self.folder, *_to_mount(mounts)]))
-        words += *self._options, *self._image_words(), "bash", f"{self.folder}/run"
+        words = self.command_line(f"{self.folder}/run", folder, mounts)
         self._lifeline = os.pipe()
         return list(map(os.fsencode, words)), self._lifeline[0]
+
+    def exports(self, environment: Mapping[bytes, bytes]) -> str:
+        """Bash that sets those of these variables that a container gets."""
+        variables = ((os.fsdecode(name), os.fsdecode(value)) for name, value in environment.items())
+        return "\n".join(
+            f"export {name}={quote(value)}"
+            for name, value in variables
+            if _PASSED.fullmatch(name) or name in self._header.env
+        )
+
+    def command_line(
+        self, script: str, folder: str, mounts: Sequence[str], *, terminal: bool = False
+    ) -> list[str]:
+        """Has bash run `script`, which must lie in our own folder."""
+        words = [self._image.program, *self._engine_options()]
+        words += ["--tty"] * (terminal and not self._image.like_apptainer)
+        words += map(_mount_option, _outermost([folder, self.folder, *_to_mount(mounts)]))
+        return [*words, *self._options, *self._image_words(), "bash", script]
 
     def stop(self) -> None:
         lifeline, self._lifeline = self._lifeline, ()

@@ -49,7 +49,7 @@ _Row = tuple[int, int, float, int | None, bytes]
 _SHORTER_THAN_A_RESULT = 64  # bytes, so that tickets stay distinct when divided by it
 
 
-def index_path(store: Store) -> str:
+def cache_folder() -> str:
     folder = Path(tempfile.gettempdir(), f"swath-{os.getuid()}")
     try:
         folder.mkdir(0o700, exist_ok=True)
@@ -58,8 +58,12 @@ def index_path(store: Store) -> str:
         raise StoreError(f"cannot create {folder}: {error.strerror}. Set TMPDIR.") from None
     if status.st_uid != os.getuid() or not stat.S_ISDIR(status.st_mode) or status.st_mode & 0o077:
         raise StoreError(f"{folder} is not a private folder of yours. Remove it, or set TMPDIR.")
+    return str(folder)
+
+
+def index_path(store: Store) -> str:
     # The host's name, in case TMPDIR is shared after all.
-    return str(folder / f"{store.id}-{os.uname().nodename}-{_SCHEMA_VERSION}.sqlite")
+    return f"{cache_folder()}/{store.id}-{os.uname().nodename}-{_SCHEMA_VERSION}.sqlite"
 
 
 class Index:

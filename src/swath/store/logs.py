@@ -47,7 +47,11 @@ class _Log(NamedTuple):
 
 
 class Logs:
-    def __init__(self, volume: Volume, run: RunName, salt: int, outputs: Outputs) -> None:
+    def __init__(
+        self, volume: Volume, run: RunName, salt: int, outputs: Outputs, *, with_data: bool = False
+    ) -> None:
+        """Unless `with_data`, chunks come empty."""
+        self._with_data = with_data
         self._volume = volume
         self._run = run
         self._salt = salt
@@ -88,6 +92,11 @@ class Logs:
         while behind := [each for each in self._turns if each.tail.behind]:
             for each in behind:
                 yield from self._accept(each, each.tail.read_on())
+
+    def read_all(self) -> Iterator[Event]:
+        """For one who will not look again, and so cannot wait for a missing record."""
+        yield from self.read_to_end()
+        yield from self.stop_waiting()
 
     def stop_waiting(self, elements: Collection[tuple[int, int]] | None = None) -> Iterator[Event]:
         """The records of these elements, or of all, that were held back for a missing one."""
@@ -141,7 +150,7 @@ class Logs:
             execution = source.open.get(writer) or self._execution(source, writer)
             if sequence < execution.expected:
                 continue
-            if type(record) is Chunk:
+            if type(record) is Chunk and not self._with_data:
                 record = record._replace(data=b"")  # it stays in the store until it is wanted
             execution.early[sequence] = offset, record
             for event in self._release(writer, execution):

@@ -67,6 +67,13 @@ class Outputs:
             if block not in self._blocks
         )
 
+    def pieces(self, ticket: int) -> Iterator[tuple[int, bytes]]:
+        """Of all streams, each with its number, in the order in which they were logged."""
+        (path, salt), offsets = self.place(ticket)
+        for offset in offsets:
+            record = self._record(path, salt, offset)
+            yield from ((stream, data) for stream in Stream if (data := _part(record, stream)))
+
     def end_of(self, ticket: int, stream: Stream, most_bytes: int) -> bytes:
         (path, salt), offsets = self.place(ticket)
         parts: deque[bytes] = deque()
