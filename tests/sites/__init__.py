@@ -20,7 +20,7 @@ _TESTBED = Path(__file__).parents[2] / "testbed"
 NAMES = [module.name for module in pkgutil.iter_modules(__path__)]
 CLOUDS = ("aws", "google")
 # The one-node clusters in testbed/, each of which serves one test at a time.
-CLUSTERS = sorted(path.name for path in _TESTBED.iterdir())
+CLUSTERS = sorted(path.name for path in _TESTBED.iterdir() if path.name in NAMES)
 
 
 @dataclass

@@ -67,12 +67,13 @@ def test_the_pipeline_runs_and_is_reused(site, store):
 def test_objects_and_requests_do_not_follow_tasks(site, store):
     done = site.map("--count", "10000", "echo {}")
     assert done.lines == [str(n) for n in range(10_000)]
-    print(len(store.objects()), "objects,", len(store.requests), "requests;", done.stderr)
-    assert len(store.objects()) <= 300
-    assert len(store.requests) <= 2000
+    objects, requests = len(store.objects()), len(store.requests)
+    print(f"{objects} objects, {requests} requests; {done.stderr}")
+    assert objects <= 300
+    assert requests <= 2000
     store.requests.clear()
     assert site.map("--resume", "--count", "10000", "echo {}").lines == done.lines
-    assert len(store.requests) <= 350
+    assert len(store.requests) <= objects + 50
 
 
 @only_s3
@@ -119,6 +120,26 @@ def test_files_come_from_urls_and_are_published_to_them(site, store):
     assert store.objects()["out/b/large.bin"] == b"bb" + bytes(100_000)
 
 
+@only_s3
+@pytest.mark.on("slurm")
+def test_a_node_gets_modules_and_inputs_without_the_callers_folder(site, store):
+    user = site.user
+    user.write("words.py", "def shout(text): return text.upper()")
+    user.write("small", "small ")
+    user.write("large", "large " * 20_000)
+    user.write(
+        "flow.py",
+        "import swath, words\n"
+        f"@swath.python(echo=True, setup=\"cd /; rm -rf '{user.folder}'\")\n"
+        "def show(a: swath.File, b: swath.File):\n"
+        "    print(words.shout(a.read_text() + b.read_text()[:5]))\n"
+        "def main(): return show(a='small', b='large')",
+    )
+    assert user.swath("run", "--on", "slurm", "flow.py").lines == ["SMALL LARGE"]
+    assert not user.folder.exists()
+    user.folder.mkdir()
+
+
 @only_gcs
 def test_a_run_is_adopted_and_no_task_runs_twice(site, store):
     user = site.user
@@ -158,9 +179,8 @@ def test_a_bucket_that_fails_for_a_while_loses_nothing(site, store):
 
 @only_gcs
 def test_a_task_that_kills_its_element_is_told_from_its_neighbours(site, store):
-    command = "if [ {} = 2 ] && mkdir killed; then kill -9 $PPID; fi; echo {}"
-    done = site.map("--group", "4", "--count", "4", command)
-    assert done.lines == list("0123")
+    command = "if [ {} = 2 ]; then kill -9 $PPID; fi; echo {}"
+    assert site.map("--group", "4", "--count", "4", command, code=1).lines == list("013")
 
 
 @only_gcs

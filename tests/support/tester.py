@@ -46,7 +46,8 @@ def python():
     subprocess.run([_SYSTEM_PYTHON, "-m", "venv", "--without-pip", root], check=True)
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": root}))
     shutil.copytree(swath.__path__[0], packages / "swath")
-    _copy_with_dependencies("swath", packages)
+    for name in ("swath", "obstore"):
+        _copy_with_dependencies(name, packages)
     subprocess.run([_SYSTEM_PYTHON, "-m", "compileall", "-q", packages / "swath"], check=True)
     subprocess.run(["chmod", "-R", "a+rX", root], check=True)
     return str(root / "bin" / "python")

@@ -68,7 +68,7 @@ class BucketStore:
 
     def sync_time(self) -> float:
         """Ever more rarely while records keep coming, but at once after a quiet spell."""
-        interval = max(_SHORTEST_INTERVAL_SECONDS, (self._sent_at - self._began_at) / 3)
+        interval = max(_SHORTEST_INTERVAL_SECONDS, self._sent_at - self._began_at)
         return self._sent_at + min(interval, _LONGEST_INTERVAL_SECONDS)
 
     def sync_log(self) -> None:
