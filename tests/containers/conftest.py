@@ -4,12 +4,15 @@ import os
 import shutil
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
 import pytest
 
 from tests.support.needs import missing, program
+from tests.support.waiting import until
 
 # What each needs on a machine that is itself a container, with no network.
 _OPTIONS = {
@@ -55,4 +58,7 @@ def engine(request, user, home):
         "APPTAINER_CACHEDIR": str(home / "cache"),
         "CONTAINERS_STORAGE_CONF": str(home / "storage.conf"),
     }
-    return Engine(name, ("--container-engine", name, f"--container-options={_OPTIONS[name]}"))
+    yield Engine(name, ("--container-engine", name, f"--container-options={_OPTIONS[name]}"))
+    # Podman clears up after a container has ended, and hangs if its storage is gone by then.
+    commands = partial(psutil.process_iter, ["cmdline"])
+    until(lambda: all(f"{home}/images" not in (p.info["cmdline"] or ()) for p in commands()))

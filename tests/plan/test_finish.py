@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.simulated import ROWS
 
-CHEAP = [row for row in ROWS if not row.title.startswith(("1,000,000", "10,000,000", "100,000"))]
+CHEAP = [row for row in ROWS if any(word in row.title for word in ("1 h", "30 min", "20 s"))]
 
 
 @pytest.mark.parametrize("row", CHEAP, ids=lambda row: row.title)
