@@ -11,7 +11,7 @@ from swath.model.tasks import Outcome
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Failure:
-    """A task that failed at its last attempt."""
+    """A task that failed at its last attempt or, from `Run.wait`, was cancelled."""
 
     process: str
     index: int

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from msgspec import structs
 
@@ -23,7 +23,7 @@ from swath.model.configuration import Configuration
 from swath.model.errors import StoreError, SwathError
 from swath.model.tasks import TaskSource, make_key
 from swath.plan.policy import Policy
-from swath.store import claims, journal
+from swath.store import claims, detached, journal
 from swath.store.store import Store, check_name
 
 _LONGEST_TITLE = 1000
@@ -46,15 +46,27 @@ class Work(NamedTuple):
         return f"{word}-{make_key(os.fsencode(os.path.realpath(folder)), self.identity).hex()[:6]}"
 
 
+class Stoppable(Protocol):
+    """What holds a run. Any thread may call these."""
+
+    def interrupt(self) -> None: ...
+
+    def fail(self, error: Exception) -> None: ...
+
+
 def say(text: str) -> None:
     with suppress(OSError):  # a lost terminal must not end a run
         print(f"swath: {text}", file=sys.stderr, flush=True)
 
 
+def open_store(configuration: Configuration, say: Callable[[str], None] = say) -> Store:
+    return Store.at(configuration.settings.store, say)
+
+
 def open_site(
     configuration: Configuration, say: Callable[[str], None] = say, policy: Policy | None = None
 ) -> Site:
-    store = Store.at(configuration.settings.store, say)
+    store = open_store(configuration, say)
     name, backend, limits = connect(configuration.settings.on, configuration.backends)
     if store.bucket:  # nodes fetch all by themselves
         limits = structs.replace(limits, transfers=False)
@@ -90,29 +102,33 @@ def callers_folder() -> str:
         raise SwathError("the current folder no longer exists. Change to another.") from None
 
 
+def hold_run(site: Site, work: Work) -> Context:
+    stem = work.stem(site.folder)
+    site.store.id  # noqa: B018 - makes the store, or finds that it cannot
+    claim = journal.Claim(
+        version=journal.VERSION,
+        time=site.clock.time(),
+        host=claims.this_host(),
+        pid=os.getpid(),
+        salt=int.from_bytes(os.urandom(4)),
+        backend=site.settings.on,
+        title=journal.printable(work.title[:_LONGEST_TITLE]),
+        folder=journal.printable(site.folder),
+        reuses=work.adopt,
+    )
+    exclusive = work.adopt or work.name is not None
+    tenure = claims.claim_run(
+        site.store, stem, claim, site.clock, site.say, adopt=work.adopt, exclusive=exclusive
+    )
+    return Context(site, tenure)
+
+
 @contextmanager
 def open_driver(site: Site, source: TaskSource, work: Work) -> Iterator[Driver]:
     """A driver that holds its run. Outputs can be read through it until the block ends."""
     with ExitStack() as stack:
         stack.callback(site.store.volume.close)
-        stem = work.stem(site.folder)
-        site.store.id  # noqa: B018 - makes the store, or finds that it cannot
-        claim = journal.Claim(
-            version=journal.VERSION,
-            time=site.clock.time(),
-            host=claims.this_host(),
-            pid=os.getpid(),
-            salt=int.from_bytes(os.urandom(4)),
-            backend=site.settings.on,
-            title=journal.printable(work.title[:_LONGEST_TITLE]),
-            folder=journal.printable(site.folder),
-            reuses=work.adopt,
-        )
-        exclusive = work.adopt or work.name is not None
-        tenure = claims.claim_run(
-            site.store, stem, claim, site.clock, site.say, adopt=work.adopt, exclusive=exclusive
-        )
-        context = Context(site, tenure)
+        context = hold_run(site, work)
         if work.feeders:
             context.journal.add(journal.Graph(work.feeders))
 
@@ -120,16 +136,16 @@ def open_driver(site: Site, source: TaskSource, work: Work) -> Iterator[Driver]:
         def earlier() -> EarlierSuccesses:
             from swath.store.index import Index, index_path
 
-            index = Index(site.store, context.outputs, index_path(site.store), tenure.run)
+            index = Index(site.store, context.outputs, index_path(site.store), context.tenure.run)
             return stack.enter_context(closing(index))
 
         driver = Driver(context, source, earlier)
-        stack.enter_context(_heartbeat(context, driver))
+        stack.enter_context(heartbeat(context, driver))
         yield driver
 
 
 @contextmanager
-def interrupt_on_ctrl_c(driver: Driver) -> Iterator[None]:
+def interrupt_on_ctrl_c(driver: Stoppable) -> Iterator[None]:
     """The first Ctrl-C lets the driver finish its step. A second raises KeyboardInterrupt."""
     if threading.current_thread() is not threading.main_thread():
         yield
@@ -147,15 +163,22 @@ def interrupt_on_ctrl_c(driver: Driver) -> Iterator[None]:
 
 
 @contextmanager
-def _heartbeat(context: Context, driver: Driver) -> Iterator[None]:
+def heartbeat(context: Context, driver: Stoppable) -> Iterator[None]:
     """From a thread of its own, since a scheduler's command or a user's function can take long."""
     over = threading.Event()
 
     def beat() -> None:
+        tenure, asked = context.tenure, False
         while not over.wait(claims.BEAT_SECONDS):
             try:
-                context.tenure.confirm()
-                context.tenure.beat(context.clock.time())
+                tenure.confirm()
+                tenure.beat(context.clock.time())
+                if not asked and detached.is_asked_to_cancel(
+                    tenure.store, tenure.run, tenure.number
+                ):
+                    asked = True
+                    context.site.say(f"swath cancel has asked run {tenure.run} to stop.")
+                    driver.interrupt()
             except (claims.Replaced, StoreError) as error:
                 driver.fail(error)
 

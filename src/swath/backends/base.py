@@ -39,6 +39,9 @@ class Backend(ABC, Generic[OptionsT]):
     job_in_script: ClassVar[str]
     # Bash lines for the top of the job script.
     script_preamble: ClassVar[str] = ""
+    # Bash that ends an element which the scheduler has restarted: it would repeat its finished
+    # tasks, and the driver resubmits the others. A detached run has no driver, and so no guard.
+    requeue_guard: ClassVar[str] = ""
     # Whether the scheduler cannot take a script on standard input: see `ArrayJob.script_path`.
     script_as_file: ClassVar[bool] = False
     # None if a job inherits the submit command's environment, unseen by other users. Otherwise

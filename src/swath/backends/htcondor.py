@@ -4,14 +4,15 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 
+from swath.backends import grid, ranges
 from swath.backends import htcondor_ads as ads
-from swath.backends import ranges
+from swath.backends import htcondor_supervisor as supervisor
 from swath.backends.base import Backend, BackendOptions, States
 from swath.backends.htcondor_ads import AdT, ClusterAd, ProcAd, SlotAd, Status
-from swath.backends.htcondor_description import TAG, describe, trial
+from swath.backends.htcondor_description import TAG, describe, describe_supervisor, trial
 from swath.formats.causes import Cause
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
-from swath.model.jobs import ArrayJob, ElementState, Limits, Phase
+from swath.model.jobs import ArrayJob, ElementState, Fate, Limits, Phase
 from swath.model.resources import Resources
 from swath.transport.shell import Command, Reply, Transport
 
@@ -41,9 +42,10 @@ class HTCondor(Backend[HTCondorOptions]):
     script_preamble = (
         'if [ "$3" = shared ]; then\n'
         '  exec >>"$HOSTNAME.out" 2>&1 # HTCondor itself would empty the file for each element\n'
-        "  # A restarted element would repeat its finished tasks. The driver resubmits the rest.\n"
-        "  ! grep -qs '^NumJobStarts = [1-9]' \"$_CONDOR_JOB_AD\" || exit 0\n"
         "fi"
+    )
+    requeue_guard = (
+        """[ "$3" != shared ] || ! grep -qs '^NumJobStarts = [1-9]' "$_CONDOR_JOB_AD" || exit 0"""
     )
     own_variables = (
         r"_CONDOR_\w+|_CHIRP_\w+|BATCH_SYSTEM|TMPDIR|TE?MP|(CUDA|NVIDIA)_VISIBLE_DEVICES"
@@ -59,6 +61,7 @@ class HTCondor(Backend[HTCondorOptions]):
         self._requests: dict[str, Resources] = {}  # of the clusters that were submitted from here
         self._has_factories = False
         self._whole: set[str] = set()  # clusters with no procs still to be made
+        self._supervised: set[str] = set()  # clusters that may have a supervisor
         self._removals: dict[str, dict[int, str]] = {}  # their reasons, as of the last poll
 
     def limits(self) -> Limits:
@@ -76,6 +79,7 @@ class HTCondor(Backend[HTCondorOptions]):
             jobs=min(totals),
             throttles=self._has_factories,
             withdraws=True,
+            chains=True,
             transfers=self.options.transfer,
         )
 
@@ -101,8 +105,14 @@ class HTCondor(Backend[HTCondorOptions]):
         reply = self.transport.run(Command(_SUBMIT, self._description(job)))
         queued = re.search(r"^(\d+)\.\d+ - \d+\.\d+$", reply.stdout, re.MULTILINE)
         if reply.exit_code or not queued:
-            raise _refusal(reply, was_let_in=bool(self._requests))
+            refusal = _refusal(reply, was_let_in=bool(self._requests))
+            if not (isinstance(refusal, SchedulerUnclear) and supervisor.is_needed(job)):
+                raise refusal
+            self._act_where("condor_rm", f'{TAG} == "{job.tag}"')  # nothing would release it
+            raise SchedulerBusy(str(refusal))
         self._requests[queued[1]] = job.resources
+        if supervisor.is_needed(job):
+            self._supervise(job, queued[1])
         return queued[1]
 
     def find(self, tag: str) -> str | None:
@@ -129,6 +139,8 @@ class HTCondor(Backend[HTCondorOptions]):
         self._whole = {job for job in jobs if not states[job]}
         for proc in procs:
             states[str(proc.cluster_id)][proc.proc_id] = self._state(proc)
+            if proc.hold_reason_code == ads.Hold.ON_SUBMIT:
+                self._supervised.add(str(proc.cluster_id))
         for job, elements in states.items():
             if elements and all(state == _PENDING for state in elements.values()):
                 states[job] = dict.fromkeys(elements, self._why_idle(job))
@@ -137,12 +149,24 @@ class HTCondor(Backend[HTCondorOptions]):
     def cancel(self, job: str, elements: Sequence[int] | None = None) -> None:
         if elements is None:
             self._act("condor_rm", job, "true")
+            if job in self._supervised:
+                self._act_where("condor_rm", f"{supervisor.SUPERVISES} =?= {job}")
             return
         broken = f"{_THE_FACTORY} && JobMaterializePaused =?= {ads.BROKEN_FACTORY}"
         for runs in ranges.batches(elements, _RANGES_PER_CANCEL):
             bounds = (run.split("-") for run in runs)
             tests = (f"ProcId >= {each[0]} && ProcId <= {each[-1]}" for each in bounds)
             self._act("condor_rm", job, " || ".join([broken, *tests]))
+
+    def look_up(self, job: str) -> tuple[str, Fate]:
+        grid.check_id("HTCondor", job, r"\d+(\.\d+)?", "12345 or 12345.7")
+        which = ("-constraint", supervisor.constraint(job))
+        if any(self._list(ClusterAd, "condor_q", *view, *which) for view in (["-factory"], [])):
+            return job, Fate.LIVE
+        scan = ("-scanlimit", str(_HISTORY_ADS_SCANNED))
+        procs = self._list(ProcAd, "condor_history", *which, *scan)
+        well = (proc.job_status == Status.COMPLETED and proc.exit_code == 0 for proc in procs)
+        return job, grid.fate_of(Fate.SUCCEEDED if each else Fate.FAILED for each in well)
 
     def withdraw(self, job: str) -> Sequence[int]:
         to_come: list[int] = []
@@ -167,6 +191,21 @@ class HTCondor(Backend[HTCondorOptions]):
             return state
         return ElementState(state.phase, f"removed: {reason}", ads.cause_in(reason))
 
+    def _supervise(self, job: ArrayJob, cluster: str) -> None:
+        write = ["sh", "-c", 'umask 077; cat > "$0"', supervisor.script_path(job)]
+        try:
+            reply = self.transport.run(Command(write, supervisor.script(job, cluster)))
+            if reply.exit_code:
+                raise SchedulerError(f"cannot write a supervisor's script: {reply.complaint}")
+            reply = self.transport.run(Command(_SUBMIT, describe_supervisor(job, cluster)))
+            if reply.exit_code:
+                raise _refusal(reply, was_let_in=True)
+        except (SchedulerBusy, SchedulerError) as error:
+            self.cancel(cluster)
+            if isinstance(error, SchedulerUnclear):
+                raise SchedulerBusy(str(error)) from None
+            raise
+
     def _description(self, job: ArrayJob) -> str:
         return describe(job, factories=self._has_factories)
 
@@ -175,7 +214,8 @@ class HTCondor(Backend[HTCondorOptions]):
 
     def _state(self, proc: ProcAd) -> ElementState:
         # With transfer an evicted element has left nothing, so it may as well start again.
-        if proc.job_status == Status.IDLE and proc.num_job_starts and not self.options.transfer:
+        restarts = self.options.transfer or proc.swath_detached
+        if proc.job_status == Status.IDLE and proc.num_job_starts and not restarts:
             return ElementState(Phase.BLOCKED, "HTCondor evicted it", Cause.LOST)
         return ads.state_of(proc)
 
@@ -204,7 +244,7 @@ class HTCondor(Backend[HTCondorOptions]):
             )
         except (SchedulerBusy, SchedulerError):
             return {}
-        return {proc.proc_id: proc.remove_reason for proc in procs}
+        return {proc.proc_id: ads.why_removed(proc) for proc in procs}
 
     def _check_spelling(self, description: str) -> None:
         """A command that HTCondor does not know is otherwise only a warning."""
@@ -227,7 +267,9 @@ class HTCondor(Backend[HTCondorOptions]):
 
     def _act(self, program: str, job: str, constraint: str, *options: str) -> str:
         """Returns a line for each proc that it acted on."""
-        within = f"ClusterId == {job} && ({constraint})"
+        return self._act_where(program, f"ClusterId == {job} && ({constraint})", *options)
+
+    def _act_where(self, program: str, within: str, *options: str) -> str:
         reply = self.transport.run(Command([program, "-long", *options, "-constraint", within]))
         if reply.exit_code and not _ALREADY_ENDED.search(reply.stderr + reply.stdout):
             raise SchedulerBusy(f"{program}: {reply.complaint}")

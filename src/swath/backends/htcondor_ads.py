@@ -75,6 +75,8 @@ class ProcAd(ClusterAd, frozen=True, kw_only=True):
     hold_reason_code: int = 0
     hold_reason_sub_code: int = 0
     remove_reason: str = ""
+    last_hold_reason: str = ""
+    swath_detached: bool = False
     exit_code: int | None = None
     exit_signal: int | None = None
 
@@ -132,6 +134,12 @@ def state_to_come(factory: ClusterAd) -> ElementState:
     if factory.job_materialize_paused and reason and WITHDRAWN not in reason:
         return ElementState(Phase.PENDING, f"held: {reason}", notable=True)
     return ElementState(Phase.PENDING)
+
+
+def why_removed(proc: ProcAd) -> str:
+    """A detached run's element removes itself once it has been held for a while."""
+    by_itself = proc.swath_detached and "job attribute PeriodicRemove" in proc.remove_reason
+    return (by_itself and (proc.hold_reason or proc.last_hold_reason)) or proc.remove_reason
 
 
 def cause_in(reason: str) -> Cause | None:

@@ -5,6 +5,8 @@ import posixpath
 import re
 from collections.abc import Mapping, Sequence
 
+from swath.backends import htcondor_supervisor as supervisor
+from swath.formats.causes import COULD_NOT_START
 from swath.model.errors import SchedulerError
 from swath.model.jobs import ArrayJob, Transfer
 from swath.model.resources import Resources
@@ -17,6 +19,12 @@ _TIME_MARGIN_SECONDS = 60
 # large cluster is a factory, which keeps this many waiting, or twice as many as have started.
 _LEAST_IDLE = 50
 _GROWING_IDLE = f"max({{{_LEAST_IDLE}, (JobMaterializeNextProcId ?: 0) * 2 / 3}})"
+# With no driver to clear it away, a stuck element stays just long enough for its reason to be seen.
+_FOR_DETACHED = {
+    "+SwathDetached": "true",
+    "on_exit_hold": f"ExitCode =?= {COULD_NOT_START} || ExitCode =?= 127",
+    "periodic_remove": f"{supervisor.STUCK} && time() - EnteredCurrentStatus > 600",
+}
 # Commands on which the job script, or the way that swath follows its jobs, depends.
 _RESERVED = re.compile(
     r"executable|arguments|initial_?dir|iwd|transfer_(executable|(in|out)put_(files|remaps))"
@@ -28,16 +36,19 @@ _EXAMPLE = """cluster_options = ["+WantGlidein=true", "'+JobFlavour = \\"espress
 
 def describe(job: ArrayJob, *, factories: bool) -> str:
     """`factories` says that the schedd can make a cluster's procs as they are needed."""
-    gradual = factories and job.size > _LEAST_IDLE
+    held = supervisor.is_needed(job)  # and held procs would count as idle
+    gradual = factories and job.size > _LEAST_IDLE and not held
     commands = {
         # The script is an argument, so that it needs no right to execute and gets a true error.
         "executable": "/bin/bash",
         "transfer_executable": "false",
-        "batch_name": _literal(re.sub(r"[\\\x00-\x1f]|\$(?=\$)", "_", job.name)),
+        "batch_name": _name(job),
         f"+{TAG}": f'"{job.tag}"',
         "notification": "never",
         # An element that has ended is no longer listed. A held one is, with its exit status.
         "on_exit_hold": "ExitCode =!= 0",
+        **(_FOR_DETACHED if job.detached else {}),
+        "hold": held and "true",
         "max_materialize": job.throttle,
         "max_idle": gradual and _LEAST_IDLE,
         "+JobMaterializeMaxIdle": gradual and _GROWING_IDLE,
@@ -52,6 +63,22 @@ def describe(job: ArrayJob, *, factories: bool) -> str:
     else:
         lines.append(f"queue {job.size}")
     return "".join(f"{line}\n" for line in lines)
+
+
+def describe_supervisor(job: ArrayJob, cluster: str) -> str:
+    folder, script = posixpath.split(supervisor.script_path(job))
+    commands = {
+        "universe": "scheduler",
+        "executable": "/bin/bash",
+        "arguments": script,
+        "initialdir": _folder(folder),
+        "batch_name": f"{_name(job)}.supervisor",
+        f"+{supervisor.SUPERVISES}": cluster,
+        "notification": "never",
+        "on_exit_remove": "ExitBySignal =!= true",
+        "accounting_group": job.resources.account and _literal(job.resources.account),
+    }
+    return "\n".join([*_lines(commands, Resources()), "queue\n"])
 
 
 def trial(wants: Resources, *, transfers: bool) -> str:
@@ -126,6 +153,10 @@ def _requests(wants: Resources, *, transfers: bool) -> dict[str, object]:
         "accounting_group": wants.account and _literal(wants.account),
         "priority": wants.priority,
     }
+
+
+def _name(job: ArrayJob) -> str:
+    return _literal(re.sub(r"[\\\x00-\x1f]|\$(?=\$)", "_", job.name))
 
 
 def _folder(path: str) -> str:

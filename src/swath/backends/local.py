@@ -2,14 +2,18 @@
 
 Each element leads a session of its own, so it outlives the driver as a scheduler's job would.
 Its command line carries its tag and index, by which a later driver finds it again.
+A detached run has no plan to hold it back, so each of its arrays gets a `local_queue`.
 """
 
 import os
+import pickle
 import signal
 import subprocess
+import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from swath.backends.base import Backend, BackendOptions, States
 from swath.formats.causes import COULD_NOT_START, Cause
@@ -20,6 +24,15 @@ from swath.model.units import MIB
 from swath.transport.shell import Transport
 
 _RUNNING = ElementState(Phase.RUNNING)
+_QUEUED = ElementState(Phase.PENDING)
+_QUEUE = "queue"  # in place of an index
+_ARRAY_SIZE = 1000
+
+
+class Leader(NamedTuple):
+    job: str
+    element: int | None  # None for the queue of a detached array
+    pid: int
 
 
 class Local(Backend[BackendOptions]):
@@ -34,7 +47,7 @@ class Local(Backend[BackendOptions]):
         self._own: dict[str, dict[int, tuple[int, ElementState]]] = {}  # pid and state
 
     def limits(self) -> Limits:
-        return Limits(array_size=1000, machine=_this_machine())
+        return Limits(array_size=_ARRAY_SIZE, chains=True, machine=_this_machine())
 
     def check(self, resources: Resources) -> None:
         machine = _this_machine()
@@ -53,22 +66,17 @@ class Local(Backend[BackendOptions]):
 
     def submit(self, job: ArrayJob) -> str:
         job_id = f"{job.tag}@{self._host}"
-        elements = self._own[job_id] = {}
-        path = f"{job.output_folder}/{self._host}.out" if job.output_folder else os.devnull
+        elements: dict[int, tuple[int, ElementState]] = {}
         try:
-            with open(path, "ab") as output:
-                for index in range(job.size):
-                    process = subprocess.Popen(
-                        ["bash", "-c", job.script, f"{job.tag}.{index}"],
-                        stdin=subprocess.DEVNULL,
-                        stdout=output,
-                        stderr=output,
-                        env=job.environment,
-                        start_new_session=True,
-                    )
-                    elements[index] = process.pid, _RUNNING
-                    arguments = (process, elements, index)
-                    threading.Thread(target=self._await, args=arguments, daemon=True).start()
+            if job.detached:
+                self._start_queue(job)
+                return job_id
+            self._own[job_id] = elements
+            for index in range(job.size):
+                process = start_element(job, index)
+                elements[index] = process.pid, _RUNNING
+                arguments = (process, elements, index)
+                threading.Thread(target=self._await, args=arguments, daemon=True).start()
         except OSError as error:
             refusal = SchedulerUnclear if elements else SchedulerError
             raise refusal(f"cannot start a process: {error}") from None
@@ -86,7 +94,7 @@ class Local(Backend[BackendOptions]):
         for job in jobs:
             if (host := job.partition("@")[2]) != self._host:
                 state = ElementState(Phase.UNREACHABLE, f"it was started on {host}")
-                states[job] = dict.fromkeys(range(self.limits().array_size), state)
+                states[job] = dict.fromkeys(range(_ARRAY_SIZE), state)
         return states
 
     def cancel(self, job: str, elements: Sequence[int] | None = None) -> None:
@@ -102,23 +110,33 @@ class Local(Backend[BackendOptions]):
     def on_change(self, wake: Callable[[], None]) -> None:
         self._wake = wake
 
-    def _leaders(self, job: str, elements: Sequence[int] | None) -> list[int]:
-        return [
+    def _start_queue(self, job: ArrayJob) -> None:
+        for dependency in job.after:
+            if (host := dependency.job.partition("@")[2]) != self._host:
+                raise SchedulerError(f"the run to wait for is on {host}. Submit this one there.")
+        words = [sys.executable, "-P", "-m", "swath.backends.local_queue", f"{job.tag}.{_QUEUE}"]
+        process = _start(words, job, subprocess.PIPE)
+        assert process.stdin
+        with process.stdin:
+            pickle.dump(job, process.stdin)
+        threading.Thread(target=process.wait, daemon=True).start()
+
+    def _leaders(self, job: str, elements: Sequence[int] | None) -> set[int]:
+        """A queue ends only with its whole array."""
+        return {
             pid
             for index, (pid, state) in self._elements([job])[job].items()
-            if state is _RUNNING and (elements is None or index in elements)
-        ]
+            if (state is _RUNNING and (elements is None or index in elements))
+            or (state is _QUEUED and elements is None)
+        }
 
     def _elements(self, jobs: Sequence[str]) -> dict[str, dict[int, tuple[int, ElementState]]]:
         found = {job: dict(self._own.get(job, {})) for job in jobs}
-        if inherited := set(jobs) - self._own.keys():
-            import psutil
-
-            for process in psutil.process_iter(["cmdline"]):
-                tag, _, index = (process.info["cmdline"] or [""])[-1].rpartition(".")
-                job = f"{tag}@{self._host}"
-                if job in inherited and _session(process.pid) == process.pid:
-                    found[job][int(index)] = process.pid, _RUNNING
+        for job, index, pid in find_leaders(set(jobs) - self._own.keys()):
+            if index is None:  # it stands for all that it has yet to start, whichever those are
+                found[job] = dict.fromkeys(range(_ARRAY_SIZE), (pid, _QUEUED)) | found[job]
+            else:
+                found[job][index] = pid, _RUNNING
         return found
 
     def _await(
@@ -129,13 +147,44 @@ class Local(Backend[BackendOptions]):
     ) -> None:
         code = process.wait()
         if code:
-            _kill_session(process.pid)
+            kill_session(process.pid)
         words = f"killed by signal {-code}" if code < 0 else f"exit status {code}"
         cause = None
         if code == COULD_NOT_START:
             words, cause = "it could not start", Cause.START
         elements[index] = process.pid, ElementState(Phase.ENDED, words, cause)
         self._wake()
+
+
+def start_element(job: ArrayJob, index: int) -> subprocess.Popen[bytes]:
+    return _start(["bash", "-c", job.script, f"{job.tag}.{index}"], job, subprocess.DEVNULL)
+
+
+def find_leaders(jobs: Collection[str]) -> list[Leader]:
+    if not jobs:
+        return []
+    import psutil
+
+    leaders = []
+    for process in psutil.process_iter(["cmdline"]):
+        tag, _, index = (process.info["cmdline"] or [""])[-1].rpartition(".")
+        job = f"{tag}@{os.uname().nodename}"
+        if job in jobs and _session(process.pid) == process.pid:
+            leaders.append(Leader(job, None if index == _QUEUE else int(index), process.pid))
+    return leaders
+
+
+def _start(words: list[str], job: ArrayJob, stdin: int) -> subprocess.Popen[bytes]:
+    path = f"{job.output_folder}/{os.uname().nodename}.out" if job.output_folder else os.devnull
+    with open(path, "ab") as output:
+        return subprocess.Popen(
+            words,
+            stdin=stdin,
+            stdout=output,
+            stderr=output,
+            env=job.environment,
+            start_new_session=True,
+        )
 
 
 def _this_machine() -> Machine:
@@ -151,7 +200,7 @@ def _session(pid: int) -> int | None:
         return None
 
 
-def _kill_session(leader: int) -> None:
+def kill_session(leader: int) -> None:
     """End the tasks of a runner that was killed, as a scheduler would, so that none runs twice."""
     import psutil
 

@@ -15,7 +15,7 @@ from swath.backends import grid, ranges, sge_site
 from swath.backends.base import Backend, States
 from swath.formats.causes import COULD_NOT_START, Cause
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
-from swath.model.jobs import ArrayJob, ElementState, Limits, Phase, QueueTimes
+from swath.model.jobs import ArrayJob, ElementState, Fate, Limits, Phase, QueueTimes, Until
 from swath.model.resources import Resources
 from swath.model.units import format_time
 from swath.transport.shell import Command, Reply, Transport
@@ -51,10 +51,7 @@ class GridEngine(Backend[sge_site.GridEngineOptions]):
     options_type = sge_site.GridEngineOptions
     index_in_script = "$((SGE_TASK_ID - 1))"
     job_in_script = "$JOB_ID.$SGE_TASK_ID"
-    script_preamble = (
-        "# A requeued element would repeat its finished tasks. The driver resubmits the others.\n"
-        '[ "${RESTARTED:-0}" = 0 ] || exit 0'
-    )
+    requeue_guard = '[ "${RESTARTED:-0}" = 0 ] || exit 0'
     # With -V, anyone could read the caller's variables in `qstat -j`.
     own_variables = (
         r"SGE_(?!QMASTER_PORT|EXECD_PORT)\w+|JOB_(ID|NAME|SCRIPT)|N(SLOTS|HOSTS|QUEUES)|QUEUE|PE"
@@ -79,7 +76,7 @@ class GridEngine(Backend[sge_site.GridEngineOptions]):
         self._queues = sge_site.queue_times(self._ask("qconf", "-sq", "*"))
         self._accounting_delay = sge_site.accounting_delay(configuration)
         size = int(configuration["max_aj_tasks"]) or _NO_LIMIT
-        return Limits(size, None, self._queues, throttles=True, withdraws=True)
+        return Limits(size, None, self._queues, throttles=True, withdraws=True, chains=True)
 
     def check(self, resources: Resources) -> None:
         self._vocabulary.request(resources)
@@ -128,6 +125,21 @@ class GridEngine(Backend[sge_site.GridEngineOptions]):
         for batch in ranges.batches((index + 1 for index in elements), _RANGES_PER_CANCEL):
             self._ask("qdel", *(f"{job}.{tasks}" for tasks in batch))
 
+    def look_up(self, job: str) -> tuple[str, Fate]:
+        grid.check_id("Grid Engine", job, r"\d+", "12345")
+        reply = self._run("qstat", "-j", job)
+        if not reply.exit_code:
+            return job, Fate.LIVE
+        if "do not exist" not in reply.stderr + reply.stdout:
+            raise SchedulerBusy(f"qstat: {reply.complaint}")
+        if self._accounting_delay:  # or the last records would be missing
+            time.sleep(min(self._accounting_delay, _LONGEST_ACCOUNTING_DELAY) + 1)
+        codes = (
+            {record.get(name, "").partition(" ")[0] for name in ("failed", "exit_status")}
+            for record in self._accounts(job).values()
+        )
+        return job, grid.fate_of(Fate.SUCCEEDED if c == {"0"} else Fate.FAILED for c in codes)
+
     def withdraw(self, job: str) -> Sequence[int]:
         # All that waits goes, since `-tc` overshoots when the pending range has holes.
         self._ask("qhold", job)
@@ -159,14 +171,34 @@ class GridEngine(Backend[sge_site.GridEngineOptions]):
             target = quote(job.output_folder) + '/"$HOSTNAME.out"'
             redirection = f"exec >>{target} 2>&1 || exit {COULD_NOT_START}"
             script, output = script.replace("\n", f"\n{redirection}\n", 1), "/dev/null"
+        for other in (each.job for each in job.after if each.until is Until.OTHERS_SUCCESS):
+            script = script.replace("\n", f"\n{self._unless_succeeded(other)}\n", 1)
+        whole = ",".join(each.job for each in job.after if each.until is not Until.PARTNER)
+        partner = ",".join(each.job for each in job.after if each.until is Until.PARTNER)
         words = [
             *("qsub", "-N", grid.tagged_name(job), "-t", f"1-{job.size}"),
             *(("-tc", str(job.throttle)) if job.throttle else ()),
+            *(("-hold_jid", whole) if whole else ()),
+            *(("-hold_jid_ad", partner) if partner else ()),
             *(*_ALWAYS, "-o", output),
             *self._vocabulary.request(job.resources),
             *job.resources.cluster_options,
         ]
         return Command(words, script)
+
+    def _unless_succeeded(self, job: str) -> str:
+        """Bash that ends an element. A hold ends however its job did, and only accounting tells."""
+        if self._accounting_delay is None:
+            raise SchedulerError(
+                f"this Grid Engine keeps no accounts, so nothing can tell whether job {job} "
+                f"succeeded. To wait only for its end, give --cluster-options '-hold_jid {job}'."
+            )
+        qacct = f'"$SGE_BINARY_PATH/qacct" -j {job}'
+        return (
+            f"swath_accounts=$({qacct} 2>/dev/null || {{ sleep {self._accounting_delay + 1:g}; "
+            f"{qacct}; }}) && ! grep -Eq '^(failed|exit_status) +[1-9]' <<<\"$swath_accounts\" || "
+            f'{{ echo "swath: the accounts do not say that job {job} succeeded" >&2; exit 1; }}'
+        )
 
     def _state(self, row: _Row) -> ElementState:
         if "E" in row.state:

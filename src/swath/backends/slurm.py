@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from msgspec import structs
 
@@ -10,7 +11,16 @@ from swath.backends import grid, ranges
 from swath.backends.base import Backend, BackendOptions, States
 from swath.formats.causes import COULD_NOT_START, Cause
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
-from swath.model.jobs import ArrayJob, ElementState, Limits, Phase, QueueTimes
+from swath.model.jobs import (
+    ArrayJob,
+    Dependency,
+    ElementState,
+    Fate,
+    Limits,
+    Phase,
+    QueueTimes,
+    Until,
+)
 from swath.model.resources import Resources
 from swath.model.units import MIB
 from swath.transport.shell import Command, Reply, Transport
@@ -55,10 +65,7 @@ _RANGES_PER_CANCEL = 500
 class Slurm(Backend[BackendOptions]):
     index_in_script = "$SLURM_ARRAY_TASK_ID"
     job_in_script = "$SLURM_JOB_ID"
-    script_preamble = (
-        "# A requeued element would repeat its finished tasks. The driver resubmits the others.\n"
-        '[ "${SLURM_RESTART_COUNT:-0}" = 0 ] || exit 0'
-    )
+    requeue_guard = '[ "${SLURM_RESTART_COUNT:-0}" = 0 ] || exit 0'
 
     def __init__(self, options: BackendOptions, transport: Transport) -> None:
         super().__init__(options, transport)
@@ -86,7 +93,7 @@ class Slurm(Backend[BackendOptions]):
                 if partition.get("Default") == "YES":
                     self._queues[None] = times
         jobs = int(numbers.get("MaxJobCount", 0)) or None
-        return Limits(size, jobs, self._queues, throttles=True, withdraws=True)
+        return Limits(size, jobs, self._queues, throttles=True, withdraws=True, chains=True)
 
     def check(self, resources: Resources) -> None:
         options = " ".join(resources.cluster_options)
@@ -144,6 +151,19 @@ class Slurm(Backend[BackendOptions]):
         for batch in ranges.batches(elements, _RANGES_PER_CANCEL):
             self._act_on(job, "scancel", suffix=f"_[{','.join(batch)}]")
 
+    def look_up(self, job: str) -> tuple[str, Fate]:
+        grid.check_id("Slurm", job, r"\d+(_\d+)?", "12345 or 12345_7")
+        listing = ("squeue", "--all", "--noheader", "--states=all", "--format=%T", f"--jobs={job}")
+        reply = self._run(listing)
+        if reply.exit_code and not _ALREADY_ENDED.search(reply.complaint):
+            raise SchedulerBusy(f"squeue: {reply.complaint}")
+        fates = _fates(reply.stdout)
+        if Fate.LIVE not in fates:  # squeue forgets each element minutes after its end
+            with suppress(SchedulerBusy, SchedulerError):
+                accounts = self._ask("sacct", "-n", "-X", "-P", "-o", "State", "-j", job)
+                fates |= _fates(accounts) - {Fate.LIVE}
+        return job, grid.fate_of(fates)
+
     def withdraw(self, job: str) -> Sequence[int]:
         # scancel filters a list that it fetched earlier, so without the hold it kills new starters.
         self._act_on(job, "scontrol", "hold")
@@ -200,6 +220,8 @@ def _sbatch(job: ArrayJob) -> Command:
         "output": output if job.output_folder else "/dev/null",
         "open-mode": "append",
         "export": "ALL",
+        "dependency": _dependency(job.after),
+        "kill-on-invalid-dep": job.after and "yes",
         "cpus-per-task": wants.cpus,
         "mem": wants.memory and f"{math.ceil(wants.memory / MIB)}M",
         "time": wants.time and math.ceil(wants.time / 60),
@@ -213,6 +235,24 @@ def _sbatch(job: ArrayJob) -> Command:
     command = ["sbatch", "--parsable", *words, *wants.cluster_options]
     kept = {name: job.environment[name] for name in _USERS_DEFAULTS if name in job.environment}
     return Command(command, job.script, kept, _CALLERS_VARIABLES)
+
+
+def _dependency(after: Sequence[Dependency]) -> str:
+    terms = []
+    for each in after:
+        number = each.job.partition(";")[0]
+        if each.until is Until.PARTNER and len(after) == 1:
+            # aftercorr alone would also fail the follower of an element that ended badly after some
+            # successes, or that Slurm has forgotten. Slurm cannot mix "or" with "and".
+            return f"aftercorr:{number}?afterany:{number}"
+        terms.append(f"after{'any' if each.until in (Until.END, Until.PARTNER) else 'ok'}:{number}")
+    return ",".join(terms)
+
+
+def _fates(listing: str) -> set[Fate]:
+    names = re.findall(r"^([A-Z_]+)(?: by \d+)?$", listing, re.MULTILINE)
+    fates = dict.fromkeys(_ENDED, Fate.FAILED) | {"COMPLETED": Fate.SUCCEEDED}
+    return {fates.get(name, Fate.LIVE) for name in names}
 
 
 def _on(cluster: str) -> list[str]:

@@ -12,6 +12,7 @@ from swath.cli.options import (
     run_flags,
     setting_flags,
     settings_in,
+    value_flags,
 )
 from swath.model.errors import SwathError
 from swath.model.settings import Scope
@@ -23,11 +24,7 @@ if TYPE_CHECKING:
 
 @click.command("map", cls=OptionsFirst)
 @click.argument("words", nargs=-1, metavar="[COMMAND]... [::: VALUE...]...")
-@click.option("--table", metavar="FILE", help="Take values from a CSV, TSV or .xlsx sheet.")
-@click.option("--count", metavar="N", help="Take the values 0 to N-1.")
-@click.option(
-    "-0", "--null", is_flag=True, help="Values in files and pipes end in NUL, not newline."
-)
+@value_flags
 @click.option(
     "-k", "--keep-order/--unordered", default=True, help="Print in input order, or as tasks finish."
 )
@@ -74,7 +71,7 @@ def map_command(
     configuration = configure(flags)
     command_words, sources = split_words(words)
     command = " ".join(command_words).strip()
-    values = _choose_values(command, sources, table, count, null)
+    values = choose_values(command, sources, table, count, null)
     site = open_site(configuration)
     source = MapSource(
         command,
@@ -95,7 +92,7 @@ def map_command(
         raise BrokenPipeError from None
 
 
-def _choose_values(
+def choose_values(
     command: str, sources: list[str], table: str | None, count: str | None, null: bool
 ) -> "Values":
     from swath.commands import values

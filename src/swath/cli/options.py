@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
+WHERE_RUNS_ARE = ["store"]  # the settings of a command that finds a run by its name
+
 
 class OptionsFirst(click.Command):
     """For a command whose `words` are a user's command line and its values.
@@ -72,6 +74,15 @@ def setting_flags(names: Collection[str]) -> Callable[[_F], _F]:
         )
 
     return add
+
+
+def value_flags(command: _F) -> _F:
+    """For every command that takes values."""
+    null = "Values in files and pipes end in NUL, not newline."
+    table = "Take values from a CSV, TSV or .xlsx sheet."
+    command = click.option("-0", "--null", is_flag=True, help=null)(command)
+    command = click.option("--count", metavar="N", help="Take the values 0 to N-1.")(command)
+    return click.option("--table", metavar="FILE", help=table)(command)
 
 
 def run_flags(command: _F) -> _F:

@@ -27,6 +27,11 @@ def show_dry_run(site: Site, source: TaskSource, work: Work) -> Exit:
     return Exit.OK
 
 
+def store_for_hints(configuration: Configuration) -> str | None:
+    """None if other commands would find it by themselves."""
+    return None if configuration.holds_by_default("store") else configuration.settings.store
+
+
 def run_to_end(
     configuration: Configuration,
     site: Site,
@@ -36,7 +41,7 @@ def run_to_end(
     *,
     quiet: bool,
 ) -> Exit:
-    store = None if configuration.holds_by_default("store") else configuration.settings.store
+    store = store_for_hints(configuration)
     with open_driver(site, source, work) as driver:
         summary = driver.summary
         try:

@@ -11,7 +11,7 @@ from swath.driver.inheritance import Inheritance
 from swath.driver.results import Results
 from swath.formats import spec as specs
 from swath.model.resources import Resources
-from swath.model.tasks import Process, Result, Task, TaskSource
+from swath.model.tasks import Process, Result, StoredFiles, Task, TaskSource
 from swath.plan.ledger import Shape, Verdict
 from swath.store import journal
 
@@ -93,21 +93,12 @@ class Intake:
         new = [
             (task, self._shapes.of(task), spec)
             for task, found in zip(tasks, successes, strict=True)
-            if not found and (spec := self._spec(task)) is not None
+            if not found and (spec := spec_for_node(task, self._files)) is not None
         ]
         admitted = [task for task, _ in done] + [task for task, _, _ in new]
         if not admitted:
             return
-        context.journal.add(
-            journal.Tasks(
-                time=context.clock.time(),
-                first=len(context.indices),
-                process=process.name,
-                indices=[task.index for task in admitted],
-                keys=b"".join([task.key for task in admitted]),
-                places=[task.place for task in admitted if task.key],
-            )
-        )
+        context.journal.add(tasks_entry(context, process.name, admitted))
         reused = [Verdict(context.new_task(task.index), *success, None) for task, success in done]
         for verdict in reused:
             ledger.close(verdict.task)
@@ -119,13 +110,6 @@ class Intake:
         for number, attempt, result, _ in reused:
             self._results.deliver(number, process, attempt, result, reused=True)
 
-    def _spec(self, task: Task) -> bytes | None:
-        """With its inputs where a node can get them."""
-        data = task.full_spec()
-        if data is None or not self._files or not (whole := specs.decode(data)).inputs:
-            return data
-        return specs.encode(whole._replace(inputs=list(map(self._files.for_task, whole.inputs))))
-
     def _inherit(self, task: Task) -> bool:
         context, identity = self._context, (task.key, task.place)
         number = self._postponed.pop(identity, None)
@@ -136,7 +120,7 @@ class Intake:
         context.indices[number] = task.index
         finished = self._inheritance.finished.get(number)
         if not finished or finished[1].cause:
-            if (spec := self._spec(task)) is None:
+            if (spec := spec_for_node(task, self._files)) is None:
                 self._postponed[identity] = number
                 return True
             context.shelf.put([number], [spec])
@@ -147,3 +131,23 @@ class Intake:
             context.plan.ledger.claim(number, self._shapes.of(task), context.clock.now())
             self._results.claimed(number)
         return True
+
+
+def tasks_entry(context: Context, process: str, tasks: Sequence[Task]) -> journal.Tasks:
+    """For those that get the next numbers."""
+    return journal.Tasks(
+        time=context.clock.time(),
+        first=len(context.indices),
+        process=process,
+        indices=[task.index for task in tasks],
+        keys=b"".join([task.key for task in tasks]),
+        places=[task.place for task in tasks if task.key],
+    )
+
+
+def spec_for_node(task: Task, files: StoredFiles | None) -> bytes | None:
+    """With its inputs where a node can get them. `files` is given if nodes do not see ours."""
+    data = task.full_spec()
+    if data is None or not files or not (whole := specs.decode(data)).inputs:
+        return data
+    return specs.encode(whole._replace(inputs=list(map(files.for_task, whole.inputs))))

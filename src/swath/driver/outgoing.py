@@ -13,7 +13,7 @@ from functools import cached_property
 from msgspec import structs
 
 from swath.buckets import is_url
-from swath.driver.context import Context
+from swath.driver.context import Context, Site
 from swath.driver.script import (
     MODULES,
     PART_PREFIX,
@@ -25,6 +25,7 @@ from swath.driver.script import (
 from swath.formats import spec
 from swath.formats.manifest import Entry, Header, Kind, Layout
 from swath.model.jobs import ArrayJob
+from swath.store.store import RunName
 from swath.store.volume import Volume
 
 _PART_BYTES = 512 * 1024
@@ -99,7 +100,7 @@ class Outgoing:
                 "with transfer = true, these tasks run in an empty folder on the node. "
                 "What they print or return comes back, but files that they write do not."
             )
-        self.tidy(keep=self._context.plan.arrays.keys() - {header.array})
+        tidy(self._context.site, self._run, keep=self._context.plan.arrays.keys() - {header.array})
         folder = outgoing_folder(self._run, header.array)
         self._volume.make_folder(folder)
         inputs = _Inputs(self._volume, folder)
@@ -114,19 +115,11 @@ class Outgoing:
         if header.kind is Kind.CALL:
             for_all[MODULES] = self._modules
         self._volume.link(folder, for_all | inputs.links)
-        transfer = structs.replace(job.transfer, for_all=list(for_all), by_element=by_element)
+        for name in job.transfer.receipts:
+            self._volume.make_folder(f"{folder}/{name}")
+        names = [*for_all, *job.transfer.receipts]
+        transfer = structs.replace(job.transfer, for_all=names, by_element=by_element)
         return structs.replace(job, transfer=transfer)
-
-    def tidy(self, keep: Collection[int]) -> None:
-        """Remove the folders of all arrays but these."""
-        if not self._context.site.limits.transfers:
-            return
-        for name in self._volume.list(self._run.folder):
-            number = name.rpartition("-")[2]
-            if number.isdigit() and int(number) not in keep:
-                folder = outgoing_folder(self._run, int(number))
-                if folder == f"{self._run.folder}/{name}":
-                    self._volume.remove_folder(folder)
 
     def _parts(
         self, header: Header, groups: Groups, inputs: _Inputs
@@ -163,3 +156,15 @@ class Outgoing:
         path = f"{self._run.folder}/modules-{self._context.tenure.number}.zip"
         self._volume.replace(path, archive())
         return path
+
+
+def tidy(site: Site, run: RunName, keep: Collection[int]) -> None:
+    """Remove the folders of all arrays but these."""
+    if not site.limits.transfers:
+        return
+    for name in site.store.desk.list(run.folder):
+        number = name.rpartition("-")[2]
+        if number.isdigit() and int(number) not in keep:
+            folder = outgoing_folder(run, int(number))
+            if folder == f"{run.folder}/{name}":
+                site.store.desk.remove_folder(folder)

@@ -1,6 +1,6 @@
 """--dry-run: what the first submission would be. Nothing is written or submitted."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from swath.driver.context import Site
@@ -29,7 +29,7 @@ class Preview(NamedTuple):
     may_reuse: bool = False
 
 
-class _IdleLink:
+class IdleLink:
     def __init__(self, site: Site) -> None:
         self.wake = site.clock.wake
 
@@ -42,7 +42,7 @@ class _IdleLink:
 
 def preview(site: Site, source: TaskSource, stem: str) -> Preview:
     clock, plan, shapes = site.clock, site.new_plan(), Shapes(site)
-    source.start(_IdleLink(site))
+    source.start(IdleLink(site))
     first: list[Task] = []
     came_at = clock.now()
     while not source.is_done() and len(plan.ledger) < _MOST_TASKS:
@@ -60,13 +60,20 @@ def preview(site: Site, source: TaskSource, stem: str) -> Preview:
         else:
             clock.sleep(0.05)
     more = bool(first) and source.more_can_come(first[0].process.name)
+    decisions = plan.decide(Supply(False, lambda _: False), clock.now())
+    submit = next((each for each in decisions if isinstance(each, Submit)), None)
+    return preview_of(site, stem, first, len(plan.ledger), more, submit)
+
+
+def preview_of(
+    site: Site, stem: str, first: Sequence[Task], count: int, more: bool, submit: Submit | None
+) -> Preview:
+    first = first[:_TASKS_SHOWN]
     labels = [spec.decode(full).label for task in first if (full := task.full_spec())]
-    for decision in plan.decide(Supply(False, lambda _: False), clock.now()):
-        if isinstance(decision, Submit):
-            run = RunName(stem, 1 + max((run.serial for run in site.store.runs(stem)), default=0))
-            files = JobFiles(Archive().name, run.environment(1), f"{run.folder}/manifest-1", 0)
-            job = make_job(site, run, 0, decision, files)
-            may_reuse = any(task.reuse for task in first) and bool(site.store.runs())
-            command = site.backend.describe(job)
-            return Preview(labels, len(plan.ledger), more, job, command, may_reuse)
-    return Preview(labels, 0, more, None, "")
+    if not submit:
+        return Preview(labels, 0, more, None, "")
+    run = RunName(stem, 1 + max((run.serial for run in site.store.runs(stem)), default=0))
+    files = JobFiles(Archive().name, run.environment(1), f"{run.folder}/manifest-1", 0)
+    job = make_job(site, run, 0, submit, files)
+    may_reuse = any(task.reuse for task in first) and bool(site.store.runs())
+    return Preview(labels, count, more, job, site.backend.describe(job), may_reuse)

@@ -6,16 +6,15 @@ from msgspec import structs
 
 from swath.driver.context import Context
 from swath.driver.inheritance import Inheritance
-from swath.driver.summary import Failure, Summary
+from swath.driver.summary import FAILURES_SHOWN, STDERR_END_BYTES, Failure, Summary
 from swath.formats import log, spec
 from swath.formats.causes import Cause
 from swath.model.tasks import NO_OUTPUT, Outcome, Process, Result, TaskSource
 from swath.plan.ledger import Verdict
 from swath.store import journal
 from swath.store.logs import Event
+from swath.store.outputs import Outputs
 
-_FAILURES_SHOWN = 5
-_STDERR_END_BYTES = 2000
 _HOMELESS = (
     "a node does not see this folder, so tasks run in an empty one there. "
     "What they print or return comes back, but files that they write do not."
@@ -78,25 +77,8 @@ class Results:
                 self._inheritance.finished[task] = attempt, result, False
 
     def record(self, verdicts: list[Verdict], *, reused: bool = False) -> None:
-        logs: dict[tuple[str, int], int] = {}
-        attempts = []
-        for task, attempt, result, standing in verdicts:
-            path_and_salt, offsets = self._context.outputs.place(result.output)
-            attempts.append(
-                journal.Attempt(
-                    task,
-                    attempt,
-                    logs.setdefault(path_and_salt, len(logs)),
-                    list(offsets),
-                    result.seconds,
-                    result.exit_code,
-                    result.cause,
-                    result.message and journal.printable(result.message),
-                    standing,
-                )
-            )
-        if attempts:
-            self._context.journal.add(journal.Attempts(list(logs), attempts, reused))
+        if verdicts:
+            self._context.journal.add(attempts_entry(self._context.outputs, verdicts, reused))
 
     def deliver(
         self, task: int, process: Process, attempt: int, result: Result, *, reused: bool = False
@@ -123,10 +105,10 @@ class Results:
         summary.ignored += process.settings.on_error == "ignore"
         self.must_stop |= process.settings.on_error == "stop"
         shown = summary.first_failures
-        if len(shown) < _FAILURES_SHOWN or task < shown[-1].task:
+        if len(shown) < FAILURES_SHOWN or task < shown[-1].task:
             read_end = self._context.outputs.end_of
-            stderr = read_end(outcome.result.output, log.Stream.STDERR, _STDERR_END_BYTES)
-            shown[:] = sorted([*shown, Failure(task, outcome, stderr)])[:_FAILURES_SHOWN]
+            stderr = read_end(outcome.result.output, log.Stream.STDERR, STDERR_END_BYTES)
+            shown[:] = sorted([*shown, Failure(task, outcome, stderr)])[:FAILURES_SHOWN]
 
     def _task_ended(self, event: Event, end: log.TaskEnd, now: float) -> None:
         plan, writer = self._plan, event.writer
@@ -152,3 +134,26 @@ class Results:
             if objection is not None:
                 result = structs.replace(result, cause=Cause.CHECK, message=objection)
         plan.task_ended(element, end.task, end.attempt, result, now)
+
+
+def attempts_entry(
+    outputs: Outputs, verdicts: Iterable[Verdict], reused: bool = False
+) -> journal.Attempts:
+    logs: dict[tuple[str, int], int] = {}
+    attempts = []
+    for task, attempt, result, standing in verdicts:
+        path_and_salt, offsets = outputs.place(result.output)
+        attempts.append(
+            journal.Attempt(
+                task,
+                attempt,
+                logs.setdefault(path_and_salt, len(logs)),
+                list(offsets),
+                result.seconds,
+                result.exit_code,
+                result.cause,
+                result.message and journal.printable(result.message),
+                standing,
+            )
+        )
+    return journal.Attempts(list(logs), attempts, reused)

@@ -26,6 +26,7 @@ _NODE_LOGS = "logs"
 _NODE_WORK = "work"
 # Outputs first, since a task's record says that they are safe.
 _RETURNS = {"files": "../../../files", _NODE_LOGS: "../logs"}
+_RECEIPTS = "receipts-"  # of each run that a detached one waits for
 PART_PREFIX = "manifest-"  # of the one part of the manifest that such an element gets
 MODULES = "modules.zip"  # the project's, for Python calls
 
@@ -82,6 +83,10 @@ def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
         ]
     if site.store.bucket and not site.nodes_see_our_files:
         python_path.append(f"{run.folder}/{MODULES}")
+    chain = submit.chain
+    if chain and transfers:
+        gates = [gate._replace(logs=f"{_RECEIPTS}{n}") for n, gate in enumerate(chain.gates)]
+        chain = chain._replace(gates=gates)
     scratch = None
     if process.in_scratch:
         shared = not (transfers or site.store.bucket)
@@ -108,6 +113,7 @@ def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
         python_path=python_path if process.kind is Kind.CALL else [],
         program=process.program,
         container=container,
+        chain=chain,
         fatal_attempt=process.settings.retries + 1 if process.settings.on_error == "stop" else None,
     )
 
@@ -117,7 +123,10 @@ def make_job(site: Site, run: RunName, salt: int, submit: Submit, files: JobFile
     transfer = None
     if site.limits.transfers:  # `Outgoing` adds what each element gets
         names = list(files_for_all(site, run, number, files))
-        transfer = Transfer(volume.locate(outgoing_folder(run, number)), names, [], _RETURNS)
+        gates = submit.chain.gates if submit.chain else []
+        receipts = {f"{_RECEIPTS}{n}": volume.locate(gate.logs) for n, gate in enumerate(gates)}
+        folder = volume.locate(outgoing_folder(run, number))
+        transfer = Transfer(folder, names, [], _RETURNS, receipts)
     elif site.store.bucket and site.backend.script_as_file:
         paths = files_for_all(site, run, number, files._replace(runner="")).values()
         names = [os.path.basename(path) for path in paths if path]
@@ -127,12 +136,14 @@ def make_job(site: Site, run: RunName, salt: int, submit: Submit, files: JobFile
         tag=f"swath-{salt:08x}-{number}",
         size=len(submit.array.elements),
         resources=submit.request,
-        script=_script(site, run, process.settings.setup, files),
+        script=_script(site, run, submit, files),
         environment=site.environment,
         output_folder="" if site.store.bucket else volume.locate(run.logs),
         throttle=submit.array.throttle,
         script_path=volume.locate(script_path(run, number)) if site.backend.script_as_file else "",
         transfer=transfer,
+        detached=submit.chain is not None,
+        after=submit.after,
         container=process.settings.container,
         container_options=process.settings.container_options,
     )
@@ -149,9 +160,9 @@ class _Places(NamedTuple):
     give_up: str = f"exit {COULD_NOT_START}"
 
 
-def _script(site: Site, run: RunName, setup: tuple[str, ...], files: JobFiles) -> str:
+def _script(site: Site, run: RunName, submit: Submit, files: JobFiles) -> str:
     """Small, and the same size for any number of tasks: all logic is in the runner."""
-    backend = site.backend
+    backend, setup = site.backend, submit.process.settings.setup
     if site.store.bucket:
         places = _in_a_bucket(site, site.store.bucket, run, files)
     else:
@@ -159,6 +170,7 @@ def _script(site: Site, run: RunName, setup: tuple[str, ...], files: JobFiles) -
     lines = [
         "#!/bin/bash",
         backend.script_preamble,
+        "" if submit.chain else backend.requeue_guard,
         f'swath_job="{backend.job_in_script}" swath_index="{backend.index_in_script}"',
         f'swath_fail() {{ echo "swath: job $swath_job on $HOSTNAME: $1" >&2; {places.give_up}; }}',
         *places.before,

@@ -6,7 +6,10 @@ from typing import Literal, NamedTuple
 
 from swath.model.tasks import Outcome
 
-Ending = Literal["finished", "interrupted", "stopped"]
+Ending = Literal["finished", "interrupted", "stopped", "cancelled"]
+
+FAILURES_SHOWN = 5
+STDERR_END_BYTES = 2000
 
 
 class Failure(NamedTuple):
@@ -29,7 +32,9 @@ class Summary:
     retries: int = 0
     outcomes: Counter[tuple[str, str]] = field(default_factory=Counter)  # by process and state
     first_failures: list[Failure] = field(default_factory=list)
+    needs_every_task: bool = False  # otherwise its source may have cancelled some on purpose
 
     @property
     def ok(self) -> bool:
-        return self.ending == "finished" and self.failed == self.ignored
+        whole = not (self.cancelled and self.needs_every_task)
+        return self.ending == "finished" and self.failed == self.ignored and whole

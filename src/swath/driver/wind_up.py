@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
-from swath.driver.context import Context
+from swath.driver.context import Context, Site
 from swath.driver.jobs import Jobs
+from swath.driver.outgoing import tidy
 from swath.driver.results import Results
 from swath.driver.summary import Ending
 from swath.formats.causes import Cause
@@ -15,6 +16,7 @@ from swath.model.units import plural
 from swath.plan.arrays import Array
 from swath.plan.ledger import Verdict
 from swath.store import journal
+from swath.store.store import RunName
 
 _LONGEST_WAIT_SECONDS = 120.0
 _LAST_BREATH_SECONDS = 10.0  # for an element that has run all its tasks, and is ending by itself
@@ -39,13 +41,18 @@ def wind_up(context: Context, jobs: Jobs, results: Results, ending: Ending, reas
             context.journal.end(
                 journal.End(context.clock.time(), ending, journal.printable(reason), jobs.polls)
             )
-        jobs.outgoing.tidy(keep=[array.number for array in left])
-        if not left and context.site.backend.own_variables is not None:
-            for number in range(1, context.tenure.number + 1):  # they may hold secrets
-                context.site.store.desk.remove(context.tenure.run.environment(number))
+        tidy(context.site, context.tenure.run, keep=[array.number for array in left])
+        if not left:
+            remove_secrets(context.site, context.tenure.run, context.tenure.number)
     except StoreError:
         if not reason:  # otherwise an error is already on its way to the user
             raise
+
+
+def remove_secrets(site: Site, run: RunName, drivers: int) -> None:
+    """The caller's variables may hold some."""
+    for number in range(1, drivers + 1) if site.backend.own_variables is not None else ():
+        site.store.desk.remove(run.environment(number))
 
 
 def _clear_queue(context: Context, jobs: Jobs, ending: Ending) -> list[Array]:

@@ -55,6 +55,22 @@ class ContainerChoice(NamedTuple):
     cache: str  # a folder that all nodes see, for what they pull; or ""
 
 
+class Gate(NamedTuple):
+    """A run whose tasks must have succeeded."""
+
+    run: str
+    logs: str  # its folder of them, where its receipts are
+    tasks: int
+    paired: bool  # each task needs only the one with its own index
+
+
+class Chain(NamedTuple):
+    """What an element of a detached run does in a driver's place."""
+
+    retries: int
+    gates: list[Gate]
+
+
 class Header(NamedTuple):
     """What the tasks of an array have in common."""
 
@@ -76,6 +92,7 @@ class Header(NamedTuple):
     python_path: list[str]
     program: bytes  # a pickled callable: a call's body in, (succeeded, value, message) out
     container: ContainerChoice | None = None
+    chain: Chain | None = None
     fatal_attempt: int | None = None  # a failure at this attempt ends the run
 
 
@@ -125,6 +142,7 @@ class Slice:
             kind=Kind(header.kind),
             budget=Budget(*header.budget),
             program=program,
+            chain=header.chain and Chain(header.chain[0], [Gate(*g) for g in header.chain[1]]),
             container=header.container and ContainerChoice(*header.container),
         )
         file.seek(_SLICE.size * element, 1)

@@ -47,6 +47,9 @@ class Transfer(Struct, frozen=True):
     # Folders that come back, in this order, and where their content goes, relative to `folder`.
     # With a store in a bucket there are none, and no element has files of its own.
     returns: Mapping[str, str]
+    # Folders among `for_all` that are yet to be filled, just before an element starts, with the
+    # receipts (see `formats.receipts`) that lie in these folders by then.
+    receipts: Mapping[str, str] = {}
 
 
 class Until(Enum):

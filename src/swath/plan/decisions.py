@@ -1,8 +1,10 @@
 """What the plan asks the driver to do."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from swath.formats.manifest import Budget
+from swath.formats.manifest import Budget, Chain
+from swath.model.jobs import Dependency
 from swath.model.resources import Resources
 from swath.model.tasks import Process
 from swath.plan.arrays import Array, Element
@@ -15,6 +17,8 @@ class Submit(NamedTuple):
     process: Process
     request: Resources  # of each element
     budget: Budget
+    chain: Chain | None = None  # only in a detached run, as is the next
+    after: Sequence[Dependency] = ()
 
 
 class Withdraw(NamedTuple):

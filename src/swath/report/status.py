@@ -7,6 +7,7 @@ from typing import Any
 from swath.model.units import format_time, plural
 from swath.report.text import one_line, task_name, what_happened
 from swath.store.history import History, TaskState
+from swath.store.store import RunName
 
 _FAILURES_SHOWN = 5
 
@@ -23,6 +24,7 @@ def status_data(history: History) -> dict[str, Any]:
         "state": _state(history),
         "command": last and last.title,
         "backend": last and last.backend,
+        "detached": history.terms is not None,
         "host": last and last.host,
         "pid": last and last.pid,
         "started": first and _timestamp(first.time),
@@ -48,7 +50,14 @@ def describe_status(history: History) -> str:
         )
         submissions = plural(len(history.jobs), "submission")
         lines.append(f"  on {data['backend']}, started {data['started']}{took}, {submissions}")
-    if data["state"] == "running":
+    if history.terms and not history.end:
+        lines.append("  it is detached, and needs no driver")
+        lines += (
+            f"  it follows {'each task of ' * wait.paired}run {RunName(*wait.run)}"
+            for wait in history.terms.waits
+        )
+        lines += (f"  it follows job:{job}" for job in history.terms.jobs)
+    elif data["state"] == "running":
         lines.append(f"  its driver is pid {data['pid']} on {data['host']}")
     elif data["state"] == "abandoned":
         lines.append(
@@ -77,6 +86,11 @@ def describe_status(history: History) -> str:
 def _state(history: History) -> str:
     if history.end:
         return history.end.how
+    if history.terms:
+        begun = any(
+            state > TaskState.QUEUED for each in history.counts().values() for state in each
+        )
+        return "running" if begun else "queued"
     return "running" if history.glance.looks_live else "abandoned"
 
 

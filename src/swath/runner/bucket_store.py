@@ -13,6 +13,7 @@ from ..buckets.bucket import PIECE_BYTES, resolve
 from ..formats.manifest import Header
 from .main import main as run_element
 
+_RECEIPTS_PER_KEY = 60
 _BUFFER_BYTES = 256 * 1024
 _SHORTEST_INTERVAL_SECONDS = 2.0
 _LONGEST_INTERVAL_SECONDS = 30.0
@@ -34,6 +35,8 @@ class BucketStore:
         self._url = url
         self._bucket, self._log = resolve(self.locate(log))
         self._unsent = bytearray()
+        self._own_receipts = self._receipts_of(log.rpartition("/")[0])
+        self._unsent_receipts: list[str] = []
         self._offset = 0
         self._began_at = self._sent_at = time.monotonic()
 
@@ -78,6 +81,20 @@ class BucketStore:
             self._offset += len(self._unsent)
             self._unsent.clear()
             self._sent_at = time.monotonic()
+        while batch := self._unsent_receipts[:_RECEIPTS_PER_KEY]:
+            self._bucket.write(f"{self._own_receipts}/{'-'.join(batch)}", b"")
+            del self._unsent_receipts[:_RECEIPTS_PER_KEY]
+
+    def add_receipt(self, index: int) -> None:
+        self._unsent_receipts.append(str(index))
+
+    def receipts(self, logs: str) -> set[int]:
+        found = self._bucket.below(self._receipts_of(logs))
+        return {int(index) for each in found for index in each.key.rpartition("/")[2].split("-")}
+
+    def _receipts_of(self, logs: str) -> str:
+        """A folder's key. They are the names of empty objects, so that a listing gives them all."""
+        return resolve(self.locate(f"{logs.rpartition('/')[0]}/receipts"))[1]
 
     def remove_if_empty(self, path: str) -> None:
         """Nothing empty is ever sent."""

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from ..formats import log
 from ..formats.environment import inherited_environment
 from ..formats.manifest import Header, Slice
+from .chain import Link
 from .children import CannotStart, Children
 from .launcher import Launcher, Steps
 from .log_writer import LogWriter
@@ -36,6 +37,7 @@ class Element:
         self._kept = group.count
         self._stop_signal = 0
         self._recalled = False
+        self._link = header.chain and Link(header.chain, store, writer)
         environments = [_environment(header, n) for n in range(min(header.pack, group.count))]
         with ExitStack() as leftovers:
             self._scratch = _enter_folder(header, store, writer.writer.execution)
@@ -60,6 +62,11 @@ class Element:
         )
         self._longest_task = math.inf if task_seconds is None else max(task_seconds, waited)
         self._pulse_at = now + (header.pulse_seconds or math.inf)
+
+    @property
+    def exit_status(self) -> int:
+        """1 only where nothing that waits for the element can run, as a scheduler may conclude."""
+        return int(self._link is not None and not self._link.any_succeeded)
 
     def run(self, host: str, job: str, *, homeless: bool = False) -> None:
         self._writer.add(log.ElementStart(time.time(), host, job, homeless=homeless))
@@ -92,7 +99,8 @@ class Element:
             if self.started < self._kept:
                 entry = self._group.next_entry()
                 self.started += 1
-                succeeded = yield from slot.run(entry)
+                steps = self._link.run(slot, entry) if self._link else slot.run(entry)
+                succeeded = yield from steps
                 self._recalled |= not succeeded and entry.attempt == self._header.fatal_attempt
         self._writer.flush()
         yield from slot.close()

@@ -35,4 +35,4 @@ def main(arguments: list[str], open_store: Callable[[str, str], NodeStore] = Fol
         about = f"cannot use {manifest}: " if isinstance(error, ManifestError) else ""
         print(f"swath: job {job} on {host}: {about}{error}", file=sys.stderr)
         return 1 if element and element.started else COULD_NOT_START
-    return 0
+    return element.exit_status

@@ -5,9 +5,11 @@ from __future__ import annotations
 import errno
 import os
 import time
+from contextlib import suppress
 from typing import BinaryIO, Protocol
 
 from ..buckets import is_url
+from ..formats import receipts
 from ..formats.manifest import Header
 
 _SYNC_SECONDS = 3.0
@@ -32,6 +34,12 @@ class NodeStore(Protocol):
 
     def sync_log(self) -> None: ...
 
+    def add_receipt(self, index: int) -> None:
+        """Say that this task of a detached run has succeeded. It is synced with the log."""
+
+    def receipts(self, logs: str) -> set[int]:
+        """Those of the run that has this folder of logs."""
+
     def remove_if_empty(self, path: str) -> None: ...
 
     def keep(self, source: str, path: str) -> None:
@@ -46,7 +54,8 @@ class FolderStore:
     def __init__(self, root: str, log: str) -> None:
         self.root = os.path.abspath(root)
         self._log_path = self.locate(log)
-        self._log = os.open(self._log_path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        self._log = _open_to_append(self._log_path)
+        self._receipts: int | None = None
 
     def locate(self, path: str) -> str:
         return path if is_url(path) else os.path.join(self.root, path)
@@ -59,18 +68,30 @@ class FolderStore:
         return header._replace(folder=self.locate(header.folder), python_path=python_path)
 
     def append_to_log(self, data: bytes) -> None:
-        # Never a second write for the rest: another element's record may lie between by then.
-        try:
-            if os.write(self._log, data) < len(data):
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, self._log_path) from None
+        _append(self._log, data, self._log_path)
 
     def sync_time(self) -> float:
         return time.monotonic() + _SYNC_SECONDS
 
     def sync_log(self) -> None:
         os.fsync(self._log)
+        if self._receipts is not None:
+            os.fsync(self._receipts)
+
+    def add_receipt(self, index: int) -> None:
+        path = os.path.splitext(self._log_path)[0] + receipts.SUFFIX
+        if self._receipts is None:
+            self._receipts = _open_to_append(path)
+        _append(self._receipts, receipts.encode(index), path)
+
+    def receipts(self, logs: str) -> set[int]:
+        found: set[int] = set()
+        with suppress(FileNotFoundError):  # the run has been removed
+            for name in os.listdir(self.locate(logs)):
+                if name.endswith(receipts.SUFFIX):
+                    with self.open(f"{logs}/{name}") as file:
+                        found |= receipts.decode(file.read())
+        return found
 
     def remove_if_empty(self, path: str) -> None:
         if not os.path.getsize(self.locate(path)):
@@ -97,6 +118,19 @@ class FolderStore:
                 os.fsync(descriptor)
             finally:
                 os.close(descriptor)
+
+
+def _open_to_append(path: str) -> int:
+    return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+
+
+def _append(descriptor: int, data: bytes, path: str) -> None:
+    # Never a second write for the rest: another element's record may lie between by then.
+    try:
+        if os.write(descriptor, data) < len(data):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
 
 
 def _members(path: str) -> list[str]:

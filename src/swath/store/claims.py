@@ -36,6 +36,7 @@ class Life(Enum):
     ENDED = "ended"
     LIVE = "live"
     DEAD = "dead"
+    DETACHED = "detached"  # it needs no driver, and nobody has yet seen it end
     UNSURE = "unsure"  # the driver is on another host, and its last beat is not old
 
 
@@ -78,6 +79,8 @@ def glance(store: Store, run: RunName, time: float, host: str) -> Glance:
     claim, last = journal.read_claim(store.volume, path), journal.read_last(store.volume, path)
     if last and isinstance(last[-1], End):
         return Glance(Life.ENDED, numbers[-1], claim)
+    if last and isinstance(last[-1], journal.Detached):
+        return Glance(Life.DETACHED, numbers[-1], claim)
     if claim and claim.host == host:
         return Glance(Life.LIVE if _is_running(claim) else Life.DEAD, numbers[-1], claim)
     silent = time - max((e.time for e in last if isinstance(e, Beat | Claim)), default=time)
@@ -150,7 +153,7 @@ def _watch(
         clock.sleep(0.5)
         if store.volume.size(path) != size:
             now = glance(store, run, clock.time(), "")
-            return now if now.life is Life.ENDED else now._replace(life=Life.LIVE)
+            return now if now.life in (Life.ENDED, Life.DETACHED) else now._replace(life=Life.LIVE)
     return seen._replace(life=Life.DEAD)
 
 

@@ -3,7 +3,7 @@
 import io
 from array import array
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -54,12 +54,16 @@ def latest_run(store: Store) -> RunName:
 
 
 class History:
-    def __init__(self, store: Store, run: RunName, time: float) -> None:
+    def __init__(
+        self, store: Store, run: RunName, time: float, later: Iterable[journal.Entry] = ()
+    ) -> None:
+        """`later` has verdicts on a detached run that are in no journal yet."""
         self.run = run
         self.outputs = Outputs(store.volume)
         self.glance = claims.glance(store, run, time, claims.this_host())
         self.claims: list[journal.Claim] = []
         self.end: journal.End | None = None
+        self.terms: journal.Detached | None = None
         self.jobs: dict[int, str] = {}
         self._volume = store.volume
         self._intents: dict[int, journal.Intent] = {}
@@ -71,12 +75,14 @@ class History:
         for number in store.journals(run):
             for entry, _ in journal.read(store.volume, run.journal(number)):
                 self._apply(entry)
+        if self.claims and not self.end:
+            self._catch_up(Logs(store.volume, run, self.claims[0].salt, self.outputs))
+            for entry in later:
+                self._apply(entry)
         if self.end:
             self._states = bytearray(
                 s if s >= TaskState.DONE else TaskState.CANCELLED for s in self._states
             )
-        elif self.claims:
-            self._catch_up(Logs(store.volume, run, self.claims[0].salt, self.outputs))
 
     def counts(self) -> dict[str, Counter[TaskState]]:
         by_process: dict[str, Counter[TaskState]] = {}
@@ -143,8 +149,10 @@ class History:
                 for each in entry.attempts:
                     self._know(each.task + 1)
                     self._attempts[each.task] = each.attempt, self.outputs.result(entry, each)
-                    last = TaskState.FAILED if each.cause else success
+                    last = _state_after(each.cause) if each.cause else success
                     self._states[each.task] = TaskState.WAITING if each.next else last
+            case journal.Detached():
+                self.terms = entry
             case journal.End():
                 self.end = entry
 
@@ -162,9 +170,14 @@ class History:
                 self._move(group, writer.array, TaskState.WAITING)
             elif isinstance(record, log.TaskEnd):
                 cause = record.cause if output != NO_OUTPUT else Cause.LOST
-                if self._move(
-                    [record.task], writer.array, TaskState.FAILED if cause else TaskState.DONE
+                state = _state_after(cause)
+                if (
+                    state is TaskState.FAILED
+                    and self.terms
+                    and record.attempt <= self.terms.retries
                 ):
+                    state = TaskState.RUNNING  # again, in place
+                if self._move([record.task], writer.array, state):
                     result = Result(cause, record.exit_code, record.seconds, record.message, output)
                     self._attempts[record.task] = record.attempt, result
 
@@ -183,6 +196,12 @@ class History:
             self._indices.append(task)
             self._states.append(TaskState.WAITING)
             self._arrays.append(0)
+
+
+def _state_after(cause: Cause | None) -> TaskState:
+    if cause is Cause.CANCELLED:
+        return TaskState.CANCELLED
+    return TaskState.FAILED if cause else TaskState.DONE
 
 
 class _VolumeFile(io.RawIOBase):

@@ -121,11 +121,27 @@ class Attempts(_Entry, frozen=True):
     reused: bool = False  # these are successes of earlier runs
 
 
+class Wait(Struct, frozen=True, array_like=True):
+    run: tuple[str, int]  # stem and serial
+    paired: bool  # task by task; otherwise for all of it
+
+
+class Detached(_Entry, frozen=True):
+    """The last entry of a first journal: all is queued, and no driver will watch it."""
+
+    time: float
+    tasks: int
+    retries: int  # which happen in place
+    waits: list[Wait]
+    jobs: list[str]  # that it waits for too, and that are not swath's
+    doom: str  # why none of it was queued, if what it waits for had already failed
+
+
 class End(_Entry, frozen=True):
     """No job of the run is left. Without this entry, a run is live or waits to be adopted."""
 
     time: float
-    how: str  # finished, interrupted or stopped
+    how: str  # finished, interrupted, stopped or, if it was detached, cancelled
     reason: str = ""
     polls: int = 0  # the last driver's status calls
 
@@ -142,6 +158,7 @@ Entry = (
     | Withdrawn
     | Died
     | Attempts
+    | Detached
     | End
 )
 
@@ -213,7 +230,7 @@ class Journal:
     def beat(self, time: float) -> None:
         self._write(encode(Beat(time)), sync=True)
 
-    def end(self, end: End) -> None:
+    def end(self, end: End | Detached) -> None:
         """In a frame of its own, so that a glance at the end of the file finds it."""
         self.flush(sync=True)
         self._write(encode(end), sync=True, last=True)

@@ -29,6 +29,11 @@ class RunName(NamedTuple):
         return self.stem if self.serial == 1 else f"{self.stem}@{self.serial}"
 
     @property
+    def exact(self) -> str:
+        """A name that no later run with the same stem takes over."""
+        return f"{self.stem}@{self.serial}"
+
+    @property
     def folder(self) -> str:
         return f"runs/{self.stem}@{self.serial}"
 
