@@ -126,7 +126,7 @@ def test_a_passing_failure_is_waited_out_and_told_of_once(bucket, monkeypatch):
         appending.result()
     assert said == [
         f"waiting for {bucket.url}, since the server said SlowDown: "
-        "Please reduce your request rate."
+        "Please reduce your request rate. Ctrl-C twice gives up."
     ]
     assert list(bucket.objects().values()) == [b"kept"]
 

@@ -186,7 +186,7 @@ class Bucket:
                 raise problem
             if not self._waiting:
                 self._waiting = True
-                self.say(f"waiting for {self.url}, since {problem}.")
+                self.say(f"waiting for {self.url}, since {problem}. Ctrl-C twice gives up.")
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 

@@ -52,6 +52,9 @@ def explain(bucket: str, error: Exception) -> BucketError:
         return BucketError(f"the server said {words}", status=status, passing=passing)
     if "HTTP error" in text:
         server = _find(r"https?://(?:[^/\s]*@)?([^/\s]+)", text) or "the server"
+        if "InvalidCertificate" in str(error):
+            cure = "Set SSL_CERT_FILE to that of its authority"
+            return BucketError(f"the certificate of {server} is not trusted. {cure}")
         return BucketError(f"{server} does not answer", passing=True)
     return BucketError(text.partition("\n")[0].rstrip("."))
 
