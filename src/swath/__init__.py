@@ -2,6 +2,7 @@
 
 TYPE_CHECKING = False  # as typing's, without importing that
 if TYPE_CHECKING:
+    from swath.api.detached import Run, attach, submit
     from swath.api.executor import Executor
     from swath.api.reports import Failure, Report
     from swath.api.workflows import run
@@ -19,15 +20,19 @@ __all__ = [
     "File",
     "Process",
     "Report",
+    "Run",
     "SwathError",
+    "attach",
     "optional",
     "python",
     "run",
     "shell",
+    "submit",
 ]
 
 # Each name is imported when it is first used, so that commands and workers start quickly.
 _HOMES = {
+    "api.detached": ("Run", "attach", "submit"),
     "api.executor": ("Executor",),
     "api.reports": ("Failure", "Report"),
     "api.workflows": ("run",),

@@ -1,12 +1,11 @@
 """The commands that look at a run: `swath status` and `swath logs`."""
 
 import sys
-import time
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from swath.cli.options import configure, setting_flags
+from swath.cli.options import WHERE_RUNS_ARE, configure, setting_flags
 
 if TYPE_CHECKING:
     from swath.store.history import History
@@ -15,7 +14,7 @@ if TYPE_CHECKING:
 @click.command("status")
 @click.argument("run", required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-@setting_flags(["store"])
+@setting_flags(WHERE_RUNS_ARE)
 def status_command(run: str | None, as_json: bool, **flags: Any) -> None:
     """Show how far a run has got; by default the latest."""
     import json
@@ -30,7 +29,7 @@ def status_command(run: str | None, as_json: bool, **flags: Any) -> None:
 @click.argument("run", required=False)
 @click.option("--task", metavar="INDEX", type=int, help="Only this task, counting from 0.")
 @click.option("--failed", is_flag=True, help="Only the tasks that failed.")
-@setting_flags(["store"])
+@setting_flags(WHERE_RUNS_ARE)
 def logs_command(run: str | None, task: int | None, failed: bool, **flags: Any) -> None:
     """Print the stored output of a run's tasks; by default the latest run's."""
     from swath.report.logs import write_logs
@@ -39,8 +38,7 @@ def logs_command(run: str | None, task: int | None, failed: bool, **flags: Any) 
 
 
 def _open(name: str | None, flags: dict[str, Any]) -> "History":
-    from swath.store.history import History, latest_run
-    from swath.store.store import Store
+    from swath.api.runs import Runs
 
-    store = Store.at(configure(flags).settings.store)
-    return History(store, store.find_run(name) if name else latest_run(store), time.time())
+    runs = Runs(configure(flags))
+    return runs.history(runs.find(name))

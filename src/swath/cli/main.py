@@ -7,6 +7,7 @@ import sys
 import click
 
 from swath.cli.chunk import chunk_command
+from swath.cli.detached import cancel_command, submit_command, wait_command
 from swath.cli.doctor import doctor_command
 from swath.cli.looking import logs_command, status_command
 from swath.cli.map import map_command
@@ -21,6 +22,9 @@ _WRONG_CALL = 2
         map_command,
         chunk_command,
         run_command,
+        submit_command,
+        wait_command,
+        cancel_command,
         status_command,
         logs_command,
         doctor_command,

@@ -1,0 +1,195 @@
+"""`swath.submit`, `swath.attach` and `swath.Run`."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from swath.api.config_files import load_configuration
+from swath.api.reports import Report, report_of
+from swath.api.runs import Runs
+from swath.api.session import Work, heartbeat, hold_run, interrupt_on_ctrl_c, open_site
+from swath.commands import values as sources
+from swath.commands.map_source import MapSource
+from swath.commands.values import Values
+from swath.driver.context import Site
+from swath.driver.launch import Launch
+from swath.driver.predecessors import Predecessors
+from swath.driver.preview import Preview
+from swath.model.configuration import Configuration
+from swath.model.errors import SwathError
+from swath.model.settings import DEFINITIONS, Scope, parse_layer
+from swath.model.units import parse_count
+from swath.report.status import status_data
+from swath.report.verdicts import summarise, unsuccessful
+from swath.store.store import RunName
+
+
+class Run:
+    """A run in a store. `submit` and `attach` give one."""
+
+    def __init__(self, runs: Runs, run: RunName, name: str) -> None:
+        self._runs = runs
+        self._run = run
+        self._name = name
+
+    def __repr__(self) -> str:
+        return f"<swath.Run {self.name}>"
+
+    @property
+    def name(self) -> str:
+        """For `attach`, `after` and the `swath` command."""
+        return self._name
+
+    def status(self) -> dict[str, Any]:
+        """How far it has got, with the fields of `swath status --json`."""
+        return status_data(self._runs.history(self._run))
+
+    def wait(self, timeout: float | None = None) -> Report:
+        """Until it is over. After `timeout` seconds, raise `TimeoutError` and let it go on."""
+        (history,), _ = self._runs.wait([self._run], timeout=timeout)
+        return report_of(summarise(history, self.name), unsuccessful(history), [])
+
+    def cancel(self) -> None:
+        """End it and all that waits for it. Returns when their jobs have left the queue."""
+        self._runs.cancel(self._run)
+
+
+def submit(
+    command: str,
+    values: Iterable[object] | None = None,
+    *,
+    count: int | None = None,
+    table: str | os.PathLike[str] | None = None,
+    after: Run | str | Iterable[Run | str] = (),
+    after_each: Run | str | None = None,
+    name: str | None = None,
+    profile: str | None = None,
+    **settings: Any,
+) -> Run:
+    """Queue a shell command and return, as `swath submit` does. Nothing here need stay alive.
+
+    It runs for each of `values` (a tuple fills `{1}`, `{2}` and so on), each row of `table` or
+    each number below `count`; with none of these, once. `after` names runs, or jobs as "job:123",
+    all of whose tasks must succeed first. `after_each` has task i wait for task i of that run.
+    `settings` are such as `on`, `memory` and `retries`, and stand over swath.toml.
+    """
+    if not (isinstance(command, str) and command.strip()) or "\0" in command:
+        raise SwathError(f"submit: expected a shell command as text, not {command!r}.")
+    configuration = _configure("submit", profile, settings)
+    if callable(configuration.settings.check) or any(map(callable, settings.values())):
+        raise SwathError("submit: a setting cannot be a function, since no driver would call it.")
+    rows = _choose_values(values, count, table)
+    site = open_site(configuration)
+    several = isinstance(after, Iterable) and not isinstance(after, str)
+    earlier: Iterable[object] = after if several else [after]  # type: ignore[assignment]
+    submission = Submission(
+        configuration,
+        site,
+        command.strip(),
+        rows,
+        [_name_of(each, site) for each in earlier if each is not None],
+        None if after_each is None else _name_of(after_each, site),
+        name,
+    )
+    return submission.queue()
+
+
+def attach(name: str | None = None, *, profile: str | None = None, **settings: Any) -> Run:
+    """A run by its name; by default the latest. `settings` say where it is, such as `store`."""
+    runs = Runs(_configure("attach", profile, settings))
+    run = runs.find(name)
+    return Run(runs, run, run.exact if name is None or name != run.stem else name)
+
+
+class Submission:
+    """A detached run that has been checked, and is yet to be queued."""
+
+    def __init__(
+        self,
+        configuration: Configuration,
+        site: Site,
+        command: str,
+        values: Values | None,
+        after: Sequence[str],
+        after_each: str | None,
+        name: str | None,
+    ) -> None:
+        """With no `values`, the command runs once, as it stands."""
+        self._configuration = configuration
+        self._site = site
+        word = os.path.basename(command.split()[0]) if command else "commands"
+        # A name must go on meaning this run, even if the same command is submitted again.
+        self._work = Work(f"submit {command}".strip(), word, os.urandom(8), name)
+        self._stem = self._work.stem(site.folder)
+        self.predecessors = Predecessors(site, after, after_each)
+        source = MapSource(
+            command if values else "",
+            values or Values(lambda: [(command,)], 1),
+            configuration,
+            site.folder,
+            resume=False,
+            ordered=False,
+            files=None if site.nodes_see_our_files else site.files(),
+        )
+        self.launch = Launch(site, source, self.predecessors)
+
+    def preview(self) -> Preview:
+        return self.launch.preview(self._stem)
+
+    def queue(self) -> Run:
+        context = hold_run(self._site, self._work)
+        with heartbeat(context, self.launch), interrupt_on_ctrl_c(self.launch):
+            self.launch.run(context)
+        run = context.tenure.run
+        name = str(run) if self._work.name is None else run.exact
+        return Run(Runs(self._configuration, self._site), run, name)
+
+
+def _configure(call: str, profile: str | None, settings: dict[str, Any]) -> Configuration:
+    layer = parse_layer(settings, call)
+    for setting in layer:
+        if DEFINITIONS[setting].scope is Scope.WORKFLOW:
+            raise SwathError(f"{call}: only the processes of a workflow have {setting!r}.")
+    return load_configuration(layer, call, profile)
+
+
+def _name_of(run: object, site: Site) -> str:
+    if isinstance(run, str):
+        return run
+    if not isinstance(run, Run):
+        raise SwathError(f'submit: expected a Run, its name or "job:ID" to wait for, not {run!r}.')
+    if (theirs := run._runs.store.volume.locate("")) != site.store.volume.locate(""):
+        raise SwathError(f"submit: run {run.name} is in {theirs}. A chain needs one store.")
+    return run._run.exact
+
+
+def _choose_values(
+    values: Iterable[object] | None, count: object, table: str | os.PathLike[str] | None
+) -> Values | None:
+    if sum(each is not None for each in (values, count, table)) > 1:
+        raise SwathError("submit: give only one of values, count and table.")
+    if table is not None:
+        return sources.from_table(os.fspath(table))
+    if count is not None:
+        try:
+            return sources.from_count(parse_count(count, least=0, most=sources.MOST_TASKS))
+        except ValueError as error:
+            raise SwathError(f"submit: count: {error}.") from None
+    if values is None:
+        return None
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise SwathError(f"submit: values should be a list, not {values!r}. Did you mean count?")
+    rows = [
+        tuple(map(_text, each if isinstance(each, tuple | list) else [each])) for each in values
+    ]
+    widths = {len(row) for row in rows}
+    if len(widths) > 1 or 0 in widths:
+        raise SwathError("submit: each of the values needs the same number of parts, at least one.")
+    return Values(lambda: rows, max(widths, default=0), known=lambda n: (row[n] for row in rows))
+
+
+def _text(value: object) -> str:
+    text = os.fsdecode(value) if isinstance(value, bytes | os.PathLike) else str(value)
+    if "\0" in text:
+        raise SwathError(f"submit: a value cannot hold a NUL character, as {text!r} does.")
+    return text

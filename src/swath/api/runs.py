@@ -1,0 +1,179 @@
+"""Looks at, waits for and cancels the runs in a store, whoever started them."""
+
+import math
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from copy import copy
+from dataclasses import replace
+
+from msgspec import structs
+
+from swath.api.session import open_site, open_store, say
+from swath.driver.cancelling import cancel_jobs
+from swath.driver.clock import SystemClock
+from swath.driver.context import Context, Site
+from swath.driver.predecessors import JOB_PREFIX
+from swath.driver.watch import Watch
+from swath.model.configuration import Configuration
+from swath.model.errors import SchedulerBusy, SchedulerError, SwathError
+from swath.model.jobs import Fate, Phase
+from swath.store import claims, detached, journal
+from swath.store.claims import Life
+from swath.store.history import History, latest_run
+from swath.store.store import RunName
+
+_DRIVER_SECONDS = 150.0  # for a driver to cancel its own jobs
+_QUEUE_SECONDS = 150.0  # for cancelled jobs to leave the queue
+
+
+class Runs:
+    def __init__(self, configuration: Configuration, site: Site | None = None) -> None:
+        """`site` saves asking a scheduler for its limits again."""
+        self.store = site.store if site else open_store(configuration)
+        self._configuration = configuration
+        self._clock = SystemClock()
+        self._sites = {site.settings.on: site} if site else {}
+        self._said: set[str] = set()
+
+    def find(self, name: str | None) -> RunName:
+        return latest_run(self.store) if name is None else self.store.find_run(name)
+
+    def history(self, run: RunName) -> History:
+        """Only the scheduler knows of a detached run's elements that died or never started."""
+        watch, verdicts = Watch(self.store, self._site), []
+        if self._glance(run).life is Life.DETACHED:
+            try:
+                tally = watch.follow(run)
+                watch.look()
+                watch.record()
+                watch.guess()
+                verdicts = tally.entries() if tally and not tally.recorded else []
+            except (SchedulerBusy, SchedulerError) as error:
+                say(f"only the logs could be asked, so a job may have ended unseen: {error}")
+        return History(self.store, run, self._clock.time(), verdicts)
+
+    def wait(
+        self, runs: Sequence[RunName], jobs: Sequence[str] = (), timeout: float | None = None
+    ) -> tuple[list[History], dict[str, Fate]]:
+        """`jobs` are ids that are not swath's. Raises `TimeoutError`."""
+        clock, watch = self._clock, Watch(self.store, self._site)
+        began_at = clock.now()
+        give_up = math.inf if timeout is None else began_at + timeout
+        fates = {job: self._first_fate(job) for job in jobs}
+        ended: dict[RunName, History] = {}
+        while True:
+            try:
+                tallies = {run: watch.follow(run) for run in runs if run not in ended}
+                watch.look()
+                watch.clear_away()
+                watch.record()
+                for run, tally in tallies.items():
+                    if not tally.unsettled if tally else self._driver_has_ended(run):
+                        verdicts = tally.entries() if tally and not tally.recorded else []
+                        ended[run] = History(self.store, run, clock.time(), verdicts)
+                for job in [job for job, fate in fates.items() if fate is Fate.LIVE]:
+                    fates[job] = self._fate(job)
+                for words in watch.notices():
+                    self._say_once(f"jobs are waiting, and the scheduler says: {words}")
+            except SchedulerBusy as error:
+                self._say_once(f"waiting for the scheduler to answer: {error}")
+            left = [str(run) for run in runs if run not in ended]
+            left += (JOB_PREFIX + job for job, fate in fates.items() if fate is Fate.LIVE)
+            if not left:
+                return [ended[run] for run in runs], fates
+            if clock.now() >= give_up:
+                raise TimeoutError(f"still not over: {', '.join(left)}")
+            clock.sleep(min(self._pause(clock.now() - began_at), give_up - clock.now()))
+
+    def cancel(self, run: RunName) -> list[History]:
+        """It and its followers, less those that had ended. Returns when their jobs are gone."""
+        open_runs = [
+            each
+            for each in (*detached.followers(self.store, run), run)
+            if self._glance(each).life is not Life.ENDED
+        ]
+        for each in open_runs:
+            self._refuse_if_out_of_reach(each)
+        for each in open_runs:
+            detached.ask_to_cancel(self.store, each, self._glance(each).journal)
+        if run in open_runs:
+            self._stop_driver(run)
+        try:
+            histories, _ = self.wait(open_runs[::-1], timeout=_QUEUE_SECONDS)
+        except TimeoutError as error:
+            raise SwathError(f"jobs have not left the queue, so cancel again; {error}.") from None
+        return histories
+
+    def _refuse_if_out_of_reach(self, run: RunName) -> None:
+        submission = detached.read_submission(self.store, run)
+        if not (submission and submission.jobs):
+            return
+        with suppress(SchedulerBusy):
+            states = self._site(submission.claim.backend).backend.states(submission.jobs)
+            for state in {state for listed in states.values() for state in listed.values()}:
+                if state.phase is Phase.UNREACHABLE:
+                    raise SwathError(f"run {run} cannot be cancelled from here: {state.words}.")
+
+    def _stop_driver(self, run: RunName) -> None:
+        """One that lives sees the request at its next heartbeat. Otherwise this takes its place."""
+        give_up = self._clock.now() + _DRIVER_SECONDS
+        while (seen := self._glance(run)).life not in (Life.ENDED, Life.DETACHED):
+            if seen.looks_live and self._clock.now() < give_up:
+                detached.ask_to_cancel(self.store, run, seen.journal)
+                self._say_once(f"asking the driver of run {run} to stop.")
+                self._clock.sleep(0.2)
+            elif not seen.claim:
+                raise SwathError(f"run {run} never began, so it has no jobs.")
+            elif self._take_over(run, seen.journal + 1, seen.claim):
+                return
+
+    def _take_over(self, run: RunName, number: int, earlier: journal.Claim) -> bool:
+        site = self._site(earlier.backend)
+        own = structs.replace(
+            earlier, time=self._clock.time(), host=claims.this_host(), pid=os.getpid()
+        )
+        if not self.store.volume.create(run.journal(number), [journal.encode(own)]):
+            return False
+        cancel_jobs(Context(site, claims.Tenure(self.store, run, number, own)))
+        if self._glance(run).life is not Life.ENDED:
+            raise SwathError(f"run {run} may still have jobs. Cancel it again later.")
+        return True
+
+    def _driver_has_ended(self, run: RunName) -> bool:
+        life = self._glance(run).life
+        if life is Life.DEAD and self._glance(run).life is Life.DEAD:  # it may just have ended
+            raise SwathError(
+                f"run {run} has lost its driver, so it will never end. Run its command again to "
+                f"take it over (map: with --resume), or end it with: swath cancel {run}"
+            )
+        return life is Life.ENDED
+
+    def _first_fate(self, job: str) -> Fate:
+        if (fate := self._fate(job)) is Fate.UNKNOWN:
+            on = self._site(self._configuration.settings.on).settings.on
+            raise SwathError(f"{on} knows no {JOB_PREFIX}{job}. It may have ended long ago.")
+        return fate
+
+    def _fate(self, job: str) -> Fate:
+        return self._site(self._configuration.settings.on).backend.look_up(job)[1]
+
+    def _pause(self, age: float) -> float:
+        if all(site.limits.machine for site in self._sites.values()):
+            return max(min(0.05 + age / 20, 2.0), self.store.volume.pace_seconds)
+        return self._configuration.settings.poll or min(max(1.0, age / 10), 60.0)
+
+    def _site(self, on: str) -> Site:
+        if on not in self._sites:
+            configuration = copy(self._configuration)
+            configuration.settings = replace(configuration.settings, on=on)
+            self._sites[on] = replace(open_site(configuration), store=self.store)
+        return self._sites[on]
+
+    def _glance(self, run: RunName) -> claims.Glance:
+        return claims.glance(self.store, run, self._clock.time(), claims.this_host())
+
+    def _say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            say(text)

@@ -1,0 +1,177 @@
+"""`swath submit`, `swath wait` and `swath cancel`."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from swath.cli.map import choose_values
+from swath.cli.options import (
+    WHERE_RUNS_ARE,
+    OptionsFirst,
+    configure,
+    run_flags,
+    setting_flags,
+    settings_in,
+    value_flags,
+)
+from swath.model.errors import SwathError
+from swath.model.settings import Scope
+from swath.model.units import parse_time, plural
+
+if TYPE_CHECKING:
+    from swath.model.configuration import Configuration
+    from swath.store.history import History
+
+_TIMED_OUT = 124  # as timeout(1) has it
+
+
+@click.command("submit", cls=OptionsFirst)
+@click.argument("words", nargs=-1, metavar="COMMAND... [::: VALUE...]...")
+@value_flags
+@click.option(
+    "--after", metavar="RUN", multiple=True, help="Start once this run, or job:ID, has succeeded."
+)
+@click.option(
+    "--after-each", metavar="RUN", multiple=True, help="Start task i once its task i has succeeded."
+)
+@run_flags
+@setting_flags(settings_in(Scope.RUN, Scope.TASKS, Scope.COMMANDS))
+def submit_command(
+    words: tuple[str, ...],
+    table: str | None,
+    count: str | None,
+    null: bool,
+    after: tuple[str, ...],
+    after_each: tuple[str, ...],
+    name: str | None,
+    dry_run: bool,
+    **flags: Any,
+) -> None:
+    """Queue a command for each value, print the run's name, and return.
+
+    \b
+      a=$(swath submit --on slurm 'tar xf grid.tar')
+      b=$(swath submit --on slurm --after $a --count 1000 'simulate {}')
+      c=$(swath submit --on slurm --after-each $b --count 1000 'score {}')
+      swath wait $c
+
+    Values and placeholders are as for swath map, but standard input is read only with `:::: -`.
+    With no values the command runs once. What depends on a failure is cancelled.
+    """
+    from swath.api.detached import Submission
+    from swath.api.session import open_site, say
+    from swath.commands.values import split_words
+    from swath.report.ending import describe_preview
+
+    configuration = configure(flags)
+    command_words, sources = split_words(words)
+    command = " ".join(command_words).strip()
+    if len(after_each) > 1:
+        raise SwathError("--after-each takes one run. Give the others with --after.")
+    values = None
+    if sources or table is not None or count is not None:
+        values = choose_values(command, sources, table, count, null)
+    elif not command or null:
+        raise SwathError(
+            "there is nothing to submit. Give a command, and any values after ::: or with "
+            "--count or --table. To read them from standard input, end with: :::: -"
+        )
+    partner = after_each[0] if after_each else None
+    site = open_site(configuration)
+    submission = Submission(configuration, site, command, values, after, partner, name)
+    if dry_run:
+        sys.stdout.buffer.write(describe_preview(submission.preview()))
+        return
+    run = submission.queue()
+    arrays = submission.launch.cut.arrays
+    tasks = plural(sum(len(group) for groups in arrays for group in groups), "task")
+    if doom := submission.predecessors.doom:
+        say(f"run {run.name} is cancelled already, since {doom}.")
+    elif not values and "{}" in command:
+        say(f"run {run.name} has no values, so it runs once and its {{}} stays as it is.")
+    else:
+        say(f"run {run.name} is queued: {tasks} in {plural(len(arrays), 'array')}.")
+    click.echo(run.name)
+
+
+@click.command("wait")
+@click.argument("names", nargs=-1, metavar="[RUN]...")
+@click.option("--timeout", metavar="TIME", help="Give up after this long, with exit status 124.")
+@setting_flags([*WHERE_RUNS_ARE, "on", "poll"])
+def wait_command(names: tuple[str, ...], timeout: str | None, **flags: Any) -> int:
+    """Wait for runs to end; by default the latest.
+
+    The exit status is 1 if any task failed or was cancelled. Ctrl-C ends only the waiting.
+    job:12345 names a job that swath did not submit, on the scheduler of --on.
+    """
+    from swath.api.runs import Runs
+    from swath.api.session import say
+    from swath.driver.predecessors import JOB_PREFIX
+    from swath.model.jobs import Fate
+
+    try:
+        seconds = None if timeout is None else parse_time(timeout)
+    except ValueError as error:
+        raise SwathError(f"--timeout: {error}.") from None
+    configuration = configure(flags)
+    runs = Runs(configuration)
+    jobs = [name.removeprefix(JOB_PREFIX) for name in names if name.startswith(JOB_PREFIX)]
+    own = [runs.find(name) for name in names if not name.startswith(JOB_PREFIX)]
+    try:
+        histories, fates = runs.wait(
+            list(dict.fromkeys(own)) if names else [runs.find(None)], jobs, seconds
+        )
+    except TimeoutError as error:
+        say(f"gave up after {timeout}; {error}.")
+        return _TIMED_OUT
+    all_well = _tell_endings(histories, configuration)
+    for job, fate in fates.items():
+        how = "ended, and the scheduler does not say how" if fate is Fate.UNKNOWN else fate.value
+        say(f"{JOB_PREFIX}{job} {how}.")
+    return 0 if all_well and set(fates.values()) <= {Fate.SUCCEEDED} else 1
+
+
+@click.command("cancel")
+@click.argument("names", nargs=-1, metavar="[RUN]...")
+@setting_flags(WHERE_RUNS_ARE)
+def cancel_command(names: tuple[str, ...], **flags: Any) -> None:
+    """Cancel runs and all that waits for them; by default the latest.
+
+    It also stops a run that has a driver, or has lost one. It returns when the jobs are gone.
+    """
+    from swath.api.runs import Runs
+    from swath.api.session import say
+
+    configuration = configure(flags)
+    runs = Runs(configuration)
+    cancelled: set[object] = set()
+    for run in [runs.find(name) for name in names or [None]]:
+        histories = runs.cancel(run)
+        cancelled.update(history.run for history in histories)
+        if run not in cancelled:
+            say(f"run {run} had already ended.")
+        _tell_endings(histories, configuration)
+
+
+def _tell_endings(histories: "list[History]", configuration: "Configuration") -> bool:
+    """True if all went well."""
+    from swath.api.session import say
+    from swath.cli.running import store_for_hints
+    from swath.report.ending import describe_ending
+    from swath.report.text import one_line, task_name, what_happened
+    from swath.report.verdicts import summarise, unsuccessful
+
+    summaries = [summarise(history, str(history.run)) for history in histories]
+    for history, summary in zip(histories, summaries, strict=True):
+        lines = [describe_ending(summary, store_for_hints(configuration))]
+        if history.end and history.end.reason:
+            lines.append(f"  {one_line(history.end.reason)}")
+        for each in unsuccessful(history):
+            if each.result.cause == "cancelled" and each.result.message:
+                lines.append(
+                    f"  {task_name(each.process, each.index)} {what_happened(each.result)}"
+                )
+                break
+        say("\n".join(lines))
+    return all(summary.ok for summary in summaries)

@@ -1,0 +1,34 @@
+"""Ends a run that has lost its driver: a driver with no tasks takes it over, and stops at once."""
+
+from swath.driver.context import Context
+from swath.driver.driver import Driver
+from swath.driver.intake import EarlierSuccesses
+from swath.model.tasks import Link, Outcome, Task, TaskSource
+
+
+class _NoTasks(TaskSource):
+    def start(self, link: Link) -> None:
+        pass
+
+    def take(self, most: int) -> list[Task]:
+        return []
+
+    def more_can_come(self, process: str) -> bool:
+        return False
+
+    def finished(self, outcome: Outcome) -> None:
+        pass
+
+    def is_done(self) -> bool:
+        return False
+
+
+def _never_asked() -> EarlierSuccesses:
+    raise AssertionError("with no tasks, nothing is reused")
+
+
+def cancel_jobs(context: Context) -> None:
+    """The run has ended afterwards, unless the scheduler did not confirm that its jobs are gone."""
+    driver = Driver(context, _NoTasks(), _never_asked)
+    driver.interrupt()
+    driver.run()

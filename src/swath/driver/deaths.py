@@ -1,0 +1,34 @@
+"""Why an element died, in the words of the scheduler and the job script."""
+
+import re
+
+from swath.driver.context import Site
+from swath.formats.log import ElementStart
+from swath.model.jobs import ElementState, Phase
+
+_LINES_OF_REASON = 8
+_SILENT_IN_BUCKET = (
+    "It left no word in the bucket. A node needs credentials, a way to the bucket, "
+    "and a Python with obstore (pip install obstore)."
+)
+
+
+def cause_of_death(
+    site: Site, state: ElementState | None, start: ElementStart | None, begun: bool, output: str
+) -> ElementState:
+    """`output` is the scheduler's, on the element's host. `begun` says that it started a task."""
+    state = state or ElementState(Phase.ENDED, "it vanished from the scheduler")
+    if not start or not begun:
+        if site.store.bucket and not (start or output):
+            output = _SILENT_IN_BUCKET
+        words = "\n  ".join([state.words, *_last_distinct_lines(output)])
+        return ElementState(state.phase, words, state.cause)
+    state = site.backend.explain(state, start.job, output)
+    own_words = re.findall(rf"^swath: job {re.escape(start.job)} (.*)", output, re.MULTILINE)
+    return ElementState(state.phase, "; ".join([state.words, *own_words]), state.cause)
+
+
+def _last_distinct_lines(output: str) -> list[str]:
+    """Every element says the same, but for its number and host."""
+    lines = output.splitlines()[-_LINES_OF_REASON:]
+    return list({re.sub(r"\d+", "", line): line for line in lines}.values())

@@ -1,0 +1,59 @@
+"""How a run went, for one who did not drive it and has only its history."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+from swath.driver.summary import FAILURES_SHOWN, STDERR_END_BYTES, Ending, Failure, Summary
+from swath.formats.causes import Cause
+from swath.formats.log import Stream
+from swath.model.tasks import Outcome, Result
+from swath.store.history import History, TaskRow, TaskState
+
+_ENDINGS: dict[str, Ending] = {
+    "finished": "finished",
+    "interrupted": "interrupted",
+    "cancelled": "cancelled",
+}
+
+
+def summarise(history: History, name: str) -> Summary:
+    """Of a run that has ended."""
+    assert history.end
+    counts = sum(history.counts().values(), Counter[TaskState]())
+    failed = (row for row in history.tasks() if row.state is TaskState.FAILED)
+    return Summary(
+        run=name,
+        ending=_ENDINGS.get(history.end.how, "stopped"),
+        seconds=max(0.0, history.end.time - history.claims[0].time),
+        submissions=len(history.jobs),
+        succeeded=counts[TaskState.DONE],
+        reused=counts[TaskState.REUSED],
+        failed=counts[TaskState.FAILED],
+        cancelled=counts[TaskState.CANCELLED],
+        retries=sum(
+            row.attempt - 1
+            for row in history.tasks()
+            if row.attempt and row.state is not TaskState.REUSED
+        ),
+        first_failures=[_failure(history, row) for row in islice(failed, FAILURES_SHOWN)],
+        needs_every_task=True,
+    )
+
+
+def unsuccessful(history: History) -> Iterator[Outcome]:
+    """The tasks that failed or were cancelled."""
+    return (_outcome(row) for row in history.tasks() if row.state >= TaskState.FAILED)
+
+
+def _outcome(row: TaskRow, label: str = "") -> Outcome:
+    result = row.result
+    if not result or (row.state is TaskState.CANCELLED and result.cause is not Cause.CANCELLED):
+        result = Result(Cause.CANCELLED)
+    return Outcome(row.process, row.source_index, result, row.attempt, label=label)
+
+
+def _failure(history: History, row: TaskRow) -> Failure:
+    outcome = _outcome(row, history.label(row.task))
+    stderr = history.outputs.end_of(outcome.result.output, Stream.STDERR, STDERR_END_BYTES)
+    return Failure(row.task, outcome, stderr)
