@@ -59,6 +59,7 @@ def test_machines_come_from_the_settings_and_a_process_may_choose_others(google)
     ("details", "words"),
     [
         ({"gpus": Gpus(2)}, "as in nvidia-tesla-t4:2"),
+        ({"time": 15 * 86400}, "after 14 days"),
         ({"priority": 100}, "from 0 to 99"),
         ({"cluster_options": ("machine-type=x",)}, "Did you mean 'machine_type'"),
         ({"cluster_options": ("spot=maybe",)}, "true or false"),

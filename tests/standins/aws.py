@@ -58,6 +58,7 @@ class AwsBatch(Cloud):
         self.images = {}  # the folder of each one's programs
         self.definitions = []
         self.counts_lag = True  # by one call
+        self.counts_frozen = False
         self._access_key = access_key
         self._last_counts = {}
         super().__init__(*arguments, **options)
@@ -316,7 +317,8 @@ class AwsBatch(Cloud):
     def _parent(self, job):
         counts = {name.replace("waiting", "RUNNABLE"): n for name, n in job.counts().items()}
         shown = self._last_counts.get(job.id, {}) if self.counts_lag else counts
-        self._last_counts[job.id] = counts
+        if not self.counts_frozen:
+            self._last_counts[job.id] = counts
         row = {
             "jobId": job.id,
             "jobName": job.request["jobName"],

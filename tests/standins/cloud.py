@@ -122,7 +122,7 @@ class Cloud(ABC):
         self.lock = threading.RLock()
         hidden = {_PROJECT, *hidden, *{Path(sys.prefix)} - {Path(sys.base_prefix)}}
         self._hidden = sorted(hidden, reverse=True)  # the inner first
-        self._node_variables = dict(node_variables)
+        self.node_variables = dict(node_variables)
         self._watchers: list[threading.Thread] = []
         self._server = Server(self._answer)
         self.url = self._server.url
@@ -223,7 +223,7 @@ class Cloud(ABC):
         variables = {
             "PATH": f"{job.programs}:/usr/bin:/bin",
             "TMPDIR": str(disk),
-            **self._node_variables,
+            **self.node_variables,
             **job.variables,
             **self.own_variables(job, element),
         }

@@ -24,7 +24,8 @@ DEFAULT_MEMORY = 2 << 30
 LINES_OF_OUTPUT = 5
 
 _NO_SUCH_IMAGE = re.compile(
-    r"cannot ?pull.*(not found|unknown|not exist|denied|unauthorized|invalid reference)", re.I
+    r"cannot ?pull.*(not (found|exist)|manifest unknown|code: 404|denied|unauthorized|invalid ref)",
+    re.IGNORECASE,
 )
 
 

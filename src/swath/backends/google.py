@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from swath.backends.google_client import Client
 
 _ARRAY_SIZE = 100_000
-_LONGEST_SECONDS = 14 * 86400
+_QUEUES: dict[str | None, QueueTimes] = {None: QueueTimes(most=google_requests.MOST_SECONDS)}
 _FEW_JOBS = 3  # up to here, asking for each is cheaper than listing a run's
 _ENDING = ("CANCELLATION_IN_PROGRESS", "DELETION_IN_PROGRESS")
 _ERROR = "CODE_"  # in the text of an event
@@ -49,8 +49,7 @@ class GoogleBatch(Backend[GoogleOptions]):
 
     def limits(self) -> Limits:
         self._client.ping()
-        queues: dict[str | None, QueueTimes] = {None: QueueTimes(most=_LONGEST_SECONDS)}
-        return Limits(_ARRAY_SIZE, queues=queues, throttles=True, lags=True)
+        return Limits(_ARRAY_SIZE, queues=_QUEUES, throttles=True, lags=True)
 
     def check(self, resources: Resources) -> None:
         google_requests.check(resources, self.options)

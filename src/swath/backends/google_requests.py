@@ -26,6 +26,7 @@ _AGAIN_IF_LOST = {
     "maxRetryCount": cloud.MOST_LOSSES,
     "lifecyclePolicies": [{"action": "RETRY_TASK", "actionCondition": {"exitCodes": [*LOSSES]}}],
 }
+MOST_SECONDS = 14 * 86400
 _MOST_AT_ONCE = 5000
 _MOST_PRIORITY = 99
 _LONGEST_LABEL = 63
@@ -61,6 +62,8 @@ class GoogleOptions(BackendOptions, frozen=True, kw_only=True):
 def check(wants: Resources, options: GoogleOptions) -> None:
     if not 0 <= (wants.priority or 0) <= _MOST_PRIORITY:
         raise SchedulerError(f"on Google Batch, priority goes from 0 to {_MOST_PRIORITY}.")
+    if (wants.time or 0) > MOST_SECONDS:
+        raise SchedulerError("Google Batch ends a job after 14 days. Ask for less time.")
     machines = _machines(wants, options)
     if wants.gpus and not (wants.gpus.model or machines.machine_type):
         raise SchedulerError(

@@ -166,9 +166,10 @@ class Jobs:
         state = element.state or ElementState(Phase.ENDED, "it vanished from the scheduler")
         output = outputs[start and start.host]
         if not start or not element.begun:
-            if self._site.store.bucket and not (start or output):
+            if self._site.store.bucket and not (start or output or state.lasting):
                 output = _SILENT_IN_BUCKET
-            words = "\n  ".join([state.words, *_last_distinct_lines(output)])
+            lines = [*state.words.splitlines(), *output.splitlines()[-_LINES_OF_REASON:]]
+            words = "\n  ".join(_distinct(lines))
             return ElementState(state.phase, words, state.cause)
         state = self._backend.explain(state, start.job, output)
         own_words = re.findall(rf"^swath: job {re.escape(start.job)} (.*)", output, re.MULTILINE)
@@ -204,7 +205,7 @@ class Jobs:
         self._context.say_now_and_then(f"waiting for the scheduler to answer: {error}")
 
 
-def _last_distinct_lines(output: str) -> list[str]:
-    """Every element says the same, but for its number and host."""
-    lines = output.splitlines()[-_LINES_OF_REASON:]
-    return list({re.sub(r"\d+", "", line): line for line in lines}.values())
+def _distinct(lines: Iterable[str]) -> list[str]:
+    """Every element says the same, but for its id and host."""
+    alike = {re.sub(r"^swath: job \S+|\d+", "", line): line for line in map(str.strip, lines)}
+    return list(alike.values())

@@ -17,11 +17,13 @@ class Pace:
         self.progress_at = -math.inf  # when a task last started or ended
         self.barren = 0  # elements that died since then, without starting a task
         self.barren_words = ""
+        self.hopeless = False  # the last of those died of what any other would
         self._tasks = 0
 
     def progress(self, now: float) -> None:
         self.progress_at = now
         self.barren = 0
+        self.hopeless = False
 
     def task_took(self, seconds: float) -> None:
         self._tasks = min(self._tasks + 1, _REMEMBERED_TASKS)

@@ -38,7 +38,6 @@ class Plan:
         self._gone: dict[Element, None] = {}  # by the scheduler's word, but not yet settled
         self._allocated: set[Element] = set()
         self._calling_back = False
-        self._hopeless: str | None = None
 
     # What became of submissions
 
@@ -185,8 +184,7 @@ class Plan:
         if element.held and not expected and pace.progress_at < array.submitted_at:
             pace.barren += 1
             pace.barren_words = state.words
-            if element.state and element.state.lasting:
-                self._hopeless = f"no task of {array.process} can start: {state.words}"
+            pace.hopeless = bool(element.state and element.state.lasting)
         self.retire(element, now)
 
     def retire(self, element: Element, now: float) -> None:
@@ -267,14 +265,16 @@ class Plan:
     def _reason_to_give_up(self) -> str | None:
         for process, pace in self.batching.paces.items():
             # While some elements work, the fault may be one node's: submission only pauses.
-            if pace.barren >= self._policy.most_barren and not any(
+            if (pace.hopeless or pace.barren >= self._policy.most_barren) and not any(
                 element.running and element.array.process == process for element in self._allocated
             ):
+                if pace.hopeless:
+                    return f"no task of {process} can start: {pace.barren_words}"
                 return (
                     f"{pace.barren} elements in a row ended before they could start a task of "
                     f"{process}. The last one: {pace.barren_words}"
                 )
-        return self._hopeless
+        return None
 
     def _blame_without_log(self, element: Element, result: Result, now: float) -> None:
         """Where records die with their element, only a task that was alone is known."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import suppress
 
 
@@ -14,7 +15,9 @@ class MemoryKills:
                 if not controllers:
                     self._counters.append(f"{root}{path}/memory.events")
                 elif "memory" in controllers.split(","):
-                    self._counters.append(f"{root}/memory{path}/memory.oom_control")
+                    # In a container, its own group is mounted at the top.
+                    own = path if os.path.isdir(f"{root}/memory{path}") else ""
+                    self._counters.append(f"{root}/memory{own}/memory.oom_control")
 
     def count(self) -> int:
         total = 0
