@@ -125,8 +125,8 @@ def test_an_account_that_is_not_set_up_is_told_what_it_lacks(aws):
     aws.connect()
     with pytest.raises(SchedulerError, match="needs execution_role and job_role"):
         aws.submit()
-    aws.cloud.queues = {}
-    with pytest.raises(SchedulerError, match="no job queue in us-east-1"):
+    aws.cloud.queues = {"models": {"type": "SAGEMAKER_TRAINING"}}
+    with pytest.raises(SchedulerError, match="no job queue for EC2 or Fargate in us-east-1"):
         aws.connect()
 
 

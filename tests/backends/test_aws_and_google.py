@@ -63,14 +63,14 @@ def test_states_come_from_every_page_and_are_listed_only_when_counts_change(batc
     assert phases(batch, job)[2300:] == [*waiting, Phase.ENDED, Phase.PENDING]
 
 
-def test_many_arrays_cost_few_calls_and_an_unknown_one_is_left_out(batch):
+def test_many_arrays_cost_few_calls_and_an_unknown_one_has_no_elements(batch):
     jobs = [batch.submit(size=2) for _ in range(101)]
     states = {}
     calls = batch.calls_of(lambda: states.update(batch.backend.states(jobs)))
-    assert states.keys() == set(jobs)
+    assert [len(states[job]) for job in jobs] == [2] * 101
     assert len(calls) <= 4
     del batch.cloud.jobs[jobs[0]]
-    assert batch.backend.states(jobs).keys() == set(jobs[1:])
+    assert list(map(len, batch.backend.states(jobs).values())) == [0] + [2] * 100
     batch.backend.cancel(jobs[0])
 
 

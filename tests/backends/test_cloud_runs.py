@@ -105,6 +105,31 @@ def test_what_could_never_start_is_one_message_with_the_first_array(site):
     assert len(site.cloud.jobs) == 1
 
 
+@pytest.mark.on("aws")
+def test_after_each_is_n_to_n_and_a_follower_cut_otherwise_is_refused(site, user):
+    site.cloud.paused = True
+    submit = ("submit", "--on", "aws", "--count", "4")
+    [first] = user.swath(*submit, "echo").lines
+    user.swath(*submit, "--after-each", first, "echo")
+    before, follower = site.cloud.jobs.values()
+    assert follower.request["dependsOn"] == [{"jobId": before.id, "type": "N_TO_N"}]
+    done = user.swath(*submit, "--after-each", first, "--group", "2", "echo", code=2)
+    assert "the same group and array" in done.stderr
+    assert len(site.cloud.jobs) == 2
+
+
+@pytest.mark.on("google")
+def test_a_dependency_is_refused_by_name(site, user):
+    site.cloud.paused = True
+    submit = ("submit", "--on", "google", "--count", "2")
+    [first] = user.swath(*submit, "echo").lines
+    done = user.swath(*submit, "--after-each", first, "echo", code=2)
+    assert "on google, a job cannot wait for another" in done.stderr
+    assert f"after_each {first}" in done.stderr
+    user.swath("cancel", first)
+    assert len(site.cloud.jobs) == 1 and not site.queued()
+
+
 @on_both
 def test_a_folder_is_refused_as_the_store(site, user):
     done = site.map("--store", "here", "--count", "1", "echo", code=2)

@@ -122,7 +122,7 @@ def test_a_lack_of_quota_is_worth_a_word_and_may_pass(google):
 def test_a_job_that_the_list_lacks_is_not_taken_for_gone(google):
     jobs = [google.submit() for _ in range(6)]
     google.cloud.unlisted, google.cloud.page_size = {jobs[-1]}, 2
-    assert google.backend.states(jobs).keys() == set(jobs)
+    assert list(map(len, google.backend.states(jobs).values())) == [3] * 6
 
 
 def test_one_element_is_never_ended_at_the_cost_of_the_others(google):

@@ -11,5 +11,4 @@ from tests.support.buckets import gcs_bucket
 def visit(home):
     with gcs_bucket() as bucket, stand_in("google", GoogleBatch, home, bucket) as visit:
         visit.cloud.programs = visit.programs
-        visit.chains = False
         yield visit

@@ -54,7 +54,7 @@ def _require(condition, message):
 
 class AwsBatch(Cloud):
     def __init__(self, *arguments, access_key, **options):
-        self.queues = {"main": {}}  # each may have `state`, `fair_share` and `fargate`
+        self.queues = {"main": {}}  # each may have `state`, `type`, `fair_share` and `fargate`
         self.images = {}  # the folder of each one's programs
         self.definitions = []
         self.counts_lag = True  # by one call
@@ -151,6 +151,7 @@ class AwsBatch(Cloud):
                 "jobQueueName": name,
                 "jobQueueArn": f"{_ARN}:job-queue/{name}",
                 "state": queue.get("state", "ENABLED"),
+                "jobQueueType": queue.get("type", "ECS_FARGATE" if queue.get("fargate") else "ECS"),
                 "schedulingPolicyArn": queue.get("fair_share") and f"{_ARN}:scheduling-policy/fair",
                 "computeEnvironmentOrder": [
                     {"order": 1, "computeEnvironment": f"{_ARN}:compute-environment/{name}"}

@@ -46,8 +46,8 @@ class AwsBatch(Backend[AwsOptions]):
         self._queues = self._list_queues()
         if not self._queues:
             raise SchedulerError(
-                f"AWS Batch has no job queue in {self._client.region}. Create one, or set another "
-                "region under [backend.aws]."
+                f"AWS Batch has no job queue for EC2 or Fargate in {self._client.region}. "
+                "Create one, or set another region under [backend.aws]."
             )
         fair_share = any(queue.fair_share for queue in self._queues.values())
         fargate = any(queue.fargate for queue in self._queues.values())
@@ -94,10 +94,11 @@ class AwsBatch(Backend[AwsOptions]):
             if _counts(parent).get("RUNNABLE") and (live := self._censuses[job].live())
         }
         children = self._describe(list(waiting.values()))
-        return {
-            job: census.states(_waiting(parents[job], children.get(waiting.get(job, ""), {})))
-            for job, census in self._censuses.items()
-        }
+        states: States = {job: {} for job in jobs}
+        for job, census in self._censuses.items():
+            child = children.get(waiting.get(job, ""), {})
+            states[job] = census.states(_waiting(parents[job], child))
+        return states
 
     def cancel(self, job: str, elements: Sequence[int] | None = None) -> None:
         targets = [job]
@@ -139,6 +140,7 @@ class AwsBatch(Backend[AwsOptions]):
                 ),
             )
             for row in self._client.rows("describe_job_queues", "jobQueues")
+            if row.get("jobQueueType", "ECS").startswith("ECS")  # not EKS or SageMaker
         }
 
     def _queue(self, wants: Resources) -> Queue:

@@ -70,7 +70,10 @@ class GoogleBatch(Backend[GoogleOptions]):
     def states(self, jobs: Sequence[str]) -> States:
         found = self._fetch(jobs)
         self._censuses = {name: self._count(name, job) for name, job in found.items()}
-        return {name: self._censuses[name].states(_waiting(job)) for name, job in found.items()}
+        return {
+            name: self._censuses[name].states(_waiting(found[name])) if name in found else {}
+            for name in jobs
+        }
 
     def cancel(self, job: str, elements: Sequence[int] | None = None) -> None:
         """No call ends one task, so elements are ended only if no other is left in their job."""

@@ -1,6 +1,7 @@
 """Why an element died, in the words of the scheduler and the job script."""
 
 import re
+from collections.abc import Iterable
 
 from swath.driver.context import Site
 from swath.formats.log import ElementStart
@@ -19,16 +20,17 @@ def cause_of_death(
     """`output` is the scheduler's, on the element's host. `begun` says that it started a task."""
     state = state or ElementState(Phase.ENDED, "it vanished from the scheduler")
     if not start or not begun:
-        if site.store.bucket and not (start or output):
+        if site.store.bucket and not (start or output or state.lasting):
             output = _SILENT_IN_BUCKET
-        words = "\n  ".join([state.words, *_last_distinct_lines(output)])
+        lines = [*state.words.splitlines(), *output.splitlines()[-_LINES_OF_REASON:]]
+        words = "\n  ".join(_distinct(lines))
         return ElementState(state.phase, words, state.cause)
     state = site.backend.explain(state, start.job, output)
     own_words = re.findall(rf"^swath: job {re.escape(start.job)} (.*)", output, re.MULTILINE)
     return ElementState(state.phase, "; ".join([state.words, *own_words]), state.cause)
 
 
-def _last_distinct_lines(output: str) -> list[str]:
-    """Every element says the same, but for its number and host."""
-    lines = output.splitlines()[-_LINES_OF_REASON:]
-    return list({re.sub(r"\d+", "", line): line for line in lines}.values())
+def _distinct(lines: Iterable[str]) -> list[str]:
+    """Every element says the same, but for its id and host."""
+    alike = {re.sub(r"^swath: job \S+|\d+", "", line): line for line in map(str.strip, lines)}
+    return list(alike.values())

@@ -1,11 +1,11 @@
 """All of the driver's dealings with the backend."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from swath.driver.context import Context
+from swath.driver.deaths import cause_of_death
 from swath.driver.outgoing import Outgoing
 from swath.driver.script import JobFiles, environment_script, make_header, make_job
 from swath.formats.causes import Cause
@@ -17,11 +17,6 @@ from swath.plan.decisions import Submit
 from swath.runner.archive import Archive
 from swath.store import journal
 
-_LINES_OF_REASON = 8
-_SILENT_IN_BUCKET = (
-    "It left no word in the bucket. A node needs credentials, a way to the bucket, "
-    "and a Python with obstore (pip install obstore)."
-)
 _BEYOND_DOUBT = (Cause.START, Cause.MEMORY, Cause.TIME)
 
 
@@ -163,17 +158,8 @@ class Jobs:
         self, element: Element, start: ElementStart | None, outputs: Mapping[str | None, str]
     ) -> ElementState:
         """Why it died. `outputs` has the scheduler's output by host."""
-        state = element.state or ElementState(Phase.ENDED, "it vanished from the scheduler")
         output = outputs[start and start.host]
-        if not start or not element.begun:
-            if self._site.store.bucket and not (start or output or state.lasting):
-                output = _SILENT_IN_BUCKET
-            lines = [*state.words.splitlines(), *output.splitlines()[-_LINES_OF_REASON:]]
-            words = "\n  ".join(_distinct(lines))
-            return ElementState(state.phase, words, state.cause)
-        state = self._backend.explain(state, start.job, output)
-        own_words = re.findall(rf"^swath: job {re.escape(start.job)} (.*)", output, re.MULTILINE)
-        return ElementState(state.phase, "; ".join([state.words, *own_words]), state.cause)
+        return cause_of_death(self._site, element.state, start, bool(element.begun), output)
 
     @cached_property
     def _runner(self) -> str:
@@ -203,9 +189,3 @@ class Jobs:
 
     def _report(self, error: SchedulerBusy) -> None:
         self._context.say_now_and_then(f"waiting for the scheduler to answer: {error}")
-
-
-def _distinct(lines: Iterable[str]) -> list[str]:
-    """Every element says the same, but for its id and host."""
-    alike = {re.sub(r"^swath: job \S+|\d+", "", line): line for line in map(str.strip, lines)}
-    return list(alike.values())

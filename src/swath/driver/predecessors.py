@@ -134,11 +134,15 @@ class Predecessors:
             tasks = range(tally.submission.terms.tasks)
             if all(map(tally.is_unsuccessful, tasks)) if paired else tally.is_unsuccessful(None):
                 self.doom = f"run {tally.submission.run} did not succeed" if tasks else self.doom
-        waits = self.jobs or any(_live(tally) for tally, _ in self._all)
+        waits = [f"after {JOB_PREFIX}{job}" for job in self.jobs] + [
+            f"{'after_each' if paired else 'after'} {tally.submission.run}"
+            for tally, paired in self._all
+            if _live(tally)
+        ]
         if waits and not (self.doom or self._site.limits.chains):
             raise SwathError(
-                f"on {self._site.settings.on}, a job cannot wait for another. "
-                "Submit this run once swath wait has returned."
+                f"on {self._site.settings.on}, a job cannot wait for another, which "
+                f"{waits[0]} needs. Submit this run once swath wait has returned."
             )
 
 
