@@ -246,3 +246,15 @@ def test_a_store_in_a_folder_can_have_inputs_and_outputs_in_a_bucket(site, bucke
     done = user.swath(*words, f"reads={bucket.url}/in/a b.txt")
     assert sorted(done.lines) == ["one", "one", "two", "two"]
     assert "No such file" in user.swath(*words, f"reads={bucket.url}/absent", code=2).stderr
+
+
+@only_s3
+@pytest.mark.on("local", "slurm")
+def test_detached_runs_follow_each_other(site, store):
+    def submit(*words):
+        return site.user.swath("submit", "--on", site.on, "--count", "2", *words).lines[0]
+
+    first = submit("echo made {} > {}.txt")
+    second = submit("--after-each", first, "cat {}.txt")
+    site.user.swath("wait", second)
+    assert site.user.swath("logs", second).lines == ["made 0", "made 1"]

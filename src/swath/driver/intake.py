@@ -1,5 +1,6 @@
 """Takes tasks from the source, and finds out which are new, inherited or already done."""
 
+import os
 from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Protocol
@@ -16,6 +17,7 @@ from swath.plan.ledger import Shape, Verdict
 from swath.store import journal
 
 _TASKS_AT_A_TIME = 5000
+_SENT_AT_A_TIME = 4
 
 
 class EarlierSuccesses(Protocol):
@@ -90,11 +92,10 @@ class Intake:
         successes = [next(earlier) if task.reuse else None for task in tasks]
         # Every shape and spec is made before any is journalled, so that a refusal hides no success.
         done = [(task, found) for task, found in zip(tasks, successes, strict=True) if found]
-        new = [
-            (task, self._shapes.of(task), spec)
-            for task, found in zip(tasks, successes, strict=True)
-            if not found and (spec := spec_for_node(task, self._files)) is not None
-        ]
+        to_run = [task for task, found in zip(tasks, successes, strict=True) if not found]
+        shapes = list(map(self._shapes.of, to_run))  # first, so that nothing is sent in vain
+        described = zip(to_run, shapes, specs_for_node(to_run, self._files), strict=True)
+        new = [(task, shape, spec) for task, shape, spec in described if spec is not None]
         admitted = [task for task, _ in done] + [task for task, _, _ in new]
         if not admitted:
             return
@@ -120,7 +121,7 @@ class Intake:
         context.indices[number] = task.index
         finished = self._inheritance.finished.get(number)
         if not finished or finished[1].cause:
-            if (spec := spec_for_node(task, self._files)) is None:
+            if (spec := specs_for_node([task], self._files)[0]) is None:
                 self._postponed[identity] = number
                 return True
             context.shelf.put([number], [spec])
@@ -145,9 +146,24 @@ def tasks_entry(context: Context, process: str, tasks: Sequence[Task]) -> journa
     )
 
 
-def spec_for_node(task: Task, files: StoredFiles | None) -> bytes | None:
-    """With its inputs where a node can get them. `files` is given if nodes do not see ours."""
-    data = task.full_spec()
-    if data is None or not files or not (whole := specs.decode(data)).inputs:
-        return data
-    return specs.encode(whole._replace(inputs=list(map(files.for_task, whole.inputs))))
+def specs_for_node(tasks: Sequence[Task], files: StoredFiles | None) -> list[bytes | None]:
+    """With their inputs where a node can get them. `files` is given if nodes do not see ours."""
+    written = [task.full_spec() for task in tasks]
+    if not files:
+        return written
+
+    def with_inputs_sent(data: bytes) -> bytes:
+        whole = specs.decode(data)
+        return specs.encode(whole._replace(inputs=list(map(files.for_task, whole.inputs))))
+
+    from concurrent.futures import ThreadPoolExecutor
+
+    ours = {
+        position: data
+        for position, data in enumerate(written)
+        if data and any(os.path.isabs(item.path) for item in specs.decode(data).inputs)
+    }
+    with ThreadPoolExecutor(_SENT_AT_A_TIME, "swath-send") as pool:
+        for position, data in zip(ours, pool.map(with_inputs_sent, ours.values()), strict=True):
+            written[position] = data
+    return written

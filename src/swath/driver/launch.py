@@ -6,7 +6,7 @@ from msgspec import structs
 
 from swath.driver.context import Context, Site
 from swath.driver.inheritance import Inheritance
-from swath.driver.intake import Shapes, spec_for_node, tasks_entry
+from swath.driver.intake import Shapes, specs_for_node, tasks_entry
 from swath.driver.jobs import Jobs
 from swath.driver.predecessors import Predecessors
 from swath.driver.preview import IdleLink, Preview, preview_of
@@ -98,7 +98,7 @@ class Launch:
             tasks = self._tasks[start : start + _TASKS_AT_A_TIME]
             context.journal.add(tasks_entry(context, _PROCESS, tasks))
             numbers = [context.new_task(task.index) for task in tasks]
-            context.shelf.put(numbers, [spec_for_node(task, files) or b"" for task in tasks])
+            context.shelf.put(numbers, [spec or b"" for spec in specs_for_node(tasks, files)])
 
     def _queue(
         self, context: Context, jobs: Jobs, position: int, previous: str | None
