@@ -21,6 +21,7 @@ from swath.model.settings import DEFINITIONS, Scope, parse_layer
 from swath.model.units import parse_count
 from swath.report.status import status_data
 from swath.report.verdicts import summarise, unsuccessful
+from swath.store.overview import recall_overview
 from swath.store.store import RunName
 
 
@@ -42,7 +43,7 @@ class Run:
 
     def status(self) -> dict[str, Any]:
         """How far it has got, with the fields of `swath status --json`."""
-        return status_data(self._runs.history(self._run))
+        return status_data(recall_overview(self._runs.store, self._run, self._runs.history))
 
     def wait(self, timeout: float | None = None) -> Report:
         """Until it is over. After `timeout` seconds, raise `TimeoutError` and let it go on."""

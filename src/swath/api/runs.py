@@ -53,6 +53,12 @@ class Runs:
                 say(f"only the logs could be asked, so a job may have ended unseen: {error}")
         return History(self.store, run, self._clock.time(), verdicts)
 
+    def notice_endings(self) -> None:
+        """A detached run counts as open until someone has looked at it."""
+        for run in self.store.runs():
+            if self._glance(run).life is Life.DETACHED:
+                self.history(run)
+
     def wait(
         self, runs: Sequence[RunName], jobs: Sequence[str] = (), timeout: float | None = None
     ) -> tuple[list[History], dict[str, Fate]]:

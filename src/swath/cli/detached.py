@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from swath.cli.completion import run_names
 from swath.cli.map import choose_values
 from swath.cli.options import (
     WHERE_RUNS_ARE,
@@ -96,11 +97,14 @@ def submit_command(
 
 
 @click.command("wait")
-@click.argument("names", nargs=-1, metavar="[RUN]...")
+@click.argument("names", nargs=-1, metavar="[RUN]...", shell_complete=run_names)
 @click.option("--timeout", metavar="TIME", help="Give up after this long, with exit status 124.")
 @setting_flags([*WHERE_RUNS_ARE, "on", "poll"])
 def wait_command(names: tuple[str, ...], timeout: str | None, **flags: Any) -> int:
     """Wait for runs to end; by default the latest.
+
+    \b
+      swath wait --timeout 2h $a $b
 
     The exit status is 1 if any task failed or was cancelled. Ctrl-C ends only the waiting.
     job:12345 names a job that swath did not submit, on the scheduler of --on.
@@ -133,10 +137,13 @@ def wait_command(names: tuple[str, ...], timeout: str | None, **flags: Any) -> i
 
 
 @click.command("cancel")
-@click.argument("names", nargs=-1, metavar="[RUN]...")
+@click.argument("names", nargs=-1, metavar="[RUN]...", shell_complete=run_names)
 @setting_flags(WHERE_RUNS_ARE)
 def cancel_command(names: tuple[str, ...], **flags: Any) -> None:
     """Cancel runs and all that waits for them; by default the latest.
+
+    \b
+      swath cancel simulate-4be01c
 
     It also stops a run that has a driver, or has lost one. It returns when the jobs are gone.
     """

@@ -14,6 +14,9 @@ from swath.model.settings import Scope
 def doctor_command(as_json: bool, **flags: Any) -> int:
     """Show the schedulers here, their limits, and the settings in force.
 
+    \b
+      swath doctor --on slurm
+
     With --on, one tiny job also checks that a node sees the store, and has a usable Python and
     scratch.
     """

@@ -1,44 +1,132 @@
-"""The commands that look at a run: `swath status` and `swath logs`."""
+"""The commands that look at a run: `swath status`, `swath logs` and `swath report`."""
 
 import sys
+import time
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from swath.cli.options import WHERE_RUNS_ARE, configure, setting_flags
+from swath.cli.completion import run_argument
+from swath.cli.options import WHERE_RUNS_ARE, configure, setting_flags, task_flags
+from swath.model.errors import SwathError
 
 if TYPE_CHECKING:
-    from swath.store.history import History
+    from swath.api.runs import Runs
 
 
 @click.command("status")
-@click.argument("run", required=False)
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@run_argument
+@click.option("-a", "--all", "every_run", is_flag=True, help="List every run, the latest last.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object; with --all, a list.")
+@click.option("--tasks", type=click.Choice(["csv", "jsonl"]), help="Print a row for each task.")
 @setting_flags(WHERE_RUNS_ARE)
-def status_command(run: str | None, as_json: bool, **flags: Any) -> None:
-    """Show how far a run has got; by default the latest."""
+def status_command(
+    run: str | None, every_run: bool, as_json: bool, tasks: str | None, **flags: Any
+) -> None:
+    """Show how far a run has got; by default the latest.
+
+    \b
+      swath status
+      swath status --all
+      swath status --tasks csv pipeline-51c2f0 > tasks.csv
+    """
     import json
 
-    from swath.report.status import describe_status, status_data
+    from swath.report.status import describe_runs, describe_status, status_data
+    from swath.store.overview import recall_overview
 
-    history = _open(run, flags)
-    click.echo(json.dumps(status_data(history), indent=2) if as_json else describe_status(history))
+    if every_run and (run or tasks):
+        raise SwathError("--all lists the runs, so it takes neither a run nor --tasks.")
+    if tasks and as_json:
+        raise SwathError("--tasks names its own format. For JSON, give --tasks jsonl alone.")
+    runs = _open(flags)
+    if tasks:
+        from swath.report.tasks import write_csv, write_json_lines
+
+        write = write_csv if tasks == "csv" else write_json_lines
+        with open(1, "w", encoding="utf-8", newline="", closefd=False) as stdout:
+            write(runs.history(runs.find(run)), stdout)
+    elif every_run:
+        overviews = [recall_overview(runs.store, each, runs.history) for each in runs.store.runs()]
+        overviews.sort(key=lambda each: each.claims[0].time if each.claims else 0)
+        data = list(map(status_data, overviews))
+        click.echo(json.dumps(data, indent=2) if as_json else describe_runs(overviews))
+    else:
+        overview = recall_overview(runs.store, runs.find(run), runs.history)
+        text = describe_status(overview, _flags_again(flags))
+        click.echo(json.dumps(status_data(overview), indent=2) if as_json else text)
 
 
 @click.command("logs")
-@click.argument("run", required=False)
-@click.option("--task", metavar="INDEX", type=int, help="Only this task, counting from 0.")
+@run_argument
+@task_flags
+@click.option("--attempt", metavar="N", type=click.IntRange(1), help="Instead of each one's last.")
 @click.option("--failed", is_flag=True, help="Only the tasks that failed.")
+@click.option("-f", "--follow", is_flag=True, help="Go on printing until the run ends.")
 @setting_flags(WHERE_RUNS_ARE)
-def logs_command(run: str | None, task: int | None, failed: bool, **flags: Any) -> None:
-    """Print the stored output of a run's tasks; by default the latest run's."""
-    from swath.report.logs import write_logs
+def logs_command(
+    run: str | None,
+    task: str | None,
+    process: str | None,
+    attempt: int | None,
+    failed: bool,
+    follow: bool,
+    **flags: Any,
+) -> None:
+    """Print the output of a run's tasks; by default the latest run's.
 
-    write_logs(_open(run, flags), sys.stdout.buffer, sys.stderr.buffer, index=task, failed=failed)
+    \b
+      swath logs --failed
+      swath logs --task 'align[3]' --attempt 1
+      swath logs --follow --process align
+    """
+    from swath.report.logs import LogPrinter
+    from swath.report.selection import Selection
+
+    selection, runs = Selection.parse(task, process), _open(flags)
+    printer = LogPrinter(sys.stdout.buffer, sys.stderr.buffer, selection, attempt, failed)
+    history = runs.history(runs.find(run))
+    if follow:
+        printer.follow(history, lambda: runs.history(history.run))
+    else:
+        printer.print_stored(history)
 
 
-def _open(name: str | None, flags: dict[str, Any]) -> "History":
+@click.command("report")
+@run_argument
+@click.option("-o", "--output", metavar="FILE", default="report.html", show_default=True)
+@setting_flags(WHERE_RUNS_ARE)
+def report_command(run: str | None, output: str, **flags: Any) -> None:
+    """Write a web page about a run; by default the latest.
+
+    \b
+      swath report -o report.html
+
+    It has a timeline, the process graph, memory and time as requested and as used, failures by
+    cause, and the load that the run caused. It needs no other file.
+    """
+    from swath.api.session import say
+    from swath.report.page.sections import render_page
+
+    runs = _open(flags)
+    history = runs.history(runs.find(run))
+    page = render_page(history, time.time())
+    try:
+        with click.open_file(output, "wb") as file:
+            file.write(page)
+    except OSError as error:
+        raise SwathError(f"cannot write {output}: {error.strerror}.") from None
+    if output != "-":
+        say(f"the report on run {history.run} is in {output}")
+
+
+def _open(flags: dict[str, Any]) -> "Runs":
     from swath.api.runs import Runs
 
-    runs = Runs(configure(flags))
-    return runs.history(runs.find(name))
+    return Runs(configure(flags))
+
+
+def _flags_again(flags: dict[str, Any]) -> str:
+    from shlex import quote
+
+    return "".join(f" --{name} {quote(value)}" for name, value in flags.items() if value)

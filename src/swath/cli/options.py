@@ -85,6 +85,13 @@ def value_flags(command: _F) -> _F:
     return click.option("--table", metavar="FILE", help=table)(command)
 
 
+def task_flags(command: _F) -> _F:
+    """For every command that picks tasks from a run."""
+    task = "One task, by its index from 0 or its name: 3, 'align[3]'."
+    command = click.option("--process", metavar="NAME", help="The tasks of this process.")(command)
+    return click.option("--task", metavar="TASK", help=task)(command)
+
+
 def run_flags(command: _F) -> _F:
     """For every command that starts a run."""
     command = click.option(

@@ -1,40 +1,154 @@
-"""`swath logs`."""
+"""`swath logs`. Each stream of a task goes to the same stream of ours, and headings to stderr."""
 
+import time
+from collections.abc import Callable, Iterable
 from typing import BinaryIO
 
+from swath.formats import log
 from swath.formats.log import Stream
 from swath.model.errors import SwathError
+from swath.model.tasks import Result
+from swath.report.selection import Selection
 from swath.report.text import one_line, task_name, what_happened
-from swath.store.history import History, TaskState
+from swath.store.history import History, TaskRow, TaskState
+from swath.store.logs import Logs
 
-_TASKS_AHEAD = 2000
+_PAUSE_PER_RELOAD = 10  # times what the last one took
 
 
-def write_logs(
-    history: History, stdout: BinaryIO, stderr: BinaryIO, *, index: int | None, failed: bool
-) -> None:
-    """Each task's latest attempt, stream to stream, with a heading if it did not succeed."""
-    rows = [row for row in history.tasks() if index in (None, row.source_index)]
-    if index is not None and not rows:
-        raise SwathError(f"run {history.run} has no task {index}. Tasks count from 0.")
-    rows = [row for row in rows if row.state is TaskState.FAILED or not failed]
-    for position, row in enumerate(rows):
-        if position % _TASKS_AHEAD == 0:
-            ahead = rows[position : position + _TASKS_AHEAD]
-            history.outputs.expect(each.result.output for each in ahead if each.result)
-        if not row.result:
-            continue
-        if row.result.cause:
-            name, label = (
-                task_name(row.process, row.source_index),
-                one_line(history.label(row.task)),
-            )
-            stdout.flush()
-            stderr.write(f"==> {name} {what_happened(row.result)}\n==> $ {label}\n".encode())
-            stderr.flush()
-        stdout.writelines(history.outputs.read(row.result.output, Stream.STDOUT))
-        for data in history.outputs.read(row.result.output, Stream.STDERR):
-            stdout.flush()
-            stderr.write(data)
-            stderr.flush()
-    stdout.flush()
+class LogPrinter:
+    def __init__(
+        self,
+        stdout: BinaryIO,
+        stderr: BinaryIO,
+        tasks: Selection,
+        attempt: int | None,
+        failed: bool,
+    ) -> None:
+        self._streams = {Stream.STDOUT.value: stdout, Stream.STDERR.value: stderr}
+        self._tasks = tasks
+        self._attempt = attempt
+        self._failed = failed
+        self._names_all = stdout.isatty() and stderr.isatty()  # for a person, who wants to know
+        self._latest = stdout
+        self._mid_line = False
+        self._labels: dict[int, str] = {}
+        self._speaker: tuple[int, int] | None = None
+
+    def print_stored(self, history: History) -> None:
+        self._tasks.check(history)
+        found = False
+        failures = (task for task, _, _ in history.failed_attempts())
+        self._labels = history.labels(
+            task for task in failures if self._tasks.has(history.row(task))
+        )
+        rows = history.failed() if self._failed and not self._attempt else history.tasks()
+        for row in filter(self._tasks.has, rows):
+            attempts = history.attempts(row.task)
+            if self._attempt is not None:
+                attempts = [each for each in attempts if each[0] == self._attempt]
+            for attempt, result, is_over in attempts if self._attempt else attempts[-1:]:
+                found = True
+                if result.cause or not self._failed:
+                    self._print_attempt(history, row, attempt, result, is_over)
+        self._latest.flush()
+        if self._attempt and not found:
+            raise SwathError(f"none of these tasks has had an attempt {self._attempt}.")
+
+    def follow(self, history: History, reload: Callable[[], History]) -> None:
+        """All attempts as their output comes, until the run can bring no more."""
+        if history.end or not history.claims:
+            self.print_stored(history)
+            return
+        if history.feeders:
+            Selection(self._tasks.process).check(history)
+        volume, began_at = history.store.volume, time.monotonic()
+        logs = Logs(volume, history.run, history.claims[0].salt, history.outputs, with_data=True)
+        attempts: dict[tuple[log.Writer, int], int] = {}
+        told: set[tuple[int, int]] = set()
+        reload_at = began_at
+        while True:
+            is_last = not history.is_under_way
+            for writer, record, output in logs.read_all() if is_last else logs.read_to_end():
+                if not isinstance(record, log.TaskStart | log.Chunk | log.TaskEnd):
+                    continue
+                if record.task >= len(history):
+                    history = reload()
+                if record.task >= len(history) or not self._tasks.has(history.row(record.task)):
+                    continue
+                row = history.row(record.task)
+                if isinstance(record, log.TaskStart):
+                    attempts[writer, record.task] = record.attempt
+                elif isinstance(record, log.Chunk):
+                    attempt = attempts.get((writer, record.task), 1)
+                    self._print_news(row, attempt, [(record.stream, record.data)])
+                else:
+                    attempts.pop((writer, record.task), None)
+                    self._print_news(row, record.attempt, enumerate(record.tails))
+                    if record.cause:
+                        told.add((record.task, record.attempt))
+                        result = Result(record.cause, record.exit_code, 0, record.message, output)
+                        self._print_failure(history, row, record.attempt, result)
+            self._latest.flush()
+            if is_last:
+                break
+            age = time.monotonic() - began_at
+            time.sleep(max(min(0.1 + age / 100, 2), len(logs) / 200, volume.pace_seconds))
+            if (now := time.monotonic()) >= reload_at:
+                history = reload()
+                reload_at = now + max(
+                    min(age / 10, 60), (time.monotonic() - now) * _PAUSE_PER_RELOAD
+                )
+        for row in filter(self._tasks.has, history.tasks()):  # those that died with their element
+            if row.state is TaskState.FAILED and row.result and (row.task, row.attempt) not in told:
+                self._print_failure(history, row, row.attempt, row.result)
+        self._tasks.check(history)
+
+    def _print_attempt(
+        self, history: History, row: TaskRow, attempt: int, result: Result, is_over: bool
+    ) -> None:
+        if result.cause or not is_over:
+            unended = "is running" if row.state is TaskState.RUNNING else "was cut short"
+            self._head(row, attempt, what_happened(result) if is_over else unended)
+            if label := self._labels.get(row.task) or history.label(row.task):
+                self._tell(f"$ {one_line(label)}")
+        self._print_output(row, attempt, history.outputs.pieces(result.output))
+
+    def _print_news(self, row: TaskRow, attempt: int, pieces: Iterable[tuple[int, bytes]]) -> None:
+        if not self._failed and self._attempt in (None, attempt):
+            self._print_output(row, attempt, pieces)
+
+    def _print_failure(self, history: History, row: TaskRow, attempt: int, result: Result) -> None:
+        if self._attempt not in (None, attempt):
+            return
+        if self._failed:
+            self._print_attempt(history, row, attempt, result, True)
+        else:
+            self._head(row, attempt, what_happened(result))
+
+    def _print_output(
+        self, row: TaskRow, attempt: int, pieces: Iterable[tuple[int, bytes]]
+    ) -> None:
+        for stream, data in pieces:
+            if data and stream in self._streams:
+                if self._names_all and self._speaker != (row.task, attempt):
+                    self._head(row, attempt, "")
+                self._write(self._streams[stream], data)
+
+    def _head(self, row: TaskRow, attempt: int, words: str) -> None:
+        self._speaker = row.task, attempt
+        name = task_name(row.process, row.source_index) + f" (attempt {attempt})" * (attempt > 1)
+        self._tell(f"{name} {words}".rstrip())
+
+    def _tell(self, line: str) -> None:
+        stderr = self._streams[Stream.STDERR]
+        self._write(stderr, b"\n" * self._mid_line + f"==> {line}\n".encode())
+        stderr.flush()
+
+    def _write(self, file: BinaryIO, data: bytes) -> None:
+        if file is not self._latest:  # keeps their order where both lead to one place
+            self._latest.flush()
+            self._latest = file
+        file.write(data)
+        if self._names_all or file is self._streams[Stream.STDERR]:
+            self._mid_line = not data.endswith(b"\n")

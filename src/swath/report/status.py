@@ -1,98 +1,104 @@
 """`swath status`."""
 
+from collections.abc import Iterator, Sequence
 from datetime import datetime
-from itertools import islice
+from shlex import quote
 from typing import Any
 
 from swath.model.units import format_time, plural
-from swath.report.text import one_line, task_name, what_happened
-from swath.store.history import History, TaskState
+from swath.report.text import one_line, table, task_name, what_happened
+from swath.store.history import TaskState
+from swath.store.overview import Overview
 from swath.store.store import RunName
 
-_FAILURES_SHOWN = 5
+_STATES = [state.name.lower() for state in TaskState]
 
 
-def status_data(history: History) -> dict[str, Any]:
+def status_data(overview: Overview) -> dict[str, Any]:
     """The fields of --json."""
-    first, last = (history.claims[0], history.claims[-1]) if history.claims else (None, None)
-    processes = {
-        process: {state.name.lower(): counts[state] for state in TaskState}
-        for process, counts in history.counts().items()
-    }
+    first, last = (overview.claims[0], overview.claims[-1]) if overview.claims else (None, None)
     return {
-        "name": str(history.run),
-        "state": _state(history),
+        "name": overview.name,
+        "state": overview.state,
         "command": last and last.title,
         "backend": last and last.backend,
-        "detached": history.terms is not None,
+        "detached": overview.terms is not None,
         "host": last and last.host,
         "pid": last and last.pid,
         "started": first and _timestamp(first.time),
-        "ended": history.end and _timestamp(history.end.time),
-        "jobs": list(history.jobs.values()),
-        "tasks": {
-            state.name.lower(): sum(counts[state.name.lower()] for counts in processes.values())
-            for state in TaskState
-        },
-        "processes": processes,
+        "ended": overview.end and _timestamp(overview.end.time),
+        "jobs": overview.jobs,
+        "tasks": {state.name.lower(): overview.total(state) for state in TaskState},
+        "processes": overview.counts,
     }
 
 
-def describe_status(history: History) -> str:
-    data = status_data(history)
-    lines = [f"run {data['name']}: {data['state']}"]
-    if history.claims:
-        lines.append(f"  {one_line(data['command'])}")
-        took = (
-            f", took {format_time(history.end.time - history.claims[0].time)}"
-            if history.end
-            else ""
-        )
-        submissions = plural(len(history.jobs), "submission")
-        lines.append(f"  on {data['backend']}, started {data['started']}{took}, {submissions}")
-    if history.terms and not history.end:
-        lines.append("  it is detached, and needs no driver")
-        lines += (
-            f"  it follows {'each task of ' * wait.paired}run {RunName(*wait.run)}"
-            for wait in history.terms.waits
-        )
-        lines += (f"  it follows job:{job}" for job in history.terms.jobs)
-    elif data["state"] == "running":
-        lines.append(f"  its driver is pid {data['pid']} on {data['host']}")
-    elif data["state"] == "abandoned":
-        lines.append(
-            "  its driver is gone. Run the same command again to take it over (map: with --resume)"
-        )
-    elif history.end and history.end.reason:
-        lines += (f"  {one_line(line)}" for line in history.end.reason.splitlines())
-    rows = [["process", *data["tasks"]]]
-    rows += (
-        [one_line(name), *(f"{n:,}" for n in counts.values())]
-        for name, counts in data["processes"].items()
+def describe_status(overview: Overview, where: str = "") -> str:
+    """`where` has the flags that other commands need to find the run."""
+    lines = [f"run {overview.name}: {overview.state}"]
+    if overview.claims:
+        lines += [f"  {one_line(overview.claims[-1].title)}", f"  {describe_setting(overview)}"]
+    lines += (f"  {line}" for line in _circumstances(overview))
+    rows = (
+        [one_line(name), *(f"{counts[state]:,}" for state in _STATES)]
+        for name, counts in overview.counts.items()
     )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines.append("")
-    for name, *cells in rows:
-        lines.append("  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]))
-    failed = (row for row in history.tasks() if row.state is TaskState.FAILED)
-    for position, row in enumerate(islice(failed, _FAILURES_SHOWN)):
-        assert row.result
-        lines += [""] if not position else []
-        lines.append(f"{task_name(row.process, row.source_index)} {what_happened(row.result)}")
-        lines.append(f"  $ {one_line(history.label(row.task))}")
+    lines += ["", *table([["process", *_STATES], *rows])]
+    if overview.first_failures:
+        lines.append("")
+        for failure in overview.first_failures:
+            lines.append(
+                f"{task_name(failure.process, failure.index)} {what_happened(failure.result)}"
+            )
+            lines.append(f"  $ {one_line(failure.label)}")
+        if more := overview.total(TaskState.FAILED) - len(overview.first_failures):
+            lines.append(f"{more:,} more failed.")
+        run = f"{where} {quote(overview.name)}"
+        lines += [
+            "",
+            f"Their output:  swath logs --failed{run}",
+            f"Try the first: swath debug{run}",
+        ]
     return "\n".join(lines)
 
 
-def _state(history: History) -> str:
-    if history.end:
-        return history.end.how
-    if history.terms:
-        begun = any(
-            state > TaskState.QUEUED for each in history.counts().values() for state in each
-        )
-        return "running" if begun else "queued"
-    return "running" if history.glance.looks_live else "abandoned"
+def describe_setting(overview: Overview) -> str:
+    started, end = overview.claims[0].time, overview.end
+    parts = [f"on {overview.claims[-1].backend}", f"started {_local_time(started)}"]
+    parts += [f"took {format_time(max(0, end.time - started))}"] if end else []
+    return ", ".join([*parts, plural(len(overview.jobs), "submission")])
+
+
+def describe_runs(overviews: Sequence[Overview]) -> str:
+    rows = [["run", "state", "started", "on", "tasks", "done", "reused", "failed"]]
+    titles = ["command"]
+    for each in overviews:
+        claim = each.claims[0] if each.claims else None
+        counts = [each.total(state) for state in TaskState]
+        shown = sum(counts), *counts[TaskState.DONE : TaskState.FAILED + 1]
+        setting = [_local_time(claim.time), claim.backend] if claim else ["", ""]
+        rows.append([one_line(each.name), each.state, *setting, *(f"{n:,}" for n in shown)])
+        titles.append(one_line(claim.title, 40) if claim else "")
+    return "\n".join(map("  ".join, zip(table(rows, left=4), titles, strict=True)))
+
+
+def _circumstances(overview: Overview) -> Iterator[str]:
+    if overview.end:
+        yield from map(one_line, overview.end.reason.splitlines())
+    elif terms := overview.terms:
+        yield "it is detached, and needs no driver"
+        for wait in terms.waits:
+            yield f"it follows {'each task of ' * wait.paired}run {RunName(*wait.run)}"
+        yield from (f"it follows job:{job}" for job in terms.jobs)
+    elif overview.state == "abandoned":
+        yield "its driver is gone. Run the same command again to take it over (map: with --resume)"
+    elif overview.claims:
+        yield f"its driver is pid {overview.claims[-1].pid} on {overview.claims[-1].host}"
 
 
 def _timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds).astimezone().isoformat(timespec="seconds")
+
+
+def _local_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds).isoformat(" ", "minutes")

@@ -38,7 +38,7 @@ class Element:
         self._stop_signal = 0
         self._recalled = False
         self._link = header.chain and Link(header.chain, store, writer)
-        environments = [_environment(header, n) for n in range(min(header.pack, group.count))]
+        environments = [task_environment(header, n) for n in range(min(header.pack, group.count))]
         with ExitStack() as leftovers:
             self._scratch = _enter_folder(header, store, writer.writer.execution)
             if self._scratch:
@@ -188,7 +188,7 @@ def _containers(header: Header, count: int, leftovers: ExitStack) -> list[Contai
     return [*containers]
 
 
-def _environment(header: Header, slot: int) -> dict[bytes, bytes]:
+def task_environment(header: Header, slot: int) -> dict[bytes, bytes]:
     environment = inherited_environment()
     devices = environment.get("CUDA_VISIBLE_DEVICES", "").split(",")
     if header.pack > 1 and header.gpus and len(devices) == header.gpus * header.pack:

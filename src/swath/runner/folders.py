@@ -68,8 +68,7 @@ class Scratch:
     def collect(self, task: int, inputs: Sequence[Item], patterns: Sequence[Pattern]) -> bytes:
         """Make the outputs safe, and describe them. Small ones are inside the description."""
         folder = self._folder(task)
-        taken = {item.name.partition("/")[0] for item in inputs}
-        matches = [_match(folder, pattern, taken) for pattern in patterns]
+        matches = match_outputs(folder, inputs, patterns)
         items = {}
         room = spec.PACKED_BYTES
         # An execution's own path, since an element may run twice.
@@ -103,6 +102,13 @@ class Scratch:
 
     def _folder(self, task: int) -> str:
         return f"{self._root}/{task}"
+
+
+def match_outputs(
+    folder: str, inputs: Sequence[Item], patterns: Sequence[Pattern]
+) -> list[list[str]]:
+    taken = {item.name.partition("/")[0] for item in inputs}
+    return [_match(folder, pattern, taken) for pattern in patterns]
 
 
 def _match(folder: str, pattern: Pattern, inputs: set[str]) -> list[str]:

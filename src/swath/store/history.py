@@ -1,22 +1,21 @@
 """What has happened in a run, from its files alone: no scheduler is asked, nothing unpickled."""
 
-import io
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
-from swath.formats import log, spec
+from swath.formats import log
 from swath.formats.causes import Cause
-from swath.formats.manifest import ManifestError, Slice
+from swath.formats.manifest import Entry, Header
 from swath.model.errors import SwathError
 from swath.model.tasks import NO_OUTPUT, Result
 from swath.store import claims, journal
 from swath.store.logs import Logs
+from swath.store.manifests import entries_of, label_of
 from swath.store.outputs import Outputs
 from swath.store.store import RunName, Store
-from swath.store.volume import Volume
 
 
 class TaskState(IntEnum):
@@ -58,6 +57,7 @@ class History:
         self, store: Store, run: RunName, time: float, later: Iterable[journal.Entry] = ()
     ) -> None:
         """`later` has verdicts on a detached run that are in no journal yet."""
+        self.store = store
         self.run = run
         self.outputs = Outputs(store.volume)
         self.glance = claims.glance(store, run, time, claims.this_host())
@@ -65,16 +65,19 @@ class History:
         self.end: journal.End | None = None
         self.terms: journal.Detached | None = None
         self.jobs: dict[int, str] = {}
-        self._volume = store.volume
-        self._intents: dict[int, journal.Intent] = {}
+        self.feeders: dict[str, list[str]] = {}
+        self.intents: dict[int, journal.Intent] = {}
         self._processes: list[str] = []  # by task, as are the rest
         self._indices = array("Q")
         self._states = bytearray()
         self._arrays = array("I")  # the latest that it was in
-        self._attempts: dict[int, tuple[int, Result]] = {}
+        self._attempts: dict[int, tuple[int, Result]] = {}  # the last that has ended
+        self._earlier: dict[int, list[tuple[int, Result]]] = {}
+        self._unended: dict[int, tuple[int, Result]] = {}
         for number in store.journals(run):
             for entry, _ in journal.read(store.volume, run.journal(number)):
                 self._apply(entry)
+        self.is_closed = self.end is not None  # in its journals, so that it cannot change
         if self.claims and not self.end:
             self._catch_up(Logs(store.volume, run, self.claims[0].salt, self.outputs))
             for entry in later:
@@ -84,6 +87,21 @@ class History:
                 s if s >= TaskState.DONE else TaskState.CANCELLED for s in self._states
             )
 
+    @property
+    def state(self) -> str:
+        if self.end:
+            return self.end.how
+        if self.terms:
+            return "running" if max(self._states, default=0) > TaskState.QUEUED else "queued"
+        return "running" if self.glance.looks_live else "abandoned"
+
+    @property
+    def is_under_way(self) -> bool:
+        """Jobs go on without their driver."""
+        if self.state == "abandoned":
+            return TaskState.QUEUED in self._states or TaskState.RUNNING in self._states
+        return not self.end
+
     def counts(self) -> dict[str, Counter[TaskState]]:
         by_process: dict[str, Counter[TaskState]] = {}
         for (process, state), count in Counter(
@@ -92,32 +110,65 @@ class History:
             by_process.setdefault(process, Counter())[TaskState(state)] = count
         return by_process
 
+    def __len__(self) -> int:
+        return len(self._states)
+
+    def row(self, task: int) -> TaskRow:
+        attempt, result = self._attempts.get(task, (0, None))
+        state = TaskState(self._states[task])
+        return TaskRow(task, self._processes[task], self._indices[task], state, attempt, result)
+
     def tasks(self) -> Iterator[TaskRow]:
-        for task, state in enumerate(self._states):
-            attempt, result = self._attempts.get(task, (0, None))
-            yield TaskRow(
-                task, self._processes[task], self._indices[task], TaskState(state), attempt, result
-            )
+        return map(self.row, range(len(self)))
+
+    def failed(self) -> Iterator[TaskRow]:
+        failed = TaskState.FAILED.value
+        return (self.row(task) for task, state in enumerate(self._states) if state == failed)
+
+    def attempts(self, task: int) -> list[tuple[int, Result, bool]]:
+        """In order, each with whether it has a verdict. One that has none has only its output."""
+        ended = [*self._earlier.get(task, ()), self._attempts.get(task)]
+        attempts = [(attempt, result, True) for attempt, result in filter(None, ended)]
+        return attempts + ([(*self._unended[task], False)] if task in self._unended else [])
+
+    def failed_attempts(self) -> Iterator[tuple[int, int, Result]]:
+        """Each with its task and number."""
+        for task, last in self._attempts.items():
+            if last[1].cause or task in self._earlier:
+                ended = (*self._earlier.get(task, ()), last)
+                yield from ((task, attempt, result) for attempt, result in ended if result.cause)
+
+    def submitted(self, task: int) -> tuple[journal.Intent, Header, Entry] | None:
+        """As it last was, if ever in this run."""
+        if intent := self.intents.get(self._arrays[task]):
+            element = next(n for n, group in enumerate(intent.groups) if task in group)
+            for header, entry in entries_of(self.store.volume, intent, element):
+                if entry.task == task:
+                    return intent, header, entry
+        return None
 
     def label(self, task: int) -> str:
-        """Empty for a task that was never submitted in this run."""
-        intent = self._intents.get(self._arrays[task])
-        if not intent:
-            return ""
-        element = next(n for n, group in enumerate(intent.groups) if task in group)
-        try:
-            file = io.BufferedReader(_VolumeFile(self._volume, intent.manifest))
-            group = Slice(file, intent.offset, element)
-            while (entry := group.next_entry()).task != task:
-                pass
-        except ManifestError:
-            return ""
-        return spec.decode(entry.spec).label.decode(errors="backslashreplace")
+        """Empty for a task that was never submitted in this run. For many, use `labels`."""
+        submitted = self.submitted(task)
+        return label_of(submitted[2]) if submitted else ""
+
+    def labels(self, tasks: Iterable[int]) -> dict[int, str]:
+        wanted = set(tasks)
+        return {
+            entry.task: label_of(entry)
+            for intent in self.intents.values()
+            for element, group in enumerate(intent.groups)
+            if not wanted.isdisjoint(group)
+            for _, entry in entries_of(self.store.volume, intent, element)
+            if entry.task in wanted
+        }
 
     def _apply(self, entry: journal.Entry) -> None:
         match entry:
             case journal.Claim():
                 self.claims.append(entry)
+            case journal.Graph():
+                self.feeders = entry.feeders
             case journal.Tasks():
                 self._know(entry.first)
                 self._processes += [entry.process] * len(entry.indices)
@@ -126,29 +177,29 @@ class History:
                 self._arrays.extend([0] * len(entry.indices))
             case journal.Intent():
                 self._know(1 + max(map(max, entry.groups)))
-                self._intents[entry.array] = entry
+                self.intents[entry.array] = entry
                 for group in entry.groups:
                     for task in group:
                         self._states[task], self._arrays[task] = TaskState.QUEUED, entry.array
             case journal.Accepted():
                 self.jobs[entry.array] = entry.job
-            case journal.Refused() if entry.array in self._intents:
-                for group in self._intents[entry.array].groups:
+            case journal.Refused() if entry.array in self.intents:
+                for group in self.intents[entry.array].groups:
                     self._move(group, entry.array, TaskState.WAITING)
-            case journal.Withdrawn() if entry.array in self._intents:
+            case journal.Withdrawn() if entry.array in self.intents:
                 for element in entry.elements:
                     self._move(
-                        self._intents[entry.array].groups[element], entry.array, TaskState.WAITING
+                        self.intents[entry.array].groups[element], entry.array, TaskState.WAITING
                     )
             case journal.Died():
                 for number, element in entry.elements:
-                    if intent := self._intents.get(number):
+                    if intent := self.intents.get(number):
                         self._move(intent.groups[element], number, TaskState.WAITING)
             case journal.Attempts():
                 success = TaskState.REUSED if entry.reused else TaskState.DONE
                 for each in entry.attempts:
                     self._know(each.task + 1)
-                    self._attempts[each.task] = each.attempt, self.outputs.result(entry, each)
+                    self._ended(each.task, each.attempt, self.outputs.result(entry, each))
                     last = _state_after(each.cause) if each.cause else success
                     self._states[each.task] = TaskState.WAITING if each.next else last
             case journal.Detached():
@@ -158,17 +209,20 @@ class History:
 
     def _catch_up(self, logs: Logs) -> None:
         """Add what the runners have logged and no driver has journalled yet."""
+        started: dict[int, tuple[int, log.Writer]] = {}
         for writer, record, output in logs.read_to_end():
-            if not (intent := self._intents.get(writer.array)):
+            if not (intent := self.intents.get(writer.array)):
                 continue
             group = intent.groups[writer.element]
             if isinstance(record, log.TaskStart):
-                self._move([record.task], writer.array, TaskState.RUNNING)
+                if self._move([record.task], writer.array, TaskState.RUNNING):
+                    started[record.task] = record.attempt, writer
             elif isinstance(record, log.HandBack):
                 self._move(group[record.kept :], writer.array, TaskState.WAITING)
             elif isinstance(record, log.ElementEnd):
                 self._move(group, writer.array, TaskState.WAITING)
             elif isinstance(record, log.TaskEnd):
+                started.pop(record.task, None)
                 cause = record.cause if output != NO_OUTPUT else Cause.LOST
                 state = _state_after(cause)
                 if (
@@ -179,7 +233,21 @@ class History:
                     state = TaskState.RUNNING  # again, in place
                 if self._move([record.task], writer.array, state):
                     result = Result(cause, record.exit_code, record.seconds, record.message, output)
-                    self._attempts[record.task] = record.attempt, result
+                    self._ended(record.task, record.attempt, result)
+        for task, (attempt, writer) in started.items():
+            output = logs.remains(writer.array, writer.element).outputs.get(task, NO_OUTPUT)
+            self._unended[task] = attempt, Result(None, output=output)
+
+    def _ended(self, task: int, attempt: int, result: Result) -> None:
+        """A detached run's attempt can be told of twice: by its log, and by a verdict."""
+        if task in self._attempts:
+            known = [*self._earlier.get(task, ()), self._attempts[task]]
+            self._earlier[task] = [
+                each for each in known if (each[0], each[1].output) != (attempt, result.output)
+            ]
+        self._attempts[task] = attempt, result
+        if self._unended:
+            self._unended.pop(task, None)
 
     def _move(self, tasks: list[int], array: int, state: TaskState) -> bool:
         """Those that are still in the hands of this array. True if there were any."""
@@ -202,26 +270,3 @@ def _state_after(cause: Cause | None) -> TaskState:
     if cause is Cause.CANCELLED:
         return TaskState.CANCELLED
     return TaskState.FAILED if cause else TaskState.DONE
-
-
-class _VolumeFile(io.RawIOBase):
-    def __init__(self, volume: Volume, path: str) -> None:
-        self._volume = volume
-        self._path = path
-        self._offset = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._offset = offset + (self._offset if whence == io.SEEK_CUR else 0)
-        return self._offset
-
-    def readinto(self, buffer: "memoryview") -> int:  # type: ignore[override]
-        data = self._volume.read(self._path, self._offset, len(buffer))
-        buffer[: len(data)] = data
-        self._offset += len(data)
-        return len(data)

@@ -106,6 +106,13 @@ class Store:
             self.volume.create(f"store-{VERSION}-{os.urandom(8).hex()}", [])
         return self._markers()[0]
 
+    def renew_id(self) -> None:
+        """Every host then starts a new index, as it must once runs' names can come again."""
+        earlier = self._markers()
+        self.volume.create(f"store-{VERSION}-{os.urandom(8).hex()}", [])
+        for each in earlier:
+            self.volume.remove(f"store-{VERSION}-{each}")
+
     def install(self, name: str, build: Callable[[], bytes]) -> None:
         """A file that all runs share, named after its content."""
         if name not in self.volume.list(""):

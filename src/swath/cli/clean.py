@@ -1,0 +1,72 @@
+"""`swath clean`."""
+
+import time
+from typing import Any
+
+import click
+
+from swath.cli.completion import run_names
+from swath.cli.options import WHERE_RUNS_ARE, configure, setting_flags
+from swath.model.errors import SwathError
+from swath.model.units import format_size, parse_time, plural
+
+
+@click.command("clean")
+@click.argument("names", nargs=-1, metavar="[RUN]...", shell_complete=run_names)
+@click.option("--older-than", metavar="TIME", help="The runs that ended this long ago: 30d, 12h.")
+@click.option("-a", "--all", "every_run", is_flag=True, help="Every run.")
+@click.option("--dry-run", is_flag=True, help="Show what would go; change nothing.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@setting_flags(WHERE_RUNS_ARE)
+def clean_command(
+    names: tuple[str, ...],
+    older_than: str | None,
+    every_run: bool,
+    dry_run: bool,
+    as_json: bool,
+    **flags: Any,
+) -> int:
+    """Remove runs from the store, with their logs and output files.
+
+    \b
+      swath clean --older-than 30d --dry-run
+      swath clean pipeline-51c2f0@2
+
+    Published files stay. So does a run that has not ended, or whose results a kept run uses; if it
+    was named, the exit status is 1.
+    """
+    import json
+
+    from swath.api.runs import Runs
+    from swath.store.cleaning import Cleaning, ended_before
+
+    if [bool(names), older_than is not None, every_run].count(True) != 1:
+        raise SwathError("say which runs to remove, by one of: their names, --older-than, --all.")
+    try:
+        age = None if older_than is None else parse_time(older_than)
+    except ValueError as error:
+        raise SwathError(f"--older-than: {error}.") from None
+    runs = Runs(configure(flags))
+    chosen = [runs.find(name) for name in names] or runs.store.runs()
+    runs.notice_endings()
+    if age is not None:
+        chosen = [run for run in chosen if ended_before(runs.store, run, time.time() - age)]
+    cleaning = Cleaning(runs.store, chosen, time.time())
+    if not dry_run:
+        cleaning.carry_out()
+    freed = sum(removal.extent.size for removal in cleaning.removals)
+    if as_json:
+        removed = [removal.run.exact for removal in cleaning.removals if removal.run]
+        kept = {run.exact: reason for run, reason in cleaning.kept.items()}
+        click.echo(json.dumps({"removed": removed, "kept": kept, "bytes": freed}, indent=2))
+    else:
+        for run, _, (files, size) in cleaning.removals:
+            verb, what = (
+                "would remove" if dry_run else "removed",
+                run.exact if run else "shared files",
+            )
+            click.echo(f"{verb} {what}: {format_size(size)} in {plural(files, 'file')}")
+        for run, reason in cleaning.kept.items():
+            click.echo(f"kept {run.exact}: {reason}")
+        click.echo(f"{'would free' if dry_run else 'freed'} {format_size(freed)}")
+    return int(bool(names and cleaning.kept))

@@ -1,0 +1,61 @@
+"""`swath completion`, and what the shell is told when Tab is pressed."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import click
+
+from swath.model.errors import SwathError
+
+if TYPE_CHECKING:
+    from click.shell_completion import ShellComplete
+
+VARIABLE = "_SWATH_COMPLETE"  # the shell sets it to ask, as in bash_complete
+_SHELLS = ("bash", "zsh", "fish")
+
+
+@click.command("completion")
+@click.argument("shell", type=click.Choice(_SHELLS))
+@click.pass_context
+def completion_command(context: click.Context, shell: str) -> None:
+    """Print what lets a shell complete commands, options and the names of runs.
+
+    \b
+      eval "$(swath completion bash)"     in ~/.bashrc; likewise for zsh
+      swath completion fish | source      in ~/.config/fish/config.fish
+    """
+    click.echo(_completer(context.find_root().command, shell).source())
+
+
+def complete(command: click.Command, request: str) -> None:
+    """Where swath has nothing to offer, the shell goes on offering files."""
+    from click.shell_completion import CompletionItem
+
+    completer = _completer(command, request.partition("_")[0])
+    words, start = completer.get_completion_args()
+    items = completer.get_completions(words, start) or [CompletionItem(start, type="file")]
+    click.echo("\n".join(map(completer.format_completion, items)))
+
+
+def run_names(context: click.Context, _: click.Parameter, start: str) -> list[str]:
+    """Only from a folder here, since Tab must not wait for a network."""
+    from swath.cli.options import WHERE_RUNS_ARE, configure
+    from swath.store.store import Store
+    from swath.store.volume import Folder
+
+    with suppress(SwathError):
+        flags = {name: context.params.get(name) for name in (*WHERE_RUNS_ARE, "profile")}
+        runs = Store(Folder(configure(flags).settings.store)).runs()
+        return [name for name in map(str, runs) if name.startswith(start)]
+    return []
+
+
+run_argument = click.argument("run", required=False, shell_complete=run_names)
+
+
+def _completer(command: click.Command, shell: str) -> "ShellComplete":
+    from click.shell_completion import get_completion_class
+
+    if not (kind := get_completion_class(shell)):
+        raise SwathError(f"{VARIABLE} names no shell that swath knows. Unset it.")
+    return kind(command, {}, "swath", VARIABLE)

@@ -1,0 +1,61 @@
+"""`swath debug`."""
+
+from typing import Any
+
+import click
+
+from swath.cli.completion import run_argument
+from swath.cli.options import WHERE_RUNS_ARE, configure, setting_flags, task_flags
+from swath.model.errors import SwathError
+
+
+@click.command("debug")
+@run_argument
+@task_flags
+@click.option("--shell", is_flag=True, help="Open a shell in its folder, and run nothing.")
+@click.option("--pdb", is_flag=True, help="Stop a Python task in the debugger when it raises.")
+@click.option("--into", metavar="FOLDER", help="Rebuild it here, and not in temporary space.")
+@setting_flags(WHERE_RUNS_ARE)
+def debug_command(
+    run: str | None,
+    task: str | None,
+    process: str | None,
+    shell: bool,
+    pdb: bool,
+    into: str | None,
+    **flags: Any,
+) -> int:
+    """Rebuild one task and run it here; by default the latest run's first failure.
+
+    \b
+      swath debug
+      swath debug --task 'align[3]' --shell
+      swath debug --process summarise --pdb
+
+    It gets its inputs, script, variables, setup and container, and its folder stays afterwards.
+    The store is left as it is.
+    """
+    from swath.api.debugging import choose_task, rebuild
+    from swath.api.runs import Runs
+    from swath.api.session import say
+    from swath.model.tasks import Result
+    from swath.report.selection import Selection
+    from swath.report.text import task_name, what_happened
+
+    if shell and pdb:
+        raise SwathError("give only one of --shell and --pdb.")
+    selection, runs = Selection.parse(task, process), Runs(configure(flags))
+    history = runs.history(runs.find(run))
+    row = choose_task(history, selection)
+    replica = rebuild(history, row, into, pdb=pdb)
+    name = task_name(row.process, row.source_index)
+    if row.result:
+        say(f"in run {history.run}, {name} {what_happened(row.result)}")
+    say(f"it is rebuilt in {replica.root}, and works in {replica.folder}")
+    if shell:
+        say(f"leave this shell with exit. To run the task: {replica.command}")
+        replica.open_shell()
+        return 0
+    ending = replica.run(pdb=pdb)
+    say(f"here, {name} {what_happened(Result(ending.cause, ending.exit_code, 0, ending.message))}")
+    return int(ending.cause is not None)

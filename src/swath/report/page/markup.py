@@ -1,0 +1,32 @@
+"""The page is built as a tree, so that whatever text goes into it stays text."""
+
+from collections.abc import Iterable, Sequence
+from xml.etree.ElementTree import Element
+
+Content = Element | str
+
+
+def tag(name: str, /, *children: Content, **attributes: object) -> Element:
+    """An attribute's underscores stand for hyphens, but for a last one, as in `class_`."""
+    element = Element(name)
+    for key, value in attributes.items():
+        text = f"{value:.1f}" if isinstance(value, float) else str(value)
+        element.set(key.rstrip("_").replace("_", "-"), text)
+    for child in children:
+        if isinstance(child, Element):
+            element.append(child)
+        elif len(element):
+            element[-1].tail = (element[-1].tail or "") + child
+        else:
+            element.text = (element.text or "") + child
+    return element
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[Content]]) -> Element:
+    head = tag("thead", tag("tr", *(tag("th", each) for each in headings)))
+    body = tag("tbody", *(tag("tr", *(tag("td", cell) for cell in row)) for row in rows))
+    return tag("div", tag("table", head, body), class_="wide")
+
+
+def note(text: str) -> Element:
+    return tag("p", text, class_="note")

@@ -1,0 +1,194 @@
+"""The page, section by section."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from importlib.resources import files
+from itertools import islice
+from xml.etree.ElementTree import Element, tostring
+
+import click
+from msgspec import structs
+
+from swath.formats.causes import Cause
+from swath.formats.log import Stream
+from swath.model.errors import StoreError
+from swath.model.tasks import Result
+from swath.model.units import format_size, format_time, plural
+from swath.report.page import drawings
+from swath.report.page.markup import Content, note, table, tag
+from swath.report.page.usage import Spread, Usage, measure
+from swath.report.status import describe_setting
+from swath.report.text import one_line, task_name, what_happened
+from swath.store.cleaning import extent_of, output_folders
+from swath.store.history import History, TaskRow, TaskState
+from swath.store.overview import Overview, overview_of
+
+# With the most that escaping can add, these keep the page under 5 MB.
+_MOST_PROCESSES = 100
+_MOST_CAUSES = 30
+_EXAMPLES = 3
+_OUTPUT_END_BYTES = 2000
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+
+
+def render_page(history: History, now: float) -> bytes:
+    overview, measured = overview_of(history), measure(history, now)
+    names = list(dict.fromkeys([*history.feeders, *overview.counts]))
+    feeders = {name: history.feeders.get(name, []) for name in names[:_MOST_PROCESSES]}
+    usages = {name: measured[name] for name in feeders if name in measured}
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("title", f"swath: {history.run}"),
+        tag("style", files(__package__).joinpath("style.css").read_text()),
+    )
+    body = tag("body", *_heading(overview))
+    if len(names) > len(feeders):
+        body.append(note(f"Only the first {len(feeders)} of {len(names):,} processes are drawn."))
+    sections = {
+        "Timeline": _timeline(history, usages, now),
+        "Processes": [tag("div", drawings.graph(feeders, overview.counts), class_="wide")]
+        if feeders
+        else [],
+        "Failures": _failures(history),
+        "Requested and used": _resources(usages, is_workflow=bool(history.feeders)),
+        "Load": _load(history, measured),
+    }
+    for title, parts in sections.items():
+        if content := list(parts):
+            body.append(tag("section", tag("h2", title), *content))
+    text = tostring(tag("html", head, body, lang="en"), "unicode", method="html")
+    return f"<!doctype html>\n{text}\n".encode(errors="backslashreplace")
+
+
+def _heading(overview: Overview) -> Iterator[Element]:
+    yield tag("h1", f"{overview.name}: {overview.state}")
+    if overview.claims:
+        yield tag("p", tag("code", one_line(overview.claims[-1].title, 1000)))
+        yield note(describe_setting(overview))
+    if overview.end and overview.end.reason:
+        yield tag("pre", overview.end.reason[:_OUTPUT_END_BYTES])
+    yield _figures(
+        {state.name.lower(): f"{n:,}" for state in TaskState if (n := overview.total(state))}
+    )
+
+
+def _figures(values: Mapping[str, str]) -> Element:
+    tiles = (tag("div", tag("b", value), name, class_=name) for name, value in values.items())
+    return tag("div", *tiles, class_="figures")
+
+
+def _timeline(history: History, usages: Mapping[str, Usage], now: float) -> Iterator[Element]:
+    if started := {name: usage for name, usage in usages.items() if usage.starts}:
+        end = max(
+            history.end.time if history.end else now, *(max(u.ends) for u in started.values())
+        )
+        yield tag("div", drawings.timeline(started, history.claims[0].time, end), class_="wide")
+        yield note("Tasks at work, with each lane's scale at its right. Red marks are failures.")
+
+
+def _resources(usages: Mapping[str, Usage], *, is_workflow: bool) -> Iterator[Element]:
+    rows, suggestions = [], []
+    for process, usage in usages.items():
+        asked, cpus = usage.requests, usage.cpus
+        rows.append(
+            [
+                one_line(process, 30),
+                *_against((each.memory for each in asked), usage.memory, format_size),
+                *_against((each.time for each in asked), usage.time, _precise_time),
+                f"{'?' if cpus is None else round(cpus, 1)} of {max(r.cpus or 1 for r in asked)}",
+            ]
+        )
+        if (settings := usage.suggest()) and is_workflow:
+            key = process if process.isascii() and process.isidentifier() else json.dumps(process)
+            lines = (f"{name} = {json.dumps(value)}" for name, value in settings.items())
+            suggestions.append("\n".join([f"[process.{key}]", *lines]))
+        elif settings:
+            suggestions.append(" ".join(f"--{name} {value}" for name, value in settings.items()))
+    if rows:
+        headings = ["memory asked", "median", "most", "time asked", "median", "most", "CPUs used"]
+        yield table(["process", *headings], rows)
+        yield note("Use is that of successes. Memory is the peak of a task's largest process.")
+    if suggestions:
+        title = "Suggested for swath.toml" if is_workflow else "Suggested flags"
+        yield tag(
+            "p", f"{title}: the most used with a margin, or twice a limit that killed a task."
+        )
+        yield tag("div", *(tag("pre", each) for each in suggestions), class_="settings")
+
+
+def _against(
+    requests: Iterable[float | None], used: Spread | None, say: Callable[[float], str]
+) -> list[Content]:
+    limits = sorted(set(filter(None, requests)))
+    asked = " to ".join(dict.fromkeys(map(say, limits[:1] + limits[-1:]))) or "not set"
+    if not used:
+        return [asked, "", ""]
+    most = tag("span", say(used.most))
+    if limits:
+        share = f"{min(1, used.most / limits[-1]):.0%}"
+        most.append(tag("span", tag("span", style=f"width:{share}"), class_="bar", title=share))
+    else:
+        most.append(tag("span", class_="bar none"))
+    return [asked, say(used.median), most]
+
+
+def _precise_time(seconds: float) -> str:
+    return format_time(seconds) if seconds >= 1 else f"{seconds * 1000:.3g}ms"
+
+
+def _failures(history: History) -> Iterator[Element]:
+    groups: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
+    for row in history.failed():
+        assert row.result
+        groups[row.process, _kind_of(row.result)].append(row.task)
+    largest_first = sorted(groups.items(), key=lambda group: -len(group[1]))
+    for position, ((process, kind), tasks) in enumerate(islice(largest_first, _MOST_CAUSES)):
+        title = tag("summary", f"{one_line(process)}: {plural(len(tasks), 'task')} {kind}")
+        group = tag("details", title, **({"open": ""} if position < _EXAMPLES else {}))
+        for task in tasks[:_EXAMPLES]:
+            group.extend(list(_example(history, history.row(task))))
+        yield group
+    if groups:
+        more = max(0, len(groups) - _MOST_CAUSES)
+        hint = f"For every failure: swath logs --failed {history.run}"
+        yield note(f"{plural(more, 'rarer cause')} left out. " * bool(more) + hint)
+
+
+def _kind_of(result: Result) -> str:
+    """An exception counts by its class, and any other failure without its message."""
+    exception = result.message.partition(":")[0] if result.cause is Cause.EXIT else ""
+    if exception.isidentifier():
+        return f"raised {one_line(exception, 100)}"
+    return what_happened(structs.replace(result, message="")).replace("was ", "", 1)
+
+
+def _example(history: History, row: TaskRow) -> Iterator[Element]:
+    assert row.result
+    name = task_name(row.process, row.source_index)
+    yield tag("p", tag("b", name), f" {what_happened(row.result)}")
+    lines = [f"$ {one_line(history.label(row.task))}"]
+    for stream in (Stream.STDOUT, Stream.STDERR):
+        try:
+            end = history.outputs.end_of(row.result.output, stream, _OUTPUT_END_BYTES)
+        except StoreError as error:
+            end = str(error).encode(errors="replace")
+        text = click.unstyle(end.decode(errors="replace"))
+        lines += (one_line(line, _OUTPUT_END_BYTES) for line in text.splitlines()[-15:])
+    yield tag("pre", "\n".join(lines))
+
+
+def _load(history: History, usages: Mapping[str, Usage]) -> Iterator[Element]:
+    store, run = history.store, history.run
+    extent = extent_of(store.volume, [run.folder, *output_folders(store, [run])[run]])
+    elements = sum(len(history.intents[n].groups) for n in history.jobs if n in history.intents)
+    figures = {"submissions": len(history.jobs), "elements": elements}
+    figures["hosts"] = len({host for usage in usages.values() for host in usage.hosts})
+    if history.end and history.end.polls and history.claims[-1].backend != "local":
+        figures["status calls"] = history.end.polls
+    figures["files"] = extent.files
+    shown = {name: f"{count:,}" for name, count in figures.items()}
+    yield _figures(shown | {"in the store": format_size(extent.size)})

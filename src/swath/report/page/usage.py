@@ -1,0 +1,102 @@
+"""What each process asked for and used, summed up in one pass over the logs."""
+
+import math
+from array import array
+from collections import defaultdict
+from typing import NamedTuple
+
+from swath.formats.causes import Cause
+from swath.model.resources import Resources
+from swath.model.units import MIB
+from swath.store.history import History
+from swath.store.trials import Trial, read_trials
+
+_MEMORY_MARGIN = 1.25
+_TIME_MARGIN = 2.0  # nodes differ in speed more than tasks differ from run to run
+_LEAST_MEMORY = 128 * MIB
+
+
+class Spread(NamedTuple):
+    median: float
+    most: float
+
+
+class Usage:
+    """Of one process."""
+
+    def __init__(self) -> None:
+        self.requests: set[Resources] = set()
+        self.starts, self.ends = array("d"), array("d")  # of every attempt
+        self.failed_at = array("d")
+        self.hosts: set[str] = set()
+        self.outgrown: dict[Cause, float] = {}  # the largest limit that a task was killed at
+        self.cpu_seconds = 0.0
+        self._seconds, self._peaks = array("d"), array("d")  # of successes, as is the CPU time
+
+    def add(self, trial: Trial, now: float) -> None:
+        end = now if trial.seconds is None else trial.started + trial.seconds
+        self.starts.append(trial.started)
+        self.ends.append(end)
+        if trial.element:
+            self.hosts.add(trial.element.host)
+        if trial.succeeded:
+            self._seconds.append(trial.seconds or 0)
+            self._peaks.append(trial.peak_memory_bytes or 0)
+            self.cpu_seconds += trial.cpu_seconds or 0
+        elif trial.cause:
+            self.failed_at.append(end)
+
+    @property
+    def memory(self) -> Spread | None:
+        return _spread(self._peaks)
+
+    @property
+    def time(self) -> Spread | None:
+        return _spread(self._seconds)
+
+    @property
+    def cpus(self) -> float | None:
+        seconds = sum(self._seconds)
+        return self.cpu_seconds / seconds if seconds else None
+
+    def suggest(self) -> dict[str, str | int]:
+        """Settings under which every success would have fitted, and above any limit that killed."""
+        settings: dict[str, str | int] = {}
+        memory = max(self._peaks, default=0) * _MEMORY_MARGIN
+        if memory := max(memory, 2 * self.outgrown.get(Cause.MEMORY, 0)):
+            step = 1024 * MIB if memory > 2048 * MIB else _LEAST_MEMORY
+            mebibytes = math.ceil(memory / step) * step // MIB
+            settings["memory"] = f"{mebibytes}M" if mebibytes % 1024 else f"{mebibytes // 1024}G"
+        seconds = max(max(self._seconds, default=0), self.outgrown.get(Cause.TIME, 0))
+        if minutes := math.ceil(seconds * _TIME_MARGIN / 60):
+            settings["time"] = f"{minutes}m" if minutes <= 120 else f"{math.ceil(minutes / 60)}h"
+        asked = max((each.cpus or 1 for each in self.requests), default=1)
+        if self.cpus is not None and (enough := max(1, math.ceil(self.cpus * 1.25))) < asked:
+            settings["cpus"] = enough
+        return settings
+
+
+def measure(history: History, now: float) -> dict[str, Usage]:
+    """An attempt that left no last record is taken to have run until the run's end, or `now`."""
+    usages: defaultdict[str, Usage] = defaultdict(Usage)
+    for intent in history.intents.values():
+        usages[intent.process].requests.add(intent.resources)
+    killed = {
+        (task, attempt): result.cause
+        for task, attempt, result in history.failed_attempts()
+        if result.cause in (Cause.MEMORY, Cause.TIME)
+    }
+    for trial in read_trials(history):
+        if source := history.intents.get(trial.array):
+            usage, asked = usages[source.process], source.resources
+            if killed and (cause := killed.get((trial.task, trial.attempt))):
+                trial.cause, trial.seconds = cause, trial.seconds or 0.0
+                limit = asked.memory if cause is Cause.MEMORY else asked.time
+                usage.outgrown[cause] = max(usage.outgrown.get(cause, 0), limit or 0)
+            usage.add(trial, history.end.time if history.end else now)
+    return dict(usages)
+
+
+def _spread(values: "array[float]") -> Spread | None:
+    ordered = sorted(values)
+    return Spread(ordered[len(ordered) // 2], ordered[-1]) if ordered else None

@@ -1,0 +1,72 @@
+"""One row for each task, as CSV or JSON Lines."""
+
+import csv
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any, TextIO
+
+import msgspec
+
+from swath.store.history import History, TaskState
+from swath.store.trials import deciding_trials
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+class _Row(msgspec.Struct, gc=False):
+    process: str
+    index: int
+    state: str
+    cause: str | None = None
+    exit_code: int | None = None
+    attempts: int = 0
+    host: str | None = None
+    job: str | None = None
+    started: str | None = None
+    ended: str | None = None
+    seconds: float | None = None
+    cpu_seconds: float | None = None
+    peak_memory_bytes: int | None = None
+    message: str | None = None
+    command: str | None = None
+
+
+def write_json_lines(history: History, file: TextIO) -> None:
+    file.writelines(f"{msgspec.json.encode(row).decode()}\n" for row in _rows(history))
+
+
+def write_csv(history: History, file: TextIO) -> None:
+    writer = csv.writer(file)
+    writer.writerow(_Row.__struct_fields__)
+    writer.writerows(map(_as_text, msgspec.structs.astuple(row)) for row in _rows(history))
+
+
+def _as_text(cell: Any) -> Any:
+    """A spreadsheet would run what looks like a formula."""
+    return f"'{cell}" if type(cell) is str and cell.startswith(_FORMULA_STARTS) else cell
+
+
+def _rows(history: History) -> Iterator[_Row]:
+    trials, labels = deciding_trials(history), history.labels(range(len(history)))
+    for task in history.tasks():
+        row = _Row(task.process, task.source_index, task.state.name.lower(), attempts=task.attempt)
+        row.command = labels.get(task.task)
+        if (result := task.result) and task.state is not TaskState.RUNNING:
+            row.cause, row.exit_code = result.cause and result.cause.value, result.exit_code
+            row.message = result.message or None
+            row.seconds = None if result.exit_code is None else round(result.seconds, 4)
+        if trial := trials.get(task.task):
+            row.attempts = max(row.attempts, trial.attempt)
+            row.started = _timestamp(trial.started)
+            if trial.element:
+                row.host, row.job = trial.element.host, trial.element.job
+            if trial.seconds is not None:
+                row.seconds = round(trial.seconds, 4)
+                row.ended = _timestamp(trial.started + trial.seconds)
+            row.cpu_seconds = trial.cpu_seconds and round(trial.cpu_seconds, 4)
+            row.peak_memory_bytes = trial.peak_memory_bytes
+        yield row
+
+
+def _timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")

@@ -1,0 +1,75 @@
+"""The little that `swath status` shows of a run, kept on this host once the run has ended.
+
+Like the index, it is only a cache of the journals.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import islice
+
+import msgspec
+
+from swath.model.errors import StoreError
+from swath.model.tasks import Outcome, make_key
+from swath.store import journal
+from swath.store.history import History, TaskState
+from swath.store.index import cache_folder
+from swath.store.store import RunName, Store
+from swath.store.volume import Folder
+
+_VERSION = 1
+_FAILURES_KEPT = 5
+
+
+class Overview(msgspec.Struct, frozen=True):
+    name: str
+    state: str
+    claims: list[journal.Claim]
+    end: journal.End | None
+    jobs: list[str]
+    counts: dict[str, dict[str, int]]  # by process and state
+    first_failures: list[Outcome]
+    terms: journal.Detached | None
+
+    def total(self, state: TaskState) -> int:
+        return sum(counts[state.name.lower()] for counts in self.counts.values())
+
+
+def overview_of(history: History) -> Overview:
+    failures = [
+        Outcome(
+            row.process, row.source_index, row.result, row.attempt, label=history.label(row.task)
+        )
+        for row in islice(history.failed(), _FAILURES_KEPT)
+        if row.result
+    ]
+    return Overview(
+        name=str(history.run),
+        state=history.state,
+        claims=history.claims,
+        end=history.end,
+        jobs=list(history.jobs.values()),
+        counts={
+            process: {state.name.lower(): counts[state] for state in TaskState}
+            for process, counts in history.counts().items()
+        },
+        first_failures=failures,
+        terms=history.terms,
+    )
+
+
+def recall_overview(store: Store, run: RunName, read: Callable[[RunName], History]) -> Overview:
+    """From the cache if the journals are as they were, and otherwise by `read`."""
+    paths = map(run.journal, store.journals(run))
+    marks = [(journal.read_claim(store.volume, path), store.volume.size(path)) for path in paths]
+    stamp = msgspec.msgpack.encode([_VERSION, journal.printable(run.folder), marks])
+    name = f"overviews/{make_key(stamp).hex()}"
+    with suppress(StoreError, msgspec.DecodeError):
+        return msgspec.msgpack.decode(Folder(cache_folder()).read(name), type=Overview)
+    overview = overview_of(history := read(run))
+    if history.is_closed:
+        with suppress(StoreError):
+            cache = Folder(cache_folder())
+            cache.make_folder("overviews")
+            cache.replace(name, msgspec.msgpack.encode(overview))
+    return overview

@@ -1,0 +1,50 @@
+import pytest
+
+
+def test_a_script_is_rebuilt_with_all_that_it_had(troubled, tmp_path):
+    before = {path: path.stat().st_mtime_ns for path in troubled.stored()}
+    done = troubled.swath("debug", "--into", str(tmp_path), code=1)
+    assert done.lines == ["bad 2 2 by env by setup"]
+    assert "here, make[2] failed with exit code 3" in done.stderr
+    assert (tmp_path / "work/made.txt").read_text() == "eleven long"
+    assert before == {path: path.stat().st_mtime_ns for path in troubled.stored()}
+    assert "not empty" in troubled.swath("debug", "--into", str(tmp_path), code=2).stderr
+
+
+def test_a_shell_opens_among_the_inputs(troubled):
+    done = troubled.swath(
+        "debug", "--task", "count[0]", "--shell", stdin=b"ls; echo $SWATH_INDEX\n"
+    )
+    assert done.lines == ["made.txt", "0"]
+
+
+def test_a_call_stops_in_the_debugger_where_it_raised(troubled):
+    done = troubled.swath("debug", "--process", "count", "--pdb", stdin=b"p secret\nq\n", code=1)
+    assert "(Pdb) 11" in done.lines
+    assert "succeeded" in troubled.swath("debug", "--task", "count[0]").stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [(["--task", "0"], "one of: make, count"), (["--pdb"], "is a script")],
+)
+def test_a_wrong_call_is_explained(troubled, words, message):
+    assert message in troubled.swath("debug", *words, code=2).stderr
+
+
+def test_a_part_gets_its_input_and_its_check(user):
+    user.write("in.txt", "a\nb\nc\nd\n")
+    check = '! grep -q C "$SWATH_OUT"'
+    user.swath("chunk", "-i", "in.txt", "--lines", "2", "--check", check, "tr a-z A-Z", code=1)
+    done = user.swath("debug", code=1)
+    assert done.lines == ["C", "D"]
+    assert "here, chunk[1] failed its check" in done.stderr
+
+
+def test_files_are_staged_in_but_never_out(user):
+    user.write("a.txt", "staged")
+    command = 'cat {}; [ -n "$MENDED" ] && cp {} out.txt'
+    user.swath("map", "--stage-in", "{}", "--stage-out", "out.txt", command, ":::", "a.txt", code=1)
+    user.environment["MENDED"] = "1"
+    assert user.swath("debug").lines == ["staged"]
+    assert not (user.folder / "out.txt").exists()

@@ -1,0 +1,31 @@
+import shlex
+
+import pytest
+
+from swath.cli.main import swath
+
+
+@pytest.mark.parametrize("name", swath.commands)
+def test_every_command_has_an_example(name):
+    examples = swath.commands[name].help.partition("\b")[2]
+    assert f"swath {name}" in examples
+
+
+def test_the_version_is_printed(user):
+    assert user.swath("--version").stdout.startswith(b"swath, version ")
+
+
+def test_bash_completes_commands_options_runs_and_files(troubled, tmp_path):
+    program = tmp_path / "swath"
+    program.write_text(f'#!/bin/sh\nexec {shlex.quote(troubled.python)} -m swath "$@"\n')
+    program.chmod(0o755)
+    script = f"""
+        PATH={tmp_path}:$PATH; eval "$(swath completion bash)"
+        compopt() {{ COMPREPLY=("$2"); }}
+        tab() {{
+            COMPREPLY=() COMP_WORDS=(swath "$@") COMP_CWORD=$#
+            _swath_completion swath; echo "${{COMPREPLY[*]}}"
+        }}
+        tab rep; tab logs --fo; tab status tr; tab map gzip ::: ref
+    """
+    assert troubled.run("bash", "-c", script).lines == ["report", "--follow", "trouble", "default"]

@@ -1,0 +1,72 @@
+import html
+import json
+import re
+import subprocess
+import tomllib
+
+from swath.formats.causes import Cause
+from swath.model.configuration import Configuration
+from swath.model.resources import Resources
+from swath.report.page.usage import Usage
+from swath.store.trials import Trial
+from tests.support.needs import program
+
+# The page allows no script, so another one looks at it through a frame.
+INSPECTOR = """<pre></pre><iframe width=1100 src="report.html" onload="
+const page = this.contentDocument, all = selector => [...page.querySelectorAll(selector)];
+document.querySelector('pre').textContent = JSON.stringify({
+  headings: all('h2').map(each => each.innerText),
+  causes: all('summary').map(each => each.innerText),
+  foreign: all('img, script, link, [src], [href]').length,
+  lanes: all('.work').map(each => each.getBBox().height),
+  edges: all('.edge').length,
+  overflow: page.documentElement.scrollWidth > 1100,
+  text: page.body.innerText,
+})"></iframe>"""
+
+
+def test_the_page_in_a_real_browser(troubled, tmp_path):
+    troubled.swath("report", "-o", str(tmp_path / "report.html"))
+    (tmp_path / "inspector.html").write_text(INSPECTOR)
+    browser = [
+        program("chromium"),
+        "--headless",
+        "--no-sandbox",
+        f"--user-data-dir={tmp_path}/data",
+    ]
+    offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    look = ["--allow-file-access-from-files", "--dump-dom", (tmp_path / "inspector.html").as_uri()]
+    dom = subprocess.run([*browser, *offline, *look], capture_output=True, text=True, check=True)
+    seen = json.loads(html.unescape(re.search("<pre>(.*?)</pre>", dom.stdout)[1]))
+    assert seen["headings"] == ["Timeline", "Processes", "Failures", "Requested and used", "Load"]
+    assert sorted(seen["causes"]) == [
+        "count: 1 task raised ValueError",
+        "make: 1 task failed with exit code 3",
+    ]
+    assert "<img src=x onerror=alert(1)></pre>" in seen["text"]
+    assert (seen["foreign"], seen["edges"], seen["overflow"]) == (0, 1, False)
+    assert [height > 0 for height in seen["lanes"]] == [True, True]
+
+
+def test_the_suggestion_is_a_valid_settings_file(troubled):
+    page = troubled.swath("report", "-o", "-").stdout.decode()
+    document = tomllib.loads("\n".join(re.findall(r"<pre>(\[process.*?)</pre>", page, re.DOTALL)))
+    assert document["process"]["make"]["memory"] == "128M"
+    assert Configuration.from_documents([("suggested", document)], None)
+
+
+def test_suggestions_fit_the_largest_success_and_double_what_killed():
+    usage = Usage()
+    usage.requests.add(Resources(cpus=8))
+    for seconds, peak in ((100.0, 2**30), (290.0, 3 * 2**30)):
+        usage.add(Trial(0, 1, 1, None, 0.0, seconds, 1.5 * seconds, peak), now=0)
+    assert usage.suggest() == {"memory": "4G", "time": "10m", "cpus": 2}
+    usage.outgrown[Cause.MEMORY] = 4 * 2**30
+    assert usage.suggest()["memory"] == "8G"
+
+
+def test_the_page_does_not_grow_with_tasks_or_their_output(user):
+    user.swath("map", "--count", "200", "seq 3000 >&2; exit $(( {} % 100 + 1 ))", code=1)
+    page = user.swath("report", "-o", "-").stdout
+    assert b"70 rarer causes left out" in page
+    assert len(page) < 50_000
