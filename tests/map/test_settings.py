@@ -143,4 +143,4 @@ def test_an_unknown_profile_is_refused(load):
 def test_a_store_from_a_flag_or_a_profile_must_be_named_to_later_commands(load):
     project = 'store = "a"\n[profile.p]\nstore = "b"'
     calls = [load(project), load(project, profile="p"), load(project, store="c")]
-    assert [each.holds_by_default("store") for each in calls] == [True, False, False]
+    assert [each.flags_to_find_runs()[:1] for each in calls] == [[], ["--store"], ["--store"]]

@@ -19,6 +19,8 @@ def load_configuration(given: Layer, origin: str, profile: str | None = None) ->
     documents = [(path, _read(path)) for path in paths if os.path.lexists(path)]
     configuration = Configuration.from_documents(documents, profile)
     configuration.add(given, origin)
+    if configuration.settings.host and "on" not in configuration.origins:
+        configuration.add({"on": "auto"}, "the default with a host")
     return configuration
 
 

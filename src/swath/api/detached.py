@@ -159,7 +159,7 @@ def _name_of(run: object, site: Site) -> str:
         return run
     if not isinstance(run, Run):
         raise SwathError(f'submit: expected a Run, its name or "job:ID" to wait for, not {run!r}.')
-    if (theirs := run._runs.store.volume.locate("")) != site.store.volume.locate(""):
+    if (theirs := str(run._runs.store)) != str(site.store):
         raise SwathError(f"submit: run {run.name} is in {theirs}. A chain needs one store.")
     return run._run.exact
 

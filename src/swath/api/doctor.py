@@ -4,6 +4,8 @@ from typing import Any
 
 from msgspec import structs
 
+from swath.api.places import check_backend, open_place
+from swath.api.session import say
 from swath.api.trial import try_a_job
 from swath.backends import registry
 from swath.backends.registry import Connection
@@ -11,13 +13,13 @@ from swath.model.configuration import Configuration
 from swath.model.errors import SchedulerError, SwathError
 from swath.model.resources import Gpus
 from swath.model.settings import DEFINITIONS
-from swath.store.store import Store
 
 
 def examine(configuration: Configuration, *, with_job: bool) -> dict[str, Any]:
-    store = Store.at(configuration.settings.store)
-    answers = registry.survey(configuration.backends)
-    chosen = _chosen(configuration, answers)
+    check_backend(configuration.settings)
+    store, shell, _ = open_place(configuration, say)
+    answers = registry.survey(configuration.backends, shell)
+    chosen = _chosen(configuration, shell, answers)
     answered = isinstance(chosen, Connection)
     return {
         "schedulers": {
@@ -29,13 +31,15 @@ def examine(configuration: Configuration, *, with_job: bool) -> dict[str, Any]:
         },
         "site": _site(chosen) if isinstance(chosen, Connection) else None,
         "problem": None if answered else str(chosen),
-        "store": store.volume.locate(""),
+        "store": str(store),
         "settings": _settings(configuration),
         "job": try_a_job(configuration) if with_job and answered else None,
     }
 
 
-def _chosen(configuration: Configuration, answers: registry.Survey) -> Connection | SwathError:
+def _chosen(
+    configuration: Configuration, shell: registry.OpenShell, answers: registry.Survey
+) -> Connection | SwathError:
     name = configuration.settings.on
     if name == registry.AUTO:
         try:
@@ -43,7 +47,7 @@ def _chosen(configuration: Configuration, answers: registry.Survey) -> Connectio
         except SwathError as error:
             return error
     try:
-        return answers.get(name) or registry.connect(name, configuration.backends)
+        return answers.get(name) or registry.connect(name, configuration.backends, shell)
     except SchedulerError as error:
         return error
 

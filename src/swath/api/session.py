@@ -13,6 +13,7 @@ from typing import NamedTuple, Protocol
 
 from msgspec import structs
 
+from swath.api.places import check_backend, open_place
 from swath.backends.registry import connect
 from swath.driver.clock import SystemClock
 from swath.driver.context import Context, Site
@@ -59,15 +60,16 @@ def say(text: str) -> None:
         print(f"swath: {text}", file=sys.stderr, flush=True)
 
 
-def open_store(configuration: Configuration, say: Callable[[str], None] = say) -> Store:
-    return Store.at(configuration.settings.store, say)
+def open_store(configuration: Configuration) -> Store:
+    return open_place(configuration, say).store
 
 
 def open_site(
     configuration: Configuration, say: Callable[[str], None] = say, policy: Policy | None = None
 ) -> Site:
-    store = open_store(configuration, say)
-    name, backend, limits = connect(configuration.settings.on, configuration.backends)
+    check_backend(configuration.settings)
+    store, shell, login = open_place(configuration, say)
+    name, backend, limits = connect(configuration.settings.on, configuration.backends, shell)
     if store.bucket:  # nodes fetch all by themselves
         limits = structs.replace(limits, transfers=False)
     settings = replace(configuration.settings, on=name)
@@ -76,7 +78,7 @@ def open_site(
             f"the nodes of {name} cannot see the folder {settings.store}. "
             f"Give a bucket, as in --store {backend.bucket_scheme}://BUCKET/swath."
         )
-    environment = inherited_environment()
+    environment = login.environment if login else inherited_environment()
     folder = callers_folder()
     return Site(
         settings,
@@ -88,6 +90,7 @@ def open_site(
         SystemClock(),
         say,
         policy or Policy(),
+        login.folder if login else None,
     )
 
 

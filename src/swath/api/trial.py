@@ -23,7 +23,8 @@ python={chosen}
 command -v "$python" >/dev/null || python=python3
 echo "python=$(command -v "$python")"
 echo "python_version=$("$python" -c 'import platform; print(platform.python_version())')"
-if {own} -c 'import swath' 2>/dev/null; then echo python_tasks=1; fi
+if {own} -c 'import swath, sys; sys.exit(sys.version_info[:2] != {version})' 2>/dev/null
+then echo python_tasks=1; fi
 echo written > trial
 echo "scratch=$(cd ../.. && pwd)"
 echo "scratch_free=$(df -Pk . | awk 'END {{ print $(NF - 2) }}')"
@@ -70,8 +71,11 @@ def try_a_job(configuration: Configuration) -> dict[str, Any]:
 def _run(configuration: Configuration) -> dict[str, str]:
     site = open_site(configuration, policy=_NO_SECOND_TRY)
     settings = replace(site.settings, retries=0, check=None, pack=1)
+    chosen = site.backend.options.python or ("python3" if site.store.host else sys.executable)
     script = _QUESTIONS.format(
-        chosen=quote(site.backend.options.python or sys.executable), own=quote(sys.executable)
+        chosen=quote(chosen),
+        own='"$python"' if site.is_far else quote(sys.executable),
+        version=sys.version_info[:2],
     )
     process = Process("doctor", settings, Kind.SCRIPT, in_scratch=True)
     encoded = spec.encode(spec.Spec(b"doctor", os.fsencode(script)))

@@ -71,8 +71,7 @@ def _run(
                 summary = driver.run()
         finally:
             source.close(finish=driver.summary.ending != "interrupted")
-    store = None if configuration.holds_by_default("store") else configuration.settings.store
-    say(describe_ending(summary, store))
+    say(describe_ending(summary, configuration.flags_to_find_runs()))
     if summary.ending == "interrupted":
         raise KeyboardInterrupt
     results: Any = source.results()

@@ -151,3 +151,16 @@ def _for_each(act: Callable[[_T], None], items: Iterable[_T]) -> None:
 
     with ThreadPoolExecutor(PIECES_AT_A_TIME, "swath-transfer") as pool:
         list(pool.map(act, items))
+
+
+def is_copy(path: str, url: str) -> bool:
+    """Whether downloading it there again would change nothing."""
+    stored = members(url)
+    if set(local_members(path)) != stored.keys():
+        return False
+    for name, member in stored.items():
+        if os.path.basename(name) != EMPTY:
+            status = os.stat(os.path.join(path, name) if name else path)
+            if (status.st_size, status.st_mtime) != (member.size, member.time):
+                return False
+    return True

@@ -6,8 +6,9 @@ from typing import Any
 import click
 
 from swath.cli.completion import run_names
-from swath.cli.options import WHERE_RUNS_ARE, configure, setting_flags
+from swath.cli.options import configure, setting_flags
 from swath.model.errors import SwathError
+from swath.model.settings import WHERE_RUNS_ARE
 from swath.model.units import format_size, parse_time, plural
 
 

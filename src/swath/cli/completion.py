@@ -39,7 +39,8 @@ def complete(command: click.Command, request: str) -> None:
 
 def run_names(context: click.Context, _: click.Parameter, start: str) -> list[str]:
     """Only from a folder here, since Tab must not wait for a network."""
-    from swath.cli.options import WHERE_RUNS_ARE, configure
+    from swath.cli.options import configure
+    from swath.model.settings import WHERE_RUNS_ARE
     from swath.store.store import Store
     from swath.store.volume import Folder
 

@@ -5,8 +5,9 @@ from typing import Any
 import click
 
 from swath.cli.completion import run_argument
-from swath.cli.options import WHERE_RUNS_ARE, configure, setting_flags, task_flags
+from swath.cli.options import configure, setting_flags, task_flags
 from swath.model.errors import SwathError
+from swath.model.settings import WHERE_RUNS_ARE
 
 
 @click.command("debug")

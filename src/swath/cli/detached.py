@@ -8,7 +8,6 @@ import click
 from swath.cli.completion import run_names
 from swath.cli.map import choose_values
 from swath.cli.options import (
-    WHERE_RUNS_ARE,
     OptionsFirst,
     configure,
     run_flags,
@@ -17,7 +16,7 @@ from swath.cli.options import (
     value_flags,
 )
 from swath.model.errors import SwathError
-from swath.model.settings import Scope
+from swath.model.settings import WHERE_RUNS_ARE, Scope
 from swath.model.units import parse_time, plural
 
 if TYPE_CHECKING:
@@ -164,14 +163,13 @@ def cancel_command(names: tuple[str, ...], **flags: Any) -> None:
 def _tell_endings(histories: "list[History]", configuration: "Configuration") -> bool:
     """True if all went well."""
     from swath.api.session import say
-    from swath.cli.running import store_for_hints
     from swath.report.ending import describe_ending
     from swath.report.text import one_line, task_name, what_happened
     from swath.report.verdicts import summarise, unsuccessful
 
     summaries = [summarise(history, str(history.run)) for history in histories]
     for history, summary in zip(histories, summaries, strict=True):
-        lines = [describe_ending(summary, store_for_hints(configuration))]
+        lines = [describe_ending(summary, configuration.flags_to_find_runs())]
         if history.end and history.end.reason:
             lines.append(f"  {one_line(history.end.reason)}")
         for each in unsuccessful(history):

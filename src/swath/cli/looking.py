@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from swath.cli.completion import run_argument
-from swath.cli.options import WHERE_RUNS_ARE, configure, setting_flags, task_flags
+from swath.cli.options import configure, setting_flags, task_flags
 from swath.model.errors import SwathError
+from swath.model.settings import WHERE_RUNS_ARE
 
 if TYPE_CHECKING:
     from swath.api.runs import Runs

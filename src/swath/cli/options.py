@@ -13,8 +13,6 @@ if TYPE_CHECKING:
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
-WHERE_RUNS_ARE = ["store"]  # the settings of a command that finds a run by its name
-
 
 class OptionsFirst(click.Command):
     """For a command whose `words` are a user's command line and its values.

@@ -27,11 +27,6 @@ def show_dry_run(site: Site, source: TaskSource, work: Work) -> Exit:
     return Exit.OK
 
 
-def store_for_hints(configuration: Configuration) -> str | None:
-    """None if other commands would find it by themselves."""
-    return None if configuration.holds_by_default("store") else configuration.settings.store
-
-
 def run_to_end(
     configuration: Configuration,
     site: Site,
@@ -41,7 +36,7 @@ def run_to_end(
     *,
     quiet: bool,
 ) -> Exit:
-    store = store_for_hints(configuration)
+    where = configuration.flags_to_find_runs()
     with open_driver(site, source, work) as driver:
         summary = driver.summary
         try:
@@ -51,12 +46,12 @@ def run_to_end(
             with suppress(SwathError):
                 finish_output()
             if summary.succeeded or summary.failed:
-                say(describe_ending(summary, store))
+                say(describe_ending(summary, where))
             raise
         if summary.ending != "interrupted":
             finish_output()
     if not (quiet and summary.ok):
-        say(describe_ending(summary, store))
+        say(describe_ending(summary, where))
     if summary.ending == "interrupted":
         return Exit.INTERRUPTED
     return Exit.OK if summary.ok else Exit.TASKS_FAILED

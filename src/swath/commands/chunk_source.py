@@ -13,6 +13,7 @@ from swath.formats.manifest import Kind
 from swath.formats.spec import Item
 from swath.model.configuration import Configuration
 from swath.model.feed import ThreadFeed
+from swath.model.hosts import place_in_key
 from swath.model.rules import resources_by_attempt
 from swath.model.tasks import Link, Outcome, Process, Task, make_key
 
@@ -40,7 +41,7 @@ class ChunkSource:
         self._command = os.fsencode(command)
         self._check = os.fsencode(settings.check) if isinstance(settings.check, str) else b""
         self._key = make_key(
-            b"chunk", os.fsencode(os.path.realpath(folder)), self._command, self._check
+            b"chunk", place_in_key(folder, settings.host), self._command, self._check
         )
         self._whole = whole
         self._cutting = cutting

@@ -10,6 +10,7 @@ from swath.formats import spec
 from swath.formats.manifest import Kind
 from swath.model.configuration import Configuration
 from swath.model.feed import Feed, ThreadFeed
+from swath.model.hosts import place_in_key
 from swath.model.rules import resources_by_attempt
 from swath.model.tasks import Link, Outcome, Process, StoredFiles, Task, make_key
 
@@ -39,7 +40,7 @@ class MapSource:
         self._resources = resources_by_attempt(settings, configuration.rules)
         self._command = _template(command, values, append=True)
         self._check = _template(settings.check, values, append=False)
-        self._folder = os.fsencode(os.path.realpath(folder))
+        self._folder = place_in_key(folder, settings.host)
         self._resume = resume
         self._ordered = ordered
         self._feed: Feed[Row] = (ThreadFeed if values.streaming else Feed)(values.rows)

@@ -79,7 +79,7 @@ class Staging:
         if item.packed:
             trees.unpack(item.packed, path)
         else:
-            trees.copy(self._files.local_path(item), path)
+            self._files.copy_to(item.path, path)
 
     def _copies(
         self, setting: str, paths: Sequence[tuple[Template, bool]], row: Row, index: int

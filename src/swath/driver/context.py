@@ -29,15 +29,25 @@ class Site:
     backend: Backend[Any]
     limits: Limits
     store: Store
-    folder: str  # the caller's, as is the environment
-    environment: Mapping[str, str]
+    folder: str  # the caller's
+    environment: Mapping[str, str]  # the caller's, or that of a login on the host
     clock: Clock
     say: Callable[[str], None]
     policy: Policy
+    host_folder: str | None = None
+
+    @property
+    def tasks_folder(self) -> str:
+        return self.host_folder or self.folder
+
+    @property
+    def is_far(self) -> bool:
+        """Whether all that a node gets from this machine must go through the store."""
+        return bool(self.store.host or (self.store.bucket and not self.limits.machine))
 
     @property
     def nodes_see_our_files(self) -> bool:
-        return not (self.limits.transfers or (self.store.bucket and not self.limits.machine))
+        return not (self.limits.transfers or self.is_far)
 
     def files(self) -> StoredFiles:
         return self.store.files(nodes_see_us=self.nodes_see_our_files)

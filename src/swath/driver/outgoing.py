@@ -90,8 +90,8 @@ class Outgoing:
             self._volume.make_folder(self._run.folder)
         if job.script_path or job.transfer:
             self._volume.replace(script_path(self._run, header.array), os.fsencode(job.script))
-        if bucket and header.kind is Kind.CALL:
-            self._send_modules(bucket)
+        if header.kind is Kind.CALL and not self._context.site.limits.transfers:
+            self._send_modules()
         if bucket or not job.transfer:
             return job
         if header.scratch is None and not self._warned:
@@ -142,11 +142,11 @@ class Outgoing:
         if part:
             yield part
 
-    def _send_modules(self, bucket: Volume) -> None:
+    def _send_modules(self) -> None:
         from swath.driver.project_modules import archive
 
-        if not (self._modules_sent or self._context.site.nodes_see_our_files):
-            bucket.replace(f"{self._run.folder}/{MODULES}", archive())
+        if self._context.site.is_far and not self._modules_sent:
+            self._context.site.store.volume.replace(f"{self._run.folder}/{MODULES}", archive())
             self._modules_sent = True
 
     @cached_property

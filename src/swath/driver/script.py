@@ -4,6 +4,7 @@ import math
 import os
 import re
 import sys
+import sysconfig
 from collections.abc import Mapping
 from shlex import join, quote
 from typing import TYPE_CHECKING, NamedTuple
@@ -70,7 +71,11 @@ def environment_script(environment: Mapping[str, str], own_variables: str) -> by
 def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
     process, wants = submit.process, submit.array.resources
     transfers = site.limits.transfers
-    python_path = [os.path.abspath(folder) for folder in sys.path] + [MODULES] * transfers
+    python = (transfers and site.backend.options.python) or sys.executable
+    python_path = [os.path.abspath(folder) for folder in sys.path]
+    if site.store.host:  # this machine's paths could name other things there
+        python, python_path = "", []
+    python_path += [MODULES] * transfers
     container = None
     if (image := process.settings.container) and not site.backend.runs_the_container:
         options, engine = process.settings.container_options, process.settings.container_engine
@@ -81,7 +86,7 @@ def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
         python_path = [
             p for p in python_path if not (p.startswith(installed) or "site-packages" in p)
         ]
-    if site.store.bucket and not site.nodes_see_our_files:
+    if site.is_far and not transfers:
         python_path.append(f"{run.folder}/{MODULES}")
     chain = submit.chain
     if chain and transfers:
@@ -99,7 +104,7 @@ def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
         salt=salt,
         submitted=site.clock.time(),
         kind=process.kind,
-        folder=_NODE_WORK if transfers else site.folder,
+        folder=_NODE_WORK if transfers else site.tasks_folder,
         scratch=scratch,
         env=dict(process.settings.env),
         cpus=wants.cpus or 1,
@@ -109,7 +114,8 @@ def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
         pack=submit.array.pack,
         budget=submit.budget,
         pulse_seconds=site.policy.pulse_seconds if site.limits.machine else None,
-        python=(transfers and site.backend.options.python) or sys.executable,
+        python=python,
+        python_version=sysconfig.get_python_version(),
         python_path=python_path if process.kind is Kind.CALL else [],
         program=process.program,
         container=container,
@@ -194,7 +200,7 @@ def _script(site: Site, run: RunName, submit: Submit, files: JobFiles) -> str:
 
 
 def _choice_of_python(site: Site) -> list[str]:
-    if chosen := site.backend.options.python:
+    if chosen := site.backend.options.python or (site.store.host and "python3"):
         return [f"swath_python={quote(chosen)}"]
     return [
         f"swath_python={quote(sys.executable)}",
@@ -214,7 +220,7 @@ def _in_the_store(site: Site, run: RunName, files: JobFiles) -> _Places:
         before=[f"[ -r {runner} ] || swath_fail 'this node does not see the store'"],
         after_environment=[],
         environment=quote(locate(files.environment)),
-        folder=quote(site.folder),
+        folder=quote(site.tasks_folder),
         start=_start(runner, f'{arguments} "$swath_index" "$swath_job"'),
     )
 

@@ -123,45 +123,26 @@ class Publisher:
         folder = os.path.dirname(target)
         temporary = os.path.join(folder, f".swath-{os.urandom(6).hex()}")
         try:
-            source = "" if item.packed else self._files.locate(item.path)
-            if _is_current(target, item, source):
+            if self._is_current(target, item):
                 return
             os.makedirs(folder, exist_ok=True)
             if item.packed:
                 trees.unpack(item.packed, temporary)
-            elif is_url(source):
-                from swath.buckets.transfer import download
-
-                download(source, temporary)
-            elif os.path.isdir(source):
-                shutil.copytree(source, temporary)
             else:
-                shutil.copy2(source, temporary)
+                self._files.copy_to(item.path, temporary)
             _swap(temporary, target)
         except OSError as error:
             raise SwathError(f"cannot publish {target}: {error.strerror or error}.") from None
         finally:
             _remove(temporary)
 
-
-def _is_current(target: str, item: Item, source: str) -> bool:
-    try:
-        if item.packed:
-            return trees.pack(target, 2 * len(item.packed) + 4096) == item.packed
-        if is_url(source):
-            from swath.flow.remote import is_copy
-
-            return is_copy(target, source)
-        return _listing(target) == _listing(source)
-    except OSError:
-        return False
-
-
-def _listing(path: str) -> object:
-    if os.path.isdir(path):
-        return {name: _listing(os.path.join(path, name)) for name in os.listdir(path)}
-    status = os.stat(path)
-    return status.st_size, status.st_mtime_ns
+    def _is_current(self, target: str, item: Item) -> bool:
+        try:
+            if item.packed:
+                return trees.pack(target, 2 * len(item.packed) + 4096) == item.packed
+            return self._files.is_copy(item.path, target)
+        except OSError:
+            return False
 
 
 def _swap(new: str, target: str) -> None:

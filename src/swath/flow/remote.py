@@ -38,19 +38,6 @@ def _matches(bucket: Bucket, folder: str, parts: list[str]) -> Iterator[str]:
             yield from _matches(bucket, key, rest) if rest else [key]
 
 
-def is_copy(path: str, url: str) -> bool:
-    """Whether downloading it there again would change nothing."""
-    members = transfer.members(url)
-    if set(transfer.local_members(path)) != members.keys():
-        return False
-    for name, member in members.items():
-        if os.path.basename(name) != transfer.EMPTY:
-            status = os.stat(os.path.join(path, name) if name else path)
-            if (status.st_size, status.st_mtime) != (member.size, member.time):
-                return False
-    return True
-
-
 def publish(item: Item, url: str) -> None:
     """`item.path` is absolute or a URL. Each object appears whole, but a folder's one by one."""
     bucket, key = resolve(url)

@@ -88,11 +88,12 @@ class Header(NamedTuple):
     pack: int
     budget: Budget
     pulse_seconds: float | None
-    python: str  # the user's interpreter and its import path, for calls
+    python: str  # for calls: the user's interpreter, or empty for the runner's own
     python_path: list[str]
     program: bytes  # a pickled callable: a call's body in, (succeeded, value, message) out
     container: ContainerChoice | None = None
     chain: Chain | None = None
+    python_version: str = ""  # the caller's, such as 3.12
     fatal_attempt: int | None = None  # a failure at this attempt ends the run
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from swath.model.errors import SwathError, did_you_mean
 from swath.model.rules import Rule, parse_rule
-from swath.model.settings import DEFINITIONS, Layer, Settings, parse_layer
+from swath.model.settings import DEFINITIONS, WHERE_RUNS_ARE, Layer, Settings, parse_layer
 
 _TABLES = ("process", "backend", "rule", "profile")
 
@@ -46,9 +46,14 @@ class Configuration:
             earlier = self.origins.get(name, []) if DEFINITIONS[name].combine else []
             self.origins[name] = [*earlier, origin]
 
-    def holds_by_default(self, name: str) -> bool:
-        """Whether a call with no flag and no profile would find this setting the same."""
-        return not any(o == "a flag" or "[profile." in o for o in self.origins.get(name, ()))
+    def flags_to_find_runs(self) -> list[str]:
+        """What a command with no flag and no profile would lack."""
+        return [
+            word
+            for name in WHERE_RUNS_ARE
+            if any(o == "a flag" or "[profile." in o for o in self.origins.get(name, ()))
+            for word in (f"--{name}", getattr(self.settings, name))
+        ]
 
     def for_process(self, name: str, decorated: Layer) -> Settings:
         settings = self.settings.with_layer(decorated)

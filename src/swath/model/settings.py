@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 from swath.formats.manifest import CONTAINER_ENGINES
 from swath.model.errors import SwathError, did_you_mean
+from swath.model.hosts import parse_address
 from swath.model.resources import Gpus
 from swath.model.units import parse_count, parse_rate, parse_size, parse_time
 
@@ -62,6 +63,11 @@ def _name(value: object) -> str:
     text = _text(str(value) if type(value) is int else value).strip()
     if not text.isprintable() or " " in text:
         raise ValueError(f"{value!r} is not a name: it has a space or a control character")
+    return text
+
+
+def _host(value: object) -> str:
+    parse_address(text := _text(value).strip())
     return text
 
 
@@ -146,6 +152,9 @@ _staged = partial(_summed, scope=Scope.COMMANDS)
 @dataclass(frozen=True, eq=False)
 class Settings:
     on: str = _for_run("local", "Where tasks run: local, or a scheduler.", "BACKEND", _name)
+    host: str | None = _for_run(
+        None, "A login node to reach by ssh, and a folder there.", "HOST[:FOLDER]", _host
+    )
     store: str = _for_run(".swath", "The folder or bucket for what runs leave.", "FOLDER", _text)
 
     cpus: ByAttempt = _rising("Cores for each task.", "N", parse_count)
@@ -225,6 +234,7 @@ class Settings:
 DEFINITIONS: dict[str, Definition] = {
     setting.name: setting.metadata["definition"] for setting in fields(Settings)
 }
+WHERE_RUNS_ARE = ("host", "store")  # the settings of a command that finds a run by its name
 
 
 def parse_setting(name: str, value: object, where: str) -> Any:

@@ -93,13 +93,19 @@ class StoredFiles(Protocol):
     def exists(self, path: str) -> bool: ...
 
     def locate(self, path: str) -> str:
-        """An item's path, as an absolute one or a URL."""
+        """An item's path, as an absolute one on this host or a URL."""
 
     def for_task(self, item: Item) -> Item:
         """As a node can get it. The user's own file is copied, where nodes cannot see it."""
 
     def local_path(self, item: Item) -> str:
         """A path on this host that outlasts the run. The file is made or fetched if need be."""
+
+    def copy_to(self, path: str, target: str) -> None:
+        """Straight to a new path on this host. Raises OSError, as does `is_copy`."""
+
+    def is_copy(self, path: str, target: str) -> bool:
+        """Whether copying it there again would change nothing."""
 
     def keep(self, name: str, identity: bytes, pieces: Iterable[bytes]) -> Item:
         """A new file, as tasks can get it. `pieces` is not read if `identity` was kept before."""

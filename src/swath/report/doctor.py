@@ -83,6 +83,6 @@ def _node(job: dict[str, Any], store: str) -> Iterator[Row]:
     free = job["scratch_free_bytes"]
     yield "scratch", job["scratch"] + (f", {format_size(free)} free" if free is not None else "")
     if job["python_tasks"]:
-        yield "Python tasks", "can run: the node sees the Python that has swath"
+        yield "Python tasks", "can run: the node has swath, in the same version of Python"
     else:
-        yield "Python tasks", "cannot run: install swath in a Python that the nodes see"
+        yield "Python tasks", "cannot run: the nodes need swath, in the same version of Python"

@@ -1,7 +1,8 @@
 """What is said when a run ends, and what --dry-run shows."""
 
 import os
-from shlex import quote
+from collections.abc import Sequence
+from shlex import join
 
 from swath.driver.preview import Preview
 from swath.driver.summary import Failure, Summary
@@ -11,8 +12,8 @@ from swath.report.text import one_line, task_name, what_happened
 _STDERR_LINES = 10
 
 
-def describe_ending(summary: Summary, store: str | None = None) -> str:
-    """`store` is given if other commands would not find it by themselves."""
+def describe_ending(summary: Summary, where: Sequence[str] = ()) -> str:
+    """`where` has the flags that another command needs to find the run."""
     counts = {
         "done": summary.succeeded,
         "reused": summary.reused,
@@ -32,8 +33,7 @@ def describe_ending(summary: Summary, store: str | None = None) -> str:
         lines += _describe_failure(failure)
     if summary.failed:
         more = summary.failed - len(summary.first_failures)
-        where = f" --store {quote(store)}" if store else ""
-        see = f"swath logs --failed{where} {quote(summary.run)}"
+        see = join(["swath", "logs", "--failed", *where, summary.run])
         lines.append(
             f"  {more:,} more failed. See all with: {see}" if more else f"  Whole logs: {see}"
         )

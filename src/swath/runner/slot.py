@@ -64,7 +64,7 @@ class Slot:
             yield math.inf
         self._children.drain(worker.child)
         if not worker.reply:
-            raise CannotStart(f"{self._header.python} could not load the function, as shown above")
+            raise CannotStart(f"{worker.python} could not load the function, as shown above")
 
     def run(self, entry: Entry) -> Steps[bool]:
         """True if the task succeeded."""

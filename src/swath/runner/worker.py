@@ -21,6 +21,7 @@ REPLY = struct.Struct("<?fQIQ")  # succeeded, CPU seconds, peak memory, message 
 
 def main() -> int:
     import pickle
+    from importlib.util import find_spec
 
     requests, replies = open(os.dup(0), "rb"), open(os.dup(3), "wb")  # noqa: SIM115
     os.close(3)
@@ -28,6 +29,11 @@ def main() -> int:
     pickled, *python_path = _receive(requests)
     sys.path[:] = dict.fromkeys([*map(os.fsdecode, python_path), *sys.path[1:]])
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    if not (find_spec("swath") and find_spec("cloudpickle")):
+        sys.exit(
+            f"Python tasks need swath, which {sys.executable} lacks. "
+            "Install it there, or name another as python under [backend.NAME]."
+        )
     program = pickle.loads(pickled)
     reply = REPLY.pack(True, 0, 0, 0, 0)
     cpu, _ = _usage()

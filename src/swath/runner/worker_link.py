@@ -15,6 +15,7 @@ from .children import CannotStart, Children, Sink
 from .worker import REPLY, REQUEST
 
 _REPLY_PIPE = 2
+_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
 class Reply(NamedTuple):
@@ -33,14 +34,20 @@ class WorkerLink:
         self._front = b""
         self._unfinished: Reply | None = None
         self._value_bytes_left = 0
+        if not header.python and header.python_version != _VERSION:
+            raise CannotStart(
+                f"Python tasks need Python {header.python_version}, as where they were made, but "
+                f"{sys.executable} is {_VERSION}. Name another as python under [backend.NAME]."
+            )
+        self.python = header.python or sys.executable
         read, write = os.pipe()
         self._requests = open(write, "wb")  # noqa: SIM115
-        command = [os.fsencode(word) for word in (header.python, sys.argv[0], "worker")]
+        command = [os.fsencode(word) for word in (self.python, sys.argv[0], "worker")]
         try:
             self.child = children.spawn(command, environment, self._receive, read, pipes=3)
         except OSError as error:
             raise CannotStart(
-                f"cannot start {header.python}: {error.strerror}. Python tasks need swath's own "
+                f"cannot start {self.python}: {error.strerror}. Python tasks need swath's own "
                 "interpreter on the nodes, so install swath on a filesystem that they share."
             ) from None
         finally:

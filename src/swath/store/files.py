@@ -31,7 +31,7 @@ class FolderFiles:
         name, length = os.path.basename(item.name), item.length
         if item.packed:
             path = home_of(make_key(item.packed), name)
-            self._make(path, lambda target: trees.unpack(item.packed, target))
+            self.make(path, lambda target: trees.unpack(item.packed, target))
             return self._volume.locate(path)
         if is_url(item.path):
             from swath.buckets.copies import local_copy
@@ -45,8 +45,23 @@ class FolderFiles:
             return whole
         state = b"%d %d %d" % (os.stat(whole).st_mtime_ns, item.start, length)
         path = home_of(make_key(os.fsencode(whole), state), name)
-        self._make(path, lambda target: trees.copy_range(whole, item.start, length, target))
+        self.make(path, lambda target: trees.copy_range(whole, item.start, length, target))
         return self._volume.locate(path)
+
+    def copy_to(self, path: str, target: str) -> None:
+        if is_url(path):
+            from swath.buckets import transfer
+
+            transfer.download(path, target)
+        else:
+            trees.copy(self.locate(path), target)
+
+    def is_copy(self, path: str, target: str) -> bool:
+        if is_url(path):
+            from swath.buckets import transfer
+
+            return transfer.is_copy(target, path)
+        return _listing(target) == _listing(self.locate(path))
 
     def keep(self, name: str, identity: bytes, pieces: Iterable[bytes]) -> Item:
         path = home_of(identity, name)
@@ -64,13 +79,13 @@ class FolderFiles:
                 file.flush()
                 os.fsync(file.fileno())
 
-        self._make(path, write)
+        self.make(path, write)
         return Item(name, path)
 
     def remove(self, path: str) -> None:
         self._volume.remove_folder(os.path.dirname(path))
 
-    def _make(self, path: str, write: Callable[[str], None]) -> None:
+    def make(self, path: str, write: Callable[[str], None]) -> None:
         """Its folder appears with the whole file in it, or not at all."""
         if self.exists(path):
             return
@@ -85,6 +100,13 @@ class FolderFiles:
                 raise StoreError(f"cannot make {name} in {self.folder}: {error}.") from None
         finally:
             shutil.rmtree(self._volume.locate(draft), ignore_errors=True)
+
+
+def _listing(path: str) -> object:
+    if os.path.isdir(path):
+        return {name: _listing(os.path.join(path, name)) for name in os.listdir(path)}
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns
 
 
 def home_of(identity: bytes, name: str) -> str:

@@ -46,7 +46,7 @@ def latest_run(store: Store) -> RunName:
     newest_of_each_stem = {run.stem: run for run in store.runs()}
     if not newest_of_each_stem:
         raise SwathError(
-            f"there are no runs in {store.volume.locate('')}. "
+            f"there are no runs in {store}. "
             "Change to the folder where the run began, or give --store."
         )
     return max(newest_of_each_stem.values(), key=claimed_at)

@@ -6,13 +6,10 @@ For each key and place the latest run that was given the task has the last word.
 
 import os
 import sqlite3
-import stat
-import tempfile
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 
 from swath.model.errors import StoreError
 from swath.model.tasks import KEY_BYTES, NO_OUTPUT, Result
@@ -20,6 +17,7 @@ from swath.store import journal
 from swath.store.journal import Attempts, End, Tasks
 from swath.store.outputs import Outputs
 from swath.store.store import RunName, Store
+from swath.transport.private import private_folder
 
 _SCHEMA_VERSION = 1
 _SCHEMA = """
@@ -49,21 +47,9 @@ _Row = tuple[int, int, float, int | None, bytes]
 _SHORTER_THAN_A_RESULT = 64  # bytes, so that tickets stay distinct when divided by it
 
 
-def cache_folder() -> str:
-    folder = Path(tempfile.gettempdir(), f"swath-{os.getuid()}")
-    try:
-        folder.mkdir(0o700, exist_ok=True)
-        status = folder.lstat()
-    except OSError as error:
-        raise StoreError(f"cannot create {folder}: {error.strerror}. Set TMPDIR.") from None
-    if status.st_uid != os.getuid() or not stat.S_ISDIR(status.st_mode) or status.st_mode & 0o077:
-        raise StoreError(f"{folder} is not a private folder of yours. Remove it, or set TMPDIR.")
-    return str(folder)
-
-
 def index_path(store: Store) -> str:
     # The host's name, in case TMPDIR is shared after all.
-    return f"{cache_folder()}/{store.id}-{os.uname().nodename}-{_SCHEMA_VERSION}.sqlite"
+    return f"{private_folder()}/{store.id}-{os.uname().nodename}-{_SCHEMA_VERSION}.sqlite"
 
 
 class Index:

@@ -13,9 +13,9 @@ from swath.model.errors import StoreError
 from swath.model.tasks import Outcome, make_key
 from swath.store import journal
 from swath.store.history import History, TaskState
-from swath.store.index import cache_folder
 from swath.store.store import RunName, Store
 from swath.store.volume import Folder
+from swath.transport.private import private_folder
 
 _VERSION = 1
 _FAILURES_KEPT = 5
@@ -65,11 +65,11 @@ def recall_overview(store: Store, run: RunName, read: Callable[[RunName], Histor
     stamp = msgspec.msgpack.encode([_VERSION, journal.printable(run.folder), marks])
     name = f"overviews/{make_key(stamp).hex()}"
     with suppress(StoreError, msgspec.DecodeError):
-        return msgspec.msgpack.decode(Folder(cache_folder()).read(name), type=Overview)
+        return msgspec.msgpack.decode(Folder(private_folder()).read(name), type=Overview)
     overview = overview_of(history := read(run))
     if history.is_closed:
         with suppress(StoreError):
-            cache = Folder(cache_folder())
+            cache = Folder(private_folder())
             cache.make_folder("overviews")
             cache.replace(name, msgspec.msgpack.encode(overview))
     return overview

@@ -13,6 +13,7 @@ from swath.store.volume import Folder, Volume
 
 if TYPE_CHECKING:
     from swath.store.bucket import BucketVolume
+    from swath.store.host import HostVolume
 
 VERSION = 1
 _MARKER = re.compile(r"store-(\d+)-([0-9a-f]+)")
@@ -58,9 +59,17 @@ def check_name(name: str) -> str:
     return name
 
 
+def _near_folder(store: str) -> Folder:
+    """What this machine keeps for a store that is elsewhere."""
+    from platformdirs import user_cache_dir
+
+    return Folder(f"{user_cache_dir('swath')}/{make_key(os.fsencode(store)).hex()}")
+
+
 class Store:
     def __init__(self, volume: Volume) -> None:
         self.volume = volume
+        self.host: str | None = None  # the login node that it lies behind
         self.bucket: BucketVolume | None = None  # the volume, if it is one
         # For what only a scheduler reads, or must not go to a bucket: scripts and environments.
         self.desk = volume
@@ -76,22 +85,33 @@ class Store:
                 "a store is a folder, s3://BUCKET/PREFIX or gs://BUCKET/PREFIX, "
                 f"not {re.sub('//[^/]*@', '//...@', location)}."
             )
-        from platformdirs import user_cache_dir
-
         from swath.store.bucket import BucketVolume
 
         bucket = BucketVolume(location, say)
         store = cls(bucket)
         store.bucket = bucket
-        store.desk = Folder(f"{user_cache_dir('swath')}/{make_key(os.fsencode(bucket.url)).hex()}")
+        store.desk = _near_folder(bucket.url)
         return store
+
+    @classmethod
+    def on_host(cls, volume: "HostVolume", say: Callable[[str], None]) -> "Store":
+        from swath.store.files import FolderFiles
+        from swath.store.host_files import HostFiles
+
+        store = cls(volume)
+        store.host = volume.login.name
+        store._files = HostFiles(volume, FolderFiles(_near_folder(str(store))), say)
+        return store
+
+    def __str__(self) -> str:
+        return ":".join(filter(None, [self.host, self.volume.locate("")]))
 
     def files(self, *, nodes_see_us: bool) -> StoredFiles:
         """The same one each time, since it remembers what it has sent."""
         from swath.store.files import FolderFiles
 
         if not self.bucket:
-            return FolderFiles(self.volume)
+            return self._files or FolderFiles(self.volume)
         from swath.store.bucket_files import BucketFiles
 
         desk = FolderFiles(self.desk)
@@ -135,8 +155,7 @@ class Store:
             if name in (run.stem, f"{run.stem}@{run.serial}"):
                 return run
         raise SwathError(
-            f"there is no run {name!r} in {self.volume.locate('')}. "
-            + did_you_mean(name, map(str, runs))
+            f"there is no run {name!r} in {self}. " + did_you_mean(name, map(str, runs))
         )
 
     def _markers(self) -> list[str]:
@@ -144,7 +163,7 @@ class Store:
         for marker in markers:
             if int(marker[1]) > VERSION:
                 raise StoreError(
-                    f"{self.volume.locate('')} has format {marker[1]}, and this swath reads up to "
+                    f"{self} has format {marker[1]}, and this swath reads up to "
                     f"{VERSION}. Upgrade swath, or choose another store with --store."
                 )
         return [marker[2] for marker in markers]

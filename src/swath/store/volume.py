@@ -1,4 +1,7 @@
-"""The few operations that a store is built on, and those operations on a folder."""
+"""The few operations that a store is built on, and those operations on a folder.
+
+This module also travels to login nodes: see `transport.agent`.
+"""
 
 import errno
 import os
@@ -100,13 +103,13 @@ class Folder:
             if os.path.commonpath([root, os.path.abspath(mount.mountpoint)]) == mount.mountpoint
         ]
         nearest = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
-        return 0.0 if nearest and nearest.fstype in _LOCAL_FILESYSTEMS else _NETWORK_LAG_SECONDS
+        return lag_of(nearest.fstype if nearest else "")
 
     def locate(self, path: str) -> str:
         return os.path.join(self._root, path) if path else self._root
 
     def create(self, path: str, pieces: Iterable[bytes]) -> bool:
-        with self._explained("write", path):
+        with self.explained("write", path):
             try:
                 descriptor = os.open(self.locate(path), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
             except FileExistsError:
@@ -121,22 +124,22 @@ class Folder:
     def replace(self, path: str, data: bytes) -> None:
         temporary = f"{path}.{os.urandom(4).hex()}"
         self.create(temporary, [data])
-        with self._explained("write", path):
+        with self.explained("write", path):
             os.replace(self.locate(temporary), self.locate(path))
 
     def append(self, path: str, pieces: Iterable[bytes], *, sync: bool) -> int:
-        with self._explained("write", path):
+        with self.explained("write", path):
             descriptor = os.open(self.locate(path), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
             offset = os.lseek(descriptor, 0, os.SEEK_END)
             _write(descriptor, pieces, sync)
         return offset
 
     def remove(self, path: str) -> None:
-        with self._explained("remove", path), suppress(FileNotFoundError):
+        with self.explained("remove", path), suppress(FileNotFoundError):
             os.unlink(self.locate(path))
 
     def make_folder(self, path: str) -> None:
-        with self._explained("create", path):
+        with self.explained("create", path):
             parts = path.split("/") if path else []
             for depth in range(len(parts) + 1):  # makedirs gives its mode to the last one only
                 os.makedirs(os.path.join(self._root, *parts[:depth]), 0o700, exist_ok=True)
@@ -145,7 +148,7 @@ class Folder:
         links = [(f"{folder}/{name}", self.locate(target)) for name, target in targets.items()]
         while links:
             path, target = links.pop()
-            with self._explained("create", path):
+            with self.explained("create", path):
                 if os.path.isdir(target):
                     os.mkdir(self.locate(path))
                     links += ((f"{path}/{name}", f"{target}/{name}") for name in os.listdir(target))
@@ -153,18 +156,18 @@ class Folder:
                     os.symlink(target, self.locate(path))
 
     def remove_folder(self, path: str) -> None:
-        with self._explained("remove", path), suppress(FileNotFoundError):
+        with self.explained("remove", path), suppress(FileNotFoundError):
             shutil.rmtree(self.locate(path))
 
     def list(self, folder: str) -> list[str]:
-        with self._explained("list", folder), suppress(FileNotFoundError):
+        with self.explained("list", folder), suppress(FileNotFoundError):
             return sorted(os.listdir(self.locate(folder)))
         return []
 
     def size(self, path: str) -> int:
         # Opened, since NFS may answer a bare stat from its cache.
         with (
-            self._explained("read", path),
+            self.explained("read", path),
             suppress(FileNotFoundError),
             open(self.locate(path), "rb") as file,
         ):
@@ -173,7 +176,7 @@ class Folder:
 
     def read(self, path: str, offset: int = 0, size: int | None = None) -> bytes:
         with (
-            self._explained("read", path),
+            self.explained("read", path),
             suppress(FileNotFoundError),
             open(self.locate(path), "rb") as file,
         ):
@@ -204,7 +207,7 @@ class Folder:
                 os.close(self._open.popitem()[1])
 
     @contextmanager
-    def _explained(self, verb: str, path: str) -> Iterator[None]:
+    def explained(self, verb: str, path: str) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -217,6 +220,10 @@ class Folder:
             f"cannot {verb} {self.locate(path)}: {error.strerror}. "
             f"{cure} another store with --store."
         )
+
+
+def lag_of(filesystem: str) -> float:
+    return 0.0 if filesystem in _LOCAL_FILESYSTEMS else _NETWORK_LAG_SECONDS
 
 
 def _write(descriptor: int, pieces: Iterable[bytes], sync: bool) -> None:

@@ -1,0 +1,62 @@
+"""Where a command's store and scheduler are: on this machine, or behind a login node."""
+
+import os
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from swath.model.configuration import Configuration
+from swath.model.errors import SwathError
+from swath.model.hosts import Address, parse_address
+from swath.model.settings import Settings
+from swath.store.store import Store
+from swath.transport.shell import LocalShell, Transport
+
+if TYPE_CHECKING:
+    from swath.transport.login import Login
+
+_logins: dict[tuple[int, Address], "Login"] = {}  # by pid too, since a fork must not share one
+_logging_in = threading.Lock()
+
+
+class Place(NamedTuple):
+    store: Store
+    shell: Callable[[float], Transport]  # takes a time-out
+    login: "Login | None" = None
+
+
+def open_place(configuration: Configuration, say: Callable[[str], None]) -> Place:
+    settings = configuration.settings
+    if not settings.host:
+        return Place(Store.at(settings.store, say), LocalShell)
+    if "://" in settings.store:
+        raise SwathError(f"with a host, the store is a folder on {settings.host}, and not a URL.")
+    from swath.store.host import HostVolume
+    from swath.transport.login import LoginShell
+
+    login = _log_in(parse_address(settings.host), configuration, say)
+    volume = HostVolume(login, settings.store)
+    return Place(Store.on_host(volume, say), partial(LoginShell, login, volume.locate("")), login)
+
+
+def check_backend(settings: Settings) -> None:
+    if settings.host and settings.on in ("local", "aws", "google"):
+        raise SwathError(
+            f"on = {settings.on} has no use for host = {settings.host}, which leads to a cluster's "
+            "scheduler. Name that with --on, or keep the host in a [profile.NAME]."
+        )
+
+
+def _log_in(address: Address, configuration: Configuration, say: Callable[[str], None]) -> "Login":
+    """Once a process, however many runs it starts or looks at."""
+    from swath.store.host import TRAVELLING_MODULES
+    from swath.transport.login import Login
+
+    named = (table.get("python") for table in configuration.backends.values())
+    pythons = ["python3", *(python for python in named if isinstance(python, str))]
+    key = os.getpid(), address
+    with _logging_in:
+        if key not in _logins or _logins[key].lost:
+            _logins[key] = Login(address, pythons, TRAVELLING_MODULES, say)
+        return _logins[key]

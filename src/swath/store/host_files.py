@@ -1,0 +1,84 @@
+"""The real files of a store on a login node."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from swath.buckets import is_url
+from swath.model.errors import StoreError
+from swath.model.tasks import make_key
+from swath.model.units import MIB, format_size
+from swath.store import host_side, parcels
+from swath.store.far_files import FarFiles
+from swath.store.files import FolderFiles, home_of
+from swath.store.host import HostVolume
+from swath.store.parcels import Member
+
+_WORTH_A_WORD_BYTES = 50 * MIB
+
+
+class HostFiles(FarFiles):
+    def __init__(self, volume: HostVolume, near: FolderFiles, say: Callable[[str], None]) -> None:
+        super().__init__(volume, volume.login.name, near)
+        self._call = volume.login.call
+        self._say = say
+
+    def exists(self, path: str) -> bool:
+        return bool(self._call(host_side.exists, self._volume.locate(path)))
+
+    def locate(self, path: str) -> str:
+        """Nothing here can open a file of the store, so it is fetched."""
+        if _is_stored(path):
+            copy = home_of(os.fsencode(path), os.path.basename(path))
+            self._near.make(copy, partial(self.copy_to, path))
+            path = copy
+        return self._near.locate(path)
+
+    def copy_to(self, path: str, target: str) -> None:
+        if not _is_stored(path):
+            super().copy_to(path, target)
+            return
+        source = self._volume.locate(path)
+        members = self._call(parcels.members_of, source)
+        self._announce(f"fetching {os.path.basename(path)} from", members)
+        parcels.copy(members, self._call, source, parcels.here, target)
+
+    def is_copy(self, path: str, target: str) -> bool:
+        if not _is_stored(path):
+            return super().is_copy(path, target)
+        own = parcels.members_of(target)
+        return bool(own == self._call(parcels.members_of, self._volume.locate(path)))
+
+    def _send(self, source: str) -> str:
+        members = parcels.members_of(source)
+        if not members:
+            raise OSError("it is neither a file nor a folder")
+        path = home_of(make_key(ascii((source, members)).encode()), os.path.basename(source))
+        if not self.exists(path):
+            self._announce(f"sending {source} to", members)
+            self._upload(members, source, path)
+        return path
+
+    def _upload(self, members: Sequence[Member], source: str, path: str) -> None:
+        """Its folder appears with the whole of it, or not at all."""
+        locate = self._volume.locate
+        folder, name = os.path.split(path)
+        draft = f"{folder}.{os.urandom(4).hex()}"
+        self._volume.make_folder(draft)
+        try:
+            parcels.copy(members, parcels.here, source, self._call, locate(f"{draft}/{name}"))
+            self._call(parcels.settle, locate(draft), locate(folder))
+        except BaseException:
+            with suppress(StoreError):
+                self._volume.remove_folder(draft)
+            raise
+
+    def _announce(self, what: str, members: Sequence[Member]) -> None:
+        size = sum(size or 0 for _, size, _, _ in members)
+        if size >= _WORTH_A_WORD_BYTES:
+            self._say(f"{what} {self._name} ({format_size(size)}).")
+
+
+def _is_stored(path: str) -> bool:
+    return bool(path) and not (os.path.isabs(path) or is_url(path))

@@ -1,0 +1,228 @@
+"""A store and commands behind a real sshd, with the connection cut at the worst moments."""
+
+import os
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from swath.model.errors import SchedulerUnclear, StoreError
+from swath.model.hosts import Address, parse_address
+from swath.store import mirror, parcels
+from swath.store.host import TRAVELLING_MODULES, HostVolume
+from swath.transport import session
+from swath.transport.login import Login, LoginShell
+from swath.transport.shell import Command, NoSuchProgram
+from tests.support.needs import missing
+from tests.support.waiting import until
+
+
+@pytest.fixture
+def log_in(server, home, monkeypatch):
+    monkeypatch.setenv("PATH", server.variables["PATH"])
+    monkeypatch.setattr(tempfile, "tempdir", str(home))
+    return lambda python="python3": Login(
+        Address(server.host, ""), [python], TRAVELLING_MODULES, lambda _: None
+    )
+
+
+@pytest.fixture
+def volume(log_in):
+    volume = HostVolume(log_in(), "my store")
+    volume.make_folder("")
+    return volume
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The names of the functions that were called on the host."""
+    names, call = [], session.Session.call
+
+    def counted(self, function, *arguments):
+        names.append(function.__name__)
+        return call(self, function, *arguments)
+
+    monkeypatch.setattr(session.Session, "call", counted)
+    return names
+
+
+def lose_every_first_answer(monkeypatch):
+    call, seen = session.Session.call, []
+
+    def lossy(self, *request):
+        answer = call(self, *request)
+        if request in seen:
+            return answer
+        seen.append(request)
+        raise session.Dropped
+
+    monkeypatch.setattr(session.Session, "call", lossy)
+
+
+def test_a_repeated_write_counts_once(volume, server, monkeypatch):
+    lose_every_first_answer(monkeypatch)
+    assert volume.create("journal", [b"claim;"])
+    assert not volume.create("journal", [b"rival;"])
+    assert volume.append("journal", [b"one;"], sync=True) == 6
+    assert volume.append("journal", [b"two;"], sync=False) == 10
+    assert (server.home / "my store/journal").read_bytes() == b"claim;one;two;"
+
+
+def test_writers_and_readers_outlast_dropped_connections(volume, server):
+    def write(name):
+        for number in range(60):
+            volume.append(name, [b"%d " % number], sync=False)
+            progress.release()
+        return volume.read(name)
+
+    progress = threading.Semaphore(0)
+    with ThreadPoolExecutor(3) as pool:
+        written = pool.map(write, "abc")
+        for count in range(120):
+            assert progress.acquire(timeout=120)
+            if count % 50 == 0:
+                server.drop_connections()
+        assert list(written) == [b"".join(b"%d " % number for number in range(60))] * 3
+    assert server.logins() > 1
+
+
+def test_a_submission_in_flight_runs_once_and_keeps_its_answer(volume, server):
+    shell = LoginShell(volume.login, volume.locate(""), 120)
+    script = "cat >> submitted; until [ -e go ]; do sleep 0.05; done; echo job 7"
+    with ThreadPoolExecutor(1) as pool:
+        reply = pool.submit(shell.run, Command(["bash", "-c", script], "script\n"))
+        until((server.home / "submitted").exists)
+        server.drop_connections()
+        until(lambda: server.logins() == 2)
+        server.run("touch", "go")
+        assert reply.result().stdout == "job 7\n"
+    assert (server.home / "submitted").read_text() == "script\n"
+
+
+def test_with_no_place_for_a_receipt_a_submission_is_not_repeated(log_in, server, monkeypatch):
+    shell = LoginShell(log_in(), "/nonexistent", 120)
+    call = session.Session.call
+
+    def lossy(self, function, *arguments):
+        answer = call(self, function, *arguments)
+        if answer:
+            raise session.Dropped
+        return answer
+
+    monkeypatch.setattr(session.Session, "call", lossy)
+    with pytest.raises(SchedulerUnclear):
+        shell.run(Command(["tee", "-a", "submitted"], "script\n"))
+    assert (server.home / "submitted").read_text() == "script\n"
+
+
+def test_a_command_ends_as_it_would_here(volume):
+    shell = LoginShell(volume.login, volume.locate(""), 120)
+    word = "it's $HOME `x` \udcff"
+    script = 'printf %s "$A" | wc -c; echo "$LOGNAME" >&2; exit 3'
+    reply = shell.run(Command(["bash", "-c", script], "input", {"A": word}, ("LOG",)))
+    assert (reply.exit_code, reply.stdout, reply.stderr) == (3, "16\n", "\n")
+    assert volume.list("") == []
+    with pytest.raises(NoSuchProgram, match="On cluster"):
+        shell.run(Command(["no-such-program"], "input"))
+    with pytest.raises(SchedulerUnclear, match="no answer"):
+        LoginShell(volume.login, "", 0.1).run(Command(["sleep", "60"]))
+
+
+def test_many_logs_are_one_round_trip_and_never_come_twice(volume, calls):
+    logs = {f"{n}.log": os.urandom(5000) for n in range(40)}
+    for name, data in logs.items():
+        volume.create(name, [data])
+    calls.clear()
+    volume.expect((name, 0, 100_000) for name in logs)
+    assert {name: volume.read(name, 0, 100_000) for name in logs} == logs
+    assert all(volume.reread(name, 4000, 2000) == data[4000:] for name, data in logs.items())
+    assert calls == ["read_many"]
+    volume.append("0.log", [b"news"], sync=False)
+    assert volume.reread("0.log", 5000, 4) == b"news"
+
+
+def test_large_files_and_folders_go_there_and_back(volume, home, monkeypatch):
+    data = os.urandom(9_000_000)
+    assert volume.create("big", [data[:5_000_000], data[5_000_000:]])
+    assert volume.read("big") == data
+    tree = home / "tree"
+    (tree / "empty").mkdir(parents=True)
+    for name, content in {"big": data, "none": b"", "odd \udcff\n": b"x"}.items():
+        (tree / name).write_bytes(content)
+    (tree / "none").chmod(0o755)
+    (tree / "loop").symlink_to(home)
+    (tree / "dangling").symlink_to("nowhere")
+    members = parcels.members_of(str(tree))
+    assert [name for name, *_ in members] == ["", "big", "empty", "none", "odd \udcff\n"]
+    lose_every_first_answer(monkeypatch)
+    far, back = volume.locate("tree"), str(home / "back")
+    parcels.copy(members, parcels.here, str(tree), volume.login.call, far)
+    parcels.copy(members, volume.login.call, far, parcels.here, back)
+    assert parcels.members_of(back) == members
+    assert (home / "back/big").read_bytes() == data
+
+
+def test_a_copy_stays_inside_its_target(home):
+    with pytest.raises(OSError, match="outside"):
+        parcels.copy([["../out", None, 0, 0]], parcels.here, "", parcels.here, str(home / "in"))
+    assert not (home / "out").exists()
+
+
+def test_a_refused_login_is_not_tried_again(volume, server):
+    server.known_hosts.write_text("")
+    server.drop_connections()
+    for _ in range(2):
+        with pytest.raises(StoreError, match=r"(?s)lost the connection.*Host key verif.*--resume"):
+            volume.list("")
+    assert server.logins() == 1
+
+
+def test_all_that_travels_runs_on_the_oldest_python(log_in):
+    python = os.environ.get("SWATH_TEST_PYTHON39") or missing("$SWATH_TEST_PYTHON39")
+    volume = HostVolume(log_in(python), "store")
+    volume.make_folder("a")
+    volume.append("a/b", [b"data"], sync=True)
+    volume.expect([("a/b", 0, 10)])
+    assert volume.read("a/b", 0, 10) == b"data"
+    far = volume.login.call
+    parcels.copy(far(parcels.members_of, "store/a"), far, "store/a", far, "store/c")
+    assert LoginShell(volume.login, "store", 60).run(Command(["cat", "store/c/b"], "-")).stdout
+
+
+@given(st.lists(st.tuples(st.sampled_from("ab"), st.integers(0, 40), st.integers(0, 30))))
+def test_the_mirror_gives_only_true_bytes(ranges):
+    files = {"a": bytes(range(70)), "b": bytes(range(100, 170))}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(mirror, "PAGE_BYTES", 8)
+        patch.setattr(mirror, "_MOST_PAGES", 6)
+        kept = mirror.Mirror()
+        for name, offset, size in ranges:
+            data = files[name][offset : offset + size]
+            assert data.startswith(kept.read(name, offset, size))
+            kept.note(name, offset, data)
+            if offset % 8 == 0 and size <= 8:
+                assert kept.read(name, offset, size) == data
+        kept.close()
+
+
+@pytest.mark.parametrize(
+    ("text", "destination", "folder"),
+    [
+        ("login.example.org", "login.example.org", ""),
+        ("me@uni.edu@login:my work", "me@uni.edu@login", "my work"),
+        ("login:/scratch/me", "login", "/scratch/me"),
+        ("me@[::1]:~/x", "me@::1", "~/x"),
+        ("ssh://me@login:2222//scratch", "ssh://me@login:2222", "/scratch"),
+    ],
+)
+def test_addresses(text, destination, folder):
+    assert parse_address(text) == (destination, folder)
+
+
+@pytest.mark.parametrize("text", ["-v", "ssh login", "login -p 22", "https://login", ":x", "a;b"])
+def test_what_is_no_address(text):
+    with pytest.raises(ValueError, match="not a host"):
+        parse_address(text)
