@@ -31,7 +31,7 @@ class Pbs(PbsFamily):
         }
 
     def qsub(self, call):
-        options, _, resources = self.parse("qsub", call, "A:C:e:fhj:J:l:m:N:o:p:P:q:r:V")
+        options, _, resources = self.parse("qsub", call, "A:C:e:fhj:J:l:m:N:o:p:P:q:r:VW:")
         name = options.get("-N", "STDIN")
         if not re.fullmatch(r"[\w.+-]{1,230}", name, re.ASCII):
             raise usage("qsub", "illegal -N value")

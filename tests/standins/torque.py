@@ -29,7 +29,7 @@ class Torque(PbsFamily):
         }
 
     def qsub(self, call):
-        options, _, resources = self.parse("qsub", call, "A:C:e:hj:l:m:N:o:p:q:r:t:V")
+        options, _, resources = self.parse("qsub", call, "A:C:e:hj:l:m:N:o:p:q:r:t:VW:")
         name = options.get("-N", "STDIN")
         if not re.fullmatch(r"\S{1,256}", name):
             raise usage("qsub", "illegal -N value")

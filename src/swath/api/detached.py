@@ -133,6 +133,7 @@ class Submission:
             files=None if site.nodes_see_our_files else site.files(),
         )
         self.launch = Launch(site, source, self.predecessors)
+        source.print_the_rest()  # there is nothing to print, but its printer ends
 
     def preview(self) -> Preview:
         return self.launch.preview(self._stem)

@@ -67,7 +67,11 @@ class Runs:
         began_at = clock.now()
         give_up = math.inf if timeout is None else began_at + timeout
         fates = {job: self._first_fate(job) for job in jobs}
-        ended: dict[RunName, History] = {}
+        ended = {
+            run: History(self.store, run, clock.time())
+            for run in runs
+            if self._glance(run).life is Life.ENDED
+        }
         while True:
             try:
                 tallies = {run: watch.follow(run) for run in runs if run not in ended}

@@ -193,7 +193,7 @@ class GridEngine(Backend[sge_site.GridEngineOptions]):
                 f"this Grid Engine keeps no accounts, so nothing can tell whether job {job} "
                 f"succeeded. To wait only for its end, give --cluster-options '-hold_jid {job}'."
             )
-        qacct = f'"$SGE_BINARY_PATH/qacct" -j {job}'
+        qacct = f'PATH="$PATH:$SGE_BINARY_PATH" qacct -j {job}'
         return (
             f"swath_accounts=$({qacct} 2>/dev/null || {{ sleep {self._accounting_delay + 1:g}; "
             f"{qacct}; }}) && ! grep -Eq '^(failed|exit_status) +[1-9]' <<<\"$swath_accounts\" || "

@@ -37,7 +37,7 @@ class Jobs:
         try:
             job = self._prepare(submit)
         except BaseException:
-            self._drop(array)
+            self.drop(array)
             raise
         try:
             self._accept(array, self._backend.submit(job))
@@ -47,11 +47,11 @@ class Jobs:
             )
             self._plan.batching.refused(job.size, context.clock.now())
         except SchedulerBusy as error:
-            self._drop(array)
+            self.drop(array)
             context.say_now_and_then(f"waiting, since the scheduler takes no more for now: {error}")
             self._plan.batching.refused(job.size, context.clock.now())
         except SchedulerError:
-            self._drop(array)
+            self.drop(array)
             raise
         context.journal.flush()
 
@@ -183,7 +183,7 @@ class Jobs:
         self._context.journal.add(journal.Accepted(array.number, job))
         self._plan.accepted(array, self._context.clock.now())
 
-    def _drop(self, array: Array) -> None:
+    def drop(self, array: Array) -> None:
         self._context.journal.add(journal.Refused(array.number))
         self._plan.drop(array, self._context.clock.now())
 

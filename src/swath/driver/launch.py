@@ -73,6 +73,8 @@ class Launch:
             self._admit(context)
             previous = None
             for position in range(0 if before.doom else len(self.cut.arrays)):
+                if position:
+                    context.clock.sleep(self._site.settings.submit_rate)
                 previous = self._queue(context, jobs, position, previous)
             self._raise_if_stopped()
             context.journal.end(
@@ -88,8 +90,8 @@ class Launch:
         except BaseException as error:
             results = Results(context, self._source, Inheritance(), Summary(""))
             results.source_works = False
-            ending = isinstance(error, KeyboardInterrupt)
-            wind_up(context, jobs, results, "interrupted" if ending else "stopped", str(error))
+            by_hand = isinstance(error, KeyboardInterrupt)
+            wind_up(context, jobs, results, "interrupted" if by_hand else "stopped", str(error))
             raise
 
     def _admit(self, context: Context) -> None:
@@ -115,7 +117,6 @@ class Launch:
                 context.plan.add_array(submit.array)
                 jobs.submit(submit)
                 if self._was_taken(context, jobs, submit.array):
-                    clock.sleep(self._site.settings.submit_rate * (position + 1 < self._count))
                     return jobs.ids.get(submit.array.number)
             except SchedulerBusy as error:
                 context.say_now_and_then(f"waiting for the scheduler to answer: {error}")
@@ -126,10 +127,6 @@ class Launch:
                 )
             clock.sleep(pause)
             pause = min(2 * pause, 15.0)
-
-    @property
-    def _count(self) -> int:
-        return len(self.cut.arrays)
 
     def _is_live(self, job: str | None) -> bool:
         if not (job and self.cut.throttle):
@@ -161,8 +158,7 @@ class Launch:
             if any(event.writer.array == array.number for event in context.logs.read_to_end()):
                 return True
             if clock.now() > give_up:
-                context.journal.add(journal.Refused(array.number))
-                context.plan.drop(array, clock.now())
+                jobs.drop(array)
         return array.number in jobs.ids
 
     def _raise_if_stopped(self) -> None:

@@ -102,7 +102,7 @@ class Predecessors:
                 f"run {run} is on {claim.backend}, so a run on {on} cannot wait for it. "
                 f"Give --on {claim.backend}, or submit this one after: swath wait {run}"
             )
-        return self._watch.follow(run)
+        return self._watch.follow(run, generations=1)
 
     def _add_run(self, run: RunName) -> None:
         if tally := self._follow(run):

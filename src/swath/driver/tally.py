@@ -8,8 +8,6 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 
-from msgspec import structs
-
 from swath.driver.context import Site
 from swath.driver.deaths import cause_of_death
 from swath.driver.results import attempts_entry
@@ -206,9 +204,8 @@ class Tally:
         word = element.last_word
         if start or (word and word.cause) or re.search("^swath: ", outputs[host], re.MULTILINE):
             state = cause_of_death(self.site, word, start, element.begun, outputs[host])
-            return (
-                state if element.begun else structs.replace(state, cause=state.cause or Cause.START)
-            )
+            cause = state.cause if element.begun else state.cause or Cause.START
+            return ElementState(state.phase, state.words.replace("\n  ", "; "), cause)
         if self.site.limits.transfers:
             return ElementState(Phase.ENDED, "its log never came back", Cause.LOST)
         return ElementState(Phase.ENDED, "it left the queue before it started", Cause.CANCELLED)

@@ -13,6 +13,9 @@ from swath.model.jobs import Fate, Phase
 from swath.store import detached
 from swath.store.store import RunName, Store
 
+# A failure further up a chain shows later, when the runs between have left the queue.
+_GENERATIONS = 20
+
 
 class Watch:
     def __init__(self, store: Store, site_of: Callable[[str], Site]) -> None:
@@ -22,12 +25,12 @@ class Watch:
         self._tallies: dict[RunName, Tally] = {}  # each after those that it waits for
         self._ended_jobs: dict[str, Fate] = {}
 
-    def follow(self, run: RunName) -> Tally | None:
-        """None unless the run is detached."""
+    def follow(self, run: RunName, generations: int = _GENERATIONS) -> Tally | None:
+        """With that many generations of its predecessors. None unless the run is detached."""
         if run not in self._tallies and (submission := detached.read_submission(self._store, run)):
             tally = Tally(self._site_of(submission.claim.backend), submission)
-            for wait in () if tally.recorded else submission.terms.waits:
-                if predecessor := self.follow(RunName(*wait.run)):
+            for wait in () if tally.recorded or not generations else submission.terms.waits:
+                if predecessor := self.follow(RunName(*wait.run), generations - 1):
                     tally.predecessors.append((predecessor, wait.paired))
             self._tallies[run] = tally
         return self._tallies.get(run)

@@ -1,6 +1,5 @@
 """A detached run as its journals have it, and the mark that asks for any run to be cancelled."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from swath.store import journal
@@ -56,23 +55,17 @@ def write_verdicts(store: Store, submission: Submission, entries: list[journal.E
         store.volume.replace(submission.run.journal(_VERDICTS), data)
 
 
-def followers(store: Store, run: RunName) -> Iterator[RunName]:
-    """Those that wait for it, however indirectly. Each comes before those that it waits for."""
+def followers(store: Store, run: RunName) -> list[RunName]:
+    """Those that wait for it, however indirectly. The most distant come first."""
     direct: dict[RunName, list[RunName]] = {}
     for other in store.runs():
         terms = terms_of(store, other)
         for wait in terms.waits if terms else ():
             direct.setdefault(RunName(*wait.run), []).append(other)
-
-    def behind(name: RunName) -> Iterator[RunName]:
-        for follower in direct.get(name, ()):
-            if follower not in seen:
-                seen.add(follower)
-                yield from behind(follower)
-                yield follower
-
-    seen = {run}
-    return behind(run)
+    found = [run]
+    for each in found:
+        found += direct.pop(each, ())
+    return list(dict.fromkeys(reversed(found[1:])))
 
 
 def ask_to_cancel(store: Store, run: RunName, driver: int) -> None:
