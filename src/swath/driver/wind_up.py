@@ -35,7 +35,7 @@ def wind_up(context: Context, jobs: Jobs, results: Results, ending: Ending, reas
         )
     try:
         if ending != "finished":
-            _keep_what_was_done(context, results)
+            _keep_what_was_done(context, results, left)
         context.journal.flush(sync=True)
         if ending == "finished" or not left:  # otherwise the run stays open to adoption
             context.journal.end(
@@ -115,17 +115,19 @@ def _awaits_records(arrays: Iterable[Array]) -> bool:
     return any(e.live and e.begun and e.ended_at is None for a in arrays for e in a.elements)
 
 
-def _keep_what_was_done(context: Context, results: Results) -> None:
+def _keep_what_was_done(context: Context, results: Results, left: list[Array]) -> None:
+    """The arrays that are `left` may still run, so their tasks stay theirs for the next driver."""
     give_up = context.clock.now() + min(context.site.store_lag(), _LATE_RECORDS_SECONDS)
     results.absorb(context.logs.read_to_end())
     while context.clock.now() < give_up and _awaits_records(context.plan.arrays.values()):
         context.clock.sleep(0.5)
         results.absorb(context.logs.read_to_end())
-    results.absorb(context.logs.stop_waiting())
+    if not left:
+        results.absorb(context.logs.stop_waiting())
     results.pass_on_verdicts()
     ledger = context.plan.ledger
     cut_short = []
-    for array in context.plan.arrays.values():
+    for array in [array for array in context.plan.arrays.values() if array not in left]:
         for element in array.elements:
             tickets = context.logs.remains(array.number, element.index).outputs
             for task in element.running:
