@@ -121,7 +121,10 @@ class Torque(PbsFamily):
             return lambda _: None  # it stays held
         if "any" in kind:
             return after_any(other)
-        return lambda _: all(e.succeeded for e in other.elements) if other.is_over else None
+        after_failure = None if kind == "afterokarray" else False  # the array form stays held
+        return lambda _: (
+            (all(e.succeeded for e in other.elements) or after_failure) if other.is_over else None
+        )
 
     def _attributes(self, job, element):
         if not element:

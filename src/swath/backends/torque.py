@@ -79,7 +79,8 @@ class Torque(PbsFamily[BackendOptions]):
         return [*words, "-l", f"mem={megabytes(wants.memory)}"] if wants.memory else words
 
     def _condition(self, dependency: Dependency) -> str:
-        condition = "afterany" if dependency.until in (Until.END, Until.PARTNER) else "afterok"
+        # After a failure, afterokarray holds a job for ever, so it is only for want of receipts.
+        condition = "afterok" if dependency.until is Until.OTHERS_SUCCESS else "afterany"
         # The plain form is accepted for an array too, and then never satisfied.
         return f"{condition}array" if "[]" in dependency.job else condition
 
