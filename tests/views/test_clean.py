@@ -2,6 +2,9 @@ import json
 
 import pytest
 
+from swath.model.errors import SwathError
+from swath.store.cleaning import Cleaning
+from swath.store.store import Store
 from tests.support.waiting import until
 
 PIPELINE = """
@@ -77,6 +80,16 @@ def test_a_live_run_keeps_itself_and_all_that_it_may_reuse(user):
     user.write("go", "")
     assert done["removed"] == ["old@1"]
     assert "may have jobs" in done["kept"]["live@1"]
+
+
+def test_a_run_that_begins_meanwhile_stops_it(user):
+    user.swath("map", "true", ":::", "1")
+    store = Store.at(str(user.folder / ".swath"))
+    cleaning = Cleaning(store, store.runs(), time=0)
+    user.swath("map", "--resume", "true", ":::", "1")
+    with pytest.raises(SwathError, match="nothing is removed"):
+        cleaning.carry_out()
+    assert all(map(store.journals, store.runs()))
 
 
 def test_nothing_goes_unless_it_is_named(user):

@@ -1,18 +1,26 @@
 import shlex
 
+import click
 import pytest
 
 from swath.cli.main import swath
 
 
-@pytest.mark.parametrize("name", swath.commands)
+@pytest.mark.parametrize("name", swath.list_commands(click.Context(swath)))
 def test_every_command_has_an_example(name):
-    examples = swath.commands[name].help.partition("\b")[2]
+    examples = swath.get_command(click.Context(swath), name).help.partition("\b")[2]
     assert f"swath {name}" in examples
 
 
 def test_the_version_is_printed(user):
     assert user.swath("--version").stdout.startswith(b"swath, version ")
+
+
+def test_a_short_run_loads_no_view(user):
+    words = ("-X", "importtime", "-m", "swath", "map", "--quiet", "true", ":::", "1")
+    loaded = {line.split()[-1] for line in user.run(user.python, *words).stderr.splitlines()}
+    assert "swath.driver.driver" in loaded
+    assert not loaded & {"swath.report.progress", "swath.report.status", "swath.store.history"}
 
 
 def test_bash_completes_commands_options_runs_and_files(troubled, tmp_path):

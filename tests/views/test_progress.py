@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import suppress
 
 import pyte
+import pytest
 
 from swath.driver.progress import Progress
 from swath.report.progress import Forecast, draw_line, draw_table
@@ -74,6 +75,13 @@ def test_what_a_workflow_prints_goes_above_the_table(user):
     *printed, ending = terminal.finish()
     assert printed == ["1", "2"]
     assert "2 done" in ending
+
+
+@pytest.mark.on("slurm")
+def test_the_table_says_why_jobs_wait(user):
+    terminal = Terminal(user, "map", "--on=slurm", "--cluster-options=--hold", "true", ":::", "1")
+    until(lambda: any("1 element in the queue: JobHeldUser" in x for x in terminal.lines()))
+    assert "map 0 1 0 0 0 0" in terminal.lines()
 
 
 def test_quiet_speaks_only_of_failure(user):

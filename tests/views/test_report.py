@@ -4,6 +4,8 @@ import re
 import subprocess
 import tomllib
 
+import pytest
+
 from swath.formats.causes import Cause
 from swath.model.configuration import Configuration
 from swath.model.resources import Resources
@@ -70,3 +72,15 @@ def test_the_page_does_not_grow_with_tasks_or_their_output(user):
     page = user.swath("report", "-o", "-").stdout
     assert b"70 rarer causes left out" in page
     assert len(page) < 50_000
+
+
+@pytest.mark.on("slurm")
+def test_a_time_limit_on_a_cluster_shows_in_every_view(site, user):
+    site.map("--time", "2s", "echo before; sleep {}", ":::", "0", "600", code=1)
+    rows = list(map(json.loads, user.swath("status", "--tasks", "jsonl").lines))
+    assert [row["cause"] for row in rows] == [None, "time"]
+    assert all(row["job"].isdigit() for row in rows)
+    assert user.swath("logs", "--failed").lines == ["before"]
+    page = user.swath("report", "-o", "-").stdout.decode()
+    assert "map: 1 task ran out of time" in page
+    assert re.search(r"<b>\d+</b>status calls", page)

@@ -3,39 +3,47 @@
 import os
 import signal
 import sys
+from importlib import import_module
 
 import click
 
 from swath.cli import completion
-from swath.cli.chunk import chunk_command
-from swath.cli.clean import clean_command
-from swath.cli.debug import debug_command
-from swath.cli.detached import cancel_command, submit_command, wait_command
-from swath.cli.doctor import doctor_command
-from swath.cli.looking import logs_command, report_command, status_command
-from swath.cli.map import map_command
-from swath.cli.run import run_command
 from swath.model.errors import SwathError
 
 _WRONG_CALL = 2
+_MODULES = {  # of the commands, in the order of --help
+    "map": "map",
+    "chunk": "chunk",
+    "run": "run",
+    "submit": "detached",
+    "wait": "detached",
+    "cancel": "detached",
+    "status": "looking",
+    "logs": "looking",
+    "debug": "debug",
+    "report": "looking",
+    "clean": "clean",
+    "doctor": "doctor",
+    "completion": "completion",
+}
+
+
+class _Commands(click.Group):
+    """Loads only the command that is called, so that each new one costs the others nothing."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # A wrong name loads them all, for click to suggest the nearest.
+        for name in [cmd_name] if cmd_name in _MODULES else _MODULES:
+            module = import_module(f"swath.cli.{_MODULES[name]}")
+            self.add_command(getattr(module, f"{name}_command"))
+        return super().get_command(ctx, cmd_name)
 
 
 @click.group(
-    commands=[
-        map_command,
-        chunk_command,
-        run_command,
-        submit_command,
-        wait_command,
-        cancel_command,
-        status_command,
-        logs_command,
-        debug_command,
-        report_command,
-        clean_command,
-        doctor_command,
-        completion.completion_command,
-    ],
+    cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="swath")

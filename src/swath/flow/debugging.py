@@ -1,6 +1,5 @@
-"""Makes one task's call in the foreground, for `swath debug`: python -m ... FILE [--pdb]."""
+"""Makes one task's call in the foreground, for `swath debug`."""
 
-import os
 import pdb
 import pickle
 import sys
@@ -10,14 +9,13 @@ from swath.flow import calls
 from swath.formats import fields
 
 
-def main(request: str, *flags: str) -> int:
-    program, body, *python_path = fields.split(Path(request).read_bytes())
-    sys.path[:] = dict.fromkeys([*map(os.fsdecode, python_path), *sys.path])
+def make_call(request: str, *, post_mortem: bool) -> int:
+    program, body = fields.split(Path(request).read_bytes())
     raised = []
 
     def after_error(error: BaseException) -> None:
         raised.append(error)
-        if flags:
+        if post_mortem:
             pdb.post_mortem(error.__traceback__)
 
     calls.after_error = after_error
@@ -25,7 +23,3 @@ def main(request: str, *flags: str) -> int:
     if not (succeeded or raised):
         print(message, file=sys.stderr)
     return 0 if succeeded else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))

@@ -62,6 +62,8 @@ class LogPrinter:
             return
         if history.feeders:
             Selection(self._tasks.process).check(history)
+        if history.state == "abandoned" and history.is_under_way:
+            self._tell("the run has lost its driver, so this may not end by itself")
         volume, began_at = history.store.volume, time.monotonic()
         logs = Logs(volume, history.run, history.claims[0].salt, history.outputs, with_data=True)
         attempts: dict[tuple[log.Writer, int], int] = {}

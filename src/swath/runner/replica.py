@@ -30,6 +30,13 @@ from .folders import OutputError, Scratch, match_outputs
 from .launcher import Ending, Launcher
 from .node_store import NodeStore
 
+_MAKE_CALL = """\
+import sys
+sys.path[:] = dict.fromkeys([*{path!r}, *sys.path[1:]])
+from swath.flow.debugging import make_call
+sys.exit(make_call({call!r}, post_mortem="--pdb" in sys.argv))
+"""
+
 
 class Replica:
     def __init__(self, header: Header, entry: Entry, store: NodeStore, root: str) -> None:
@@ -109,12 +116,12 @@ class Replica:
 
     def _call_script(self) -> bytes:
         header = self._header
-        paths = map(os.fsencode, header.python_path)
-        self._write("call", fields.join([header.program, self._task.body, *paths]))
+        self._write("call", fields.join([header.program, self._task.body]))
         self._mounts += (f"{path}/module" for path in header.python_path)
         python = header.python if os.path.exists(header.python) else sys.executable
-        words = ["python3" if self._container else python, "-m", "swath.flow.debugging"]
-        return os.fsencode(f'exec {join(words)} {quote(self.root)}/call "$@"\n')
+        code = _MAKE_CALL.format(path=header.python_path, call=f"{self.root}/call")
+        words = ["python3" if self._container else python, "-c", code]
+        return os.fsencode(f'exec {join(words)} "$@"\n')
 
     def _fill_folder(self, store: NodeStore) -> None:
         inputs = self._task.inputs

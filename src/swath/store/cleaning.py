@@ -73,7 +73,8 @@ class Cleaning:
         self.removals: list[Removal] = []
         self._store = store
         self._time = time
-        self._runs = store.runs()
+        self._journals = _journals_of(store)
+        self._runs = list(self._journals)
         self._doomed = set(chosen)
         self._spare_the_open()
         self._folders = output_folders(store, self._doomed)
@@ -89,18 +90,21 @@ class Cleaning:
         if not self.removals:
             return
         store, volume = self._store, self._store.volume
-        if newcomers := set(store.runs()).difference(self._runs):
+        now = _journals_of(store)
+        if newcomers := [run for run in now if now[run] != self._journals.get(run)]:
             raise SwathError(
-                f"run {min(newcomers)} began meanwhile, so nothing is removed. Try again."
+                f"run {min(newcomers)} has just changed, so nothing is removed. Try again."
             )
         # First what makes their results known, so that no later run is promised what is going.
         for run in self._doomed:
-            for number in store.journals(run):
+            for number in now[run]:
                 volume.remove(run.journal(number))
         store.renew_id()
         for removal in self.removals:
             for folder in removal.folders:
                 volume.remove_folder(folder)
+            if removal.run and store.desk is not volume:
+                store.desk.remove_folder(removal.run.folder)
 
     def _plan(self, run: RunName | None, folders: list[str]) -> None:
         self.removals.append(Removal(run, folders, extent_of(self._store.volume, folders)))
@@ -150,6 +154,10 @@ class Cleaning:
             for run in self._doomed
             if run.logs in log_folders or not inputs.isdisjoint(self._folders[run])
         }
+
+
+def _journals_of(store: Store) -> dict[RunName, list[int]]:
+    return {run: store.journals(run) for run in store.runs()}
 
 
 def _stored_folders(volume: Volume) -> list[str]:

@@ -222,7 +222,8 @@ class History:
             elif isinstance(record, log.ElementEnd):
                 self._move(group, writer.array, TaskState.WAITING)
             elif isinstance(record, log.TaskEnd):
-                started.pop(record.task, None)
+                if started.get(record.task) == (record.attempt, writer):
+                    del started[record.task]
                 cause = record.cause if output != NO_OUTPUT else Cause.LOST
                 state = _state_after(cause)
                 if (

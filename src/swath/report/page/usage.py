@@ -77,22 +77,19 @@ class Usage:
 
 
 def measure(history: History, now: float) -> dict[str, Usage]:
-    """An attempt that left no last record is taken to have run until the run's end, or `now`."""
+    """An attempt with no last record or verdict is taken to have run until the end, or `now`."""
     usages: defaultdict[str, Usage] = defaultdict(Usage)
     for intent in history.intents.values():
         usages[intent.process].requests.add(intent.resources)
-    killed = {
-        (task, attempt): result.cause
-        for task, attempt, result in history.failed_attempts()
-        if result.cause in (Cause.MEMORY, Cause.TIME)
-    }
+    causes = {(task, attempt): result.cause for task, attempt, result in history.failed_attempts()}
     for trial in read_trials(history):
         if source := history.intents.get(trial.array):
             usage, asked = usages[source.process], source.resources
-            if killed and (cause := killed.get((trial.task, trial.attempt))):
-                trial.cause, trial.seconds = cause, trial.seconds or 0.0
-                limit = asked.memory if cause is Cause.MEMORY else asked.time
-                usage.outgrown[cause] = max(usage.outgrown.get(cause, 0), limit or 0)
+            if trial.cpu_seconds is None and (cause := causes.get((trial.task, trial.attempt))):
+                trial.cause, trial.seconds = cause, trial.seconds or 0.0  # it died with its element
+            if trial.cause is Cause.MEMORY or trial.cause is Cause.TIME:
+                limit = asked.memory if trial.cause is Cause.MEMORY else asked.time
+                usage.outgrown[trial.cause] = max(usage.outgrown.get(trial.cause, 0), limit or 0)
             usage.add(trial, history.end.time if history.end else now)
     return dict(usages)
 
