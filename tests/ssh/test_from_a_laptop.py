@@ -170,6 +170,23 @@ def test_ctrl_c_cancels_and_a_dead_laptops_jobs_are_taken_over(site, server, lap
     assert lines_at(server, "ran") == ["a", "b"]
 
 
+@pytest.mark.on("slurm")
+def test_debug_report_and_clean(server, laptop):
+    laptop.write("in.txt", "sent\n" * 20_000)
+    command = 'head -1 in.txt; id -un; echo "$PLACE $READY"; exit 4'
+    given = ("--stage-in", "in.txt", "--setup", "export READY='yes!'")
+    laptop.swath("map", *HOST, *given, command + " #", ":::", "a", code=1)
+    done = laptop.swath("debug", *HOST, "--into", "again", code=1)
+    assert done.stdout.endswith(b"sent\ntester\ncluster yes!\n")
+    assert "failed (exit): status 4" in done.stderr
+    assert (server.home / "again/work/in.txt").exists()
+    assert "not empty" in laptop.swath("debug", *HOST, "--into", "again", code=2).stderr
+    laptop.swath("report", *HOST, "-o", "report.html")
+    assert "head -1" in (laptop.folder / "report.html").read_text()
+    laptop.swath("clean", *HOST, "--all")
+    assert not [*server.home.glob(".swath/runs/*"), *server.home.glob(".swath/files/*/*")]
+
+
 CHAIN = """\
 import swath
 first = swath.submit("cat given; [ {} != 1 ]", count=3, host="cluster", stage_in="given")

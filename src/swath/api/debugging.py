@@ -2,23 +2,25 @@
 
 import io
 import os
-import subprocess
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from shlex import quote
 from typing import BinaryIO
 
+from swath.api.places import open_place
+from swath.api.session import say
 from swath.buckets import is_url
 from swath.formats import spec
-from swath.formats.manifest import Header, Kind
+from swath.formats.manifest import Entry, Header, Kind
+from swath.model.configuration import Configuration
 from swath.model.errors import SwathError
 from swath.report.selection import Selection
 from swath.report.text import one_line, task_name
+from swath.runner.archive import Archive
 from swath.runner.children import CannotStart
-from swath.runner.node_store import FolderStore
+from swath.runner.debug import Order, ReadingStore, prepare
 from swath.runner.replica import Replica
 from swath.store.history import History, TaskRow, TaskState
+from swath.store.journal import Intent
 from swath.store.manifests import VolumeFile
 from swath.store.volume import Volume
 
@@ -38,15 +40,51 @@ def choose_task(history: History, selection: Selection) -> TaskRow:
     return (failed or rows)[-1]
 
 
-def rebuild(history: History, row: TaskRow, folder: str | None, *, pdb: bool) -> Replica:
-    """This process changes to the run's folder, and takes on what its `setup` exports."""
+def _submitted(history: History, row: TaskRow, pdb: bool) -> tuple[Intent, Header, Entry]:
     name = task_name(row.process, row.source_index)
     if not (submitted := history.submitted(row.task)):
         why = "reused it. Name the run that ran it" if row.result else "never submitted it"
         raise SwathError(f"{name} cannot be rebuilt, since run {history.run} {why}.")
-    intent, header, entry = submitted
-    if pdb and header.kind is not Kind.CALL:
+    if pdb and submitted[1].kind is not Kind.CALL:
         raise SwathError(f"--pdb is for Python tasks, and {name} is a script. Try --shell.")
+    return submitted
+
+
+def debug_on_host(
+    configuration: Configuration,
+    history: History,
+    row: TaskRow,
+    folder: str | None,
+    *,
+    shell: bool,
+    pdb: bool,
+) -> int:
+    """On the login node, since its files and programs are there. Returns the exit status."""
+    intent, _, _ = _submitted(history, row, pdb)
+    store, _, login = open_place(configuration, say)
+    assert login
+    archive = Archive()
+    store.install(archive.name, archive.build)
+    order = Order(
+        store=store.volume.locate(""),
+        manifest=intent.manifest,
+        offset=intent.offset,
+        element=next(n for n, group in enumerate(intent.groups) if row.task in group),
+        task=row.task,
+        setup=intent.setup,
+        folder=login.folder,
+        python=configuration.backends.get(history.claims[0].backend, {}).get("python", "python3"),
+        into=folder,
+        shell=shell,
+        pdb=pdb,
+    )
+    return login.run_python([store.volume.locate(archive.name), "debug", order.as_word()])
+
+
+def rebuild(history: History, row: TaskRow, folder: str | None, *, pdb: bool) -> Replica:
+    """This process changes to the run's folder, and takes on what its `setup` exports."""
+    name = task_name(row.process, row.source_index)
+    intent, header, entry = _submitted(history, row, pdb)
     volume = history.store.volume
     for item in spec.decode(entry.spec).inputs:
         place = (
@@ -56,18 +94,13 @@ def rebuild(history: History, row: TaskRow, folder: str | None, *, pdb: bool) ->
             raise SwathError(f"{name} cannot be rebuilt here, since its input {place} is gone.")
     header = _for_this_host(header, history.claims[0].folder)
     with _explained(name):
-        root = _empty_folder(folder)
-        os.chdir(header.folder)
-        os.environ["PWD"] = header.folder
-        _set_up(intent.setup)
+        root = prepare(header.folder, intent.setup, folder)
         return Replica(header, entry, _ReadingStore(volume), root)
 
 
-class _ReadingStore(FolderStore):
-    """It has no log to write."""
-
+class _ReadingStore(ReadingStore):
     def __init__(self, volume: Volume) -> None:
-        self.root = volume.locate("")
+        super().__init__(volume.locate(""))
         self._volume = volume
 
     def open(self, path: str) -> BinaryIO:
@@ -82,30 +115,6 @@ def _for_this_host(header: Header, callers_folder: str) -> Header:
     return header._replace(
         folder=folder, python_path=list(filter(os.path.isabs, header.python_path))
     )
-
-
-def _empty_folder(path: str | None) -> str:
-    if path is None:
-        return tempfile.mkdtemp(prefix="swath-debug-")
-    os.makedirs(path, 0o700, exist_ok=True)
-    if os.listdir(path):
-        raise SwathError(f"{path} is not empty. Give --into a new folder.")
-    return os.path.abspath(path)
-
-
-def _set_up(commands: Sequence[str]) -> None:
-    if not commands:
-        return
-    lines = "".join(f"eval {quote(command)}\n" for command in commands)
-    script = f"trap exit ERR\n{{\n{lines}}} >&2\nenv -0"
-    done = subprocess.run(["bash", "-c", script], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
-    if done.returncode or not done.stdout:
-        raise CannotStart(f"its setup failed here, with status {done.returncode}")
-    os.environ.clear()
-    for variable in done.stdout.split(b"\0"):
-        name, _, value = variable.partition(b"=")
-        if name:
-            os.environb[name] = value
 
 
 @contextmanager

@@ -46,7 +46,8 @@ def run_names(context: click.Context, _: click.Parameter, start: str) -> list[st
 
     with suppress(SwathError):
         flags = {name: context.params.get(name) for name in (*WHERE_RUNS_ARE, "profile")}
-        runs = Store(Folder(configure(flags).settings.store)).runs()
+        settings = configure(flags).settings
+        runs = [] if settings.host else Store(Folder(settings.store)).runs()
         return [name for name in map(str, runs) if name.startswith(start)]
     return []
 

@@ -34,29 +34,29 @@ def debug_command(
       swath debug --process summarise --pdb
 
     It gets its inputs, script, variables, setup and container, and its folder stays afterwards.
-    The store is left as it is.
+    The store is left as it is. With --host, all this happens on the login node.
     """
-    from swath.api.debugging import choose_task, rebuild
+    from swath.api.debugging import choose_task, debug_on_host, rebuild
     from swath.api.runs import Runs
     from swath.api.session import say
     from swath.model.tasks import Result
     from swath.report.selection import Selection
     from swath.report.text import task_name, what_happened
+    from swath.runner.debug import use
 
     if shell and pdb:
         raise SwathError("give only one of --shell and --pdb.")
-    selection, runs = Selection.parse(task, process), Runs(configure(flags))
+    configuration = configure(flags)
+    selection, runs = Selection.parse(task, process), Runs(configuration)
     history = runs.history(runs.find(run))
     row = choose_task(history, selection)
-    replica = rebuild(history, row, into, pdb=pdb)
     name = task_name(row.process, row.source_index)
     if row.result:
         say(f"in run {history.run}, {name} {what_happened(row.result)}")
-    say(f"it is rebuilt in {replica.root}, and works in {replica.folder}")
-    if shell:
-        say(f"leave this shell with exit. To run the task: {replica.command}")
-        replica.open_shell()
+    if runs.store.host:
+        return debug_on_host(configuration, history, row, into, shell=shell, pdb=pdb)
+    ending = use(rebuild(history, row, into, pdb=pdb), say, shell=shell, pdb=pdb)
+    if not ending:
         return 0
-    ending = replica.run(pdb=pdb)
     say(f"here, {name} {what_happened(Result(ending.cause, ending.exit_code, 0, ending.message))}")
     return int(ending.cause is not None)

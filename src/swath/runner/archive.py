@@ -20,6 +20,10 @@ if sys.argv[1:] == ["worker"]:
     from {_PACKAGE}.runner.worker import main
 
     sys.exit(main())
+if sys.argv[1:2] == ["debug"]:
+    from {_PACKAGE}.runner.debug import main
+
+    sys.exit(main(sys.argv[2]))
 from {_PACKAGE}.runner.main import main
 
 sys.exit(main(sys.argv[1:]))

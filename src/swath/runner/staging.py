@@ -29,7 +29,7 @@ def stage_in(copies: Sequence[Copy], folder: str, launcher: Launcher, sink: Sink
                 literal = re.sub(r"[][*?\\]", r"\\\g<0>", path)  # scp would expand a pattern
                 yield from _scp(f"{host}:{literal}", target, launcher, sink)
             else:
-                trees.copy(place, target)
+                trees.copy(os.path.join(folder, place), target)
         except OSError as error:
             return Ending(Cause.START, 1, f"cannot stage in {place}: {error.strerror or error}")
     return Ending(None)

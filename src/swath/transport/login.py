@@ -1,6 +1,7 @@
 """A login node, reached over one connection that is made again whenever it drops."""
 
 import os
+import subprocess
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -14,9 +15,10 @@ from swath.model.hosts import Address
 from swath.model.units import format_time
 from swath.transport import agent, child
 from swath.transport.openssh import ssh_command
-from swath.transport.session import Dropped, NoLogin, Session
+from swath.transport.session import Dropped, NoLogin, Session, remote_python
 from swath.transport.shell import Command, NoSuchProgram, Shell
 
+_SSH_FAILED = 255
 _LONGEST_OUTAGE_SECONDS = 3600.0
 _LONGEST_PAUSE_SECONDS = 30.0
 _MOST_DROPS_IN_ONE_CALL = 10  # then it is the call that ends the agent, and not the network
@@ -66,6 +68,16 @@ class Login:
             except KeyboardInterrupt:
                 raise self._give_up("you stopped waiting for it.") from None
         return self._session.call(function, *arguments)
+
+    def run_python(self, arguments: Sequence[str]) -> int:
+        """In the foreground, with this terminal if there is one. Returns its exit status."""
+        (*options, dashes, destination), pythons, _ = self._opening
+        terminal = ["-t"] * os.isatty(0)
+        command = [*options, *terminal, dashes, destination, remote_python(pythons, arguments)]
+        status = subprocess.call(command)
+        if status == _SSH_FAILED:
+            raise SwathError(f"the connection to {self.name} ended.")
+        return status
 
     def _open(self) -> Session:
         session = Session(*self._opening)

@@ -80,7 +80,7 @@ class Session:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
             self._process = subprocess.Popen(
-                [*ssh, _remote_command(pythons)],
+                [*ssh, remote_python(pythons, ["-c", _BOOT])],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._said,
@@ -179,12 +179,12 @@ class Session:
         self._process.wait()
 
 
-def _remote_command(pythons: Sequence[str]) -> str:
+def remote_python(pythons: Sequence[str], arguments: Sequence[str]) -> str:
     """In a login shell, since that is where sites put their scheduler and `module` in reach."""
     new_enough = "import sys; sys.exit(sys.version_info < (3, 9))"
     script = (
         f"for python in {join(pythons)}; do "
         f'"$python" -I -S -c {quote(new_enough)} 2>/dev/null && '
-        f'exec "$python" -I -S -c {quote(_BOOT)}; done; exit {_NO_PYTHON}'
+        f'exec "$python" -I -S {join(arguments)}; done; exit {_NO_PYTHON}'
     )
     return f"exec bash -lc {quote(script)}"
