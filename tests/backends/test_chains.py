@@ -39,29 +39,31 @@ def assert_only_follower_2_is_cancelled(chains, second, third):
     assert sorted(chains.site.notes("followed")) == ["0", "1", "3", "4", "5"]
 
 
-@with_dependencies
-def test_only_the_follower_of_a_failure_is_cancelled(site, chains):
-    second, third = run_the_chain_in_which_task_2_fails(chains)
+def lower_the_array_limit(site, size):
+    """Returns the flags that do it where the site has no such limit."""
+    if not site.limit_arrays:
+        return "--array", str(size)
+    site.limit_arrays(size)
+    return ()
+
+
+@pytest.mark.on("slurm", "sge")
+@pytest.mark.parametrize(("group", "limit"), [("auto", None), ("3", None), ("auto", 4)])
+def test_only_the_follower_of_a_failure_is_cancelled(site, user, chains, group, limit):
+    flags = lower_the_array_limit(site, limit) if limit else ()
+    second, third = run_the_chain_in_which_task_2_fails(chains, "--group", group, *flags)
     assert_only_follower_2_is_cancelled(chains, second, third)
-    assert not site.queued() if site.on in EMPTY_AT_ONCE else until(lambda: not site.queued())
+    assert not site.queued()
+    assert len(user.status(third)["jobs"]) == (2 if limit else 1)
 
 
 @with_dependencies
-def test_a_chain_of_groups_runs_and_leaves_the_queue_with_nobody_waiting(site, user, chains):
-    second, third = run_the_chain_in_which_task_2_fails(chains, "--group", "3")
+def test_groups_above_the_array_limit_run_and_leave_the_queue_with_nobody_waiting(site, chains):
+    flags = lower_the_array_limit(site, 2)
+    second, third = run_the_chain_in_which_task_2_fails(chains, "--group", "2", *flags)
     until(lambda: not site.queued())
     assert_only_follower_2_is_cancelled(chains, second, third)
-
-
-@with_dependencies
-def test_a_chain_holds_above_the_array_limit(site, user, chains):
-    if site.limit_arrays:
-        site.limit_arrays(4)
-    flags = () if site.limit_arrays else ("--array", "4")
-    second, third = run_the_chain_in_which_task_2_fails(chains, *flags)
-    until(lambda: not site.queued())
-    assert_only_follower_2_is_cancelled(chains, second, third)
-    assert len(user.status(third)["jobs"]) == 2
+    assert len(site.user.status(third)["jobs"]) == 2
 
 
 @with_dependencies

@@ -83,7 +83,7 @@ class Watch:
         for tally in self._unrecorded:
             terms = tally.submission.terms
             waits = terms.waits or terms.jobs or len(tally.submission.intents) > 1
-            for state in {element.state for element in tally.unsettled}:
+            for state in {element.state for element in tally.unsettled if not tally.cancelled}:
                 # Most schedulers show a dependency as a hold.
                 if state and state.notable and not (waits and "held" in state.words):
                     words.add(state.words)
