@@ -55,6 +55,20 @@ def test_a_stored_file_that_a_kept_run_was_given_stays(user, run):
     assert clean(user, "first", code=1)["kept"] == {"first@1": "run reader uses its results"}
 
 
+def test_a_gathered_input_goes_with_the_last_run_that_had_it(user):
+    gathering = PIPELINE.replace(
+        "large(swath.Channel([n]))", "size(large(swath.Channel([n])).concat_files('all'))"
+    )
+    user.write(
+        "gather.py", f"{gathering}\n@swath.shell\ndef size(all: swath.File): return 'wc $all'"
+    )
+    user.swath("map", "true", ":::", "1")
+    user.swath("run", "gather.py", "n=1", "--name", "gather")
+    user.swath("run", "gather.py", "n=2", "--name", "gather")
+    clean(user, "gather@1")
+    assert sorted(path.name for path in user.folder.glob(".swath/files/*/*/*")) == ["2.bin", "all"]
+
+
 def test_a_name_that_comes_again_is_indexed_again(user):
     words = ("--name", "same", "echo {} >> ran", ":::")
     user.swath("map", *words, "1")

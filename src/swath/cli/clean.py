@@ -56,17 +56,15 @@ def clean_command(
     if not dry_run:
         cleaning.carry_out()
     freed = sum(removal.extent.size for removal in cleaning.removals)
+    removed = [run.exact for run in cleaning.removed]
     if as_json:
-        removed = [removal.run.exact for removal in cleaning.removals if removal.run]
         kept = {run.exact: reason for run, reason in cleaning.kept.items()}
         click.echo(json.dumps({"removed": removed, "kept": kept, "bytes": freed}, indent=2))
     else:
-        for run, _, (files, size) in cleaning.removals:
-            verb, what = (
-                "would remove" if dry_run else "removed",
-                run.exact if run else "shared files",
-            )
-            click.echo(f"{verb} {what}: {format_size(size)} in {plural(files, 'file')}")
+        verb = "would remove" if dry_run else "removed"
+        for name, _, _, (files, size) in cleaning.removals:
+            if size or name in removed:
+                click.echo(f"{verb} {name}: {format_size(size)} in {plural(files, 'file')}")
         for run, reason in cleaning.kept.items():
             click.echo(f"kept {run.exact}: {reason}")
         click.echo(f"{'would free' if dry_run else 'freed'} {format_size(freed)}")

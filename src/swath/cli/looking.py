@@ -54,7 +54,7 @@ def status_command(
         click.echo(json.dumps(data, indent=2) if as_json else describe_runs(overviews))
     else:
         overview = recall_overview(runs.store, runs.find(run), runs.history)
-        text = describe_status(overview, _flags_again(flags))
+        text = describe_status(overview, configure(flags).flags_to_find_runs())
         click.echo(json.dumps(status_data(overview), indent=2) if as_json else text)
 
 
@@ -125,9 +125,3 @@ def _open(flags: dict[str, Any]) -> "Runs":
     from swath.api.runs import Runs
 
     return Runs(configure(flags))
-
-
-def _flags_again(flags: dict[str, Any]) -> str:
-    from shlex import quote
-
-    return "".join(f" --{name} {quote(value)}" for name, value in flags.items() if value)

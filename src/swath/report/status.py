@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from shlex import quote
+from shlex import join
 from typing import Any
 
 from swath.model.units import format_time, plural
@@ -33,7 +33,7 @@ def status_data(overview: Overview) -> dict[str, Any]:
     }
 
 
-def describe_status(overview: Overview, where: str = "") -> str:
+def describe_status(overview: Overview, where: Sequence[str] = ()) -> str:
     """`where` has the flags that other commands need to find the run."""
     lines = [f"run {overview.name}: {overview.state}"]
     if overview.claims:
@@ -53,11 +53,11 @@ def describe_status(overview: Overview, where: str = "") -> str:
             lines.append(f"  $ {one_line(failure.label)}")
         if more := overview.total(TaskState.FAILED) - len(overview.first_failures):
             lines.append(f"{more:,} more failed.")
-        run = f"{where} {quote(overview.name)}"
+        run = join([*where, overview.name])
         lines += [
             "",
-            f"Their output:  swath logs --failed{run}",
-            f"Try the first: swath debug{run}",
+            f"Their output:  swath logs --failed {run}",
+            f"Try the first: swath debug {run}",
         ]
     return "\n".join(lines)
 

@@ -15,7 +15,7 @@ from swath.store.store import RunName, Store
 from swath.store.volume import Volume
 
 _OUTPUT = re.compile(r"files/[0-9a-f]{2}/([0-9a-f]{16})-\d+")  # named after its execution
-_OUTPUT_IN_A_MANIFEST = re.compile(_OUTPUT.pattern.encode())
+_NAMED = re.compile(rb"files/[0-9a-f]{2}/(?:[0-9a-f]{30}|[0-9a-f]{16}-\d+)")
 _PIECE_BYTES = 4 * 1024 * 1024
 
 
@@ -25,7 +25,8 @@ class Extent(NamedTuple):
 
 
 class Removal(NamedTuple):
-    run: RunName | None  # None for the files that all runs shared
+    name: str
+    volume: Volume
     folders: list[str]
     extent: Extent
 
@@ -80,11 +81,17 @@ class Cleaning:
         self._folders = output_folders(store, self._doomed)
         self._spare_the_used()
         for run in sorted(self._doomed):
-            self._plan(run, [*self._folders[run], run.folder])
-        if self._doomed and self._doomed.issuperset(self._runs):
-            owned = {folder for removal in self.removals for folder in removal.folders}
-            if shared := [each for each in _stored_folders(store.volume) if each not in owned]:
-                self._plan(None, shared)
+            self._plan(run.exact, store.volume, [*self._folders[run], run.folder])
+        if self._doomed and not self._any_open:
+            self._plan("shared files", store.volume, self._unneeded_shared_files())
+        if store.near and self._doomed.issuperset(self._runs):
+            self._plan("copies on this machine", store.near, store.near.list(""))
+        elif store.near:
+            self._plan("copies on this machine", store.near, [run.folder for run in self._doomed])
+
+    @property
+    def removed(self) -> list[RunName]:
+        return sorted(self._doomed)
 
     def carry_out(self) -> None:
         if not self.removals:
@@ -99,15 +106,34 @@ class Cleaning:
         for run in self._doomed:
             for number in now[run]:
                 volume.remove(run.journal(number))
-        store.renew_id()
+        if self._doomed:
+            store.renew_id()
         for removal in self.removals:
             for folder in removal.folders:
-                volume.remove_folder(folder)
-            if removal.run and store.desk is not volume:
-                store.desk.remove_folder(removal.run.folder)
+                removal.volume.remove_folder(folder)
 
-    def _plan(self, run: RunName | None, folders: list[str]) -> None:
-        self.removals.append(Removal(run, folders, extent_of(self._store.volume, folders)))
+    def _plan(self, name: str, volume: Volume, folders: list[str]) -> None:
+        self.removals.append(Removal(name, volume, folders, extent_of(volume, folders)))
+
+    def _unneeded_shared_files(self) -> list[str]:
+        """Inputs that were gathered or sent. Any run may come upon them by their names."""
+        owned = {folder for folders in self._folders.values() for folder in folders}
+        others = set(_stored_folders(self._store.volume)) - owned
+        if keepers := set(self._runs) - self._doomed:
+            others = {folder for folder in others if not _OUTPUT.fullmatch(folder)}
+            others &= {folder for run in self._doomed for folder in self._inputs_of(run)}
+            others -= {folder for run in keepers if others for folder in self._inputs_of(run)}
+        return sorted(others)
+
+    def _inputs_of(self, run: RunName) -> Iterator[str]:
+        """The folders in `files` that its manifests name, also within a command."""
+        volume = self._store.volume
+        for name in volume.list(run.folder):
+            path = f"{run.folder}/{name}"
+            size = volume.size(path) if name.startswith("manifest-") else 0
+            for start in range(0, size, _PIECE_BYTES):
+                data = volume.read(path, start, _PIECE_BYTES + 64)  # so that no name is cut
+                yield from (name.decode() for name in _NAMED.findall(data))
 
     def _spare(self, runs: Iterable[RunName], reason: str) -> list[RunName]:
         spared = sorted(self._doomed.intersection(runs))
@@ -118,6 +144,7 @@ class Cleaning:
     def _spare_the_open(self) -> None:
         here = claims.this_host()
         seen = {run: claims.glance(self._store, run, self._time, here) for run in self._runs}
+        self._any_open = any(each.journal and each.life is not Life.ENDED for each in seen.values())
         for run, glance in seen.items():
             if glance.life is Life.DEAD and glance.journal:
                 self._spare([run], "its driver is gone, but it may have jobs. Cancel it first")
@@ -148,7 +175,7 @@ class Cleaning:
         }
         inputs = set()
         if any(self._folders.values()):  # a stored file can be given to any task by its path
-            inputs = {path.decode() for path in _outputs_named_in_manifests(volume, keeper)}
+            inputs = set(self._inputs_of(keeper))
         return {
             run
             for run in self._doomed
@@ -171,13 +198,3 @@ def _executions(store: Store, run: RunName) -> set[int]:
         return set()
     logs = Logs(store.volume, run, claim.salt, Outputs(store.volume))
     return {event.writer.execution for event in logs.read_all()}
-
-
-def _outputs_named_in_manifests(volume: Volume, run: RunName) -> Iterator[bytes]:
-    for name in volume.list(run.folder):
-        path = f"{run.folder}/{name}"
-        for start in range(
-            0, volume.size(path) if name.startswith("manifest-") else 0, _PIECE_BYTES
-        ):
-            data = volume.read(path, start, _PIECE_BYTES + 64)  # so that none lies across a cut
-            yield from (match[0] for match in _OUTPUT_IN_A_MANIFEST.finditer(data))

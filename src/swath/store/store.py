@@ -73,6 +73,7 @@ class Store:
         self.bucket: BucketVolume | None = None  # the volume, if it is one
         # For what only a scheduler reads, or must not go to a bucket: scripts and environments.
         self.desk = volume
+        self.near: Volume | None = None  # what this machine keeps of a store that is elsewhere
         self._files: StoredFiles | None = None
 
     @classmethod
@@ -90,7 +91,7 @@ class Store:
         bucket = BucketVolume(location, say)
         store = cls(bucket)
         store.bucket = bucket
-        store.desk = _near_folder(bucket.url)
+        store.desk = store.near = _near_folder(bucket.url)
         return store
 
     @classmethod
@@ -100,7 +101,8 @@ class Store:
 
         store = cls(volume)
         store.host = volume.login.name
-        store._files = HostFiles(volume, FolderFiles(_near_folder(str(store))), say)
+        store.near = _near_folder(str(store))
+        store._files = HostFiles(volume, FolderFiles(store.near), say)
         return store
 
     def __str__(self) -> str:
