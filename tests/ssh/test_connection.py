@@ -165,6 +165,11 @@ def test_large_files_and_folders_go_there_and_back(volume, home, monkeypatch):
     assert (home / "back/big").read_bytes() == data
 
 
+def test_a_stores_error_names_the_host(log_in, home):
+    with pytest.raises(StoreError, match=r"on cluster: cannot create .*store: Permission"):
+        HostVolume(log_in(), str(home / "store")).make_folder("")
+
+
 def test_a_copy_stays_inside_its_target(home):
     with pytest.raises(OSError, match="outside"):
         parcels.copy([["../out", None, 0, 0]], parcels.here, "", parcels.here, str(home / "in"))
@@ -181,7 +186,7 @@ def test_a_refused_login_is_not_tried_again(volume, server):
 
 
 def test_all_that_travels_runs_on_the_oldest_python(log_in):
-    python = os.environ.get("SWATH_TEST_PYTHON39") or missing("$SWATH_TEST_PYTHON39")
+    python = os.environ.get("SWATH_TEST_PYTHON39") or missing("Python 3.9 in SWATH_TEST_PYTHON39")
     volume = HostVolume(log_in(python), "store")
     volume.make_folder("a")
     volume.append("a/b", [b"data"], sync=True)

@@ -3,11 +3,13 @@
 import json
 import os
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from tests.support import tester
+from tests.support.needs import missing
 from tests.support.waiting import until
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -17,6 +19,13 @@ HOST = ("--host", "cluster")
 def lines_at(server, name):
     path = server.home / name
     return path.read_text().splitlines() if path.exists() else []
+
+
+def has_ended(process):
+    """Gives it a moment, as someone would between two presses of Ctrl-C."""
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(2)
+    return process.returncode is not None
 
 
 def watch_sbatch(server):
@@ -95,7 +104,7 @@ def main():
 """
 
 
-@pytest.mark.on("slurm")
+@pytest.mark.on("slurm", "htcondor")
 def test_inputs_go_up_once_and_published_files_come_down(server, laptop):
     def copies():
         return {path: path.stat().st_ino for path in server.home.glob(".swath/files/*/*/big")}
@@ -103,6 +112,7 @@ def test_inputs_go_up_once_and_published_files_come_down(server, laptop):
     def published():
         return {path.name: path.stat().st_ino for path in (laptop.folder / "results").iterdir()}
 
+    laptop.write("swath.toml", "[backend.htcondor]\ntransfer = true")
     big = os.urandom(300_000)
     for name, content in {"big": big, "small": b"1", "tree/a/b": b"2", "flow.py": FILES}.items():
         laptop.write(name, content)
@@ -151,6 +161,14 @@ def test_python_calls_need_swath_there_and_bring_the_projects_modules(server, la
 
 
 @pytest.mark.on("slurm")
+def test_python_calls_are_refused_by_another_version(server, laptop):
+    python = os.environ.get("SWATH_TEST_PYTHON39") or missing("Python 3.9 in SWATH_TEST_PYTHON39")
+    laptop.write("swath.toml", f'[backend.slurm]\npython = "{python}"')
+    laptop.write("helper.py", "who = abs")
+    assert "is 3.9. Name another" in laptop.run(laptop.python, "-c", CALLS, code=1).stderr
+
+
+@pytest.mark.on("slurm")
 def test_ctrl_c_cancels_and_a_dead_laptops_jobs_are_taken_over(site, server, laptop):
     def queue():
         return site.user.run("squeue", "-h", "-u", "tester").lines
@@ -168,6 +186,35 @@ def test_ctrl_c_cancels_and_a_dead_laptops_jobs_are_taken_over(site, server, lap
     server.run("touch", "go")
     assert "taking over" in laptop.swath(*command, ":::", "b").stderr
     assert lines_at(server, "ran") == ["a", "b"]
+
+
+@pytest.mark.on("slurm")
+def test_an_outage_is_waited_out_unless_the_user_gives_up(server, laptop):
+    def until_said(words):
+        while words not in (line := process.stderr.readline()):
+            assert line
+
+    command = ("map", *HOST, "--resume", "echo {} >> ran; until [ -e go ]; do sleep 0.1; done")
+    process = laptop.start_swath(*command, ":::", "a", bufsize=0)
+    until(lambda: lines_at(server, "ran"))
+    with server.out_of_reach():
+        until_said(b"dropped")
+    until_said(b"connected to cluster again")
+    with server.out_of_reach():
+        until_said(b"dropped")
+        until(lambda: process.send_signal(2) or has_ended(process))
+        assert "Jobs that were queued go on" in laptop.finish(process, code=None).stderr
+    server.run("touch", "go")
+    assert "taking over" in laptop.swath(*command, ":::", "a").stderr
+    assert lines_at(server, "ran") == ["a"]
+
+
+def test_a_jump_host(server, laptop):
+    port = server.config.read_text().split()[3]
+    before = server.config.read_text()
+    server.config.write_text(f"Host inner\n  Port {port}\n  ProxyJump cluster\n{before}")
+    assert "no runs in inner:" in laptop.swath("logs", "--host", "inner", code=2).stderr
+    assert server.logins() == 2
 
 
 @pytest.mark.on("slurm")
@@ -226,6 +273,7 @@ def test_doctor_and_a_dry_run(server, laptop):
         (["--host", "switched-off"], "Connection refused"),
         (["--host", "cluster:nowhere"], "nowhere on cluster: No such file"),
         (["--host", "cluster:2222"], "ssh://cluster:2222"),
+        (["--host", "cluster", "--on", "lsf"], "bsub is not on the PATH. On cluster"),
         (["--host", "cluster", "--on", "local"], "has no use for host"),
         (["--host", "cluster", "--store", "s3://b"], "a folder on cluster"),
     ],
@@ -241,7 +289,7 @@ def test_a_changed_host_key_is_refused_even_if_the_user_turned_checks_off(server
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
     name = server.known_hosts.read_text().split()[0]
     server.known_hosts.write_text(f"{name} {key.with_suffix('.pub').read_text()}")
-    with open(server.known_hosts.with_name("config"), "a") as config:
+    with open(server.config, "a") as config:
         config.write("  StrictHostKeyChecking no\n")
     assert "Host key verification failed" in laptop.swath("status", *HOST, code=2).stderr
     assert server.logins() == 0

@@ -37,6 +37,11 @@ class Server:
     host = "cluster"
     unreachable_host = "switched-off"
 
+    @property
+    def config(self):
+        """The client's."""
+        return self.known_hosts.with_name("config")
+
     def logins(self):
         """How many connections there have been."""
         return self._log.read_text().count("Accepted publickey")
@@ -51,6 +56,17 @@ class Server:
                     session.kill()
                     dropped = True
         return dropped
+
+    @contextmanager
+    def out_of_reach(self):
+        """Meanwhile, a new connection is refused."""
+        before = self.config.read_text()
+        self.config.write_text(before.replace(f"Host {self.host}\n", "Host none\n"))
+        try:
+            self.drop_connections()
+            yield
+        finally:
+            self.config.write_text(before)
 
     def run(self, *words):
         """As `tester`, but not through the server."""

@@ -23,7 +23,8 @@ def here(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def copy(members: Sequence[Member], giver: End, source: str, taker: End, target: str) -> None:
     """`target` must be new. Files keep their time, and whether they are programs."""
-    taker(make_folders, target, [name for name, size, _, _ in members if size is None])
+    if folders := [name for name, size, _, _ in members if size is None]:
+        taker(make_folders, target, folders)
     for pieces in _parcels(members):
         taker(write, target, pieces, giver(read, source, pieces))
     taker(finish, target, [member for member in members if member[1] is not None])

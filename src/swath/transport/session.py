@@ -70,6 +70,7 @@ class Session:
     ) -> None:
         """The first of `pythons` that is new enough runs the agent, and `modules` beside it."""
         self.is_open = True
+        self._destination = ssh[-1]
         self._numbers = itertools.count()
         self._waiting: dict[int, Future[Any]] = {}
         self._sending = threading.Lock()
@@ -162,7 +163,7 @@ class Session:
                 elif kind == "os":
                     answer.set_exception(OSError(getattr(errno, value[0], errno.EIO), *value[1:]))
                 else:
-                    answer.set_exception(StoreError(value))
+                    answer.set_exception(StoreError(f"on {self._destination}: {value}"))
         self.close()
         with self._sending:
             self._last_words = self._words()
