@@ -131,6 +131,13 @@ def test_a_dependency_is_refused_by_name(site, user):
 
 
 @on_both
+def test_doctor_reports_on_a_node(site, user):
+    job = json.loads(user.swath("doctor", "--on", site.on, "--json").stdout)["job"]
+    assert (job["ok"], job["python"]) == (True, str(site.programs / "python3"))
+    assert not job["python_tasks"]
+
+
+@on_both
 def test_a_folder_is_refused_as_the_store(site, user):
     done = site.map("--store", "here", "--count", "1", "echo", code=2)
     assert f"--store {site.bucket.url[:5]}BUCKET" in done.stderr
