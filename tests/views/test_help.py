@@ -12,6 +12,12 @@ def test_every_command_has_an_example(name):
     assert f"swath {name}" in examples
 
 
+def test_no_summary_is_cut_short():
+    listing = swath.get_help(click.Context(swath, terminal_width=78)).partition("Commands:\n")[2]
+    assert len(listing.splitlines()) == len(swath.list_commands(click.Context(swath)))
+    assert "..." not in listing
+
+
 def test_the_version_is_printed(user):
     assert user.swath("--version").stdout.startswith(b"swath, version ")
 

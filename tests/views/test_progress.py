@@ -7,6 +7,7 @@ from contextlib import suppress
 import pyte
 import pytest
 
+from swath.commands.screen import screen
 from swath.driver.progress import Progress
 from swath.report.progress import Forecast, draw_line, draw_table
 from tests.support.waiting import until
@@ -98,6 +99,15 @@ def test_a_line_has_counts_time_left_and_the_schedulers_words():
         "swath: run r after 2m: 30 queued, 10 done; about 1m left; "
         "2 elements in the queue: QOS\\x1b"
     )
+
+
+def test_a_plain_line_never_falls_within_a_line_of_output(capfd):
+    with screen.shared():
+        screen.write(2, b"half ")
+        screen.add_line("too soon")
+        screen.write(2, b"a line\n")
+        screen.add_line("progress")
+    assert capfd.readouterr().err == "half a line\nprogress\n"
 
 
 def test_a_short_terminal_shows_the_processes_at_work():

@@ -56,7 +56,9 @@ def test_the_list_has_every_run_in_order(user):
     for name in ("zebra", "ant", "zebra"):
         user.swath("map", "--name", name, "true", ":::", "1")
     names = [line.split()[0] for line in user.swath("status", "--all").lines]
-    assert names == ["run", "zebra", "ant", "zebra@2"]
+    assert names == ["run", "zebra@1", "ant", "zebra@2"]
+    assert user.status("zebra@1")["name"] == "zebra@1"
+    assert user.swath("logs", "--failed").stderr == "==> no task of run zebra@2 has failed\n"
 
 
 def test_an_ended_run_is_read_once_and_a_damaged_cache_is_no_harm(troubled, tmp_path, monkeypatch):

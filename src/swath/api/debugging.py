@@ -32,7 +32,7 @@ def choose_task(history: History, selection: Selection) -> TaskRow:
     failed = [row for row in rows if row.state is TaskState.FAILED]
     if selection.source_index is None:
         if not failed:
-            raise SwathError(f"no such task of run {history.run} has failed. Name one with --task.")
+            raise SwathError(f"{selection.none_of(history)} has failed. Name one with --task.")
         return failed[0]
     if len(failed) != 1 and len(processes := {row.process: None for row in rows}) > 1:
         names = ", ".join(map(one_line, processes))

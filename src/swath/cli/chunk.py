@@ -22,7 +22,9 @@ if TYPE_CHECKING:
     from swath.commands.cuts import Cutting
 
 
-@click.command("chunk", cls=OptionsFirst)
+@click.command(
+    "chunk", cls=OptionsFirst, short_help="Pipe a large file through a command, in parts."
+)
 @click.argument("words", nargs=-1, metavar="COMMAND...")
 @click.option("-i", "--input", "input_path", metavar="FILE", help="Plain or gzip; default a pipe.")
 @click.option("-o", "--output", "output_path", metavar="FILE", help="Default standard output.")

@@ -12,7 +12,7 @@ from swath.model.settings import WHERE_RUNS_ARE
 from swath.model.units import format_size, parse_time, plural
 
 
-@click.command("clean")
+@click.command("clean", short_help="Remove runs from the store.")
 @click.argument("names", nargs=-1, metavar="[RUN]...", shell_complete=run_names)
 @click.option("--older-than", metavar="TIME", help="The runs that ended this long ago: 30d, 12h.")
 @click.option("-a", "--all", "every_run", is_flag=True, help="Every run.")

@@ -14,7 +14,7 @@ VARIABLE = "_SWATH_COMPLETE"  # the shell sets it to ask, as in bash_complete
 _SHELLS = ("bash", "zsh", "fish")
 
 
-@click.command("completion")
+@click.command("completion", short_help="Print a script for Tab completion.")
 @click.argument("shell", type=click.Choice(_SHELLS))
 @click.pass_context
 def completion_command(context: click.Context, shell: str) -> None:
@@ -47,8 +47,8 @@ def run_names(context: click.Context, _: click.Parameter, start: str) -> list[st
     with suppress(SwathError):
         flags = {name: context.params.get(name) for name in (*WHERE_RUNS_ARE, "profile")}
         settings = configure(flags).settings
-        runs = [] if settings.host else Store(Folder(settings.store)).runs()
-        return [name for name in map(str, runs) if name.startswith(start)]
+        runs = {} if settings.host else Store(Folder(settings.store)).names()
+        return [name for name in runs.values() if name.startswith(start)]
     return []
 
 

@@ -10,7 +10,7 @@ from swath.model.errors import SwathError
 from swath.model.settings import WHERE_RUNS_ARE
 
 
-@click.command("debug")
+@click.command("debug", short_help="Rebuild one task, and run it here.")
 @run_argument
 @task_flags
 @click.option("--shell", is_flag=True, help="Open a shell in its folder, and run nothing.")

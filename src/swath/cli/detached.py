@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _TIMED_OUT = 124  # as timeout(1) has it
 
 
-@click.command("submit", cls=OptionsFirst)
+@click.command("submit", cls=OptionsFirst, short_help="Queue a command for each value, and return.")
 @click.argument("words", nargs=-1, metavar="COMMAND... [::: VALUE...]...")
 @value_flags
 @click.option(
@@ -95,7 +95,7 @@ def submit_command(
     click.echo(run.name)
 
 
-@click.command("wait")
+@click.command("wait", short_help="Wait for runs to end.")
 @click.argument("names", nargs=-1, metavar="[RUN]...", shell_complete=run_names)
 @click.option("--timeout", metavar="TIME", help="Give up after this long, with exit status 124.")
 @setting_flags([*WHERE_RUNS_ARE, "on", "poll"])
@@ -135,7 +135,7 @@ def wait_command(names: tuple[str, ...], timeout: str | None, **flags: Any) -> i
     return 0 if all_well and set(fates.values()) <= {Fate.SUCCEEDED} else 1
 
 
-@click.command("cancel")
+@click.command("cancel", short_help="Cancel runs, and all that waits for them.")
 @click.argument("names", nargs=-1, metavar="[RUN]...", shell_complete=run_names)
 @setting_flags(WHERE_RUNS_ARE)
 def cancel_command(names: tuple[str, ...], **flags: Any) -> None:

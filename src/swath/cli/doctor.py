@@ -8,7 +8,7 @@ from swath.cli.options import configure, setting_flags, settings_in
 from swath.model.settings import Scope
 
 
-@click.command("doctor")
+@click.command("doctor", short_help="Check this site's scheduler and the settings.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @setting_flags([*settings_in(Scope.RUN, Scope.TASKS), "scratch"])
 def doctor_command(as_json: bool, **flags: Any) -> int:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from swath.api.runs import Runs
 
 
-@click.command("status")
+@click.command("status", short_help="Show how far a run has got, or list the runs.")
 @run_argument
 @click.option("-a", "--all", "every_run", is_flag=True, help="List every run, the latest last.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object; with --all, a list.")
@@ -34,7 +34,7 @@ def status_command(
     import json
 
     from swath.report.status import describe_runs, describe_status, status_data
-    from swath.store.overview import recall_overview
+    from swath.store.overview import recall_overview, recall_overviews
 
     if every_run and (run or tasks):
         raise SwathError("--all lists the runs, so it takes neither a run nor --tasks.")
@@ -48,8 +48,7 @@ def status_command(
         with open(1, "w", encoding="utf-8", newline="", closefd=False) as stdout:
             write(runs.history(runs.find(run)), stdout)
     elif every_run:
-        overviews = [recall_overview(runs.store, each, runs.history) for each in runs.store.runs()]
-        overviews.sort(key=lambda each: each.claims[0].time if each.claims else 0)
+        overviews = recall_overviews(runs.store, runs.history)
         data = list(map(status_data, overviews))
         click.echo(json.dumps(data, indent=2) if as_json else describe_runs(overviews))
     else:
@@ -58,7 +57,7 @@ def status_command(
         click.echo(json.dumps(status_data(overview), indent=2) if as_json else text)
 
 
-@click.command("logs")
+@click.command("logs", short_help="Print or follow the output of tasks.")
 @run_argument
 @task_flags
 @click.option("--attempt", metavar="N", type=click.IntRange(1), help="Instead of each one's last.")
@@ -93,7 +92,7 @@ def logs_command(
         printer.print_stored(history)
 
 
-@click.command("report")
+@click.command("report", short_help="Write a web page about a run.")
 @run_argument
 @click.option("-o", "--output", metavar="FILE", default="report.html", show_default=True)
 @setting_flags(WHERE_RUNS_ARE)

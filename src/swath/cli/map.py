@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from swath.commands.values import Values
 
 
-@click.command("map", cls=OptionsFirst)
+@click.command("map", cls=OptionsFirst, short_help="Run a command for each value.")
 @click.argument("words", nargs=-1, metavar="[COMMAND]... [::: VALUE...]...")
 @value_flags
 @click.option(

@@ -11,7 +11,7 @@ from swath.model.errors import SwathError
 from swath.model.settings import Scope
 
 
-@click.command("run")
+@click.command("run", short_help="Run a workflow from a Python file.")
 @click.argument("target", metavar="FILE[:FUNCTION]")
 @click.argument("words", nargs=-1, metavar="[NAME=VALUE]...")
 @click.option("--fresh", is_flag=True, help="Run every task again, and reuse none.")

@@ -54,6 +54,8 @@ class LogPrinter:
         self._latest.flush()
         if self._attempt and not found:
             raise SwathError(f"none of these tasks has had an attempt {self._attempt}.")
+        if self._failed and not found:
+            self._tell(f"{self._tasks.none_of(history)} has failed")
 
     def follow(self, history: History, reload: Callable[[], History]) -> None:
         """All attempts as their output comes, until the run can bring no more."""

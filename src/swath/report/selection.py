@@ -28,6 +28,9 @@ class Selection(NamedTuple):
     def has(self, row: TaskRow) -> bool:
         return self.process in (None, row.process) and self.source_index in (None, row.source_index)
 
+    def none_of(self, history: History) -> str:
+        return f"no {'such ' * (self != Selection())}task of run {history.run}"
+
     def check(self, history: History) -> None:
         processes = {*history.feeders, *history.counts()}
         if self.process is not None and self.process not in processes:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import islice
 
 import msgspec
+from msgspec import structs
 
 from swath.model.errors import StoreError
 from swath.model.tasks import Outcome, make_key
@@ -19,6 +20,8 @@ from swath.transport.private import private_folder
 
 _VERSION = 1
 _FAILURES_KEPT = 5
+
+Reader = Callable[[RunName], History]
 
 
 class Overview(msgspec.Struct, frozen=True):
@@ -58,7 +61,19 @@ def overview_of(history: History) -> Overview:
     )
 
 
-def recall_overview(store: Store, run: RunName, read: Callable[[RunName], History]) -> Overview:
+def recall_overview(store: Store, run: RunName, read: Reader) -> Overview:
+    return structs.replace(_recall(store, run, read), name=store.names().get(run, str(run)))
+
+
+def recall_overviews(store: Store, read: Reader) -> list[Overview]:
+    """Of every run, the latest last."""
+    overviews = (
+        structs.replace(_recall(store, run, read), name=name) for run, name in store.names().items()
+    )
+    return sorted(overviews, key=lambda each: each.claims[0].time if each.claims else 0)
+
+
+def _recall(store: Store, run: RunName, read: Reader) -> Overview:
     """From the cache if the journals are as they were, and otherwise by `read`."""
     paths = map(run.journal, store.journals(run))
     marks = [(journal.read_claim(store.volume, path), store.volume.size(path)) for path in paths]

@@ -146,6 +146,12 @@ class Store:
         names = sorted(RunName(match[1], int(match[2])) for match in matches if match)
         return [name for name in names if stem in (None, name.stem)]
 
+    def names(self) -> dict[RunName, str]:
+        """The shortest that finds each run. A stem alone passes to the latest that has it."""
+        runs = self.runs()
+        latest = {run.stem: run for run in runs}
+        return {run: str(run) if latest[run.stem] == run else run.exact for run in runs}
+
     def journals(self, run: RunName) -> list[int]:
         matches = (re.fullmatch(r"journal-(\d+)", name) for name in self.volume.list(run.folder))
         return sorted(int(match[1]) for match in matches if match)

@@ -154,7 +154,7 @@ def _failures(history: History) -> Iterator[Element]:
         yield group
     if groups:
         more = max(0, len(groups) - _MOST_CAUSES)
-        hint = f"For every failure: swath logs --failed {history.run}"
+        hint = f"For every failure: swath logs --failed {history.run.exact}"
         yield note(f"{plural(more, 'rarer cause')} left out. " * bool(more) + hint)
 
 
