@@ -32,6 +32,7 @@ class Results:
         self._source = source
         self._inheritance = inheritance
         self._summary = summary
+        self._has_checked = False
         self._unchecked: dict[int, list[Event]] = {}  # successes of tasks that are yet to be given
 
     def absorb(self, events: Iterable[Event]) -> bool:
@@ -67,6 +68,9 @@ class Results:
         ledger = self._plan.ledger
         verdicts, ledger.verdicts = ledger.verdicts, []
         self.record(verdicts)
+        if self._has_checked:  # no log says what the check found
+            self._has_checked = False
+            self._context.journal.flush(sync=True)
         for task, attempt, result, runs_again in verdicts:
             shape = ledger.shape(task)
             if runs_again:
@@ -128,6 +132,7 @@ class Results:
                     plan.set_aside(element, end.task, now)
                 return
             index = self._context.indices[end.task]
+            self._has_checked = True
             objection = self._source.objection(
                 Outcome(shape.process.name, index, result, end.attempt)
             )
