@@ -1,12 +1,12 @@
 """The task source of `swath chunk`: one command for each part of a file, merged in order."""
 
 import os
-from array import array
 from collections.abc import Iterator
 
 from swath.commands.chunk_input import ChunkInput
 from swath.commands.chunk_output import ChunkOutput, OneHeader
 from swath.commands.cuts import Cutting, Part, cut
+from swath.commands.ordered_source import OrderedSource
 from swath.commands.printer import Printer
 from swath.formats import spec
 from swath.formats.manifest import Kind
@@ -17,10 +17,8 @@ from swath.model.hosts import place_in_key
 from swath.model.rules import resources_by_attempt
 from swath.model.tasks import Link, Outcome, Process, Task, make_key
 
-_NO_SUCCESS = -1
 
-
-class ChunkSource:
+class ChunkSource(OrderedSource[Part]):
     def __init__(
         self,
         command: str,
@@ -47,61 +45,31 @@ class ChunkSource:
         self._cutting = cutting
         self._output = output
         self._resume = resume
-        self._feed = ThreadFeed(self._parts)
-        self._printer: Printer | None = None
-        self._tickets = array("q")  # by task
-        self._finished = 0
-        self._printed = 0
+        self._writing: ChunkOutput | None = None  # once the run has started
+        super().__init__(ThreadFeed(self._parts))
 
     def start(self, link: Link) -> None:
         if self._output:
             self._output.open()
+            self._writing = self._output
             self._printer = Printer(self._output.descriptor, self._output.name)
             self._printer.start(OneHeader(link) if self._cutting.header else link)
         self._feed.start(link.wake)
 
-    def take(self, most: int) -> list[Task]:
-        parts = self._feed.take(most)
-        first = len(self._tickets)
-        self._tickets.extend([_NO_SUCCESS] * len(parts))
-        return [self._task(index, part) for index, part in enumerate(parts, first)]
-
-    def more_can_come(self, process: str) -> bool:
-        return not self._feed.exhausted
-
     def finished(self, outcome: Outcome) -> None:
         self._finished += 1
-        tickets = self._tickets
         if not outcome.result.cause:
-            tickets[outcome.index] = outcome.result.output
-        while self._printer and self._printed < len(tickets):
-            if tickets[self._printed] == _NO_SUCCESS:
-                break
-            self._printer.print(tickets[self._printed])
-            self._printed += 1
-
-    def is_done(self) -> bool:
-        if self._printer:
-            self._printer.raise_if_broken()
-        return self._feed.exhausted and self._finished == len(self._tickets)
-
-    def objection(self, outcome: Outcome) -> None:
-        return None
-
-    def still_wants(self, process: str, index: int) -> bool:
-        return True
+            self._print_in_turn(outcome)
 
     def finish_output(self) -> None:
-        if not (self._printer and self._output):
-            return
         self._printer.close()
-        if self._feed.exhausted and self._printed == len(self._tickets):
+        if self._writing and self._feed.exhausted and self._printed == len(self._tickets):
             self._whole.check_unchanged()
-            self._output.keep()
+            self._writing.keep()
 
     def discard_unfinished_output(self) -> None:
-        if self._printer and self._output:
-            self._output.discard()
+        if self._writing:
+            self._writing.discard()
 
     def _parts(self) -> Iterator[Part]:
         try:

@@ -1,9 +1,8 @@
 """The task source of `swath map`: one command per row of values, printed in order."""
 
 import os
-from array import array
 
-from swath.commands.printer import Printer
+from swath.commands.ordered_source import UNSETTLED, OrderedSource
 from swath.commands.template import Template
 from swath.commands.values import Row, Values
 from swath.formats import spec
@@ -14,10 +13,8 @@ from swath.model.hosts import place_in_key
 from swath.model.rules import resources_by_attempt
 from swath.model.tasks import Link, Outcome, Process, StoredFiles, Task, make_key
 
-_UNFINISHED = -1
 
-
-class MapSource:
+class MapSource(OrderedSource[Row]):
     def __init__(
         self,
         command: str,
@@ -43,53 +40,26 @@ class MapSource:
         self._folder = place_in_key(folder, settings.host)
         self._resume = resume
         self._ordered = ordered
-        self._feed: Feed[Row] = (ThreadFeed if values.streaming else Feed)(values.rows)
-        self._printer = Printer()
-        self._tickets = array("q")  # by task
-        self._finished = 0
-        self._printed = 0
+        super().__init__((ThreadFeed if values.streaming else Feed)(values.rows))
 
     def start(self, link: Link) -> None:
         self._link = link
         self._printer.start(link)
         self._feed.start(link.wake)
 
-    def take(self, most: int) -> list[Task]:
-        rows = self._feed.take(most)
-        first = len(self._tickets)
-        self._tickets.extend([_UNFINISHED] * len(rows))
-        return [self._task(index, row) for index, row in enumerate(rows, first)]
-
-    def more_can_come(self, process: str) -> bool:
-        return not self._feed.exhausted
-
     def finished(self, outcome: Outcome) -> None:
         self._finished += 1
         if self._staging:
             self._staging.deliver(outcome, self._link)
-        if not self._ordered:
+        if self._ordered:
+            self._print_in_turn(outcome)
+        else:
             self._printer.print(outcome.result.output)
-            return
-        tickets = self._tickets
-        tickets[outcome.index] = outcome.result.output
-        while self._printed < len(tickets) and tickets[self._printed] != _UNFINISHED:
-            self._printer.print(tickets[self._printed])
-            self._printed += 1
-
-    def is_done(self) -> bool:
-        self._printer.raise_if_broken()
-        return self._feed.exhausted and self._finished == len(self._tickets)
-
-    def objection(self, outcome: Outcome) -> None:
-        return None
-
-    def still_wants(self, process: str, index: int) -> bool:
-        return True
 
     def print_the_rest(self) -> None:
         """Also the output that waits behind a task that will never finish."""
         for ticket in self._tickets[self._printed :]:
-            if ticket != _UNFINISHED:
+            if ticket != UNSETTLED:
                 self._printer.print(ticket)
         self._printer.close()
 

@@ -1,0 +1,51 @@
+"""What `map` and `chunk` share: a task for each item of a feed, and their outputs in order."""
+
+from abc import ABC, abstractmethod
+from array import array
+from typing import Generic, TypeVar
+
+from swath.commands.printer import Printer
+from swath.model.feed import Feed
+from swath.model.tasks import Outcome, Task
+
+_T = TypeVar("_T")
+
+UNSETTLED = -1
+
+
+class OrderedSource(ABC, Generic[_T]):
+    def __init__(self, feed: Feed[_T]) -> None:
+        self._feed = feed
+        self._printer = Printer()
+        self._tickets = array("q")  # by task
+        self._finished = 0
+        self._printed = 0
+
+    def take(self, most: int) -> list[Task]:
+        items = self._feed.take(most)
+        first = len(self._tickets)
+        self._tickets.extend([UNSETTLED] * len(items))
+        return [self._task(index, item) for index, item in enumerate(items, first)]
+
+    def more_can_come(self, process: str) -> bool:
+        return not self._feed.exhausted
+
+    def is_done(self) -> bool:
+        self._printer.raise_if_broken()
+        return self._feed.exhausted and self._finished == len(self._tickets)
+
+    def objection(self, outcome: Outcome) -> None:
+        return None
+
+    def still_wants(self, process: str, index: int) -> bool:
+        return True
+
+    def _print_in_turn(self, outcome: Outcome) -> None:
+        tickets = self._tickets
+        tickets[outcome.index] = outcome.result.output
+        while self._printed < len(tickets) and tickets[self._printed] != UNSETTLED:
+            self._printer.print(tickets[self._printed])
+            self._printed += 1
+
+    @abstractmethod
+    def _task(self, index: int, item: _T) -> Task: ...
