@@ -220,8 +220,10 @@ def test_the_runner_works_on_python_3_9(site, user):
 
 @pytest.mark.parametrize("words", [["--help"], ["map", "--help"]], ids=" ".join)
 def test_help_imports_no_backend(user, words):
-    done = user.run(user.python, "-X", "importtime", "-m", "swath", *words)
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    script = (
+        "import sys; from swath.cli.main import main; main(); print(*sys.modules, file=sys.stderr)"
+    )
+    imported = user.run(user.python, "-c", script, *words).stderr.split()
     assert "swath.cli.map" in imported
     heavy = ("swath.backends", "swath.driver", "swath.store", "rich", "boto", "google.", "psutil")
     assert not [module for module in imported if module.startswith(heavy)]
