@@ -87,11 +87,12 @@ class Element:
                 state = ElementState(Phase.RUNNING)
             elif over:
                 state = ElementState(Phase.BLOCKED, "the scheduler requeued it")
+        has_turned_up = state is not None and self.state is None  # so it may have only just ended
         self.state = state
         if state and state.phase in _ALIVE:
             self.gone_since = None
             return
-        if self.gone_since is None:
+        if self.gone_since is None or has_turned_up:
             self.gone_since = asked_at
         self.gone_until = asked_at
 
@@ -109,7 +110,8 @@ class Element:
         if self.gone_since is None:
             return math.inf
         phase = self.state and self.state.phase
-        if self.ended_at is not None or (self.state and self.state.cause is Cause.START):
+        never_ran = self.state and self.state.cause is Cause.START and not self.executions
+        if self.ended_at is not None or never_ran:
             grace = 0.0
         elif phase is Phase.UNREACHABLE:
             grace = _SILENT_PULSES * policy.pulse_seconds + store_lag
