@@ -163,6 +163,7 @@ class Cluster:
         world = self.world
         if self.traits.setup_is_broken or world.strikes("element cannot start"):
             self.scheduler_writes("node0", f"{element.id} module: command not found\n")
+            self.forgive_unseen(element.executions)  # it is said never to have run
             world.after(0.1, self.end, element, "FAILED", Cause.START)
         elif world.strikes("element is stuck"):
             element.state = ElementState(Phase.BLOCKED, "held after a launch failure")

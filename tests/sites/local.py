@@ -1,6 +1,6 @@
 """This machine."""
 
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 import psutil
 
@@ -11,8 +11,15 @@ from tests.support.user import User
 @contextmanager
 def visit(home):
     def queued():
-        commands = (" ".join(p.info["cmdline"] or []) for p in psutil.process_iter(["cmdline"]))
-        return [command for command in commands if f"{home}/" in command and "runner-" in command]
+        commands = {p: " ".join(p.info["cmdline"] or []) for p in psutil.process_iter(["cmdline"])}
+        return [
+            p for p, command in commands.items() if f"{home}/" in command and "runner-" in command
+        ]
 
-    with closing(User(home)) as user:
-        yield Visit("local", user, queued)
+    try:
+        with closing(User(home)) as user:
+            yield Visit("local", user, queued)
+    finally:
+        for element in queued():  # they outlive a driver that the test has killed
+            with suppress(psutil.NoSuchProcess):
+                element.terminate()
