@@ -152,7 +152,8 @@ class Trial:
         assert not missing, f"{missing} have no outcome"
         summary = self.summary
         assert summary.succeeded + summary.reused + summary.failed == len(outcomes)
-        if self.world.faults.keys() <= _HARMLESS:
+        # A driver can die just after its run has ended, and a new run tries the failures again.
+        if self.world.faults.keys() <= _HARMLESS and summary.run == "work":
             for chore, outcome in outcomes.items():
                 assert chore.cut_short or chore.runs == outcome.attempt, f"{chore.name} ran again"
 
