@@ -38,7 +38,7 @@ def waiting_array(user, size, throttle=None, **resources):
     """Its elements run until they are removed."""
     script = user.write("script", "exec sleep 600\n")
     wants, folder = Resources(**resources), str(user.folder)
-    return ArrayJob("waits", TAG, size, wants, "", {}, folder, throttle, str(script))
+    return ArrayJob("waits", TAG, size, wants, "", {}, folder, throttle, script_path=str(script))
 
 
 def in_phase(backend, job, phase):

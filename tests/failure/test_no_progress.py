@@ -29,7 +29,7 @@ def small_disk(home):
     """Gives its folder, and a function that sets its size."""
     folder = home / "disk"
     folder.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "swath", folder]).returncode:
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "swath", folder]).returncode:
         missing("the right to mount a small filesystem")
     yield (
         folder,
