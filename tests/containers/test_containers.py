@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from tests.containers import registry
+from tests.support.needs import missing
 from tests.support.tester import as_tester
 from tests.support.waiting import until
 
@@ -45,6 +46,8 @@ def test_a_command_sees_its_folder_inputs_and_variables_as_text(user, engine, im
 
 
 def test_the_same_holds_without_root(user, engine, image, home):
+    if os.getuid():
+        missing("root, to act as another account")
     image = shutil.copytree(image, home / "tester/image", symlinks=True)
     home.chmod(0o755)
     tester = as_tester(home / "tester", {"PATH": user.environment["PATH"]})

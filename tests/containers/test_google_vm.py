@@ -1,13 +1,18 @@
 """On Google Batch the runner is on the VM, so an image needs no Python. Podman plays Docker."""
 
+import os
+
 import pytest
 
 from tests.containers import registry
+from tests.support.needs import missing
 
 
 @pytest.mark.on("google")
 @pytest.mark.parametrize("engine", ["podman"], indirect=True)
 def test_batch_pulls_the_image_and_the_runner_starts_it(site, engine, image):
+    if os.getuid():
+        missing("root, as a VM has it")
     folder = site.cloud.folder
     with registry.serve(image) as (address, downloads):
         storage = f'driver = "vfs"\ngraphroot = "{folder}/images"\nrunroot = "{folder}/run"'
