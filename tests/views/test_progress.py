@@ -18,12 +18,12 @@ WAIT = "until [ -e go{} ]; do sleep 0.05; done"
 class Terminal:
     """What someone sees who runs swath on a terminal."""
 
-    def __init__(self, user, *words):
+    def __init__(self, user, *words, program=("-m", "swath")):
         self.raw = b""
         self._screen = pyte.Screen(100, 30)
         self._outside, inside = pty.openpty()
         user.environment["TERM"] = "xterm"
-        command = ["setsid", "--ctty", "--wait", user.python, "-m", "swath", *words]
+        command = ["setsid", "--ctty", "--wait", user.python, *program, *words]
         self._process = user.start(*command, stdin=inside, stdout=inside, stderr=inside)
         os.close(inside)
         self._reader = threading.Thread(target=self._read, daemon=True)
@@ -34,8 +34,12 @@ class Terminal:
         pyte.ByteStream(self._screen).feed(self.raw)
         return [" ".join(line.split()) for line in self._screen.display if line.strip()]
 
-    def finish(self):
-        assert self._process.wait() == 0
+    def interrupt(self):
+        os.write(self._outside, b"\x03")
+        self.finish(code=130)
+
+    def finish(self, code=0):
+        assert self._process.wait() == code
         self._reader.join()
         return self.lines()
 
@@ -78,11 +82,76 @@ def test_what_a_workflow_prints_goes_above_the_table(user):
     assert "2 done" in ending
 
 
+@pytest.mark.parametrize("verb", ["submit", "map"])
+def test_wait_shows_the_table_of_a_run_with_or_without_a_driver(user, verb):
+    started = user.start_swath(verb, "-j1", "touch began; " + WAIT, ":::", "1", "2")
+    until((user.folder / "began").exists)
+    if verb == "submit":
+        user.finish(started)
+    terminal = Terminal(user, "wait")
+    until(lambda: any(line.endswith(" 1 0 0 0") for line in terminal.lines()))
+    user.write("go1", "")
+    until(lambda: any(" 0 0 1 1 0 0 " in line for line in terminal.lines()))
+    user.write("go2", "")
+    (ending,) = terminal.finish()
+    assert "2 done" in ending
+    assert user.swath("wait", "--quiet").stderr == ""
+
+
+def test_wait_gives_each_of_several_runs_a_row(user):
+    user.swath("map", "--name", "over", "true", ":::", "1", "2")
+    user.swath("submit", "--name", "open", WAIT, ":::", "1")
+    terminal = Terminal(user, "wait", "over", "open")
+    until(lambda: terminal.lines()[2:] == ["over 0 0 0 2 0 0", "open 0 0 1 0 0 0"])
+    user.write("go1", "")
+    assert len(terminal.finish()) == 2
+
+
+LIBRARY_CALL = """
+import contextlib, os, sys, swath
+@swath.shell
+def wait(here: str):
+    return 'until [ -e "$here/go" ]; do sleep 0.05; done'
+with open("printed", "w") as file, contextlib.redirect_stdout(file):
+    swath.run(wait(here=os.getcwd()).map(lambda _: print("mine")))
+"""
+
+
+def test_a_library_call_shows_the_table_and_leaves_a_redirection_alone(user):
+    terminal = Terminal(user, LIBRARY_CALL, program=["-c"])
+    until(lambda: "wait 0 0 1 0 0 0" in terminal.lines())
+    user.write("go", "")
+    (ending,) = terminal.finish()
+    assert "1 done" in ending
+    assert user.lines_of("printed") == ["mine"]
+
+
+def test_a_library_call_shows_none_if_quiet_or_off_a_terminal(user):
+    call = "import swath, swath.api.workflows as w; w.watching = None; swath.run(swath.Channel([1])"
+    assert "finished" in user.run(user.python, "-c", f"{call})").stderr
+    assert Terminal(user, f"{call}, quiet=True)", program=["-c"]).finish() == []
+
+
+def test_time_left_counts_only_what_ended_while_it_was_watched():
+    forecast = Forecast()
+    forecast.note(Progress("r", {"a": Counter(queued=20, done=900)}, set(), Counter()), 0)
+    assert forecast.seconds_left("a", Counter(queued=10, done=910), 60) == 60
+
+
+@pytest.mark.on("slurm")
+def test_wait_says_why_jobs_wait(user):
+    user.swath("submit", "--on=slurm", "--cluster-options=--hold", "true")
+    terminal = Terminal(user, "wait")
+    until(lambda: any("1 element in the queue: JobHeldUser" in x for x in terminal.lines()))
+    terminal.interrupt()
+
+
 @pytest.mark.on("slurm")
 def test_the_table_says_why_jobs_wait(user):
     terminal = Terminal(user, "map", "--on=slurm", "--cluster-options=--hold", "true", ":::", "1")
     until(lambda: any("1 element in the queue: JobHeldUser" in x for x in terminal.lines()))
     assert "map 0 1 0 0 0 0" in terminal.lines()
+    terminal.interrupt()
 
 
 def test_quiet_speaks_only_of_failure(user):

@@ -14,10 +14,13 @@ from swath.driver.cancelling import cancel_jobs
 from swath.driver.clock import SystemClock
 from swath.driver.context import Context, Site
 from swath.driver.predecessors import JOB_PREFIX
+from swath.driver.progress import Progress
 from swath.driver.watch import Watch
 from swath.model.configuration import Configuration
 from swath.model.errors import SchedulerBusy, SchedulerError, SwathError
 from swath.model.jobs import Fate, Phase
+from swath.report.waiting import progress_of
+from swath.report.watching import Offer
 from swath.store import claims, detached, journal
 from swath.store.claims import Life
 from swath.store.history import History, latest_run
@@ -60,7 +63,11 @@ class Runs:
                 self.history(run)
 
     def wait(
-        self, runs: Sequence[RunName], jobs: Sequence[str] = (), timeout: float | None = None
+        self,
+        runs: Sequence[RunName],
+        jobs: Sequence[str] = (),
+        timeout: float | None = None,
+        offer: Offer | None = None,
     ) -> tuple[list[History], dict[str, Fate]]:
         """`jobs` are ids that are not swath's. Raises `TimeoutError`."""
         clock, watch = self._clock, Watch(self.store, self._site)
@@ -72,6 +79,12 @@ class Runs:
             for run in runs
             if self._glance(run).life is Life.ENDED
         }
+
+        def take_stock() -> Progress:
+            return progress_of(
+                [ended[r] if r in ended else watch.follow(r) or self.history(r) for r in runs]
+            )
+
         while True:
             try:
                 tallies = {run: watch.follow(run) for run in runs if run not in ended}
@@ -86,6 +99,8 @@ class Runs:
                     fates[job] = self._fate(job)
                 for words in watch.notices():
                     self._say_once(f"jobs are waiting, and the scheduler says: {words}")
+                if offer and runs:
+                    offer(take_stock)
             except SchedulerBusy as error:
                 self._say_once(f"waiting for the scheduler to answer: {error}")
             left = [str(run) for run in runs if run not in ended]

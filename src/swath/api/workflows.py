@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from threading import current_thread, main_thread
 from typing import Any
 
@@ -19,6 +20,7 @@ from swath.model.configuration import Configuration
 from swath.model.errors import SwathError, did_you_mean
 from swath.model.settings import DEFINITIONS, Scope, parse_layer
 from swath.report.ending import describe_ending
+from swath.report.watching import watching
 
 Channels = Channel[Any] | Sequence[Channel[Any]] | Mapping[str, Channel[Any]]
 
@@ -28,6 +30,7 @@ def run(
     /,
     *,
     fresh: bool = False,
+    quiet: bool = False,
     name: str | None = None,
     profile: str | None = None,
     **settings: Any,
@@ -35,19 +38,25 @@ def run(
     """Run all that a channel needs, or a list or dict of channels, and wait for the end.
 
     `settings`, such as `on="slurm"`, stand where flags do: over swath.toml and under decorators.
-    With `fresh`, no finished task is reused.
+    With `fresh`, no finished task is reused. Progress is shown if standard error is a terminal.
+    With `quiet` it is not, nor is the summary if all goes well.
 
     Failed tasks raise nothing, so look at the report's `ok`. A mistake in the workflow raises
     `SwathError`. Ctrl-C cancels the jobs, keeps what has finished, and raises KeyboardInterrupt.
     """
     try:
-        return _run(channels, fresh, name, profile, settings)
+        return _run(channels, fresh, quiet, name, profile, settings)
     except SwathError as error:  # its message has the user's line, and our frames would hide that
         raise error.with_traceback(None) from error.__cause__
 
 
 def _run(
-    channels: Channels, fresh: bool, name: str | None, profile: str | None, settings: dict[str, Any]
+    channels: Channels,
+    fresh: bool,
+    quiet: bool,
+    name: str | None,
+    profile: str | None,
+    settings: dict[str, Any],
 ) -> Report:
     where = f"{callers_line()}: swath.run"
     ends = ends_of(channels, f"{where} was given")
@@ -65,13 +74,16 @@ def _run(
     identity = os.fsencode("\0".join(["swath.run", *script, *thread, *steps]))
     title, word = f"run {', '.join(steps)}", steps[-1] if steps else ""
     work = Work(title, word, identity, name, not fresh, source.feeders())
+    # The display takes over sys.stdout, which only one thread can do at a time.
+    shown = not (quiet or thread) and sys.stderr is sys.__stderr__ and os.isatty(2)
     with open_driver(site, source, work) as driver:
         try:
-            with interrupt_on_ctrl_c(driver):
+            with interrupt_on_ctrl_c(driver), watching(driver) if shown else nullcontext():
                 summary = driver.run()
         finally:
             source.close(finish=driver.summary.ending != "interrupted")
-    say(describe_ending(summary, configuration.flags_to_find_runs()))
+    if not (quiet and summary.ok):
+        say(describe_ending(summary, configuration.flags_to_find_runs()))
     if summary.ending == "interrupted":
         raise KeyboardInterrupt
     results: Any = source.results()

@@ -1,6 +1,7 @@
 """`swath submit`, `swath wait` and `swath cancel`."""
 
 import sys
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -10,6 +11,7 @@ from swath.cli.map import choose_values
 from swath.cli.options import (
     OptionsFirst,
     configure,
+    quiet_flag,
     run_flags,
     setting_flags,
     settings_in,
@@ -98,8 +100,9 @@ def submit_command(
 @click.command("wait", short_help="Wait for runs to end.")
 @click.argument("names", nargs=-1, metavar="[RUN]...", shell_complete=run_names)
 @click.option("--timeout", metavar="TIME", help="Give up after this long, with exit status 124.")
+@quiet_flag
 @setting_flags([*WHERE_RUNS_ARE, "on", "poll"])
-def wait_command(names: tuple[str, ...], timeout: str | None, **flags: Any) -> int:
+def wait_command(names: tuple[str, ...], timeout: str | None, quiet: bool, **flags: Any) -> int:
     """Wait for runs to end; by default the latest.
 
     \b
@@ -112,6 +115,7 @@ def wait_command(names: tuple[str, ...], timeout: str | None, **flags: Any) -> i
     from swath.api.session import say
     from swath.driver.predecessors import JOB_PREFIX
     from swath.model.jobs import Fate
+    from swath.report.watching import showing_progress
 
     try:
         seconds = None if timeout is None else parse_time(timeout)
@@ -121,17 +125,18 @@ def wait_command(names: tuple[str, ...], timeout: str | None, **flags: Any) -> i
     runs = Runs(configuration)
     jobs = [name.removeprefix(JOB_PREFIX) for name in names if name.startswith(JOB_PREFIX)]
     own = [runs.find(name) for name in names if not name.startswith(JOB_PREFIX)]
+    own = list(dict.fromkeys(own)) if names else [runs.find(None)]
     try:
-        histories, fates = runs.wait(
-            list(dict.fromkeys(own)) if names else [runs.find(None)], jobs, seconds
-        )
+        with nullcontext() if quiet else showing_progress() as offer:
+            histories, fates = runs.wait(own, jobs, seconds, offer)
     except TimeoutError as error:
         say(f"gave up after {timeout}; {error}.")
         return _TIMED_OUT
-    all_well = _tell_endings(histories, configuration)
+    all_well = _tell_endings(histories, configuration, quiet=quiet)
     for job, fate in fates.items():
         how = "ended, and the scheduler does not say how" if fate is Fate.UNKNOWN else fate.value
-        say(f"{JOB_PREFIX}{job} {how}.")
+        if not (quiet and fate is Fate.SUCCEEDED):
+            say(f"{JOB_PREFIX}{job} {how}.")
     return 0 if all_well and set(fates.values()) <= {Fate.SUCCEEDED} else 1
 
 
@@ -160,7 +165,9 @@ def cancel_command(names: tuple[str, ...], **flags: Any) -> None:
         _tell_endings(histories, configuration)
 
 
-def _tell_endings(histories: "list[History]", configuration: "Configuration") -> bool:
+def _tell_endings(
+    histories: "list[History]", configuration: "Configuration", *, quiet: bool = False
+) -> bool:
     """True if all went well."""
     from swath.api.session import say
     from swath.report.ending import describe_ending
@@ -169,6 +176,8 @@ def _tell_endings(histories: "list[History]", configuration: "Configuration") ->
 
     summaries = [summarise(history, str(history.run)) for history in histories]
     for history, summary in zip(histories, summaries, strict=True):
+        if quiet and summary.ok:
+            continue
         lines = [describe_ending(summary, configuration.flags_to_find_runs())]
         if history.end and history.end.reason:
             lines.append(f"  {one_line(history.end.reason)}")

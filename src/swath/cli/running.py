@@ -6,13 +6,13 @@ from contextlib import nullcontext, suppress
 from enum import IntEnum
 
 from swath.api.session import Work, interrupt_on_ctrl_c, open_driver, say
-from swath.cli.watching import showing_progress
 from swath.driver.context import Site
 from swath.driver.preview import preview
 from swath.model.configuration import Configuration
 from swath.model.errors import SwathError
 from swath.model.tasks import TaskSource
 from swath.report.ending import describe_ending, describe_preview
+from swath.report.watching import watching
 
 
 class Exit(IntEnum):
@@ -40,7 +40,7 @@ def run_to_end(
     with open_driver(site, source, work) as driver:
         summary = driver.summary
         try:
-            with interrupt_on_ctrl_c(driver), nullcontext() if quiet else showing_progress(driver):
+            with interrupt_on_ctrl_c(driver), nullcontext() if quiet else watching(driver):
                 driver.run()
         except SwathError:
             with suppress(SwathError):

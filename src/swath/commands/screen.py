@@ -51,13 +51,13 @@ class _Screen:
         """Meanwhile, what Python code prints passes through here too."""
         with ExitStack() as stack:
             stack.callback(self._release)
-            for descriptor, stream, redirect in (
-                (_STDOUT, sys.stdout, redirect_stdout),
-                (_STDERR, sys.stderr, redirect_stderr),
+            for descriptor, stream, original, redirect in (
+                (_STDOUT, sys.stdout, sys.__stdout__, redirect_stdout),
+                (_STDERR, sys.stderr, sys.__stderr__, redirect_stderr),
             ):
                 if os.path.sameopenfile(descriptor, _STDERR):
                     self._descriptors.append(descriptor)
-                    if isinstance(stream, io.TextIOWrapper):
+                    if stream is original and stream is not None:  # or it leads elsewhere
                         stream.flush()
                         stack.enter_context(redirect(_passing_through(stream, descriptor)))
             yield

@@ -21,28 +21,27 @@ _UNFINISHED = STATES[:3]
 
 
 class Forecast:
-    """Each process is taken to go on at the rate that it has had since its first task started."""
+    """Each process is taken to go on at its rate since it was first seen at work."""
 
     def __init__(self) -> None:
-        self._started: dict[str, float] = {}
-        self._order: dict[str, None] = {}  # of their appearance
+        # In the order of their appearance: the age at that time, and the tasks that had ended.
+        self._since: dict[str, tuple[float, int]] = {}
 
     def note(self, progress: Progress, age: float) -> None:
         for process, counts in progress.counts.items():
-            self._order[process] = None
-            if not (counts["running"] or counts["done"] or counts["failed"]):
-                self._started[process] = age
+            if process not in self._since or not (counts["running"] or _ended(counts)):
+                self._since[process] = age, _ended(counts)
 
     def processes(self, progress: Progress) -> list[str]:
-        return [process for process in self._order if process in progress.counts]
+        return [process for process in self._since if process in progress.counts]
 
     def seconds_left(self, process: str, counts: Counter[str], age: float) -> float | None:
-        ended, unfinished = counts["done"] + counts["failed"], _unfinished(counts)
+        since, ended_before = self._since[process]
+        ended, unfinished = _ended(counts) - ended_before, _unfinished(counts)
         if not (ended and unfinished):
             return None
         half_done = counts["running"] / 2
-        spent = age - self._started.get(process, 0.0)
-        return spent * (unfinished - half_done) / (ended + half_done)
+        return (age - since) * (unfinished - half_done) / (ended + half_done)
 
 
 def draw_table(progress: Progress, forecast: Forecast, age: float, height: int) -> list[str]:
@@ -116,6 +115,10 @@ def _can_redraw() -> bool:
     """Not where a pipe leads to another program, which may write to the terminal at any time."""
     is_piped = stat.S_ISFIFO(os.fstat(1).st_mode)
     return os.isatty(2) and os.environ.get("TERM", "dumb") != "dumb" and not is_piped
+
+
+def _ended(counts: Counter[str]) -> int:
+    return counts["done"] + counts["failed"]
 
 
 def _unfinished(counts: Counter[str]) -> int:
