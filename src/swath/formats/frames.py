@@ -7,6 +7,7 @@ so a frame of another run that a task happens to print cannot pass for one of th
 from __future__ import annotations
 
 import struct
+from collections.abc import Iterator
 from zlib import crc32
 
 MARKER = b"\xf5SWF"
@@ -37,17 +38,15 @@ def body_at(data: bytes, offset: int, salt: int) -> bytes | None:
     return body if crc32(body, salt) == checksum else None
 
 
-def scan(data: bytes, salt: int) -> list[tuple[int, bytes]]:
+def scan(data: bytes, salt: int) -> Iterator[tuple[int, bytes]]:
     """The offset and body of every intact frame, whatever lies between them."""
-    found = []
     offset = data.find(MARKER)
     while offset >= 0:
         body = body_at(data, offset, salt)
         if body is None:
             offset += 1
         else:
-            found.append((offset, body))
+            yield offset, body
             # A frame that lost its last bytes can be made whole by the next one's marker.
             offset += HEADER_BYTES + len(body) - len(MARKER) + 1
         offset = data.find(MARKER, offset)
-    return found

@@ -71,6 +71,10 @@ def decode(data: bytes) -> Spec:
     return Spec._make((label, body, check, _decode_items(inputs), patterns, *copies, *plain))
 
 
+def decode_label(data: bytes) -> bytes:
+    return fields.split(data)[0]
+
+
 def encode_outputs(matches: Sequence[Sequence[Item]]) -> bytes:
     """What each pattern matched, in the order of the patterns."""
     return fields.join([_encode_items(items) for items in matches])

@@ -39,10 +39,11 @@ class LogPrinter:
         self._tasks.check(history)
         found = False
         failures = (task for task, _, _ in history.failed_attempts())
-        self._labels = history.labels(
-            task for task in failures if self._tasks.has(history.row(task))
+        self._labels = dict(
+            history.labels({t for t in failures if self._tasks.has(history.row(t))})
         )
-        rows = history.failed() if self._failed and not self._attempt else history.tasks()
+        only_failed = self._failed and not self._attempt
+        rows = history.tasks(TaskState.FAILED) if only_failed else history.tasks()
         for row in filter(self._tasks.has, rows):
             attempts = history.attempts(row.task)
             if self._attempt is not None:
@@ -103,8 +104,8 @@ class LogPrinter:
                 reload_at = now + max(
                     min(age / 10, 60), (time.monotonic() - now) * _PAUSE_PER_RELOAD
                 )
-        for row in filter(self._tasks.has, history.tasks()):  # those that died with their element
-            if row.state is TaskState.FAILED and row.result and (row.task, row.attempt) not in told:
+        for row in filter(self._tasks.has, history.tasks(TaskState.FAILED)):
+            if row.result and (row.task, row.attempt) not in told:  # it died with its element
                 self._print_failure(history, row, row.attempt, row.result)
         self._tasks.check(history)
 

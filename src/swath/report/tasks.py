@@ -3,14 +3,16 @@
 import csv
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Any, TextIO
+from functools import lru_cache
+from typing import TextIO
 
 import msgspec
 
 from swath.store.history import History, TaskState
-from swath.store.trials import deciding_trials
+from swath.store.trials import DecidingTrials
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_FORMULA_STARTS = frozenset("=+-@\t\r\n")
+_STATES = [state.name.lower() for state in TaskState]
 
 
 class _Row(msgspec.Struct, gc=False):
@@ -38,19 +40,25 @@ def write_json_lines(history: History, file: TextIO) -> None:
 def write_csv(history: History, file: TextIO) -> None:
     writer = csv.writer(file)
     writer.writerow(_Row.__struct_fields__)
-    writer.writerows(map(_as_text, msgspec.structs.astuple(row)) for row in _rows(history))
+    writer.writerows(map(_cells, _rows(history)))
 
 
-def _as_text(cell: Any) -> Any:
+def _cells(row: _Row) -> list[object]:
     """A spreadsheet would run what looks like a formula."""
-    return f"'{cell}" if type(cell) is str and cell.startswith(_FORMULA_STARTS) else cell
+    return [
+        f"'{cell}" if type(cell) is str and cell[:1] in _FORMULA_STARTS else cell
+        for cell in msgspec.structs.astuple(row)
+    ]
 
 
 def _rows(history: History) -> Iterator[_Row]:
-    trials, labels = deciding_trials(history), history.labels(range(len(history)))
+    trials = DecidingTrials(history)
+    labels: list[str | None] = [None] * len(history)
+    for number, label in history.labels(range(len(history))):
+        labels[number] = label
     for task in history.tasks():
-        row = _Row(task.process, task.source_index, task.state.name.lower(), attempts=task.attempt)
-        row.command = labels.get(task.task)
+        row = _Row(task.process, task.source_index, _STATES[task.state], attempts=task.attempt)
+        row.command = labels[task.task]
         if (result := task.result) and task.state is not TaskState.RUNNING:
             row.cause, row.exit_code = result.cause and result.cause.value, result.exit_code
             row.message = result.message or None
@@ -69,4 +77,11 @@ def _rows(history: History) -> Iterator[_Row]:
 
 
 def _timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+    """In the form that `isoformat` gives, at a fraction of its cost."""
+    whole, milliseconds = divmod(int(seconds * 1000), 1000)
+    return f"{_second(whole)}.{milliseconds:03}+00:00"
+
+
+@lru_cache(4096)
+def _second(seconds: int) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}"

@@ -21,7 +21,7 @@ def summarise(history: History, name: str) -> Summary:
     """Of a run that has ended."""
     assert history.end
     counts = sum(history.counts().values(), Counter[TaskState]())
-    failed = (row for row in history.tasks() if row.state is TaskState.FAILED)
+    failed = history.tasks(TaskState.FAILED)
     return Summary(
         run=name,
         ending=_ENDINGS.get(history.end.how, "stopped"),
@@ -43,7 +43,7 @@ def summarise(history: History, name: str) -> Summary:
 
 def unsuccessful(history: History) -> Iterator[Outcome]:
     """The tasks that failed or were cancelled."""
-    return (_outcome(row) for row in history.tasks() if row.state >= TaskState.FAILED)
+    return map(_outcome, history.tasks(TaskState.FAILED, TaskState.CANCELLED))
 
 
 def _outcome(row: TaskRow, label: str = "") -> Outcome:

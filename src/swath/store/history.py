@@ -2,8 +2,9 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from enum import IntEnum
+from itertools import chain
 from typing import NamedTuple
 
 from swath.formats import log
@@ -12,6 +13,7 @@ from swath.formats.manifest import Entry, Header
 from swath.model.errors import SwathError
 from swath.model.tasks import NO_OUTPUT, Result
 from swath.store import claims, journal
+from swath.store.endings import Endings
 from swath.store.logs import Logs
 from swath.store.manifests import entries_of, label_of
 from swath.store.outputs import Outputs
@@ -35,6 +37,10 @@ class TaskRow(NamedTuple):
     state: TaskState
     attempt: int
     result: Result | None  # of the latest attempt that has ended
+
+
+_STATES = tuple(TaskState)
+_CANCEL_THE_OPEN = bytes(s if s >= TaskState.DONE else TaskState.CANCELLED for s in range(256))
 
 
 def latest_run(store: Store) -> RunName:
@@ -71,8 +77,7 @@ class History:
         self._indices = array("Q")
         self._states = bytearray()
         self._arrays = array("I")  # the latest that it was in
-        self._attempts: dict[int, tuple[int, Result]] = {}  # the last that has ended
-        self._earlier: dict[int, list[tuple[int, Result]]] = {}
+        self._endings = Endings()
         self._unended: dict[int, tuple[int, Result]] = {}
         for number in store.journals(run):
             for entry, _ in journal.read(store.volume, run.journal(number)):
@@ -83,9 +88,7 @@ class History:
             for entry in later:
                 self._apply(entry)
         if self.end:
-            self._states = bytearray(
-                s if s >= TaskState.DONE else TaskState.CANCELLED for s in self._states
-            )
+            self._states = self._states.translate(_CANCEL_THE_OPEN)
 
     @property
     def state(self) -> str:
@@ -114,29 +117,24 @@ class History:
         return len(self._states)
 
     def row(self, task: int) -> TaskRow:
-        attempt, result = self._attempts.get(task, (0, None))
-        state = TaskState(self._states[task])
+        ended, state = self._endings.of(task), _STATES[self._states[task]]
+        attempt, result = ended[-1] if ended else (0, None)
         return TaskRow(task, self._processes[task], self._indices[task], state, attempt, result)
 
-    def tasks(self) -> Iterator[TaskRow]:
-        return map(self.row, range(len(self)))
-
-    def failed(self) -> Iterator[TaskRow]:
-        failed = TaskState.FAILED.value
-        return (self.row(task) for task, state in enumerate(self._states) if state == failed)
+    def tasks(self, *states: TaskState) -> Iterator[TaskRow]:
+        """Those in any of these states; by default all."""
+        wanted = frozenset(states or TaskState)
+        return (self.row(task) for task, state in enumerate(self._states) if state in wanted)
 
     def attempts(self, task: int) -> list[tuple[int, Result, bool]]:
         """In order, each with whether it has a verdict. One that has none has only its output."""
-        ended = [*self._earlier.get(task, ()), self._attempts.get(task)]
-        attempts = [(attempt, result, True) for attempt, result in filter(None, ended)]
+        attempts = [(attempt, result, True) for attempt, result in self._endings.of(task)]
         return attempts + ([(*self._unended[task], False)] if task in self._unended else [])
 
     def failed_attempts(self) -> Iterator[tuple[int, int, Result]]:
         """Each with its task and number."""
-        for task, last in self._attempts.items():
-            if last[1].cause or task in self._earlier:
-                ended = (*self._earlier.get(task, ()), last)
-                yield from ((task, attempt, result) for attempt, result in ended if result.cause)
+        for task, ended in self._endings.eventful.items():
+            yield from ((task, attempt, result) for attempt, result in ended if result.cause)
 
     def submitted(self, task: int) -> tuple[journal.Intent, Header, Entry] | None:
         """As it last was, if ever in this run."""
@@ -152,16 +150,16 @@ class History:
         submitted = self.submitted(task)
         return label_of(submitted[2]) if submitted else ""
 
-    def labels(self, tasks: Iterable[int]) -> dict[int, str]:
-        wanted = set(tasks)
-        return {
-            entry.task: label_of(entry)
+    def labels(self, tasks: Container[int]) -> Iterator[tuple[int, str]]:
+        """In no order, and once for each time that a task was submitted."""
+        return (
+            (entry.task, label_of(entry))
             for intent in self.intents.values()
             for element, group in enumerate(intent.groups)
-            if not wanted.isdisjoint(group)
+            if any(task in tasks for task in group)
             for _, entry in entries_of(self.store.volume, intent, element)
-            if entry.task in wanted
-        }
+            if entry.task in tasks
+        )
 
     def _apply(self, entry: journal.Entry) -> None:
         match entry:
@@ -171,16 +169,13 @@ class History:
                 self.feeders = entry.feeders
             case journal.Tasks():
                 self._know(entry.first)
-                self._processes += [entry.process] * len(entry.indices)
-                self._indices.extend(entry.indices)
-                self._states += bytes(len(entry.indices))
-                self._arrays.extend([0] * len(entry.indices))
+                self._enlist(entry.process, entry.indices)
             case journal.Intent():
                 self._know(1 + max(map(max, entry.groups)))
                 self.intents[entry.array] = entry
-                for group in entry.groups:
-                    for task in group:
-                        self._states[task], self._arrays[task] = TaskState.QUEUED, entry.array
+                queued = TaskState.QUEUED
+                for task in chain.from_iterable(entry.groups):
+                    self._states[task], self._arrays[task] = queued, entry.array
             case journal.Accepted():
                 self.jobs[entry.array] = entry.job
             case journal.Refused() if entry.array in self.intents:
@@ -197,8 +192,8 @@ class History:
                         self._move(intent.groups[element], number, TaskState.WAITING)
             case journal.Attempts():
                 success = TaskState.REUSED if entry.reused else TaskState.DONE
+                self._know(1 + max((each.task for each in entry.attempts), default=-1))
                 for each in entry.attempts:
-                    self._know(each.task + 1)
                     self._ended(each.task, each.attempt, self.outputs.result(entry, each))
                     last = _state_after(each.cause) if each.cause else success
                     self._states[each.task] = TaskState.WAITING if each.next else last
@@ -240,13 +235,7 @@ class History:
             self._unended[task] = attempt, Result(None, output=output)
 
     def _ended(self, task: int, attempt: int, result: Result) -> None:
-        """A detached run's attempt can be told of twice: by its log, and by a verdict."""
-        if task in self._attempts:
-            known = [*self._earlier.get(task, ()), self._attempts[task]]
-            self._earlier[task] = [
-                each for each in known if (each[0], each[1].output) != (attempt, result.output)
-            ]
-        self._attempts[task] = attempt, result
+        self._endings.add(task, attempt, result)
         if self._unended:
             self._unended.pop(task, None)
 
@@ -260,11 +249,15 @@ class History:
 
     def _know(self, count: int) -> None:
         """Make up for a damaged entry that told of tasks."""
-        for task in range(len(self._states), count):
-            self._processes.append("unknown")
-            self._indices.append(task)
-            self._states.append(TaskState.WAITING)
-            self._arrays.append(0)
+        if count > len(self):
+            self._enlist("unknown", range(len(self), count))
+
+    def _enlist(self, process: str, indices: Sequence[int]) -> None:
+        self._processes += [process] * len(indices)
+        self._indices.extend(indices)
+        self._states += bytes(len(indices))
+        self._arrays.extend([0] * len(indices))
+        self._endings.extend(len(indices))
 
 
 def _state_after(cause: Cause | None) -> TaskState:

@@ -1,7 +1,7 @@
 """Follows all the logs of a run, and gives each execution's records once and in order."""
 
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from swath.formats import log
@@ -152,8 +152,12 @@ class Logs:
                 continue
             if type(record) is Chunk and not self._with_data:
                 record = record._replace(data=b"")  # it stays in the store until it is wanted
-            execution.early[sequence] = offset, record
-            for event in self._release(writer, execution):
+            if sequence == execution.expected and not execution.early:  # as nearly always
+                events: Iterable[Event] = (self._take(writer, execution, offset, record),)
+            else:
+                execution.early[sequence] = offset, record
+                events = self._release(writer, execution)
+            for event in events:
                 if type(event.record) is ElementEnd:
                     source.open.pop(writer, None)
                 yield event
@@ -166,19 +170,21 @@ class Logs:
 
     def _release(self, writer: Writer, execution: _Execution) -> Iterator[Event]:
         while execution.expected in execution.early:
-            offset, record = execution.early.pop(execution.expected)
-            execution.expected += 1
-            output = NO_OUTPUT
-            if type(record) is TaskEnd:
-                offsets = execution.chunks.pop(record.task, [])
-                if len(offsets) == record.chunks:
-                    output = self._outputs.ticket(execution.log_number, [*offsets, offset])
-            elif type(record) is Chunk:
-                execution.chunks.setdefault(record.task, []).append(offset)
-            elif type(record) is ElementStart:
-                if record.version > log.VERSION:
-                    raise StoreError(
-                        f"run {self._run} has logs of format {record.version}. Upgrade swath."
-                    )
-                execution.start = record
-            yield Event(writer, record, output)
+            yield self._take(writer, execution, *execution.early.pop(execution.expected))
+
+    def _take(self, writer: Writer, execution: _Execution, offset: int, record: Record) -> Event:
+        execution.expected += 1
+        output = NO_OUTPUT
+        if type(record) is TaskEnd:
+            offsets = execution.chunks.pop(record.task, [])
+            if len(offsets) == record.chunks:
+                output = self._outputs.ticket(execution.log_number, [*offsets, offset])
+        elif type(record) is Chunk:
+            execution.chunks.setdefault(record.task, []).append(offset)
+        elif type(record) is ElementStart:
+            if record.version > log.VERSION:
+                raise StoreError(
+                    f"run {self._run} has logs of format {record.version}. Upgrade swath."
+                )
+            execution.start = record
+        return Event(writer, record, output)

@@ -22,7 +22,7 @@ def entries_of(volume: Volume, intent: Intent, element: int) -> Iterator[tuple[H
 
 
 def label_of(entry: Entry) -> str:
-    return spec.decode(entry.spec).label.decode(errors="backslashreplace")
+    return spec.decode_label(entry.spec).decode(errors="backslashreplace")
 
 
 class VolumeFile(io.RawIOBase):

@@ -43,7 +43,7 @@ def overview_of(history: History) -> Overview:
         Outcome(
             row.process, row.source_index, row.result, row.attempt, label=history.label(row.task)
         )
-        for row in islice(history.failed(), _FAILURES_KEPT)
+        for row in islice(history.tasks(TaskState.FAILED), _FAILURES_KEPT)
         if row.result
     ]
     return Overview(

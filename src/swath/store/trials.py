@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from swath.formats import log
 from swath.formats.causes import Cause
@@ -11,7 +11,7 @@ from swath.store.logs import Logs
 from swath.store.outputs import Outputs
 
 
-class Trial(Struct, gc=False):
+class Trial(Struct, gc=False, array_like=True):
     """One start of one task. The usage is None if it left no last record."""
 
     task: int
@@ -27,6 +27,9 @@ class Trial(Struct, gc=False):
     @property
     def succeeded(self) -> bool:
         return self.cpu_seconds is not None and not self.cause
+
+
+_ENCODER, _DECODER = msgpack.Encoder(), msgpack.Decoder(Trial)
 
 
 def read_trials(history: History) -> Iterator[Trial]:
@@ -57,14 +60,25 @@ def read_trials(history: History) -> Iterator[Trial]:
         yield from unfinished.values()
 
 
-def deciding_trials(history: History) -> dict[int, Trial]:
-    """By task: one that succeeded, or else the last to start."""
-    chosen: dict[int, Trial] = {}
-    for trial in read_trials(history):
-        other = chosen.get(trial.task)
-        if not other or _rank(trial) > _rank(other):
-            chosen[trial.task] = trial
-    return chosen
+class DecidingTrials:
+    """By task: one that succeeded, or else the last to start. Kept encoded, to be small."""
+
+    def __init__(self, history: History) -> None:
+        self._encoded = [b""] * len(history)
+        self._elements: list[log.ElementStart | None] = [None] * len(history)
+        for trial in read_trials(history):
+            if trial.task < len(self._encoded):  # a live run may have grown since
+                other = self.get(trial.task)
+                if not other or _rank(trial) > _rank(other):
+                    self._elements[trial.task], trial.element = trial.element, None
+                    self._encoded[trial.task] = _ENCODER.encode(trial)
+
+    def get(self, task: int) -> Trial | None:
+        if not self._encoded[task]:
+            return None
+        trial = _DECODER.decode(self._encoded[task])
+        trial.element = self._elements[task]
+        return trial
 
 
 def _rank(trial: Trial) -> tuple[int, bool, float]:

@@ -142,7 +142,7 @@ def _precise_time(seconds: float) -> str:
 
 def _failures(history: History) -> Iterator[Element]:
     groups: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
-    for row in history.failed():
+    for row in history.tasks(TaskState.FAILED):
         assert row.result
         groups[row.process, _kind_of(row.result)].append(row.task)
     largest_first = sorted(groups.items(), key=lambda group: -len(group[1]))
