@@ -1,6 +1,5 @@
 """`swath debug`: picks a task from a run's history, and has the runner's code rebuild it here."""
 
-import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +20,7 @@ from swath.runner.debug import Order, ReadingStore, prepare
 from swath.runner.replica import Replica
 from swath.store.history import History, TaskRow, TaskState
 from swath.store.journal import Intent
-from swath.store.manifests import VolumeFile
+from swath.store.manifests import open_stored
 from swath.store.volume import Volume
 
 
@@ -106,7 +105,7 @@ class _ReadingStore(ReadingStore):
     def open(self, path: str) -> BinaryIO:
         if os.path.isabs(path):
             return super().open(path)
-        return io.BufferedReader(VolumeFile(self._volume, path))
+        return open_stored(self._volume, path)
 
 
 def _for_this_host(header: Header, callers_folder: str) -> Header:

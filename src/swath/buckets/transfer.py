@@ -7,10 +7,12 @@ import io
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from hashlib import blake2b
-from typing import Any, BinaryIO, TypeVar
+from typing import BinaryIO, TypeVar
 
 from .bucket import PIECE_BYTES, PIECES_AT_A_TIME, Bucket, Object, resolve
+from .ranged import RangedFile
 
 EMPTY = ".swath-empty"  # stands in an empty folder, which a bucket could not hold otherwise
 
@@ -91,42 +93,9 @@ def local_members(path: str) -> Iterator[str]:
 
 
 def open_url(url: str, buffer_bytes: int = PIECE_BYTES) -> BinaryIO:
-    return io.BufferedReader(_Reader(*resolve(url)), buffer_bytes)
-
-
-class _Reader(io.RawIOBase):
-    def __init__(self, bucket: Bucket, key: str) -> None:
-        self._bucket = bucket
-        self._key = key
-        self._offset = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        if whence == io.SEEK_END:
-            offset += members(f"{self._bucket.url}/{self._key}")[""].size
-        self._offset = offset + (self._offset if whence == io.SEEK_CUR else 0)
-        return self._offset
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._next(min(len(buffer), PIECE_BYTES))
-        buffer[: len(data)] = data
-        return len(data)
-
-    def readall(self) -> bytes:
-        pieces = [self._next(PIECE_BYTES)]
-        while len(pieces[-1]) == PIECE_BYTES:
-            pieces.append(self._next(PIECE_BYTES))
-        return b"".join(pieces)
-
-    def _next(self, size: int) -> bytes:
-        data = self._bucket.read(self._key, self._offset, size)
-        self._offset += len(data)
-        return data
+    bucket, key = resolve(url)
+    raw = RangedFile(partial(bucket.read, key), lambda: members(url)[""].size)
+    return io.BufferedReader(raw, buffer_bytes)
 
 
 def _download(bucket: Bucket, source: Object, target: str, start: int = 0) -> None:
