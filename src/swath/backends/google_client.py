@@ -60,7 +60,7 @@ class Client:
         request = {
             "parent": self.parent,
             "job_id": job_id,
-            "job": parse(job),
+            "job": _parse(job),
             "request_id": str(uuid.uuid4()),
         }
         with _translated("create the job"), suppress(exceptions.Conflict):
@@ -114,7 +114,7 @@ class Client:
         return f"{self.parent}/jobs/{job_id}"
 
 
-def parse(job: Mapping[str, Any]) -> batch_v1.Job:
+def _parse(job: Mapping[str, Any]) -> batch_v1.Job:
     try:
         return batch_v1.Job(json_format.ParseDict(dict(job), batch_v1.Job.pb()()))
     except json_format.ParseError as error:

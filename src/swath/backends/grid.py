@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
-from swath.model.errors import SchedulerError, did_you_mean
+from swath.model.errors import SchedulerBusy, SchedulerError, did_you_mean
 from swath.model.jobs import ArrayJob, Fate, QueueTimes
 from swath.model.resources import Resources
 from swath.model.units import format_time
@@ -27,6 +27,17 @@ def check_queue(product: str, queues: Mapping[str | None, QueueTimes], wants: Re
             f"time = {format_time(wants.time)} is over the {format_time(most)} that "
             f"{queue} allows. Ask for less, or choose another queue."
         )
+
+
+def failed(program: str, complaint: str) -> SchedulerBusy:
+    """For a command that may be tried again. Some name themselves, and some do not."""
+    return SchedulerBusy(f"{program}: {complaint.removeprefix(f'{program}: ')}")
+
+
+def sections(listing: str, heading: str) -> Iterator[tuple[str, str]]:
+    """Each one's name and text. `heading` matches a line's start, and its one group is the name."""
+    parts = re.split(f"^{heading}", listing, flags=re.MULTILINE)
+    return zip(parts[1::2], parts[2::2], strict=True)
 
 
 def tagged_name(job: ArrayJob) -> str:

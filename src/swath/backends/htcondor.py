@@ -262,7 +262,7 @@ class HTCondor(Backend[HTCondorOptions]):
         reply = self.transport.run(Command(list(words)))
         if reply.exit_code:
             complaint = reply.complaint.partition("Extra Info:")[0].strip()  # for administrators
-            raise SchedulerBusy(f"{words[0]}: {complaint}")
+            raise grid.failed(words[0], complaint)
         return reply.stdout
 
     def _act(self, program: str, job: str, constraint: str, *options: str) -> str:
@@ -272,7 +272,7 @@ class HTCondor(Backend[HTCondorOptions]):
     def _act_where(self, program: str, within: str, *options: str) -> str:
         reply = self.transport.run(Command([program, "-long", *options, "-constraint", within]))
         if reply.exit_code and not _ALREADY_ENDED.search(reply.stderr + reply.stdout):
-            raise SchedulerBusy(f"{program}: {reply.complaint}")
+            raise grid.failed(program, reply.complaint)
         return reply.stdout
 
 

@@ -15,7 +15,7 @@ from swath.model.units import MIB, format_size
 
 WITHDRAWN = "withdrawn by swath"
 BROKEN_FACTORY = -1  # as JobMaterializePaused
-_CANNOT_READ_SCRIPT = 127  # bash's exit status
+CANNOT_READ_SCRIPT = 127  # bash's exit status
 _NO_STORE = (
     "The nodes may not see the store. Put it on a filesystem that they share, "
     "or set transfer = true under [backend.htcondor]."
@@ -157,7 +157,7 @@ def _held(proc: ProcAd) -> ElementState:
         return ElementState(Phase.PENDING, f"held: {proc.hold_reason}", notable=True)
     if code == Hold.JOB_POLICY and "OnExitHold" in proc.hold_reason:
         words = _ending(proc)
-        if proc.exit_code in (COULD_NOT_START, _CANNOT_READ_SCRIPT):
+        if proc.exit_code in (COULD_NOT_START, CANNOT_READ_SCRIPT):
             cause = Cause.START
     elif code in _HOLDS_BEFORE_START:
         cause = Cause.START
@@ -168,7 +168,7 @@ def _held(proc: ProcAd) -> ElementState:
     elif code in _POLICIES:
         over_memory = proc.hold_reason_sub_code == _OVER_MEMORY_SUBCODE
         cause = Cause.MEMORY if over_memory else cause_in(proc.hold_reason)
-    if code == Hold.NO_FOLDER or (cause is Cause.START and proc.exit_code == _CANNOT_READ_SCRIPT):
+    if code == Hold.NO_FOLDER or (cause is Cause.START and proc.exit_code == CANNOT_READ_SCRIPT):
         words = f"{words.rstrip('.')}. {_NO_STORE}"
     return ElementState(Phase.BLOCKED, words, cause)
 

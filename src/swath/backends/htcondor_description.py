@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from swath.backends import htcondor_supervisor as supervisor
+from swath.backends.htcondor_ads import CANNOT_READ_SCRIPT
 from swath.formats.causes import COULD_NOT_START
 from swath.model.errors import SchedulerError
 from swath.model.jobs import ArrayJob, Transfer
@@ -22,7 +23,7 @@ _GROWING_IDLE = f"max({{{_LEAST_IDLE}, (JobMaterializeNextProcId ?: 0) * 2 / 3}}
 # With no driver to clear it away, a stuck element stays just long enough for its reason to be seen.
 _FOR_DETACHED = {
     "+SwathDetached": "true",
-    "on_exit_hold": f"ExitCode =?= {COULD_NOT_START} || ExitCode =?= 127",
+    "on_exit_hold": f"ExitCode =?= {COULD_NOT_START} || ExitCode =?= {CANNOT_READ_SCRIPT}",
     "periodic_remove": f"{supervisor.STUCK} && time() - EnteredCurrentStatus > 600",
 }
 # Commands on which the job script, or the way that swath follows its jobs, depends.

@@ -72,7 +72,7 @@ def is_needed(job: ArrayJob) -> bool:
 
 
 def script(job: ArrayJob, cluster: str) -> str:
-    whole, partner = [], []
+    whole, partner, gathering = [], [], []
     for each in job.after:
         which, alive = quote(constraint(each.job)), quote(f"!({STUCK})")
         match each.until:
@@ -82,11 +82,10 @@ def script(job: ArrayJob, cluster: str) -> str:
                 whole.append(f"has_succeeded {which}")
             case _:
                 whole.append(f"is_over {which} {alive}")
-    gathering = [
-        f"gather {quote(source)} {quote(posixpath.join(job.transfer.folder, name))}"
-        for name, source in (job.transfer.receipts.items() if job.transfer else ())
-        if job.transfer
-    ]
+    if job.transfer:
+        for name, source in job.transfer.receipts.items():
+            target = posixpath.join(job.transfer.folder, name)
+            gathering.append(f"gather {quote(source)} {quote(target)}")
     return _SCRIPT.format(
         variables=_exports(job.environment),
         follower=cluster,

@@ -215,19 +215,19 @@ class Lsf(Backend[LsfOptions]):
         reply = self._run("bjobs", "-a", *words)
         doubts = [line for line in reply.stderr.splitlines() if not _NOT_FOUND.search(line)]
         if any(map(_NOT_NOW.search, doubts)) or (reply.exit_code and (doubts or not reply.stderr)):
-            raise SchedulerBusy(f"bjobs: {reply.complaint}")
+            raise grid.failed("bjobs", reply.complaint)
         return reply.stdout
 
     def _bkill(self, target: str) -> None:
         reply = self._run("bkill", target)
         lines = reply.complaint.splitlines()
         if reply.exit_code and not all(map(_ALREADY_ENDED.search, lines)):
-            raise SchedulerBusy(f"bkill: {reply.complaint}")
+            raise grid.failed("bkill", reply.complaint)
 
     def _ask(self, *words: str) -> str:
         reply = self._run(*words)
         if reply.exit_code:
-            raise SchedulerBusy(f"{words[0]}: {reply.complaint}")
+            raise grid.failed(words[0], reply.complaint)
         return reply.stdout
 
     def _run(self, *words: str) -> Reply:
@@ -250,8 +250,7 @@ def _state(job: str, name: str, exit_code: str = "-", reason: str = "-") -> Elem
 def _queue_times(listing: str) -> dict[str | None, QueueTimes]:
     """From `bqueues -l`, which puts a queue's default limits before its maximum ones."""
     queues: dict[str | None, QueueTimes] = {}
-    parts = re.split(r"^QUEUE: *(\S+)", listing, flags=re.MULTILINE)
-    for name, text in zip(parts[1::2], parts[2::2], strict=True):
+    for name, text in grid.sections(listing, r"QUEUE: *(\S+)"):
         defaults, _, maxima = text.rpartition("MAXIMUM LIMITS:")
         most = _run_limit(maxima)
         queues[name] = QueueTimes(_run_limit(defaults) or most, most)

@@ -183,13 +183,13 @@ class PbsFamily(Backend[OptionsT]):
         """The output of a command that may fail only because some of its jobs have ended."""
         complaints = re.findall(rf"^{program}: .*", reply.stderr, re.MULTILINE)
         if reply.exit_code and not (complaints and all(map(_GONE.search, complaints))):
-            raise SchedulerBusy(reply.complaint)
+            raise grid.failed(program, reply.complaint)
         return reply.stdout
 
     def _ask(self, *words: str) -> str:
         reply = self._run(*words)
         if reply.exit_code:
-            raise SchedulerBusy(reply.complaint)
+            raise grid.failed(words[0], reply.complaint)
         return reply.stdout
 
     def _run(self, *words: str) -> Reply:
@@ -198,8 +198,7 @@ class PbsFamily(Backend[OptionsT]):
 
 def records(listing: str, heading: str) -> Iterator[tuple[str, Record]]:
     """Each starts with `heading: name`, has indented `key = value` lines, and folds at a tab."""
-    parts = re.split(rf"^{heading}: *(\S+) *$", listing.replace("\n\t", ""), flags=re.MULTILINE)
-    for name, body in zip(parts[1::2], parts[2::2], strict=True):
+    for name, body in grid.sections(listing.replace("\n\t", ""), rf"{heading}: *(\S+) *$"):
         yield name, dict(re.findall(r"^    (\S+) = (.*)", body, re.MULTILINE))
 
 

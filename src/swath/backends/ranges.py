@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from swath.model.errors import SchedulerUnclear
+
 
 def expand(text: str) -> list[int]:
     indices: list[int] = []
@@ -12,6 +14,14 @@ def expand(text: str) -> list[int]:
             raise ValueError(f"{text!r} is not a list of indices")
         indices += range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))
     return indices
+
+
+def in_answer(program: str, text: str) -> list[int]:
+    """A list that cannot be read must not pass for one with no elements."""
+    try:
+        return expand(text)
+    except ValueError as error:
+        raise SchedulerUnclear(f"cannot read the answer of {program}: {error}") from None
 
 
 def condense(indices: Iterable[int]) -> list[str]:

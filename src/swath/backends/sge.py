@@ -3,17 +3,16 @@
 import math
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from shlex import quote
 from typing import NamedTuple
 from xml.etree import ElementTree
 
 from msgspec import structs
 
-from swath.backends import grid, ranges, sge_site
+from swath.backends import grid, host_output, ranges, sge_site
 from swath.backends.base import Backend, States
-from swath.formats.causes import COULD_NOT_START, Cause
+from swath.formats.causes import Cause
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
 from swath.model.jobs import ArrayJob, ElementState, Fate, Limits, Phase, QueueTimes, Until
 from swath.model.resources import Resources
@@ -112,7 +111,7 @@ class GridEngine(Backend[sge_site.GridEngineOptions]):
         errors = self._errors({row.job for row in rows if "E" in row.state})
         for row in rows:
             state = self._state(row)
-            for task in _tasks(row.tasks):
+            for task in ranges.in_answer("qstat", row.tasks):
                 reason = errors.get((row.job, task)) if state.phase is Phase.BLOCKED else None
                 words = f"{state.words}: {reason}"
                 states[row.job][task - 1] = structs.replace(state, words=words) if reason else state
@@ -131,7 +130,7 @@ class GridEngine(Backend[sge_site.GridEngineOptions]):
         if not reply.exit_code:
             return job, Fate.LIVE
         if "do not exist" not in reply.stderr + reply.stdout:
-            raise SchedulerBusy(f"qstat: {reply.complaint}")
+            raise grid.failed("qstat", reply.complaint)
         if self._accounting_delay:  # or the last records would be missing
             time.sleep(min(self._accounting_delay, _LONGEST_ACCOUNTING_DELAY) + 1)
         codes = (
@@ -168,9 +167,7 @@ class GridEngine(Backend[sge_site.GridEngineOptions]):
         if not job.output_folder:
             output = "/dev/null"
         elif re.search(r"[,$\n]", job.output_folder):  # -o has no way to quote these
-            target = quote(job.output_folder) + '/"$HOSTNAME.out"'
-            redirection = f"exec >>{target} 2>&1 || exit {COULD_NOT_START}"
-            script, output = script.replace("\n", f"\n{redirection}\n", 1), "/dev/null"
+            script, output = host_output.redirected(job), "/dev/null"
         for other in (each.job for each in job.after if each.until is Until.OTHERS_SUCCESS):
             script = script.replace("\n", f"\n{self._unless_succeeded(other)}\n", 1)
         whole = ",".join(each.job for each in job.after if each.until is not Until.PARTNER)
@@ -227,7 +224,7 @@ class GridEngine(Backend[sge_site.GridEngineOptions]):
         """Why elements are in an error state, without the time and process that differ."""
         reasons: dict[tuple[str, int], str] = {}
         text = self._run("qstat", "-j", ",".join(sorted(jobs))).stdout if jobs else ""
-        for job, body in _sections(text, "job_number:"):
+        for job, body in grid.sections(text, r"job_number: +(\S+)"):
             for task, reason in re.findall(r"^error reason +(\d+): +(.*)", body, re.MULTILINE):
                 reasons[job, int(task)] = re.sub(r"^.*?\[\d+:\d+\]: (error: )?", "", reason)
         return reasons
@@ -245,7 +242,7 @@ class GridEngine(Backend[sge_site.GridEngineOptions]):
         reply = self._run(*words)
         text = f"{reply.stdout}\n{reply.stderr}"
         if reply.exit_code and (_TROUBLE.search(text) or not _NOTHING_THERE.search(text)):
-            raise SchedulerBusy(f"{words[0]}: {reply.complaint}")
+            raise grid.failed(words[0], reply.complaint)
         return reply.stdout
 
     def _run(self, *words: str) -> Reply:
@@ -258,18 +255,6 @@ def _document(text: str) -> ElementTree.Element:
         if match:
             return ElementTree.fromstring(match[0])
     raise SchedulerUnclear(f"`qstat -xml` did not answer as Grid Engine does: {text[:200]!r}")
-
-
-def _sections(text: str, heading: str) -> Iterator[tuple[str, str]]:
-    parts = re.split(rf"^{heading} +(\S+)", text, flags=re.MULTILINE)
-    return zip(parts[1::2], parts[2::2], strict=True)
-
-
-def _tasks(text: str) -> list[int]:
-    try:
-        return ranges.expand(text)
-    except ValueError as error:
-        raise SchedulerUnclear(f"cannot read the answer of qstat: {error}") from None
 
 
 def _ended(record: dict[str, str], queues: Mapping[str | None, QueueTimes]) -> ElementState:

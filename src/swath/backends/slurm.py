@@ -141,7 +141,8 @@ class Slurm(Backend[BackendOptions]):
             for number, indices, state in _rows(self._squeue(cluster, columns)):
                 elements = states.get(f"{number};{cluster}" if cluster else number)
                 if elements is not None:
-                    elements.update(dict.fromkeys(_indices(indices), state))
+                    listed = ranges.in_answer("squeue", indices.partition("%")[0])
+                    elements.update(dict.fromkeys(listed, state))
         return states
 
     def cancel(self, job: str, elements: Sequence[int] | None = None) -> None:
@@ -156,7 +157,7 @@ class Slurm(Backend[BackendOptions]):
         listing = ("squeue", "--all", "--noheader", "--states=all", "--format=%T", f"--jobs={job}")
         reply = self._run(listing)
         if reply.exit_code and not _ALREADY_ENDED.search(reply.complaint):
-            raise SchedulerBusy(f"squeue: {reply.complaint}")
+            raise grid.failed("squeue", reply.complaint)
         fates = _fates(reply.stdout)
         if Fate.LIVE not in fates:  # squeue forgets each element minutes after its end
             with suppress(SchedulerBusy, SchedulerError):
@@ -190,7 +191,7 @@ class Slurm(Backend[BackendOptions]):
     def _ask(self, *words: str) -> str:
         reply = self._run(words)
         if reply.exit_code:
-            raise SchedulerBusy(f"{words[0]}: {reply.complaint.removeprefix(f'{words[0]}: ')}")
+            raise grid.failed(words[0], reply.complaint)
         return reply.stdout
 
     def _act_on(self, job: str, program: str, *words: str, suffix: str = "") -> None:
@@ -198,7 +199,7 @@ class Slurm(Backend[BackendOptions]):
         reply = self._run([program, *_on(cluster), *words, number + suffix])
         harmless = _ALREADY_ENDED.search(reply.complaint) and not _TROUBLE.search(reply.complaint)
         if reply.exit_code and not harmless:
-            raise SchedulerBusy(f"{program}: {reply.complaint}")
+            raise grid.failed(program, reply.complaint)
 
     def _run(self, words: Sequence[str]) -> Reply:
         whole_ranges = {"SLURM_BITSTR_LEN": "0"}
@@ -270,13 +271,6 @@ def _rows(listing: str) -> Iterator[tuple[str, str, ElementState]]:
         # Plain jobs have no index, and neither has what is left of cancelled pending elements.
         if indices != "N/A":
             yield number, indices, _state(name, wait_status, "" if reason == "None" else reason)
-
-
-def _indices(text: str) -> list[int]:
-    try:
-        return ranges.expand(text.partition("%")[0])
-    except ValueError as error:
-        raise SchedulerUnclear(f"cannot read the answer of squeue: {error}") from None
 
 
 def _state(name: str, wait_status: str, reason: str) -> ElementState:
