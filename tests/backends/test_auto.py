@@ -4,8 +4,9 @@ import shlex
 
 import pytest
 
-from swath.backends.registry import connect
+from swath.backends.registry import connect, survey
 from swath.model.errors import SwathError
+from tests.support.canned import Canned, refusal
 
 PBS_SITE = {
     "-B*": "Server: head\n    default_queue = work",
@@ -32,6 +33,13 @@ def find(tmp_path, monkeypatch):
         return connect("auto", {}).name
 
     return find
+
+
+def test_the_first_question_to_each_scheduler_may_be_asked_again():
+    transport = Canned({"": refusal("no")})
+    answers = survey({}, lambda _: transport)
+    assert len(transport.commands) >= len(answers)
+    assert all(command.repeatable for command in transport.commands)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,9 @@
 """The Grid Engine backend's commands, and what it makes of canned replies from other sites."""
 
+import subprocess
+
 import pytest
+from msgspec import structs
 
 from swath.backends import (
     Cause,
@@ -258,3 +261,15 @@ def test_a_record_that_is_written_late_is_waited_for(monkeypatch):
     )
     backend.states(["12"])
     assert backend.explain(VANISHED, "12.1", "").cause is Cause.TIME
+
+
+def test_the_script_redirects_its_output_where_qsub_cannot_name_the_folder(tmp_path):
+    folder = tmp_path / "it's a, $HOME"
+    folder.mkdir()
+    backend = grid_engine()
+    backend.submit(structs.replace(array_job(folder=str(folder)), script="#!/bin/bash\necho hi\n"))
+    qsub = backend.transport.commands[-1]
+    assert "-o /dev/null" in str(qsub)
+    assert not qsub.repeatable
+    subprocess.run(["bash", "-c", qsub.stdin], check=True)
+    assert [path.read_text() for path in folder.glob("*.out")] == ["hi\n"]

@@ -278,3 +278,9 @@ def test_withdrawing_holds_first_and_names_only_what_waited():
     with pytest.raises(SchedulerBusy):
         unheld.withdraw("12")
     assert not unheld.transport.lines("scancel")
+
+
+@pytest.mark.parametrize("said", ["scancel: error: denied", "error: denied"])
+def test_a_failed_command_is_named_once(said):
+    with pytest.raises(SchedulerBusy, match=r"^scancel: error: denied$"):
+        slurm({"scancel": refusal(said)}).cancel("12")

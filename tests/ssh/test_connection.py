@@ -118,6 +118,20 @@ def test_with_no_place_for_a_receipt_a_submission_is_not_repeated(log_in, server
     assert (server.home / "submitted").read_text() == "script\n"
 
 
+def test_only_a_repeatable_command_is_sent_again(log_in, server, monkeypatch):
+    shell = LoginShell(log_in(), "", 120)
+    lose_every_first_answer(monkeypatch)
+    with pytest.raises(SchedulerUnclear, match="dropped during sh"):
+        shell.run(Command(["sh", "-c", "echo once >> ran"]))
+    reply = shell.run(Command(["sh", "-c", "echo again >> ran; cat ran"], repeatable=True))
+    assert reply.stdout.split() == ["once", "again", "again"]
+
+
+def test_a_drop_just_after_the_first_login_is_outlasted(log_in, server, monkeypatch):
+    lose_every_first_answer(monkeypatch)
+    assert log_in().folder == str(server.home)
+
+
 def test_a_command_ends_as_it_would_here(volume):
     shell = LoginShell(volume.login, volume.locate(""), 120)
     word = "it's $HOME `x` \udcff"

@@ -60,6 +60,20 @@ def test_a_thousand_commands_outlast_a_dropped_connection(server, laptop):
 
 
 @pytest.mark.on("slurm")
+def test_a_drop_during_the_first_question_to_the_scheduler_is_outlasted(server, laptop):
+    watch_sbatch(server)
+    wait = "touch ~/asked; until [ -e ~/go ] || [ ! -e ~/asked ]; do sleep 0.05; done"
+    (server.home / "bin/sbatch").write_text(f'#!/bin/bash\n{wait}\nexec /usr/bin/sbatch "$@"\n')
+    process = laptop.start_swath("map", *HOST, "--dry-run", "echo", ":::", "a")
+    until(lambda: process.poll() is not None or (server.home / "asked").exists())
+    assert server.drop_connections()
+    server.run("touch", "go")
+    done = laptop.finish(process)
+    assert "connected to cluster again" in done.stderr
+    assert b"sbatch --parsable" in done.stdout
+
+
+@pytest.mark.on("slurm")
 def test_the_two_process_pipeline_outlasts_a_dropped_connection(server, laptop):
     watch_sbatch(server)
     command = ("run", EXAMPLES / "greetings.py", "n_tasks=20", *HOST, "--on", "slurm")

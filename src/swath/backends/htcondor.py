@@ -259,7 +259,7 @@ class HTCondor(Backend[HTCondorOptions]):
         return ads.read(self._ask(*words, *ads.listing_options(kind)), kind)
 
     def _ask(self, *words: str) -> str:
-        reply = self.transport.run(Command(list(words)))
+        reply = self.transport.run(Command(list(words), repeatable=True))
         if reply.exit_code:
             complaint = reply.complaint.partition("Extra Info:")[0].strip()  # for administrators
             raise grid.failed(words[0], complaint)

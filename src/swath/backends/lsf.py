@@ -231,7 +231,8 @@ class Lsf(Backend[LsfOptions]):
         return reply.stdout
 
     def _run(self, *words: str) -> Reply:
-        return self.transport.run(Command(list(words), "", _TRY_ONCE, _CALLERS_VARIABLES))
+        command = Command(list(words), "", _TRY_ONCE, _CALLERS_VARIABLES, repeatable=True)
+        return self.transport.run(command)
 
 
 def _state(job: str, name: str, exit_code: str = "-", reason: str = "-") -> ElementState:

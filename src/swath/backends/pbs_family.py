@@ -193,7 +193,8 @@ class PbsFamily(Backend[OptionsT]):
         return reply.stdout
 
     def _run(self, *words: str) -> Reply:
-        return self.transport.run(Command(list(words), unset_prefixes=_CALLERS_VARIABLES))
+        command = Command(list(words), unset_prefixes=_CALLERS_VARIABLES, repeatable=True)
+        return self.transport.run(command)
 
 
 def records(listing: str, heading: str) -> Iterator[tuple[str, Record]]:

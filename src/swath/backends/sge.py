@@ -246,7 +246,7 @@ class GridEngine(Backend[sge_site.GridEngineOptions]):
         return reply.stdout
 
     def _run(self, *words: str) -> Reply:
-        return self.transport.run(Command(list(words)))
+        return self.transport.run(Command(list(words), repeatable=True))
 
 
 def _document(text: str) -> ElementTree.Element:

@@ -203,7 +203,8 @@ class Slurm(Backend[BackendOptions]):
 
     def _run(self, words: Sequence[str]) -> Reply:
         whole_ranges = {"SLURM_BITSTR_LEN": "0"}
-        return self.transport.run(Command(list(words), "", whole_ranges, _CALLERS_VARIABLES))
+        command = Command(list(words), "", whole_ranges, _CALLERS_VARIABLES, repeatable=True)
+        return self.transport.run(command)
 
 
 def _sbatch(job: ArrayJob) -> Command:

@@ -8,15 +8,13 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
-from msgspec import structs
-
 from swath.model.errors import SchedulerUnclear, StoreError, SwathError
 from swath.model.hosts import Address
 from swath.model.units import format_time
 from swath.transport import agent, child
 from swath.transport.openssh import ssh_command
 from swath.transport.session import Dropped, NoLogin, Session, remote_python
-from swath.transport.shell import Command, NoSuchProgram, Shell
+from swath.transport.shell import Arguments, Command, NoSuchProgram, Shell
 
 _SSH_FAILED = 255
 _LONGEST_OUTAGE_SECONDS = 3600.0
@@ -41,7 +39,7 @@ class Login:
         self._reopening = threading.Lock()
         self._given_up = threading.Event()
         try:
-            self._session = self._open()
+            self._session = self._open_first()
         except (NoLogin, Dropped) as error:
             raise SwathError(
                 f"cannot use the host {self.name}: {error}\n"
@@ -78,6 +76,13 @@ class Login:
         if status == _SSH_FAILED:
             raise SwathError(f"the connection to {self.name} ended.")
         return status
+
+    def _open_first(self) -> Session:
+        """A drop comes after the login, so neither the host nor the key is wrong."""
+        try:
+            return self._open()
+        except Dropped:
+            return self._open()
 
     def _open(self) -> Session:
         session = Session(*self._opening)
@@ -130,17 +135,17 @@ class LoginShell(Shell):
         self._receipts = receipts
 
     def _run(self, command: Command) -> tuple[int | None, str, str]:
-        words, stdin, variables, unset = structs.astuple(command)
-        arguments = words, stdin, dict(variables), unset, self._timeout_seconds
+        arguments = self._arguments(command)
+        call = self._login.call if command.repeatable else self._login.call_once
         try:
             # A command with input is a submission. Any other is as cheap to doubt as a time-out.
-            result = stdin and self._with_receipt(arguments)
-            exit_code, stdout, stderr = result or self._login.call_once(child.run, *arguments)
+            result = command.stdin and self._with_receipt(arguments)
+            exit_code, stdout, stderr = result or call(child.run, *arguments)
         except Dropped:
-            raise SchedulerUnclear(f"the connection dropped during {words[0]}") from None
+            raise SchedulerUnclear(f"the connection dropped during {command.words[0]}") from None
         return exit_code, stdout, stderr
 
-    def _with_receipt(self, arguments: Sequence[Any]) -> Any:
+    def _with_receipt(self, arguments: Arguments) -> Any:
         receipt = f"{self._receipts}/receipt-{os.urandom(8).hex()}"
         try:
             result = self._login.call_once(agent.run_once, receipt, *arguments)

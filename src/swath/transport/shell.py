@@ -5,13 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Protocol
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
 from swath.model.units import format_time
 from swath.transport import child
 
 DEFAULT_TIMEOUT_SECONDS = 120.0
+Arguments = tuple[list[str], str, dict[str, str], tuple[str, ...], float]  # of `child.run`
 
 
 class NoSuchProgram(SchedulerError):
@@ -25,6 +26,7 @@ class Command(Struct, frozen=True):
     stdin: str = ""
     set_variables: Mapping[str, str] = {}
     unset_prefixes: tuple[str, ...] = ()  # of the caller's variables that would change its meaning
+    repeatable: bool = False  # it may run again if its answer is lost, as a query or a cancel may
 
     def __str__(self) -> str:
         return shlex.join(self.words)
@@ -67,6 +69,10 @@ class Shell(ABC):
             raise SchedulerUnclear(f"{program} was killed by signal {-exit_code}")
         return Reply(exit_code, stdout, stderr)
 
+    def _arguments(self, command: Command) -> Arguments:
+        variables, unset = dict(command.set_variables), command.unset_prefixes
+        return command.words, command.stdin, variables, unset, self._timeout_seconds
+
     @abstractmethod
     def _run(self, command: Command) -> tuple[int | None, str, str]:
         """As `child.run`."""
@@ -77,8 +83,7 @@ class Shell(ABC):
 
 class LocalShell(Shell):
     def _run(self, command: Command) -> tuple[int | None, str, str]:
-        words, stdin, variables, unset = structs.astuple(command)
-        return child.run(words, stdin, variables, unset, self._timeout_seconds)
+        return child.run(*self._arguments(command))
 
     def _missing(self, program: str) -> NoSuchProgram:
         return NoSuchProgram(
