@@ -32,11 +32,25 @@ def main():
 """
 
 
-@on_both
-def test_inputs_large_files_and_python_tasks_travel_by_the_bucket_but_no_secret(site, user):
+def install_swath_on_nodes(site):
     packages = (*FOR_SHELL_TASKS, "swath", "cloudpickle", "msgspec", "psutil", "platformdirs")
     programs = python_with((*packages, "pytimeparse2"), site.cloud.folder / "with swath")
     site.cloud.programs = site.cloud.images[IMAGE] = programs
+
+
+@pytest.mark.on("google")
+def test_a_command_is_told_that_the_folder_is_missing_and_an_executor_is_not(site, user):
+    install_swath_on_nodes(site)
+    assert "does not see this folder" in site.map("--count", "1", "echo").stderr
+    code = "import swath\nwith swath.Executor(on='google') as pool: print(*pool.map(abs, [-1]))"
+    done = user.run(user.python, "-c", code)
+    assert done.lines == ["1"]
+    assert "does not see this folder" not in done.stderr
+
+
+@on_both
+def test_inputs_large_files_and_python_tasks_travel_by_the_bucket_but_no_secret(site, user):
+    install_swath_on_nodes(site)
     user.write("pipeline.py", PIPELINE)
     user.write("units.py", "UNIT = 'letters'")
     user.write("seeds/a", "a" * 999)
@@ -132,7 +146,9 @@ def test_a_dependency_is_refused_by_name(site, user):
 
 @on_both
 def test_doctor_reports_on_a_node(site, user):
-    job = json.loads(user.swath("doctor", "--on", site.on, "--json").stdout)["job"]
+    found = json.loads(user.swath("doctor", "--on", site.on, "--json").stdout)
+    assert found["schedulers"] == {site.on: {"answers": True, "reason": None}}
+    job = found["job"]
     assert (job["ok"], job["python"]) == (True, str(site.programs / "python3"))
     assert not job["python_tasks"]
 

@@ -18,7 +18,7 @@ from swath.model.settings import DEFINITIONS
 def examine(configuration: Configuration, *, with_job: bool) -> dict[str, Any]:
     check_backend(configuration.settings)
     store, shell, _ = open_place(configuration, say)
-    answers = registry.survey(configuration.backends, shell)
+    answers = _survey(configuration, shell)
     chosen = _chosen(configuration, shell, answers)
     answered = isinstance(chosen, Connection)
     return {
@@ -37,17 +37,29 @@ def examine(configuration: Configuration, *, with_job: bool) -> dict[str, Any]:
     }
 
 
+def _survey(configuration: Configuration, shell: registry.OpenShell) -> registry.Survey:
+    """The schedulers of this site are of no concern to a cloud."""
+    name, tables = configuration.settings.on, configuration.backends
+    if name != registry.AUTO and registry.open_backend(name, tables, shell).bucket_scheme:
+        return {name: _ask(configuration, shell)}
+    return registry.survey(tables, shell)
+
+
 def _chosen(
     configuration: Configuration, shell: registry.OpenShell, answers: registry.Survey
 ) -> Connection | SwathError:
     name = configuration.settings.on
-    if name == registry.AUTO:
-        try:
-            return registry.choose(answers)
-        except SwathError as error:
-            return error
+    if name != registry.AUTO:
+        return answers.get(name) or _ask(configuration, shell)
     try:
-        return answers.get(name) or registry.connect(name, configuration.backends, shell)
+        return registry.choose(answers)
+    except SwathError as error:
+        return error
+
+
+def _ask(configuration: Configuration, shell: registry.OpenShell) -> Connection | SwathError:
+    try:
+        return registry.connect(configuration.settings.on, configuration.backends, shell)
     except SchedulerError as error:
         return error
 

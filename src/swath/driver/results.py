@@ -9,6 +9,7 @@ from swath.driver.inheritance import Inheritance
 from swath.driver.summary import FAILURES_SHOWN, STDERR_END_BYTES, Failure, Summary
 from swath.formats import log, spec
 from swath.formats.causes import Cause
+from swath.formats.manifest import Kind
 from swath.model.tasks import NO_OUTPUT, Outcome, Process, Result, TaskSource
 from swath.plan.ledger import Verdict
 from swath.store import journal
@@ -51,7 +52,7 @@ class Results:
                     plan.task_started(element, record.task, now)
                 elif type(record) is log.ElementStart:
                     plan.element_started(element, now)
-                    if record.homeless:
+                    if record.homeless and not self._is_call_on_a_cloud(element.tasks[0]):
                         self._context.say_now_and_then(_HOMELESS)
                 elif type(record) is log.HandBack:
                     plan.handed_back(element, record.kept, now)
@@ -63,6 +64,11 @@ class Results:
 
     def claimed(self, task: int) -> None:
         self.absorb(self._unchecked.pop(task, ()))
+
+    def _is_call_on_a_cloud(self, task: int) -> bool:
+        """Nobody expects those to find the caller's folder."""
+        shape, backend = self._plan.ledger.shape(task), self._context.site.backend
+        return bool(backend.bucket_scheme and shape and shape.process.kind is Kind.CALL)
 
     def pass_on_verdicts(self) -> None:
         ledger = self._plan.ledger
