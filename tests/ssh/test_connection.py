@@ -9,10 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from swath.formats.spec import Item
 from swath.model.errors import SchedulerUnclear, StoreError
 from swath.model.hosts import Address, parse_address
 from swath.store import mirror, parcels
 from swath.store.host import TRAVELLING_MODULES, HostVolume
+from swath.store.store import Store
 from swath.transport import session
 from swath.transport.login import Login, LoginShell
 from swath.transport.shell import Command, NoSuchProgram
@@ -177,6 +179,15 @@ def test_large_files_and_folders_go_there_and_back(volume, home, monkeypatch):
     parcels.copy(members, volume.login.call, far, parcels.here, back)
     assert parcels.members_of(back) == members
     assert (home / "back/big").read_bytes() == data
+
+
+def test_a_small_input_with_a_dangling_link_goes_as_a_large_one_does(volume, home, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
+    (home / "tree").mkdir()
+    (home / "tree/data").write_text("kept")
+    (home / "tree/dangling").symlink_to("nowhere")
+    files = Store.on_host(volume, print).files(nodes_see_us=False)
+    assert volume.list(files.for_task(Item("tree", str(home / "tree"))).path) == ["data"]
 
 
 def test_a_stores_error_names_the_host(log_in, home):

@@ -11,6 +11,7 @@ import pytest
 from swath.buckets import bucket as requests
 from swath.buckets import segments, transfer
 from swath.buckets.bucket import PIECE_BYTES, bucket_at
+from swath.formats.spec import Item
 from swath.model.errors import StoreError, SwathError
 from swath.store import blocks
 from swath.store.bucket import BucketVolume
@@ -111,6 +112,38 @@ def test_a_folder_comes_back_as_it_went(bucket, tmp_path):
     with transfer.open_url(f"{bucket.url}/f/sub dir/large ü%20#.bin") as file:
         file.seek(-5, os.SEEK_END)
         assert file.read() == large[-5:]
+
+
+@only_gcs
+def test_a_folder_that_cannot_be_read_whole_is_not_sent(bucket, tmp_path, monkeypatch):
+    (tmp_path / "locked").mkdir()
+    (tmp_path / "open").touch()
+    scandir = os.scandir
+
+    def as_a_plain_user(path):
+        if path.endswith("locked"):
+            raise PermissionError(13, "Permission denied", path)
+        return scandir(path)
+
+    with monkeypatch.context() as patch, pytest.raises(PermissionError, match="locked"):
+        patch.setattr(os, "scandir", as_a_plain_user)
+        transfer.upload(str(tmp_path), f"{bucket.url}/f")
+    assert not bucket.objects()
+
+
+@only_gcs
+@pytest.mark.parametrize("leads_to", ["nowhere", "."])
+def test_an_input_goes_without_its_links_that_dangle_or_loop(bucket, tmp_path, leads_to):
+    source, target = tmp_path / "source", tmp_path / "target"
+    (source / "sub").mkdir(parents=True)
+    (source / "sub/link").symlink_to(leads_to)
+    (source / "data").write_text("kept")
+    files = Store.at(bucket.url, print).files(nodes_see_us=False)
+    files.copy_to(files.for_task(Item("source", str(source))).path, str(target))
+    assert sorted(path.name for path in target.rglob("*")) == ["data", "sub"]
+    assert (target / "data").read_text() == "kept"
+    with pytest.raises(StoreError, match=r"cannot copy .*absent: No such file"):
+        files.for_task(Item("absent", str(tmp_path / "absent")))
 
 
 def test_a_passing_failure_is_waited_out_and_told_of_once(bucket, monkeypatch):

@@ -64,8 +64,11 @@ def origin_of(identity: bytes) -> str:
     return blake2b(identity, digest_size=16).hexdigest()
 
 
-def upload(source: str, url: str, origin: str = "") -> None:
-    """Links are followed. A copy keeps the `origin`, which by default stands for `url`."""
+def upload(source: str, url: str, origin: str = "", *, names: Iterable[str] = ()) -> None:
+    """Links are followed. A copy keeps the `origin`, which by default stands for `url`.
+
+    `names` are the members to send; by default all.
+    """
     bucket, key = resolve(url)
     origin = origin or origin_of(os.fsencode(url))
 
@@ -80,16 +83,22 @@ def upload(source: str, url: str, origin: str = "") -> None:
         with open(path, "rb") as file:
             bucket.write_file(own_key, file, origin=origin, executable=bool(mode & stat.S_IXUSR))
 
-    _for_each(send, local_members(source))
+    _for_each(send, names or list(local_members(source)))
 
 
 def local_members(path: str) -> Iterator[str]:
     """What `members` would name after `upload`."""
     if not os.path.isdir(path):
         yield ""
-    for top, folders, names in os.walk(path, followlinks=True):
+        return
+    for top, folders, names in os.walk(path, onerror=_fail, followlinks=True):
         for name in names if names or folders else [EMPTY]:
             yield os.path.relpath(os.path.join(top, name), path)
+
+
+def _fail(error: OSError) -> None:
+    """Otherwise `os.walk` leaves out a folder that it cannot read."""
+    raise error
 
 
 def open_url(url: str, buffer_bytes: int = PIECE_BYTES) -> BinaryIO:

@@ -1,15 +1,16 @@
 """The real files of a store in a bucket."""
 
 import os
+from collections.abc import Sequence
 
 from swath.buckets import is_url, transfer
 from swath.buckets.bucket import resolve
 from swath.formats.spec import Item
-from swath.model.tasks import make_key
 from swath.model.units import MIB
 from swath.store.bucket import BucketVolume
 from swath.store.far_files import FarFiles
 from swath.store.files import FolderFiles, home_of
+from swath.store.parcels import Member, size_of
 
 _NOTABLE_BYTES = 256 * MIB
 
@@ -32,19 +33,24 @@ class BucketFiles(FarFiles):
     def for_task(self, item: Item) -> Item:
         return item if self._nodes_see_us else super().for_task(item)
 
-    def _send(self, source: str) -> str:
-        state = []
-        for name in sorted(transfer.local_members(source)):
-            member = os.path.join(source, name) if name else source
-            status = os.stat(member) if os.path.exists(member) else None
-            state.append((name, status and (status.st_size, status.st_mtime_ns)))
-        path = home_of(make_key(ascii((source, state)).encode()), "input")
+    def _put(self, source: str, members: Sequence[Member], state: bytes) -> str:
+        path = home_of(state, "input")
         bucket, key = resolve(self._volume.locate(path))
         whole = f"{key}.whole" if os.path.isdir(source) else key  # a folder arrives file by file
         if not bucket.find(whole):
-            if (size := sum(stamp[0] for _, stamp in state if stamp)) >= _NOTABLE_BYTES:
+            if (size := size_of(members)) >= _NOTABLE_BYTES:
                 bucket.say(f"copying {source} ({size // MIB:,} MiB) to the store.")
-            transfer.upload(source, self._volume.locate(path))
+            transfer.upload(source, self._volume.locate(path), names=_object_names(members))
             if whole != key:
                 bucket.write(whole, b"")
         return path
+
+
+def _object_names(members: Sequence[Member]) -> list[str]:
+    """Each file, and a mark in each empty folder."""
+    filled = {os.path.dirname(name) for name, *_ in members if name}
+    return [
+        os.path.join(name, transfer.EMPTY) if size is None else name
+        for name, size, _, _ in members
+        if size is not None or name not in filled
+    ]

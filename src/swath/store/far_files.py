@@ -3,13 +3,15 @@
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from swath.formats import spec, trees
 from swath.formats.spec import Item
 from swath.model.errors import StoreError
+from swath.model.tasks import make_key
 from swath.store.files import FolderFiles
+from swath.store.parcels import Member, members_of
 from swath.store.volume import Volume
 
 
@@ -58,14 +60,22 @@ class FarFiles(ABC):
         with self._explained(f"copy {source} to"), self._locks[hash(source) % len(self._locks)]:
             if source not in self._sent and item.length is None:
                 self._sent[source] = None
-                if packed := trees.pack(source, spec.PACKED_BYTES):
-                    return Item(item.name, packed=packed)
+                with suppress(OSError):  # `_send` copes with bad links, and reports all else
+                    if packed := trees.pack(source, spec.PACKED_BYTES):
+                        return Item(item.name, packed=packed)
             path = self._sent[source] = self._sent.get(source) or self._send(source)
         return item._replace(path=path)
 
-    @abstractmethod
     def _send(self, source: str) -> str:
         """Returns its path, which follows from its state, so that a later run finds it there."""
+        members = members_of(source)
+        if not members:
+            raise OSError("it is neither a file nor a folder")
+        return self._put(source, members, make_key(ascii((source, members)).encode()))
+
+    @abstractmethod
+    def _put(self, source: str, members: Sequence[Member], state: bytes) -> str:
+        """Copy it, unless the store has it in this state. Returns its path."""
 
     @contextmanager
     def _explained(self, what: str) -> Iterator[None]:

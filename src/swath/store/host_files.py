@@ -7,7 +7,6 @@ from functools import partial
 
 from swath.buckets import is_url
 from swath.model.errors import StoreError
-from swath.model.tasks import make_key
 from swath.model.units import MIB, format_size
 from swath.store import host_side, parcels
 from swath.store.far_files import FarFiles
@@ -50,11 +49,8 @@ class HostFiles(FarFiles):
         own = parcels.members_of(target)
         return bool(own == self._call(parcels.members_of, self._volume.locate(path)))
 
-    def _send(self, source: str) -> str:
-        members = parcels.members_of(source)
-        if not members:
-            raise OSError("it is neither a file nor a folder")
-        path = home_of(make_key(ascii((source, members)).encode()), os.path.basename(source))
+    def _put(self, source: str, members: Sequence[Member], state: bytes) -> str:
+        path = home_of(state, os.path.basename(source))
         if not self.exists(path):
             self._announce(f"sending {source} to", members)
             self._upload(members, source, path)
@@ -75,7 +71,7 @@ class HostFiles(FarFiles):
             raise
 
     def _announce(self, what: str, members: Sequence[Member]) -> None:
-        size = sum(size or 0 for _, size, _, _ in members)
+        size = parcels.size_of(members)
         if size >= _WORTH_A_WORD_BYTES:
             self._say(f"{what} {self._name} ({format_size(size)}).")
 

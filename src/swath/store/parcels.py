@@ -46,6 +46,10 @@ def members_of(root: str) -> list[Member]:
     return members
 
 
+def size_of(members: Sequence[Member]) -> int:
+    return sum(size or 0 for _, size, _, _ in members)
+
+
 def make_folders(root: str, names: Sequence[str]) -> None:
     for name in names:
         os.makedirs(_join(root, name), exist_ok=True)
