@@ -8,42 +8,31 @@ from unittest.mock import patch
 
 from botocore.loaders import create_loader
 
-from swath.backends import ArrayJob, Resources, registry
+from swath.backends import ArrayJob, Resources
 from tests.standins import aws, google
 from tests.standins.cloud import need_namespaces, without_real_clouds
+from tests.standins.connected import Connected
 from tests.support.waiting import until
 
 IMAGE = "registry.example/lab/tools:1"
 _one_loader = cache(create_loader)  # or most of each test goes into reading the API's description
 
 
-class Direct:
-    """Nothing runs until `run`. The backend connects at its first use."""
+class Direct(Connected):
+    """Nothing runs until `run`."""
 
     def __init__(self, name, cloud):
-        self.name = name
+        super().__init__(name)
         self.cloud = cloud
-        self._backend = None
         self._numbers = count(1)
-
-    @property
-    def backend(self):
-        if not self._backend:
-            self.connect()
-        return self._backend
-
-    def connect(self, **settings):
-        self._backend = registry.open_backend(self.name, {self.name: settings})
-        return self._backend.limits()
 
     def job(self, command="true", size=3, **details):
         """`details` are resources, or fields of the job."""
         wants = {name: details.pop(name) for name in Resources.__struct_fields__ if name in details}
-        head = f'index="{self.backend.index_in_script}" job="{self.backend.job_in_script}"'
         fields = {
             "name": "run",
             "tag": f"swath-0a1b2c3d-{next(self._numbers)}",
-            "script": f"#!/bin/bash\n{head}\n{command}\n",
+            "script": self.script(command),
             "environment": {"SECRET": "of the caller"},
             "output_folder": "",
             "container": IMAGE if self.name == "aws" else None,
@@ -51,9 +40,7 @@ class Direct:
         return ArrayJob(size=size, resources=Resources(**wants), **fields | details)
 
     def submit(self, *arguments, **details):
-        job = self.job(*arguments, **details)
-        self.backend.check(job.resources)
-        return self.backend.submit(job)
+        return self.queue(self.job(*arguments, **details))
 
     def start(self):
         need_namespaces()
@@ -69,9 +56,6 @@ class Direct:
 
     def wait(self):
         until(lambda: not self.cloud.queued())
-
-    def states(self, job):
-        return self.backend.states([job])[job]
 
     def calls_of(self, action):
         before = len(self.cloud.calls)

@@ -5,39 +5,23 @@ from importlib import import_module
 
 from msgspec import structs
 
-from swath.backends import registry
 from tests.standins.commands import DirectTransport
+from tests.standins.connected import Connected
 from tests.support.canned import array_job
 from tests.support.waiting import until
 
 
-class Direct:
-    """Nothing runs until `scheduler.paused` is unset. The backend connects at its first use."""
+class Direct(Connected):
+    """Nothing runs until `scheduler.paused` is unset."""
 
     def __init__(self, name, scheduler, logs):
-        self.name = name
+        super().__init__(name, DirectTransport(scheduler))
         self.scheduler = scheduler
-        self.transport = DirectTransport(scheduler)
         self.logs = logs
-        self._backend = None
-
-    @property
-    def backend(self):
-        if not self._backend:
-            self.connect()
-        return self._backend
-
-    def connect(self, **settings):
-        self._backend = registry.open_backend(self.name, {self.name: settings})
-        self._backend.transport = self.transport
-        return self._backend.limits()
 
     def submit(self, command="true", tag=None, **details):
         job = array_job(folder=str(self.logs), **details)
-        head = f'#!/bin/bash\nindex="{self.backend.index_in_script}"'
-        script = f'{head} job="{self.backend.job_in_script}"\n{command}\n'
-        self.backend.check(job.resources)
-        return self.backend.submit(structs.replace(job, script=script, tag=tag or job.tag))
+        return self.queue(structs.replace(job, script=self.script(command), tag=tag or job.tag))
 
     def run(self, command, **details):
         self.scheduler.paused = False
@@ -47,9 +31,6 @@ class Direct:
 
     def wait(self):
         until(lambda: not self.scheduler.live_jobs())
-
-    def states(self, job):
-        return self.backend.states([job])[job]
 
     @property
     def last(self):
