@@ -126,6 +126,7 @@ def test_a_file_saved_by_notepad_reads_like_a_clean_one(load):
         ('[[rule]]\nover = { time = "1h" }', "sets nothing"),
         ("cpus = 1\nmemory = 4G", "not valid TOML.*line 2"),
         ("memory = \u201c4G\u201d", "straight quotes"),
+        ("cpus =\xa01", "no-break space"),
         ("cpus = 1".encode("utf-16"), "Save it again as UTF-8"),
         pytest.param("#" * (1024**2 + 1), "over 1 MB", id="huge"),
     ],

@@ -67,6 +67,28 @@ def test_one_column_needs_no_separator(read):
     assert read("sample\na;b\nc\n") == (["sample"], [("a;b",), ("c",)])
 
 
+@pytest.mark.parametrize("content", ["#id\nA\nB\n", "#id\nA\n\nB\n", "#id\r\r\nA\r\r\nB\r\r\n"])
+def test_one_column_may_have_blank_rows(read, content):
+    assert read(content) == (["#id"], [("A",), ("B",)])
+
+
+def test_accents_in_files_reach_tasks_unchanged_in_any_locale(user):
+    user.environment |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    user.write("swath.toml", 'env = { A = "né" }\nsetup = "export B=où"')
+    user.write("t.csv", "année,reads\nété,é.fq\n")
+    user.write("é.fq", "ACGT")
+    command = "echo $A $B {année} $(cat {reads})"
+    assert user.swath("map", "--table", "t.csv", command).lines == ["né où été ACGT"]
+    user.write(
+        "flow.py",
+        "import swath\n"
+        "@swath.shell(echo=True)\n"
+        "def show(reads: swath.File): return 'echo $reads $(cat $reads)'\n"
+        "def main(): return swath.Channel.from_table('t.csv') | show\n",
+    )
+    assert user.swath("run", "flow.py").lines == ["é.fq ACGT"]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -78,6 +100,8 @@ def test_one_column_needs_no_separator(read):
         ("a,,c\n1,2,3\n", "line 1: column 2 has values, but this header gives it no name"),
         (",a\n0,x\n1,y\n", "line 1: column 1 has values"),
         ('"a";"b"\n"1";"2"\n"3;4\n', "line 3: the quotes do not pair up"),
+        ("Batch 2\n\nsample\nA\nB\n", "line 1: with one column, 'Batch 2' could be its name or"),
+        ("# May\n# by the lab\nsample\nA\n", "line 1: with one column, '# May' could be"),
         ("a,b;c\n1,2;3\n", "by commas or by semicolons"),
         ("a,b\n1,café\n".encode("cp1252"), "line 2: this is not UTF-8"),
         ("a,b\n".encode("utf-16"), "line 1: this is not UTF-8"),

@@ -27,6 +27,10 @@ def test_a_list_saved_on_windows_reads_like_a_clean_one(read, data):
     assert read(data.encode()) == ["007", "b é"]
 
 
+def test_an_empty_list_saved_on_windows_is_empty(read):
+    assert read(b"\xef\xbb\xbf") == []
+
+
 def test_a_list_with_old_mac_line_ends_is_not_taken_for_one_value(read):
     with pytest.raises(SwathError, match="end in CR alone"):
         read(b"a\rb\r")

@@ -32,11 +32,14 @@ def _read(path: str) -> dict[str, Any]:
             data = file.read(_LARGEST_BYTES + 1)
         if len(data) > _LARGEST_BYTES:
             raise SwathError(f"{path} is over 1 MB, which is too large for a file of settings.")
-        return tomllib.loads(data.decode("utf-8-sig"))
+        # Scripts and paths get the file's own bytes, in any locale.
+        return tomllib.loads(os.fsdecode(data.decode("utf-8-sig").encode()))
     except OSError as error:
         raise SwathError(f"cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise SwathError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         hint = 'Text needs straight quotes, as in memory = "4G"; a path with \\ needs single ones.'
+        if "\N{NO-BREAK SPACE}".encode() in data:
+            hint = "It has a no-break space, as text from a web page may. Type a plain one there."
         raise SwathError(f"{path} is not valid TOML: {error}. {hint}") from None

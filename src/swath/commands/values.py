@@ -3,7 +3,6 @@
 import codecs
 import os
 import stat
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice, pairwise, product
 from typing import NamedTuple
@@ -47,10 +46,8 @@ def from_count(count: int) -> Values:
 def from_table(path: str) -> Values:
     from swath.tables.reading import read_table
 
-    columns, rows = read_table(path)
-    if sys.getfilesystemencoding() != "utf-8":  # commands get the table's bytes in any locale
-        header, *rows = (tuple(os.fsdecode(c.encode()) for c in row) for row in (columns, *rows))
-        columns = list(header)
+    names, rows = read_table(path)
+    columns = [os.fsdecode(name.encode()) for name in names]  # as a command line has them
     return Values(lambda: rows, len(columns), columns, known=lambda n: (row[n] for row in rows))
 
 
@@ -153,7 +150,8 @@ def _batches(descriptor: int, name: str, null: bool) -> Iterator[list[bytes]]:
         except OSError as error:
             raise SwathError(f"cannot read {name}: {error.strerror}.") from None
         *values, unfinished = (unfinished + data).split(b"\0" if null else b"\n")
-        if not data and unfinished:
+        is_only_a_mark = unfinished == codecs.BOM_UTF8 and not (seen or null)
+        if not data and unfinished and not is_only_a_mark:
             values.append(unfinished)
         if b"\0" in data and not null:
             raise SwathError(

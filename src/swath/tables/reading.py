@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -29,14 +30,20 @@ class Table(NamedTuple):
 def read_table(path: str) -> Table:
     """From CSV, TSV or .xlsx. `-` is standard input."""
     name = "standard input" if path == "-" else path
-    data = _read(path, name)
+    table = _parse(_read(path, name), name)
+    if sys.getfilesystemencoding() != "utf-8":  # commands and paths get its bytes in any locale
+        table.rows[:] = [tuple(os.fsdecode(cell.encode()) for cell in row) for row in table.rows]
+    return table
+
+
+def _parse(data: bytes, name: str) -> Table:
     if data.startswith(_ZIP_SIGNATURE):
         from swath.tables.workbook import read_workbook
 
         rows = read_workbook(data, name, LARGEST_BYTES)
         return _table(list(_filled(enumerate(rows, 1))), f"{name}, row")
     text = _decode(data, name)
-    declared = re.match(r'"?sep=(.)"?\r?\n', text)  # Excel's own hint
+    declared = re.match(r'"?sep=([^"\r\n ])"?\r?\n', text)  # Excel's own hint
     if declared:
         text = text[declared.end() - 1 :]
     delimiter = declared[1] if declared else _delimiter(text, name)
@@ -137,6 +144,11 @@ def _table(lines: list[_Line], place: str) -> Table:
         return Table([], [])
     (header_line, header), *body = lines[_header_position(lines) :]
     used = _used_columns(f"{place} {header_line}", header, body)
+    if len(used) == 1 and _may_be_a_title(header_line, header, body):
+        raise SwathError(
+            f"{place} {header_line}: with one column, {header[used[0]]!r} could be its name or a "
+            "title. Remove all above the column's name, and any blank row just below it."
+        )
     for number, cells in body:
         if len(cells) <= used[-1] or any(cells[len(header) :]):
             raise SwathError(
@@ -147,6 +159,14 @@ def _table(lines: list[_Line], place: str) -> Table:
         if cells == header and len(used) > 1:
             raise SwathError(f"{place} {number}: this row repeats the header. Remove it.")
     return Table([header[n] for n in used], [tuple(cells[n] for n in used) for _, cells in body])
+
+
+def _may_be_a_title(number: int, cells: list[str], below: list[_Line]) -> bool:
+    """It stands apart from what follows, or is the first of several comments."""
+    if len(below) < 2:
+        return False
+    (second, next_cells), (third, _) = below[:2]
+    return second - number > third - second or cells[0][:1] == next_cells[0][:1] == "#"
 
 
 def _used_columns(where: str, header: list[str], body: list[_Line]) -> list[int]:
