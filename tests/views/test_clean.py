@@ -106,5 +106,14 @@ def test_a_run_that_begins_meanwhile_stops_it(user):
     assert all(map(store.journals, store.runs()))
 
 
+def test_two_cleanings_at_once_do_no_harm(user):
+    user.swath("map", "true", ":::", "1")
+    store = Store.at(str(user.folder / ".swath"))
+    cleaning = Cleaning(store, store.runs(), time=0)
+    clean(user, "--all")
+    cleaning.carry_out()
+    assert store.runs() == []
+
+
 def test_nothing_goes_unless_it_is_named(user):
     assert "say which runs" in user.swath("clean", code=2).stderr

@@ -1,5 +1,16 @@
 import pytest
 
+COUNTING = """
+import swath
+
+@swath.shell(echo=True)
+def add(file: swath.File):
+    return 'sum=0; while read n; do sum=$((sum + n)); done < "$file"; echo $sum'
+
+def main():
+    return swath.Channel.from_glob("*.txt") | add
+"""
+
 
 def test_a_script_is_rebuilt_with_all_that_it_had(troubled, tmp_path):
     before = {path: path.stat().st_mtime_ns for path in troubled.stored()}
@@ -48,3 +59,20 @@ def test_files_are_staged_in_but_never_out(user):
     user.environment["MENDED"] = "1"
     assert user.swath("debug").lines == ["staged"]
     assert not (user.folder / "out.txt").exists()
+
+
+@pytest.mark.on("slurm")
+def test_a_broken_task_is_found_mended_and_run_again_alone(user):
+    user.write("pipeline.py", COUNTING)
+    user.write("a.txt", "1\n2\n")
+    user.write("b.txt", "3\nfour\n")
+    command = ("run", "pipeline.py", "--on", "slurm")
+    user.swath(*command, code=1)
+    *_, logs, debug = user.swath("status").lines
+    for advice, code in ((logs, 0), (debug, 1)):
+        words = advice.partition(" swath ")[2].split()
+        assert "four: unbound variable" in user.swath(*words, code=code).stderr
+    user.write("b.txt", "3\n4\n")
+    done = user.swath(*command)
+    assert sorted(done.lines) == ["3", "7"]
+    assert "1 done, 1 reused" in done.stderr

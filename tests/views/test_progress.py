@@ -2,14 +2,14 @@ import os
 import pty
 import threading
 from collections import Counter
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pyte
 import pytest
 
 from swath.commands.screen import screen
 from swath.driver.progress import Progress
-from swath.report.progress import Forecast, draw_line, draw_table
+from swath.report.progress import Display, Forecast, draw_line, draw_table
 from tests.support.waiting import until
 
 WAIT = "until [ -e go{} ]; do sleep 0.05; done"
@@ -157,6 +157,27 @@ def test_the_table_says_why_jobs_wait(user):
 def test_quiet_speaks_only_of_failure(user):
     assert user.swath("map", "--quiet", "true", ":::", "1").stderr == ""
     assert "1 failed" in user.swath("map", "-q", "false", ":::", "1", code=1).stderr
+
+
+def test_quiet_leaves_a_terminal_blank(user):
+    terminal = Terminal(user, "map", "--quiet", "sleep", ":::", "1.5")
+    terminal.finish()
+    assert terminal.raw == b""
+
+
+def test_off_a_terminal_a_line_comes_once_the_run_is_old_enough(capfd):
+    with closing(Display()) as display:
+        display.show(Progress("r", {"a": Counter(reused=3)}, set(), Counter()), age=40)
+        assert until(lambda: capfd.readouterr().err) == "swath: run r after 40s: 3 reused\n"
+
+
+def test_a_failing_process_is_red_unless_colour_is_off(monkeypatch):
+    progress, forecast = Progress("r", {"a": Counter(failed=1)}, set(), Counter()), Forecast()
+    forecast.note(progress, 1)
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    assert draw_table(progress, forecast, 1, height=24)[-1].startswith("\x1b[31m")
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert "\x1b" not in "".join(draw_table(progress, forecast, 1, height=24))
 
 
 def test_a_line_has_counts_time_left_and_the_schedulers_words():

@@ -1,5 +1,6 @@
 import html
 import json
+import os
 import re
 import subprocess
 import tomllib
@@ -9,7 +10,7 @@ import pytest
 from swath.formats.causes import Cause
 from swath.model.configuration import Configuration
 from swath.model.resources import Resources
-from swath.report.page.usage import Usage
+from swath.report.page.usage import Usage, suggestions
 from swath.store.trials import Trial
 from tests.support.needs import program
 
@@ -57,6 +58,14 @@ def test_the_suggestion_is_a_valid_settings_file(troubled):
     assert Configuration.from_documents([("suggested", document)], None)
 
 
+def test_a_reader_that_goes_away_is_no_mistake(troubled):
+    reading, writing = os.pipe()
+    os.close(reading)
+    process = troubled.start_swath("report", "-o", "-", stdout=writing)
+    os.close(writing)
+    assert troubled.finish(process, code=141).stderr == ""
+
+
 def test_suggestions_fit_the_largest_success_and_double_what_killed():
     usage = Usage()
     usage.requests.add(Resources(cpus=8))
@@ -65,6 +74,13 @@ def test_suggestions_fit_the_largest_success_and_double_what_killed():
     assert usage.suggest() == {"memory": "4G", "time": "10m", "cpus": 2}
     usage.outgrown[Cause.MEMORY] = 4 * 2**30
     assert usage.suggest()["memory"] == "8G"
+
+
+def test_a_process_that_is_used_twice_gets_one_suggestion_that_fits_both():
+    usages = {"align": Usage(), "align-2": Usage()}
+    usages["align"].add(Trial(0, 1, 1, None, 0.0, 290.0, 1.0, 2**20), now=0)
+    usages["align-2"].add(Trial(1, 1, 2, None, 0.0, 1.0, 1.0, 3 * 2**30), now=0)
+    assert suggestions(usages) == {"align": {"memory": "4G", "time": "10m"}}
 
 
 def test_the_page_does_not_grow_with_tasks_or_their_output(user):

@@ -3,6 +3,8 @@ import io
 import json
 import os
 import signal
+import time
+from datetime import datetime
 
 import pytest
 
@@ -74,6 +76,30 @@ def test_an_ended_run_is_read_once_and_a_damaged_cache_is_no_harm(troubled, tmp_
     (kept,) = tmp_path.glob("*/overviews/*")
     kept.write_bytes(kept.read_bytes()[:50])
     assert look().counts["make"]["failed"] == 1
+
+
+def test_a_run_driven_from_another_host_is_judged_by_its_heartbeat(user, monkeypatch):
+    driver = user.start_swath("map", LONG, ":::", "1")
+    until(lambda: user.swath("logs", code=None).lines == ["early1"])
+    monkeypatch.setattr("swath.store.claims.this_host", lambda: "another-login-node")
+    store = Store.at(str(user.folder / ".swath"))
+    (run,) = store.runs()
+    began_at = History(store, run, 0).claims[0].time
+    assert History(store, run, began_at + 1).state == "running"
+    assert History(store, run, began_at + 3600).state == "abandoned"
+    user.write("go", "")
+    user.finish(driver)
+    assert History(store, run, began_at + 3600).state == "finished"
+
+
+def test_a_rows_times_are_when_the_task_ran(user):
+    before = time.time()
+    user.swath("map", "true", ":::", "1")
+    after = time.time()
+    row = json.loads(user.swath("status", "--tasks", "jsonl").stdout)
+    started, ended = (datetime.fromisoformat(row[name]) for name in ("started", "ended"))
+    assert started.isoformat(timespec="milliseconds") == row["started"]
+    assert before - 0.001 <= started.timestamp() <= ended.timestamp() <= after
 
 
 def test_logs_by_task_process_and_attempt(troubled):

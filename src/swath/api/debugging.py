@@ -9,7 +9,7 @@ from swath.api.places import open_place
 from swath.api.session import say
 from swath.buckets import is_url
 from swath.formats import spec
-from swath.formats.manifest import Entry, Header, Kind
+from swath.formats.manifest import Header, Kind
 from swath.model.configuration import Configuration
 from swath.model.errors import SwathError
 from swath.report.selection import Selection
@@ -18,8 +18,7 @@ from swath.runner.archive import Archive
 from swath.runner.children import CannotStart
 from swath.runner.debug import Order, ReadingStore, prepare
 from swath.runner.replica import Replica
-from swath.store.history import History, TaskRow, TaskState
-from swath.store.journal import Intent
+from swath.store.history import History, Submitted, TaskRow, TaskState
 from swath.store.manifests import open_stored
 from swath.store.volume import Volume
 
@@ -27,24 +26,24 @@ from swath.store.volume import Volume
 def choose_task(history: History, selection: Selection) -> TaskRow:
     """Unless one is named, the first that failed."""
     selection.check(history)
-    rows = list(filter(selection.has, history.tasks()))
-    failed = [row for row in rows if row.state is TaskState.FAILED]
+    failed = list(filter(selection.has, history.tasks(TaskState.FAILED)))
     if selection.source_index is None:
         if not failed:
             raise SwathError(f"{selection.none_of(history)} has failed. Name one with --task.")
         return failed[0]
+    rows = list(filter(selection.has, history.tasks()))
     if len(failed) != 1 and len(processes := {row.process: None for row in rows}) > 1:
         names = ", ".join(map(one_line, processes))
         raise SwathError(f"several processes have that task. Give --process one of: {names}.")
     return (failed or rows)[-1]
 
 
-def _submitted(history: History, row: TaskRow, pdb: bool) -> tuple[Intent, Header, Entry]:
+def _submitted(history: History, row: TaskRow, pdb: bool) -> Submitted:
     name = task_name(row.process, row.source_index)
     if not (submitted := history.submitted(row.task)):
         why = "reused it. Name the run that ran it" if row.result else "never submitted it"
         raise SwathError(f"{name} cannot be rebuilt, since run {history.run} {why}.")
-    if pdb and submitted[1].kind is not Kind.CALL:
+    if pdb and submitted.header.kind is not Kind.CALL:
         raise SwathError(f"--pdb is for Python tasks, and {name} is a script. Try --shell.")
     return submitted
 
@@ -59,7 +58,7 @@ def debug_on_host(
     pdb: bool,
 ) -> int:
     """On the login node, since its files and programs are there. Returns the exit status."""
-    intent, _, _ = _submitted(history, row, pdb)
+    intent, element, _, _ = _submitted(history, row, pdb)
     store, _, login = open_place(configuration, say)
     assert login
     archive = Archive()
@@ -68,7 +67,7 @@ def debug_on_host(
         store=store.volume.locate(""),
         manifest=intent.manifest,
         offset=intent.offset,
-        element=next(n for n, group in enumerate(intent.groups) if row.task in group),
+        element=element,
         task=row.task,
         setup=intent.setup,
         folder=login.folder,
@@ -83,7 +82,7 @@ def debug_on_host(
 def rebuild(history: History, row: TaskRow, folder: str | None, *, pdb: bool) -> Replica:
     """This process changes to the run's folder, and takes on what its `setup` exports."""
     name = task_name(row.process, row.source_index)
-    intent, header, entry = _submitted(history, row, pdb)
+    intent, _, header, entry = _submitted(history, row, pdb)
     volume = history.store.volume
     for item in spec.decode(entry.spec).inputs:
         place = (

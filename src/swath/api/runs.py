@@ -15,6 +15,7 @@ from swath.driver.clock import SystemClock
 from swath.driver.context import Context, Site
 from swath.driver.predecessors import JOB_PREFIX
 from swath.driver.progress import Progress
+from swath.driver.tally import Tally
 from swath.driver.watch import Watch
 from swath.model.configuration import Configuration
 from swath.model.errors import SchedulerBusy, SchedulerError, SwathError
@@ -44,17 +45,17 @@ class Runs:
 
     def history(self, run: RunName) -> History:
         """Only the scheduler knows of a detached run's elements that died or never started."""
-        watch, verdicts = Watch(self.store, self._site), []
         if self._glance(run).life is Life.DETACHED:
             try:
+                watch = Watch(self.store, self._site)
                 tally = watch.follow(run)
                 watch.look()
                 watch.record()
                 watch.guess()
-                verdicts = tally.entries() if tally and not tally.recorded else []
+                return self._read(run, tally)
             except (SchedulerBusy, SchedulerError) as error:
                 say(f"only the logs could be asked, so a job may have ended unseen: {error}")
-        return History(self.store, run, self._clock.time(), verdicts)
+        return self._read(run)
 
     def notice_endings(self) -> None:
         """A detached run counts as open until someone has looked at it."""
@@ -74,15 +75,11 @@ class Runs:
         began_at = clock.now()
         give_up = math.inf if timeout is None else began_at + timeout
         fates = {job: self._first_fate(job) for job in jobs}
-        ended = {
-            run: History(self.store, run, clock.time())
-            for run in runs
-            if self._glance(run).life is Life.ENDED
-        }
+        ended = {run: self._read(run) for run in runs if self._glance(run).life is Life.ENDED}
 
         def take_stock() -> Progress:
             return progress_of(
-                [ended[r] if r in ended else watch.follow(r) or self.history(r) for r in runs]
+                [ended[r] if r in ended else watch.follow(r) or self._read(r) for r in runs]
             )
 
         while True:
@@ -92,9 +89,9 @@ class Runs:
                 watch.clear_away()
                 watch.record()
                 for run, tally in tallies.items():
-                    if not tally.unsettled if tally else self._driver_has_ended(run):
-                        verdicts = tally.entries() if tally and not tally.recorded else []
-                        ended[run] = History(self.store, run, clock.time(), verdicts)
+                    is_over = not tally.unsettled if tally else self._driver_has_ended(run)
+                    if is_over:
+                        ended[run] = self._read(run, tally)
                 for job in [job for job, fate in fates.items() if fate is Fate.LIVE]:
                     fates[job] = self._fate(job)
                 for words in watch.notices():
@@ -129,6 +126,10 @@ class Runs:
         except TimeoutError as error:
             raise SwathError(f"jobs have not left the queue, so cancel again; {error}.") from None
         return histories
+
+    def _read(self, run: RunName, tally: Tally | None = None) -> History:
+        verdicts = tally.entries() if tally and not tally.recorded else []
+        return History(self.store, run, self._clock.time(), verdicts)
 
     def _refuse_if_out_of_reach(self, run: RunName) -> None:
         submission = detached.read_submission(self.store, run)

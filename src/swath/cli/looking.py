@@ -2,7 +2,7 @@
 
 import sys
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -10,9 +10,6 @@ from swath.cli.completion import run_argument
 from swath.cli.options import configure, setting_flags, task_flags
 from swath.model.errors import SwathError
 from swath.model.settings import WHERE_RUNS_ARE
-
-if TYPE_CHECKING:
-    from swath.api.runs import Runs
 
 
 @click.command("status", short_help="Show how far a run has got, or list the runs.")
@@ -33,6 +30,7 @@ def status_command(
     """
     import json
 
+    from swath.api.runs import Runs
     from swath.report.status import describe_runs, describe_status, status_data
     from swath.store.overview import recall_overview, recall_overviews
 
@@ -40,7 +38,8 @@ def status_command(
         raise SwathError("--all lists the runs, so it takes neither a run nor --tasks.")
     if tasks and as_json:
         raise SwathError("--tasks names its own format. For JSON, give --tasks jsonl alone.")
-    runs = _open(flags)
+    configuration = configure(flags)
+    runs = Runs(configuration)
     if tasks:
         from swath.report.tasks import write_csv, write_json_lines
 
@@ -53,7 +52,7 @@ def status_command(
         click.echo(json.dumps(data, indent=2) if as_json else describe_runs(overviews))
     else:
         overview = recall_overview(runs.store, runs.find(run), runs.history)
-        text = describe_status(overview, configure(flags).flags_to_find_runs())
+        text = describe_status(overview, configuration.flags_to_find_runs())
         click.echo(json.dumps(status_data(overview), indent=2) if as_json else text)
 
 
@@ -80,10 +79,11 @@ def logs_command(
       swath logs --task 'align[3]' --attempt 1
       swath logs --follow --process align
     """
+    from swath.api.runs import Runs
     from swath.report.logs import LogPrinter
     from swath.report.selection import Selection
 
-    selection, runs = Selection.parse(task, process), _open(flags)
+    selection, runs = Selection.parse(task, process), Runs(configure(flags))
     printer = LogPrinter(sys.stdout.buffer, sys.stderr.buffer, selection, attempt, failed)
     history = runs.history(runs.find(run))
     if follow:
@@ -105,22 +105,19 @@ def report_command(run: str | None, output: str, **flags: Any) -> None:
     It has a timeline, the process graph, memory and time as requested and as used, failures by
     cause, and the load that the run caused. It needs no other file.
     """
+    from swath.api.runs import Runs
     from swath.api.session import say
     from swath.report.page.sections import render_page
 
-    runs = _open(flags)
+    runs = Runs(configure(flags))
     history = runs.history(runs.find(run))
     page = render_page(history, time.time())
     try:
         with click.open_file(output, "wb") as file:
             file.write(page)
+    except BrokenPipeError:
+        raise
     except OSError as error:
         raise SwathError(f"cannot write {output}: {error.strerror}.") from None
     if output != "-":
         say(f"the report on run {history.run} is in {output}")
-
-
-def _open(flags: dict[str, Any]) -> "Runs":
-    from swath.api.runs import Runs
-
-    return Runs(configure(flags))

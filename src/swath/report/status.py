@@ -11,7 +11,7 @@ from swath.store.history import TaskState
 from swath.store.overview import Overview
 from swath.store.store import RunName
 
-_STATES = [state.name.lower() for state in TaskState]
+_STATES = [state.word for state in TaskState]
 
 
 def status_data(overview: Overview) -> dict[str, Any]:
@@ -28,7 +28,7 @@ def status_data(overview: Overview) -> dict[str, Any]:
         "started": first and _timestamp(first.time),
         "ended": overview.end and _timestamp(overview.end.time),
         "jobs": overview.jobs,
-        "tasks": {state.name.lower(): overview.total(state) for state in TaskState},
+        "tasks": {state.word: overview.total(state) for state in TaskState},
         "processes": overview.counts,
     }
 

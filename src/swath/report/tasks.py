@@ -12,7 +12,6 @@ from swath.store.history import History, TaskState
 from swath.store.trials import DecidingTrials
 
 _FORMULA_STARTS = frozenset("=+-@\t\r\n")
-_STATES = [state.name.lower() for state in TaskState]
 
 
 class _Row(msgspec.Struct, gc=False):
@@ -57,7 +56,7 @@ def _rows(history: History) -> Iterator[_Row]:
     for number, label in history.labels(range(len(history))):
         labels[number] = label
     for task in history.tasks():
-        row = _Row(task.process, task.source_index, _STATES[task.state], attempts=task.attempt)
+        row = _Row(task.process, task.source_index, task.state.word, attempts=task.attempt)
         row.command = labels[task.task]
         if (result := task.result) and task.state is not TaskState.RUNNING:
             row.cause, row.exit_code = result.cause and result.cause.value, result.exit_code

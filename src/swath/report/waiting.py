@@ -42,7 +42,7 @@ def _of_tally(tally: Tally) -> Progress:
 def _of_history(history: History) -> Progress:
     """Only its driver knows why its jobs wait, and whether more tasks will come."""
     counts = {
-        process: Counter({state.name.lower(): count for state, count in by_state.items()})
+        process: Counter({state.word: count for state, count in by_state.items()})
         for process, by_state in history.counts().items()
     }
     return Progress(str(history.run), counts, set() if history.end else set(counts), Counter())

@@ -104,7 +104,7 @@ class Cleaning:
             )
         # First what makes their results known, so that no later run is promised what is going.
         for run in self._doomed:
-            for number in now[run]:
+            for number in now.get(run, ()):  # another cleaning may have been faster
                 volume.remove(run.journal(number))
         if self._doomed:
             store.renew_id()

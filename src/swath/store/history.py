@@ -4,6 +4,7 @@ from array import array
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
 from enum import IntEnum
+from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
@@ -29,6 +30,10 @@ class TaskState(IntEnum):
     FAILED = 5
     CANCELLED = 6
 
+    @cached_property
+    def word(self) -> str:
+        return self.name.lower()
+
 
 class TaskRow(NamedTuple):
     task: int
@@ -37,6 +42,13 @@ class TaskRow(NamedTuple):
     state: TaskState
     attempt: int
     result: Result | None  # of the latest attempt that has ended
+
+
+class Submitted(NamedTuple):
+    intent: journal.Intent
+    element: int
+    header: Header
+    entry: Entry
 
 
 _STATES = tuple(TaskState)
@@ -136,19 +148,19 @@ class History:
         for task, ended in self._endings.eventful.items():
             yield from ((task, attempt, result) for attempt, result in ended if result.cause)
 
-    def submitted(self, task: int) -> tuple[journal.Intent, Header, Entry] | None:
+    def submitted(self, task: int) -> Submitted | None:
         """As it last was, if ever in this run."""
         if intent := self.intents.get(self._arrays[task]):
             element = next(n for n, group in enumerate(intent.groups) if task in group)
             for header, entry in entries_of(self.store.volume, intent, element):
                 if entry.task == task:
-                    return intent, header, entry
+                    return Submitted(intent, element, header, entry)
         return None
 
     def label(self, task: int) -> str:
         """Empty for a task that was never submitted in this run. For many, use `labels`."""
         submitted = self.submitted(task)
-        return label_of(submitted[2]) if submitted else ""
+        return label_of(submitted.entry) if submitted else ""
 
     def labels(self, tasks: Container[int]) -> Iterator[tuple[int, str]]:
         """In no order, and once for each time that a task was submitted."""

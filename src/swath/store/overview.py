@@ -35,7 +35,7 @@ class Overview(msgspec.Struct, frozen=True):
     terms: journal.Detached | None
 
     def total(self, state: TaskState) -> int:
-        return sum(counts[state.name.lower()] for counts in self.counts.values())
+        return sum(counts[state.word] for counts in self.counts.values())
 
 
 def overview_of(history: History) -> Overview:
@@ -53,7 +53,7 @@ def overview_of(history: History) -> Overview:
         end=history.end,
         jobs=list(history.jobs.values()),
         counts={
-            process: {state.name.lower(): counts[state] for state in TaskState}
+            process: {state.word: counts[state] for state in TaskState}
             for process, counts in history.counts().items()
         },
         first_failures=failures,

@@ -17,7 +17,7 @@ from swath.model.tasks import Result
 from swath.model.units import format_size, format_time, plural
 from swath.report.page import drawings
 from swath.report.page.markup import Content, note, table, tag
-from swath.report.page.usage import Spread, Usage, measure
+from swath.report.page.usage import Spread, Usage, measure, suggestions
 from swath.report.status import describe_setting
 from swath.report.text import one_line, task_name, what_happened
 from swath.store.cleaning import extent_of, output_folders
@@ -71,9 +71,7 @@ def _heading(overview: Overview) -> Iterator[Element]:
         yield note(describe_setting(overview))
     if overview.end and overview.end.reason:
         yield tag("pre", overview.end.reason[:_OUTPUT_END_BYTES])
-    yield _figures(
-        {state.name.lower(): f"{n:,}" for state in TaskState if (n := overview.total(state))}
-    )
+    yield _figures({state.word: f"{n:,}" for state in TaskState if (n := overview.total(state))})
 
 
 def _figures(values: Mapping[str, str]) -> Element:
@@ -91,7 +89,7 @@ def _timeline(history: History, usages: Mapping[str, Usage], now: float) -> Iter
 
 
 def _resources(usages: Mapping[str, Usage], *, is_workflow: bool) -> Iterator[Element]:
-    rows, suggestions = [], []
+    rows = []
     for process, usage in usages.items():
         asked, cpus = usage.requests, usage.cpus
         rows.append(
@@ -102,22 +100,27 @@ def _resources(usages: Mapping[str, Usage], *, is_workflow: bool) -> Iterator[El
                 f"{'?' if cpus is None else round(cpus, 1)} of {max(r.cpus or 1 for r in asked)}",
             ]
         )
-        if (settings := usage.suggest()) and is_workflow:
-            key = process if process.isascii() and process.isidentifier() else json.dumps(process)
-            lines = (f"{name} = {json.dumps(value)}" for name, value in settings.items())
-            suggestions.append("\n".join([f"[process.{key}]", *lines]))
-        elif settings:
-            suggestions.append(" ".join(f"--{name} {value}" for name, value in settings.items()))
     if rows:
         headings = ["memory asked", "median", "most", "time asked", "median", "most", "CPUs used"]
         yield table(["process", *headings], rows)
         yield note("Use is that of successes. Memory is the peak of a task's largest process.")
-    if suggestions:
+    write = _as_toml if is_workflow else _as_flags
+    if texts := [write(*each) for each in suggestions(usages).items()]:
         title = "Suggested for swath.toml" if is_workflow else "Suggested flags"
         yield tag(
             "p", f"{title}: the most used with a margin, or twice a limit that killed a task."
         )
-        yield tag("div", *(tag("pre", each) for each in suggestions), class_="settings")
+        yield tag("div", *(tag("pre", each) for each in texts), class_="settings")
+
+
+def _as_toml(process: str, settings: Mapping[str, str | int]) -> str:
+    key = process if process.isascii() and process.isidentifier() else json.dumps(process)
+    lines = (f"{name} = {json.dumps(value)}" for name, value in settings.items())
+    return "\n".join([f"[process.{key}]", *lines])
+
+
+def _as_flags(_process: str, settings: Mapping[str, str | int]) -> str:
+    return " ".join(f"--{name} {value}" for name, value in settings.items())
 
 
 def _against(

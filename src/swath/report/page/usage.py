@@ -1,8 +1,10 @@
 """What each process asked for and used, summed up in one pass over the logs."""
 
 import math
+import re
 from array import array
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from swath.formats.causes import Cause
@@ -45,6 +47,15 @@ class Usage:
             self.cpu_seconds += trial.cpu_seconds or 0
         elif trial.cause:
             self.failed_at.append(end)
+
+    def include(self, other: "Usage") -> None:
+        """As far as `suggest` needs it."""
+        self.requests |= other.requests
+        self.cpu_seconds += other.cpu_seconds
+        self._seconds += other._seconds
+        self._peaks += other._peaks
+        for cause, limit in other.outgrown.items():
+            self.outgrown[cause] = max(self.outgrown.get(cause, 0), limit)
 
     @property
     def memory(self) -> Spread | None:
@@ -92,6 +103,14 @@ def measure(history: History, now: float) -> dict[str, Usage]:
                 usage.outgrown[trial.cause] = max(usage.outgrown.get(trial.cause, 0), limit or 0)
             usage.add(trial, history.end.time if history.end else now)
     return dict(usages)
+
+
+def suggestions(usages: Mapping[str, Usage]) -> dict[str, dict[str, str | int]]:
+    """By the name that swath.toml knows: `NAME-2` is a second use of `NAME`, with its settings."""
+    shared: defaultdict[str, Usage] = defaultdict(Usage)
+    for process, usage in usages.items():
+        shared[re.sub(r"-\d+\Z", "", process)].include(usage)
+    return {name: settings for name, usage in shared.items() if (settings := usage.suggest())}
 
 
 def _spread(values: "array[float]") -> Spread | None:
