@@ -25,5 +25,11 @@ lint: .venv/ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: .venv/ready
+# The peers have an environment of their own.
+.peers/ready: benchmarks/peers.txt
+	$(PYTHON) -m venv .peers
+	.peers/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
+
+benchmark: .venv/ready .peers/ready
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,29 +1,54 @@
+import json
 import os
 import platform
+import subprocess
+from statistics import median
 
 import click
 
-from benchmarks.contest import hold, table
+from benchmarks.contest import PEERS, PROGRAMS, hold, table
+from benchmarks.scale import scale
+from benchmarks.simulated import simulated
+from benchmarks.waiting import waiting
 from benchmarks.workloads import CORES, WORKLOADS
+
+_WITHOUT_PEERS = {study.__name__: study for study in (scale, waiting, simulated)}
+_ON_SLURM = ("slurm", "waiting")
 
 
 @click.command()
-@click.argument("names", nargs=-1, type=click.Choice(list(WORKLOADS)))
-@click.option("--rounds", default=5, type=click.IntRange(1), help="Runs of each contender.")
-@click.option("--tasks", type=click.IntRange(1), help="Instead of each workload's own number.")
+@click.argument("names", nargs=-1, type=click.Choice([*WORKLOADS, *_WITHOUT_PEERS]))
+@click.option("--rounds", default=3, type=click.IntRange(1), help="Runs of each contender.")
+@click.option("--tasks", type=click.IntRange(1), help="Instead of each benchmark's own number.")
 @click.option("--skip", metavar="PEER", multiple=True, help="Leave out this contender.")
-def main(names: tuple[str, ...], rounds: int, tasks: int | None, skip: tuple[str, ...]) -> None:
-    """Time swath beside its peers, in turns, on these workloads or on all."""
+@click.option("--plot", metavar="FILE", help="Draw the contenders' times per task.")
+def main(
+    names: tuple[str, ...], rounds: int, tasks: int | None, skip: tuple[str, ...], plot: str | None
+) -> None:
+    """Run these benchmarks, or all that need no scheduler. swath and its peers take turns."""
     print(
         f"{CORES} cores ({platform.machine()}), Python {platform.python_version()}, "
         f"load {os.getloadavg()[0]:.1f} at the start, rounds: {rounds}"
     )
-    for name in names or WORKLOADS:
-        workload = WORKLOADS[name](tasks) if tasks else WORKLOADS[name]()
+    size, per_task = [tasks] if tasks else [], {}
+    for name in names or [n for n in (*WORKLOADS, *_WITHOUT_PEERS) if n not in _ON_SLURM]:
+        print()
+        if name in _WITHOUT_PEERS:
+            for line in _WITHOUT_PEERS[name](*size):
+                print(line, flush=True)
+            continue
+        workload = WORKLOADS[name](*size)
         workload = workload._replace(
-            contenders=[each for each in workload.contenders if each.name not in skip]
+            contenders=[each for each in workload.contenders if not each.name.startswith(skip)]
         )
-        print(f"\n{table(workload, hold(workload, rounds))}", flush=True)
+        results = hold(workload, rounds)
+        print(table(workload, results), flush=True)
+        per_task[workload.title] = {
+            name: median(run.per_task for run in runs) for name, runs in results.items()
+        }
+    if plot and per_task:
+        command = [PEERS / "python", PROGRAMS / "plot.py", plot]
+        subprocess.run(command, input=json.dumps(per_task), text=True, check=True)
 
 
 main()

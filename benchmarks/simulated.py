@@ -1,14 +1,14 @@
-"""How close the plan comes to the best possible finish: `python -m benchmarks.simulated`."""
+"""How close the plan comes to the best possible finish."""
 
 import heapq
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from random import Random
 from typing import NamedTuple
 
-import click
-
 from benchmarks.model_cluster import Load, ModelCluster
+
+_SEEDS = 20
 
 
 class Row(NamedTuple):
@@ -63,15 +63,15 @@ ROWS = [
 ]
 
 
-@click.command()
-@click.argument("numbers", nargs=-1, type=click.IntRange(1, len(ROWS)))
-@click.option("--seeds", default=20, type=click.IntRange(1), help="For rows that are random.")
-def main(numbers: tuple[int, ...], seeds: int) -> None:
-    """Simulate these rows, or all. Each figure is the worst over the seeds."""
-    print("| tasks | slots | finish ÷ bound | target | submissions | elements ", end="")
-    print("| scheduler calls/s | file operations/s |\n|" + " --- |" * 8)
-    for row in [ROWS[number - 1] for number in numbers] or ROWS:
-        ratios, loads = zip(*map(row.run, range(1 if row.alike else seeds)), strict=True)
+def simulated(tasks: float = math.inf) -> Iterator[str]:
+    """The rows of up to that many tasks. Each figure is the worst over the seeds."""
+    yield (
+        "| simulated tasks | slots | finish ÷ bound | target | submissions | elements "
+        "| scheduler calls/s | file operations/s |"
+    )
+    yield "| --- " * 8 + "|"
+    for row in (row for row in ROWS if len(row.durations(Random(0))) <= tasks):
+        ratios, loads = zip(*map(row.run, range(1 if row.alike else _SEEDS)), strict=True)
         cells = (
             f"{row.title} | {row.slots:,} | {max(ratios):.3f} | {row.target:.2f}",
             f"{max(load.submissions for load in loads):,}",
@@ -79,8 +79,4 @@ def main(numbers: tuple[int, ...], seeds: int) -> None:
             f"{max(load.scheduler_calls / load.finish for load in loads):.2f}",
             f"{max(load.file_operations / load.finish for load in loads):.0f}",
         )
-        print(f"| {' | '.join(cells)} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+        yield f"| {' | '.join(cells)} |"

@@ -1,43 +1,122 @@
 """What is timed. A workload is a function of the number of tasks; a peer is one more contender."""
 
 import os
+import subprocess
 import sys
 
-from benchmarks.contest import Contender, Workload
+from benchmarks.contest import PEERS, PROGRAMS, Contender, Workload
 
-CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-_SWATH = [sys.executable, "-m", "swath"]
+CORES = len(os.sched_getaffinity(0))
+SWATH = [os.path.join(os.path.dirname(sys.executable), "swath")]
+_COMMAND = "echo hello {}"
+_PEERS_PYTHON = PEERS / "python"
 _PARALLEL = ["parallel", "-k", f"-j{CORES}"]
+# HyperQueue listens on every address, so it gets a network that has only loopback.
+_ON_LOOPBACK = [
+    *("unshare", "--map-root-user", "--net", "--uts", "sh", "-c"),
+    *('hostname localhost && ip link set lo up && exec "$@"', "sh"),
+]
 
 
 def commands(tasks: int = 10_000) -> Workload:
     """The cost of a task. xargs keeps no order, result or log, so it is the floor."""
-    command = "echo hello {}"
-    floor = ["xargs", f"-P{CORES}", "-I{}", "bash", "-c", command]
+    hyperqueue = [*_ON_LOOPBACK, _PEERS_PYTHON, PROGRAMS / "with_hyperqueue.py"]
     return Workload(
-        f"{tasks:,} commands",
-        "".join(f"{n}\n" for n in range(tasks)),
-        [f"hello {n}" for n in range(tasks)],
+        "commands, local",
+        "hello {}".format,
         [
-            Contender("xargs", floor, keeps_order=False),
-            Contender("swath", [*_SWATH, "map", command]),
-            Contender("GNU parallel", [*_PARALLEL, command]),
+            _floor(tasks),
+            Contender("swath", [*SWATH, "map", _COMMAND], tasks),
+            Contender("GNU parallel", [*_PARALLEL, _COMMAND], tasks),
+            *(
+                Contender(
+                    f"HyperQueue, output {fate}",
+                    [*hyperqueue, fate, str(CORES)],
+                    tasks,
+                    prints=fate == "kept",
+                    needs=_PEERS_PYTHON,
+                )
+                for fate in ("discarded", "kept")
+            ),
+            _parsl("local", CORES, tasks),
+            _snakemake(_share(tasks, 10), f"--cores={CORES}"),
+        ],
+    )
+
+
+def slurm(tasks: int = 10_000) -> Workload:
+    """The same through the Slurm cluster that the environment names."""
+    slots, few = slurm_slots(), _share(tasks, 100)
+    array = (
+        f"sbatch --wait --quiet --array=0-{few - 1} --output=%a "
+        f"--wrap 'echo hello $SLURM_ARRAY_TASK_ID' >&2 && xargs cat"
+    )
+    cluster = ["--executor=cluster-generic", "--cluster-generic-submit-cmd=sbatch --parsable"]
+    return Workload(
+        "commands through Slurm",
+        "hello {}".format,
+        [
+            _floor(tasks),
+            Contender("swath", [*SWATH, "map", "--on", "slurm", _COMMAND], tasks),
+            _parsl("slurm", slots, tasks),
+            Contender("one plain array", ["sh", "-c", array], few),
+            Contender("submitit", [_PEERS_PYTHON, PROGRAMS / "with_submitit.py"], few),
+            _snakemake(few, f"--jobs={few}", *cluster),
+        ],
+    )
+
+
+def calls(tasks: int = 100_000) -> Workload:
+    """The cost of a Python call."""
+    program = [sys.executable, PROGRAMS / "calls.py"]
+    return Workload(
+        "Python calls, local",
+        lambda n: str(n * n),
+        [
+            Contender("ProcessPoolExecutor", [*program, "pool"], tasks),
+            Contender("swath", [*program, "swath"], tasks),
         ],
     )
 
 
 def startup(tasks: int = 1) -> Workload:
     """The cost of a run."""
-    values = [str(n) for n in range(tasks)]
+    words = ["true", ":::", *(str(n + 1) for n in range(tasks))]
     return Workload(
-        f"start-up, with {tasks:,} command",
-        "",
-        values,
+        "start-up",
+        str,
         [
-            Contender("GNU parallel", [*_PARALLEL, "echo", ":::", *values]),
-            Contender("swath", [*_SWATH, "map", "echo", ":::", *values]),
+            Contender("GNU parallel", ["parallel", *words], tasks, prints=False),
+            Contender("swath", [*SWATH, "map", *words], tasks, prints=False),
         ],
+        repeats=10,
     )
 
 
-WORKLOADS = {workload.__name__: workload for workload in (commands, startup)}
+def slurm_slots() -> int:
+    reply = subprocess.run(["sinfo", "-h", "-o", "%C"], capture_output=True, text=True, check=True)
+    return int(reply.stdout.split("/")[-1])
+
+
+def _share(tasks: int, parts: int) -> int:
+    return max(1, tasks // parts)
+
+
+def _floor(tasks: int) -> Contender:
+    return Contender(
+        "xargs", ["xargs", f"-P{CORES}", "-I{}", "bash", "-c", _COMMAND], tasks, sorted
+    )
+
+
+def _parsl(where: str, workers: int, tasks: int) -> Contender:
+    return Contender(
+        "Parsl", [_PEERS_PYTHON, PROGRAMS / "with_parsl.py", where, str(workers)], tasks
+    )
+
+
+def _snakemake(tasks: int, *options: str) -> Contender:
+    command = [PEERS / "snakemake", "--quiet", "all", "--snakefile", PROGRAMS / "Snakefile"]
+    return Contender("Snakemake", [*command, *options, "--config", f"tasks={tasks}"], tasks)
+
+
+WORKLOADS = {workload.__name__: workload for workload in (commands, slurm, calls, startup)}

@@ -1,0 +1,26 @@
+"""Counts, with strace, the calls that a command and its children make on the store."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+_SCHEDULER_COMMANDS = ("squeue", "sbatch", "scontrol", "scancel", "sacct", "sinfo")
+
+
+class Calls(NamedTuple):
+    store: int  # file system calls that name it
+    scheduler: int
+
+
+def traced(trace: Path) -> list[str]:
+    """The words to put before a command. Only the calls that take a path are slowed."""
+    return ["strace", "-f", "--seccomp-bpf", "-qq", "-s4096", "-e", "trace=%file", "-o", str(trace)]
+
+
+def calls_in(trace: Path, start: int = 0) -> Calls:
+    """From that byte on."""
+    lines = trace.read_bytes()[start:].decode(errors="replace").splitlines()
+    programs = [line for line in lines if "execve(" in line and "ENOENT" not in line]
+    return Calls(
+        sum("/.swath" in line for line in lines),
+        sum(line.split('"')[1].endswith(_SCHEDULER_COMMANDS) for line in programs),
+    )
