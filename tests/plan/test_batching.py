@@ -86,6 +86,20 @@ def test_arrays_are_cut_to_every_limit(limits, settings, sizes):
     assert Planner(limits, group=1, **settings).add(25).sizes() == sizes
 
 
+def test_a_top_up_is_the_same_however_many_arrays_it_takes():
+    def groups(array_size):
+        planner = Planner(Limits(array_size), max_jobs=40).add(2000)
+        first = [e for submit in planner.submits() for e in submit.array.elements]
+        sizes = [len(element.tasks) for element in first]
+        for element in first:
+            planner.run(element, 20, 1, now=50)
+        for element in first:
+            planner.plan.retire(element, 50)
+        return sizes, [len(e.tasks) for s in planner.submits(50) for e in s.array.elements]
+
+    assert groups(array_size=4) == groups(array_size=40) == ([50] * 40, [30] * 40)
+
+
 def test_a_scheduler_that_throttles_gets_all_in_one_array():
     (submit,) = Planner(group=1, max_running=4).add(25).submits()
     assert (len(submit.array.elements), submit.array.throttle) == (25, 4)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 
 import pytest
 
@@ -9,6 +10,7 @@ from swath.formats.causes import Cause
 from swath.model.errors import SchedulerError, SwathError
 from swath.model.jobs import Limits
 from tests.simulation.cluster import Traits
+from tests.simulation.disk import Mount
 from tests.simulation.scenario import Scenario
 from tests.simulation.trial import Trial
 from tests.simulation.work import Chore
@@ -121,6 +123,34 @@ def test_poll_and_submit_rate_hold_across_processes():
 def test_status_calls_do_not_grow_with_tasks_and_back_off_to_a_minute():
     few, many = (trial(chores(n, 3600), {"slots": n}, group=1).run() for n in (2, 100))
     assert len(many.commands.polled_at) <= len(few.commands.polled_at) + 5 < 60 + 60
+
+
+def test_store_calls_do_not_grow_with_the_tasks_that_wait(monkeypatch):
+    calls = Counter()
+
+    def counting(call):
+        def counted(*args, **options):
+            calls[count] += waiting.world.now < 3000
+            return call(*args, **options)
+
+        return counted
+
+    for name in ("list", "size", "read", "append"):
+        monkeypatch.setattr(Mount, name, counting(getattr(Mount, name)))
+    for count in (4, 400):
+        waiting = trial(chores(count), {"queue_seconds": 3600}, max_jobs=4)
+        waiting.world.up_to = lambda most: most  # so each element waits the whole hour
+        waiting.run()
+    assert 0 < calls[400] <= calls[4] < 3000 / 2
+
+
+@pytest.mark.parametrize("group", [1, "auto"])
+@pytest.mark.parametrize(
+    ("tasks", "slots", "is_said"), [(30, 4, True), (30, 2, False), (3, 4, False)]
+)
+def test_it_is_said_when_only_max_jobs_holds_a_run_back(group, tasks, slots, is_said):
+    done = trial(chores(tasks, 20), {"slots": slots}, group=group, max_jobs=3).run()
+    assert any("only because of max_jobs" in text for text in done.said) == is_said
 
 
 def test_jobs_that_were_cancelled_while_no_driver_watched_do_not_stop_the_next():

@@ -67,6 +67,18 @@ class Batching:
             )
         self._not_before = now + max(self._backoff_seconds, self._settings.submit_rate)
 
+    def seen_running(self, elements: int, arrays: Collection[Array], now: float) -> None:
+        """By the scheduler's word."""
+        self.queue.allocated(elements, now)
+        if elements >= self._settings.max_jobs:
+            self.held_back_by_max_jobs = bool(self._ledger.waiting) or any(
+                (element.held - array.pack) * (self.paces[array.process].task_seconds or 0)
+                > array.pack * self._policy.stream_seconds
+                for array in arrays
+                if array.guessed  # so more room would have made its groups smaller
+                for element in array.elements
+            )
+
     def next_array(
         self, number: int, arrays: Collection[Array], supply: Supply, now: float
     ) -> Submit | None:
@@ -100,7 +112,6 @@ class Batching:
         )
         free = room.elements(resources, pack)
         if not free:
-            self.held_back_by_max_jobs |= room.jobs <= 0 and self.queue.peak >= self._empty.jobs
             return None
         more = supply.more_can_come(lane.process.name)
         # A recalled element's core is about to be free. With no share left for it, the tasks would
@@ -108,7 +119,9 @@ class Batching:
         sharers = free
         if self._limits.machine:
             sharers += sum(e.live and e.recalled for array in arrays for e in array.elements)
-        size = self._grouping.size(settings, resources, pack, pace, waiting, sharers, more)
+        # The arrays of one top-up share its tasks evenly, or each would get less than the last.
+        shared = waiting if pace.task_seconds is None else waiting + lane.dealt
+        size = self._grouping.size(settings, resources, pack, pace, shared, sharers, more)
         size = min(size, lane.largest_group or size)
         guessed = not (settings.group or lane.largest_group) and pace.task_seconds is None
         wanted = math.ceil(waiting / size)
@@ -130,13 +143,15 @@ class Batching:
             if not (full or self._has_waited(lane, company, supply, now)):
                 return None
             worth_a_call = (
-                (min(wanted, largest) <= free and not (guessed and waiting > free * pack))
+                lane.dealt
+                or (min(wanted, largest) <= free and not (guessed and waiting > free * pack))
                 or 4 * free >= self._empty.elements(resources, pack)
                 or now - self._submitted_at >= self._grouping.aim_seconds
             )
             if not worth_a_call:
                 return None
         groups = deal(lane.take(count * size, now), count)
+        lane.dealt = lane.dealt + count * size if count < min(wanted, free) else 0
         if more and len(lane) < largest * size:
             lane.oldest_at = lane.newest_at  # what is left came last
         longest = max(map(len, groups))

@@ -145,7 +145,7 @@ class Plan:
                     continue
                 self._gone.pop(element, None)
                 running += element.state is not None and element.state.phase is Phase.RUNNING
-        self.batching.queue.allocated(running, asked_at)
+        self.batching.seen_running(running, self.arrays.values(), asked_at)
 
     def died(
         self,
