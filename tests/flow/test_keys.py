@@ -148,6 +148,19 @@ def test_equal_values_have_one_key_however_they_are_shared():
     assert shared == apart
 
 
+def test_a_folder_counts_by_what_its_links_lead_to(here):
+    for name in ("input", "elsewhere"):
+        (here / name).mkdir()
+    (here / "input/linked").symlink_to(here / "elsewhere")
+    (here / "elsewhere/back").symlink_to(here / "input")
+    (here / "elsewhere/data").touch()
+    channel = Channel([here / "input"]) | takes
+    before = keys(channel)
+    assert keys(channel) == before
+    os.utime(here / "elsewhere/data", (1, 1))
+    assert keys(channel) != before
+
+
 def test_a_file_counts_by_its_time_and_is_looked_at_once(here, monkeypatch):
     paths = [here / f"{n}.txt" for n in range(200)]
     for path in paths:

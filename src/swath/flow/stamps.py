@@ -53,12 +53,13 @@ class Stamps(dict[str, bytes]):
         if not stat.S_ISDIR(status.st_mode):
             return b"%d %d" % (status.st_size, status.st_mtime_ns)
         parts: list[bytes] = []
-        for top, folders, names in os.walk(path):
-            folders[:] = sorted(
-                name
-                for name in folders
-                if name != "__pycache__" and os.path.join(top, name) != self._store_folder
-            )
+        seen = {os.path.realpath(self._store_folder)}  # also ends links that lead in a circle
+        for top, folders, names in os.walk(path, followlinks=True):
+            if (real := os.path.realpath(top)) in seen:
+                folders.clear()
+                continue
+            seen.add(real)
+            folders[:] = sorted(name for name in folders if name != "__pycache__")
             for member in (os.path.join(top, name) for name in sorted(names)):
                 try:
                     status = os.stat(member)
