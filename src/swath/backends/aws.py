@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from swath.backends import aws_requests, cloud
 from swath.backends.aws_requests import AwsOptions, Queue
-from swath.backends.base import Backend, States
+from swath.backends.base import Backend, States, timeout_seconds
 from swath.backends.cloud import FAILED, RUNNING, SUCCEEDED, Census
 from swath.formats.causes import Cause
 from swath.model.errors import SchedulerError, did_you_mean
@@ -120,7 +120,7 @@ class AwsBatch(Backend[AwsOptions]):
     def _client(self) -> "Client":
         with cloud.needing_extra("aws"):
             from swath.backends.aws_client import Client
-        return Client(self.options.region, cloud.timeout_seconds(self.options))
+        return Client(self.options.region, timeout_seconds(self.options))
 
     def _list_queues(self) -> dict[str, Queue]:
         environments = self._client.rows("describe_compute_environments", "computeEnvironments")

@@ -9,7 +9,8 @@ from msgspec import Struct
 from swath.model.errors import SchedulerError
 from swath.model.jobs import ArrayJob, ElementState, Fate, Limits
 from swath.model.resources import Resources
-from swath.transport.shell import Transport
+from swath.model.units import parse_time
+from swath.transport.shell import DEFAULT_TIMEOUT_SECONDS, Transport
 
 States = dict[str, dict[int, ElementState]]  # by job id, then by element
 
@@ -19,6 +20,11 @@ class BackendOptions(Struct, frozen=True, kw_only=True):
 
     python: str | None = None  # the runner's interpreter on the nodes
     command_timeout: str | None = None  # how long a scheduler's command may take
+
+
+def timeout_seconds(options: BackendOptions) -> float:
+    timeout = options.command_timeout
+    return parse_time(timeout) if timeout else DEFAULT_TIMEOUT_SECONDS
 
 
 OptionsT = TypeVar("OptionsT", bound=BackendOptions)

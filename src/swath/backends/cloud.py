@@ -5,12 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from swath.backends.base import BackendOptions
 from swath.formats.causes import COULD_NOT_START, Cause
 from swath.model.errors import SchedulerError
 from swath.model.jobs import ArrayJob, ElementState, Fate, Phase
-from swath.model.units import parse_time
-from swath.transport.shell import DEFAULT_TIMEOUT_SECONDS
 
 # Both clouds have these names for them.
 RUNNING, SUCCEEDED, FAILED = "RUNNING", "SUCCEEDED", "FAILED"
@@ -102,11 +99,6 @@ def merged(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]
         both_tables = isinstance(value, Mapping) and isinstance(result.get(name), Mapping)
         result[name] = merged(result[name], value) if both_tables else value
     return result
-
-
-def timeout_seconds(options: BackendOptions) -> float:
-    timeout = options.command_timeout
-    return parse_time(timeout) if timeout else DEFAULT_TIMEOUT_SECONDS
 
 
 @contextmanager

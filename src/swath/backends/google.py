@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from swath.backends import cloud, google_requests
-from swath.backends.base import Backend, States
+from swath.backends.base import Backend, States, timeout_seconds
 from swath.backends.cloud import FAILED, RUNNING, SUCCEEDED, Census
 from swath.backends.google_requests import GoogleOptions
 from swath.formats.causes import Cause
@@ -100,7 +100,7 @@ class GoogleBatch(Backend[GoogleOptions]):
                 "no Google Cloud region is set. Set region under [backend.google], or "
                 "CLOUDSDK_BATCH_LOCATION."
             )
-        return Client(self.options.project, region, cloud.timeout_seconds(self.options))
+        return Client(self.options.project, region, timeout_seconds(self.options))
 
     def _are_all_that_live(self, elements: Sequence[int], name: str) -> bool:
         if name not in self._censuses and (job := self._client.job(name)):

@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from swath.backends.base import Backend
+from swath.backends.base import Backend, timeout_seconds
 from swath.model.errors import SchedulerBusy, SchedulerError, SwathError, did_you_mean
 from swath.model.jobs import Limits
-from swath.model.units import parse_time
-from swath.transport.shell import DEFAULT_TIMEOUT_SECONDS, LocalShell, NoSuchProgram, Transport
+from swath.transport.shell import LocalShell, NoSuchProgram, Transport
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -54,9 +53,8 @@ def connect(name: str, tables: Tables, shell: OpenShell = LocalShell) -> Connect
 def open_backend(name: str, tables: Tables, shell: OpenShell = LocalShell) -> Backend[Any]:
     """All the tables are checked, so that no mistake lies in wait."""
     options = {each: _options(each, tables.get(each, {})) for each in (name, *tables)}
-    timeout = options[name].command_timeout
     try:
-        seconds = parse_time(timeout) if timeout else DEFAULT_TIMEOUT_SECONDS
+        seconds = timeout_seconds(options[name])
     except ValueError as error:
         raise SwathError(f"[backend.{name}]: command_timeout: {error}.") from None
     return _backend_class(name)(options[name], shell(seconds))
