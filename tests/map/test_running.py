@@ -70,6 +70,14 @@ def test_huge_output_is_never_held_whole(site, user):
     assert not user.finish(process).stdout
 
 
+def test_output_is_whole_at_each_size_of_a_pipe(site):
+    sizes = [0, 1, 65535, 65536, 65537, 300_000, 1, 0]
+    command = "head -c {} /dev/zero; echo; head -c {} /dev/zero >&2"
+    for group in ("1", "8"):
+        done = site.map("-q", "--group", group, command, ":::", *map(str, sizes))
+        assert (list(map(len, done.lines)), len(done.stderr)) == (sizes, sum(sizes))
+
+
 def test_a_table_fills_the_command_in_any_locale(site, user):
     user.write("samples.csv", "\ufeffSample ID;Größe\r\n007;a/é.fq\r\n")
     user.environment.update(LC_ALL="C", PYTHONUTF8="0")

@@ -35,7 +35,8 @@ class Cadence:
     def seconds_to_read(self, now: float) -> float:
         quiet = self._read_at - self._news_at
         if self._local:
-            interval = _between(0.02, quiet / 5, 0.25)
+            # A look costs as much as a short task, and an element's end nudges anyway.
+            interval = _between(_between(0.02, (now - self._began_at) / 10, 0.2), quiet / 5, 0.25)
         else:
             interval = max(_between(0.1, quiet / 5, 5), len(self._context.logs) * _SECONDS_PER_LOG)
             if self._context.plan.ledger.lanes:  # a partial array's moment may be about to pass

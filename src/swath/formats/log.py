@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import struct
 from enum import IntEnum
+from itertools import accumulate
 from typing import NamedTuple, Union
 
 from .causes import Cause
@@ -93,6 +94,7 @@ _CAUSES = (None, *Cause)
 _PREFIX = struct.Struct("<BQIII")
 _CHUNK = struct.Struct("<IB")
 _TASK_END = struct.Struct("<IIBiffQI5I")
+_PARTS_START = _PREFIX.size + _TASK_END.size
 _FIXED: dict[type, struct.Struct] = {
     TaskStart: struct.Struct("<IId"),
     HandBack: struct.Struct("<I"),
@@ -103,6 +105,8 @@ _FIXED: dict[type, struct.Struct] = {
 
 def encode(writer: Writer, sequence: int, record: Record) -> bytes:
     prefix = _PREFIX.pack(_KINDS.index(type(record)), *writer, sequence)
+    if layout := _FIXED.get(type(record)):
+        return prefix + layout.pack(*record)
     if isinstance(record, TaskEnd):
         parts = (record.message.encode(errors="replace")[:MESSAGE_BYTES], *record.tails)
         cause = _CAUSES.index(record.cause)
@@ -110,9 +114,7 @@ def encode(writer: Writer, sequence: int, record: Record) -> bytes:
         return b"".join((prefix, fixed, *parts))
     if isinstance(record, Chunk):
         return b"".join((prefix, _CHUNK.pack(record.task, record.stream), record.data))
-    if isinstance(record, ElementStart):
-        return prefix + json.dumps(record._asdict()).encode()
-    return prefix + _FIXED[type(record)].pack(*record)
+    return prefix + json.dumps(record._asdict()).encode()
 
 
 def decode(body: bytes) -> tuple[Writer, int, Record]:
@@ -133,11 +135,11 @@ def decode(body: bytes) -> tuple[Writer, int, Record]:
 
 
 def _decode_task_end(body: bytes) -> TaskEnd:
-    values = _TASK_END.unpack_from(body, _PREFIX.size)
-    offset = _PREFIX.size + _TASK_END.size
-    parts = []
-    for length in values[8:]:
-        parts.append(body[offset : offset + length])
-        offset += length
-    message = parts[0].decode(errors="replace")
-    return TaskEnd._make((*values[:2], _CAUSES[values[2]], *values[3:8], message, tuple(parts[1:])))
+    """Spelt out, since a driver spends more time here than anywhere else."""
+    task, attempt, cause, code, seconds, cpu, peak, chunks, *lengths = _TASK_END.unpack_from(
+        body, _PREFIX.size
+    )
+    start, stdout, stderr, value, files, end = accumulate(lengths, initial=_PARTS_START)
+    message = body[start:stdout].decode(errors="replace")
+    tails = body[stdout:stderr], body[stderr:value], body[value:files], body[files:end]
+    return TaskEnd(task, attempt, _CAUSES[cause], code, seconds, cpu, peak, chunks, message, tails)

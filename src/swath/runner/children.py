@@ -7,11 +7,14 @@ import os
 import select
 import signal
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from time import monotonic
 
 _READ_BYTES = 64 * 1024
+# A short task's output waits in its pipes until it has ended, so that it wakes the runner once.
+_UNHEARD_SECONDS = 0.05
+_SMALLEST_PIPE_BYTES = 4096  # what Linux gives a user who has very many
 _MOST_DRAIN_READS = 16  # a pipe holds 1 MiB at the most
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
@@ -47,6 +50,8 @@ class Children:
     def __init__(self) -> None:
         self._by_pid: dict[int, Child] = {}
         self._by_pipe: dict[int, Child] = {}
+        self._unheard: dict[Child, float] = {}  # each until when, the earliest first
+        self._pipes_can_fill = False  # once that is known, no child is kept waiting
         self._poll = select.poll()
         self._null = os.open(os.devnull, os.O_RDONLY)
         self._signals, wakeup = os.pipe()
@@ -57,57 +62,65 @@ class Children:
 
     def spawn(
         self,
-        command: Sequence[bytes],
+        command: list[bytes],
         environment: Mapping[bytes, bytes],
         sink: Sink,
         stdin: int | None = None,
         pipes: int = 2,
     ) -> Child:
         """Start a process group. Pipe number n is the child's descriptor n + 1."""
-        ends = [os.pipe() for _ in range(pipes)]
+        numbers: dict[int, int] = {}  # by our end
         actions = [(os.POSIX_SPAWN_DUP2, self._null if stdin is None else stdin, 0)]
-        actions += [(os.POSIX_SPAWN_DUP2, write, n) for n, (_, write) in enumerate(ends, 1)]
         try:
+            for number in range(pipes):
+                read, write = os.pipe()
+                numbers[read] = number
+                actions.append((os.POSIX_SPAWN_DUP2, write, number + 1))
             pid = os.posix_spawn(
                 command[0],
-                list(command),
+                command,
                 environment,
                 file_actions=actions,
                 setpgroup=0,
                 setsigdef=_IGNORED_BY_PYTHON,
             )
         except (OSError, ValueError):
-            for read, _ in ends:
+            for read in numbers:
                 os.close(read)
             raise
         finally:
-            for _, write in ends:
+            for _, write, _ in actions[1:]:
                 os.close(write)
-        child = self._by_pid[pid] = Child(pid, {read: n for n, (read, _) in enumerate(ends)}, sink)
-        for read in child.pipes:
-            self._by_pipe[read] = child
-            self._poll.register(read, select.POLLIN)
+        child = self._by_pid[pid] = Child(pid, numbers, sink)
+        self._unheard[child] = monotonic() + (0 if self._pipes_can_fill else _UNHEARD_SECONDS)
         return child
 
     def wait(self, seconds: float) -> None:
         """Until output comes, a child exits, a signal arrives or the time is up."""
-        for descriptor, _ in self._poll.poll(max(0.0, min(seconds, 3600.0)) * 1000):
+        for child, until in list(self._unheard.items()):
+            if (left := until - monotonic()) > 0:
+                seconds = min(seconds, left)
+                break
+            self._listen(child)
+        signalled = False
+        for descriptor, events in self._poll.poll(max(0.0, min(seconds, 3600.0)) * 1000):
             if descriptor == self._signals:
-                os.read(descriptor, 256)
-                self._reap()
+                signalled = True
             else:
-                self._read(descriptor)
+                self._read(descriptor, events)
+        if signalled:
+            os.read(self._signals, 256)
+            self._reap()
 
     def drain(self, child: Child) -> None:
         """Take what the child has written so far."""
+        self._listen(child)
         for _ in range(_MOST_DRAIN_READS):
-            ready = [
-                descriptor for descriptor, _ in self._poll.poll(0) if descriptor in child.pipes
-            ]
+            ready = child.pipes and [each for each in self._poll.poll(0) if each[0] in child.pipes]
             if not ready:
                 return
-            for descriptor in ready:
-                self._read(descriptor)
+            for descriptor, events in ready:
+                self._read(descriptor, events)
 
     def close(self, child: Child) -> None:
         """Stop listening, although a background process may still hold the pipes."""
@@ -123,12 +136,19 @@ class Children:
     def any_alive(self) -> bool:
         return bool(self._by_pid)
 
-    def _read(self, descriptor: int) -> None:
-        data = os.read(descriptor, _READ_BYTES)
+    def _listen(self, child: Child) -> None:
+        if self._unheard.pop(child, None):
+            for descriptor in child.pipes:
+                self._by_pipe[descriptor] = child
+                self._poll.register(descriptor, select.POLLIN)
+
+    def _read(self, descriptor: int, events: int) -> None:
+        data = b"" if events == select.POLLHUP else os.read(descriptor, _READ_BYTES)
         if data:
             child = self._by_pipe[descriptor]
             child.sink(child.pipes[descriptor], data)
-        else:
+            self._pipes_can_fill |= len(data) >= _SMALLEST_PIPE_BYTES
+        if not data or (events & select.POLLHUP and len(data) < _READ_BYTES):
             self._close_pipe(descriptor)
 
     def _close_pipe(self, descriptor: int) -> None:
@@ -147,6 +167,7 @@ class Children:
                 child.exited_at = monotonic()
                 child.cpu_seconds = usage.ru_utime + usage.ru_stime
                 child.peak_memory_bytes = usage.ru_maxrss * RSS_UNIT_BYTES
+                self.drain(child)
 
 
 def _descendants_outside_group(leader: int) -> set[int]:

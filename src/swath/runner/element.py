@@ -94,8 +94,9 @@ class Element:
 
     def _work(self, slot: Slot) -> Steps[None]:
         while self.started < self._kept and not self._stop_signal:
-            yield from slot.prepare()
-            self._hand_back_if_late()
+            if slot.lacks_worker:
+                yield from slot.start_worker()
+            self._hand_back_if_late(time.monotonic())
             if self.started < self._kept:
                 entry = self._group.next_entry()
                 self.started += 1
@@ -105,28 +106,27 @@ class Element:
         self._writer.flush()
         yield from slot.close()
 
-    def _hand_back_time(self) -> float:
+    def _hand_back_if_late(self, now: float) -> float:
+        """Returns when it will be late."""
         # Every slot starts its first task whatever the time, so that handing back always ends.
         if not len(self._slots) <= self.started < self._kept:
             return math.inf
-        if self._recalled:
-            return 0.0
-        oldest = min(slot.started_at for slot in self._slots)
-        return min(self._hand_back_at, oldest + self._longest_task)
-
-    def _hand_back_if_late(self) -> None:
-        if time.monotonic() >= self._hand_back_time():
-            self._kept = self.started
-            self._writer.add(log.HandBack(self._kept))
+        late_at = self._hand_back_at
+        for slot in self._slots:
+            late_at = min(late_at, slot.started_at + self._longest_task)
+        if now < late_at and not self._recalled:
+            return late_at
+        self._kept = self.started
+        self._writer.add(log.HandBack(self._kept))
+        return math.inf
 
     def _do_chores(self) -> float:
         """Do what is due, and say when the next thing is."""
         now = time.monotonic()
-        self._hand_back_if_late()
         if now >= self._pulse_at:
             self._writer.add(log.Pulse(time.time()))
             self._pulse_at = now + (self._header.pulse_seconds or math.inf)
-        due = min(self._hand_back_time(), self._pulse_at)
+        due = min(self._hand_back_if_late(now), self._pulse_at)
         for slot in self._slots:
             if now >= slot.output.due:
                 slot.output.flush()

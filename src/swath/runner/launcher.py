@@ -70,28 +70,11 @@ class Launcher:
         mounts: Sequence[str] = (),
     ) -> Steps[Ending]:
         """`mounts` has the paths beyond its folder that it must see from a container."""
-        with ExitStack() as leftovers:
-            try:
-                if self._header.scratch is not None:
-                    os.chdir(folder)
-                    self.environment[b"PWD"] = os.fsencode(folder)
-                command = self._bash + self._arguments(script, leftovers)
-                environment = self.environment
-                if self.container:
-                    leftovers.callback(self.container.stop)
-                    command, stdin = self.container.wrap(command, environment, folder, mounts)
-                    environment = dict(os.environb)  # `env` is for the task, not its engine
-                child = self._children.spawn(command, environment, sink, stdin)
-            except (OSError, ValueError) as error:
-                return Ending(Cause.START, 1, f"cannot start bash: {error}")
-            in_time = yield from self.within_time(child, lambda: False)
-            if not self.container:
-                return (yield from self.after_exit(child, in_time))
-            child.exit_code, started = self.container.outcome(child.exit_code or 0)
-            ending = yield from self.after_exit(child, in_time)
-            if ending.cause is Cause.EXIT and not started:
-                return ending._replace(cause=Cause.START, message="its container did not start")
-            return ending
+        if self._header.scratch is not None:
+            self.environment[b"PWD"] = os.fsencode(folder)
+        if self.container or len(script) > _LONGEST_ARGUMENT:
+            return self._shell_with_leftovers(script, folder, sink, stdin, mounts)
+        return self._shell([*self._bash, b"-c", script, b"bash"], folder, sink, stdin)
 
     def program(self, command: Sequence[str], sink: Sink) -> Steps[Ending]:
         """Outside any container, and with no time limit of its own."""
@@ -103,7 +86,9 @@ class Launcher:
             yield math.inf
         return (yield from self.after_exit(child, in_time=True))
 
-    def within_time(self, child: Child, answered: Callable[[], bool]) -> Steps[bool]:
+    def within_time(
+        self, child: Child, answered: Callable[[], bool] = lambda: False
+    ) -> Steps[bool]:
         """Wait for an exit or an answer, and say whether it came in time. If not, end the child."""
         while child.exit_code is None and not answered():
             if time.monotonic() >= self.deadline:
@@ -139,6 +124,39 @@ class Launcher:
                 cause, message = Cause.MEMORY, "the kernel killed it for lack of memory"
         return Ending(cause, code, message, child.cpu_seconds, child.peak_memory_bytes)
 
+    def _shell(
+        self, command: list[bytes], folder: str, sink: Sink, stdin: int | None
+    ) -> Steps[Ending]:
+        # `env` is for the task, not for its container's engine.
+        environment = dict(os.environb) if self.container else self.environment
+        try:
+            if self._header.scratch is not None:
+                os.chdir(folder)
+            child = self._children.spawn(command, environment, sink, stdin)
+        except (OSError, ValueError) as error:
+            return _no_start(error)
+        in_time = yield from self.within_time(child)
+        if not self.container:
+            return (yield from self.after_exit(child, in_time))
+        child.exit_code, started = self.container.outcome(child.exit_code or 0)
+        ending = yield from self.after_exit(child, in_time)
+        if ending.cause is Cause.EXIT and not started:
+            return ending._replace(cause=Cause.START, message="its container did not start")
+        return ending
+
+    def _shell_with_leftovers(
+        self, script: bytes, folder: str, sink: Sink, stdin: int | None, mounts: Sequence[str]
+    ) -> Steps[Ending]:
+        with ExitStack() as leftovers:
+            try:
+                command = self._bash + self._arguments(script, leftovers)
+                if self.container:
+                    leftovers.callback(self.container.stop)
+                    command, stdin = self.container.wrap(command, self.environment, folder, mounts)
+            except (OSError, ValueError) as error:
+                return _no_start(error)
+            return (yield from self._shell(command, folder, sink, stdin))
+
     def _arguments(self, script: bytes, leftovers: ExitStack) -> list[bytes]:
         if len(script) <= _LONGEST_ARGUMENT:
             return [b"-c", script, b"bash"]
@@ -149,3 +167,7 @@ class Launcher:
         file.write(script)
         file.flush()
         return [os.fsencode(file.name)]
+
+
+def _no_start(error: Exception) -> Ending:
+    return Ending(Cause.START, 1, f"cannot start bash: {error}")

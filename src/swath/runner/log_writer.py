@@ -11,6 +11,7 @@ from ..formats.frames import frame
 from ..formats.manifest import Header
 from .node_store import NodeStore
 
+_STREAMS = len(log.Stream)
 _OUTPUT_DELAY_SECONDS = 0.1  # short, since what waits is lost if the element is killed
 _OUTPUT_INTERVAL_SECONDS = 1.0  # so that a chatty task costs few records
 
@@ -60,7 +61,7 @@ class TaskOutput:
         self.chunks = 0
         self.due = math.inf  # when what is waiting must be logged
         self._flushed_at = -math.inf
-        self._tails = [b""] * len(log.Stream)
+        self._tails = [b""] * _STREAMS
         self._writer = writer
         self._task = task
 
@@ -82,7 +83,7 @@ class TaskOutput:
         self.due, self._flushed_at = math.inf, monotonic()
 
     def take_tails(self) -> tuple[bytes, ...]:
-        tails, self._tails, self.due = tuple(self._tails), [b""] * len(self._tails), math.inf
+        tails, self._tails, self.due = tuple(self._tails), [b""] * _STREAMS, math.inf
         return tails
 
     def _log(self, stream: int, data: bytes) -> None:

@@ -39,6 +39,7 @@ class Slot:
         self.started_at = math.inf  # of the task that is running
         self.output = TaskOutput(writer, 0)
         self._header = header
+        self._runs_calls = header.kind is Kind.CALL
         self._launcher = launcher
         self._environment = launcher.environment
         self._children = children
@@ -47,12 +48,13 @@ class Slot:
         self._scratch = scratch
         self._worker: WorkerLink | None = None
 
-    def prepare(self) -> Steps[None]:
-        """Have a live worker, if this process needs one."""
-        if self._header.kind is not Kind.CALL or self._launcher.container:
-            return
-        if self._worker and self._worker.child.exit_code is None:
-            return
+    @property
+    def lacks_worker(self) -> bool:
+        if self._worker:
+            return self._worker.child.exit_code is not None
+        return self._runs_calls and not self._launcher.container
+
+    def start_worker(self) -> Steps[None]:
         from .worker_link import WorkerLink
 
         if self._worker:
@@ -179,8 +181,9 @@ class Slot:
     def _run_and_check(self, task: spec.Spec, folder: str, sink: Sink) -> Steps[Ending]:
         mounts: Sequence[str] = ()
         if self._launcher.container:
-            mounts = [*task.mounts, *(os.path.join(folder, item.name) for item in task.inputs)]
-        if self._header.kind is Kind.CALL:
+            paths = (*task.mounts, *(item.name for item in task.inputs))
+            mounts = [os.path.join(folder, path) for path in paths]
+        if self._runs_calls:
             ending = yield from self._call(task.body, folder, mounts)
         else:
             ending = yield from self._launcher.shell(task.body, folder, sink, None, mounts)
@@ -208,7 +211,7 @@ class Slot:
         worker = self._worker
         assert worker
         worker.send(request, self.output.write)
-        in_time = yield from launcher.within_time(worker.child, lambda: worker.reply is not None)
+        in_time = yield from launcher.within_time(worker.child, worker.has_replied)
         self._children.drain(worker.child)
         reply = worker.reply
         if in_time and reply:

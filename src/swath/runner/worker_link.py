@@ -63,6 +63,9 @@ class WorkerLink:
             self._requests.write(data)
             self._requests.flush()
 
+    def has_replied(self) -> bool:
+        return self.reply is not None
+
     def detach(self) -> None:
         """What threads of a finished call still print belongs to no task."""
         self._sink = _to_own_stderr
