@@ -87,7 +87,8 @@ def startup(tasks: int = 1) -> Workload:
         str,
         [
             Contender("GNU parallel", ["parallel", *words], tasks, prints=False),
-            Contender("swath", [*SWATH, "map", *words], tasks, prints=False),
+            Contender("swath", [*SWATH, "map", "--store=~/store", *words], tasks, prints=False),
+            Contender("swath, making its store", [*SWATH, "map", *words], tasks, prints=False),
         ],
         repeats=10,
     )
