@@ -14,11 +14,11 @@ GB = 1024**3
 @pytest.fixture
 def load(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("platformdirs.user_config_dir", lambda _: str(tmp_path / "user"))
-    (tmp_path / "user").mkdir()
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    (tmp_path / "swath").mkdir()
 
     def load(project="", user="", profile=None, **flags):
-        for path, content in (("swath.toml", project), ("user/swath.toml", user)):
+        for path, content in (("swath.toml", project), ("swath/swath.toml", user)):
             (tmp_path / path).write_bytes(content.encode() if type(content) is str else content)
         return load_configuration(parse_layer(flags, "flags"), "a flag", profile)
 

@@ -27,6 +27,7 @@ def test_a_short_run_loads_no_view(user):
     loaded = {line.split()[-1] for line in user.run(user.python, *words).stderr.splitlines()}
     assert "swath.driver.driver" in loaded
     assert not loaded & {"swath.report.progress", "swath.report.status", "swath.store.history"}
+    assert not loaded & {"dataclasses", "platformdirs", "psutil", "sqlite3", "swath.flow"}
 
 
 def test_bash_completes_commands_options_runs_and_files(troubled, tmp_path):

@@ -3,8 +3,6 @@
 import os
 from typing import Any
 
-import platformdirs
-
 from swath.model.configuration import Configuration
 from swath.model.errors import SwathError
 from swath.model.settings import Layer
@@ -15,7 +13,8 @@ _LARGEST_BYTES = 1024 * 1024
 
 def load_configuration(given: Layer, origin: str, profile: str | None = None) -> Configuration:
     """`given` holds the flags or a call's arguments, which go over the files."""
-    paths = (os.path.join(platformdirs.user_config_dir("swath"), _FILE_NAME), _FILE_NAME)
+    own_folder = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    paths = (os.path.join(own_folder, "swath", _FILE_NAME), _FILE_NAME)
     documents = [(path, _read(path)) for path in paths if os.path.lexists(path)]
     configuration = Configuration.from_documents(documents, profile)
     configuration.add(given, origin)

@@ -5,7 +5,6 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import replace
 
 from msgspec import structs
 
@@ -192,8 +191,8 @@ class Runs:
     def _site(self, on: str) -> Site:
         if on not in self._sites:
             configuration = copy(self._configuration)
-            configuration.settings = replace(configuration.settings, on=on)
-            self._sites[on] = replace(open_site(configuration), store=self.store)
+            configuration.settings = configuration.settings.replace(on=on)
+            self._sites[on] = structs.replace(open_site(configuration), store=self.store)
         return self._sites[on]
 
     def _glance(self, run: RunName) -> claims.Glance:

@@ -7,7 +7,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import replace
 from functools import cache
 from typing import NamedTuple, Protocol
 
@@ -72,7 +71,7 @@ def open_site(
     name, backend, limits = connect(configuration.settings.on, configuration.backends, shell)
     if store.bucket:  # nodes fetch all by themselves
         limits = structs.replace(limits, transfers=False)
-    settings = replace(configuration.settings, on=name)
+    settings = configuration.settings.replace(on=name)
     if backend.bucket_scheme and "://" not in settings.store:
         raise SwathError(
             f"the nodes of {name} cannot see the folder {settings.store}. "

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from dataclasses import replace
 from shlex import quote
 from typing import Any
 
@@ -70,7 +69,7 @@ def try_a_job(configuration: Configuration) -> dict[str, Any]:
 
 def _run(configuration: Configuration) -> dict[str, str]:
     site = open_site(configuration, policy=_NO_SECOND_TRY)
-    settings = replace(site.settings, retries=0, check=None, pack=1)
+    settings = site.settings.replace(retries=0, check=None, pack=1)
     chosen = site.backend.options.python or ("python3" if site.store.host else sys.executable)
     script = _QUESTIONS.format(
         chosen=quote(chosen),

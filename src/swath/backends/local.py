@@ -6,7 +6,6 @@ A detached run has no plan to hold it back, so each of its arrays gets a `local_
 """
 
 import os
-import pickle
 import signal
 import subprocess
 import sys
@@ -111,6 +110,8 @@ class Local(Backend[BackendOptions]):
         self._wake = wake
 
     def _start_queue(self, job: ArrayJob) -> None:
+        import pickle
+
         for dependency in job.after:
             if (host := dependency.job.partition("@")[2]) != self._host:
                 raise SchedulerError(f"the run to wait for is on {host}. Submit this one there.")

@@ -1,5 +1,6 @@
 """The `swath` command, and the one place where errors become messages and exit statuses."""
 
+import gc
 import os
 import signal
 import sys
@@ -11,6 +12,7 @@ from swath.cli import completion
 from swath.model.errors import SwathError
 
 _WRONG_CALL = 2
+_OBJECTS_PER_COLLECTION = 50_000  # Python's own few hundred cost a tenth of a short run
 _MODULES = {  # of the commands, in the order of --help
     "map": "map",
     "chunk": "chunk",
@@ -61,6 +63,7 @@ def swath() -> None:
 
 
 def main() -> int:
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     # After `>&-` a journal would get that descriptor, and the tasks' output with it.
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
@@ -84,3 +87,5 @@ def main() -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python complains again on its way out
         return 128 + signal.SIGPIPE
+    finally:
+        gc.freeze()  # or Python would search all objects for cycles on its way out

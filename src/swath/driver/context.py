@@ -2,8 +2,9 @@
 
 from array import array
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from swath.backends.base import Backend
 from swath.driver.clock import Clock
@@ -21,8 +22,7 @@ from swath.store.store import Store
 _REPEAT_SECONDS = 600.0
 
 
-@dataclass(frozen=True)
-class Site:
+class Site(Struct, frozen=True):
     """Where a run happens. Nothing is written or submitted to make one."""
 
     settings: Settings

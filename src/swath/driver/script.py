@@ -4,7 +4,6 @@ import math
 import os
 import re
 import sys
-import sysconfig
 from collections.abc import Mapping
 from shlex import join, quote
 from typing import TYPE_CHECKING, NamedTuple
@@ -115,7 +114,7 @@ def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
         budget=submit.budget,
         pulse_seconds=site.policy.pulse_seconds if site.limits.machine else None,
         python=python,
-        python_version=sysconfig.get_python_version(),
+        python_version=f"{sys.version_info.major}.{sys.version_info.minor}",
         python_path=python_path if process.kind is Kind.CALL else [],
         program=process.program,
         container=container,

@@ -1,8 +1,9 @@
 """How a run went, as the driver counts it."""
 
 from collections import Counter
-from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
+
+from msgspec import Struct, field
 
 from swath.model.tasks import Outcome
 
@@ -18,8 +19,7 @@ class Failure(NamedTuple):
     stderr_end: bytes
 
 
-@dataclass
-class Summary:
+class Summary(Struct):
     run: str
     ending: Ending = "finished"
     seconds: float = 0.0

@@ -1,8 +1,9 @@
 """The layers of settings that hold for one run, in their order of precedence."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct, field
 
 from swath.model.errors import SwathError, did_you_mean
 from swath.model.rules import Rule, parse_rule
@@ -11,8 +12,7 @@ from swath.model.settings import DEFINITIONS, WHERE_RUNS_ARE, Layer, Settings, p
 _TABLES = ("process", "backend", "rule", "profile")
 
 
-@dataclass
-class Configuration:
+class Configuration(Struct):
     settings: Settings = field(default_factory=Settings)
     origins: dict[str, list[str]] = field(default_factory=dict)  # where each setting was given
     processes: dict[str, list[Layer]] = field(default_factory=dict)

@@ -7,10 +7,11 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields, replace
 from enum import Enum
 from functools import partial
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from swath.formats.manifest import CONTAINER_ENGINES
 from swath.model.errors import SwathError, did_you_mean
@@ -29,8 +30,8 @@ class Scope(Enum):
     COMMANDS = "commands"  # for command lines with values, and not for workflows
 
 
-@dataclass(frozen=True)
-class Definition:
+class Definition(Struct, frozen=True):
+    default: Any
     help: str
     metavar: str
     parse: Callable[[Any], Any]  # one value; raises ValueError
@@ -136,11 +137,7 @@ def _text_or_function(value: object) -> object:
     return value if callable(value) else _text(value)
 
 
-def _setting(default: Any, *described: Any, **traits: Any) -> Any:
-    metadata = {"definition": Definition(*described, **traits)}
-    return field(default_factory=lambda: default, metadata=metadata)
-
-
+_setting: Callable[..., Any] = Definition
 _for_run = partial(_setting, scope=Scope.RUN)
 _for_workflows = partial(_setting, scope=Scope.WORKFLOW)
 _resource = partial(_setting, (None,), resource=True)
@@ -149,8 +146,9 @@ _summed = partial(_setting, (), combine=tuple.__add__)
 _staged = partial(_summed, scope=Scope.COMMANDS)
 
 
-@dataclass(frozen=True, eq=False)
 class Settings:
+    """The class holds each setting's definition, and an instance its value, which never changes."""
+
     on: str = _for_run("local", "Where tasks run: local, or a scheduler.", "BACKEND", _name)
     host: str | None = _for_run(
         None, "A login node to reach by ssh, and a folder there.", "HOST[:FOLDER]", _host
@@ -223,17 +221,21 @@ class Settings:
     cache: bool = _for_workflows(True, "Whether finished tasks are reused.", "BOOL", _switch)
     echo: bool = _for_workflows(False, "Whether tasks' output is printed.", "BOOL", _switch)
 
+    def __init__(self, **values: Any) -> None:
+        vars(self).update({name: each.default for name, each in DEFINITIONS.items()}, **values)
+
+    def replace(self, **changes: Any) -> "Settings":
+        return Settings(**vars(self) | changes)
+
     def with_layer(self, layer: Layer) -> "Settings":
         changes = dict(layer)
         for name, value in layer.items():
             if combine := DEFINITIONS[name].combine:
                 changes[name] = combine(getattr(self, name), value)
-        return replace(self, **changes)
+        return self.replace(**changes)
 
 
-DEFINITIONS: dict[str, Definition] = {
-    setting.name: setting.metadata["definition"] for setting in fields(Settings)
-}
+DEFINITIONS = {name: each for name, each in vars(Settings).items() if isinstance(each, Definition)}
 WHERE_RUNS_ARE = ("host", "store")  # the settings of a command that finds a run by its name
 
 

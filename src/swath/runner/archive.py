@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from hashlib import blake2b
-from pathlib import Path
 
 from ..formats.causes import COULD_NOT_START
 
 # Not "swath": a worker imports the user's code, which needs the real package.
 _PACKAGE = "swath_runner"
+_SOURCE = os.path.dirname(os.path.dirname(__file__))
 _MAIN = f"""\
 import sys
 
@@ -24,20 +25,25 @@ if sys.argv[1:2] == ["debug"]:
     from {_PACKAGE}.runner.debug import main
 
     sys.exit(main(sys.argv[2]))
+import gc
+
+gc.disable()  # imports leave no garbage, and searching them slows both start and exit
 from {_PACKAGE}.runner.main import main
 
+gc.freeze()
+gc.enable()
 sys.exit(main(sys.argv[1:]))
 """
 
 
 class Archive:
     def __init__(self) -> None:
-        here = Path(__file__)
         self._sources = {"__main__.py": _MAIN.encode(), f"{_PACKAGE}/__init__.py": b""}
         for package in ("buckets", "formats", "runner"):
-            for path in sorted((here.parent.parent / package).glob("*.py")):
-                if path != here:
-                    self._sources[f"{_PACKAGE}/{package}/{path.name}"] = path.read_bytes()
+            for name in sorted(os.listdir(f"{_SOURCE}/{package}")):
+                if name.endswith(".py") and name != "archive.py":
+                    with open(f"{_SOURCE}/{package}/{name}", "rb") as file:
+                        self._sources[f"{_PACKAGE}/{package}/{name}"] = file.read()
         digest = blake2b(b"".join(self._sources.values()), digest_size=6).hexdigest()
         self.name = f"runner-{digest}-{sys.implementation.cache_tag}.pyz"
 
@@ -46,13 +52,18 @@ class Archive:
         import io
         import marshal
         import zipfile
+        from importlib.machinery import SourceFileLoader
         from importlib.util import MAGIC_NUMBER
 
         unchecked_header = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)  # PEP 552
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w") as archive:
             for name, source in self._sources.items():
-                code = compile(source, name, "exec", dont_inherit=True)
+                if name.count("/") == 2:  # one of our own files, whose bytecode is cached
+                    path = name.replace(_PACKAGE, _SOURCE, 1)
+                    code = SourceFileLoader(name, path).get_code(name)
+                else:
+                    code = compile(source, name, "exec", dont_inherit=True)
                 archive.writestr(name, source)
                 archive.writestr(name + "c", unchecked_header + marshal.dumps(code))
         return buffer.getvalue()

@@ -5,7 +5,6 @@ This module also travels to login nodes: see `transport.agent`.
 
 import errno
 import os
-import shutil
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -156,6 +155,8 @@ class Folder:
                     os.symlink(target, self.locate(path))
 
     def remove_folder(self, path: str) -> None:
+        import shutil
+
         with self.explained("remove", path), suppress(FileNotFoundError):
             shutil.rmtree(self.locate(path))
 
