@@ -168,6 +168,23 @@ def test_a_cell_without_a_value_is_not_taken_for_an_empty_one(read, cell, messag
         read(workbook(HEADER, ["x", cell]))
 
 
+@pytest.mark.parametrize("places", [["XFD1048576"], ["XFD1", "A1048576"]])
+@pytest.mark.parametrize("on_the_tables_sheet", [True, False])
+def test_a_stray_cell_at_a_sheets_far_end_is_named(read, places, on_the_tables_sheet):
+    book = workbook(HEADER, *ROWS)
+    sheet = book.active if on_the_tables_sheet else book.create_sheet("Notes")
+    for place in places:
+        sheet[place] = " "
+    with pytest.raises(SwathError, match=f"cell {places[-1]}: .* 1,048,576 rows and 16,384 col"):
+        read(book)
+
+
+def test_a_far_cell_that_has_only_a_format_does_not_count(read):
+    book = workbook(HEADER, *ROWS)
+    book.active["XFD1048576"].number_format = "000"
+    assert read(book) == (HEADER, ROWS)
+
+
 def test_a_workbook_with_two_tables_is_refused(read):
     book = workbook(HEADER, *ROWS)
     book.create_sheet("Old").append(HEADER)

@@ -14,6 +14,8 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 from swath.model.errors import SwathError
 from swath.model.units import format_size
 
+_MOST_CELLS = 20_000_000
+
 
 def read_workbook(data: bytes, name: str, largest_bytes: int) -> list[list[str]]:
     """The rows of its one visible table, from A1 on."""
@@ -24,7 +26,7 @@ def read_workbook(data: bytes, name: str, largest_bytes: int) -> list[list[str]]
                 f"{name} unpacks to over {format_size(largest_bytes)}, which is the most that a "
                 "table can be. Save its sheet as CSV."
             )
-        sheet = _only_sheet(CalamineWorkbook.from_filelike(io.BytesIO(data)), name)
+        sheet = _only_sheet(CalamineWorkbook.from_filelike(io.BytesIO(data)), archive, name)
         if sheet is None:
             return []
         rows = [list(map(_as_text, row)) for row in sheet.to_python(skip_empty_area=False)]
@@ -36,8 +38,10 @@ def read_workbook(data: bytes, name: str, largest_bytes: int) -> list[list[str]]
     return rows
 
 
-def _only_sheet(workbook: CalamineWorkbook, name: str) -> CalamineSheet | None:
-    visible = (s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible)
+def _only_sheet(workbook: CalamineWorkbook, archive: ZipFile, name: str) -> CalamineSheet | None:
+    visible = [s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+    for title in visible:
+        _refuse_far_cells(archive, title, name)
     sheets = [sheet for sheet in map(workbook.get_sheet_by_name, visible) if sheet.start]
     sheets = [sheet for sheet in sheets if sheet.width > 1] or sheets  # the others are notes
     if len(sheets) > 1:
@@ -46,6 +50,21 @@ def _only_sheet(workbook: CalamineWorkbook, name: str) -> CalamineSheet | None:
             "Hide all but the one to use, or save that one as CSV."
         )
     return sheets[0] if sheets else None
+
+
+def _refuse_far_cells(archive: ZipFile, sheet: str, name: str) -> None:
+    """calamine allocates the empty cells between the filled ones, and aborts if it cannot."""
+    height = width = 0
+    for cell in _cells(archive, sheet):
+        if len(cell) and (place := cell.get("r")):
+            row, column = _position(place)
+            height, width = max(height, row + 1), max(width, column + 1)
+            if height * width > _MOST_CELLS:
+                raise SwathError(
+                    f"{name}, cell {place}: with it, the sheet {sheet!r} spans {height:,} rows and "
+                    f"{width:,} columns, and {_MOST_CELLS:,} cells is the most. "
+                    "Clear what lies far from the table."
+                )
 
 
 def _as_text(cell: object) -> str:
