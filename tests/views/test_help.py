@@ -41,6 +41,7 @@ def test_bash_completes_commands_options_runs_and_files(troubled, tmp_path):
             COMPREPLY=() COMP_WORDS=(swath "$@") COMP_CWORD=$#
             _swath_completion swath; echo "${{COMPREPLY[*]}}"
         }}
-        tab rep; tab logs --fo; tab status tr; tab map gzip ::: ref
+        tab rep; tab logs --fo; tab status tr; tab map --on s; tab map gzip ::: ref
     """
-    assert troubled.run("bash", "-c", script).lines == ["report", "--follow", "trouble", "default"]
+    offers = troubled.run("bash", "-c", script).lines
+    assert offers == ["report", "--follow", "trouble", "sge slurm", "default"]

@@ -12,7 +12,7 @@ from swath.model.jobs import Limits
 from swath.transport.shell import LocalShell, NoSuchProgram, Transport
 
 if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint
+    from importlib.metadata import EntryPoint, EntryPoints
 
 AUTO = "auto"
 Tables = Mapping[str, Mapping[str, Any]]  # every [backend.NAME], by name
@@ -42,6 +42,11 @@ class Connection(NamedTuple):
 
 
 Survey = dict[str, Connection | SwathError]
+
+
+def names() -> set[str]:
+    """What `on` can be."""
+    return {*_BUILT_IN, *_installed().names, AUTO}
 
 
 def connect(name: str, tables: Tables, shell: OpenShell = LocalShell) -> Connection:
@@ -107,13 +112,16 @@ def _backend_class(name: str) -> type[Backend[Any]]:
         module, _, attribute = _BUILT_IN[name].partition(":")
         found: type[Backend[Any]] = getattr(import_module(module), attribute)
         return found
+    installed = _installed()
+    if name not in installed.names:
+        raise SwathError(f"there is no backend {name!r}. {did_you_mean(name, names() - {name})}")
+    return _load(installed[name])
+
+
+def _installed() -> "EntryPoints":
     from importlib.metadata import entry_points  # slow, so only now
 
-    installed = entry_points(group=_ENTRY_POINT_GROUP)
-    if name not in installed.names:
-        known = {*_BUILT_IN, *installed.names, AUTO} - {name}
-        raise SwathError(f"there is no backend {name!r}. {did_you_mean(name, known)}")
-    return _load(installed[name])
+    return entry_points(group=_ENTRY_POINT_GROUP)
 
 
 def _load(point: "EntryPoint") -> type[Backend[Any]]:

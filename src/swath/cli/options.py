@@ -66,12 +66,19 @@ def setting_flags(names: Collection[str]) -> Callable[[_F], _F]:
                 metavar=definition.metavar,
                 multiple=definition.combine is not None,
                 help=definition.help,
+                shell_complete=_backend_names if name == "on" else None,
             )(command)
         return click.option("--profile", metavar="NAME", help="Use [profile.NAME] of swath.toml.")(
             command
         )
 
     return add
+
+
+def _backend_names(_context: click.Context, _option: click.Parameter, start: str) -> list[str]:
+    from swath.backends.registry import names
+
+    return sorted(name for name in names() if name.startswith(start))
 
 
 def value_flags(command: _F) -> _F:
