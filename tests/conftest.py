@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import tempfile
 from importlib import import_module
 from pathlib import Path
@@ -13,6 +14,8 @@ from tests import sites
 os.environ.update(SLURM_CONF=os.devnull, CONDOR_CONFIG=os.devnull, SGE_ROOT="/nonexistent")
 # Nor must a cloud's SDK for a metadata server. Google's reads this once, on import.
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
+# Started in a script's background, this ignores Ctrl-C, and so would all that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

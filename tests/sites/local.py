@@ -10,11 +10,14 @@ from tests.support.user import User
 
 @contextmanager
 def visit(home):
+    def is_job(process):
+        command = " ".join(process.info["cmdline"] or [])
+        if "swath.backends.local_queue" in command:  # a detached array, which may not have started
+            return f"{process.info['cwd']}/".startswith(f"{home}/")
+        return f"{home}/" in command and "runner-" in command
+
     def queued():
-        commands = {p: " ".join(p.info["cmdline"] or []) for p in psutil.process_iter(["cmdline"])}
-        return [
-            p for p, command in commands.items() if f"{home}/" in command and "runner-" in command
-        ]
+        return list(filter(is_job, psutil.process_iter(["cmdline", "cwd"])))
 
     try:
         with closing(User(home)) as user:
