@@ -29,9 +29,6 @@ class Gather(Node):
     def least_ahead(self) -> Position:
         return END if self.inputs_whole() else START
 
-    def withhold(self, what: str) -> None:
-        self.scene.say(f"{self.where} holds back {what}, since a task before it failed.")
-
 
 class Collect(Gather):
     numbered = True
@@ -96,9 +93,7 @@ class Batch(Node):
         if self.inputs_whole() and self._batch:
             self._send()
         elif self.inputs_closed() and (left := len(self._batch) + len(self._early)):
-            self.scene.say(
-                f"{self.where} holds back {plural(left, 'item')}, since a task before it failed."
-            )
+            self.withhold(plural(left, "item"))
 
     def least_ahead(self) -> Position:
         return END if self.inputs_whole() else nth(self._count)

@@ -130,6 +130,9 @@ class Node:
     def fail_at(self, position: Position) -> None:
         self._failed_at = min(self._failed_at, position)
 
+    def withhold(self, what: str) -> None:
+        self.scene.say(f"{self.where} holds back {what}, since a task before it failed.")
+
     def park(
         self,
         gone: Gone,

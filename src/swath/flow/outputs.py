@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, TypeAlias
+from typing import Any
 
 from swath.flow.files import File
 from swath.flow.items import ABSENT, find_field
@@ -31,10 +31,6 @@ STDOUT = Text.STDOUT
 @dataclass(frozen=True)
 class Optional:
     output: str | list[str]
-
-
-Single: TypeAlias = str | os.PathLike[str] | list[str] | Optional | Text
-Output: TypeAlias = Single | Mapping[str, Single]
 
 
 def optional(output: str | list[str]) -> Optional:

@@ -17,11 +17,14 @@ from swath.model.errors import SwathError
 from swath.model.tasks import StoredFiles
 
 _COPIES_AT_A_TIME = 4
+_ESCAPE = (
+    "publish cannot use {}, which could lead outside its folder. "
+    "Change the value, or pass a folder as a keyword argument."
+)
 
 
 def folder_for(template: str, fields: Mapping[str, Any], trusted: Collection[str]) -> str:
     """`trusted` names the constants, which the author chose, so they may lead anywhere."""
-
     values: dict[str, str] = {}
 
     def mark(name: str, text: str) -> str:
@@ -34,9 +37,8 @@ def folder_for(template: str, fields: Mapping[str, Any], trusted: Collection[str
     base = os.path.dirname(expand(template, fields, "publish", mark).partition("\0")[0])
     folder = expand(template, fields, "publish", lambda _, text: text)
     if values:
-        outside = os.path.isabs(folder) != os.path.isabs(base) or ".." in folder[len(base) :].split(
-            "/"
-        )
+        climbs = ".." in folder[len(base) :].split("/")
+        outside = climbs or os.path.isabs(folder) != os.path.isabs(base)
         if outside or (url_in(folder) and not url_in(base)) or "\0" in folder:
             shown = ", ".join(f"{name} = {text!r}" for name, text in values.items())
             raise Mistake(_ESCAPE.format(shown))
@@ -58,12 +60,6 @@ def path_from(function: Callable[..., Any], item: Any, name: str) -> str | None:
             if leads or (".." in text.split("/") and ".." in path.split("/")):
                 raise Mistake(_ESCAPE.format(f"{field} = {text!r}"))
     return path
-
-
-_ESCAPE = (
-    "publish cannot use {}, which could lead outside its folder. "
-    "Change the value, or pass a folder as a keyword argument."
-)
 
 
 class Publisher:
