@@ -28,7 +28,7 @@ for (title, contenders), panel in zip(workloads.items(), panels.flat, strict=Tru
         panel.annotate(label, (milliseconds, row), va="center", color=colour, **offset)
     panel.set(xscale="log", ylim=(len(contenders) - 0.4, -0.6))
     panel.set_title(title, loc="left", fontsize="medium", fontweight="bold")
-    panel.margins(x=0.1)
+    panel.margins(x=0.15)
     panel.grid(axis="x", color="#eeeeee")
     panel.xaxis.set_major_formatter("{x:g}")
     panel.spines[["top", "right"]].set_visible(False)
