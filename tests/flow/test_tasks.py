@@ -222,3 +222,21 @@ def test_a_failed_publication_is_an_error_and_loses_no_work(size):
     Path("results").unlink()
     assert swath.run(channel).reused == 1
     assert Path("results/out/file").stat().st_size == size
+
+
+@pytest.mark.parametrize(("ending", "code"), [("Channel([1])", 0), ("1 / 0", 2)])
+def test_a_file_that_a_workflow_leaves_open_is_written_out(user, ending, code):
+    user.write(
+        "w.py",
+        f"""
+from swath import Channel
+
+notes = open("notes.txt", "w")
+
+def main():
+    notes.write("kept")
+    return {ending}
+""",
+    )
+    user.swath("run", "w.py", code=code)
+    assert user.lines_of("notes.txt") == ["kept"]

@@ -87,5 +87,3 @@ def main() -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python complains again on its way out
         return 128 + signal.SIGPIPE
-    finally:
-        gc.freeze()  # or Python would search all objects for cycles on its way out

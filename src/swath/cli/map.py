@@ -1,5 +1,6 @@
 """`swath map`."""
 
+import gc
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -90,6 +91,9 @@ def map_command(
         return run_to_end(configuration, site, source, work, source.print_the_rest, quiet=quiet)
     except ReaderGone:
         raise BrokenPipeError from None
+    finally:
+        # Spares the search for cycles at exit. A workflow needs that, to close its open files.
+        gc.freeze()
 
 
 def choose_values(
