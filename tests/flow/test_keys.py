@@ -161,6 +161,18 @@ def test_a_folder_counts_by_what_its_links_lead_to(here):
     assert keys(channel) != before
 
 
+def test_a_link_within_a_folder_counts_by_where_it_leads(here):
+    link, found = here / "input/wanted", []
+    for name in ("v1", "v2"):
+        (here / "input" / name).mkdir(parents=True)
+        (here / "input" / name / "data").write_text(name)
+    for name in ("v1", "v2", "v1"):
+        link.symlink_to(name)
+        found.append(keys(Channel([here / "input"]) | takes))
+        link.unlink()
+    assert found[0] == found[2] != found[1]
+
+
 def test_a_file_counts_by_its_time_and_is_looked_at_once(here, monkeypatch):
     paths = [here / f"{n}.txt" for n in range(200)]
     for path in paths:

@@ -53,9 +53,12 @@ class Stamps(dict[str, bytes]):
         if not stat.S_ISDIR(status.st_mode):
             return b"%d %d" % (status.st_size, status.st_mtime_ns)
         parts: list[bytes] = []
-        seen = {os.path.realpath(self._store_folder)}  # also ends links that lead in a circle
+        store = os.path.realpath(self._store_folder)
+        seen = {store}  # also ends links that lead in a circle
         for top, folders, names in os.walk(path, followlinks=True):
             if (real := os.path.realpath(top)) in seen:
+                if real != store:
+                    parts += os.fsencode(top), os.fsencode(real)
                 folders.clear()
                 continue
             seen.add(real)
