@@ -15,7 +15,7 @@ from swath.commands.template import Template
 from swath.model.configuration import Configuration
 from swath.model.settings import DEFINITIONS, Scope, Settings, parse_setting
 from swath.model.units import format_size
-from swath.tables import reading
+from swath.tables import reading, workbook
 
 DOCS = Path(__file__).parents[2] / "docs"
 SETTINGS = (DOCS / "settings.md").read_text(encoding="utf-8")
@@ -93,6 +93,7 @@ def test_the_limits_are_the_real_ones():
         f"{values.MOST_REPEATED_VALUES:,}",
         f"{values.MOST_TASKS:,}",
         format_size(reading.LARGEST_BYTES),
+        f"{workbook.MOST_CELLS:,}",
         f"{csv.field_size_limit():,}",
     ]
     stated = [re.match(r"[\d,]+( .B)?", most)[0] for _, most in rows(COMMANDS, "Limits")]

@@ -14,7 +14,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 from swath.model.errors import SwathError
 from swath.model.units import format_size
 
-_MOST_CELLS = 20_000_000
+MOST_CELLS = 20_000_000
 
 
 def read_workbook(data: bytes, name: str, largest_bytes: int) -> list[list[str]]:
@@ -59,10 +59,10 @@ def _refuse_far_cells(archive: ZipFile, sheet: str, name: str) -> None:
         if len(cell) and (place := cell.get("r")):
             row, column = _position(place)
             height, width = max(height, row + 1), max(width, column + 1)
-            if height * width > _MOST_CELLS:
+            if height * width > MOST_CELLS:
                 raise SwathError(
                     f"{name}, cell {place}: with it, the sheet {sheet!r} spans {height:,} rows and "
-                    f"{width:,} columns, and {_MOST_CELLS:,} cells is the most. "
+                    f"{width:,} columns, and {MOST_CELLS:,} cells is the most. "
                     "Clear what lies far from the table."
                 )
 
