@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import tempfile
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,6 +58,11 @@ def engine(request, user, home):
         "CONTAINERS_STORAGE_CONF": str(home / "storage.conf"),
     }
     yield Engine(name, ("--container-engine", name, f"--container-options={_OPTIONS[name]}"))
-    # Podman clears up after a container has ended, and hangs if its storage is gone by then.
-    commands = partial(psutil.process_iter, ["cmdline"])
-    until(lambda: all(f"{home}/images" not in (p.info["cmdline"] or ()) for p in commands()))
+    # Podman outlives its container. If its storage is gone by then it hangs, and holds a lock
+    # that every other Podman of this account needs.
+    until(lambda: not podman_works_in(home))
+
+
+def podman_works_in(home):
+    lines = (" ".join(p.info["cmdline"] or ()) for p in psutil.process_iter(["cmdline"]))
+    return any("bin/podman " in line and f"{home}/" in line for line in lines)
