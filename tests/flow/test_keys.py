@@ -173,6 +173,15 @@ def test_a_link_within_a_folder_counts_by_where_it_leads(here):
     assert found[0] == found[2] != found[1]
 
 
+def test_a_store_within_a_folder_does_not_count(here):
+    channel = Channel([here]) | takes
+    before = keys(channel)
+    assert not (here / ".swath").exists()
+    swath.run(channel)
+    assert (here / ".swath").is_dir()
+    assert keys(channel) == before
+
+
 def test_a_file_counts_by_its_time_and_is_looked_at_once(here, monkeypatch):
     paths = [here / f"{n}.txt" for n in range(200)]
     for path in paths:

@@ -92,7 +92,7 @@ def map_command(
     except ReaderGone:
         raise BrokenPipeError from None
     finally:
-        # Spares the search for cycles at exit. A workflow needs that, to close its open files.
+        # Skips the search for cycles at exit. Only here: workflows need it to close their files.
         gc.freeze()
 
 

@@ -57,7 +57,7 @@ class Stamps(dict[str, bytes]):
         seen = {store}  # also ends links that lead in a circle
         for top, folders, names in os.walk(path, followlinks=True):
             if (real := os.path.realpath(top)) in seen:
-                if real != store:
+                if real != store:  # the store is no input, so it leaves no mark in a key
                     parts += os.fsencode(top), os.fsencode(real)
                 folders.clear()
                 continue
