@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from swath.flow import calls, scripts
+from swath.flow import scripts
 from swath.flow.binding import Parameters
-from swath.flow.calls import SCALARS
 from swath.flow.files import File, content_of
 from swath.flow.fingerprint import Fingerprints
 from swath.flow.items import merged
 from swath.flow.mistakes import Mistake, brief
 from swath.flow.node import Position, Scene
 from swath.flow.outputs import Outputs, plain_names
+from swath.flow.packing import CallPacker
 from swath.flow.publishing import folder_for
 from swath.flow.requests import Requests
 from swath.flow.staging import choose_names
@@ -96,7 +96,10 @@ class Template:
             constants_digest,
             *(scene.identity(content_of(file)) for file in (*files, *self._constant_files)),
         )
-        program = b"" if self._is_script else self._program()
+        self._packer = CallPacker(scene.files, self.constants, bool(self._constant_files))
+        program = b""
+        if not self._is_script:
+            program = self._packer.program(function, parameters.wanting_paths, not self.outputs)
         self.process = Process(name, settings, definition.kind, in_scratch=True, program=program)
 
     def begin(self, index: int, position: Position, item: Any) -> Job:
@@ -145,14 +148,12 @@ class Template:
         if isinstance(command := self._settings.check, str):
             variables = scripts.assignments(self.all_arguments(job), job.names, strict=False)
             check = os.fsencode(variables + command)
-        if self._is_script:
-            variables = scripts.assignments(self.all_arguments(job), job.names, strict=True)
-            body = os.fsencode(variables + job.script)
-        else:
-            arguments = self.all_arguments(job) if self._constant_files else job.arguments
-            body = _pickled_arguments(arguments, job.names)
         patterns = [pattern._replace(lineage=job.lineage) for pattern in job.patterns]
-        return spec.encode(spec.Spec(label, body, check, inputs, patterns))
+        task = spec.Spec(label, b"", check, inputs, patterns)
+        if not self._is_script:
+            return spec.encode(self._packer.with_arguments(task, job.arguments, job.names))
+        variables = scripts.assignments(self.all_arguments(job), job.names, strict=True)
+        return spec.encode(task._replace(body=os.fsencode(variables + job.script)))
 
     def label(self, job: Job) -> str:
         shown = [
@@ -172,41 +173,6 @@ class Template:
         scripts.refuse_bare_lists(script, arguments)
         return textwrap.dedent(script).strip("\n") if "\n" in script else script
 
-    def _program(self) -> bytes:
-        definition = self._definition
-        program = calls.ProcessProgram(
-            definition.function, definition.parameters.wanting_paths, not self.outputs
-        )
-        # Files can have other names in each task's folder, so then constants travel with each.
-        if self.constants and not self._constant_files:
-            program.constants = _pickled_arguments(self.constants, _NO_NAMES)
-        try:
-            return calls.pickled(program)
-        except Exception as error:
-            raise Mistake(
-                f"the function cannot be sent to the nodes: {error}. "
-                "Make such an object inside the function, not outside it."
-            ) from None
-
 
 def _show(value: Any) -> str:
     return f"<{value.name}>" if isinstance(value, File) else brief(value)
-
-
-def _pickled_arguments(arguments: dict[str, Any], names: Mapping[File, str]) -> bytes:
-    try:
-        return calls.pickled(arguments, names)
-    except Exception as error:
-        culprits = (n for n, v in arguments.items() if type(v) not in SCALARS and not _pickles(v))
-        raise Mistake(
-            f"{next(culprits, 'an argument')} cannot be sent to the nodes: {error}. "
-            "Pass what it can be made from instead."
-        ) from None
-
-
-def _pickles(value: Any) -> bool:
-    try:
-        calls.pickled(value)
-    except Exception:
-        return False
-    return True

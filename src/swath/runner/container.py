@@ -21,10 +21,8 @@ from shlex import join, quote
 from ..formats.manifest import Header
 from .children import CannotStart
 from .images import Image, complaint
+from .variables import container_exports
 
-_PASSED = re.compile(
-    r"(SWATH|SLURM|PBS|SGE|LSB|_CONDOR|BATCH)_\w+|JOB_ID|NSLOTS|(CUDA|ROCR)_VISIBLE_DEVICES", re.A
-)
 # Mounted from the host, these would hide the image's own.
 _SYSTEM = re.compile(r"/(|opt|var|run|(usr|s?bin|lib\w*|etc|dev|proc|sys)(/.*)?)", re.DOTALL)
 _SCRIPT = """\
@@ -97,12 +95,7 @@ class Container:
 
     def exports(self, environment: Mapping[bytes, bytes]) -> str:
         """Bash that sets those of these variables that a container gets."""
-        variables = ((os.fsdecode(name), os.fsdecode(value)) for name, value in environment.items())
-        return "\n".join(
-            f"export {name}={quote(value)}"
-            for name, value in variables
-            if _PASSED.fullmatch(name) or name in self._header.env
-        )
+        return container_exports(self._header, environment)
 
     def command_line(
         self, script: str, folder: str, mounts: Sequence[str], *, terminal: bool = False

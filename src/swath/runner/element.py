@@ -10,7 +10,6 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from ..formats import log
-from ..formats.environment import inherited_environment
 from ..formats.manifest import Header, Slice
 from .chain import Link
 from .children import CannotStart, Children
@@ -18,6 +17,7 @@ from .launcher import Launcher, Steps
 from .log_writer import LogWriter
 from .node_store import NodeStore
 from .slot import Slot
+from .variables import task_environment
 
 if TYPE_CHECKING:
     from .container import Container
@@ -186,19 +186,3 @@ def _containers(header: Header, count: int, leftovers: ExitStack) -> list[Contai
     containers = [Container(image, header, tempfile.mkdtemp(dir=folder)) for _ in range(count)]
     containers[0].try_out()
     return [*containers]
-
-
-def task_environment(header: Header, slot: int) -> dict[bytes, bytes]:
-    environment = inherited_environment()
-    devices = environment.get("CUDA_VISIBLE_DEVICES", "").split(",")
-    if header.pack > 1 and header.gpus and len(devices) == header.gpus * header.pack:
-        own = devices[slot * header.gpus : (slot + 1) * header.gpus]
-        environment["CUDA_VISIBLE_DEVICES"] = ",".join(own)
-    environment.update(
-        header.env,
-        PWD=header.folder,
-        SWATH_CPUS=str(header.cpus),
-        SWATH_MEMORY_MB=str(header.memory_mb or 0),
-        SWATH_GPUS=str(header.gpus),
-    )
-    return {os.fsencode(name): os.fsencode(value) for name, value in environment.items() if name}

@@ -25,10 +25,10 @@ from ..formats.manifest import Entry, Header, Kind
 from . import images, piping, staging
 from .children import CannotStart, Children
 from .container import Container
-from .element import task_environment
 from .folders import OutputError, Scratch, match_outputs
 from .launcher import Ending, Launcher
 from .node_store import NodeStore
+from .variables import task_environment
 
 _MAKE_CALL = """\
 import sys
