@@ -1,0 +1,125 @@
+"""Globs, as inputs and outputs both use them: `*`, `?`, `[ab]`, `**`, `{a,b}` and `{1..9}`."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from glob import has_magic
+
+from .walking import Walk, Way, entries
+
+MOST_ALTERNATIVES = 10_000
+_RANGE = re.compile(r"\{([0-9]{1,9})\.\.([0-9]{1,9})\}")
+
+
+def alternatives(pattern: str, literal: str = r"\[[^]/]+\]") -> list[str]:
+    """Return the patterns that its braces stand for. Too many raise ValueError.
+
+    What the expression `literal` matches is passed on as it is.
+    """
+    tokens = re.compile(rf"{literal}|{_RANGE.pattern}|.", re.DOTALL)
+    # For each open brace: what came before it, and its choices so far.
+    opened: list[tuple[list[str], list[list[str]]]] = []
+    texts, at = [""], 0
+    while match := tokens.match(pattern, at):
+        token = "}" if opened and pattern[at] == "}" else match[0]
+        at += len(token)
+        if token == "{":
+            opened.append((texts, []))
+            texts = [""]
+        elif token == "," and opened:
+            opened[-1][1].append(texts)
+            texts = [""]
+        elif token == "}" and opened:
+            before, choices = opened.pop()
+            inner = [text for choice in (*choices, texts) for text in choice]
+            texts = _each_with_each(before, inner if choices else [f"{{{t}}}" for t in inner])
+        else:
+            texts = _each_with_each(texts, _numbers(token) or [token])
+    for before, choices in reversed(opened):  # never closed, so they are plain text
+        for choice in reversed(choices):
+            texts = _each_with_each([f"{text}," for text in choice], texts)
+        texts = _each_with_each([f"{text}{{" for text in before], texts)
+    return list(dict.fromkeys(texts))
+
+
+def find(pattern: str, folder: str = "") -> set[str]:
+    """Return the paths that match a pattern without braces, relative to `folder` as it is.
+
+    No wildcard passes through a link that leads back to a folder above it.
+    """
+    start = "/" if pattern.startswith("/") else ""
+    parts = [part for part in pattern.split("/") if part]
+    way = (os.path.realpath(os.path.join(folder, start)),)
+    found = set(_find(Walk(), folder, start, way, parts)) - {""}
+    if pattern.endswith("/"):
+        return {path for path in found if os.path.isdir(os.path.join(folder, path))}
+    return found
+
+
+def reaches(pattern: str, name: str, *, is_folder: bool) -> bool:
+    """Say whether a match could be the path `name`, or lie in it."""
+    parts, places = pattern.split("/"), {0}  # how many parts may be used up so far
+    for step in name.split("/"):
+        for at, part in enumerate(parts):
+            if at in places and part == "**":
+                places.add(at + 1)
+        fitting = [at for at in places if at < len(parts) and fits(step, parts[at])]
+        places = {at + (parts[at] != "**") for at in fitting}
+    return any(is_folder or set(parts[at:]) <= {"**"} for at in places)
+
+
+def fits(name: str, part: str) -> bool:
+    """Say whether one name matches one part of a pattern. A hidden one needs its dot."""
+    return fnmatchcase(name, part) and (part.startswith(".") or not name.startswith("."))
+
+
+def _find(walk: Walk, root: str, path: str, way: Way, parts: Sequence[str]) -> Iterator[str]:
+    unvisited = [(path, way, 0)]
+    for path, way, at in unvisited:
+        here = os.path.join(root, path) or "."
+        if at == len(parts):
+            if os.path.lexists(here):
+                yield path
+        elif not has_magic(part := parts[at]):
+            real = os.path.realpath(os.path.join(here, part))
+            unvisited.append((os.path.join(path, part), (*way, real), at + 1))
+        else:
+            is_last = at + 1 == len(parts)
+            if part == "**":
+                unvisited.append((path, way, at + 1))
+            for entry in _listing(here):
+                if not fits(entry.name, part):
+                    continue
+                member = os.path.join(path, entry.name)
+                if not _is_folder(entry):
+                    yield from [member] * is_last
+                elif inner := walk.enter(way, entry):
+                    unvisited.append((member, inner, at + (part != "**")))
+
+
+def _listing(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        return entries(folder)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):  # as in a shell
+        return []
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
+
+
+def _numbers(token: str) -> list[str]:
+    if not (match := _RANGE.fullmatch(token)):
+        return []
+    width = max(map(len, match.groups())) if re.search(r"\b0\d", token) else 0
+    first, last = sorted(map(int, match.groups()))
+    return [f"{n:0{width}}" for n in range(first, min(last, first + MOST_ALTERNATIVES) + 1)]
+
+
+def _each_with_each(fronts: list[str], backs: list[str]) -> list[str]:
+    if len(fronts) * len(backs) > MOST_ALTERNATIVES:
+        raise ValueError(f"its braces stand for over {MOST_ALTERNATIVES:,} patterns. Use a *")
+    return [front + back for front in fronts for back in backs]
