@@ -1,6 +1,7 @@
 """Where values come from: the command line, files, a pipe, a table or a count."""
 
 import codecs
+import math
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -26,6 +27,7 @@ class Values(NamedTuple):
     columns: Sequence[str] = ()
     streaming: bool = False  # reading may have to wait, and can be done only once
     known: Callable[[int], Iterable[str]] = lambda column: ()  # values that can be checked early
+    length: int | None = None  # of the rows, unless a pipe gives some
 
 
 class _Column(NamedTuple):
@@ -40,7 +42,7 @@ def split_words(words: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 def from_count(count: int) -> Values:
-    return Values(lambda: zip(map(str, range(count))), 1)
+    return Values(lambda: zip(map(str, range(count))), 1, length=count)
 
 
 def from_table(path: str) -> Values:
@@ -48,7 +50,13 @@ def from_table(path: str) -> Values:
 
     names, rows = read_table(path)
     columns = [os.fsdecode(name.encode()) for name in names]  # as a command line has them
-    return Values(lambda: rows, len(columns), columns, known=lambda n: (row[n] for row in rows))
+    return Values(
+        lambda: rows,
+        len(columns),
+        columns,
+        known=lambda n: (row[n] for row in rows),
+        length=len(rows),
+    )
 
 
 def from_words(words: Sequence[str], null: bool) -> Values:
@@ -75,14 +83,17 @@ def from_words(words: Sequence[str], null: bool) -> Values:
 
 
 def _combine(groups: list[list[_Column]]) -> Values:
-    total = 1
-    for group in groups:
-        total *= min((column.length for column in group if column.length is not None), default=1)
+    lengths = [
+        min((column.length for column in group if column.length is not None), default=1)
+        for group in groups
+    ]
+    total = math.prod(lengths)
     if total > MOST_TASKS:
         raise SwathError(
             f"these values make {total:,} combinations, and a run takes at most {MOST_TASKS:,}. "
             "To pair lists instead of combining them, use :::+."
         )
+    _refuse_long_repeats(lengths[1:])
 
     def paired(group: list[_Column]) -> Iterator[Row]:
         return zip(*(column.values() for column in group), strict=False)
@@ -90,23 +101,29 @@ def _combine(groups: list[list[_Column]]) -> Values:
     def combinations() -> Iterator[Row]:
         # The first source streams. The others are needed again and again, so they are read whole.
         others = [list(islice(paired(group), MOST_REPEATED_VALUES + 1)) for group in groups[1:]]
-        if max(map(len, others)) > MOST_REPEATED_VALUES:
-            raise SwathError(
-                f"only the first source can have over {MOST_REPEATED_VALUES:,} values. "
-                "Put the longest one first."
-            )
+        _refuse_long_repeats(map(len, others))
         for first in paired(groups[0]):
             for rest in product(*others):
                 yield (*first, *chain(*rest))
 
     columns = list(chain(*groups))
     rows = combinations if groups[1:] else lambda: paired(groups[0])
+    streaming = any(column.length is None for column in columns)
     return Values(
         rows,
         len(columns),
-        streaming=any(column.length is None for column in columns),
+        streaming=streaming,
         known=lambda n: columns[n].values() if columns[n].length else (),
+        length=None if streaming else total,
     )
+
+
+def _refuse_long_repeats(lengths: Iterable[int]) -> None:
+    if max(lengths, default=0) > MOST_REPEATED_VALUES:
+        raise SwathError(
+            f"only the first source can have over {MOST_REPEATED_VALUES:,} values. "
+            "Put the longest one first."
+        )
 
 
 def _listed(values: Sequence[str]) -> _Column:
