@@ -1,6 +1,6 @@
 """The layers of settings that hold for one run, in their order of precedence."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct, field
@@ -11,6 +11,8 @@ from swath.model.settings import DEFINITIONS, WHERE_RUNS_ARE, Layer, Settings, p
 
 _TABLES = ("process", "backend", "rule", "profile")
 
+Expand = Callable[[str, str], str]  # from a setting's name and its path as typed, to the real path
+
 
 class Configuration(Struct):
     settings: Settings = field(default_factory=Settings)
@@ -18,6 +20,7 @@ class Configuration(Struct):
     processes: dict[str, list[Layer]] = field(default_factory=dict)
     backends: dict[str, dict[str, Any]] = field(default_factory=dict)
     rules: list[Rule] = field(default_factory=list)
+    expand: Expand | None = None  # once it is known on which machine the paths are
 
     @classmethod
     def from_documents(
@@ -56,10 +59,21 @@ class Configuration(Struct):
         ]
 
     def for_process(self, name: str, decorated: Layer) -> Settings:
-        settings = self.settings.with_layer(decorated)
-        for layer in self.processes.get(name, ()):
-            settings = settings.with_layer(layer)
+        settings = self.settings
+        for layer in (decorated, *self.processes.get(name, ())):
+            settings = settings.with_layer({**layer, **self._image(layer.get("container"))})
         return settings
+
+    def expand_images_with(self, expand: Expand) -> None:
+        """From now on, each `container` has its variables filled in, and so counts by them."""
+        if not self.expand:
+            self.expand = expand
+            self.settings = self.settings.with_layer(self._image(self.settings.container))
+
+    def _image(self, typed: str | None) -> Layer:
+        if self.expand and typed and "$" in typed:  # the node itself finds a home folder
+            return {"container": self.expand("container", typed)}
+        return {}
 
     def _add_document(self, document: Mapping[str, Any], where: str) -> None:
         values = dict(document)

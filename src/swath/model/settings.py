@@ -8,12 +8,15 @@ import re
 import shlex
 from collections.abc import Callable, Mapping
 from enum import Enum
-from functools import partial
+from functools import partial, reduce
 from typing import Any, Literal
 
 from msgspec import Struct
 
+from swath.formats import env_values
 from swath.formats.manifest import CONTAINER_ENGINES
+from swath.formats.paths import expand_path
+from swath.model import slips
 from swath.model.errors import SwathError, did_you_mean
 from swath.model.hosts import parse_address
 from swath.model.resources import Gpus
@@ -60,6 +63,10 @@ def _text(value: object) -> str:
     return text
 
 
+def _path(value: object) -> str:
+    return slips.refuse_pasted_path(_text(value))
+
+
 def _name(value: object) -> str:
     text = _text(str(value) if type(value) is int else value).strip()
     if not text.isprintable() or " " in text:
@@ -68,7 +75,7 @@ def _name(value: object) -> str:
 
 
 def _host(value: object) -> str:
-    parse_address(text := _text(value).strip())
+    parse_address(text := _path(value).strip())
     return text
 
 
@@ -76,8 +83,16 @@ def _texts(value: object) -> tuple[str, ...]:
     return tuple(map(_text, value if isinstance(value, list | tuple) else [value]))
 
 
+def _paths(value: object) -> tuple[str, ...]:
+    return tuple(map(_path, _texts(value)))
+
+
+def _commands(value: object) -> tuple[str, ...]:
+    return tuple(map(slips.refuse_pasted_shell, _texts(value)))
+
+
 def _words(value: object) -> tuple[str, ...]:
-    return tuple(word for text in _texts(value) for word in shlex.split(text))
+    return tuple(word for text in _commands(value) for word in shlex.split(text))
 
 
 def _switch(value: object) -> bool:
@@ -118,7 +133,7 @@ def _env(value: object) -> dict[str, str]:
         pairs = [text.partition("=") for text in _texts(value)]
         if not all(equals for _, equals, _ in pairs):
             raise ValueError("write each variable as NAME=VALUE")
-        value = {name: text for name, _, text in pairs}
+        return reduce(env_values.merge, (_env({name: text}) for name, _, text in pairs), {})
     for name, text in value.items():
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", str(name)):
             raise ValueError(f"{name!r} is not the name of a variable")
@@ -126,15 +141,20 @@ def _env(value: object) -> dict[str, str]:
             raise ValueError(f"the value of {name} must be text, not {text!r}")
         if "\0" in str(text):
             raise ValueError(f"the value of {name} has a NUL character")
+        env_values.check_value(name, str(text))
     return {name: str(text) for name, text in value.items()}
 
 
 def _scratch(value: object) -> str | bool:
-    return _switch(value) if str(value).lower() in ("true", "false") else _text(value)
+    return _switch(value) if str(value).lower() in ("true", "false") else _path(value)
 
 
-def _text_or_function(value: object) -> object:
-    return value if callable(value) else _text(value)
+def _path_or_function(value: object) -> object:
+    return value if callable(value) else _path(value)
+
+
+def _command_or_function(value: object) -> object:
+    return value if callable(value) else slips.refuse_pasted_shell(_text(value))
 
 
 _setting: Callable[..., Any] = Definition
@@ -153,7 +173,7 @@ class Settings:
     host: str | None = _for_run(
         None, "A login node to reach by ssh, and a folder there.", "HOST[:FOLDER]", _host
     )
-    store: str = _for_run(".swath", "The folder or bucket for what runs leave.", "FOLDER", _text)
+    store: str = _for_run(".swath", "The folder or bucket for what runs leave.", "FOLDER", _path)
 
     cpus: ByAttempt = _rising("Cores for each task.", "N", parse_count)
     memory: ByAttempt = _rising(
@@ -187,14 +207,14 @@ class Settings:
         0, "More attempts for a task that fails.", "N", partial(parse_count, least=0, most=1000)
     )
     check: str | Callable[..., object] | None = _setting(
-        None, "A command that must succeed after each task.", "COMMAND", _text_or_function
+        None, "A command that must succeed after each task.", "COMMAND", _command_or_function
     )
     on_error: Literal["finish", "stop", "ignore"] = _setting(
         "finish", "After a failure: finish the rest, stop, or ignore it.", "WHAT", _on_error
     )
 
     container: str | None = _setting(
-        None, "An image to run tasks in: a reference, a .sif file or a folder.", "IMAGE", _text
+        None, "An image to run tasks in: a reference, a .sif file or a folder.", "IMAGE", _path
     )
     container_options: tuple[str, ...] = _setting(
         (), "More options for its engine.", "TEXT", _words
@@ -203,20 +223,22 @@ class Settings:
         None, "apptainer, singularity, podman or docker.", "NAME", _engine
     )
     env: Mapping[str, str] = _setting(
-        {}, "A variable for the tasks.", "NAME=VALUE", _env, combine=dict.__or__
+        {}, "A variable for the tasks.", "NAME=VALUE", _env, combine=env_values.merge
     )
-    setup: tuple[str, ...] = _summed("Run first in each element: module load.", "COMMAND", _texts)
+    setup: tuple[str, ...] = _summed(
+        "Run first in each element: module load.", "COMMAND", _commands
+    )
     scratch: str | bool = _for_workflows(
         True, "Where tasks get their folders; false for the store.", "FOLDER", _scratch
     )
-    stage_in: tuple[str, ...] = _staged("A file to copy to the command's scratch.", "PATH", _texts)
-    stage_out: tuple[str, ...] = _staged("A file to copy back after a success.", "PATH", _texts)
+    stage_in: tuple[str, ...] = _staged("A file to copy to the command's scratch.", "PATH", _paths)
+    stage_out: tuple[str, ...] = _staged("A file to copy back after a success.", "PATH", _paths)
 
     output: object = _for_workflows(
         None, "The files or text that a task gives.", "PATTERN", lambda value: value, flag=False
     )
     publish: str | Callable[..., object] | None = _for_workflows(
-        None, "A folder that gets the output files.", "FOLDER", _text_or_function
+        None, "A folder that gets the output files.", "FOLDER", _path_or_function
     )
     cache: bool = _for_workflows(True, "Whether finished tasks are reused.", "BOOL", _switch)
     echo: bool = _for_workflows(False, "Whether tasks' output is printed.", "BOOL", _switch)
@@ -245,6 +267,49 @@ def parse_setting(name: str, value: object, where: str) -> Any:
         return DEFINITIONS[name].read(value)
     except ValueError as error:
         raise SwathError(f"{where}: {str(error).rstrip('.')}.".replace("?.", "?")) from None
+
+
+def expand_here(name: str, path: str) -> str:
+    """Fill in `~` and this machine's variables in the value of a setting that is a path."""
+    try:
+        return expand_path(path)
+    except ValueError as error:
+        raise SwathError(f"{name}: {error}.") from None
+
+
+def refuse_placeholders(
+    settings: Settings, is_name: Callable[[str], bool] = lambda name: False, *, in_check: bool
+) -> None:
+    """Refuse a placeholder in a setting that holds for many tasks, and so never has it filled."""
+    commands = {"setup": settings.setup}
+    if in_check and isinstance(settings.check, str):
+        commands["check"] = (settings.check,)
+    for name, texts in commands.items():
+        for text in texts:
+            if found := slips.placeholder_in_shell(text, is_name):
+                raise SwathError(
+                    f"{name} has {found}, but takes no placeholders here. Move what needs it into "
+                    "the task's own command. For literal braces, put them in single quotes."
+                )
+    words = {
+        "env": tuple(settings.env.values()),
+        "container": (settings.container or "",),
+        "container_options": settings.container_options,
+        "cluster_options": settings.cluster_options,
+        "queue": () if callable(settings.queue) else settings.queue,
+        "account": () if callable(settings.account) else settings.account,
+        "store": (settings.store,),
+    }
+    for name, texts in words.items():
+        for text in filter(None, texts):
+            if found := slips.placeholder_in_text(text, is_name):
+                cure = "Leave it out, or start a run for each value."
+                if name == "env":
+                    cure = (
+                        "Set that variable in the task's own command. For literal braces, "
+                        "export it in setup, in single quotes."
+                    )
+                raise SwathError(f"{name} has {found}, but takes no placeholders. {cure}")
 
 
 def parse_layer(values: Mapping[str, Any], where: str, *, for_process: bool = False) -> Layer:

@@ -106,12 +106,14 @@ class Replica:
             signal.signal(signal.SIGINT, previous)
 
     def _entrance(self) -> str:
-        variables = {**self._header.env, **self._own}
-        for name in ("SWATH_CPUS", "SWATH_MEMORY_MB", "SWATH_GPUS"):
-            variables[name] = self._environment[name.encode()].decode()
-        lines = [f"export {name}={quote(value)}" for name, value in variables.items()]
         if self._container:
-            lines.insert(0, self._container.exports(self._environment))
+            lines = [self._container.exports(self._environment)]
+        else:
+            names = [*self._header.env, "SWATH_CPUS", "SWATH_MEMORY_MB", "SWATH_GPUS"]
+            lines = [
+                f"export {n}={quote(os.fsdecode(self._environment[n.encode()]))}" for n in names
+            ]
+        lines += (f"export {name}={quote(value)}" for name, value in self._own.items())
         return "\n".join([*lines, f"cd {quote(self.folder)}\n"])
 
     def _call_script(self) -> bytes:
