@@ -49,16 +49,18 @@ def fills_its_own_braces(command: str) -> bool:
     return bool(re.search(_FILL_THEIR_OWN, command))
 
 
-def placeholder_in_shell(command: str, is_name: Callable[[str], bool]) -> str | None:
+def placeholder_in_shell(
+    command: str, is_name: Callable[[str], bool] = lambda name: False, *, named_only: bool = False
+) -> str | None:
     """Find a placeholder that stands bare, or in double quotes as part of a path."""
 
     def unquote(match: re.Match[str]) -> str:
         is_json = match[0] == '"{}"' and not command[: match.start()].rstrip().endswith(">")
         return match[0] if re.fullmatch(f'"{_PATH_LIKE}"', match[0]) and not is_json else " "
 
-    if "{" not in command or fills_its_own_braces(command):
+    if not _placeholder(command, is_name, named_only) or fills_its_own_braces(command):
         return None
-    return _placeholder(re.sub(_QUOTED, unquote, command, flags=re.S), is_name)
+    return _placeholder(re.sub(_QUOTED, unquote, command, flags=re.S), is_name, named_only)
 
 
 def placeholder_in_text(text: str, is_name: Callable[[str], bool]) -> str | None:
@@ -68,9 +70,9 @@ def placeholder_in_text(text: str, is_name: Callable[[str], bool]) -> str | None
     return None
 
 
-def _placeholder(text: str, is_name: Callable[[str], bool]) -> str | None:
-    for match in re.finditer(_BRACES, text):
+def _placeholder(text: str, is_name: Callable[[str], bool], named_only: bool = False) -> str | None:
+    for match in re.finditer(_BRACES, text) if "{" in text else ():
         name = re.sub(r"(/\.|//|[./])\Z", "", match[1])
-        if re.fullmatch(r"|[#%]|-?[1-9]\d?", name) or is_name(name):
+        if is_name(name) or (not named_only and re.fullmatch(r"|[#%]|-?[1-9]\d?", name)):
             return match[0]
     return None
