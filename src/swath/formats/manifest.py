@@ -1,7 +1,7 @@
 """The tasks of one array, laid out so that an element reads only its own slice.
 
     prefix   magic, version, element count, header length
-    header   JSON, and the program of a Python process
+    header   JSON, and the program of a Python process; then a seal, which early manifests lack
     table    where each element's slice starts, and how many tasks it has
     slices   for each task: number, index, attempt, length, checksum, spec
 
@@ -10,6 +10,7 @@ Offsets count from the prefix, so a manifest can lie anywhere in a file.
 
 from __future__ import annotations
 
+import errno
 import json
 import struct
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,6 +26,11 @@ _MAGIC = b"SWATHMAN"
 _PREFIX = struct.Struct("<8sIIQ")
 _SLICE = struct.Struct("<QI")
 _ENTRY = struct.Struct("<IQIQI")
+# `keeps_stdout`, and the header's checksum. Readers that know of no seal pass over it.
+_SEAL = struct.Struct("<?I")
+_TWO_FIELDS = struct.Struct("<IQQ")  # how `fields.join` begins the header
+_PIECE_BYTES = 16 * 1024 * 1024
+_FARTHEST_OFFSET = 2**62
 
 
 class ManifestError(Exception):
@@ -95,6 +101,7 @@ class Header(NamedTuple):
     chain: Chain | None = None
     python_version: str = ""  # the caller's, such as 3.12
     fatal_attempt: int | None = None  # a failure at this attempt ends the run
+    keeps_stdout: bool = False  # standard output is a result, as a command's always is
 
 
 class Entry(NamedTuple):
@@ -108,8 +115,10 @@ class Layout:
     """Where everything will lie, worked out from the specs' lengths before any is read."""
 
     def __init__(self, header: Header, spec_lengths: Sequence[Sequence[int]]) -> None:
-        described = json.dumps({**header._asdict(), "program": None}).encode()
-        head = fields.join([described, header.program])
+        described = {**header._asdict(), "program": None}
+        del described["keeps_stdout"]
+        head = fields.join([json.dumps(described).encode(), header.program])
+        head += _SEAL.pack(header.keeps_stdout, crc32(head, header.keeps_stdout))
         parts = [_PREFIX.pack(_MAGIC, VERSION, len(spec_lengths), len(head)), head]
         offset = _PREFIX.size + len(head) + _SLICE.size * len(spec_lengths)
         self.spec_offsets: list[int] = []
@@ -131,25 +140,17 @@ class Slice:
 
     def __init__(self, file: BinaryIO, start: int, element: int) -> None:
         self._file = file
-        file.seek(start)
+        self._seek(start)
         magic, version, elements, head_bytes = _PREFIX.unpack(self._read(_PREFIX.size))
         if (magic, version) != (_MAGIC, VERSION):
             raise ManifestError(f"it is not a manifest of format {VERSION}")
         if not 0 <= element < elements:
             raise ManifestError(f"it has {elements} elements, so none is number {element}")
-        described, program = fields.split(self._read(head_bytes))
-        header = Header(**json.loads(described))
-        self.header = header._replace(
-            kind=Kind(header.kind),
-            budget=Budget(*header.budget),
-            program=program,
-            chain=header.chain and Chain(header.chain[0], [Gate(*g) for g in header.chain[1]]),
-            container=header.container and ContainerChoice(*header.container),
-        )
-        file.seek(_SLICE.size * element, 1)
+        self.header = _decode_header(self._read(head_bytes))
+        self._seek(start + _PREFIX.size + head_bytes + _SLICE.size * element)
         offset, count = _SLICE.unpack(self._read(_SLICE.size))
         self.count: int = count
-        file.seek(start + offset)
+        self._seek(start + offset)
 
     def next_entry(self) -> Entry:
         task, index, attempt, length, checksum = _ENTRY.unpack(self._read(_ENTRY.size))
@@ -158,8 +159,45 @@ class Slice:
             raise ManifestError("a task in it is damaged")
         return Entry(task, index, attempt, spec)
 
+    def _seek(self, offset: int) -> None:
+        try:
+            self._file.seek(min(offset, _FARTHEST_OFFSET))
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # no file can be that long
+                raise
+            raise ManifestError("it ends too soon") from None
+
     def _read(self, size: int) -> bytes:
-        data = self._file.read(size)
-        if len(data) < size:
-            raise ManifestError("it ends too soon")
-        return data
+        """Read in pieces, so that a damaged length claims no more memory than the file holds."""
+        pieces = []
+        while size:
+            pieces.append(self._file.read(min(size, _PIECE_BYTES)))
+            if not pieces[-1]:
+                raise ManifestError("it ends too soon")
+            size -= len(pieces[-1])
+        return b"".join(pieces)
+
+
+def _decode_header(head: bytes) -> Header:
+    try:
+        count, *lengths = _TWO_FIELDS.unpack_from(head)
+        if count != len(lengths):
+            raise ValueError("it has other fields")
+        described, program = fields.split(head)
+        end = _TWO_FIELDS.size + sum(lengths)
+        keeps_stdout = False
+        if end != len(head):
+            keeps_stdout, checksum = _SEAL.unpack(head[end:])
+            if crc32(memoryview(head)[:end], keeps_stdout) != checksum:
+                raise ValueError("its checksum differs")
+        header = Header(**json.loads(described))
+        return header._replace(
+            kind=Kind(header.kind),
+            budget=Budget(*header.budget),
+            program=program,
+            chain=header.chain and Chain(header.chain[0], [Gate(*g) for g in header.chain[1]]),
+            container=header.container and ContainerChoice(*header.container),
+            keeps_stdout=keeps_stdout,
+        )
+    except (ValueError, TypeError, LookupError, RecursionError, struct.error):
+        raise ManifestError("its header is damaged") from None
