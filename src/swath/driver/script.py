@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from swath.driver.context import Site
 from swath.formats.causes import COULD_NOT_START
 from swath.formats.manifest import ContainerChoice, Header, Kind
+from swath.formats.setup import setup_lines
 from swath.model.jobs import ArrayJob, Transfer
 from swath.model.units import MIB
 from swath.plan.decisions import Submit
@@ -26,6 +27,7 @@ _NODE_LOGS = "logs"
 _NODE_WORK = "work"
 # Outputs first, since a task's record says that they are safe.
 _RETURNS = {"files": "../../../files", _NODE_LOGS: "../logs"}
+_SETUP_FAILED = 'swath_fail "setup failed with status $swath_status at: $BASH_COMMAND"'
 _RECEIPTS = "receipts-"  # of each run that a detached one waits for
 PART_PREFIX = "manifest-"  # of the one part of the manifest that such an element gets
 MODULES = "modules.zip"  # the project's, for Python calls
@@ -186,8 +188,7 @@ def _script(site: Site, run: RunName, submit: Submit, files: JobFiles) -> str:
     if setup:
         lines += [
             f"cd {places.folder} || swath_fail 'cannot enter the folder'",
-            """trap 'swath_fail "setup failed with status $? at: $BASH_COMMAND"' ERR""",
-            *(f"eval {quote(command)}" for command in setup),
+            *setup_lines(setup, _SETUP_FAILED),
         ]
     lines += [
         *_choice_of_python(site),

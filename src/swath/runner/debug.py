@@ -10,10 +10,10 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
-from shlex import quote
 from typing import NamedTuple
 
 from ..formats.manifest import Entry, Header, ManifestError, Slice
+from ..formats.setup import setup_lines
 from .children import CannotStart
 from .launcher import Ending
 from .node_store import FolderStore, NodeStore
@@ -112,8 +112,7 @@ def _empty_folder(path: str | None) -> str:
 def _set_up(commands: Sequence[str]) -> None:
     if not commands:
         return
-    lines = "".join(f"eval {quote(command)}\n" for command in commands)
-    script = f"trap exit ERR\n{{\n{lines}}} >&2\nenv -0"
+    script = "\n".join(["{", *setup_lines(commands, "exit $swath_status"), "} >&2", "env -0"])
     done = subprocess.run(["bash", "-c", script], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
     if done.returncode or not done.stdout:
         raise CannotStart(f"its setup failed here, with status {done.returncode}")
