@@ -22,7 +22,8 @@ class Exit(IntEnum):
 
 
 def show_dry_run(site: Site, source: TaskSource, work: Work) -> Exit:
-    sys.stdout.buffer.write(describe_preview(preview(site, source, work.stem(site.folder))))
+    first = preview(site, source, work.stem(site.folder), work.feeders or {})
+    sys.stdout.buffer.write(describe_preview(first))
     sys.stdout.buffer.flush()
     return Exit.OK
 

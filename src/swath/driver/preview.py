@@ -1,6 +1,7 @@
 """--dry-run: what the first submission would be. Nothing is written or submitted."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from swath.driver.context import Site
@@ -20,6 +21,13 @@ _MOST_TASKS = 200_000
 _PAUSE_SECONDS = 1.0  # input that pauses this long is not waited for
 
 
+class StepPreview(NamedTuple):
+    name: str
+    feeders: Sequence[str]
+    tasks: int  # that are known
+    more_can_come: bool
+
+
 class Preview(NamedTuple):
     labels: list[bytes]  # of the first tasks
     tasks: int
@@ -27,6 +35,7 @@ class Preview(NamedTuple):
     job: ArrayJob | None
     submit_command: str
     may_reuse: bool = False
+    steps: Sequence[StepPreview] = ()  # of a workflow
 
 
 class IdleLink:
@@ -40,14 +49,18 @@ class IdleLink:
         pass
 
 
-def preview(site: Site, source: TaskSource, stem: str) -> Preview:
+def preview(
+    site: Site, source: TaskSource, stem: str, feeders: Mapping[str, Sequence[str]]
+) -> Preview:
     clock, plan, shapes = site.clock, site.new_plan(), Shapes(site)
     source.start(IdleLink(site))
     first: list[Task] = []
+    counts = Counter[str]()
     came_at = clock.now()
     while not source.is_done() and len(plan.ledger) < _MOST_TASKS:
         tasks = source.take(1000)
         first += tasks[: _TASKS_SHOWN - len(first)]
+        counts.update(task.process.name for task in tasks)
         for task in tasks:
             plan.ledger.claim(plan.ledger.new_task(), shapes.of(task), clock.now())
         if tasks:
@@ -59,10 +72,14 @@ def preview(site: Site, source: TaskSource, stem: str) -> Preview:
             break
         else:
             clock.sleep(0.05)
-    more = bool(first) and source.more_can_come(first[0].process.name)
+    steps = [
+        StepPreview(name, upstream, counts[name], source.more_can_come(name))
+        for name, upstream in feeders.items()
+    ]
+    more = any(map(source.more_can_come, feeders or counts))
     decisions = plan.decide(Supply(False, lambda _: False), clock.now())
     submit = next((each for each in decisions if isinstance(each, Submit)), None)
-    return preview_of(site, stem, first, len(plan.ledger), more, submit)
+    return preview_of(site, stem, first, len(plan.ledger), more, submit)._replace(steps=steps)
 
 
 def preview_of(
