@@ -93,6 +93,7 @@ class Mount:
 
     def replace(self, path, data):
         self._disk.enter(path)
+        self._disk.files[path] = bytearray(data)
 
     def append(self, path, pieces, *, sync):
         world, disk, data = self._world, self._disk, b"".join(pieces)

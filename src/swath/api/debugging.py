@@ -41,7 +41,9 @@ def choose_task(history: History, selection: Selection) -> TaskRow:
 def _submitted(history: History, row: TaskRow, pdb: bool) -> Submitted:
     name = task_name(row.process, row.source_index)
     if not (submitted := history.submitted(row.task)):
-        why = "reused it. Name the run that ran it" if row.result else "never submitted it"
+        why = "has a damaged journal or manifest" if row.result else "never submitted it"
+        if row.state is TaskState.REUSED:
+            why = "reused it. Name the run that ran it"
         raise SwathError(f"{name} cannot be rebuilt, since run {history.run} {why}.")
     if pdb and submitted.header.kind is not Kind.CALL:
         raise SwathError(f"--pdb is for Python tasks, and {name} is a script. Try --shell.")
@@ -62,7 +64,7 @@ def debug_on_host(
     store, _, login = open_place(configuration, say)
     assert login
     archive = Archive()
-    store.install(archive.name, archive.build)
+    store.install(archive)
     order = Order(
         store=store.volume.locate(""),
         manifest=intent.manifest,

@@ -17,6 +17,7 @@ from swath.driver.predecessors import Predecessors
 from swath.driver.preview import Preview
 from swath.model.configuration import Configuration
 from swath.model.errors import SwathError
+from swath.model.faults import explaining_faults
 from swath.model.settings import DEFINITIONS, Scope, parse_layer
 from swath.model.units import parse_count
 from swath.report.status import status_data
@@ -41,20 +42,24 @@ class Run:
         """For `attach`, `after` and the `swath` command."""
         return self._name
 
+    @explaining_faults()
     def status(self) -> dict[str, Any]:
         """How far it has got, with the fields of `swath status --json`."""
         return status_data(recall_overview(self._runs.store, self._run, self._runs.history))
 
+    @explaining_faults()
     def wait(self, timeout: float | None = None) -> Report:
         """Until it is over. After `timeout` seconds, raise `TimeoutError` and let it go on."""
         (history,), _ = self._runs.wait([self._run], timeout=timeout)
         return report_of(summarise(history, self.name), unsuccessful(history), [])
 
+    @explaining_faults()
     def cancel(self) -> None:
         """End it and all that waits for it. Returns when their jobs have left the queue."""
         self._runs.cancel(self._run)
 
 
+@explaining_faults()
 def submit(
     command: str,
     values: Iterable[object] | None = None,
@@ -95,6 +100,7 @@ def submit(
     return submission.queue()
 
 
+@explaining_faults()
 def attach(name: str | None = None, *, profile: str | None = None, **settings: Any) -> Run:
     """A run by its name; by default the latest. `settings` say where it is, such as `store`."""
     runs = Runs(_configure("attach", profile, settings))

@@ -161,8 +161,6 @@ class Runs:
         if not self.store.volume.create(run.journal(number), [journal.encode(own)]):
             return False
         cancel_jobs(Context(site, claims.Tenure(self.store, run, number, own)))
-        if self._glance(run).life is not Life.ENDED:
-            raise SwathError(f"run {run} may still have jobs. Cancel it again later.")
         return True
 
     def _driver_has_ended(self, run: RunName) -> bool:

@@ -14,6 +14,7 @@ from msgspec import structs
 
 from swath.api.places import check_backend, open_place
 from swath.backends.registry import connect
+from swath.driver.cancelling import cancel_jobs
 from swath.driver.clock import SystemClock
 from swath.driver.context import Context, Site
 from swath.driver.driver import Driver
@@ -21,6 +22,7 @@ from swath.driver.intake import EarlierSuccesses
 from swath.formats.environment import inherited_environment
 from swath.model.configuration import Configuration
 from swath.model.errors import StoreError, SwathError
+from swath.model.faults import explaining_faults
 from swath.model.tasks import TaskSource, make_key
 from swath.plan.policy import Policy
 from swath.store import claims, detached, journal
@@ -63,6 +65,7 @@ def open_store(configuration: Configuration) -> Store:
     return open_place(configuration, say).store
 
 
+@explaining_faults()
 def open_site(
     configuration: Configuration, say: Callable[[str], None] = say, policy: Policy | None = None
 ) -> Site:
@@ -128,9 +131,12 @@ def hold_run(site: Site, work: Work) -> Context:
 @contextmanager
 def open_driver(site: Site, source: TaskSource, work: Work) -> Iterator[Driver]:
     """A driver that holds its run. Outputs can be read through it until the block ends."""
-    with ExitStack() as stack:
+    with explaining_faults(), ExitStack() as stack:
         stack.callback(site.store.volume.close)
         context = hold_run(site, work)
+        while context.tenure.follows_a_stop():
+            cancel_jobs(context)
+            context = hold_run(site, work)
         if work.feeders:
             context.journal.add(journal.Graph(work.feeders))
 

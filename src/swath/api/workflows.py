@@ -18,6 +18,7 @@ from swath.flow.source import FlowSource, upstream_of
 from swath.flow.step import Step
 from swath.model.configuration import Configuration
 from swath.model.errors import SwathError, did_you_mean
+from swath.model.faults import explaining_faults
 from swath.model.settings import DEFINITIONS, Scope, parse_layer
 from swath.report.ending import describe_ending
 from swath.report.watching import watching
@@ -45,7 +46,8 @@ def run(
     `SwathError`. Ctrl-C cancels the jobs, keeps what has finished, and raises KeyboardInterrupt.
     """
     try:
-        return _run(channels, fresh, quiet, name, profile, settings)
+        with explaining_faults():
+            return _run(channels, fresh, quiet, name, profile, settings)
     except SwathError as error:  # its message has the user's line, and our frames would hide that
         raise error.with_traceback(None) from error.__cause__
 

@@ -12,11 +12,13 @@ import sys
 import threading
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from queue import SimpleQueue
 from typing import NamedTuple
 
 from swath.backends.base import Backend, BackendOptions, States
 from swath.formats.causes import COULD_NOT_START, Cause
-from swath.model.errors import SchedulerError, SchedulerUnclear
+from swath.model.errors import SchedulerError
+from swath.model.faults import describe_fault
 from swath.model.jobs import ArrayJob, ElementState, Limits, Machine, Phase
 from swath.model.resources import Resources
 from swath.model.units import MIB
@@ -26,6 +28,8 @@ _RUNNING = ElementState(Phase.RUNNING)
 _QUEUED = ElementState(Phase.PENDING)
 _QUEUE = "queue"  # in place of an index
 _ARRAY_SIZE = 1000
+
+_Elements = dict[int, tuple[int, ElementState]]  # pid and state, by index
 
 
 class Leader(NamedTuple):
@@ -43,7 +47,7 @@ class Local(Backend[BackendOptions]):
         super().__init__(options, transport)
         self._host = os.uname().nodename
         self._wake: Callable[[], None] = lambda: None
-        self._own: dict[str, dict[int, tuple[int, ElementState]]] = {}  # pid and state
+        self._own: dict[str, _Elements] = {}
 
     def limits(self) -> Limits:
         return Limits(array_size=_ARRAY_SIZE, chains=True, machine=_this_machine())
@@ -65,20 +69,18 @@ class Local(Backend[BackendOptions]):
 
     def submit(self, job: ArrayJob) -> str:
         job_id = f"{job.tag}@{self._host}"
-        elements: dict[int, tuple[int, ElementState]] = {}
-        try:
-            if job.detached:
+        if job.detached:
+            try:
                 self._start_queue(job)
-                return job_id
-            self._own[job_id] = elements
-            for index in range(job.size):
-                process = start_element(job, index)
-                elements[index] = process.pid, _RUNNING
-                arguments = (process, elements, index)
-                threading.Thread(target=self._await, args=arguments, daemon=True).start()
-        except OSError as error:
-            refusal = SchedulerUnclear if elements else SchedulerError
-            raise refusal(f"cannot start a process: {error}") from None
+            except OSError as error:
+                raise SchedulerError(why_not_started(error)) from None
+            return job_id
+        elements = self._own[job_id] = {}
+        for index in range(job.size):
+            try:
+                self._start_element(job, index, elements)
+            except (OSError, RuntimeError) as error:  # the plan decides whether to try again
+                elements[index] = 0, ElementState(Phase.ENDED, why_not_started(error), Cause.START)
         return job_id
 
     def find(self, tag: str) -> str | None:
@@ -109,6 +111,17 @@ class Local(Backend[BackendOptions]):
     def on_change(self, wake: Callable[[], None]) -> None:
         self._wake = wake
 
+    def _start_element(self, job: ArrayJob, index: int, elements: _Elements) -> None:
+        """Its thread comes first, so that no element runs without one to see it end."""
+        started: SimpleQueue[subprocess.Popen[bytes] | None] = SimpleQueue()
+        threading.Thread(target=self._await, args=(started, elements, index), daemon=True).start()
+        process = None
+        try:
+            process = start_element(job, index)
+            elements[index] = process.pid, _RUNNING
+        finally:
+            started.put(process)
+
     def _start_queue(self, job: ArrayJob) -> None:
         import pickle
 
@@ -120,7 +133,8 @@ class Local(Backend[BackendOptions]):
         assert process.stdin
         with process.stdin:
             pickle.dump(job, process.stdin)
-        threading.Thread(target=process.wait, daemon=True).start()
+        with suppress(RuntimeError):  # without a thread, it only stays a zombie for longer
+            threading.Thread(target=process.wait, daemon=True).start()
 
     def _leaders(self, job: str, elements: Sequence[int] | None) -> set[int]:
         """A queue ends only with its whole array."""
@@ -131,7 +145,7 @@ class Local(Backend[BackendOptions]):
             or (state is _QUEUED and elements is None)
         }
 
-    def _elements(self, jobs: Sequence[str]) -> dict[str, dict[int, tuple[int, ElementState]]]:
+    def _elements(self, jobs: Sequence[str]) -> dict[str, _Elements]:
         found = {job: dict(self._own.get(job, {})) for job in jobs}
         for job, index, pid in find_leaders(set(jobs) - self._own.keys()):
             if index is None:  # it stands for all that it has yet to start, whichever those are
@@ -141,14 +155,14 @@ class Local(Backend[BackendOptions]):
         return found
 
     def _await(
-        self,
-        process: subprocess.Popen[bytes],
-        elements: dict[int, tuple[int, ElementState]],
-        index: int,
+        self, started: SimpleQueue[subprocess.Popen[bytes] | None], elements: _Elements, index: int
     ) -> None:
+        if not (process := started.get()):
+            return
         code = process.wait()
         if code:
-            kill_session(process.pid)
+            with suppress(OSError, MemoryError):  # its end must be told all the same
+                kill_session(process.pid)
         words = f"killed by signal {-code}" if code < 0 else f"exit status {code}"
         cause = None
         if code == COULD_NOT_START:
@@ -159,6 +173,10 @@ class Local(Backend[BackendOptions]):
 
 def start_element(job: ArrayJob, index: int) -> subprocess.Popen[bytes]:
     return _start(["bash", "-c", job.script, f"{job.tag}.{index}"], job, subprocess.DEVNULL)
+
+
+def why_not_started(error: Exception) -> str:
+    return f"cannot start a process: {describe_fault(error) or error}"
 
 
 def find_leaders(jobs: Collection[str]) -> list[Leader]:

@@ -42,13 +42,19 @@ def main() -> None:
             local.kill_session(pid)
 
     signal.signal(signal.SIGTERM, stop)
-    for index in range(job.size):
-        if len(running) == job.throttle:
+    index = 0
+    while index < job.size and not stopping:
+        try:
+            process = local.start_element(job, index)
+            running[process.pid] = process
+            index += 1
+            is_full = len(running) == job.throttle
+        except OSError as error:
+            if not running:
+                sys.exit(f"swath: {local.why_not_started(error)}")
+            is_full = True
+        if is_full:
             await_one()
-        if stopping:
-            break
-        process = local.start_element(job, index)
-        running[process.pid] = process
     if stopping:
         stop()  # one may have been starting
     while running:

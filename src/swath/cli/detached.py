@@ -108,8 +108,8 @@ def wait_command(names: tuple[str, ...], timeout: str | None, quiet: bool, **fla
     \b
       swath wait --timeout 2h $a $b
 
-    The exit status is 1 if any task failed or was cancelled. Ctrl-C ends only the waiting.
-    job:12345 names a job that swath did not submit, on the scheduler of --on.
+    The exit status is 1 if any task was cancelled, or failed and was not ignored. Ctrl-C ends
+    only the waiting. job:12345 names a job that swath did not submit, on the scheduler of --on.
     """
     from swath.api.runs import Runs
     from swath.api.session import say

@@ -9,6 +9,7 @@ import click
 from swath.cli.completion import run_argument
 from swath.cli.options import configure, setting_flags, task_flags
 from swath.model.errors import SwathError
+from swath.model.faults import cure_for
 from swath.model.settings import WHERE_RUNS_ARE
 
 
@@ -118,6 +119,7 @@ def report_command(run: str | None, output: str, **flags: Any) -> None:
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise SwathError(f"cannot write {output}: {error.strerror}.") from None
+        words = f"cannot write {output}: {error.strerror}. {cure_for(error)}"
+        raise SwathError(words.rstrip()) from None
     if output != "-":
         say(f"the report on run {history.run} is in {output}")

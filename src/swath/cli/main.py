@@ -4,12 +4,14 @@ import gc
 import os
 import signal
 import sys
+from contextlib import suppress
 from importlib import import_module
 
 import click
 
 from swath.cli import completion
 from swath.model.errors import SwathError
+from swath.model.faults import explaining_faults
 
 _WRONG_CALL = 2
 _OBJECTS_PER_COLLECTION = 50_000  # Python's own few hundred cost a tenth of a short run
@@ -64,26 +66,50 @@ def swath() -> None:
 
 def main() -> int:
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    # After `>&-` a journal would get that descriptor, and the tasks' output with it.
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
-        os.set_inheritable(descriptor, True)
-    os.close(descriptor)
     try:
-        if request := os.environ.get(completion.VARIABLE):
-            completion.complete(swath, request)
-            return 0
-        with swath.make_context("swath", sys.argv[1:]) as context:
-            return int(swath.invoke(context) or 0)
+        with explaining_faults():
+            return _run_command()
     except click.exceptions.Exit as done:
         return done.exit_code
     except click.ClickException as error:
-        error.show()
+        with suppress(OSError):
+            error.show()
         return _WRONG_CALL
     except SwathError as error:
-        click.echo(f"swath: {error}", err=True)
+        with suppress(OSError):
+            click.echo(f"swath: {error}", err=True)
         return _WRONG_CALL
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python complains again on its way out
         return 128 + signal.SIGPIPE
+    finally:
+        _drop_unwritable_output()
+
+
+def _run_command() -> int:
+    # After `>&-` a journal would get that descriptor, and the tasks' output with it.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    sys.stdout = sys.stdout or open(1, "w", closefd=False)  # noqa: SIM115
+    sys.stderr = sys.stderr or open(2, "w", errors="replace", closefd=False)  # noqa: SIM115
+    if request := os.environ.get(completion.VARIABLE):
+        completion.complete(swath, request)
+        return 0
+    with swath.make_context("swath", sys.argv[1:]) as context:
+        status = int(swath.invoke(context) or 0)
+    if not sys.stdout.closed:
+        with explaining_faults("cannot write to standard output"):
+            sys.stdout.flush()
+    return status
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try again on its way out, complain, and change the exit status."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except (OSError, ValueError):
+            with suppress(OSError):
+                stream.close()

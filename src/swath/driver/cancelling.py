@@ -3,6 +3,7 @@
 from swath.driver.context import Context
 from swath.driver.driver import Driver
 from swath.driver.intake import EarlierSuccesses
+from swath.model.errors import SwathError
 from swath.model.tasks import Link, Outcome, Task, TaskSource
 
 
@@ -28,7 +29,10 @@ def _never_asked() -> EarlierSuccesses:
 
 
 def cancel_jobs(context: Context) -> None:
-    """The run has ended afterwards, unless the scheduler did not confirm that its jobs are gone."""
+    """Raises unless the scheduler confirms that the jobs are gone, and so the run has ended."""
     driver = Driver(context, _NoTasks(), _never_asked)
     driver.interrupt()
     driver.run()
+    if not context.journal.has_ended:
+        run = context.tenure.run
+        raise SwathError(f"run {run} may still have jobs. Try again later: swath cancel {run}")

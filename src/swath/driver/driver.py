@@ -97,12 +97,8 @@ class Driver:
         context = self._context
         context.site.backend.on_change(self._cadence.nudge)
         self._source.start(self)
-        if self._plan.arrays:
-            self._jobs.poll()
-            self._results.absorb(context.logs.read_to_end())
-            self._plan.settle(self._clock.now())
-            live = plural(sum(array.live for array in self._plan.arrays.values()), "element")
-            context.site.say(f"taking over run {context.tenure.run}, with {live} still to settle.")
+        if context.tenure.number > 1:
+            self._take_over()
         while True:
             if self._error:
                 raise self._error
@@ -116,6 +112,17 @@ class Driver:
             self.after_step()
             if not busy:
                 self._clock.sleep(self._cadence.seconds_to_read(self._clock.now()))
+
+    def _take_over(self) -> None:
+        context, any_array = self._context, bool(self._plan.arrays)
+        self._jobs.poll()
+        self._results.absorb(context.logs.read_to_end())
+        # A damaged journal may have lost an array. Its records must not pass for a new one's.
+        self._plan.leave_unused(max(context.logs.highest_array, self._jobs.highest_prepared()))
+        self._plan.settle(self._clock.now())
+        if any_array:
+            live = plural(sum(array.live for array in self._plan.arrays.values()), "element")
+            context.site.say(f"taking over run {context.tenure.run}, with {live} still to settle.")
 
     def _step(self) -> bool:
         """True if there may be more to do at once."""
@@ -200,6 +207,9 @@ class Driver:
         names = [(element.array.number, element.index) for element in dead]
         self._results.absorb(logs.stop_waiting(names))
         remains = [logs.remains(*name) for name in names]
+        if not all(element.begun for element in dead) and self._jobs.repair_runner():
+            for element in dead:  # so that new elements get their chance
+                self._plan.batching.paces[element.array.process].progress(self._clock.now())
         hosts = {start and start.host for start, _ in remains}
         outputs = {host: logs.scheduler_output(host) for host in hosts}
         batched = self._context.site.store.bucket is not None

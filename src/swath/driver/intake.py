@@ -120,6 +120,8 @@ class Intake:
             return False
         context.indices[number] = task.index
         finished = self._inheritance.finished.get(number)
+        if finished and not context.outputs.is_readable(finished[1].output):
+            return False  # so it runs again, as a new task
         if not finished or finished[1].cause:
             if (spec := specs_for_node([task], self._files)[0]) is None:
                 self._postponed[identity] = number

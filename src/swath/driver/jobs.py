@@ -31,6 +31,7 @@ class Jobs:
         self._site = context.site
         self._backend = context.site.backend
         self._plan = context.plan
+        self._repaired_runner = False
 
     def submit(self, submit: Submit) -> None:
         context, array = self._context, submit.array
@@ -161,10 +162,23 @@ class Jobs:
         output = outputs[start and start.host]
         return cause_of_death(self._site, element.state, start, bool(element.begun), output)
 
+    def highest_prepared(self) -> int:
+        """Of the arrays that have a manifest of their own, and so may be in a queue."""
+        names = self._site.store.volume.list(self._context.tenure.run.folder)
+        numbers = (name.removeprefix("manifest-") for name in names)
+        return max(map(int, filter(str.isdecimal, numbers)), default=0)
+
+    def repair_runner(self) -> bool:
+        """True if its archive had been damaged. Only once, so that a run still ends."""
+        if self._repaired_runner or not self._site.store.install(Archive()):
+            return False
+        self._repaired_runner = True
+        return True
+
     @cached_property
     def _runner(self) -> str:
         archive = Archive()
-        self._site.store.install(archive.name, archive.build)
+        self._site.store.install(archive)
         return archive.name
 
     @cached_property

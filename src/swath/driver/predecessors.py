@@ -11,7 +11,7 @@ from swath.model.jobs import Dependency, Fate, Until
 from swath.model.units import plural
 from swath.plan.fixed import Arrays
 from swath.store import journal
-from swath.store.history import History, TaskState
+from swath.store.history import History
 from swath.store.store import RunName
 
 JOB_PREFIX = "job:"
@@ -114,8 +114,7 @@ class Predecessors:
                 f"run {run} is not detached and has not ended, so the scheduler does not have all "
                 f"its jobs. Submit this one after: swath wait {run}"
             )
-        good = (TaskState.DONE, TaskState.REUSED)
-        if history.end.how != "finished" or any(row.state not in good for row in history.tasks()):
+        if not history.went_well:
             self.doom = f"run {run} did not succeed"
 
     def _add_job(self, name: str) -> None:

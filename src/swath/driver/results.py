@@ -32,7 +32,7 @@ class Results:
         self._plan = context.plan
         self._source = source
         self._inheritance = inheritance
-        self._summary = summary
+        self.summary = summary
         self._has_checked = False
         self._unchecked: dict[int, list[Event]] = {}  # successes of tasks that are yet to be given
 
@@ -80,7 +80,7 @@ class Results:
         for task, attempt, result, runs_again in verdicts:
             shape = ledger.shape(task)
             if runs_again:
-                self._summary.retries += 1
+                self.summary.retries += 1
             elif shape:
                 self.deliver(task, shape.process, attempt, result)
             else:
@@ -93,7 +93,7 @@ class Results:
     def deliver(
         self, task: int, process: Process, attempt: int, result: Result, *, reused: bool = False
     ) -> None:
-        context, summary = self._context, self._summary
+        context, summary = self._context, self.summary
         outcome = Outcome(process.name, context.indices[task], result, attempt, reused)
         if result.cause:
             label = spec.decode(context.shelf.get(task)).label.decode(errors="backslashreplace")
@@ -110,7 +110,7 @@ class Results:
             self._source.finished(outcome)
 
     def _count_failure(self, task: int, process: Process, outcome: Outcome) -> None:
-        summary = self._summary
+        summary = self.summary
         summary.failed += 1
         summary.ignored += process.settings.on_error == "ignore"
         self.must_stop |= process.settings.on_error == "stop"

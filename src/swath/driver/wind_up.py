@@ -9,7 +9,7 @@ from swath.driver.outgoing import tidy
 from swath.driver.results import Results
 from swath.driver.summary import Ending
 from swath.formats.causes import Cause
-from swath.model.errors import StoreError
+from swath.model.errors import SchedulerError, StoreError
 from swath.model.jobs import Phase
 from swath.model.tasks import Result
 from swath.model.units import plural
@@ -27,7 +27,12 @@ _PRESENT = (Phase.PENDING, Phase.RUNNING, Phase.BLOCKED)
 def wind_up(context: Context, jobs: Jobs, results: Results, ending: Ending, reason: str) -> None:
     with suppress(StoreError):
         context.tenure.confirm()
-    left = _clear_queue(context, jobs, ending)
+    try:
+        left = _clear_queue(context, jobs, ending)
+    except SchedulerError as error:
+        if str(error) != reason:
+            context.site.say(str(error))
+        left = list(context.plan.arrays.values())
     if left:
         ids = ", ".join(jobs.ids.get(array.number, jobs.tags[array.number]) for array in left)
         context.site.say(
@@ -38,8 +43,9 @@ def wind_up(context: Context, jobs: Jobs, results: Results, ending: Ending, reas
             _keep_what_was_done(context, results, left)
         context.journal.flush(sync=True)
         if ending == "finished" or not left:  # otherwise the run stays open to adoption
+            now, words = context.clock.time(), journal.printable(reason)
             context.journal.end(
-                journal.End(context.clock.time(), ending, journal.printable(reason), jobs.polls)
+                journal.End(now, ending, words, jobs.polls, results.summary.ignored)
             )
         tidy(context.site, context.tenure.run, keep=[array.number for array in left])
         if not left:
@@ -47,6 +53,9 @@ def wind_up(context: Context, jobs: Jobs, results: Results, ending: Ending, reas
     except StoreError:
         if not reason:  # otherwise an error is already on its way to the user
             raise
+    finally:
+        if not (left or context.journal.has_ended):
+            context.tenure.mark_stop()
 
 
 def remove_secrets(site: Site, run: RunName, drivers: int) -> None:

@@ -54,6 +54,10 @@ class Plan:
         # Whatever ended its elements while nobody watched need not end new ones.
         self.batching.paces[array.process].progress(array.submitted_at)
 
+    def leave_unused(self, number: int) -> None:
+        """No new array gets this number or a lower one."""
+        self._next_array = max(self._next_array, number + 1)
+
     def accepted(self, array: Array, now: float) -> None:
         array.accepted = True
         self.batching.accepted(now)

@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from swath.formats import log
 from swath.formats.log import Stream
-from swath.model.errors import SwathError
+from swath.model.errors import StoreError, SwathError
 from swath.model.tasks import Result
 from swath.report.selection import Selection
 from swath.report.text import one_line, task_name, what_happened
@@ -37,7 +37,7 @@ class LogPrinter:
 
     def print_stored(self, history: History) -> None:
         self._tasks.check(history)
-        found = False
+        found, damage = False, None
         failures = (task for task, _, _ in history.failed_attempts())
         self._labels = dict(
             history.labels({t for t in failures if self._tasks.has(history.row(t))})
@@ -51,8 +51,13 @@ class LogPrinter:
             for attempt, result, is_over in attempts if self._attempt else attempts[-1:]:
                 found = True
                 if result.cause or not self._failed:
-                    self._print_attempt(history, row, attempt, result, is_over)
+                    try:
+                        self._print_attempt(history, row, attempt, result, is_over)
+                    except StoreError as error:  # the others are still worth having
+                        damage = damage or error
         self._latest.flush()
+        if damage:
+            raise damage
         if self._attempt and not found:
             raise SwathError(f"none of these tasks has had an attempt {self._attempt}.")
         if self._failed and not found:

@@ -85,14 +85,16 @@ class Display:
         self._latest: tuple[Progress, float] | None = None
         self._over = threading.Event()
         self._thread = threading.Thread(target=self._run, name="swath-progress", daemon=True)
-        self._thread.start()
+        with suppress(RuntimeError):  # at the limit on threads, the run goes on unseen
+            self._thread.start()
 
     def show(self, progress: Progress, age: float) -> None:
         self._latest = progress, age
 
     def close(self) -> None:
         self._over.set()
-        self._thread.join()
+        if self._thread.is_alive():
+            self._thread.join()
 
     def _run(self) -> None:
         while not self._over.wait(_FRAME_SECONDS if self._redraws else 1):

@@ -29,6 +29,7 @@ def status_data(overview: Overview) -> dict[str, Any]:
         "ended": overview.end and _timestamp(overview.end.time),
         "jobs": overview.jobs,
         "tasks": {state.word: overview.total(state) for state in TaskState},
+        "ignored": overview.ignored,
         "processes": overview.counts,
     }
 
@@ -85,6 +86,8 @@ def describe_runs(overviews: Sequence[Overview]) -> str:
 def _circumstances(overview: Overview) -> Iterator[str]:
     if overview.end:
         yield from map(one_line, overview.end.reason.splitlines())
+        if overview.ignored:
+            yield f"it ignored {plural(overview.ignored, 'failure')}, as on_error says"
     elif terms := overview.terms:
         yield "it is detached, and needs no driver"
         for wait in terms.waits:

@@ -7,6 +7,7 @@ from itertools import islice
 from swath.driver.summary import FAILURES_SHOWN, STDERR_END_BYTES, Ending, Failure, Summary
 from swath.formats.causes import Cause
 from swath.formats.log import Stream
+from swath.model.errors import StoreError
 from swath.model.tasks import Outcome, Result
 from swath.store.history import History, TaskRow, TaskState
 
@@ -19,7 +20,8 @@ _ENDINGS: dict[str, Ending] = {
 
 def summarise(history: History, name: str) -> Summary:
     """Of a run that has ended."""
-    assert history.end
+    if not history.end:
+        raise StoreError(f"run {history.run} has been removed or damaged meanwhile.")
     counts = sum(history.counts().values(), Counter[TaskState]())
     failed = history.tasks(TaskState.FAILED)
     return Summary(
@@ -30,6 +32,7 @@ def summarise(history: History, name: str) -> Summary:
         succeeded=counts[TaskState.DONE],
         reused=counts[TaskState.REUSED],
         failed=counts[TaskState.FAILED],
+        ignored=history.ignored,
         cancelled=counts[TaskState.CANCELLED],
         retries=sum(
             row.attempt - 1

@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import sys
 from hashlib import blake2b
+from zlib import crc32
 
 from ..formats.causes import COULD_NOT_START
 
 # Not "swath": a worker imports the user's code, which needs the real package.
 _PACKAGE = "swath_runner"
 _SOURCE = os.path.dirname(os.path.dirname(__file__))
+_SEAL_BYTES = 8
 _MAIN = f"""\
 import sys
 
@@ -66,4 +68,13 @@ class Archive:
                     code = compile(source, name, "exec", dont_inherit=True)
                 archive.writestr(name, source)
                 archive.writestr(name + "c", unchecked_header + marshal.dumps(code))
-        return buffer.getvalue()
+            archive.comment = bytes(_SEAL_BYTES)
+        unsealed = buffer.getvalue()[:-_SEAL_BYTES]
+        return unsealed + self._seal(unsealed)
+
+    def is_whole(self, data: bytes) -> bool:
+        return data[-_SEAL_BYTES:] == self._seal(data[:-_SEAL_BYTES])
+
+    def _seal(self, unsealed: bytes) -> bytes:
+        """A checksum ends the archive, as its comment."""
+        return b"%08x" % crc32(unsealed, crc32(self.name.encode()))

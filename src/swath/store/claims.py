@@ -2,14 +2,16 @@
 
 A driver claims a run by creating its next journal, which only one rival can do, and then keeps a
 heartbeat there. A driver that finds a journal after its own has been replaced, and must stop.
+One that stops and cannot journal its end leaves an empty file instead, which a full disk takes.
 """
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from enum import Enum
 from typing import NamedTuple, Protocol
 
-from swath.model.errors import SwathError
+from swath.model.errors import StoreError, SwathError
 from swath.store import journal
 from swath.store.journal import Beat, Claim, End, Journal
 from swath.store.store import RunName, Store
@@ -19,6 +21,7 @@ _SILENT_SECONDS = 30.0  # watched for this long without a beat, a driver on anot
 _SURELY_STALE_SECONDS = 300.0  # allows for clocks that differ
 _UNWRITTEN_CLAIM_SECONDS = 2.0
 _RUNS_SEARCHED = 10
+_STOPPED = "stopped-"  # and the number of the journal
 
 
 class Clock(Protocol):
@@ -66,6 +69,15 @@ class Tenure:
     def beat(self, time: float) -> None:
         self.journal.beat(time)
 
+    def mark_stop(self) -> None:
+        """The run has no jobs left, and only its end is missing from the journal."""
+        with suppress(StoreError):
+            self.store.volume.create(f"{self.run.folder}/{_STOPPED}{self.number}", [])
+
+    def follows_a_stop(self) -> bool:
+        """If so, the run is to be closed and not continued, so that its failures run again."""
+        return self.number > 1 and _has_stopped(self.store, self.run, self.number - 1)
+
     def confirm(self) -> None:
         if self.store.journals(self.run)[-1:] > [self.number]:
             raise Replaced(f"another driver has taken over run {self.run}, so this one stops.")
@@ -81,6 +93,8 @@ def glance(store: Store, run: RunName, time: float, host: str) -> Glance:
         return Glance(Life.ENDED, numbers[-1], claim)
     if last and isinstance(last[-1], journal.Detached):
         return Glance(Life.DETACHED, numbers[-1], claim)
+    if _has_stopped(store, run, numbers[-1]):
+        return Glance(Life.DEAD, numbers[-1], claim)
     if claim and claim.host == host:
         return Glance(Life.LIVE if _is_running(claim) else Life.DEAD, numbers[-1], claim)
     silent = time - max((e.time for e in last if isinstance(e, Beat | Claim)), default=time)
@@ -124,6 +138,10 @@ def claim_run(
                 store.volume.append(run.journal(inherited), [], sync=True)
             return Tenure(store, run, number, own)
         clock.sleep(0.1)  # a rival was faster; see what it claimed
+
+
+def _has_stopped(store: Store, run: RunName, number: int) -> bool:
+    return f"{_STOPPED}{number}" in store.volume.list(run.folder)
 
 
 def _continuing(store: Store, run: RunName, claim: Claim) -> Claim:

@@ -8,6 +8,8 @@ from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
+from msgspec import structs
+
 from swath.formats import log
 from swath.formats.causes import Cause
 from swath.formats.manifest import Entry, Header
@@ -51,6 +53,7 @@ class Submitted(NamedTuple):
     entry: Entry
 
 
+_LOST_CLAIM = journal.Claim(journal.VERSION, 0, "?", 0, 0, "?", "(its journal is damaged)", "")
 _STATES = tuple(TaskState)
 _CANCEL_THE_OPEN = bytes(s if s >= TaskState.DONE else TaskState.CANCELLED for s in range(256))
 
@@ -94,6 +97,9 @@ class History:
         for number in store.journals(run):
             for entry, _ in journal.read(store.volume, run.journal(number)):
                 self._apply(entry)
+        if not self.claims and (self.end or len(self)):
+            began = min((each.time for each in self.intents.values()), default=time)
+            self.claims.append(structs.replace(_LOST_CLAIM, time=began))
         self.is_closed = self.end is not None  # in its journals, so that it cannot change
         if self.claims and not self.end:
             self._catch_up(Logs(store.volume, run, self.claims[0].salt, self.outputs))
@@ -109,6 +115,17 @@ class History:
         if self.terms:
             return "running" if max(self._states, default=0) > TaskState.QUEUED else "queued"
         return "running" if self.glance.looks_live else "abandoned"
+
+    @property
+    def ignored(self) -> int:
+        """How many failed with on_error = "ignore". It is known once the run has ended."""
+        return min(self.end.ignored, self._states.count(TaskState.FAILED)) if self.end else 0
+
+    @property
+    def went_well(self) -> bool:
+        """It has finished, and all that did not succeed were ignored."""
+        unsuccessful = sum(map(self._states.count, (TaskState.FAILED, TaskState.CANCELLED)))
+        return self.state == "finished" and unsuccessful == self.ignored
 
     @property
     def is_under_way(self) -> bool:

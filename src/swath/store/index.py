@@ -7,11 +7,10 @@ For each key and place the latest run that was given the task has the last word.
 import os
 import sqlite3
 from array import array
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 
-from swath.model.errors import StoreError
 from swath.model.tasks import KEY_BYTES, NO_OUTPUT, Result
 from swath.store import journal
 from swath.store.journal import Attempts, End, Tasks
@@ -20,6 +19,8 @@ from swath.store.store import RunName, Store
 from swath.transport.private import private_folder
 
 _SCHEMA_VERSION = 1
+_IN_MEMORY = ":memory:"
+_UNUSABLE = (sqlite3.Error, TypeError, ValueError, OverflowError)  # SQLite checks no row's content
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS runs (
     id INTEGER PRIMARY KEY AUTOINCREMENT, folder TEXT UNIQUE, ended INTEGER DEFAULT 0,
@@ -59,25 +60,32 @@ class Index:
         self._store = store
         self._outputs = outputs
         self._path = path
+        self._own_run = own_run
+        self._database = sqlite3.connect(_IN_MEMORY)
         self._names_in = cache(lambda folder: set(store.volume.list(folder)))
         self._taken: dict[int, int] = {}  # a sparse set of tickets, as pages of bits
         self._scanned: dict[bytes, int] = {}  # for each key, the place up to which all are taken
         self._logs: dict[int, int | None] = {}  # our numbers for the index's; None if it is gone
-        with self._explained():
-            try:
-                self._open(own_run)
-            except sqlite3.DatabaseError as error:
-                if isinstance(error, sqlite3.OperationalError):
-                    raise
-                os.unlink(path)  # damaged
-                self._open(own_run)
-            self._empty = not self._database.execute("SELECT 1 FROM successes LIMIT 1").fetchone()
+        try:
+            self._open(path)
+        except _UNUSABLE:
+            self._rebuild()
 
     def take(self, wanted: Sequence[tuple[bytes, int]]) -> list[tuple[int, Result] | None]:
         """For each key and place, the attempt that succeeded and its result."""
+        try:
+            return self._take_all(wanted)
+        except _UNUSABLE:
+            self._rebuild()
+            return self._take_all(wanted)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _take_all(self, wanted: Sequence[tuple[bytes, int]]) -> list[tuple[int, Result] | None]:
         if self._empty:
             return [None] * len(wanted)
-        with self._explained(), self._database:
+        with self._database:
             self._database.execute("BEGIN")
             exact = [self._database.execute(f"{_SELECT} = ?", pair).fetchone() for pair in wanted]
             if self._store.volume.pace_seconds:
@@ -88,9 +96,6 @@ class Index:
                 if not found[position] and not (exact[position] and exact[position][3] is None):
                     found[position] = self._take_any(key)
         return found
-
-    def close(self) -> None:
-        self._database.close()
 
     def _take_any(self, key: bytes) -> tuple[int, Result] | None:
         query = f"{_SELECT} > ? ORDER BY place"
@@ -127,27 +132,43 @@ class Index:
         self._taken[page] = taken | 1 << bit
         return None if taken >> bit & 1 else (attempt, Result(None, 0, seconds, "", ticket))
 
-    def _open(self, own_run: RunName) -> None:
-        self._database = sqlite3.connect(self._path, timeout=600, isolation_level=None)
+    def _rebuild(self) -> None:
+        """In memory, since its disk may be full. The next run makes a new file."""
+        with suppress(OSError):
+            os.unlink(self._path)
+        self._logs.clear()
+        self._open(_IN_MEMORY)
+
+    def _open(self, path: str) -> None:
+        self._database.close()
+        self._database = sqlite3.connect(path, timeout=600, isolation_level=None)
         self._database.executescript(
             f"PRAGMA synchronous = OFF; PRAGMA cache_size = -32000; {_SCHEMA}"
         )
         with self._database:
             self._database.execute("BEGIN IMMEDIATE")
-            runs = {run.folder: run for run in self._store.runs() if run != own_run}
+            runs = {run.folder: run for run in self._store.runs() if run != self._own_run}
             for run_id, folder in self._database.execute("SELECT id, folder FROM runs").fetchall():
                 if folder not in runs:
                     self._database.execute("DELETE FROM runs WHERE id = ?", (run_id,))
-                    self._database.execute("DELETE FROM tasks WHERE run = ?", (run_id,))
-                    self._database.execute("DELETE FROM successes WHERE run = ?", (run_id,))
+                    self._forget(run_id)
             self._database.executemany("INSERT OR IGNORE INTO runs (folder) VALUES (?)", zip(runs))
             unfinished = "SELECT id, folder, journal, offset FROM runs WHERE NOT ended"
             for run_id, folder, number, offset in self._database.execute(unfinished).fetchall():
                 self._catch_up(run_id, runs[folder], number, offset)
+        self._empty = not self._database.execute("SELECT 1 FROM successes LIMIT 1").fetchone()
+
+    def _forget(self, run_id: int) -> None:
+        self._database.execute("DELETE FROM tasks WHERE run = ?", (run_id,))
+        self._database.execute("DELETE FROM successes WHERE run = ?", (run_id,))
 
     def _catch_up(self, run_id: int, run: RunName, number: int, offset: int) -> None:
-        ended = False
-        for later in self._store.journals(run):
+        ended, numbers = False, self._store.journals(run)
+        # A later driver may have found a damaged journal, and given its numbers to other tasks.
+        if number and numbers[-1:] != [number]:
+            self._forget(run_id)
+            number = 0
+        for later in numbers:
             if later > number:
                 number, offset = later, 0
             if later == number:
@@ -190,13 +211,3 @@ class Index:
         self._database.executemany(
             "INSERT OR IGNORE INTO successes VALUES (?, ?, ?, ?, ?, ?)", rows
         )
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.Error as error:
-            raise StoreError(
-                f"cannot use the index {self._path}: {error}. "
-                "It is only a cache: remove it, free some space there, or set TMPDIR."
-            ) from None

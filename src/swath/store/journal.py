@@ -144,6 +144,7 @@ class End(_Entry, frozen=True):
     how: str  # finished, interrupted, stopped or, if it was detached, cancelled
     reason: str = ""
     polls: int = 0  # the last driver's status calls
+    ignored: int = 0  # of the failed tasks, those with on_error = "ignore"
 
 
 Entry = (
@@ -212,7 +213,7 @@ class Journal:
         self._path = path
         self._unwritten: list[Entry] = []
         self._waiting: list[bytes] = []
-        self._ended = False
+        self.has_ended = False
         self._lock = threading.Lock()
 
     def add(self, entry: Entry) -> None:
@@ -237,11 +238,11 @@ class Journal:
 
     def _write(self, frame: bytes, *, sync: bool, last: bool = False) -> None:
         with self._lock:
-            if self._ended:
+            if self.has_ended:
                 return
             if self._volume.pace_seconds and not sync:
                 self._waiting.append(frame)
                 return
             self._volume.append(self._path, [*self._waiting, frame], sync=sync)
             self._waiting.clear()
-            self._ended = last
+            self.has_ended = last

@@ -64,6 +64,11 @@ class Logs:
     def behind(self) -> bool:
         return any(each.tail.behind for each in self._turns)
 
+    @property
+    def highest_array(self) -> int:
+        """Of all that have written a record, in order or not."""
+        return max((array for array, _ in self._executions), default=0)
+
     def __len__(self) -> int:
         """How many a round of reading looks at."""
         busy = sum(bool(each.open) for each in self._turns)

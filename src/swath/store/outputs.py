@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
 from swath.formats import frames, log
 from swath.formats.log import Chunk, Record, Stream, TaskEnd
@@ -77,16 +78,18 @@ class Outputs:
     def end_of(self, ticket: int, stream: Stream, most_bytes: int) -> bytes:
         (path, salt), offsets = self.place(ticket)
         parts: deque[bytes] = deque()
-        for offset in reversed(offsets):
-            parts.appendleft(_part(self._record(path, salt, offset), stream))
-            if sum(map(len, parts)) >= most_bytes:
-                break
+        with suppress(StoreError):  # it only illustrates a failure
+            for offset in reversed(offsets):
+                parts.appendleft(_part(self._record(path, salt, offset), stream))
+                if sum(map(len, parts)) >= most_bytes:
+                    break
         return b"".join(parts)[-most_bytes:]
 
     def is_readable(self, ticket: int) -> bool:
         (path, salt), offsets = self.place(ticket)
         try:
-            self._body(path, salt, offsets[-1])
+            for offset in offsets:
+                self._body(path, salt, offset)
         except StoreError:
             return False
         return True

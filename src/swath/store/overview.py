@@ -10,6 +10,7 @@ from itertools import islice
 import msgspec
 from msgspec import structs
 
+from swath.formats import frames
 from swath.model.errors import StoreError
 from swath.model.tasks import Outcome, make_key
 from swath.store import journal
@@ -18,7 +19,7 @@ from swath.store.store import RunName, Store
 from swath.store.volume import Folder
 from swath.transport.private import private_folder
 
-_VERSION = 1
+_VERSION = 2
 _FAILURES_KEPT = 5
 
 Reader = Callable[[RunName], History]
@@ -33,6 +34,7 @@ class Overview(msgspec.Struct, frozen=True):
     counts: dict[str, dict[str, int]]  # by process and state
     first_failures: list[Outcome]
     terms: journal.Detached | None
+    ignored: int
 
     def total(self, state: TaskState) -> int:
         return sum(counts[state.word] for counts in self.counts.values())
@@ -58,6 +60,7 @@ def overview_of(history: History) -> Overview:
         },
         first_failures=failures,
         terms=history.terms,
+        ignored=history.ignored,
     )
 
 
@@ -80,11 +83,12 @@ def _recall(store: Store, run: RunName, read: Reader) -> Overview:
     stamp = msgspec.msgpack.encode([_VERSION, journal.printable(run.folder), marks])
     name = f"overviews/{make_key(stamp).hex()}"
     with suppress(StoreError, msgspec.DecodeError):
-        return msgspec.msgpack.decode(Folder(private_folder()).read(name), type=Overview)
+        kept = frames.body_at(Folder(private_folder()).read(name), 0, _VERSION)
+        return msgspec.msgpack.decode(kept or b"", type=Overview)
     overview = overview_of(history := read(run))
     if history.is_closed:
         with suppress(StoreError):
             cache = Folder(private_folder())
             cache.make_folder("overviews")
-            cache.replace(name, msgspec.msgpack.encode(overview))
+            cache.replace(name, frames.frame(msgspec.msgpack.encode(overview), _VERSION))
     return overview

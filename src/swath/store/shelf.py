@@ -2,11 +2,14 @@
 
 from array import array
 from collections.abc import Callable, Iterator, Sequence
+from zlib import crc32
 
 from swath.formats.manifest import Entry, Header, Layout
+from swath.model.errors import StoreError
 from swath.store.volume import Volume
 
 _MOST_BYTES_IN_MEMORY = 128 * 1024 * 1024
+_CHECKSUM_BYTES = 4  # just before each spec in a manifest
 
 
 class _Batch:
@@ -48,8 +51,13 @@ class Shelf:
         if isinstance(home, _Batch):
             return home.data[offset : offset + length]
         assert home, "only unfinished tasks are asked for"
-        data = self._volume.reread(home, offset, length)
-        return data if len(data) == length else self._volume.read(home, offset, length)
+        # Unchecked, a changed byte would go into the next manifest under a new checksum, and run.
+        for read in (self._volume.reread, self._volume.read):
+            data = read(home, offset - _CHECKSUM_BYTES, _CHECKSUM_BYTES + length)
+            checksum, spec = data[:_CHECKSUM_BYTES], data[_CHECKSUM_BYTES:]
+            if checksum == crc32(spec).to_bytes(_CHECKSUM_BYTES, "little") and len(spec) == length:
+                return spec
+        raise StoreError(f"{self._volume.locate(home)} is damaged. Run the same command again.")
 
     def discard(self, task: int) -> None:
         if task >= len(self._homes):  # it was reused, so it never lay here

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,6 +13,7 @@ from swath.model.tasks import StoredFiles, make_key
 from swath.store.volume import Folder, Volume
 
 if TYPE_CHECKING:
+    from swath.runner.archive import Archive
     from swath.store.bucket import BucketVolume
     from swath.store.host import HostVolume
 
@@ -135,10 +137,13 @@ class Store:
         for each in earlier:
             self.volume.remove(f"store-{VERSION}-{each}")
 
-    def install(self, name: str, build: Callable[[], bytes]) -> None:
-        """A file that all runs share, named after its content."""
-        if name not in self.volume.list(""):
-            self.volume.replace(name, build())
+    def install(self, archive: "Archive") -> bool:
+        """All runs share the runner's archive. True if it was missing or damaged."""
+        with suppress(StoreError):
+            if self.volume.size(archive.name) and archive.is_whole(self.volume.read(archive.name)):
+                return False
+        self.volume.replace(archive.name, archive.build())
+        return True
 
     def runs(self, stem: str | None = None) -> list[RunName]:
         self._markers()

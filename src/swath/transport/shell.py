@@ -1,6 +1,7 @@
 """A scheduler's command, its reply, and running one on this machine with a time-out."""
 
 import shlex
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Protocol
@@ -8,10 +9,12 @@ from typing import Protocol
 from msgspec import Struct
 
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
+from swath.model.faults import describe_fault
 from swath.model.units import format_time
 from swath.transport import child
 
 DEFAULT_TIMEOUT_SECONDS = 120.0
+_LEAST_PATIENCE_SECONDS = 10.0
 Arguments = tuple[list[str], str, dict[str, str], tuple[str, ...], float]  # of `child.run`
 
 
@@ -53,6 +56,8 @@ class Shell(ABC):
 
     def __init__(self, timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS) -> None:
         self._timeout_seconds = timeout_seconds
+        self._made_at = time.monotonic()
+        self._failing_since: float | None = None
 
     def run(self, command: Command) -> Reply:
         program = command.words[0]
@@ -61,13 +66,22 @@ class Shell(ABC):
         except (FileNotFoundError, PermissionError):
             raise self._missing(program) from None
         except OSError as error:
-            raise SchedulerBusy(f"cannot start {program}: {error.strerror}") from None
+            raise self._not_started(program, error) from None
+        self._failing_since = None
         if exit_code is None:
             waited = format_time(self._timeout_seconds)
             raise SchedulerUnclear(f"{program} gave no answer in {waited}")
         if exit_code < 0:
             raise SchedulerUnclear(f"{program} was killed by signal {-exit_code}")
         return Reply(exit_code, stdout, stderr)
+
+    def _not_started(self, program: str, error: OSError) -> SchedulerBusy | SchedulerError:
+        """A shortage is waited out for as long as all went well before it, and no longer."""
+        now = time.monotonic()
+        since = self._failing_since = self._failing_since or now
+        patience = max(_LEAST_PATIENCE_SECONDS, since - self._made_at)
+        refusal = SchedulerError if now - since > patience else SchedulerBusy
+        return refusal(f"cannot start {program}: {describe_fault(error) or error}")
 
     def _arguments(self, command: Command) -> Arguments:
         variables, unset = dict(command.set_variables), command.unset_prefixes

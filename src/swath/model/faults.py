@@ -1,0 +1,65 @@
+"""Turns a fault of this machine, such as a full disk or a process limit, into a `SwathError`.
+
+Such a fault can strike at any line, so every front door passes through `explaining_faults`.
+"""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from swath.model.errors import SwathError
+
+_NO_THREAD = "can't start new thread"  # Python has no class for it
+_FREE_SPACE = "Free some space, and run the same command again."
+_CURES: dict[int | None, str] = {
+    errno.EAGAIN: (
+        "The limit on processes and threads (ulimit -u) is reached. "
+        "End some of yours, raise it, or run fewer tasks here with -j."
+    ),
+    errno.EMFILE: "The limit on open files (ulimit -n) is reached. Raise it.",
+    errno.EFBIG: "The limit on a file's size (ulimit -f) is reached. Raise it.",
+    errno.ENOMEM: "Free some memory, or raise its limit (ulimit -v).",
+    errno.ENOSPC: _FREE_SPACE,
+    errno.EDQUOT: _FREE_SPACE,
+}
+
+
+def describe_fault(error: BaseException) -> str | None:
+    """Give the cause and the cure, or None if the error is no fault of the machine."""
+    if isinstance(error, RuntimeError) and str(error) == _NO_THREAD:
+        return f"there is no room for another thread. {_CURES[errno.EAGAIN]}"
+    if isinstance(error, MemoryError):
+        return f"there is no memory left. {_CURES[errno.ENOMEM]}"
+    if not isinstance(error, OSError) or isinstance(error, BrokenPipeError):
+        return None
+    if isinstance(error, TimeoutError) and not error.errno:  # `Run.wait` gives up with one
+        return None
+    if isinstance(error, FileNotFoundError) and _folder_is_gone():
+        return "the current folder no longer exists. Change to another."
+    place = f"{error.filename}: " if error.filename else ""
+    return f"{place}{str(error.strerror or error).rstrip('.')}. {cure_for(error)}".rstrip()
+
+
+def cure_for(error: OSError) -> str:
+    """Give the cure for a shortage, or nothing for any other error."""
+    return _CURES.get(error.errno, "")
+
+
+@contextmanager
+def explaining_faults(failure: str = "cannot go on") -> Iterator[None]:
+    """Raise a `SwathError` that starts with `failure` in place of a fault. It decorates, too."""
+    try:
+        yield
+    except Exception as error:
+        if words := describe_fault(error):
+            raise SwathError(f"{failure}: {words}") from None
+        raise
+
+
+def _folder_is_gone() -> bool:
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        return True
+    return False
