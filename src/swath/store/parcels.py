@@ -9,6 +9,8 @@ import stat
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from swath.formats import walking
+
 _PARCEL_BYTES = 4 * 1024 * 1024
 _MEMBER_OVERHEAD_BYTES = 1024
 
@@ -32,18 +34,12 @@ def copy(members: Sequence[Member], giver: End, source: str, taker: End, target:
 
 def members_of(root: str) -> list[Member]:
     """Links are followed, and what is neither a file nor a folder is left out."""
-    members: list[Member] = []
-    names = [""]
-    for name in names:
-        path = _join(root, name)
-        status = os.stat(path)
-        if stat.S_ISDIR(status.st_mode):
-            members.append([name, None, 0, 0])
-            inside = (each for each in sorted(os.listdir(path)) if _is_member(path, each))
-            names += (os.path.join(name, each) for each in inside)
-        elif stat.S_ISREG(status.st_mode):
-            members.append([name, status.st_size, status.st_mode & 0o111, status.st_mtime_ns])
-    return members
+    return [
+        [name, None, 0, 0]
+        if stat.S_ISDIR(status.st_mode)
+        else [name, status.st_size, status.st_mode & 0o111, status.st_mtime_ns]
+        for name, status in walking.members(root).items()
+    ]
 
 
 def size_of(members: Sequence[Member]) -> int:
@@ -92,15 +88,6 @@ def settle(draft: str, folder: str) -> None:
             raise
 
 
-def _is_member(folder: str, name: str) -> bool:
-    """Not a link that dangles, or that leads back up."""
-    path = os.path.join(folder, name)
-    loops = os.path.islink(path) and f"{os.path.realpath(folder)}/".startswith(
-        f"{os.path.realpath(path).rstrip('/')}/"
-    )
-    return os.path.exists(path) and not loops
-
-
 def _parcels(members: Sequence[Member]) -> Iterator[list[Piece]]:
     pieces: list[Piece] = []
     filled = 0
@@ -118,4 +105,4 @@ def _parcels(members: Sequence[Member]) -> Iterator[list[Piece]]:
 def _join(root: str, name: str) -> str:
     if os.path.isabs(name) or ".." in name.split("/"):  # the other machine chose it
         raise OSError(f"{name!r} would lie outside {root}")
-    return os.path.join(root, name) if name else root
+    return walking.below(root, name)

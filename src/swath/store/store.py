@@ -122,10 +122,14 @@ class Store:
         self._files = self._files or BucketFiles(self.bucket, desk, nodes_see_us=nodes_see_us)
         return self._files
 
+    def exists(self) -> bool:
+        """Whether swath has made a store here. Asking makes none."""
+        return bool(self._markers())
+
     @cached_property
     def id(self) -> str:
         """Random, and made on first use. It is a file's name, so that it cannot be half written."""
-        if not self._markers():
+        if not self.exists():
             self.volume.make_folder("runs")
             self.volume.create(f"store-{VERSION}-{os.urandom(8).hex()}", [])
         return self._markers()[0]

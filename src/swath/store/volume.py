@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Protocol
 
+from swath.formats.ownership import STORE_FOLDERS, Guard
 from swath.model.errors import StoreError
 
 _LOCAL_FILESYSTEMS = {
@@ -155,10 +156,8 @@ class Folder:
                     os.symlink(target, self.locate(path))
 
     def remove_folder(self, path: str) -> None:
-        import shutil
-
-        with self.explained("remove", path), suppress(FileNotFoundError):
-            shutil.rmtree(self.locate(path))
+        with self.explained("remove", path):
+            Guard(self._root, *map(self.locate, STORE_FOLDERS)).remove(self.locate(path))
 
     def list(self, folder: str) -> list[str]:
         with self.explained("list", folder), suppress(FileNotFoundError):
