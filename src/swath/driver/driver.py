@@ -64,6 +64,9 @@ class Driver:
         self._plan.call_back_unstarted()
         self.wake()
 
+    def knows(self, key: bytes) -> bool:
+        return self._intake.knows(key)
+
     def interrupt(self) -> None:
         """As Ctrl-C does. Safe from any thread, and from a signal handler."""
         self._interrupted = True

@@ -5,6 +5,7 @@ like any news, and the plan ignores what it already knows.
 """
 
 from collections import defaultdict
+from functools import cached_property
 
 from swath.driver.context import Context
 from swath.driver.jobs import Jobs
@@ -20,7 +21,6 @@ class Inheritance:
     def __init__(self) -> None:
         self.finished: dict[int, tuple[int, Result, bool]] = {}  # attempt, result, whether reused
         self._by_identity: dict[tuple[bytes, int], int] = {}
-        self._places: defaultdict[bytes, list[int]] | None = None
 
     def __bool__(self) -> bool:
         return bool(self._by_identity)
@@ -30,14 +30,14 @@ class Inheritance:
         task = self._by_identity.pop((key, place), None)
         if task is not None:
             return task
-        if self._places is None:
-            self._places = defaultdict(list)
-            for known_key, known_place in self._by_identity:
-                self._places[known_key].append(known_place)
         places = self._places.get(key)
         while task is None and places:
             task = self._by_identity.pop((key, places.pop()), None)
         return task
+
+    def knows(self, key: bytes) -> bool:
+        """Whether an earlier driver was given a task with this key, which may still be untaken."""
+        return key in self._places
 
     def replay(self, context: Context, jobs: Jobs) -> None:
         store, run = context.site.store, context.tenure.run
@@ -45,6 +45,13 @@ class Inheritance:
             if number < context.tenure.number:
                 for entry, _ in journal.read(store.volume, run.journal(number)):
                     self._apply(entry, context, jobs)
+
+    @cached_property
+    def _places(self) -> dict[bytes, list[int]]:
+        places = defaultdict(list)
+        for key, place in self._by_identity:
+            places[key].append(place)
+        return places
 
     def _apply(self, entry: journal.Entry, context: Context, jobs: Jobs) -> None:
         plan, now = context.plan, context.clock.now()

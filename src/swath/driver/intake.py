@@ -23,6 +23,8 @@ _SENT_AT_A_TIME = 4
 class EarlierSuccesses(Protocol):
     def take(self, wanted: Sequence[tuple[bytes, int]]) -> list[tuple[int, Result] | None]: ...
 
+    def knows(self, key: bytes) -> bool: ...
+
 
 class Shapes:
     """One shape for equal tasks. Each is checked against the site when it is first seen."""
@@ -84,6 +86,9 @@ class Intake:
         for (process, _), batch in groupby(new, lambda task: (task.process, bool(task.key))):
             self._admit(process, list(batch))
         return bool(tasks)
+
+    def knows(self, key: bytes) -> bool:
+        return self._inheritance.knows(key) or self._earlier().knows(key)
 
     def _admit(self, process: Process, tasks: list[Task]) -> None:
         context, ledger, now = self._context, self._context.plan.ledger, self._context.clock.now()

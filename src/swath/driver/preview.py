@@ -48,6 +48,9 @@ class IdleLink:
     def call_back_unstarted(self) -> None:
         pass
 
+    def knows(self, key: bytes) -> bool:
+        return False
+
 
 def preview(
     site: Site, source: TaskSource, stem: str, feeders: Mapping[str, Sequence[str]]

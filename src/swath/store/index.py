@@ -7,9 +7,10 @@ For each key and place the latest run that was given the task has the last word.
 import os
 import sqlite3
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
+from typing import TypeVar
 
 from swath.model.tasks import KEY_BYTES, NO_OUTPUT, Result
 from swath.store import journal
@@ -44,6 +45,7 @@ _SELECT = """
 SELECT place, attempt, seconds, log, offsets FROM tasks LEFT JOIN successes USING (run, task)
 WHERE key = ? AND place
 """
+_T = TypeVar("_T")
 _Row = tuple[int, int, float, int | None, bytes]
 _SHORTER_THAN_A_RESULT = 64  # bytes, so that tickets stay distinct when divided by it
 
@@ -73,14 +75,22 @@ class Index:
 
     def take(self, wanted: Sequence[tuple[bytes, int]]) -> list[tuple[int, Result] | None]:
         """For each key and place, the attempt that succeeded and its result."""
-        try:
-            return self._take_all(wanted)
-        except _UNUSABLE:
-            self._rebuild()
-            return self._take_all(wanted)
+        return self._ask(lambda: self._take_all(wanted))
+
+    def knows(self, key: bytes) -> bool:
+        """Whether an earlier run was given a task with this key."""
+        query = "SELECT 1 FROM tasks WHERE key = ? LIMIT 1"
+        return bool(self._ask(lambda: self._database.execute(query, (key,)).fetchone()))
 
     def close(self) -> None:
         self._database.close()
+
+    def _ask(self, question: Callable[[], _T]) -> _T:
+        try:
+            return question()
+        except _UNUSABLE:
+            self._rebuild()
+            return question()
 
     def _take_all(self, wanted: Sequence[tuple[bytes, int]]) -> list[tuple[int, Result] | None]:
         if self._empty:
