@@ -84,7 +84,7 @@ def _backend_names(_context: click.Context, _option: click.Parameter, start: str
 def value_flags(command: _F) -> _F:
     """For every command that takes values."""
     null = "Values in files and pipes end in NUL, not newline."
-    table = "Take values from a CSV, TSV or .xlsx sheet."
+    table = "Take values from a CSV, TSV, .xlsx or .ods sheet."
     command = click.option("-0", "--null", is_flag=True, help=null)(command)
     command = click.option("--count", metavar="N", help="Take the values 0 to N-1.")(command)
     return click.option("--table", metavar="FILE", help=table)(command)

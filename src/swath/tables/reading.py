@@ -7,29 +7,35 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import islice
-from typing import NamedTuple
 
 from swath.model.errors import SwathError
-from swath.model.units import MIB, format_size, plural
-from swath.tables.columns import fold
+from swath.model.units import MIB, format_size
+from swath.tables.layout import Layout, Line, Table, header_position, is_aside
+from swath.tables.likeness import ROWS_EXAMINED
+from swath.tables.opening import Unpacked, format_of, name_of, open_input
 
 LARGEST_BYTES = 256 * MIB
 _DELIMITERS = ",\t;"
-_ROWS_EXAMINED = 50
 _ZIP_SIGNATURE = b"PK\x03\x04"
-
-_Line = tuple[int, list[str]]  # its number, and its cells
-
-
-class Table(NamedTuple):
-    columns: list[str]
-    rows: list[tuple[str, ...]]
+_LINE_END = r"\r\n|\r|\n"
+_CURE = 'Save the table as "CSV UTF-8" or as .xlsx.'
+_OTHER_TEXTS = {  # by how they start
+    "JSON": r"""\{\s*["'}]|\[\s*[\[{"\]]|\[\s*\n""",
+    "HTML or XML": r"(?i:<(!doctype|!--|\?xml|html|head|meta|body|div|table)\b)",
+    "YAML": r"(#.*+\s++)*+(---\r?\n|- +[\w-]+: |[\w-]+: *\r?\n(#.*\n)* *(- | [\w-]+:))",
+    "Markdown, or a drawn table": (
+        r'([^"\n]*+\n){0,9}? *+(\|?[ :]*+[-=]{2,}+[ :]*+[|+]|\+[-=]{2})[-=+|: ]*+\r?\n'
+    ),
+    "RTF or LaTeX": r"\{\\rtf|\\(begin|documentclass)\b",
+    "a pointer to a file in Git LFS": r"version https://git-lfs",
+}
 
 
 def read_table(path: str) -> Table:
-    """From CSV, TSV or .xlsx. `-` is standard input."""
-    name = "standard input" if path == "-" else path
+    """From separated text or a workbook, which may be compressed. `-` is standard input."""
+    name = name_of(path)
     table = _parse(_read(path, name), name)
     if sys.getfilesystemencoding() != "utf-8":  # commands and paths get its bytes in any locale
         table.rows[:] = [tuple(os.fsdecode(cell.encode()) for cell in row) for row in table.rows]
@@ -41,27 +47,37 @@ def _parse(data: bytes, name: str) -> Table:
         from swath.tables.workbook import read_workbook
 
         rows = read_workbook(data, name, LARGEST_BYTES)
-        return _table(list(_filled(enumerate(rows, 1))), f"{name}, row")
+        return Layout(f"{name}, row").table(list(_filled(enumerate(rows, 1))))
     text = _decode(data, name)
+    for kind, start in _OTHER_TEXTS.items():
+        if re.match(start, text[:4096].lstrip()):
+            raise SwathError(f"{name} is {kind}, which swath does not read. {_CURE}")
     declared = re.match(r'"?sep=([^"\r\n ])"?\r?\n', text)  # Excel's own hint
     if declared:
         text = text[declared.end() - 1 :]
+    typed = cache(lambda: re.split(_LINE_END, text))
+    layout = Layout(f"{name}, line", lambda n: typed()[n - 1].lstrip().startswith('"'))
+    if not declared and (lines := _aligned(text, name)):
+        return layout.table(lines)
     delimiter = declared[1] if declared else _delimiter(text, name)
     try:
-        return _table(list(_filled(_split(text, delimiter))), f"{name}, line")
+        return layout.table(list(_filled(_split(text, delimiter))))
     except csv.Error as error:
         raise SwathError(f"{name}, {error}") from None
 
 
 def _read(path: str, name: str) -> bytes:
-    try:
-        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
-            if os.fstat(file.fileno()).st_size <= LARGEST_BYTES:  # a pipe has no size
-                data = file.read(LARGEST_BYTES + 1)
-                if len(data) <= LARGEST_BYTES:
-                    return data
-    except OSError as error:
-        raise SwathError(f"cannot read {name}: {error.strerror}.") from None
+    with open_input(path) as file:
+        content, data = Unpacked(file, name), io.BytesIO()
+        found = format_of(content.head)
+        if found and not (content.head.startswith(_ZIP_SIGNATURE) or "UTF-16" in found[0]):
+            raise SwathError(f"{name} is {found[0]}, which swath does not read. {_CURE}")
+        if os.fstat(file.fileno()).st_size <= LARGEST_BYTES:  # a pipe has no size
+            for piece in content.pieces:
+                if data.tell() + data.write(piece) > LARGEST_BYTES:
+                    break
+            else:
+                return data.getvalue()
     raise SwathError(
         f"{name} is over {format_size(LARGEST_BYTES)}, which is the most that a table can be. "
         "Split it."
@@ -69,19 +85,18 @@ def _read(path: str, name: str) -> bytes:
 
 
 def _decode(data: bytes, name: str) -> str:
-    cure = 'Save the table again as "CSV UTF-8" or as .xlsx.'
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise SwathError(f"{name}, line {line}: this is not UTF-8 text. {cure}") from None
+        raise SwathError(f"{name}, line {line}: this is not UTF-8 text. {_CURE}") from None
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise SwathError(f"{name}, line {line}: this has a NUL byte, as UTF-16 does. {cure}")
+        raise SwathError(f"{name}, line {line}: this has a NUL byte, as UTF-16 does. {_CURE}")
     return text
 
 
-def _split(text: str, delimiter: str) -> Iterator[_Line]:
+def _split(text: str, delimiter: str) -> Iterator[Line]:
     source = io.StringIO(text, newline="")
     reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=True)
     start = 1
@@ -98,7 +113,7 @@ def _split(text: str, delimiter: str) -> Iterator[_Line]:
         raise csv.Error(f"line {start}: {cause}.") from None
 
 
-def _filled(lines: Iterable[_Line]) -> Iterator[_Line]:
+def _filled(lines: Iterable[Line]) -> Iterator[Line]:
     """The rows that hold anything, less the spaces around their cells."""
     for number, padded in lines:
         cells = [cell.strip(" \t\xa0") for cell in padded]
@@ -110,10 +125,11 @@ def _delimiter(text: str, name: str) -> str:
     """The one that splits the header, and under which most rows are as wide as the header."""
     scores = {}
     for delimiter in _DELIMITERS:
-        lines: list[_Line] = []
+        lines: list[Line] = []
+        rows = (line for line in _filled(_split(text, delimiter)) if not is_aside(line[1]))
         with suppress(csv.Error):  # the rows before it count, or a sound line would get the blame
-            lines.extend(islice(_filled(_split(text, delimiter)), _ROWS_EXAMINED))
-        lines = lines[_header_position(lines) :]
+            lines.extend(islice(rows, ROWS_EXAMINED))
+        lines = lines[header_position(lines) :]
         if lines and (width := len(lines[0][1])) > 1:
             scores[delimiter] = sum(len(cells) == width for _, cells in lines)
     best = [delimiter for delimiter in scores if scores[delimiter] == max(scores.values())]
@@ -125,63 +141,27 @@ def _delimiter(text: str, name: str) -> str:
     return "\t" if "\t" in best else best[0] if best else ","
 
 
-def _header_position(lines: list[_Line]) -> int:
-    """A title is a row with one cell filled, above the first row with several."""
-    wide = next((n for n, (_, cells) in enumerate(lines) if sum(map(bool, cells)) > 1), 0)
-    below = lines[wide + 1 :]
-    # One wide row among narrow ones is a ragged row, not a header.
-    if not wide or 2 * sum(len(cells) > 1 for _, cells in below) <= len(below):
-        return 0
-    # `,sample` right above `0,A` is a header that leaves its first column without a name.
-    (title_line, title), (header_line, header) = lines[wide - 1 : wide + 1]
-    nameless = title_line + 1 == header_line and len(header) == 2 and not title[0]
-    return wide - nameless
-
-
-def _table(lines: list[_Line], place: str) -> Table:
-    """`place` goes before a line's number in messages."""
-    if not lines:
-        return Table([], [])
-    (header_line, header), *body = lines[_header_position(lines) :]
-    used = _used_columns(f"{place} {header_line}", header, body)
-    if len(used) == 1 and _may_be_a_title(header_line, header, body):
-        raise SwathError(
-            f"{place} {header_line}: with one column, {header[used[0]]!r} could be its name or a "
-            "title. Remove all above the column's name, and any blank row just below it."
-        )
-    for number, cells in body:
-        if len(cells) <= used[-1] or any(cells[len(header) :]):
-            raise SwathError(
-                f"{place} {number}: this row has {plural(len(cells), 'cell')}, and the header on "
-                f"line {header_line} has {len(header)}. Give every row each column, and put double "
-                "quotes around a cell that holds the separator."
-            )
-        if cells == header and len(used) > 1:
-            raise SwathError(f"{place} {number}: this row repeats the header. Remove it.")
-    return Table([header[n] for n in used], [tuple(cells[n] for n in used) for _, cells in body])
-
-
-def _may_be_a_title(number: int, cells: list[str], below: list[_Line]) -> bool:
-    """It stands apart from what follows, or is the first of several comments."""
-    if len(below) < 2:
-        return False
-    (second, next_cells), (third, _) = below[:2]
-    return second - number > third - second or cells[0][:1] == next_cells[0][:1] == "#"
-
-
-def _used_columns(where: str, header: list[str], body: list[_Line]) -> list[int]:
-    seen: dict[str, str] = {}
-    for position, column in enumerate(header):
-        if not column:
-            if any(position < len(cells) and cells[position] for _, cells in body):
-                raise SwathError(
-                    f"{where}: column {position + 1} has values, but this header gives it no "
-                    "name. Name the column, or remove it."
-                )
-        elif fold(column) in seen:
-            raise SwathError(
-                f"{where}: the columns {seen[fold(column)]!r} and {column!r} have the same name. "
-                "Rename one."
-            )
-        seen[fold(column)] = column
-    return [position for position, column in enumerate(header) if column]
+def _aligned(text: str, name: str) -> list[Line]:
+    """Return the rows of a table that spaces line up, or nothing for any other."""
+    typed = ((n, line.strip()) for n, line in enumerate(io.StringIO(text, newline=""), 1))
+    lines = ((n, line) for n, line in typed if line.strip("-= ") and not is_aside([line]))
+    rows = list(islice(lines, ROWS_EXAMINED))
+    if len(rows) < 2 or re.search(f'[{_DELIMITERS}"]', rows[0][1]):
+        return []
+    gapped = [line for _, line in rows if "  " in line]
+    if 2 * len(gapped) < len(rows) or any("\t" in line or '"' in line for line in gapped):
+        return []
+    if " " not in rows[0][1]:
+        return []
+    rows += lines
+    for gap in (r" {2,}", r" +"):
+        split = [(number, re.split(gap, line)) for number, line in rows]
+        odd = next((number for number, cells in split if len(cells) != len(split[0][1])), 0)
+        if not odd:
+            return split
+    if "  " not in rows[0][1]:
+        return []
+    raise SwathError(
+        f"{name}, line {odd}: spaces seem to separate the columns, but this row has another number "
+        "of cells than the first. Separate the columns with commas or tabs."
+    )

@@ -1,18 +1,19 @@
-"""The cells of an .xlsx workbook, as text."""
+"""The cells of a workbook, as text."""
 
 import datetime
 import io
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from xml.etree import ElementTree
 from zipfile import BadZipFile, ZipFile
 
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from swath.model.errors import SwathError
 from swath.model.units import format_size
+from swath.tables.opendocument import visible_sheets
 
 MOST_CELLS = 20_000_000
 
@@ -26,27 +27,50 @@ def read_workbook(data: bytes, name: str, largest_bytes: int) -> list[list[str]]
                 f"{name} unpacks to over {format_size(largest_bytes)}, which is the most that a "
                 "table can be. Save its sheet as CSV."
             )
-        sheet = _only_sheet(CalamineWorkbook.from_filelike(io.BytesIO(data)), archive, name)
-        if sheet is None:
-            return []
-        rows = [list(map(_as_text, row)) for row in sheet.to_python(skip_empty_area=False)]
-        _mend(rows, archive, sheet.name, name)
-    except (BadZipFile, CalamineError, ElementTree.ParseError, KeyError) as error:
+        if "content.xml" in archive.namelist():
+            return _open_document(archive, name)
+        if "xl/workbook.xml" in archive.namelist():
+            return _excel(CalamineWorkbook.from_filelike(io.BytesIO(data)), archive, name)
+    except (BadZipFile, CalamineError, ElementTree.ParseError, KeyError, ValueError) as error:
         raise SwathError(
-            f'cannot read {name} as an .xlsx workbook: {error}. Save it again as "CSV UTF-8".'
+            f"cannot read {name} as an .xlsx workbook or an .ods one: {error}. "
+            'Save it again as "CSV UTF-8".'
         ) from None
-    return rows
+    raise SwathError(
+        f"{name} is a zip archive, but no .xlsx or .ods workbook. "
+        'Unpack it, or save the table as "CSV UTF-8".'
+    )
 
 
-def _only_sheet(workbook: CalamineWorkbook, archive: ZipFile, name: str) -> CalamineSheet | None:
+def _open_document(archive: ZipFile, name: str) -> list[list[str]]:
+    content = ElementTree.fromstring(archive.read("content.xml"))
+    if content.find("{*}body/{*}spreadsheet") is None:
+        raise ValueError("it is no spreadsheet")
+    sheets = visible_sheets(content, name, MOST_CELLS, _as_text)
+    widths = {title: sum(map(any, zip(*rows, strict=True))) for title, rows in sheets.items()}
+    title = _only_sheet(widths, name)
+    return [] if title is None else sheets[title]
+
+
+def _excel(workbook: CalamineWorkbook, archive: ZipFile, name: str) -> list[list[str]]:
     visible = [s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
     for title in visible:
         _refuse_far_cells(archive, title, name)
-    sheets = [sheet for sheet in map(workbook.get_sheet_by_name, visible) if sheet.start]
-    sheets = [sheet for sheet in sheets if sheet.width > 1] or sheets  # the others are notes
+    sheets = {title: workbook.get_sheet_by_name(title) for title in visible}
+    chosen = _only_sheet({title: s.width for title, s in sheets.items() if s.start}, name)
+    if chosen is None:
+        return []
+    rows = [list(map(_as_text, row)) for row in sheets[chosen].to_python(skip_empty_area=False)]
+    _mend(rows, archive, chosen, name)
+    return rows
+
+
+def _only_sheet(widths: Mapping[str, int], name: str) -> str | None:
+    """Beside a sheet of several columns, those of one column are notes."""
+    sheets = [title for title in widths if widths[title] > 1] or [t for t in widths if widths[t]]
     if len(sheets) > 1:
         raise SwathError(
-            f"{name} has several sheets: {', '.join(repr(sheet.name) for sheet in sheets)}. "
+            f"{name} has several sheets: {', '.join(map(repr, sheets))}. "
             "Hide all but the one to use, or save that one as CSV."
         )
     return sheets[0] if sheets else None
