@@ -26,13 +26,15 @@ if TYPE_CHECKING:
     "chunk", cls=OptionsFirst, short_help="Pipe a large file through a command, in parts."
 )
 @click.argument("words", nargs=-1, metavar="COMMAND...")
-@click.option("-i", "--input", "input_path", metavar="FILE", help="Plain or gzip; default a pipe.")
+@click.option(
+    "-i", "--input", "input_path", metavar="FILE", help="Plain or packed; default a pipe."
+)
 @click.option("-o", "--output", "output_path", metavar="FILE", help="Default standard output.")
 @click.option("--lines", metavar="N", help="Parts of N lines.")
 @click.option("--chunks", metavar="N", help="At most N parts, of about equal size.")
 @click.option("--size", metavar="BYTES", help="Parts of about this size: 65536, 100M.")
 @click.option("--record-lines", metavar="N", help="Keep records of N lines whole: 4 for FASTQ.")
-@click.option("--header", is_flag=True, help="Give every part the first line, and print it once.")
+@click.option("--header", is_flag=True, help="Give every part the first row, and print it once.")
 @click.option("--resume", is_flag=True, help="Skip what has succeeded, and take over live jobs.")
 @quiet_flag
 @run_flags
@@ -58,8 +60,8 @@ def chunk_command(
       swath chunk --on sge --lines 5000 -i corpus.txt -o parsed.txt 'parser --model en'
       zcat reads.fq.gz | swath chunk --size 100M --record-lines 4 'trim --stdin' > trimmed.fq
 
-    The file of -o appears only when every part has succeeded. A --check command sees a part's input
-    and output as the files $SWATH_IN and $SWATH_OUT.
+    {#} is the part's number, from 1. The file of -o appears only when every part has succeeded. A
+    --check command sees a part's input and output as the files $SWATH_IN and $SWATH_OUT.
     """
     from swath.api.session import Work, open_site
     from swath.cli.running import Exit, run_to_end, show_dry_run
@@ -75,6 +77,8 @@ def chunk_command(
     cutting = _choose_cutting(lines, chunks, size, record_lines, header)
     site = open_site(configuration)
     whole = ChunkInput(input_path, site.folder)
+    if header:
+        whole.check_header()
     output = ChunkOutput(output_path, whole.status)
     source = ChunkSource(
         command,

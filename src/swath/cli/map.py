@@ -125,4 +125,5 @@ def choose_values(
             "there are no values. Give them after :::, with --table or --count, or through a pipe. "
             "Options go before the command."
         )
-    return values.from_words(sources or ["::::", "-"], null)
+    listed = values.from_words(sources or ["::::", "-"], null)
+    return listed if command else values.as_commands(listed)

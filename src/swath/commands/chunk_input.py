@@ -1,41 +1,63 @@
 """The input of `swath chunk`, as one plain file in which parts can be byte ranges."""
 
-import gzip
 import os
+import re
 import stat
-import zlib
 from collections.abc import Iterator
 from hashlib import blake2b
 
 from swath.model.errors import SwathError
 from swath.model.tasks import StoredFiles, make_key
-
-_GZIP_MAGIC = b"\x1f\x8b\x08"
-_PIECE_BYTES = 1024 * 1024
+from swath.tables.opening import (
+    PIECE_BYTES,
+    Unpacked,
+    format_of,
+    name_of,
+    open_input,
+    say,
+    unreadable,
+    with_home,
+)
 
 
 class ChunkInput:
-    """A plain file is used where it lies. A pipe or a gzip file needs `spool` first."""
+    """A plain file is used where it lies. A pipe or a compressed file needs `spool` first."""
 
     def __init__(self, given: str | None, folder: str) -> None:
         """None or - is standard input."""
-        from_stdin = given in (None, "-")
-        self.name = "standard input" if from_stdin else str(given)
-        self.path = self.local_path = os.path.join(folder, self.name)  # for nodes, and for us
-        if from_stdin and os.isatty(0):
+        given = "-" if given is None else given
+        self.name = name_of(given)
+        self._source = os.path.join(folder, with_home(self.name))
+        self.path = self.local_path = self._source  # for nodes, and for us
+        if given == "-" and os.isatty(0):
             raise SwathError("there is no input. Give it with -i FILE, or through a pipe.")
-        try:
-            self._file = open(0 if from_stdin else self.path, "rb")  # noqa: SIM115
-            self._is_gzip = self._file.peek(len(_GZIP_MAGIC)).startswith(_GZIP_MAGIC)
-        except OSError as error:
-            raise self.unreadable(error) from None
+        self._file = open_input(given)
         self.status = os.fstat(self._file.fileno())
+        self._content = Unpacked(self._file, self.name)
         # /dev/stdin means something else on a node.
-        by_descriptor = from_stdin or self.path.startswith(("/dev/fd/", "/dev/stdin", "/proc/"))
+        by_descriptor = given == "-" or self.path.startswith(("/dev/fd/", "/dev/stdin", "/proc/"))
         self.is_a_pipe = by_descriptor or not stat.S_ISREG(self.status.st_mode)
-        self.needs_spool = self._is_gzip or self.is_a_pipe
-        self.identity = self._stamp(self.status)
+        self.needs_spool = bool(self._content.wrappings) or self.is_a_pipe
+        self._check_format()
+        self.identity = make_key(
+            os.fsencode(os.path.realpath(self.path)),
+            b"%d %d" % (self.status.st_size, self.status.st_mtime_ns),
+            # A store may hold parts that were cut from these formats' packed bytes.
+            *(kind.encode() for kind in self._content.wrappings if kind != "gzip"),
+        )
         self._spooled: StoredFiles | None = None
+
+    def check_header(self) -> None:
+        """Refuse a first line that is plainly not the header that `--header` takes it for."""
+        first, _, rest = self._content.head.removeprefix(b"\xef\xbb\xbf").partition(b"\n")
+        is_a_title = first.startswith(b"#") and not re.search(rb"[,;\t]", first)
+        if (rest and re.match(rb"##|sep=.\r?$|\s*$", first)) or (
+            is_a_title and re.match(rb"#|.*[,;\t]", rest) and first.startswith(b"# ")
+        ):
+            raise SwathError(
+                f"--header gives every part the first line of {self.name}, but that is blank or a "
+                "comment. Remove the lines above the header, as with `tail -n +2` or `grep -v`."
+            )
 
     def spool(self, files: StoredFiles) -> None:
         """Into the store. A pipe then counts by its content, and a file still by its stamp."""
@@ -48,29 +70,53 @@ class ChunkInput:
             self.identity = digest.digest()
         self._spooled = files if item.path else None
 
+    def read(self) -> Iterator[bytes]:
+        """Give the bytes that the parts are ranges of."""
+        try:
+            with open(self.local_path, "rb") as file:
+                while piece := file.read(PIECE_BYTES):
+                    yield piece
+        except OSError as error:
+            raise unreadable(self.name, error) from None
+
     def remove_spool(self) -> None:
         if self._spooled:
             self._spooled.remove(self.path)
 
-    def check_unchanged(self) -> None:
-        if not self.needs_spool and self._stamp(os.fstat(self._file.fileno())) != self.identity:
-            raise SwathError(
-                f"{self.name} changed while its parts ran. Run again once it is whole."
-            )
+    def change(self) -> str | None:
+        """Say so if the file that the parts read is no longer the one that was cut."""
+        return None if self.needs_spool else self._change_at_source()
 
-    def unreadable(self, error: Exception) -> SwathError:
-        return SwathError(f"cannot read {self.name}: {getattr(error, 'strerror', None) or error}.")
+    def _change_at_source(self) -> str | None:
+        try:  # opened anew, since NFS answers a mere stat from its cache
+            descriptor = os.open(self._source, os.O_RDONLY | os.O_NONBLOCK)
+        except OSError as error:
+            return f"{self.name} went away while its parts ran ({error.strerror})"
+        now = os.fstat(descriptor)
+        os.close(descriptor)
+        if _state(now) == _state(self.status):
+            return None
+        return f"{self.name} changed while its parts ran"
 
-    def _stamp(self, status: os.stat_result) -> bytes:
-        path = os.fsencode(os.path.realpath(self.path))
-        return make_key(path, b"%d %d" % (status.st_size, status.st_mtime_ns))
+    def _check_format(self) -> None:
+        head = self._content.head
+        kind, command = format_of(head) or ("Brotli data" * self.name.endswith(".br"), "brotli -dc")
+        if kind:
+            cure = f"Pipe it in through `{command}`." if command else "Pipe it in as text."
+            kind = " in ".join([kind, *reversed(self._content.wrappings)])
+            raise SwathError(f"{self.name} is {kind}, which has no lines to cut at. {cure}")
+        if len(re.findall(rb"[\0-\x08\x0e-\x1a]", head)) > len(head) / 32:
+            say(f"{self.name} does not look like text. Its parts end at LF bytes all the same.")
 
     def _pieces(self, digest: blake2b) -> Iterator[bytes]:
-        source = gzip.GzipFile(fileobj=self._file) if self._is_gzip else self._file
-        try:
-            while piece := source.read(_PIECE_BYTES):
-                if self.is_a_pipe:
-                    digest.update(piece)
-                yield piece
-        except (OSError, EOFError, zlib.error) as error:
-            raise self.unreadable(error) from None
+        for piece in self._content.pieces:
+            if self.is_a_pipe:
+                digest.update(piece)
+            yield piece
+        if not self.is_a_pipe and self._change_at_source():
+            raise SwathError(f"{self.name} changed while it was read. Run again once it is whole.")
+
+
+def _state(status: os.stat_result) -> tuple[int, ...]:
+    """The time of the last change also tells of a file that was moved away and back."""
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,15 +1,12 @@
-"""The output of `swath chunk`: the parts' outputs with one header, in a file that appears whole."""
+"""The output of `swath chunk`: the parts' outputs, in a file that appears whole."""
 
 import os
 import stat
-from collections.abc import Iterator
 from contextlib import suppress
-from hashlib import blake2b
-from itertools import chain
 
-from swath.formats.log import Stream
 from swath.model.errors import SwathError
-from swath.model.tasks import Link
+from swath.model.slips import placeholder_in_text
+from swath.tables.opening import refuse_address, with_home
 
 _STDOUT = 1
 
@@ -19,19 +16,27 @@ class ChunkOutput:
 
     def __init__(self, given: str | None, input_status: os.stat_result) -> None:
         """None or - is standard output."""
-        self.name = given if given not in (None, "-") else None
+        self.name = with_home(given) if given and given != "-" else None
+        refuse_address(self.name or "", "Give -o a path, or pipe the output to what uploads it.")
+        if found := placeholder_in_text(self.name or "", lambda name: False):
+            raise SwathError(
+                f"-o has {found}, but names the one merged output. For a file of each part, "
+                "leave it out and end the command with: > part_{#}"
+            )
         self.descriptor = _STDOUT
         self._draft: str | None = None
         self._existing: os.stat_result | None = None
         with suppress(OSError):
             self._existing = os.stat(self.name or _STDOUT)
         is_file = not self._existing or stat.S_ISREG(self._existing.st_mode)
-        if self._existing and is_file and os.path.samestat(self._existing, input_status):
-            raise SwathError("the output is the same file as the input. Give another with -o.")
+        written: list[str | int] = [self.name or _STDOUT] * is_file
         if self.name and is_file and not self.name.startswith("/dev/std"):
             self._target = os.path.realpath(self.name)
             folder, name = os.path.split(self._target)
             self._draft = f"{folder}/.{name[:100]}.swath-partial"
+            written += self._target, self._draft  # no/such/../in.txt is in.txt only once resolved
+        if any(_is_same(each, input_status) for each in written):
+            raise SwathError("the output is the same file as the input. Give another with -o.")
 
     def open(self) -> None:
         """Only once the run is ours, since a live one may be writing to the same draft."""
@@ -66,28 +71,7 @@ class ChunkOutput:
         return SwathError(f"cannot write {self.name}: {error.strerror}.")
 
 
-class OneHeader:
-    """Reads the parts' outputs in order, less each first line that repeats the very first."""
-
-    def __init__(self, link: Link) -> None:
-        self.wake = link.wake
-        self.call_back_unstarted = link.call_back_unstarted
-        self._link = link
-        self._header: bytes | None = None  # its hash, since a line can be of any length
-
-    def read(self, output: int, stream: Stream) -> Iterator[bytes]:
-        pieces = self._link.read(output, stream)
-        if stream is not Stream.STDOUT:
-            return pieces
-        first_line, rest, empty = blake2b(), b"", True
-        for piece in pieces:
-            line, newline, rest = piece.partition(b"\n")
-            first_line.update(line)
-            empty = False
-            if newline:
-                break
-        if first_line.digest() == self._header:
-            return chain([rest], pieces)
-        if self._header is None and not empty:
-            self._header = first_line.digest()
-        return self._link.read(output, stream)
+def _is_same(file: str | int, status: os.stat_result) -> bool:
+    with suppress(OSError):
+        return os.path.samestat(os.stat(file), status)
+    return False

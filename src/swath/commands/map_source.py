@@ -11,7 +11,10 @@ from swath.model.configuration import Configuration
 from swath.model.feed import Feed, ThreadFeed
 from swath.model.hosts import place_in_key
 from swath.model.rules import resources_by_attempt
+from swath.model.settings import refuse_placeholders
 from swath.model.tasks import Link, Outcome, Process, StoredFiles, Task, make_key
+from swath.tables.columns import find_column
+from swath.tables.opening import say
 
 
 class MapSource(OrderedSource[Row]):
@@ -28,6 +31,9 @@ class MapSource(OrderedSource[Row]):
     ) -> None:
         """With an empty `command`, each row is one. See `Staging` for `files`."""
         settings = configuration.settings
+        refuse_placeholders(
+            settings, lambda name: find_column(values.columns, name) is not None, in_check=False
+        )
         self._staging = None
         if settings.stage_in or settings.stage_out:
             from swath.commands.staging import Staging
@@ -37,6 +43,9 @@ class MapSource(OrderedSource[Row]):
         self._resources = resources_by_attempt(settings, configuration.rules)
         self._command = _template(command, values, append=True)
         self._check = _template(settings.check, values, append=False)
+        if values.columns and self._command and not self._command.names_a_column:
+            names = ", ".join(values.columns[:5]) + ", ..." * (len(values.columns) > 5)
+            say(f"the table's first row is its header, and gives no task: {names}")
         self._folder = place_in_key(folder, settings.host)
         self._resume = resume
         self._ordered = ordered

@@ -34,7 +34,7 @@ class OrderedSource(ABC, Generic[_T]):
         self._printer.raise_if_broken()
         return self._feed.exhausted and self._finished == len(self._tickets)
 
-    def objection(self, outcome: Outcome) -> None:
+    def objection(self, outcome: Outcome) -> str | None:
         return None
 
     def still_wants(self, process: str, index: int) -> bool:

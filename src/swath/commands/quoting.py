@@ -48,6 +48,12 @@ def quoting_by_position(text: str) -> list[Quoting]:
     return kinds
 
 
+def continues(line: str) -> bool:
+    """Say whether a line ends in a backslash that joins the next line to it."""
+    backslashes = len(line) - len(line.rstrip("\\"))
+    return backslashes % 2 == 1 and _by_quotes(line)[-1] is not Quoting.COMMENT
+
+
 def _by_quotes(text: str) -> list[Quoting]:
     kinds: list[Quoting] = []
     stack = [(Quoting.BARE, "")]  # each with the text that closes it

@@ -71,13 +71,21 @@ class Template:
         append: bool = True,
         is_path: bool = False,
     ) -> None:
-        """For rows of `width` values. With `append`, a command that names none gets them all."""
+        """For rows of `width` values. With `append`, a command that names none gets them all.
+
+        With a width of 0, the only placeholder is {#}.
+        """
         self._is_path = is_path  # so no quote in it means anything
         self._width = width
         self._columns = columns
         self._parts = self._parse(text)
         if append and all(isinstance(part, str) for part in self._parts):
             self._parts = self._parse(f"{text.rstrip()} {{}}")
+
+    @property
+    def names_a_column(self) -> bool:
+        uses = (part for part in self._parts if isinstance(part, _Use))
+        return any(not re.fullmatch(r"\{(#|-?\d*[./]*)\}", use.written) for use in uses)
 
     def check(self, values_of: Callable[[int], Iterable[str]]) -> None:
         """Refuse now, from each column's values, what `expand` would refuse later."""
@@ -122,6 +130,8 @@ class Template:
             literal = text[done : match.start()]
             escaped = _ends_in_escape(before) and quoting is not Quoting.SINGLE
             after_dollar = before.endswith("$") and not _ends_in_escape(before[:-1])
+            if not self._width and "#" not in match.groups():
+                continue
             if match[1] is not None:
                 parts += literal, f"{{{match[1]}}}"
             elif quoting is Quoting.COMMENT or (after_dollar and match[2]):

@@ -3,13 +3,17 @@
 import codecs
 import math
 import os
+import re
 import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice, pairwise, product
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
+from swath.commands.quoting import continues
 from swath.model.errors import SwathError
+from swath.model.slips import placeholder_in_shell
 from swath.model.units import MIB, format_size
+from swath.tables.opening import HEAD_BYTES, format_of, name_of, open_input, unreadable
 
 SEPARATORS = (":::", ":::+", "::::", "::::+")
 LONGEST_VALUE_BYTES = MIB
@@ -82,6 +86,39 @@ def from_words(words: Sequence[str], null: bool) -> Values:
     return _combine(groups)
 
 
+def as_commands(values: Values) -> Values:
+    """Take values as a shell takes a script's lines: less comments and blanks, and joined at \\."""
+
+    def commands() -> Iterator[Row]:
+        begun = ""
+        for row in values.rows():
+            command = begun + " ".join(row)
+            if command.lstrip()[:1] in "#" and not re.search(r"(?m)^\s*[^#\s]", command):
+                continue
+            if command[-1] == "\\" and values.width == 1 and continues(command):
+                begun = f"{command}\n"
+                continue
+            if "{" in command:
+                refuse_unfilled(command)
+            yield (command,) if begun else row
+            begun = ""
+        if begun:
+            yield (begun,)
+
+    if values.streaming:
+        return values._replace(rows=commands)
+    return values._replace(rows=commands, length=sum(1 for _ in commands()))
+
+
+def refuse_unfilled(command: str) -> None:
+    """Refuse a placeholder in a command that is given no values. A lone {} may well be JSON."""
+    if found := placeholder_in_shell(re.sub(r"(?<![\w./])\{\}(?![\w./])", "", command)):
+        raise SwathError(
+            f"{command!r} has {found}, but is given no values to fill it. The task's number from 0 "
+            "is $SWATH_INDEX. For literal braces, put them in single quotes."
+        )
+
+
 def _combine(groups: list[list[_Column]]) -> Values:
     lengths = [
         min((column.length for column in group if column.length is not None), default=1)
@@ -131,41 +168,39 @@ def _listed(values: Sequence[str]) -> _Column:
 
 
 def _file(path: str, null: bool) -> _Column:
-    name = "standard input" if path == "-" else path
-    try:
-        descriptor = 0 if path == "-" else os.open(path, os.O_RDONLY)
-        status = os.fstat(descriptor)
-    except OSError as error:
-        raise SwathError(f"cannot read {name}: {error.strerror}.") from None
-    if stat.S_ISDIR(status.st_mode):
+    name = name_of(path)
+    if path != "-" and os.path.isdir(path):
         raise SwathError(f"{name} is a folder. :::: takes files of values, and ::: takes values.")
+    file = open_input(path)
+    status = os.fstat(file.fileno())
     if not stat.S_ISREG(status.st_mode):
-        return _Column(lambda: _lines(descriptor, name, null), None)
+        return _Column(lambda: _lines(file, name, null), None)
     if status.st_size > LARGEST_LIST_BYTES:
         raise SwathError(
             f"{name} is over {format_size(LARGEST_LIST_BYTES)}, which is the most that a file of "
             "values can be. Send it through a pipe, which has no limit."
         )
     # Kept as it is now, because a task may change the file, or add to it.
-    values = [b"\0".join(batch) for batch in _batches(descriptor, name, null) if batch]
-    if descriptor:
-        os.close(descriptor)
+    with file:
+        values = [b"\0".join(batch) for batch in _batches(file, name, null) if batch]
     count = sum(joined.count(b"\0") + 1 for joined in values)
     return _Column(lambda: (v for joined in values for v in os.fsdecode(joined).split("\0")), count)
 
 
-def _lines(descriptor: int, name: str, null: bool) -> Iterator[str]:
-    return map(os.fsdecode, chain.from_iterable(_batches(descriptor, name, null)))
+def _lines(file: BinaryIO, name: str, null: bool) -> Iterator[str]:
+    return map(os.fsdecode, chain.from_iterable(_batches(file, name, null)))
 
 
-def _batches(descriptor: int, name: str, null: bool) -> Iterator[list[bytes]]:
+def _batches(file: BinaryIO, name: str, null: bool) -> Iterator[list[bytes]]:
     """The values in each piece of input, as soon as it arrives."""
     unfinished, seen = b"", 0
     while True:
         try:
-            data = os.read(descriptor, _READ_BYTES)
+            data = os.read(file.fileno(), _READ_BYTES)
         except OSError as error:
-            raise SwathError(f"cannot read {name}: {error.strerror}.") from None
+            raise unreadable(name, error) from None
+        if not seen:
+            _refuse_other_formats((unfinished + data)[:HEAD_BYTES], name)
         *values, unfinished = (unfinished + data).split(b"\0" if null else b"\n")
         is_only_a_mark = unfinished == codecs.BOM_UTF8 and not (seen or null)
         if not data and unfinished and not is_only_a_mark:
@@ -190,3 +225,10 @@ def _batches(descriptor: int, name: str, null: bool) -> Iterator[list[bytes]]:
         yield values
         if not data:
             return
+
+
+def _refuse_other_formats(head: bytes, name: str) -> None:
+    kind, command = format_of(head) or ("", "")
+    if kind and "UTF-16" not in kind:  # with -0, short values look like that
+        cure = f"Pipe it through `{command}`." if command else "For a workbook, use --table."
+        raise SwathError(f"{name} is {kind}, and not a list of values. {cure}")

@@ -1,6 +1,8 @@
 """Turns text, from a table or the command line, into what a parameter's annotation asks for."""
 
 import inspect
+import os
+import re
 import types
 import typing
 from collections.abc import Callable, Iterable, Sequence
@@ -96,8 +98,10 @@ def _standard(kind: type, text: str) -> Any:
 def _path(text: str) -> Path:
     if not text:
         raise ValueError("it is empty")
+    if re.match(r"\w+://", text) and not is_url(text):
+        raise ValueError("it is a web address, not a path. Download it, or take it as a str")
     folder = text.folder if isinstance(text, Cell) and not is_url(text) else ""
-    return Path(folder, Path(text).expanduser())
+    return Path(folder, os.path.expanduser(text))
 
 
 def _choice(choices: dict[str, Any]) -> Callable[[str], Any]:

@@ -15,7 +15,7 @@ _QUOTED = r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.|(?<![^ \t\n])#[^\n]*|(?<!<)<<(?!<).*
 # Not ${NAME}, nor a count of repeats as in a{2}, nor git's @{1}.
 _BRACES = r"(?<![${@])(?!(?<=[A-Za-z0-9\])])\{\d+\})\{([^{}]*)\}"
 _PATH_LIKE = r"(?:[\w./~+$#=:-]|\{[^{}]*\})+"
-_FILL_THEIR_OWN = r"(?<![\w.-])(parallel|xargs|find|fd|fdfind|rush|swath)\s"
+_FILL_THEIR_OWN = "parallel|xargs|find|fd|fdfind|rush|swath"
 
 
 def refuse_pasted_shell(text: str) -> str:
@@ -44,9 +44,9 @@ def _refuse(text: str, found: re.Match[str] | None) -> None:
         )
 
 
-def fills_its_own_braces(command: str) -> bool:
-    """Say whether a command runs a program that has placeholders of its own."""
-    return bool(re.search(_FILL_THEIR_OWN, command))
+def runs(command: str, programs: str) -> bool:
+    """Say whether a command names one of these programs, which are separated by |."""
+    return bool(re.search(rf"(?<![\w.-])({programs})\s", command))
 
 
 def placeholder_in_shell(
@@ -58,7 +58,7 @@ def placeholder_in_shell(
         is_json = match[0] == '"{}"' and not command[: match.start()].rstrip().endswith(">")
         return match[0] if re.fullmatch(f'"{_PATH_LIKE}"', match[0]) and not is_json else " "
 
-    if not _placeholder(command, is_name, named_only) or fills_its_own_braces(command):
+    if not _placeholder(command, is_name, named_only) or runs(command, _FILL_THEIR_OWN):
         return None
     return _placeholder(re.sub(_QUOTED, unquote, command, flags=re.S), is_name, named_only)
 
