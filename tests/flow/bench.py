@@ -33,6 +33,9 @@ class Bench:
     def wake(self):
         pass
 
+    def knows(self, key):
+        return False
+
     def call_back_unstarted(self):
         pass
 

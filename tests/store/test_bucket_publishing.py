@@ -4,11 +4,16 @@ import glob
 
 import pytest
 
+from swath import SwathError
 from swath.flow import remote
+from swath.flow.destinations import folder_for, path_from
 from swath.flow.mistakes import Mistake
-from swath.flow.publishing import folder_for, path_from
+from swath.flow.publishing import Publisher
 from swath.formats import trees
+from swath.formats.ownership import Guard
 from swath.formats.spec import Item
+from swath.store.files import FolderFiles
+from swath.store.volume import Folder
 
 pytestmark = pytest.mark.parametrize("bucket", ["gcs"], indirect=True)
 
@@ -22,18 +27,38 @@ def test_a_value_cannot_choose_the_bucket(bucket):
         path_from(lambda item, name: f"{item}/{name}", bucket.url, "a")
 
 
-def test_a_folder_replaces_the_one_before_it_and_nothing_beside_it(bucket, tmp_path):
+def test_a_folder_replaces_what_it_brought_before_and_nothing_else(bucket, tmp_path):
     def publish():
-        remote.publish(Item("tree", packed=trees.pack(str(tmp_path), 1000)), f"{bucket.url}/tree")
+        files = FolderFiles(Folder(str(tmp_path / "store")))
+        publisher = Publisher(str(tmp_path), files, Guard(), (), lambda: None)
+        publisher.inputs_are_known()
+        item = Item("tree", packed=trees.pack(str(tree), 1000))
+        publisher.publish([(item, f"{bucket.url}/tree")], "make")
+        publisher.close(pytest.fail, finish=True)
         return bucket.objects()
 
+    (tree := tmp_path / "tree").mkdir()
     bucket.put("tree-2/kept", b"")
-    (tmp_path / "same size").write_text("one")
-    (tmp_path / "stale").touch()
+    bucket.put("tree/notes", b"mine")
+    (tree / "same size").write_text("one")
+    (tree / "stale").touch()
     assert "tree/stale" in publish()
-    (tmp_path / "same size").write_text("two")
-    (tmp_path / "stale").unlink()
-    assert publish() == {"tree-2/kept": b"", "tree/same size": b"two"}
+    (tree / "same size").write_text("two")
+    (tree / "stale").unlink()
+    assert publish() == {"tree-2/kept": b"", "tree/notes": b"mine", "tree/same size": b"two"}
+
+
+def test_an_object_that_is_an_input_is_not_replaced_by_a_folders_file(bucket, tmp_path):
+    (tree := tmp_path / "tree").mkdir()
+    (tree / "reads").write_text("made")
+    bucket.put("tree/reads", b"raw")
+    (guard := Guard()).protect(f"{bucket.url}/tree/reads")
+    files = FolderFiles(Folder(str(tmp_path / "store")))
+    publisher = Publisher(str(tmp_path), files, guard, (), lambda: None)
+    publisher.publish([(Item("tree", packed=trees.pack(str(tree), 99)), f"{bucket.url}/tree")], "x")
+    with pytest.raises(SwathError, match="tree/reads: it would replace an input"):
+        publisher.close(pytest.fail, finish=True)
+    assert bucket.objects() == {"tree/reads": b"raw"}
 
 
 def test_globs_match_as_on_disk(bucket, tmp_path):

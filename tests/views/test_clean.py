@@ -66,7 +66,8 @@ def test_a_gathered_input_goes_with_the_last_run_that_had_it(user):
     user.swath("run", "gather.py", "n=1", "--name", "gather")
     user.swath("run", "gather.py", "n=2", "--name", "gather")
     clean(user, "gather@1")
-    assert sorted(path.name for path in user.folder.glob(".swath/files/*/*/*")) == ["2.bin", "all"]
+    left = sorted(user.folder.glob(".swath/files/*/*/*"), key=lambda path: path.name)
+    assert [path.name for path in left] == [f".{left[-1].parent.name}", "2.bin", "all"]
 
 
 def test_a_name_that_comes_again_is_indexed_again(user):

@@ -86,14 +86,14 @@ class Bucket:
 
     def write_file(
         self, key: str, file: IO[bytes], *, origin: str = "", executable: bool = False
-    ) -> None:
-        """In parts if it is large, so that little of it is in memory."""
+    ) -> str:
+        """Return its version. It goes in parts if it is large, so that little is in memory."""
         part_bytes = max(PIECE_BYTES, file.seek(0, os.SEEK_END) // _MOST_PARTS)
         attributes = {_ORIGIN: origin, _EXECUTABLE: "yes" if executable else ""}
 
-        def put(client: Any) -> None:
+        def put(client: Any) -> Any:
             file.seek(0)
-            client.put(
+            return client.put(
                 key,
                 file,
                 attributes={name: value for name, value in attributes.items() if value},
@@ -101,7 +101,7 @@ class Bucket:
                 max_concurrency=PIECES_AT_A_TIME,
             )
 
-        self._ask(put)
+        return str(self._ask(put)["e_tag"] or "")
 
     def create(self, key: str, data: bytes) -> bool:
         """Only if it does not exist. Rivals must differ in their data."""

@@ -6,17 +6,20 @@ import errno
 import io
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from hashlib import blake2b
 from typing import BinaryIO, TypeVar
 
+from ..formats import walking
+from ..formats.checksums import Listing, Member, Read
 from .bucket import PIECE_BYTES, PIECES_AT_A_TIME, Bucket, Object, resolve
 from .ranged import RangedFile
 
 EMPTY = ".swath-empty"  # stands in an empty folder, which a bucket could not hold otherwise
 
 _T = TypeVar("_T")
+_R = TypeVar("_R")
 
 
 def members(url: str) -> dict[str, Object]:
@@ -33,9 +36,32 @@ def members(url: str) -> dict[str, Object]:
     return files or {EMPTY: Object("", 0, 0, "")}
 
 
+def listing_of(found: dict[str, Object]) -> Listing:
+    """Return `members` as the files and folders that a download would make."""
+    listing = {"": Member(None)}
+    for name, each in sorted(found.items()):
+        listing.update({name[:at]: Member(None) for at, sign in enumerate(name) if sign == "/"})
+        if os.path.basename(name) != EMPTY:
+            listing[name] = Member(each.size, int(each.time) * 10**9, each.version)
+    return listing
+
+
+def reader_of(url: str) -> Read:
+    def read(name: str) -> Iterator[bytes]:
+        with open_url(walking.below(url, name)) as file:
+            while piece := file.read(PIECE_BYTES):
+                yield piece
+
+    return read
+
+
 def state(url: str) -> bytes:
     """It changes when the content does."""
-    versions = [(name, each.size, each.version) for name, each in sorted(members(url).items())]
+    return state_of(members(url))
+
+
+def state_of(found: dict[str, Object]) -> bytes:
+    versions = [(name, each.size, each.version) for name, each in sorted(found.items())]
     return blake2b(ascii(versions).encode(), digest_size=16).digest()
 
 
@@ -64,41 +90,35 @@ def origin_of(identity: bytes) -> str:
     return blake2b(identity, digest_size=16).hexdigest()
 
 
-def upload(source: str, url: str, origin: str = "", *, names: Iterable[str] = ()) -> None:
-    """Links are followed. A copy keeps the `origin`, which by default stands for `url`.
-
-    `names` are the members to send; by default all.
-    """
+def upload(source: str, url: str, origin: str = "") -> Listing:
+    """Return the files that went. A copy keeps the `origin`, which by default stands for `url`."""
     bucket, key = resolve(url)
     origin = origin or origin_of(os.fsencode(url))
 
-    def send(name: str) -> None:
-        path, own_key = (f"{source}/{name}", f"{key}/{name}") if name else (source, key)
+    def send(name: str) -> Member:
+        own_key = walking.below(key, name)
         if os.path.basename(name) == EMPTY:
             bucket.write_file(own_key, io.BytesIO(), origin=origin)
-            return
-        mode = os.stat(path).st_mode
-        if not stat.S_ISREG(mode):
-            raise OSError(errno.EINVAL, "it is neither a file nor a folder", path)
-        with open(path, "rb") as file:
-            bucket.write_file(own_key, file, origin=origin, executable=bool(mode & stat.S_IXUSR))
+            return Member(None)
+        with open(walking.below(source, name), "rb") as file:
+            status = os.fstat(file.fileno())
+            is_program = bool(status.st_mode & stat.S_IXUSR)
+            version = bucket.write_file(own_key, file, origin=origin, executable=is_program)
+        return Member(status.st_size, tag=version)
 
-    _for_each(send, names or list(local_members(source)))
-
-
-def local_members(path: str) -> Iterator[str]:
-    """What `members` would name after `upload`."""
-    if not os.path.isdir(path):
-        yield ""
-        return
-    for top, folders, names in os.walk(path, onerror=_fail, followlinks=True):
-        for name in names if names or folders else [EMPTY]:
-            yield os.path.relpath(os.path.join(top, name), path)
+    found = walking.members(source).items()
+    names = object_names({name: stat.S_ISDIR(status.st_mode) for name, status in found})
+    return dict(zip(names, _for_each(send, names)))
 
 
-def _fail(error: OSError) -> None:
-    """Otherwise `os.walk` leaves out a folder that it cannot read."""
-    raise error
+def object_names(folders: Mapping[str, bool]) -> list[str]:
+    """Return what `members` names after `upload`: each file, and a mark in each empty folder.
+
+    `folders` says of each member of the tree whether it is a folder.
+    """
+    filled = {os.path.dirname(name) for name in folders if name}
+    names = (name for name in folders if name not in filled)
+    return [os.path.join(name, EMPTY) if folders[name] else name for name in names]
 
 
 def open_url(url: str, buffer_bytes: int = PIECE_BYTES) -> BinaryIO:
@@ -124,21 +144,8 @@ def _download(bucket: Bucket, source: Object, target: str, start: int = 0) -> No
         os.utime(target, (source.time, source.time))
 
 
-def _for_each(act: Callable[[_T], None], items: Iterable[_T]) -> None:
+def _for_each(act: Callable[[_T], _R], items: Iterable[_T]) -> list[_R]:
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(PIECES_AT_A_TIME, "swath-transfer") as pool:
-        list(pool.map(act, items))
-
-
-def is_copy(path: str, url: str) -> bool:
-    """Whether downloading it there again would change nothing."""
-    stored = members(url)
-    if set(local_members(path)) != stored.keys():
-        return False
-    for name, member in stored.items():
-        if os.path.basename(name) != EMPTY:
-            status = os.stat(os.path.join(path, name) if name else path)
-            if (status.st_size, status.st_mtime) != (member.size, member.time):
-                return False
-    return True
+        return list(pool.map(act, items))

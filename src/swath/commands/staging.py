@@ -16,6 +16,8 @@ from swath.commands.template import Template
 from swath.commands.values import Row, Values
 from swath.formats import spec, trees
 from swath.formats.log import Stream
+from swath.formats.paths import expand_path
+from swath.formats.placing import put_in_place, staging_guard
 from swath.formats.spec import Copy, Item, Pattern, Spec
 from swath.model.errors import SwathError
 from swath.model.settings import Settings
@@ -24,6 +26,7 @@ from swath.model.tasks import Link, Outcome, StoredFiles
 # Judged before values are filled in, so that no value can turn a path into another host's.
 _REMOTE = re.compile(r"(?:[^/:{]|\{[^{}]*\})+:")
 _ARRIVALS = ".swath-inputs"
+_ITEM_IN_KEY = "Item(name={!r}, path={!r}, packed=b'', start=0, length=None, lineage='')"
 
 
 class Staging:
@@ -35,7 +38,7 @@ class Staging:
         self._outputs = _paths("stage_out", settings.stage_out, values)
         self._folder = folder
         self._files = files
-        self._awaited: dict[int, list[str]] = {}  # the places of each task's outputs
+        self._awaited: dict[int, tuple[list[Copy], list[Copy]]] = {}  # each task's in and out
 
     def add_to(self, task: Spec, index: int, row: Row) -> Spec:
         inputs = self._copies("stage_in", self._inputs, row, index)
@@ -44,7 +47,7 @@ class Staging:
             task = task._replace(body=os.fsencode(f"mkdir -p -- {join(folders)}; ") + task.body)
         if not self._files:
             return task._replace(stage_in=inputs, stage_out=outputs)
-        sent = []
+        sent, given = [], list(inputs)
         for position, copy in enumerate(inputs):
             if not copy.remote:
                 if not os.path.exists(copy.place):
@@ -52,7 +55,7 @@ class Staging:
                 sent.append(Item(f"{_ARRIVALS}/{position}", copy.place))
                 inputs[position] = Copy(copy.name, sent[-1].name)
         returned = [copy for copy in outputs if not copy.remote]
-        self._awaited[index] = [copy.place for copy in returned]
+        self._awaited[index] = given, returned
         return task._replace(
             inputs=sent,
             outputs=[Pattern(glob.escape(copy.name)) for copy in returned],
@@ -60,26 +63,38 @@ class Staging:
             stage_out=[copy for copy in outputs if copy.remote],
         )
 
+    def in_key(self, task: Spec) -> bytes:
+        """Return what a task's files count as in its key. Stores hold keys of this very text."""
+        items = [_ITEM_IN_KEY.format(item.name, item.path) for item in task.inputs]
+        inputs = f"[{', '.join(items)}]" if self._files else "()"
+        return os.fsencode(f"({inputs}, {repr(task[4:7])[1:]}")
+
     def deliver(self, outcome: Outcome, link: Link) -> None:
-        places = self._awaited.pop(outcome.index, None)
-        if not places or outcome.result.cause:
+        given, returned = self._awaited.pop(outcome.index, ([], []))
+        if not (self._files and returned) or outcome.result.cause:
             return
+        guard = staging_guard(self._files.locate(""), given, returned)
         matches = spec.decode_outputs(b"".join(link.read(outcome.result.output, Stream.FILES)))
-        for place, (item,) in zip(places, matches, strict=True):
+        for (_, place, _), (item,) in zip(returned, matches, strict=True):
             try:
-                trees.put_in_place(place, partial(self._write, item))
+                put_in_place(place, partial(self._write, item), guard)
             except OSError as error:
                 raise SwathError(
-                    f"stage_out: cannot write {place}: {error.strerror}. "
+                    f"stage_out: cannot write {place}: {error.strerror or error}. "
                     "Mend that, and run again with --resume."
                 ) from None
 
     def _write(self, item: Item, path: str) -> None:
         assert self._files
         if item.packed:
-            trees.unpack(item.packed, path)
-        else:
+            trees.unpack(item.packed, path, item.modified_ns)
+        elif self._files.confirmed(item):
             self._files.copy_to(item.path, path)
+        else:
+            raise SwathError(
+                f"stage_out: the store's copy of {item.name} is gone or has changed. "
+                "Run again without --resume."
+            )
 
     def _copies(
         self, setting: str, paths: Sequence[tuple[Template, bool]], row: Row, index: int
@@ -109,10 +124,19 @@ def _paths(setting: str, texts: Sequence[str], values: Values) -> list[tuple[Tem
                 f"{setting}: {text} is a URL, but not s3:// or gs://. "
                 "Give one of those, a path, or host:path as for scp."
             )
+    try:
+        expanded = [expand_path(text, _as_text) for text in texts]
+    except ValueError as error:
+        raise SwathError(f"{setting}: {error}.") from None
     return [
         (
             Template(text, values.width, values.columns, append=False, is_path=True),
             bool(_REMOTE.match(text)),
         )
-        for text in (texts if values.width else ())
+        for text in (expanded if values.width else ())
     ]
+
+
+def _as_text(value: str) -> str:
+    """Keep braces in a variable's value from being read as a placeholder."""
+    return re.sub(r"\{[^{}]*\}", r"{\g<0>}", value)

@@ -1,12 +1,12 @@
 """Channels as users write them: a description of a stream, from which each run makes its nodes."""
 
-import glob
 import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from types import GeneratorType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -15,7 +15,10 @@ from swath.flow import gathers, joins, operators
 from swath.flow.files import File
 from swath.flow.items import Cell, Row
 from swath.flow.mistakes import brief, callers_line
-from swath.flow.node import Node
+from swath.flow.node import Node, Scene
+from swath.flow.stamps import web_address_refusal
+from swath.formats import globs
+from swath.formats.walking import Walk
 from swath.model.errors import SwathError
 from swath.model.feed import Feed, ThreadFeed
 from swath.tables.columns import fold
@@ -74,19 +77,11 @@ class Channel(Generic[T]):
     @staticmethod
     def from_glob(pattern: str | os.PathLike[str]) -> "Channel[File]":
         """The files that match, sorted. `**` and `{a,b}` work, and no match is an error."""
-        text = os.path.expanduser(pattern)
-        if url := url_in(text):
-            from swath.flow.remote import matching
-
-            try:
-                return Channel(list(map(File, matching(url, _alternatives(url)))))
-            except OSError as error:
-                raise _mistake("from_glob", f"{error}.") from None
-        paths = {path for each in _alternatives(text) for path in glob.glob(each, recursive=True)}
-        if not paths:
-            start = "" if os.path.isabs(text) else f" in {os.getcwd()}"
-            raise _mistake("from_glob", f"no file{start} matches {text!r}.")
-        return Channel([File(os.path.abspath(path)) for path in sorted(paths)])
+        try:
+            paths, notes = _matching(os.path.expanduser(pattern))
+        except (OSError, ValueError) as error:
+            raise _mistake("from_glob", f"{error}.") from None
+        return _channel(_Items(list(map(File, paths)), inputs=paths, notes=notes))
 
     @staticmethod
     def from_table(path: str | os.PathLike[str]) -> "Channel[dict[str, Any]]":
@@ -104,11 +99,12 @@ class Channel(Generic[T]):
             raise _mistake("from_table", f"cannot read {url}: {error.strerror}.") from None
         except SwathError as error:
             raise _mistake("from_table", str(error)) from None
-        folder = os.path.dirname(url or os.path.abspath(os.path.expanduser(path)))
+        sheet = url or os.path.abspath(os.path.expanduser(path))
+        folder = os.path.dirname(sheet)
         cell = type("Cell", (Cell,), {"__slots__": (), "folder": folder})
         names = [fold(column) for column in table.columns]
         rows = _Lazy(lambda: (Row(zip(names, map(cell, row), strict=True)) for row in table.rows))
-        return Channel(rows)
+        return _channel(_Items(rows, sheet=sheet, fields=names))
 
     def map(self, function: Callable[[T], U]) -> "Channel[U]":
         """`function(item)` for each item. It runs in the driver, so keep it quick."""
@@ -207,27 +203,52 @@ class _Lazy:
         return self._items()
 
 
+@dataclass
 class _Items:
-    def __init__(self, items: Iterable[Any]) -> None:
-        self.items = items
-        self.used = False
+    items: Iterable[Any]
+    inputs: Sequence[str] = ()  # the user's files among them, even those that no task will take
+    notes: Sequence[str] = ()
+    sheet: str = ""
+    fields: Sequence[str] = ()
+    used: bool = False
 
 
-def _source(scene: Any, where: str, inputs: Sequence[Node], given: _Items) -> Node:
+def _channel(items: _Items) -> Channel[Any]:
+    return channel_of(Recipe("Channel", _source, (), items))
+
+
+def _source(scene: Scene, where: str, inputs: Sequence[Node], given: _Items) -> Node:
     if given.used and isinstance(given.items, Iterator):
         raise SwathError(f"{where}: an earlier run used up its iterator. Give it a list.")
     given.used = True
     feed = ThreadFeed if isinstance(given.items, GeneratorType) else Feed
-    return operators.Source(scene, where, inputs, feed(lambda: given.items))
+    for path in given.inputs:
+        scene.guard.protect(path)
+    for note in given.notes:
+        scene.say(f"{where}: {note}")
+    if given.sheet:
+        scene.stamps.add_sheet(given.sheet)
+    return operators.Source(scene, where, inputs, feed(lambda: given.items), given.fields)
 
 
-def _alternatives(pattern: str) -> Iterator[str]:
-    braces = re.search(r"\{([^{}]*,[^{}]*)\}", pattern)
-    if not braces:
-        yield pattern
-        return
-    for choice in braces[1].split(","):
-        yield from _alternatives(pattern[: braces.start()] + choice + pattern[braces.end() :])
+def _matching(pattern: str) -> tuple[list[str], list[str]]:
+    """Return the absolute paths or URLs, and what the user should hear of the search."""
+    if url := url_in(pattern):
+        from swath.flow.remote import matching
+
+        return matching(url, globs.alternatives(url)), []
+    if re.match(r"\w+://", pattern):
+        raise ValueError(web_address_refusal(pattern).rstrip("."))
+    walk = Walk()
+    paths = {path for each in globs.alternatives(pattern) for path in globs.find(each, "", walk)}
+    if not paths:
+        start = "" if os.path.isabs(pattern) else f" in {os.getcwd()}"
+        raise OSError(f"no file{start} matches {pattern!r}")
+    notes = [
+        f"** does not follow the link {os.path.normpath(link)}, which leads to a folder above it."
+        for link in walk.leading_up[:1]
+    ]
+    return list(dict.fromkeys(map(os.path.abspath, sorted(paths)))), notes
 
 
 def _mistake(name: str, words: str) -> SwathError:

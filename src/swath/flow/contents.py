@@ -32,16 +32,28 @@ class Producer(Protocol):
 
 
 class Gone(BaseException):
-    """A stored file is missing. Not an Exception, so that it passes through users' handlers."""
+    """A stored file is missing or changed. It is no Exception, so users' handlers let it pass."""
 
     def __init__(self, producer: Producer) -> None:
         self.producer = producer
 
 
 class Produced(Content):
-    __slots__ = ("_digest", "_files", "_item", "_packed_bytes", "_producer", "_seen", "relative")
+    __slots__ = (
+        "_digest",
+        "_files",
+        "_item",
+        "_packed_bytes",
+        "_producer",
+        "_seen",
+        "made_for",
+        "relative",
+    )
 
-    def __init__(self, item: Item, producer: Producer, files: StoredFiles) -> None:
+    def __init__(
+        self, item: Item, producer: Producer, files: StoredFiles, made_for: Content | None
+    ) -> None:
+        self.made_for = made_for  # the input that it accompanies, as an index does
         self.name = os.path.basename(item.name)
         self.relative = item.name  # to the folder of the task that made it
         self._producer = producer
@@ -70,9 +82,9 @@ class Produced(Content):
 
     def require(self) -> None:
         if not self._seen:
-            if not (self._item and self._files.exists(self._item.path)):
+            if not (found := self._item and self._files.confirmed(self._item)):
                 raise Gone(self._producer)
-            self._seen = True
+            self._item, self._seen = found, True
 
     def item(self) -> Item:
         self.require()

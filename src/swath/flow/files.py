@@ -22,6 +22,11 @@ class Content(ABC):
         return id(self)
 
     @property
+    def sameness(self) -> Hashable:
+        """Equal for two that are the same file."""
+        return self
+
+    @property
     def packed_bytes(self) -> int:
         """About how much it adds to the spec of a task that takes it."""
         return 0
@@ -57,6 +62,10 @@ class Given(Content):
     @property
     def family(self) -> Hashable:
         return os.path.dirname(self.path)
+
+    @property
+    def sameness(self) -> Hashable:
+        return self.path
 
     def given_paths(self) -> Iterable[str]:
         return (self.path,)
@@ -104,6 +113,8 @@ class File(os.PathLike[str]):
             self._content = path._content
         elif url := url_in(os.fspath(path)):
             self._content = Remote(url)
+        elif type(path) is not str and isinstance(path, str) and hasattr(path, "folder"):
+            self._content = File(_cells_path(path, path.folder))._content
         else:
             self._content = Given(os.path.abspath(os.path.expanduser(path)))
         self._shown: str | None = None
@@ -156,10 +167,10 @@ class File(os.PathLike[str]):
         return f"File({content.path if isinstance(content, Given) else content.name!r})"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, File) and _sameness(self) == _sameness(other)
+        return isinstance(other, File) and self._content.sameness == other._content.sameness
 
     def __hash__(self) -> int:
-        return hash(_sameness(self))
+        return hash(self._content.sameness)
 
     def __lt__(self, other: "File") -> bool:
         return self.name < other.name
@@ -172,6 +183,22 @@ class File(os.PathLike[str]):
         return self
 
 
+def _cells_path(cell: str, folder: str) -> str:
+    """Return the file that a cell means: the one beside its sheet, or in the current folder."""
+    text = os.path.expanduser(str(cell))
+    beside = os.path.join(folder, text)
+    if not os.path.exists(text):
+        return beside if url_in(beside) or os.path.exists(beside) else text
+    if os.path.exists(beside) and not os.path.samefile(text, beside):
+        from swath.flow.mistakes import Mistake
+
+        raise Mistake(
+            f"the cell {text!r} could mean {beside} or {os.path.abspath(text)}. For the one beside "
+            "the sheet, pass the cell as it is to a parameter that is annotated File."
+        )
+    return text
+
+
 def file_of(content: Content, shown: str | None = None) -> File:
     """`shown` is what `str` gives: the name in a task's folder, for a script that embeds it."""
     file = File.__new__(File)
@@ -181,8 +208,3 @@ def file_of(content: Content, shown: str | None = None) -> File:
 
 def content_of(file: File) -> Content:
     return file._content
-
-
-def _sameness(file: File) -> Hashable:
-    content = file._content
-    return content.path if isinstance(content, Given) else content

@@ -13,6 +13,7 @@ from swath.flow.operators import in_order, the_file_in
 from swath.model.units import parse_count, plural
 
 Placed = tuple[Position, Any]
+_MOST_KEYS_SHOWN = 10
 
 
 class Gather(Node):
@@ -52,6 +53,8 @@ class Collect(Gather):
 
 
 class ConcatFiles(Collect):
+    reads_files = True
+
     def __init__(self, scene: Scene, where: str, inputs: Sequence[Node], name: str) -> None:
         super().__init__(scene, where, inputs)
         self._name = name
@@ -145,11 +148,12 @@ class GroupBy(Gather):
             if groups:
                 self.withhold(plural(len(groups), "group"))
             return
-        if self._size and groups and not self.thinned:
-            first = describe_key(groups[0][0][1], self._names)
+        if self._size and groups:
+            named = some_of([describe_key(group[0][1], self._names) for group in groups])
+            cause = ", after a failure that was ignored" * self.thinned
             self.scene.say(
-                f"{self.where}: {plural(len(groups), 'group')} ended short of the size, "
-                f"such as {first}."
+                f"{self.where}: {plural(len(groups), 'group')} ended short of the size{cause}: "
+                f"{named}."
             )
         for group in sorted(groups, key=lambda group: min(position for position, _ in group)):
             self._send(group)
@@ -187,3 +191,8 @@ def key_of(item: Any, names: Sequence[str]) -> Hashable:
 
 def describe_key(item: Any, names: Sequence[str]) -> str:
     return ", ".join(f"{name}={brief(field(item, name))}" for name in names)
+
+
+def some_of(keys: Sequence[str]) -> str:
+    more = len(keys) - _MOST_KEYS_SHOWN
+    return "; ".join(keys[:_MOST_KEYS_SHOWN]) + (f"; and {more:,} more" if more > 0 else "")

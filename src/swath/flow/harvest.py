@@ -6,10 +6,11 @@ from typing import Any
 
 from swath.flow import calls
 from swath.flow.contents import Produced
+from swath.flow.destinations import folder_for, path_from
 from swath.flow.files import file_of
 from swath.flow.mistakes import Mistake
 from swath.flow.node import Scene
-from swath.flow.publishing import folder_for, path_from
+from swath.flow.staging import accompanied
 from swath.flow.template import Job, Template
 from swath.formats import spec
 from swath.formats.log import Stream
@@ -39,7 +40,10 @@ class Harvest:
         matches = self.matches(ticket)
         items = {item.name: item for items in matches for item in items}
         origin = Origin(self, job.key, outcome)
-        contents = {name: Produced(item, origin, self._scene.files) for name, item in items.items()}
+        contents = {
+            name: Produced(item, origin, self._scene.files, accompanied(name, job.names))
+            for name, item in items.items()
+        }
         stored = next((item for item in items.values() if item.path), None)
         if outcome.reused and stored:
             job.lineage = stored.lineage
@@ -60,8 +64,7 @@ class Harvest:
                 path = os.path.join(folder, content.relative)
             if path is not None:
                 targets.append((content.item(), path))
-        for stored, path in targets:
-            self._scene.publisher.publish(stored, path, template.process.name)
+        self._scene.publisher.publish(targets, template.process.name)
 
     def matches(self, ticket: int) -> list[list[Item]]:
         return spec.decode_outputs(self._read(ticket, Stream.FILES))
@@ -112,8 +115,8 @@ class Origin:
             for content in self.contents:
                 if content.relative not in items:
                     raise Mistake(
-                        f"{content.relative} was missing from the store, and running its task "
-                        "again gave other names. Run with --fresh."
+                        f"{content.relative} was lost or changed in the store, and running its "
+                        "task again gave other names. Run with --fresh."
                     )
                 content.renew(items[content.relative])
         for then in waiting:

@@ -3,10 +3,10 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from swath.flow.gathers import Gather, Placed, describe_key, key_of
+from swath.flow.gathers import Gather, Placed, describe_key, key_of, some_of
 from swath.flow.items import merged
 from swath.flow.mistakes import Mistake, brief
-from swath.flow.node import Node, Position, Scene, nth
+from swath.flow.node import Node, OpenRow, Position, Scene, nth
 from swath.model.units import plural
 
 _SIDES = ("left", "right")
@@ -23,7 +23,7 @@ class Join(Gather):
         self._outer = outer
         self._single: tuple[dict[Hashable, Placed], ...] = ({}, {})
         self._paired: set[Hashable] = set()
-        self._fields: tuple[set[str], ...] = (set(), set())
+        self._fields: tuple[set[str], ...] = tuple(set(node.fields) for node in inputs)
 
     def accept(self, port: int, position: Position, item: Any) -> None:
         key = key_of(item, self._names)
@@ -50,12 +50,27 @@ class Join(Gather):
             if not other.is_whole():
                 self.withhold(plural(len(placed), "item"))
             elif self._outer:
-                absent = sorted(self._fields[1 - port], key=str)
-                for position, item in placed:
-                    blanks = {name: None for name in absent if name not in item}
-                    self.emit(nth(port) + position, merged(item, blanks))
+                self._pass_on_alone(port, placed)
             elif not other.thinned:
                 raise Mistake(self._unmatched(port, placed))
+            else:
+                keys = some_of([describe_key(item, self._names) for _, item in placed])
+                self.scene.say(
+                    f"{self.where} drops {plural(len(placed), 'item')} without a partner, after a "
+                    f"failure that was ignored: {keys}."
+                )
+
+    def _pass_on_alone(self, port: int, placed: list[Placed]) -> None:
+        absent = sorted(self._fields[1 - port], key=str)
+        if not absent:
+            self.lacks_fields = True
+            self.scene.say(
+                f"{self.where}: the {_SIDES[1 - port]} channel is empty, so any field that an item "
+                "lacks counts as None."
+            )
+        for position, item in placed:
+            blanks = {name: None for name in absent if name not in item}
+            self.emit(nth(port) + position, merged(item, blanks) if absent else OpenRow(item))
 
     def _unmatched(self, port: int, placed: list[Placed]) -> str:
         more = f", nor have {len(placed) - 1:,} more" if len(placed) > 1 else ""

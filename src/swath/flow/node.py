@@ -9,6 +9,7 @@ known to be absent. A failed task is a position that never comes. So one test se
 it may run when the horizon has passed all that it takes.
 """
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -21,17 +22,28 @@ from swath.flow.mistakes import blame
 from swath.flow.modules import Modules
 from swath.flow.publishing import Publisher
 from swath.flow.stamps import Stamps
+from swath.formats.ownership import Guard
 from swath.model.configuration import Configuration
 from swath.model.errors import SwathError
-from swath.model.tasks import Link, StoredFiles
+from swath.model.tasks import StoredFiles, WorkflowLink
 
 Position = bytes  # a path of counts, none of which in one channel starts with another
 START: Position = b""
 END: Position = b"\xff"
+_MOST_NESTED = 40  # pushes within pushes, which Python's stack must hold
 
 
 def nth(count: int) -> Position:
     return count.to_bytes(5)
+
+
+class OpenRow(Row):
+    """An item that an outer join found no partner for, where the partners' fields are unknown."""
+
+    __slots__ = ()
+
+    def __missing__(self, name: str) -> Any:
+        return super().__missing__(name) if name in self else None
 
 
 @dataclass
@@ -41,12 +53,13 @@ class Scene:
     configuration: Configuration
     reuse: bool
     files: StoredFiles
+    guard: Guard
     stamps: Stamps
     modules: Modules
     publisher: Publisher
     say: Callable[[str], None]
     show: Callable[[bytes], None]  # on standard output
-    link: Link
+    link: WorkflowLink
 
     def identity(self, content: Content) -> bytes:
         return content.identity(self.stamps)
@@ -54,6 +67,7 @@ class Scene:
 
 class Node:
     numbered = False  # its positions are nth(0), nth(1) and so on, with none left out
+    reads_files = False  # the user's files among its items are inputs of the run
 
     def __init__(self, scene: Scene, where: str, inputs: Sequence["Node"]) -> None:
         self.scene = scene
@@ -66,6 +80,10 @@ class Node:
         self.exact = False  # the horizon matters even before it closes
         self._failed_at = END
         self._parked: list[Position] = []  # items that wait for a file to be made again
+        self.depth: int = max((node.depth + 1 for node in inputs), default=0)
+        self.fields: Sequence[str] = ()  # those that its items are known to have, before any comes
+        self.lacks_fields = False  # an outer join could not tell which fields to fill with None
+        self._held: deque[tuple[Node, int, Position, Any]] = deque()  # emitted, and not yet pushed
         for port, node in enumerate(inputs):
             node.consumers.append((self, port))
 
@@ -89,7 +107,12 @@ class Node:
         for consumer in self.consumers:
             # So that a function which changes its item does not change a neighbour's.
             own = item if consumer is last or type(item) not in _MUTABLE else _copy(item)
-            consumer[0].receive(consumer[1], position, own)
+            node, port = consumer
+            node.lacks_fields |= self.lacks_fields
+            if node.depth // _MOST_NESTED == self.depth // _MOST_NESTED:
+                node.receive(port, position, own)
+            else:
+                self._held.append((node, port, position, own))
 
     def receive(self, port: int, position: Position, item: Any) -> None:
         try:
@@ -107,6 +130,9 @@ class Node:
             self.proceed()
         except Exception as error:
             raise self.blame(error)  # noqa: B904
+        while self._held:
+            node, port, position, item = self._held.popleft()
+            node.receive(port, position, item)
         self.closed = self.inputs_closed() and not self._parked and not self.is_busy()
         if self.closed or self.exact:
             self.horizon = min(self.least_ahead(), self._failed_at, *self._parked)
@@ -122,10 +148,11 @@ class Node:
         return all(node.is_whole() for node in self.inputs)
 
     def need_exact_horizon(self) -> None:
-        if not self.exact:
-            self.exact = True
-            for node in self.inputs:
-                node.need_exact_horizon()
+        nodes = [self]
+        for node in nodes:
+            if not node.exact:
+                node.exact = True
+                nodes += node.inputs
 
     def fail_at(self, position: Position) -> None:
         self._failed_at = min(self._failed_at, position)
@@ -161,8 +188,8 @@ class Node:
         )
 
 
-_MUTABLE = (dict, list, Row)
+_MUTABLE = (dict, list, Row, OpenRow)
 
 
 def _copy(item: Any) -> Any:
-    return Row(item) if type(item) is Row else copy(item)
+    return type(item)(item) if isinstance(item, Row) else copy(item)

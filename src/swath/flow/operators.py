@@ -19,8 +19,16 @@ from swath.model.feed import Feed
 class Source(Node):
     numbered = True
 
-    def __init__(self, scene: Scene, where: str, inputs: Sequence[Node], feed: Feed[Any]) -> None:
+    def __init__(
+        self,
+        scene: Scene,
+        where: str,
+        inputs: Sequence[Node],
+        feed: Feed[Any],
+        fields: Sequence[str],
+    ) -> None:
         super().__init__(scene, where, inputs)
+        self.fields = fields
         self._feed = feed
         self._count = 0
         self._started = False
@@ -82,23 +90,28 @@ def in_order(placed: Iterable[tuple[Position, Any]]) -> list[Any]:
 
 
 class _WithFunction(Node):
+    keeps_count = False  # it gives one item for each
+    keeps_fields = False
+
     def __init__(
         self, scene: Scene, where: str, inputs: Sequence[Node], function: Callable[[Any], Any]
     ) -> None:
         super().__init__(scene, where, inputs)
+        self.numbered = self.keeps_count and inputs[0].numbered
+        self.fields = inputs[0].fields if self.keeps_fields else ()
         self._function = function
 
 
 class Map(_WithFunction):
-    @property
-    def numbered(self) -> bool:  # type: ignore[override]
-        return self.inputs[0].numbered
+    keeps_count = True
 
     def accept(self, port: int, position: Position, item: Any) -> None:
         self.emit(position, self._function(item))
 
 
 class View(Map):
+    keeps_fields = True
+
     def accept(self, port: int, position: Position, item: Any) -> None:
         text = str(self._function(item)).removesuffix("\n")
         self.scene.show(f"{text}\n".encode(errors="surrogateescape"))
@@ -106,6 +119,8 @@ class View(Map):
 
 
 class Filter(_WithFunction):
+    keeps_fields = True
+
     def accept(self, port: int, position: Position, item: Any) -> None:
         if self._function(item):
             self.emit(position, item)
@@ -141,6 +156,8 @@ class Mix(Node):
 
 
 class SplitLines(Node):
+    reads_files = True
+
     def __init__(self, scene: Scene, where: str, inputs: Sequence[Node], lines: int) -> None:
         super().__init__(scene, where, inputs)
         self._lines = lines

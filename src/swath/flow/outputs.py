@@ -11,7 +11,8 @@ from typing import Any
 from swath.flow.files import File
 from swath.flow.items import ABSENT, find_field
 from swath.flow.mistakes import Mistake, brief
-from swath.formats.spec import Pattern
+from swath.formats import globs
+from swath.formats.spec import OR, Pattern
 from swath.model.errors import did_you_mean
 
 _FIELD = re.compile(r"\{\{|\}\}|\{(?P<name>[^\W\d]\w*)(?:\.(?P<part>\w+))?(?::(?P<form>[^{}]*))?\}")
@@ -40,7 +41,7 @@ def optional(output: str | list[str]) -> Optional:
 
 @dataclass(frozen=True)
 class _Slot:
-    globs: tuple[str, ...]  # none for standard output
+    globs: tuple[list[str], ...]  # each as its alternatives; none for standard output
     many: bool = False
     optional: bool = False
 
@@ -60,12 +61,11 @@ class Outputs:
         return bool(self._slots)
 
     def patterns(self, fields: Mapping[str, Any]) -> list[Pattern]:
+        def filled(choice: str) -> str:
+            return _inside_folder(expand(choice, fields, "output", lambda _, t: glob.escape(t)))
+
         return [
-            Pattern(
-                _inside_folder(expand(each, fields, "output", lambda _, text: glob.escape(text))),
-                0 if slot.optional else 1,
-                None if slot.many else 1,
-            )
+            Pattern(OR.join(map(filled, each)), 0 if slot.optional else 1, None if slot.many else 1)
             for slot in self._slots.values()
             for each in slot.globs
         ]
@@ -79,7 +79,7 @@ class Outputs:
 
 def plain_names(patterns: Sequence[Pattern]) -> set[str]:
     """The names at the top of a task's folder that it is sure to write to."""
-    tops = (pattern.glob.partition("/")[0] for pattern in patterns)
+    tops = (each.partition("/")[0] for pattern in patterns for each in pattern.glob.split(OR))
     escaped = r"\[([*?\[])\]"
     return {re.sub(escaped, r"\1", t) for t in tops if not glob.has_magic(re.sub(escaped, "", t))}
 
@@ -117,13 +117,21 @@ def _slot(declared: object, optional: bool = False) -> _Slot:
     if isinstance(declared, Optional):
         return _slot(declared.output, optional=True)
     many = isinstance(declared, list)
-    globs: list[Any] = declared if isinstance(declared, list) else [declared]
-    if not globs or not all(isinstance(each, str | os.PathLike) for each in globs):
+    given: list[Any] = declared if isinstance(declared, list) else [declared]
+    if not given or not all(isinstance(each, str | os.PathLike) for each in given):
         raise Mistake(
             f'output cannot be {brief(declared)}. Give a name or glob, a list such as ["*.txt"], '
             "swath.optional(...), swath.STDOUT, or a dict of those."
         )
-    return _Slot(tuple(_inside_folder(os.fspath(each)) for each in globs), many, optional)
+    return _Slot(tuple(_choices(os.fspath(each)) for each in given), many, optional)
+
+
+def _choices(pattern: str) -> list[str]:
+    try:
+        choices = globs.alternatives(pattern, rf"{_FIELD.pattern}|{globs.CHARACTER_CLASS}")
+    except ValueError as error:
+        raise Mistake(f"cannot use the output {pattern!r}: {error}.") from None
+    return list(map(_inside_folder, choices))
 
 
 def _inside_folder(pattern: str) -> str:

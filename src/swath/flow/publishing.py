@@ -1,159 +1,200 @@
-"""Copies outputs to where the user wants them. A reader sees a whole file or none."""
+"""Copies outputs to where the user wants them, and harms nothing else there.
+
+A file that is at an output's destination makes way, unless it is an input, part of the store or
+another task's result. Which files are inputs is known only once the last task has been made. So a
+file waits until then to be replaced, unless the same process published it and it is as it was left.
+
+A folder is merged into one that is there. Of what else that holds, only the files go that an
+earlier version of the same output brought.
+"""
 
 import os
-import shutil
+import threading
 from collections import deque
-from collections.abc import Callable, Collection, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from typing import Any
+from functools import partial
 
 from swath.buckets import is_url, split, url_in
+from swath.flow.deliveries import Delivery, LocalDelivery, State
+from swath.flow.destinations import folder_for as folder_for
 from swath.flow.mistakes import Mistake
-from swath.flow.outputs import expand
-from swath.formats import trees
+from swath.formats.ownership import Guard, Refused
 from swath.formats.spec import Item
+from swath.formats.walking import is_within
 from swath.model.errors import SwathError
-from swath.model.tasks import StoredFiles
+from swath.model.tasks import Published, StoredFiles
+from swath.model.units import plural
 
 _COPIES_AT_A_TIME = 4
-_ESCAPE = (
-    "publish cannot use {}, which could lead outside its folder. "
-    "Change the value, or pass a folder as a keyword argument."
-)
+_CURE = "Publish to another folder, or give the output another name."
 
 
-def folder_for(template: str, fields: Mapping[str, Any], trusted: Collection[str]) -> str:
-    """`trusted` names the constants, which the author chose, so they may lead anywhere."""
-    values: dict[str, str] = {}
-
-    def mark(name: str, text: str) -> str:
-        if name in trusted:
-            return text
-        values[name] = text
-        return "\0"
-
-    template = os.path.expanduser(template)
-    base = os.path.dirname(expand(template, fields, "publish", mark).partition("\0")[0])
-    folder = expand(template, fields, "publish", lambda _, text: text)
-    if values:
-        climbs = ".." in folder[len(base) :].split("/")
-        outside = climbs or os.path.isabs(folder) != os.path.isabs(base)
-        if outside or (url_in(folder) and not url_in(base)) or "\0" in folder:
-            shown = ", ".join(f"{name} = {text!r}" for name, text in values.items())
-            raise Mistake(_ESCAPE.format(shown))
-    return folder
-
-
-def path_from(function: Callable[..., Any], item: Any, name: str) -> str | None:
-    chosen = function(item, name)
-    if chosen is None:
-        return None
-    if not isinstance(chosen, str | os.PathLike):
-        raise Mistake(f"the publish function returned {chosen!r}, which is not a path or None.")
-    path = str(os.fspath(chosen))
-    for field, text in item.items() if isinstance(item, dict) else [("the item", item)]:
-        if isinstance(text, str):
-            leads = (os.path.isabs(text) or url_in(text)) and os.path.normpath(path).startswith(
-                os.path.normpath(text)
-            )
-            if leads or (".." in text.split("/") and ".." in path.split("/")):
-                raise Mistake(_ESCAPE.format(f"{field} = {text!r}"))
-    return path
+class _NotYet(Exception):
+    """What is at the destination may still turn out to be an input."""
 
 
 class Publisher:
     """Small files are written at once. Large ones are copied by threads, while the run goes on."""
 
     def __init__(
-        self, folder: str, files: StoredFiles, inputs: Container[str], wake: Callable[[], None]
+        self,
+        folder: str,
+        files: StoredFiles,
+        guard: Guard,
+        inputs: Container[str],
+        wake: Callable[[], None],
     ) -> None:
         self._folder = folder
         self._files = files
+        self._guard = guard
         self._inputs = inputs
         self._wake = wake
-        self._publishers: dict[str, str] = {}  # by destination
+        self._lock = threading.Lock()
+        self._claims: dict[str, str] = {}  # the process that publishes there, by resolved path
+        self._inputs_known = False
+        self._waiting: list[tuple[Delivery, str]] = []
         self._pool = ThreadPoolExecutor(_COPIES_AT_A_TIME, "swath-publish")
         self._copies: deque[Future[None]] = deque()
 
-    def publish(self, item: Item, path: str, task: str) -> None:
-        target = url_in(path) or os.path.normpath(os.path.join(self._folder, path))
-        if target in self._publishers:
-            raise Mistake(
-                f"two files would be published as {path}; the other is from "
-                f"{self._publishers[target]}. Put a {{field}} in publish or in the output's name."
-            )
-        if target in self._inputs or (self._folder + "/").startswith(target.rstrip("/") + "/"):
-            raise Mistake(f"publishing {path} would replace an input or the run's own folder.")
-        if is_url(target) and (
-            not split(target)[1] or f"{self._files.locate('')}/".startswith(f"{target}/")
-        ):
-            raise Mistake(f"publishing {path} would replace a whole bucket or the store.")
-        self._publishers[target] = task
-        if item.packed and not is_url(target):
-            self._place(item, target)
-        else:
-            place = self._upload if is_url(target) else self._place
-            self._copies.append(self._pool.submit(place, item, target))
-            self._copies[-1].add_done_callback(lambda _: self._wake())
+    def publish(self, outputs: Sequence[tuple[Item, str]], process: str) -> None:
+        """Publish one task's outputs, each with its path."""
+        targets = {item.name: self._target(path) for item, path in outputs}
+        for item, _ in outputs:
+            target = targets[item.name]
+            if _comes_with_a_folder(item.name, targets):
+                continue
+            if item.packed and not is_url(target):
+                self._begin(item, target, process)
+            else:
+                self._in_background(partial(self._begin, item, target, process))
+
+    def inputs_are_known(self) -> None:
+        """No task is left to be made, so what has waited for that goes ahead."""
+        with self._lock:
+            self._inputs_known = True
+            waiting, self._waiting = self._waiting, []
+        for delivery, process in waiting:
+            self._in_background(partial(self._deliver, delivery, process))
 
     def is_idle(self) -> bool:
         while self._copies and self._copies[0].done():
             self._copies.popleft().result()
         return not self._copies
 
-    def close(self, *, finish: bool) -> None:
+    def close(self, say: Callable[[str], None], *, finish: bool) -> None:
         self._pool.shutdown(cancel_futures=not finish)
-        if finish:
-            self.is_idle()
-
-    def _upload(self, item: Item, url: str) -> None:
-        from swath.flow import remote
-
+        waiting, self._waiting = self._waiting, []
+        if waiting:
+            say(
+                f"{plural(len(waiting), 'output')} could not be published yet, such as "
+                f"{self._shown(waiting[0][0].root)}: a file is there that may be an input of a "
+                "task that did not run. Remove that file, or finish the run."
+            )
         try:
-            remote.publish(item._replace(path=item.path and self._files.locate(item.path)), url)
-        except OSError as error:
-            raise SwathError(f"cannot publish {url}: {error.strerror or error}.") from None
-
-    def _place(self, item: Item, target: str) -> None:
-        folder = os.path.dirname(target)
-        temporary = os.path.join(folder, f".swath-{os.urandom(6).hex()}")
-        try:
-            if self._is_current(target, item):
-                return
-            os.makedirs(folder, exist_ok=True)
-            if item.packed:
-                trees.unpack(item.packed, temporary)
-            else:
-                self._files.copy_to(item.path, temporary)
-            _swap(temporary, target)
-        except OSError as error:
-            raise SwathError(f"cannot publish {target}: {error.strerror or error}.") from None
+            if finish:
+                self.is_idle()
         finally:
-            _remove(temporary)
+            self._files.published.flush()
 
-    def _is_current(self, target: str, item: Item) -> bool:
+    def _target(self, path: str) -> str:
+        target = url_in(path) or os.path.normpath(os.path.join(self._folder, path))
+        if target in self._inputs and (is_url(target) or not os.path.isdir(target)):
+            raise Mistake(f"publishing {path} would replace an input. {_CURE}")
+        if is_within(self._folder, target):
+            raise Mistake(f"publishing {path} would replace the run's own folder. {_CURE}")
+        if is_url(target) and not split(target)[1]:
+            raise Mistake(f"publishing {path} would replace a whole bucket. {_CURE}")
+        return target
+
+    def _in_background(self, work: Callable[[], None]) -> None:
         try:
-            if item.packed:
-                return trees.pack(target, 2 * len(item.packed) + 4096) == item.packed
-            return self._files.is_copy(item.path, target)
-        except OSError:
+            self._copies.append(self._pool.submit(work))
+        except RuntimeError as error:
+            raise SwathError(f"cannot publish: {error}. Raise `ulimit -u`.") from None
+        self._copies[-1].add_done_callback(lambda _: self._wake())
+
+    def _begin(self, item: Item, target: str, process: str) -> None:
+        try:
+            if is_url(target):
+                from swath.flow.remote import BucketDelivery
+
+                delivery: Delivery = BucketDelivery(item, target, self._files)
+            else:
+                delivery = LocalDelivery(item, target, self._files)
+            with self._lock:
+                for place in dict.fromkeys([delivery.root, *delivery.file_places]):
+                    self._guard.check_new(place)
+                    self._check_unclaimed(place, process)
+                    self._claims[place] = process
+        except OSError as error:
+            raise self._failure(error, target, process) from None
+        self._deliver(delivery, process)
+
+    def _deliver(self, delivery: Delivery, process: str) -> None:
+        try:
+            changed = delivery.write(partial(self._make_way, delivery, process))
+            # A folder's files are noted anyway, so that one which an early release left is known.
+            if changed or delivery.is_folder:
+                for place, state in delivery.states.items():
+                    self._files.published.add(place, Published(delivery.root, process, *state))
+        except _NotYet:
+            return
+        except OSError as error:
+            raise self._failure(error, delivery.root, process) from None
+
+    def _make_way(
+        self, delivery: Delivery, process: str, in_the_way: Mapping[str, State | None]
+    ) -> None:
+        """Raise unless these files may be replaced, and remove those that the output has lost."""
+        if not (in_the_way or delivery.is_folder):
+            return
+        published = self._files.published
+        with self._lock:
+            is_safe = True
+            for place, state in in_the_way.items():
+                if place != delivery.root and place not in delivery.file_places:
+                    self._check_unclaimed(place, process)
+                entry = published.at(place)
+                is_own = bool(entry and entry[2:] == state)
+                self._guard.check_replace(place, is_own=is_own)
+                is_safe &= bool(entry and is_own and entry.process == process)
+            if not (is_safe or self._inputs_known):
+                self._waiting.append((delivery, process))
+                raise _NotYet
+            for place, entry in published.below(delivery.root).items():
+                is_lost = place not in self._claims and entry.process == process
+                if is_lost and delivery.state_of(place) == entry[2:] and self._may_go(place):
+                    delivery.remove(place)
+
+    def _may_go(self, place: str) -> bool:
+        try:
+            self._guard.check_replace(place, is_own=True)
+        except Refused:
             return False
+        return True
+
+    def _check_unclaimed(self, place: str, process: str) -> None:
+        if place in self._claims:
+            raise SwathError(
+                f"{process}: two files would be published as {self._shown(place)}; the other is "
+                f"from {self._claims[place]}. Put a {{field}} in publish or in the output's name."
+            )
+
+    def _failure(self, error: OSError, target: str, process: str) -> SwathError:
+        if isinstance(error, Refused):
+            place = self._shown(error.filename)
+            return SwathError(f"{process}: cannot publish {place}: {error.strerror}. {_CURE}")
+        reason = error.strerror or error
+        return SwathError(f"{process}: cannot publish {self._shown(target)}: {reason}.")
+
+    def _shown(self, place: str) -> str:
+        return place.removeprefix(os.path.realpath(self._folder) + "/")
 
 
-def _swap(new: str, target: str) -> None:
-    """No call replaces one folder by another, so for an instant neither is there."""
-    if not (os.path.isdir(new) and os.path.lexists(target)):
-        os.replace(new, target)
-        return
-    os.rename(target, old := f"{new}.old")
-    os.rename(new, target)
-    _remove(old)
-
-
-def _remove(path: str) -> None:
-    if os.path.isdir(path) and not os.path.islink(path):
-        shutil.rmtree(path, ignore_errors=True)
-    else:
-        with suppress(OSError):
-            os.unlink(path)
+def _comes_with_a_folder(name: str, targets: Mapping[str, str]) -> bool:
+    """Say whether the output lies in another one, whose copy brings it to its destination."""
+    cuts = (at for at, sign in enumerate(name) if sign == "/")
+    return any(
+        name[:at] in targets and targets[name[:at]] + name[at:] == targets[name] for at in cuts
+    )

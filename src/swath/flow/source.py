@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 from swath.flow.channel import Recipe
 from swath.flow.modules import Modules
@@ -13,8 +13,9 @@ from swath.flow.operators import Sink, Source
 from swath.flow.publishing import Publisher
 from swath.flow.stamps import Stamps
 from swath.flow.step import Step
+from swath.formats.ownership import Guard
 from swath.model.configuration import Configuration
-from swath.model.tasks import Link, Outcome, StoredFiles, Task
+from swath.model.tasks import Link, Outcome, StoredFiles, Task, WorkflowLink
 
 _ITEMS_AT_A_TIME = 1000
 _ROUNDS_AT_A_TIME = 10  # then the driver has its turn, even if no task came of them
@@ -47,10 +48,11 @@ class FlowSource:
         self.failures: list[Outcome] = []
         self._keep_results = keep_results
         self._link = link = _LateLink()
-        stamps = Stamps(files.folder)
-        self._publisher = Publisher(folder, files, stamps, link.wake)
+        guard = Guard(store=files.locate(""))
+        stamps = Stamps(files.folder, guard, say)
+        self._publisher = Publisher(folder, files, guard, stamps, link.wake)
         self._scene = scene = Scene(
-            configuration, reuse, files, stamps, Modules(), self._publisher, say, show, link
+            configuration, reuse, files, guard, stamps, Modules(), self._publisher, say, show, link
         )
         nodes: dict[Recipe, Node] = {}
         for recipe in upstream_of(ends):
@@ -59,6 +61,7 @@ class FlowSource:
         self._sinks = [Sink(scene, end.where, [nodes[end]], keep_results) for end in ends]
         self._nodes = [*nodes.values(), *self._sinks]
         self._sources = [node for node in self._nodes if isinstance(node, Source)]
+        self._readers = [node for node in self._nodes if node.reads_files]
         self._steps: dict[str, Step] = {}
         uses: Counter[str] = Counter()
         for step in (node for node in self._nodes if isinstance(node, Step)):
@@ -71,7 +74,7 @@ class FlowSource:
         self._urgent = {nodes[recipe] for recipe in upstream_of(constants)}
 
     def start(self, link: Link) -> None:
-        self._link.connect(link)
+        self._link.connect(cast(WorkflowLink, link))
 
     def take(self, most: int) -> list[Task]:
         tasks: list[Task] = []
@@ -100,6 +103,10 @@ class FlowSource:
 
     def is_done(self) -> bool:
         self._advance()
+        if all(node.inputs_whole() for node in self._readers) and not any(
+            step.waiting for step in self._steps.values()
+        ):
+            self._publisher.inputs_are_known()
         return self._publisher.is_idle() and all(node.closed for node in self._nodes)
 
     def objection(self, outcome: Outcome) -> str | None:
@@ -110,7 +117,7 @@ class FlowSource:
 
     def close(self, *, finish: bool) -> None:
         """With `finish`, wait for the files that are still being published."""
-        self._publisher.close(finish=finish)
+        self._publisher.close(self._scene.say, finish=finish)
 
     def results(self) -> list[list[Any]]:
         """For each end."""
@@ -139,9 +146,10 @@ class FlowSource:
 class _LateLink:
     """Nodes are made before there is a driver, so that a mistake leaves no run behind."""
 
-    def connect(self, link: Link) -> None:
+    def connect(self, link: WorkflowLink) -> None:
         self._link = link
         self.read = link.read
+        self.knows = link.knows
         self.call_back_unstarted = link.call_back_unstarted
 
     def wake(self) -> None:

@@ -1,33 +1,66 @@
 """The state of the user's input files. Each is looked at once a run, a few at a time."""
 
 import os
+import re
 import stat
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 from swath.buckets import is_url
 from swath.flow.files import Content
 from swath.flow.mistakes import Mistake
+from swath.formats.ownership import Guard
+from swath.formats.walking import is_within
 from swath.model.tasks import make_key
 
 _AT_A_TIME = 8  # hides a network filesystem's delay, and is no burden to its server
 _PER_THREAD = 16
+_WEB_ADDRESS = re.compile(r"(?:^|/)(https?|s?ftps?|az|abfss?|hdfs|file|ssh):/+(.*)", re.I | re.S)
+
+
+def web_address_refusal(address: str) -> str:
+    return (
+        f"{address} is a web address, and only paths and s3:// or gs:// URLs can be inputs. "
+        "Pass it as a str to a process that downloads it."
+    )
 
 
 class Stamps(dict[str, bytes]):
-    """By absolute path or URL."""
+    """By absolute path or URL. Whatever is looked at here is an input, so `guard` protects it."""
 
-    def __init__(self, store_folder: str) -> None:
+    def __init__(self, store_folder: str, guard: Guard, say: Callable[[str], None]) -> None:
         self._store_folder = store_folder
+        self._guard = guard
+        self._say = say
+        self._others: dict[str, bytes | None] = {}
+        self._sheet_folders: set[str] = set()
 
     def __missing__(self, path: str) -> bytes:
         try:
             stamp = self[path] = self._look(path)
         except (OSError, ValueError) as error:
+            if address := _WEB_ADDRESS.search(path):
+                raise Mistake(web_address_refusal(f"{address[1]}://{address[2]}")) from None
             raise Mistake(
                 f"cannot use the input {path}: {getattr(error, 'strerror', error)}. "
                 "Check the path; if it is not an input, pass it as a str."
             ) from None
         return stamp
+
+    def state_of(self, path: str) -> bytes | None:
+        """Return the stamp of a path that is no input, or None if nothing is there."""
+        if path not in self._others:
+            try:
+                self._others[path] = self._state(path, lambda _: None)
+            except (OSError, ValueError):
+                self._others[path] = None
+        return self._others[path]
+
+    def add_sheet(self, path: str) -> None:
+        """Note a sheet whose cells may be made into paths."""
+        self._guard.protect(path)
+        if not is_url(path) and os.path.dirname(path) != os.getcwd():
+            self._sheet_folders.add(os.path.dirname(path))
 
     def look_ahead(self, contents: Iterable[Content]) -> None:
         """What fails here is reported later, by the task that needs it."""
@@ -36,7 +69,8 @@ class Stamps(dict[str, bytes]):
         if threads > 1:
             from concurrent.futures import ThreadPoolExecutor
 
-            with ThreadPoolExecutor(threads, "swath-inputs") as pool:
+            # At a process limit there are no threads, and each task looks for itself.
+            with ThreadPoolExecutor(threads, "swath-inputs") as pool, suppress(RuntimeError):
                 for n in range(threads):
                     pool.submit(self._look_at_all, paths[n::threads])
 
@@ -45,6 +79,13 @@ class Stamps(dict[str, bytes]):
             self[path] = self._look(path)
 
     def _look(self, path: str) -> bytes:
+        self._guard.protect(path)
+        stamp = self._state(path, self._guard.protect)
+        if self._sheet_folders and not is_url(path):
+            self._warn_of_a_namesake(path)
+        return stamp
+
+    def _state(self, path: str, on_link: Callable[[str], None]) -> bytes:
         if is_url(path):
             from swath.buckets.transfer import state
 
@@ -56,17 +97,36 @@ class Stamps(dict[str, bytes]):
         store = os.path.realpath(self._store_folder)
         seen = {store}  # also ends links that lead in a circle
         for top, folders, names in os.walk(path, followlinks=True):
-            if (real := os.path.realpath(top)) in seen:
+            if (real := os.path.realpath(top)) != top:
+                on_link(top)
+            if real in seen:
                 if real != store:  # the store is no input, so it leaves no mark in a key
                     parts += os.fsencode(top), os.fsencode(real)
                 folders.clear()
                 continue
             seen.add(real)
             folders[:] = sorted(name for name in folders if name != "__pycache__")
+            if not (folders or names or top == path or is_within(store, real)):
+                parts += os.fsencode(top), b"empty"
             for member in (os.path.join(top, name) for name in sorted(names)):
-                try:
-                    status = os.stat(member)
-                except OSError:  # a dangling link
-                    continue
-                parts += os.fsencode(member), b"%d %d" % (status.st_size, status.st_mtime_ns)
+                with suppress(OSError):  # a dangling link
+                    if stat.S_ISLNK((status := os.lstat(member)).st_mode):
+                        on_link(member)
+                        status = os.stat(member)
+                    parts += os.fsencode(member), b"%d %d" % (status.st_size, status.st_mtime_ns)
         return make_key(*parts)
+
+    def _warn_of_a_namesake(self, path: str) -> None:
+        """A cell that the workflow itself makes a `Path` of no longer starts at its sheet."""
+        name = os.path.relpath(path)
+        for folder in list(self._sheet_folders):
+            if name.startswith("..") or is_within(path, folder):
+                continue
+            with suppress(OSError):
+                if not os.path.samefile(os.path.join(folder, name), path):
+                    self._sheet_folders.discard(folder)
+                    self._say(
+                        f"the input {name} is read from the current folder, but there is another "
+                        f"beside the sheet in {folder}. For that one, pass the cell as it is to a "
+                        "parameter that is annotated File."
+                    )

@@ -10,7 +10,7 @@ from swath.flow.binding import Check
 from swath.flow.contents import Gone, Produced
 from swath.flow.files import content_of
 from swath.flow.harvest import Harvest, Origin
-from swath.flow.items import ABSENT, merged
+from swath.flow.items import ABSENT, find_field, merged
 from swath.flow.mistakes import Mistake
 from swath.flow.node import END, START, Node, Position, Scene, nth
 from swath.flow.outputs import Outputs
@@ -24,6 +24,8 @@ _MOST_PACKED_BYTES = 16 * 1024 * 1024  # in the tasks that are given at one time
 
 class Step(Node):
     """Port 0 has the items. Each other port has the one item of a keyword argument."""
+
+    reads_files = True
 
     def __init__(
         self,
@@ -65,6 +67,8 @@ class Step(Node):
 
     def accept(self, port: int, position: Position, item: Any) -> None:
         if not port:
+            if self.lacks_fields and isinstance(item, dict):
+                item = self._with_blanks(item)
             if not self._doomed:
                 self._queue.append((position, item))
             return
@@ -75,6 +79,16 @@ class Step(Node):
                 "or product() for a task with each."
             )
         self._constants[name] = item
+
+    def _with_blanks(self, item: dict[str, Any]) -> dict[str, Any]:
+        """Give None to each parameter that nothing else fills."""
+        parameters = self._definition.parameters
+        given = {*self._constants, *self._channel_names}
+        names = [name for name in parameters.names if name not in given]
+        if parameters._wants_whole(item, names):
+            return item
+        needed = (name for name in names if name not in parameters.defaults)
+        return merged(item, {name: None for name in needed if find_field(item, name) is ABSENT})
 
     def proceed(self) -> None:
         if self._template or self._doomed or not all(node.closed for node in self.inputs[1:]):
@@ -148,7 +162,9 @@ class Step(Node):
         return tasks
 
     def _run_again(self, origin: Origin, job: Job) -> None:
-        self.scene.say(f"an output of {self.name}[{job.index}] is gone, so it runs again.")
+        self.scene.say(
+            f"an output of {self.name}[{job.index}] is gone or has changed, so it runs again."
+        )
         self._repairs[job.index] = origin
         self._again.append(job)
 

@@ -11,6 +11,10 @@ def join(fields: Sequence[bytes]) -> bytes:
     return b"".join((lengths, *fields))
 
 
+def joined_size(fields: Sequence[bytes]) -> int:
+    return 4 + 8 * len(fields) + sum(map(len, fields))
+
+
 def split(data: bytes) -> list[bytes]:
     (count,) = struct.unpack_from("<I", data)
     offset = 4 + 8 * count

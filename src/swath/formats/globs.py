@@ -11,10 +11,11 @@ from glob import has_magic
 from .walking import Walk, Way, entries
 
 MOST_ALTERNATIVES = 10_000
+CHARACTER_CLASS = r"\[[^]/]+\]"
 _RANGE = re.compile(r"\{([0-9]{1,9})\.\.([0-9]{1,9})\}")
 
 
-def alternatives(pattern: str, literal: str = r"\[[^]/]+\]") -> list[str]:
+def alternatives(pattern: str, literal: str = CHARACTER_CLASS) -> list[str]:
     """Return the patterns that its braces stand for. Too many raise ValueError.
 
     What the expression `literal` matches is passed on as it is.
@@ -45,15 +46,14 @@ def alternatives(pattern: str, literal: str = r"\[[^]/]+\]") -> list[str]:
     return list(dict.fromkeys(texts))
 
 
-def find(pattern: str, folder: str = "") -> set[str]:
+def find(pattern: str, folder: str = "", walk: Walk | None = None) -> set[str]:
     """Return the paths that match a pattern without braces, relative to `folder` as it is.
 
-    No wildcard passes through a link that leads back to a folder above it.
+    From a `**` on, no wildcard passes through a link that leads back to a folder above it.
     """
     start = "/" if pattern.startswith("/") else ""
     parts = [part for part in pattern.split("/") if part]
-    way = (os.path.realpath(os.path.join(folder, start)),)
-    found = set(_find(Walk(), folder, start, way, parts)) - {""}
+    found = set(_find(walk or Walk(), folder, start, parts)) - {""}
     if pattern.endswith("/"):
         return {path for path in found if os.path.isdir(os.path.join(folder, path))}
     return found
@@ -76,28 +76,30 @@ def fits(name: str, part: str) -> bool:
     return fnmatchcase(name, part) and (part.startswith(".") or not name.startswith("."))
 
 
-def _find(walk: Walk, root: str, path: str, way: Way, parts: Sequence[str]) -> Iterator[str]:
-    unvisited = [(path, way, 0)]
+def _find(walk: Walk, root: str, start: str, parts: Sequence[str]) -> Iterator[str]:
+    unvisited: list[tuple[str, Way, int]] = [(start, (), 0)]  # the way begins at the first **
     for path, way, at in unvisited:
         here = os.path.join(root, path) or "."
         if at == len(parts):
             if os.path.lexists(here):
                 yield path
-        elif not has_magic(part := parts[at]):
-            real = os.path.realpath(os.path.join(here, part))
-            unvisited.append((os.path.join(path, part), (*way, real), at + 1))
-        else:
-            is_last = at + 1 == len(parts)
-            if part == "**":
-                unvisited.append((path, way, at + 1))
-            for entry in _listing(here):
-                if not fits(entry.name, part):
-                    continue
-                member = os.path.join(path, entry.name)
-                if not _is_folder(entry):
-                    yield from [member] * is_last
-                elif inner := walk.enter(way, entry):
-                    unvisited.append((member, inner, at + (part != "**")))
+            continue
+        part = parts[at]
+        if not has_magic(part):
+            way = way and (*way, os.path.realpath(os.path.join(here, part)))
+            unvisited.append((os.path.join(path, part), way, at + 1))
+            continue
+        if part == "**":
+            if not os.path.isdir(here):
+                continue
+            way = way or (os.path.realpath(here),)
+            unvisited.append((path, way, at + 1))
+        for entry in (entry for entry in _listing(here) if fits(entry.name, part)):
+            member = os.path.join(path, entry.name)
+            if not _is_folder(entry):
+                yield from [member] * (at + 1 == len(parts))
+            elif (inner := way and walk.enter(way, entry)) is not None:
+                unvisited.append((member, inner, at + (part != "**")))
 
 
 def _listing(folder: str) -> list[os.DirEntry[str]]:

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from . import fields
+from .checksums import Checksums
 
 PACKED_BYTES = 64 * 1024  # how much of a task's output files may travel inside records
 LABEL_BYTES = 4096
+OR = "//"  # between the alternatives of an output's glob, since no tidy path has it
 
 
 class Item(NamedTuple):
@@ -22,6 +24,8 @@ class Item(NamedTuple):
     start: int = 0  # with `length`, the range of `path` that is meant
     length: int | None = None
     lineage: str = ""  # of a stored output: the execution that first made it
+    modified_ns: int = 0  # of its newest file, for a copy that has no time of its own to keep
+    checksums: Checksums | None = None  # of a stored file, unless an early release stored it
 
 
 class Pattern(NamedTuple):
@@ -90,16 +94,19 @@ def _encode_items(items: Sequence[Item]) -> bytes:
         span = b"" if item.length is None else b"%d %d" % (item.start, item.length)
         parts += os.fsencode(item.name), os.fsencode(item.path), item.packed, span
         parts.append(item.lineage.encode())
-    return fields.join(parts)
+    # Behind the fields, where a reader that does not know of them never looks.
+    more = [item[6:] for item in items]
+    return fields.join(parts) + (json.dumps(more).encode() if any(map(any, more)) else b"")
 
 
 def _decode_items(data: bytes) -> list[Item]:
     parts = fields.split(data)
+    rest = data[fields.joined_size(parts) :]
+    more = json.loads(rest) if rest else [(0, None)] * (len(parts) // 5)
     items = []
-    for at in range(0, len(parts), 5):
-        name, path, packed, span, lineage = parts[at : at + 5]
+    for n, (modified_ns, sums, *_) in enumerate(more):
+        name, path, packed, span, lineage = parts[5 * n : 5 * n + 5]
         start, length = map(int, span.split()) if span else (0, None)
-        items.append(
-            Item(os.fsdecode(name), os.fsdecode(path), packed, start or 0, length, lineage.decode())
-        )
+        place = os.fsdecode(name), os.fsdecode(path), packed, start or 0, length
+        items.append(Item(*place, lineage.decode(), modified_ns, sums and Checksums(*sums)))
     return items

@@ -1,12 +1,16 @@
-"""A small file or folder as bytes, so that it can travel inside a log or a manifest."""
+"""Copies a file or folder, also to and from bytes that can travel in a log or a manifest.
+
+Links are followed as `walking.members` does, so a copy holds none.
+"""
 
 from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Iterator
 
 from . import fields
+from .walking import below, members
 
 _FOLDER, _FILE, _PROGRAM = b"d", b"f", b"x"
 _MEMBER_OVERHEAD_BYTES = 32
@@ -14,25 +18,19 @@ _PIECE_BYTES = 1024 * 1024
 
 
 def pack(path: str, most_bytes: int) -> bytes | None:
-    """`path` with its links followed, or None if that takes more than `most_bytes`."""
+    """Return it as bytes, or None if that takes more than `most_bytes`."""
     parts: list[bytes] = []
-    members = [""]
-    for member in members:
-        source = os.path.join(path, member) if member else path
-        status = os.stat(source)
-        most_bytes -= _MEMBER_OVERHEAD_BYTES + len(member)
-        if stat.S_ISDIR(status.st_mode):
-            members += (os.path.join(member, name) for name in sorted(os.listdir(source)))
-            parts += os.fsencode(member), _FOLDER, b""
-        elif stat.S_ISREG(status.st_mode) and status.st_size <= most_bytes:
-            most_bytes -= status.st_size
-            kind = _PROGRAM if status.st_mode & stat.S_IXUSR else _FILE
-            with open(source, "rb") as file:
-                parts += os.fsencode(member), kind, file.read()
-        else:
-            return None
+    for name, status in members(path).items():
+        is_folder = stat.S_ISDIR(status.st_mode)
+        most_bytes -= _MEMBER_OVERHEAD_BYTES + len(name) + (0 if is_folder else status.st_size)
         if most_bytes < 0:
             return None
+        if is_folder:
+            parts += os.fsencode(name), _FOLDER, b""
+            continue
+        kind = _PROGRAM if status.st_mode & stat.S_IXUSR else _FILE
+        with open(below(path, name), "rb") as file:
+            parts += os.fsencode(name), kind, file.read()
     return fields.join(parts)
 
 
@@ -47,17 +45,36 @@ def file_bytes(packed: bytes) -> bytes | None:
     return None if kind == _FOLDER else data
 
 
-def unpack(packed: bytes, path: str) -> None:
+def packed_members(packed: bytes) -> Iterator[tuple[str, bytes | None, bool]]:
+    """Yield each name, its bytes or None for a folder, and whether it is a program."""
     parts = fields.split(packed)
     for at in range(0, len(parts), 3):
-        member, kind, data = parts[at : at + 3]
-        target = os.path.join(path, os.fsdecode(member)) if member else path
-        if kind == _FOLDER:
+        name, kind, data = parts[at : at + 3]
+        yield os.fsdecode(name), None if kind == _FOLDER else data, kind == _PROGRAM
+
+
+def unpack(packed: bytes, path: str, modified_ns: int = 0) -> None:
+    for name, data, is_program in packed_members(packed):
+        target = below(path, name)
+        if data is None:
             os.mkdir(target)
             continue
-        mode = 0o777 if kind == _PROGRAM else 0o666
+        mode = 0o777 if is_program else 0o666
         with open(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(data)
+        if modified_ns:
+            os.utime(target, ns=(modified_ns, modified_ns))
+
+
+def last_modified_ns(path: str) -> int:
+    """Return the time of its newest file. Tools take an index older than its data for stale."""
+    files = (each for each in members(path).values() if stat.S_ISREG(each.st_mode))
+    return max((each.st_mtime_ns for each in files), default=0)
+
+
+def set_modified(path: str, modified_ns: int) -> None:
+    for name in members(path):
+        os.utime(below(path, name), ns=(modified_ns, modified_ns))
 
 
 def copy_range(source: str, start: int, length: int, path: str) -> None:
@@ -71,31 +88,11 @@ def copy_range(source: str, start: int, length: int, path: str) -> None:
 
 
 def copy(source: str, path: str) -> None:
-    """A file or folder, with its links followed."""
+    """Files keep their mode and time. Folders are made anew, so they take on a setgid bit."""
     import shutil
 
-    if os.path.isdir(source):
-        shutil.copytree(source, path, dirs_exist_ok=True)
-    else:
-        shutil.copy2(source, path)
-
-
-def put_in_place(path: str, write: Callable[[str], None]) -> None:
-    """Have `write` make a file or folder, and move it to `path` once it is whole and safe.
-
-    A folder is merged into one that exists, file by file.
-    """
-    import tempfile
-
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".swath-", dir=os.path.dirname(path)) as beside:
-        write(f"{beside}/draft")
-        moves = [(f"{beside}/draft", path)]
-        for draft, target in moves:
-            if os.path.isdir(draft):
-                os.makedirs(target, exist_ok=True)
-                moves += ((f"{draft}/{name}", f"{target}/{name}") for name in os.listdir(draft))
-                continue
-            with open(draft, "rb") as file:
-                os.fsync(file.fileno())
-            os.replace(draft, target)
+    for name, status in members(source).items():
+        if stat.S_ISDIR(status.st_mode):
+            os.makedirs(below(path, name), status.st_mode & 0o777 | 0o700, exist_ok=True)
+        else:
+            shutil.copy2(below(source, name), below(path, name))

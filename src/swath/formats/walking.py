@@ -16,6 +16,7 @@ class Walk:
     """Keeps one search from following a link to a folder that it is already inside."""
 
     def __init__(self) -> None:
+        self.leading_up: list[str] = []  # links that were passed over, though more lies behind them
         self._circles = 0
 
     def enter(self, way: Way, entry: os.DirEntry[str]) -> Way | None:
@@ -25,6 +26,8 @@ class Walk:
         real = os.path.realpath(entry.path)
         if not any(is_within(folder, real) for folder in way):
             return (*way, real)
+        if real not in way:
+            self.leading_up.append(entry.path)
         self._circles += 1
         if self._circles > _MOST_CIRCLES:
             raise OSError(errno.ELOOP, "its links lead in too many circles", entry.path)

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from hashlib import blake2b
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
 from swath.formats import fields
 from swath.formats.causes import Cause
+from swath.formats.checksums import Listing
 from swath.formats.log import Stream
 from swath.formats.manifest import Kind
 from swath.formats.spec import Item
@@ -83,6 +84,33 @@ class Link(Protocol):
         """Take back what is queued, where the backend can, so that `still_wants` is asked again."""
 
 
+class WorkflowLink(Link, Protocol):
+    def knows(self, key: bytes) -> bool:
+        """Whether an earlier run or driver had a task with this key. Only its thread may ask."""
+
+
+class Published(NamedTuple):
+    """One file as swath left it at its destination."""
+
+    output: str  # where its output went: to the same place, or to a folder above that
+    process: str
+    size: int
+    version: str
+
+
+class PublishedFiles(Protocol):
+    """What was published from a store, by resolved path or URL. Any thread may call these."""
+
+    def at(self, place: str) -> Published | None: ...
+
+    def below(self, output: str) -> dict[str, Published]:
+        """The files that came with a folder which was published there."""
+
+    def add(self, place: str, entry: Published) -> None: ...
+
+    def flush(self) -> None: ...
+
+
 class StoredFiles(Protocol):
     """All that a task source does with the files in the store. Any thread may call these."""
 
@@ -90,7 +118,11 @@ class StoredFiles(Protocol):
     def folder(self) -> str:
         """The store's own, which is no part of any input."""
 
-    def exists(self, path: str) -> bool: ...
+    @property
+    def published(self) -> PublishedFiles: ...
+
+    def confirmed(self, item: Item) -> Item | None:
+        """The item with its present checksums, or None if its file is gone or has changed."""
 
     def locate(self, path: str) -> str:
         """An item's path, as an absolute one on this host or a URL."""
@@ -102,10 +134,9 @@ class StoredFiles(Protocol):
         """A path on this host that outlasts the run. The file is made or fetched if need be."""
 
     def copy_to(self, path: str, target: str) -> None:
-        """Straight to a new path on this host. Raises OSError, as does `is_copy`."""
+        """Straight to a new path on this host. Raises OSError, as does `listing`."""
 
-    def is_copy(self, path: str, target: str) -> bool:
-        """Whether copying it there again would change nothing."""
+    def listing(self, path: str) -> Listing: ...
 
     def keep(self, name: str, identity: bytes, pieces: Iterable[bytes]) -> Item:
         """A new file, as tasks can get it. `pieces` is not read if `identity` was kept before."""

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 
 from ..buckets import is_url, join, segments, transfer
 from ..buckets.bucket import PIECE_BYTES, resolve
+from ..formats.checksums import Listing
 from ..formats.manifest import Header
 from .main import main as run_element
 
@@ -99,5 +100,5 @@ class BucketStore:
     def remove_if_empty(self, path: str) -> None:
         """Nothing empty is ever sent."""
 
-    def keep(self, source: str, path: str) -> None:
-        transfer.upload(source, self.locate(path))
+    def keep(self, source: str, path: str, *, move: bool) -> Listing:
+        return transfer.upload(source, self.locate(path))

@@ -10,7 +10,9 @@ from typing import BinaryIO, Protocol
 
 from ..buckets import is_url
 from ..formats import receipts
+from ..formats.checksums import Listing, listing_of
 from ..formats.manifest import Header
+from ..formats.walking import below, members
 
 _SYNC_SECONDS = 3.0
 
@@ -42,8 +44,8 @@ class NodeStore(Protocol):
 
     def remove_if_empty(self, path: str) -> None: ...
 
-    def keep(self, source: str, path: str) -> None:
-        """Put a file or folder into the store, and return when it is safe there."""
+    def keep(self, source: str, path: str, *, move: bool) -> Listing:
+        """Put a file or folder into the store, and return its members when it is safe there."""
 
 
 class FolderStore:
@@ -97,27 +99,29 @@ class FolderStore:
         if not os.path.getsize(self.locate(path)):
             os.unlink(self.locate(path))
 
-    def keep(self, source: str, path: str) -> None:
-        import shutil
+    def keep(self, source: str, path: str, *, move: bool) -> Listing:
+        from ..formats import trees
 
         target = self.locate(path)
-        if os.path.lexists(target):  # it came along with its folder
-            return
         os.makedirs(self.locate(path.partition("/")[0]), 0o700, exist_ok=True)
         os.makedirs(os.path.dirname(target), exist_ok=True)
-        # Links would dangle once scratch is gone, so what they point to is copied.
-        if not any(map(os.path.islink, _members(source))):
-            shutil.move(source, target)
-        elif os.path.isdir(source):
-            shutil.copytree(source, target)
-        else:
-            shutil.copy2(source, target)
-        for member in (*_members(target), os.path.dirname(target)):
-            descriptor = os.open(member, os.O_RDONLY | os.O_NONBLOCK)
+        if not (move and _renamed(source, target)):
+            trees.copy(source, target)
+        for member in (*(below(target, name) for name in members(target)), os.path.dirname(target)):
+            descriptor = os.open(member, os.O_RDONLY)
             try:
                 os.fsync(descriptor)
             finally:
                 os.close(descriptor)
+        return listing_of(target)  # only now, since NFS sets a file's time when its data arrives
+
+
+def _renamed(source: str, target: str) -> bool:
+    try:
+        os.rename(source, target)
+    except OSError:  # another filesystem, or a folder that the task made read-only
+        return False
+    return True
 
 
 def _open_to_append(path: str) -> int:
@@ -131,10 +135,3 @@ def _append(descriptor: int, data: bytes, path: str) -> None:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     except OSError as error:
         raise OSError(error.errno, error.strerror, path) from None
-
-
-def _members(path: str) -> list[str]:
-    return [
-        path,
-        *(os.path.join(top, n) for top, dirs, files in os.walk(path) for n in dirs + files),
-    ]

@@ -6,10 +6,13 @@ import os
 import re
 import shutil
 from collections.abc import Sequence
+from functools import partial
 
 from ..buckets import is_url
 from ..formats import trees
 from ..formats.causes import Cause
+from ..formats.ownership import Guard
+from ..formats.placing import put_in_place
 from ..formats.spec import Copy
 from .children import Sink
 from .launcher import Ending, Launcher, Steps
@@ -35,7 +38,10 @@ def stage_in(copies: Sequence[Copy], folder: str, launcher: Launcher, sink: Sink
     return Ending(None)
 
 
-def stage_out(copies: Sequence[Copy], folder: str, launcher: Launcher, sink: Sink) -> Steps[Ending]:
+def stage_out(
+    copies: Sequence[Copy], folder: str, launcher: Launcher, sink: Sink, guard: Guard | None = None
+) -> Steps[Ending]:
+    guard = guard or Guard()
     if missing := [c.name for c in copies if not os.path.exists(os.path.join(folder, c.name))]:
         return Ending(Cause.OUTPUT, 0, f"it did not make {missing[0]!r}, which is to be staged out")
     for name, place, remote in copies:
@@ -44,13 +50,14 @@ def stage_out(copies: Sequence[Copy], folder: str, launcher: Launcher, sink: Sin
             if is_url(place):
                 from ..buckets.transfer import upload
 
+                guard.check_replace(place)
                 upload(source, place)
             elif remote:
                 # Into its folder, since scp would put a folder inside one that exists.
                 parent = place.removesuffix(os.path.basename(name))
                 yield from _scp(source, parent, launcher, sink)
             else:
-                trees.put_in_place(place, lambda draft: trees.copy(source, draft))  # noqa: B023
+                put_in_place(place, partial(trees.copy, source), guard)
         except OSError as error:
             return Ending(Cause.OUTPUT, 0, f"cannot stage out {place}: {error.strerror or error}")
     return Ending(None)

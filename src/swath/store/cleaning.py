@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from swath.formats import frames
 from swath.model.errors import StoreError, SwathError
 from swath.store import claims, detached, journal
 from swath.store.claims import Life
@@ -16,6 +17,12 @@ from swath.store.volume import Volume
 
 _OUTPUT = re.compile(r"files/[0-9a-f]{2}/([0-9a-f]{16})-\d+")  # named after its execution
 _NAMED = re.compile(rb"files/[0-9a-f]{2}/(?:[0-9a-f]{30}|[0-9a-f]{16}-\d+)")
+# All that swath writes in a run's folder, and in its folder of logs.
+_RUNS_OWN = re.compile(
+    r"logs|scratch|segments|modules(-\d+)?\.zip(\.\w+)?|manifest-local"
+    r"|(journal|manifest|environment|cancel|script|outgoing)-\d+\b.*|\.nfs\w+"
+)
+_LOGS_OWN = re.compile(r".*\.(log|out|done)|segments|\.nfs\w+")
 _PIECE_BYTES = 4 * 1024 * 1024
 
 
@@ -77,6 +84,11 @@ class Cleaning:
         self._journals = _journals_of(store)
         self._runs = list(self._journals)
         self._doomed = set(chosen)
+        if self._runs and not store.exists():
+            raise SwathError(
+                f"{store} is not a store, so nothing is removed. Name the right one with --store."
+            )
+        self._spare_the_foreign()
         self._spare_the_open()
         self._folders = output_folders(store, self._doomed)
         self._spare_the_used()
@@ -141,6 +153,18 @@ class Cleaning:
         self.kept.update(dict.fromkeys(spared, reason))
         return spared
 
+    def _spare_the_foreign(self) -> None:
+        """A run's folder may hold the user's own files, or may not be a run's at all."""
+        volume = self._store.volume
+        for run in sorted(self._doomed):
+            names = [name for name in volume.list(run.folder) if not _RUNS_OWN.fullmatch(name)]
+            logs = volume.list(run.logs)
+            names += [f"logs/{name}" for name in logs if not _LOGS_OWN.fullmatch(name)]
+            if logs and not self._journals.get(run) and not _has_records(volume, run, logs):
+                names.append(f"logs/{logs[0]}")
+            if names:
+                self._spare([run], f"it holds {names[0]}, which swath did not put there")
+
     def _spare_the_open(self) -> None:
         here = claims.this_host()
         seen = {run: claims.glance(self._store, run, self._time, here) for run in self._runs}
@@ -181,6 +205,12 @@ class Cleaning:
             for run in self._doomed
             if run.logs in log_folders or not inputs.isdisjoint(self._folders[run])
         }
+
+
+def _has_records(volume: Volume, run: RunName, logs: Iterable[str]) -> bool:
+    """Say whether the logs are swath's. A cleaning that was cut short leaves such a run."""
+    starts = (volume.read(f"{run.logs}/{name}", 0, len(frames.MARKER)) for name in logs)
+    return any(start == frames.MARKER for start in starts)
 
 
 def _journals_of(store: Store) -> dict[RunName, list[int]]:

@@ -7,11 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from swath.formats import spec, trees
+from swath.formats.checksums import Listing, Read
 from swath.formats.spec import Item
 from swath.model.errors import StoreError
 from swath.model.tasks import make_key
-from swath.store.files import FolderFiles
+from swath.store.files import FolderFiles, confirmed
 from swath.store.parcels import Member, members_of
+from swath.store.published import PublishedLog
 from swath.store.volume import Volume
 
 
@@ -21,14 +23,19 @@ class FarFiles(ABC):
     def __init__(self, volume: Volume, name: str, near: FolderFiles) -> None:
         """`name` is the store's, for messages. `near` holds what is made or wanted here."""
         self.folder = near.folder
+        self.published = PublishedLog(volume)
         self._volume = volume
         self._name = name
         self._near = near
         self._sent: dict[str, str | None] = {}  # by the user's path; None if it was packed
         self._locks = [threading.Lock() for _ in range(64)]  # so that each is sent once
 
-    @abstractmethod
-    def exists(self, path: str) -> bool: ...
+    def confirmed(self, item: Item) -> Item | None:
+        with self._explained(f"look for {item.path} in"):
+            try:
+                return confirmed(item, self.listing(item.path), self._reader(item.path))
+            except FileNotFoundError:
+                return None
 
     @abstractmethod
     def locate(self, path: str) -> str: ...
@@ -39,8 +46,8 @@ class FarFiles(ABC):
     def copy_to(self, path: str, target: str) -> None:
         self._near.copy_to(self.locate(path), target)
 
-    def is_copy(self, path: str, target: str) -> bool:
-        return self._near.is_copy(self.locate(path), target)
+    def listing(self, path: str) -> Listing:
+        return self._near.listing(self.locate(path))
 
     def keep(self, name: str, identity: bytes, pieces: Iterable[bytes]) -> Item:
         """On this host, from where it is sent like any of the user's files if a task needs it."""
@@ -62,16 +69,18 @@ class FarFiles(ABC):
                 self._sent[source] = None
                 with suppress(OSError):  # `_send` copes with bad links, and reports all else
                     if packed := trees.pack(source, spec.PACKED_BYTES):
-                        return Item(item.name, packed=packed)
+                        modified_ns = trees.last_modified_ns(source)
+                        return Item(item.name, packed=packed, modified_ns=modified_ns)
             path = self._sent[source] = self._sent.get(source) or self._send(source)
-        return item._replace(path=path)
+        return item._replace(path=path, checksums=None)
 
     def _send(self, source: str) -> str:
         """Returns its path, which follows from its state, so that a later run finds it there."""
         members = members_of(source)
-        if not members:
-            raise OSError("it is neither a file nor a folder")
         return self._put(source, members, make_key(ascii((source, members)).encode()))
+
+    @abstractmethod
+    def _reader(self, path: str) -> Read: ...
 
     @abstractmethod
     def _put(self, source: str, members: Sequence[Member], state: bytes) -> str:

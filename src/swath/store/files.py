@@ -1,25 +1,41 @@
 """The real files in a store, as the driver's host sees them. See `model.tasks.StoredFiles`."""
 
+import json
 import os
-import shutil
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import chain
 
 from swath.buckets import is_url
 from swath.formats import spec, trees
+from swath.formats.checksums import (
+    Checksums,
+    Listing,
+    Read,
+    checksums_of,
+    content_of,
+    listing_of,
+    reader_of,
+)
 from swath.formats.spec import Item
 from swath.model.errors import StoreError
 from swath.model.tasks import make_key
+from swath.store.published import PublishedLog
 from swath.store.volume import Volume
 
 
 class FolderFiles:
     def __init__(self, volume: Volume) -> None:
         self.folder = volume.locate("")
+        self.published = PublishedLog(volume)
         self._volume = volume
 
-    def exists(self, path: str) -> bool:
-        return os.path.exists(self._volume.locate(path))
+    def confirmed(self, item: Item) -> Item | None:
+        path = self._volume.locate(item.path)
+        try:
+            return confirmed(item, listing_of(path), reader_of(path))
+        except OSError:
+            return None
 
     def locate(self, path: str) -> str:
         return path if is_url(path) else self._volume.locate(path)
@@ -31,7 +47,8 @@ class FolderFiles:
         name, length = os.path.basename(item.name), item.length
         if item.packed:
             path = home_of(make_key(item.packed), name)
-            self.make(path, lambda target: trees.unpack(item.packed, target))
+            if not self._holds(path, item.packed):
+                self._make(path, lambda target: trees.unpack(item.packed, target, item.modified_ns))
             return self._volume.locate(path)
         if is_url(item.path):
             from swath.buckets.copies import local_copy
@@ -45,7 +62,7 @@ class FolderFiles:
             return whole
         state = b"%d %d %d" % (os.stat(whole).st_mtime_ns, item.start, length)
         path = home_of(make_key(os.fsencode(whole), state), name)
-        self.make(path, lambda target: trees.copy_range(whole, item.start, length, target))
+        self.provide(path, lambda target: trees.copy_range(whole, item.start, length, target))
         return self._volume.locate(path)
 
     def copy_to(self, path: str, target: str) -> None:
@@ -56,17 +73,17 @@ class FolderFiles:
         else:
             trees.copy(self.locate(path), target)
 
-    def is_copy(self, path: str, target: str) -> bool:
+    def listing(self, path: str) -> Listing:
         if is_url(path):
             from swath.buckets import transfer
 
-            return transfer.is_copy(target, path)
-        return _listing(target) == _listing(self.locate(path))
+            return transfer.listing_of(transfer.members(path))
+        return listing_of(self.locate(path))
 
     def keep(self, name: str, identity: bytes, pieces: Iterable[bytes]) -> Item:
         path = home_of(identity, name)
-        if self.exists(path):
-            return Item(name, path)
+        if found := self._provided(path):
+            return found
         front, rest = b"", iter(pieces)
         while len(front) <= spec.PACKED_BYTES:
             if (piece := next(rest, None)) is None:
@@ -79,34 +96,68 @@ class FolderFiles:
                 file.flush()
                 os.fsync(file.fileno())
 
-        self.make(path, write)
-        return Item(name, path)
+        return self.provide(path, write)
 
     def remove(self, path: str) -> None:
         self._volume.remove_folder(os.path.dirname(path))
 
-    def make(self, path: str, write: Callable[[str], None]) -> None:
+    def provide(self, path: str, write: Callable[[str], None]) -> Item:
+        """Have `write` make a file that all runs share, unless it is there and unchanged."""
+
+        def write_with_checksums(target: str) -> None:
+            write(target)
+            listing = listing_of(target)
+            checksums = checksums_of(listing, content_of(listing, reader_of(target)))
+            with open(os.path.join(os.path.dirname(target), _record_name(path)), "x") as file:
+                json.dump(checksums, file)
+
+        if not (found := self._provided(path)):
+            self._make(path, write_with_checksums)
+        return found or self._provided(path) or Item(os.path.basename(path), path)
+
+    def _provided(self, path: str) -> Item | None:
+        folder, name = os.path.split(path)
+        with suppress(ValueError, TypeError):  # it has no record
+            checksums = Checksums(*json.loads(self._volume.read(f"{folder}/{_record_name(path)}")))
+            return self.confirmed(Item(name, path, checksums=checksums))
+        return None
+
+    def _holds(self, path: str, packed: bytes) -> bool:
+        with suppress(OSError):
+            return trees.pack(self._volume.locate(path), 2 * len(packed) + 4096) == packed
+        return False
+
+    def _make(self, path: str, write: Callable[[str], None]) -> None:
         """Its folder appears with the whole file in it, or not at all."""
-        if self.exists(path):
-            return
+        locate = self._volume.locate
         folder, name = os.path.split(path)
         draft = f"{folder}.{os.urandom(4).hex()}"
+        is_in_the_way = os.path.lexists(locate(folder))  # it was found to have changed
         self._volume.make_folder(draft)
         try:
-            write(self._volume.locate(f"{draft}/{name}"))
-            os.rename(self._volume.locate(draft), self._volume.locate(folder))
+            write(locate(f"{draft}/{name}"))
+            if is_in_the_way:
+                self._volume.remove_folder(folder)
+            os.rename(locate(draft), locate(folder))
         except OSError as error:
-            if not self.exists(path):  # otherwise another run was faster
+            if is_in_the_way or not os.path.exists(locate(path)):  # or another run was faster
                 raise StoreError(f"cannot make {name} in {self.folder}: {error}.") from None
         finally:
-            shutil.rmtree(self._volume.locate(draft), ignore_errors=True)
+            with suppress(StoreError):
+                self._volume.remove_folder(draft)
 
 
-def _listing(path: str) -> object:
-    if os.path.isdir(path):
-        return {name: _listing(os.path.join(path, name)) for name in os.listdir(path)}
-    status = os.stat(path)
-    return status.st_size, status.st_mtime_ns
+def confirmed(item: Item, listing: Listing, read: Read) -> Item | None:
+    """Return the item with its present checksums, unless they show a change."""
+    if not item.checksums:
+        return item
+    now = item.checksums.confirmed(listing, read)
+    return now and item._replace(checksums=now)
+
+
+def _record_name(path: str) -> str:
+    """Return the name of the file beside it that has its checksums. It cannot be its own."""
+    return f".{os.path.basename(os.path.dirname(path))}"
 
 
 def home_of(identity: bytes, name: str) -> str:

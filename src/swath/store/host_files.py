@@ -1,20 +1,24 @@
 """The real files of a store on a login node."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
 from swath.buckets import is_url
+from swath.formats import checksums
+from swath.formats.checksums import Listing, Read
+from swath.formats.walking import below
 from swath.model.errors import StoreError
 from swath.model.units import MIB, format_size
-from swath.store import host_side, parcels
+from swath.store import parcels
 from swath.store.far_files import FarFiles
 from swath.store.files import FolderFiles, home_of
 from swath.store.host import HostVolume
 from swath.store.parcels import Member
 
 _WORTH_A_WORD_BYTES = 50 * MIB
+_PIECE_BYTES = 4 * MIB
 
 
 class HostFiles(FarFiles):
@@ -23,14 +27,11 @@ class HostFiles(FarFiles):
         self._call = volume.login.call
         self._say = say
 
-    def exists(self, path: str) -> bool:
-        return bool(self._call(host_side.exists, self._volume.locate(path)))
-
     def locate(self, path: str) -> str:
         """Nothing here can open a file of the store, so it is fetched."""
         if _is_stored(path):
             copy = home_of(os.fsencode(path), os.path.basename(path))
-            self._near.make(copy, partial(self.copy_to, path))
+            self._near.provide(copy, partial(self.copy_to, path))
             path = copy
         return self._near.locate(path)
 
@@ -43,15 +44,31 @@ class HostFiles(FarFiles):
         self._announce(f"fetching {os.path.basename(path)} from", members)
         parcels.copy(members, self._call, source, parcels.here, target)
 
-    def is_copy(self, path: str, target: str) -> bool:
+    def listing(self, path: str) -> Listing:
         if not _is_stored(path):
-            return super().is_copy(path, target)
-        own = parcels.members_of(target)
-        return bool(own == self._call(parcels.members_of, self._volume.locate(path)))
+            return super().listing(path)
+        members = self._call(parcels.members_of, self._volume.locate(path))
+        return {name: checksums.Member(size, time) for name, size, _, time in members}
+
+    def _reader(self, path: str) -> Read:
+        def read(name: str) -> Iterator[bytes]:
+            source = self._volume.locate(below(path, name))
+            size = self._volume.size(below(path, name))
+            for start in range(0, size, _PIECE_BYTES):
+                piece = "", start, min(_PIECE_BYTES, size - start)
+                yield from self._call(parcels.read, source, [piece])
+
+        return read
 
     def _put(self, source: str, members: Sequence[Member], state: bytes) -> str:
         path = home_of(state, os.path.basename(source))
-        if not self.exists(path):
+        try:
+            there = self.listing(path)
+        except FileNotFoundError:
+            there = {}
+        if any(name not in there or there[name].size != size for name, size, _, _ in members):
+            if there:
+                self._volume.remove_folder(os.path.dirname(path))
             self._announce(f"sending {source} to", members)
             self._upload(members, source, path)
         return path

@@ -1,0 +1,155 @@
+"""One output on its way to its destination on this machine. `remote` has the same for a bucket."""
+
+import os
+import stat
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Protocol
+
+from swath.formats import trees
+from swath.formats.checksums import Listing, Member, checksums_of
+from swath.formats.ownership import resolved
+from swath.formats.placing import Placement, discard
+from swath.formats.spec import Item
+from swath.formats.walking import below, is_within
+from swath.model.tasks import StoredFiles
+
+State = tuple[int, str]  # a file's size and version
+MakeWay = Callable[[Mapping[str, State | None]], None]  # by place; a folder has no state
+
+_CHANGED = "a later task has changed it in the store. Never write to an input. Run again"
+
+_moving = threading.Lock()  # so that what one delivery has seen still holds when it acts
+
+
+class Delivery(Protocol):
+    """Places are resolved paths or URLs. Failures raise OSError."""
+
+    root: str
+    is_folder: bool
+    file_places: set[str]
+    states: dict[str, State]  # by place, once `write` has returned
+
+    def write(self, make_way: MakeWay) -> bool:
+        """Bring the destination up to date, and say whether that changed anything.
+
+        It first calls `make_way` with all that it would replace.
+        """
+
+    def state_of(self, place: str) -> State | None: ...
+
+    def remove(self, place: str) -> None: ...
+
+
+class LocalDelivery:
+    def __init__(self, item: Item, target: str, files: StoredFiles) -> None:
+        self._item = item
+        self._files = files
+        self._small: dict[str, tuple[bytes | None, bool]] = {}
+        if item.packed:
+            self._small = {name: (data, x) for name, data, x in trees.packed_members(item.packed)}
+            folders = {name: data is None for name, (data, _) in self._small.items()}
+        else:
+            self._listing = listing = files.listing(item.path)
+            check_unchanged(item, listing, files)
+            folders = {name: member.size is None for name, member in listing.items()}
+        self._folders = folders
+        self._placement = placement = Placement(target, folders)
+        self.is_folder = folders[""]
+        self.root = placement.places[""]
+        self.file_places = {placement.places[name] for name in folders if not folders[name]}
+        self._has_waited = False
+        self.states: dict[str, State] = {}
+
+    def write(self, make_way: MakeWay) -> bool:
+        placement = self._placement
+        if self._has_waited:
+            placement.look()
+        self._has_waited = True
+        if changed := bool(self._outdated(make_way)):
+            draft = placement.new_draft()
+            try:
+                self._copy_to(draft)
+                with _moving:
+                    placement.look()
+                    outdated = self._outdated(make_way)
+                    placement.look()  # making way may have removed a folder
+                    placement.move_in(draft, outdated)
+                    placement.look()
+            finally:
+                discard(draft)
+        there = placement.there.items()
+        self.states = {placement.places[n]: _state(s) for n, s in there if not self._folders[n]}
+        return changed
+
+    def state_of(self, place: str) -> State | None:
+        with suppress(OSError):
+            if resolved(place) == place and stat.S_ISREG((status := os.lstat(place)).st_mode):
+                return _state(status)
+        return None
+
+    def remove(self, place: str) -> None:
+        os.unlink(place)
+        with suppress(
+            OSError
+        ):  # with the folders that this leaves empty, unless the output has them
+            while is_within(place := os.path.dirname(place), self.root):
+                if any(self._placement.places[n] == place for n, f in self._folders.items() if f):
+                    return
+                os.rmdir(place)
+
+    def _outdated(self, make_way: MakeWay) -> list[str]:
+        placement = self._placement
+        names = [name for name in self._folders if not self._is_current(name)]
+        make_way(
+            {
+                placement.places[name]: _state(status) if placement.holds_file(name) else None
+                for name in names
+                if (status := placement.there.get(name))
+            }
+        )
+        return names
+
+    def _is_current(self, name: str) -> bool:
+        status = self._placement.there.get(name)
+        if not status or self._folders[name]:
+            return self._placement.holds_folder(name)
+        if not stat.S_ISREG(status.st_mode):
+            return False
+        if not self._small:
+            member = self._listing[name]
+            return (status.st_size, status.st_mtime_ns) == (member.size, self._time_of(member))
+        data, is_program = self._small[name]
+        if (status.st_size, bool(status.st_mode & stat.S_IXUSR)) != (len(data or b""), is_program):
+            return False
+        with suppress(PermissionError), open(self._placement.places[name], "rb") as file:
+            return file.read() == data
+        return False
+
+    def _time_of(self, member: Member) -> int:
+        """An object's own time is that of its upload, which says nothing of the task's order."""
+        return (member.tag and self._item.modified_ns) or member.modified_ns
+
+    def _copy_to(self, draft: str) -> None:
+        item = self._item
+        if item.packed:
+            trees.unpack(item.packed, draft, item.modified_ns)
+            return
+        self._files.copy_to(item.path, draft)
+        if not self._files.confirmed(item):
+            raise OSError(_CHANGED)
+        for name, member in self._listing.items():
+            if member.tag:
+                os.utime(below(draft, name), ns=(self._time_of(member), self._time_of(member)))
+
+
+def check_unchanged(item: Item, listing: Listing, files: StoredFiles) -> None:
+    """Raise OSError if a later task of this run has written to a stored output."""
+    sums = item.checksums
+    if sums and checksums_of(listing, sums.content) != sums and not files.confirmed(item):
+        raise OSError(_CHANGED)
+
+
+def _state(status: os.stat_result) -> State:
+    return status.st_size, str(status.st_mtime_ns)
