@@ -5,121 +5,225 @@ A pickle would not do. It varies with hash seeds, object identity and line numbe
 The module that defines a process counts only by what the function reaches, so that editing
 a decorator or a neighbour reruns nothing. The project's other modules count whole, and installed
 ones by name (see `modules`).
+
+Stores hold these digests, so the bytes of a value must stay as they are. What was once left out
+follows under the tag `+`, and only where there is some (see `definitions`).
 """
 
-import copyreg
 import functools
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from enum import Enum
 from hashlib import blake2b
+from itertools import chain
+from pathlib import PurePath
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
-from swath.flow.calls import SCALARS
+import cloudpickle
+
+from swath.flow import definitions
+from swath.flow.calls import SCALARS, TRAVELLING_MODULES
+from swath.flow.definitions import Detail, is_importable
 from swath.flow.files import File
+from swath.flow.graphs import Vertex, digest_of_graph
 from swath.flow.mistakes import Mistake, brief
 from swath.flow.modules import Modules, names_used
+from swath.flow.usage import ANY_FILE, LOADERS, LONGEST_NAME, Usage, usage_of
 
-_CLASS_BOOKKEEPING = {
-    "__dict__",
-    "__weakref__",
-    "__module__",
-    "__doc__",
-    "__firstlineno__",
-    "__slotnames__",
-    "__annotations__",
-    "__annotate_func__",
-    "__annotations_cache__",
-    "__dataclass_fields__",
-    "__dataclass_params__",
-    "__orig_bases__",
-    "__parameters__",
-    "_abc_impl",
-}
+# An object that is met again counts in full again, until that has cost this many bytes.
+_MOST_REPEATED = 16 * 1024 * 1024
+_BYTES_PER_OBJECT = 1000  # what a first visit adds to that, and what a walk around a cycle costs
+_REPEATS_OF_DATA = 16
+_LEAVES = {*SCALARS, bytearray, complex}
+_CONTAINERS = {list, tuple, dict}  # which spares them the slow test for a File
+_TEXTS, _TYPES, _SHARING = map(int, (Detail.TEXTS, Detail.TYPES, Detail.SHARING))
+
+
+class Import(NamedTuple):
+    """A module that a worker will import."""
+
+    module: str
+    counted: bool  # whole; otherwise only by what is reached of it, as the driver has that
+
+
+class Text(NamedTuple):
+    """A path, or text that may be part of one."""
+
+    text: str
+    name: str  # of the variable, attribute or key that holds it
+    is_path: bool
+
+
+Clue = Import | Text | Usage  # to what a task may use that is not within its values
+OPAQUE = Usage(words={"globals"})  # an object that cannot be looked into may stand for anything
+_LOADS_ANYTHING = Usage(loads={ANY_FILE})
+
+
+class Fingerprint(NamedTuple):
+    digest: bytes
+    files: list[File]  # which count only by their order in the digest
+    clues: frozenset[Clue]
 
 
 class Fingerprints:
-    """For one process in one run. `home` is the name of the module that defines it."""
+    """For one process in one run."""
 
-    def __init__(self, modules: Modules, home: str) -> None:
+    def __init__(self, modules: Modules, function: Callable[..., Any]) -> None:
         self.modules = modules
-        self.homes = {home, "__main__"}
-        self._known: dict[int, tuple[object, bytes, list[File]]] = {}
+        self.function = function
+        self.homes = {getattr(function, "__module__", ""), "__main__"}
+        self.sent_whole = cloudpickle.list_registry_pickle_by_value()
+        self.names_used = functools.cache(names_used)
+        self.usage_of = functools.cache(usage_of)
+        self._known: dict[tuple[int, int], tuple[object, Fingerprint]] = {}
 
-    def of(self, value: Any) -> tuple[bytes, list[File]]:
-        """The files in it count only by their order here, and are returned."""
-        walk = _Walk(self)
+    def of(self, value: Any, details: int) -> Fingerprint:
+        with suppress(_Tangled, RecursionError):
+            return _Walk(self, details, inside_definition=False).through(value)
         try:
-            walk.add(value)
+            return _GraphWalk(self, details).through(value)
         except RecursionError:
             raise Mistake(f"{brief(value)} is nested too deeply to be pickled.") from None
-        return walk.hash.digest(), walk.files
 
-    def of_arguments(self, arguments: dict[str, Any]) -> tuple[bytes, list[File]]:
-        if SCALARS.issuperset(map(type, arguments.values())):
-            try:
-                return ascii(arguments).encode(), []
-            except ValueError:  # an int of thousands of digits
-                pass
-        return self.of(arguments)
+    def of_definition(self, value: type | FunctionType, details: int) -> Fingerprint:
+        if (known := self._known.get((id(value), details))) is None:
+            known = value, _Walk(self, details, inside_definition=True).through(value)
+            self._known[id(value), details] = known
+        return known[1]
 
-    def of_definition(self, value: type | FunctionType) -> tuple[bytes, list[File]]:
-        if id(value) not in self._known:
-            walk = _Walk(self, inside_definition=True)
-            walk.add(value)
-            self._known[id(value)] = value, walk.hash.digest(), walk.files
-        return self._known[id(value)][1:]
+
+class _Tangled(Exception):
+    """The value has to count as a graph, and not as a tree."""
 
 
 class _Walk:
-    def __init__(self, owner: Fingerprints, *, inside_definition: bool = False) -> None:
+    """Hashes a value as a tree, so that it makes no difference which of its parts are shared."""
+
+    def __init__(self, owner: Fingerprints, details: int, *, inside_definition: bool) -> None:
         self.hash = blake2b(digest_size=16)
         self.files: list[File] = []
+        self.clues: set[Clue] = set()
+        self._write: Callable[[bytes], None] = self.hash.update
         self._owner = owner
+        self._details = details
         self._inside_definition = inside_definition
+        self._noted: set[str] = set()  # the texts that have a name
         self._path: dict[int, int] = {}  # the objects that we are inside of, to end cycles
         self._defined: dict[int, int] = {}
+        self._named: set[int] = set()  # the functions whose names have counted
+        self._seen: dict[int, Any] = {}
+        self._repeats: dict[int, tuple[bytes, list[File]]] = {}
+        self._repeating = False
+        self._references = 0  # to the path or to definitions, whose bytes depend on the place
+        self._room = _MOST_REPEATED
+        self._has_sets = False
+
+    def through(self, value: Any) -> Fingerprint:
+        self.add(value)
+        return Fingerprint(self.hash.digest(), self.files, frozenset(self.clues))
 
     def add(self, value: Any) -> None:
         kind = type(value)
         if kind is str:
             self._put(b"s", value.encode(errors="surrogatepass"))
+            if self._details & _TEXTS:
+                self._note_text(value, "")
         elif kind is bytes or kind is bytearray:
             self._put(b"b", value)
+            self._room += 0 if self._repeating else _REPEATS_OF_DATA * len(value)
+            if kind is bytearray and self._details & _TYPES:
+                self._put(b"+", b"")
         elif kind in SCALARS or kind is complex:
             self._put(b"n", (hex(value) if kind is int else repr(value)).encode())
-        elif isinstance(value, File):
+        elif kind not in _CONTAINERS and isinstance(value, File):
             self._put(b"f", b"")
             self.files.append(value)
-        elif isinstance(value, type | FunctionType):
+        elif isinstance(value, (type, FunctionType)):
             self._add_definition(value)
-        elif id(value) in self._path:
-            self._put(b"^", b"%d" % self._path[id(value)])
+        elif (identity := id(value)) in self._path:
+            self._references += 1
+            self._put(b"^", b"%d" % self._path[identity])
+        elif identity in self._seen:
+            self._add_again(value)
         else:
+            self._seen[identity] = value
+            self._room += 0 if self._repeating else _BYTES_PER_OBJECT
+            self._path[identity] = len(self._path)
+            self._add_composite(value)
+            del self._path[identity]
+
+    def _put(self, tag: bytes, data: bytes) -> None:
+        self._write(b"%b%d:" % (tag, len(data)))
+        self._write(data)
+
+    def _add_all(self, tag: bytes, values: Iterable[Any]) -> None:
+        self._write(tag + b"0:")
+        for value in values:
+            self.add(value)
+        self._write(b")0:")
+
+    def _add_extras(self, extras: Iterable[Any]) -> None:
+        if extras := list(extras):
+            self._add_all(b"+", extras)
+
+    def _note_names(self, pairs: Iterable[tuple[Any, Any]]) -> None:
+        """Note the names that code has for these values."""
+        for name, value in pairs:
+            if type(value) is FunctionType and value.__name__ == name:
+                self._named.add(id(value))
+            elif self._details & _TEXTS and isinstance(name, str):
+                for each in value if type(value) in (list, tuple, set, frozenset) else [value]:
+                    self._note_text(each, name)
+
+    def _note_text(self, value: object, name: str) -> None:
+        is_path = isinstance(value, PurePath) and value.is_absolute()
+        if not isinstance(value, str | PurePath) or not 0 < len(text := str(value)) <= LONGEST_NAME:
+            return
+        if name or text not in self._noted:
+            self.clues.add(Text(text, name, is_path))
+        if name:
+            self._noted.add(text)
+
+    def _add_again(self, value: Any) -> None:
+        """Add the bytes of its second visit, or walk it once more if they depend on the place."""
+        if self._details & _SHARING and not self._inside_definition and _is_mutable(value):
+            raise _Tangled
+        if repeat := self._repeats.get(id(value)):
+            data, files = repeat
+            self.files += files
+            self._room -= len(data) + _BYTES_PER_OBJECT // 10 * len(files)
+        else:
+            outer = self._write, self._repeating
+            references, first_file, buffer = self._references, len(self.files), bytearray()
+            self._write, self._repeating = buffer.extend, True
             self._path[id(value)] = len(self._path)
             self._add_composite(value)
             del self._path[id(value)]
-
-    def _put(self, tag: bytes, data: bytes) -> None:
-        self.hash.update(b"%b%d:" % (tag, len(data)))
-        self.hash.update(data)
-
-    def _add_all(self, tag: bytes, values: Iterable[Any]) -> None:
-        self._put(tag, b"")
-        for value in values:
-            self.add(value)
-        self._put(b")", b"")
+            self._write, self._repeating = outer
+            data = bytes(buffer)
+            if references == self._references:
+                self._repeats[id(value)] = data, self.files[first_file:]
+            else:
+                self._room -= _BYTES_PER_OBJECT + len(data)
+        if self._room < 0:
+            raise _Tangled
+        self._write(data)
 
     def _add_composite(self, value: Any) -> None:
         kind = type(value)
         if kind is list or kind is tuple:
             self._add_all(b"[" if kind is list else b"(", value)
         elif kind is dict:
-            self._add_all(b"{", (each for pair in value.items() for each in pair))
+            if self._details & _TEXTS:
+                self._note_names(value.items())
+            self._add_all(b"{", chain.from_iterable(value.items()))
         elif isinstance(value, set | frozenset):
             self._add_set(value)
+            self._add_extras(self._set_extras(value))
         elif isinstance(value, ModuleType):
-            self._put(b"m", self._owner.modules.digest(value.__name__))
+            self._add_module(value)
         elif kind is CodeType:
             self._add_code(value)
         elif kind is staticmethod or kind is classmethod:
@@ -130,88 +234,222 @@ class _Walk:
             self._add_all(b"p", (value.func,))
         elif callable(value) and hasattr(value, "__wrapped__"):  # such as functools.cache
             self._add_all(b"w", (kind, value.__wrapped__))
+            self._add_extras(filter(None, [definitions.wrapper_state(value)]))
+            self._note_import(value)
         else:
             self._add_object(value)
 
     def _add_set(self, members: set[Any] | frozenset[Any]) -> None:
-        walks = []
+        outer = self._write, self.files, self._defined
+        found = []
         for member in members:
-            walks.append(walk := _Walk(self._owner, inside_definition=self._inside_definition))
-            walk._path, walk._defined = self._path, dict(self._defined)
-            walk.add(member)
-        walks.sort(key=lambda walk: (walk.hash.digest(), list(map(repr, walk.files))))
-        self._put(b"e", b"".join(walk.hash.digest() for walk in walks))
-        self.files += (file for walk in walks for file in walk.files)
+            own = blake2b(digest_size=16)
+            self._write, self.files, self._defined = own.update, [], dict(outer[2])
+            self.add(member)
+            found.append((own.digest(), self.files))
+        self._write, self.files, self._defined = outer
+        found.sort(key=lambda each: (each[0], list(map(repr, each[1]))))
+        self._put(b"e", b"".join(digest for digest, _ in found))
+        self.files += (file for _, files in found for file in files)
+        self._has_sets = True
+
+    def _set_extras(self, value: set[Any] | frozenset[Any]) -> list[Any]:
+        if type(value) not in (set, frozenset):
+            return [type(value), value.__getstate__()]
+        return [frozenset] if type(value) is frozenset and self._details & _TYPES else []
+
+    def _add_module(self, module: ModuleType) -> None:
+        name = module.__name__
+        self._add_import(b"m", b"", name)
+        if name not in sys.modules or self._is_sent_whole(name):
+            members = vars(module).items()
+            self._add_extras([{n: each for n, each in members if not n.startswith("__")}])
+
+    def _add_import(self, tag: bytes, member: bytes, module: str) -> None:
+        self._put(tag, member + self._owner.modules.digest(module))
+        self.clues.add(Import(module, True))
+
+    def _note_import(self, value: Any) -> None:
+        if is_importable(value) and value.__module__ not in TRAVELLING_MODULES:
+            self.clues.add(Import(value.__module__, False))
+
+    def _is_sent_whole(self, module: str) -> bool:
+        sent = self._owner.sent_whole
+        return bool(sent) and any(f"{module}.".startswith(f"{each}.") for each in sent)
 
     def _add_object(self, value: Any) -> None:
+        reduced = definitions.reduce(value)
+        if reduced is None:
+            self._add_irreducible(value)
+        elif isinstance(reduced, str):
+            self._add_import(b"g", reduced.encode(), getattr(value, "__module__", None) or "")
+        else:
+            items = [list(each or ()) for each in reduced[3:5]]
+            details = self._details
+            if isinstance(value, PurePath):
+                self._note_text(value, "")
+                self._details &= ~_TEXTS  # its parts name nothing by themselves
+            elif details & _TEXTS:
+                self._note_names(chain(*items[1:]))
+            self._add_all(b"o", (*reduced[:3], *items, *filter(None, reduced[5:])))
+            self._details = details
+
+    def _add_irreducible(self, value: Any) -> None:
+        """Either cloudpickle knows better, as with a view of a dict, or it will say why not."""
+        kind = type(value)
+        if kind.__name__.endswith("_descriptor"):  # a slot, whose pickle has its whole class
+            self._add_all(b"?", (kind, None))
+            return
         try:
-            reduce = copyreg.dispatch_table.get(type(value))
-            reduced = reduce(value) if reduce else value.__reduce_ex__(4)
+            pickled = bytes(cloudpickle.dumps(value))
         except Exception:
-            # Either cloudpickle knows better, as with a logger's stream, or it will say why not.
-            self._add_all(b"?", (type(value), _pickled_or_none(value)))
+            self._add_all(b"?", (kind, None))
+            self.clues.add(OPAQUE)
             return
-        if isinstance(reduced, str):
-            module = getattr(value, "__module__", None) or ""
-            self._put(b"g", reduced.encode() + self._owner.modules.digest(module))
-            return
-        self._add_all(b"o", (*reduced[:3], *(list(each or ()) for each in reduced[3:5])))
+        special = cloudpickle.Pickler.dispatch_table.get(kind)
+        contents = special(value)[1] if special else ()
+        if self._is_plain(contents):
+            self._add_all(b"?", (kind, pickled))
+        else:
+            self._add_all(b"+", (kind, contents))
+
+    def _is_plain(self, value: Any) -> bool:
+        """Whether its pickle says all about it, and is the same in every run."""
+        walk = _Walk(self._owner, self._details, inside_definition=True)
+        walk._path = dict(self._path)
+        walk._defined = dict(self._defined)
+        walk.add(value)
+        self.clues |= walk.clues
+        modules = (each.module for each in walk.clues if isinstance(each, Import))
+        has_code = walk._references or any(map(self._owner.modules.reached, modules))
+        return not (has_code or walk.files or walk._has_sets)
 
     def _add_definition(self, value: type | FunctionType) -> None:
         module = value.__module__ or ""
-        if module not in self._owner.homes and _is_importable(value):
-            self._put(b"g", value.__qualname__.encode() + self._owner.modules.digest(module))
-        elif not self._inside_definition:
-            digest, files = self._owner.of_definition(value)
-            self._put(b"d", digest)
-            self.files += files
-        elif id(value) in self._defined:
+        if module not in self._owner.homes and is_importable(value):
+            self._add_import(b"g", value.__qualname__.encode(), module)
+            if module in TRAVELLING_MODULES or not self._is_sent_whole(module):
+                return
+        if not self._inside_definition:
+            found = self._owner.of_definition(value, self._details)
+            self._put(b"d", found.digest)
+            self.files += found.files
+            self.clues |= found.clues
+        else:
+            self._add_local_definition(value)
+
+    def _add_local_definition(self, value: type | FunctionType) -> None:
+        self._references += 1
+        if id(value) in self._defined:
             self._put(b"^d", b"%d" % self._defined[id(value)])
         else:
             self._defined[id(value)] = len(self._defined)
             if isinstance(value, type):
-                members = {k: v for k, v in vars(value).items() if k not in _CLASS_BOOKKEEPING}
-                self._add_all(b"c", (value.__name__, value.__bases__, sorted(members.items())))
+                self._add_class(value)
             else:
                 self._add_function(value)
 
+    def _add_class(self, kind: type) -> None:
+        members = sorted(definitions.members_of(kind).items())
+        self._note_names(members)
+        self._add_all(b"c", (kind.__name__, kind.__bases__, members))
+        self._add_extras(definitions.class_extras(kind, self._details))
+        self._note_import(kind)
+
     def _add_function(self, function: FunctionType) -> None:
-        scope, used = function.__globals__, names_used(function.__code__)
+        code, scope = function.__code__, function.__globals__
+        used = self._owner.names_used(code)
         cells = []
         for cell in function.__closure__ or ():
             try:
                 cells.append(cell.cell_contents)
             except ValueError:  # not assigned yet
                 cells.append(None)
-        self._add_all(b"F", (function.__code__, function.__defaults__, function.__kwdefaults__))
+        named = {n: scope[n] for n in used.globals if n in scope and n != "__name__"}
+        held = [*named.items(), *zip(code.co_freevars, cells, strict=True)]
+        self._note_names(held)
+        self._add_all(b"F", (code, function.__defaults__, function.__kwdefaults__))
         self.add(cells)
-        for name in used.globals:
-            if name in scope and name != "__name__":
-                self._add_all(b"=", (name, scope[name]))
-        for name in used.imports(scope.get("__package__")):
-            self._put(b"m", self._owner.modules.digest(name))
-        for name in used.submodules(scope):
-            self._put(b"m", self._owner.modules.digest(name))
+        for name, each in named.items():
+            self._add_all(b"=", (name, each))
+        submodules = list(used.submodules(named.values()))
+        for name in (*used.imports(scope.get("__package__")), *submodules):
+            self._add_import(b"m", b"", name)
+        for name in used.submodules([*cells, *(function.__defaults__ or ())]):
+            if name not in submodules:
+                self._add_import(b"+", b"", name)
+        self._add_extras(definitions.function_attributes(function, cells).items())
+        self._note_import(function)
+        if definitions.is_standard(code):
+            return
+        self.clues.add(self._owner.usage_of(code))
+        if any(_is_renamed_loader(name, each) for name, each in held):
+            self.clues.add(_LOADS_ANYTHING)
+        if function is not self._owner.function or id(function) in map(id, named.values()):
+            self._add_extras(definitions.function_details(function, self._details))
+            if self._details & Detail.NAMES and id(function) not in self._named:
+                self._add_extras([function.__name__])
 
     def _add_code(self, code: CodeType) -> None:
         shape = (code.co_argcount, code.co_kwonlyargcount, code.co_varnames, code.co_freevars)
         instructions = (code.co_code, code.co_exceptiontable)
+        details, self._details = self._details, 0  # its constants are as its text has them
         self._add_all(b"C", (*instructions, code.co_consts, code.co_names, *shape))
+        self._details = details
+        is_own = code is getattr(self._owner.function, "__code__", None)  # which takes no *name
+        if not is_own and definitions.has_unusual_star(code):
+            self._put(b"+", b"*")
 
 
-def _is_importable(value: type | FunctionType | BuiltinFunctionType) -> bool:
-    found: object = sys.modules.get(value.__module__ or "")
-    for part in value.__qualname__.split("."):
-        found = getattr(found, part, None)
-    return found is value or value.__module__ == "builtins"
+class _GraphWalk(_Walk):
+    """Describes one object at a time, and only lists the objects that it holds."""
+
+    def __init__(self, owner: Fingerprints, details: int) -> None:
+        super().__init__(owner, details, inside_definition=True)
+        self._held: list[Any] = []
+
+    def through(self, value: Any) -> Fingerprint:
+        return Fingerprint(*digest_of_graph([value], self._describe), frozenset(self.clues))
+
+    def _describe(self, value: Any) -> Vertex:
+        own = blake2b(digest_size=16)
+        self._write, self.files, self._held = own.update, [], []
+        if isinstance(value, _Members):
+            return Vertex(b"e", [], [[each] for each in value.members], ordered=False)
+        if isinstance(value, type):
+            self._add_class(value)
+        elif isinstance(value, FunctionType):
+            self._add_function(value)
+        else:
+            self._add_composite(value)
+        return Vertex(own.digest(), self.files, self._held)
+
+    def add(self, value: Any) -> None:
+        if type(value) in _LEAVES or isinstance(value, File | type | FunctionType):
+            super().add(value)
+        else:
+            self._add_local_definition(value)
+
+    def _add_local_definition(self, value: Any) -> None:
+        self._write(b"@")
+        self._held.append(value)
+
+    def _add_set(self, members: set[Any] | frozenset[Any]) -> None:
+        self._add_local_definition(_Members(members))
+
+    def _is_plain(self, value: Any) -> bool:
+        return False
 
 
-def _pickled_or_none(value: object) -> bytes | None:
-    import cloudpickle
+class _Members(NamedTuple):
+    members: Iterable[Any]
 
-    if type(value).__name__.endswith("_descriptor"):  # a slot, whose pickle has its whole class
-        return None
-    try:
-        return bytes(cloudpickle.dumps(value))
-    except Exception:
-        return None
+
+def _is_renamed_loader(name: str, value: object) -> bool:
+    is_named = isinstance(value, FunctionType | BuiltinFunctionType | type)
+    return is_named and getattr(value, "__name__", name) in LOADERS - {name}
+
+
+def _is_mutable(value: object) -> bool:
+    has_state = hasattr(value, "__dict__") and not isinstance(value, Enum | ModuleType)
+    return isinstance(value, list | dict | set) or (has_state and not callable(value))

@@ -13,6 +13,7 @@ from swath.model.errors import did_you_mean
 from swath.tables.columns import fold
 
 ABSENT: Any = object()
+_MOST_REPEATS = 10_000
 
 
 class Cell(str):
@@ -48,7 +49,7 @@ class Row(dict[str, Any]):
 
 def merged(item: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     both = {**item, **changes}
-    return Row(both) if type(item) is Row else both
+    return Row(both) if isinstance(item, Row) else both
 
 
 def find_field(item: Mapping[Any, Any], name: str) -> Any:
@@ -80,18 +81,36 @@ def file_named(text: str) -> File:
 
 def with_files(value: Any) -> Any:
     """With each `Path` made a `File`, also inside lists, tuples and dicts."""
-    kind = type(value)
-    if kind in SCALARS:
-        return value
-    if kind is list or kind is tuple:
-        return kind(map(with_files, value))
-    if isinstance(value, tuple) and hasattr(kind, "_make"):
-        return kind._make(map(with_files, value))
-    if kind is dict or kind is Row:
-        return {name: with_files(each) for name, each in value.items()}
-    if isinstance(value, Cell):
-        return str(value)
-    return File(value) if isinstance(value, PurePath) else value
+    return value if type(value) in SCALARS else _Copier().copy(value)
+
+
+class _Copier:
+    """Gives each mention of a list its own copy, until that has cost too much."""
+
+    def __init__(self) -> None:
+        self._copies: dict[int, Any] = {}
+        self._repeats = 0
+
+    def copy(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in SCALARS:
+            return value
+        if id(value) in self._copies:
+            self._repeats += 1
+            if self._repeats > _MOST_REPEATS:
+                return self._copies[id(value)]
+        if kind is list or kind is tuple:
+            copy = kind(map(self.copy, value))
+        elif isinstance(value, tuple) and hasattr(kind, "_make"):
+            copy = kind._make(map(self.copy, value))
+        elif kind is dict or isinstance(value, Row):
+            copy = {name: self.copy(each) for name, each in value.items()}
+        elif isinstance(value, Cell):
+            return str(value)
+        else:
+            return File(value) if isinstance(value, PurePath) else value
+        self._copies[id(value)] = copy
+        return copy
 
 
 def files_in(value: Any) -> Iterator[File]:

@@ -6,6 +6,7 @@ from typing import Any, overload
 from swath.flow.binding import Parameters
 from swath.flow.channel import Channel, Recipe, channel_of, recipe_of
 from swath.flow.mistakes import Mistake, blame, brief, callers_line
+from swath.flow.modules import note_import
 from swath.flow.outputs import Outputs
 from swath.flow.step import Step
 from swath.flow.template import Definition
@@ -108,6 +109,7 @@ def _decorate(kind: Kind, function: _Function | None, settings: dict[str, Any]) 
         except Mistake as error:
             raise blame(error, f"{callers_line()}: {name}") from None
         NAMES.add(name)
+        note_import(function)
         return Process(Definition(name, kind, function, parameters, _layer(settings, name)))
 
     return decorate if function is None else decorate(function)

@@ -9,6 +9,7 @@ from shlex import quote
 from typing import Any
 from uuid import UUID
 
+from swath.flow.calls import SCALARS
 from swath.flow.files import File, content_of, file_of
 from swath.flow.mistakes import Mistake, brief
 
@@ -17,6 +18,20 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _UNEXPANDED = r"\\.|'[^']*'|(?<!\S)\#[^\n]*"
 _PIECES = re.compile(rf'{_UNEXPANDED}|(?P<live>"(?:\\.|[^"\\])*"|\$\{{?\w+[\[]?)', re.DOTALL)
 _BARE = re.compile(r"\\.|\$(?P<plain>\w+)|\$\{(?P<braced>\w+)(?![\w\[])", re.DOTALL)
+# Bash ignores or refuses a value for these, or soon gives them another.
+_SET_BY_BASH = {
+    *("_", "UID", "EUID", "PPID", "GROUPS", "RANDOM", "SRANDOM", "SECONDS", "LINENO", "HISTCMD"),
+    *("EPOCHSECONDS", "EPOCHREALTIME", "BASHPID", "BASHOPTS", "SHELLOPTS", "FUNCNAME", "DIRSTACK"),
+    *("PIPESTATUS", "OLDPWD", "OPTIND", "BASH_VERSINFO", "BASH_COMMAND", "BASH_SUBSHELL"),
+    *("BASH_SOURCE", "BASH_LINENO", "BASH_ARGC", "BASH_ARGV", "BASH_ARGV0", "BASH_REMATCH"),
+    *("BASH_ALIASES", "BASH_CMDS", "BASH_MONOSECONDS", "BASH_XTRACEFD", "BASH_COMPAT"),
+}
+# A value for these changes how the whole script runs.
+_OBEYED_BY_BASH = {
+    *("PATH", "IFS", "HOME", "PWD", "CDPATH", "GLOBIGNORE", "GLOBSORT", "EXECIGNORE", "BASH_ENV"),
+    *("POSIXLY_CORRECT", "FUNCNEST", "TMOUT"),
+}
+BASH_NAMES = frozenset(_SET_BY_BASH | _OBEYED_BY_BASH)
 
 
 def assignments(arguments: Mapping[str, Any], names: Mapping[File, str], *, strict: bool) -> str:
@@ -27,12 +42,43 @@ def assignments(arguments: Mapping[str, Any], names: Mapping[File, str], *, stri
     parts = []
     for name, value in arguments.items():
         try:
-            if _NAME.fullmatch(name):
+            if _NAME.fullmatch(name) and name not in BASH_NAMES:
                 parts.append(_assignment(name, value, names))
         except ValueError as error:
             if strict:
                 raise Mistake(f"{name} cannot be a shell variable: {error}.") from None
     return "".join(f"{part}; " for part in parts)
+
+
+def refuse_bash_names(script: str, arguments: Mapping[str, Any], *, is_check: bool) -> None:
+    """An argument with such a name is no variable, so a script must not rely on one."""
+    for name in sorted(BASH_NAMES.intersection(arguments)):
+        is_obeyed = name in _OBEYED_BY_BASH
+        if (is_obeyed and not is_check) or re.search(rf"(?:\$\{{?[#!]?|\(\(.*\b){name}\b", script):
+            other = name.lower() if name != "_" else "value"
+            raise Mistake(
+                f"the argument {name} has the name of one of bash's own variables. "
+                f"Give it another, such as {other}."
+                + f" To set {name} itself, use env."
+                * is_obeyed
+            )
+
+
+def sorted_dicts(script: str, arguments: Mapping[str, Any]) -> dict[str, dict[Any, Any]]:
+    """Return the dicts that are out of order, sorted, where the script cannot see their order."""
+    found = {}
+    for name, value in arguments.items():
+        if type(value) is dict and SCALARS.issuperset(map(type, value.values())):
+            words = list(map(str, value))
+            is_plain = set(map(type, value)) in ({str}, {int})
+            if is_plain and words != sorted(words) and not re.search(_whole(name), script):
+                found[name] = {key: value[key] for key in sorted(value, key=str)}
+    return found
+
+
+def _whole(name: str) -> str:
+    """Return a pattern for any mention of a dict but that of one entry."""
+    return rf"\b{re.escape(name)}\[[@*]|\b(?:declare|typeset|local|eval|source)\b|\$\{{!"
 
 
 def refuse_bare_lists(script: str, arguments: Mapping[str, Any]) -> None:

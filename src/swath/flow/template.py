@@ -1,8 +1,10 @@
 """Turns one item into one task: its arguments, key, resources and spec."""
 
 import os
+import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -10,25 +12,31 @@ from msgspec import Struct
 
 from swath.flow import scripts
 from swath.flow.binding import Parameters
-from swath.flow.files import File, content_of
-from swath.flow.fingerprint import Fingerprints
-from swath.flow.items import merged
+from swath.flow.definitions import Detail
+from swath.flow.destinations import folder_for
+from swath.flow.files import File, Given, content_of
+from swath.flow.fingerprint import Clue
+from swath.flow.items import files_in, merged
 from swath.flow.mistakes import Mistake, brief
+from swath.flow.named_scripts import ENDINGS, NamedScripts
 from swath.flow.node import Position, Scene
 from swath.flow.outputs import Outputs, plain_names
 from swath.flow.packing import CallPacker
-from swath.flow.publishing import folder_for
+from swath.flow.reach import NO_CLUES, Reach
 from swath.flow.requests import Requests
+from swath.flow.snapshot import with_snapshot
 from swath.flow.staging import choose_names
-from swath.formats import spec
+from swath.formats import env_values, spec
 from swath.formats.manifest import Kind
 from swath.formats.spec import Pattern
 from swath.model.resources import Resources
-from swath.model.settings import Layer, Settings
+from swath.model.settings import Layer, Settings, refuse_placeholders
+from swath.model.slips import placeholder_in_shell
 from swath.model.tasks import Process, make_key
 
 # The settings that can change what a task gives. Resources and `on` cannot.
 _IN_KEY = ("container", "env", "setup", "output", "check")
+_OF_A_SESSION = ("PATH", "TMPDIR", "LD_LIBRARY_PATH")  # which differ from one login to the next
 _NO_NAMES: Mapping[File, str] = MappingProxyType({})
 
 
@@ -49,10 +57,12 @@ class Job(Struct, gc=False):
     arguments: dict[str, Any]  # those that the item gave
     digest: bytes  # of those
     files: Sequence[File]  # in those
+    clues: frozenset[Clue]  # from those
     key: bytes = b""
     names: Mapping[File, str] = _NO_NAMES  # of all its inputs, in its folder
     patterns: Sequence[Pattern] = ()
     script: str = ""
+    named: tuple[str, ...] = ()  # the paths of the project's scripts that it may run
     resources: tuple[Resources, ...] = ()
     lineage: str = ""  # of its files, if it may have to make them again
 
@@ -70,6 +80,7 @@ class Template:
         has_items: bool,
     ) -> None:
         function, parameters = definition.function, definition.parameters
+        refuse_placeholders(settings, parameters.names.__contains__, in_check=True)
         self.outputs = Outputs(settings.output)
         self.constants = {name: parameters.argument(name, each) for name, each in constants.items()}
         self._scene = scene
@@ -84,23 +95,43 @@ class Template:
             if name in parameters.defaults
         }
         self._requests = Requests(settings, scene.configuration.rules)
-        self._fingerprints = Fingerprints(scene.modules, getattr(function, "__module__", ""))
-        keyed = [getattr(settings, name) for name in _IN_KEY]
-        # A script counts as it is written out, so its function does not.
-        digest, files = self._fingerprints.of([None if self._is_script else function, keyed])
-        constants_digest, self._constant_files = self._fingerprints.of(self.constants)
-        scene.stamps.look_ahead(map(content_of, self._constant_files))
-        self._common = make_key(
-            definition.kind.encode(),
-            digest,
-            constants_digest,
-            *(scene.identity(content_of(file)) for file in (*files, *self._constant_files)),
+        self._name = name
+        self._check = settings.check if isinstance(settings.check, str) else ""
+        self._reach = reach = Reach(
+            scene.modules,
+            scene.stamps,
+            function,
+            [getattr(settings, name) for name in _IN_KEY],
+            self.constants,
+            is_script=self._is_script,
         )
+        self._scripts = NamedScripts(scene.modules, settings.env, settings.setup)
+        self._names_scripts = bool(self._is_script or self._check or self._scripts.in_setup)
+        self._names_scripts |= bool(reach.programs(NO_CLUES))
+        self._constant_files = reach.constants.files
+        scene.stamps.look_ahead(map(content_of, self._constant_files))
+        paths = [each for each in parameters.defaults.values() if not isinstance(each, str)]
+        defaults = files_in([parameters.argument("", each) for each in paths])
+        self._after_constants = [
+            *(scene.identity(content_of(f)) for f in (*reach.code.files, *self._constant_files)),
+            *reach.outside(NO_CLUES, map(str, defaults)),
+            *self._left_out_before(),
+        ]
+        self._common = self._common_with(reach.constants.digest)
+        self._common_when_sorted = cache(self._sort_constants)
         self._packer = CallPacker(scene.files, self.constants, bool(self._constant_files))
-        program = b""
+        self._program = b""
         if not self._is_script:
-            program = self._packer.program(function, parameters.wanting_paths, not self.outputs)
-        self.process = Process(name, settings, definition.kind, in_scratch=True, program=program)
+            self._program = self._packer.program(
+                function, parameters.wanting_paths, not self.outputs
+            )
+
+    @cached_property
+    def process(self) -> Process:
+        """Made when the first tasks are complete, so that it has the modules of their arguments."""
+        program = self._program and with_snapshot(self._program, self._reach.snapshot)
+        kind = self._definition.kind
+        return Process(self._name, self._settings, kind, in_scratch=True, program=program)
 
     def begin(self, index: int, position: Position, item: Any) -> Job:
         """All that needs no look at a file."""
@@ -111,7 +142,7 @@ class Template:
             arguments = self._defaults | arguments
         if self._definition.parameters.takes_any:
             arguments = {k: v for k, v in arguments.items() if k not in self.constants}
-        return Job(index, position, item, arguments, *self._fingerprints.of_arguments(arguments))
+        return Job(index, position, item, arguments, *self._reach.of_arguments(arguments))
 
     def complete(self, job: Job) -> None:
         parts = [self._common, job.digest]
@@ -127,7 +158,14 @@ class Template:
         if self._is_script:
             job.script = self._script(job)
             parts.append(os.fsencode(job.script))
+        if job.clues:
+            parts += self._reach.outside(job.clues)
+        if self._names_scripts or job.clues:
+            job.named = self._named_scripts(job)
+            parts += map(self._scene.modules.digest_of_file, job.named)
         job.key = make_key(*parts)
+        if self._is_script:
+            self._disregard_order(job, parts)
         job.resources = self._requests.fixed or self._requests.of(self.all_arguments(job))
 
     def packed_bytes(self, job: Job) -> int:
@@ -144,16 +182,19 @@ class Template:
         """Only for a task that has to run, since it needs the inputs themselves."""
         label = self.label(job).encode(errors="backslashreplace")
         inputs = [content_of(file).item()._replace(name=name) for file, name in job.names.items()]
-        check = b""
-        if isinstance(command := self._settings.check, str):
+        check = guard = self._scripts.guard(job.named) if job.named else ""
+        if self._check:
             variables = scripts.assignments(self.all_arguments(job), job.names, strict=False)
-            check = os.fsencode(variables + command)
+            check += variables + self._check
         patterns = [pattern._replace(lineage=job.lineage) for pattern in job.patterns]
-        task = spec.Spec(label, b"", check, inputs, patterns)
-        if not self._is_script:
-            return spec.encode(self._packer.with_arguments(task, job.arguments, job.names))
-        variables = scripts.assignments(self.all_arguments(job), job.names, strict=True)
-        return spec.encode(task._replace(body=os.fsencode(variables + job.script)))
+        task = spec.Spec(label, b"", check.encode(errors="surrogateescape"), inputs, patterns)
+        if self._is_script:
+            variables = scripts.assignments(self.all_arguments(job), job.names, strict=True)
+            return spec.encode(task._replace(body=os.fsencode(guard + variables + job.script)))
+        task = self._packer.with_arguments(task, job.arguments, job.names)
+        if job.clues:
+            task = task._replace(body=with_snapshot(task.body, self._reach.snapshot_for(job.clues)))
+        return spec.encode(task)
 
     def label(self, job: Job) -> str:
         shown = [
@@ -171,7 +212,58 @@ class Template:
                 "or use @swath.python."
             )
         scripts.refuse_bare_lists(script, arguments)
+        scripts.refuse_bash_names(script, arguments, is_check=False)
+        if found := placeholder_in_shell(script, arguments.__contains__, named_only=True):
+            raise Mistake(
+                f'its script has {found}, which nothing fills in. Write "${found}" for the '
+                "argument, or put literal braces in single quotes."
+            )
         return textwrap.dedent(script).strip("\n") if "\n" in script else script
+
+    def _named_scripts(self, job: Job) -> tuple[str, ...]:
+        arguments, finder = self.all_arguments(job), self._scripts
+        found = [*finder.in_setup, *finder.in_script(job.script, arguments)]
+        if self._check:
+            scripts.refuse_bash_names(self._check, arguments, is_check=True)
+            found += finder.in_script(self._check, arguments)
+        if texts := not self._is_script and self._reach.programs(job.clues):
+            found += finder.in_texts(texts)
+        for content in map(content_of, job.names if self._is_script or texts else ()):
+            if type(content) is Given and content.name.endswith(ENDINGS):
+                found += finder.used_by(content.path)
+        return tuple(sorted(set(found))) if found else ()
+
+    def _left_out_before(self) -> list[bytes]:
+        """Return the parts that the keys of earlier releases lacked. Most processes have none."""
+        settings, parts = self._settings, []
+        for name, value in settings.env.items():
+            if not env_values.is_literal(name, value):
+                others = set(re.findall(r"\$\{?(\w+)", value)) - {name, *_OF_A_SESSION}
+                parts += [name, *(os.environ.get(each, "") for each in sorted(others))]
+        if settings.container:
+            parts += settings.container_options
+            if os.path.isfile(image := os.path.expanduser(settings.container)):
+                parts.append(repr(self._scene.stamps.state_of(os.path.abspath(image))))
+        if not self._is_script and self._reach.details & Detail.TYPES:
+            parts += sorted(self._definition.parameters.wanting_paths)
+        return list(map(os.fsencode, parts))
+
+    def _common_with(self, constants: bytes) -> bytes:
+        kind = self._definition.kind.encode()
+        return make_key(kind, self._reach.code.digest, constants, *self._after_constants)
+
+    def _disregard_order(self, job: Job, parts: list[bytes]) -> None:
+        """Give a script's task the key of its dicts when sorted, unless it has run as it is."""
+        if not (dicts := scripts.sorted_dicts(job.script + self._check, self.all_arguments(job))):
+            return
+        if not self._scene.link.knows(job.key):
+            arguments = {name: dicts.get(name, each) for name, each in job.arguments.items()}
+            common = self._common_when_sorted(frozenset(dicts.keys() & self.constants.keys()))
+            job.key = make_key(common, self._reach.of_arguments(arguments)[0], *parts[2:])
+
+    def _sort_constants(self, names: frozenset[str]) -> bytes:
+        dicts = scripts.sorted_dicts("", {name: self.constants[name] for name in names})
+        return self._common_with(self._reach.of_constants(self.constants | dicts))
 
 
 def _show(value: Any) -> str:

@@ -1,0 +1,247 @@
+"""What the tasks of one process count as in their keys, with all that they reach outside them.
+
+`fingerprint` hashes values and leaves clues. This follows those to the project's files: modules
+that are loaded by name or path, paths that are no inputs, and scripts that a function starts.
+"""
+
+import os
+import sys
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property, lru_cache
+from typing import Any
+
+from swath.flow.calls import SCALARS, TRAVELLING_MODULES
+from swath.flow.definitions import WORDS, Detail
+from swath.flow.files import File
+from swath.flow.fingerprint import Clue, Fingerprint, Fingerprints, Import, Text
+from swath.flow.held_paths import HeldPaths
+from swath.flow.modules import Modules, Source
+from swath.flow.project import import_folders, module_name, workflow_files
+from swath.flow.snapshot import Snapshot
+from swath.flow.stamps import Stamps
+from swath.flow.usage import ANY_FILE, LONGEST_NAME, Usage
+from swath.model.tasks import make_key
+
+NO_CLUES: frozenset[Clue] = frozenset()
+# With these, code can get at any part of its module.
+_COMPUTES_NAMES = {"globals", "eval", "exec", "vars", "modules", "__globals__", "__subclasses__"}
+_STARTS_PROGRAMS = {"subprocess", "system", "popen", "Popen", "check_call", "check_output"}
+_TEXTS = int(Detail.TEXTS)
+_KNOWN = {*sys.stdlib_module_names, *TRAVELLING_MODULES, "swath", ""}
+
+
+class Code:
+    """The functions and modules that some clues lead to."""
+
+    def __init__(self, modules: Modules, clues: Iterable[Clue]) -> None:
+        self.usage = usage = Usage()
+        self.sources: dict[str, Source] = {}  # all that a worker may import
+        self._modules = modules
+        self._counted: set[str] = set()
+        self._packages: set[str] = set()
+        for each in clues:
+            if isinstance(each, Usage):
+                usage.update(each)
+        imports = [each for each in clues if isinstance(each, Import)]
+        self._count(each.module for each in imports if each.counted)
+        added = self._follow_loads()
+        for name in sorted({each.module for each in imports} - self._counted):
+            self.sources |= (reached := modules.reached(name))
+            if reached and (
+                usage.words & _COMPUTES_NAMES or modules.may_differ_from_imported(name)
+            ):
+                added += self._count([name]) + self._follow_loads()
+        self.parts = [modules.digest(name) for name in sorted(added)]
+        self.loads_any_file = ANY_FILE in usage.loads or "sys.path" in usage.words
+        self.starts_programs = bool(usage.words & _STARTS_PROGRAMS)
+        self.details = int(sum(detail for detail, words in WORDS.items() if words & usage.words))
+        if any(name not in _KNOWN and name not in self.sources for name in self._packages):
+            self.details |= int(Detail.FIELDS)  # an installed package may read them
+        if self.loads_any_file or self.starts_programs:
+            self.details |= _TEXTS
+
+    def _count(self, names: Iterable[str]) -> list[str]:
+        """Take in these modules, and return the project's own among them that were not yet in."""
+        new = []
+        for name in sorted(names):
+            self._packages.add(name.partition(".")[0])
+            for each, source in self._modules.reached(name).items():
+                if each not in self._counted:
+                    new.append(each)
+                    self._counted.add(each)
+                    self.sources[each] = source
+                    self.usage.update(source.usage)
+                    self._packages.update(other.partition(".")[0] for other in source.imports)
+        return new
+
+    def _follow_loads(self) -> list[str]:
+        added, followed = [], {ANY_FILE}
+        while loads := self.usage.loads - followed:
+            followed |= loads
+            for name in loads:
+                parts = name.rstrip(".").split(".")
+                added += self._count(".".join(parts[: n + 1]) for n in range(len(parts)))
+                added += self._count(self._modules.within(name[:-1]) if name[-1] == "." else ())
+        return added
+
+
+class Reach:
+    """For one process in one run. `settings` are those that are in its key."""
+
+    def __init__(
+        self,
+        modules: Modules,
+        stamps: Stamps,
+        function: Callable[..., Any],
+        settings: list[Any],
+        constants: Mapping[str, Any],
+        *,
+        is_script: bool,
+    ) -> None:
+        self._modules = modules
+        self._paths = lru_cache(256)(lambda code: HeldPaths(stamps, code.usage))
+        self._fingerprints = Fingerprints(modules, function)
+        self._code_of = lru_cache(256)(lambda clues: Code(modules, clues))
+        self._of_common = lru_cache(None)(self._fingerprint_common)
+        # A script counts as it is written out, so its function does not.
+        self._common = [None if is_script else function, settings], constants
+        self.details = 0
+        while True:
+            self.code, self.constants = self._of_common(self.details)
+            clues = self.code.clues | self.constants.clues
+            self._code_clues = _of_code(clues)
+            if (wanted := self.details | self._details_with(clues)) == self.details:
+                break
+            self.details = wanted
+        self._sent = self._code_of(self._code_clues)
+        self._texts = [each for each in clues if isinstance(each, Text)]
+        self._met: dict[str, Source] = {}
+        self._loose: set[str] = set()  # the Python files that any task so far may load
+
+    def of_constants(self, constants: Mapping[str, Any]) -> bytes:
+        return self._fingerprints.of(constants, self.details).digest
+
+    def of_arguments(self, arguments: dict[str, Any]) -> tuple[bytes, list[File], frozenset[Clue]]:
+        if SCALARS.issuperset(map(type, arguments.values())):
+            try:
+                texts = _texts_in(arguments) if self.details & _TEXTS else NO_CLUES
+                return ascii(arguments).encode(), [], texts
+            except ValueError:  # an int of thousands of digits
+                pass
+        details = self.details
+        found = self._fingerprints.of(arguments, details)
+        while found.clues and (wanted := details | self._details_with(found.clues)) != details:
+            found = self._fingerprints.of(arguments, details := wanted)
+        if details != self.details:  # code among the arguments may look at what all tasks share
+            digests = [each.digest for each in self._of_common(details)]
+            if digests != [self.code.digest, self.constants.digest]:
+                return found._replace(digest=make_key(found.digest, *digests))
+        return found
+
+    def outside(self, clues: frozenset[Clue], inputs: Iterable[str] = ()) -> list[bytes]:
+        """Return the key's parts for a task's own clues, or with none for what all tasks share.
+
+        `inputs` are paths that count already.
+        """
+        if not clues:
+            code, texts, shared = self._sent, self._texts, []
+        else:
+            code = self._code_with(clues)
+            texts, shared = [each for each in clues if isinstance(each, Text)], self._texts
+        parts = [] if clues and code.parts == self._sent.parts else list(code.parts)
+        if code is not self._sent:
+            self._met |= code.sources
+        is_new = not clues or code.loads_any_file != self._sent.loads_any_file
+        if code.loads_any_file:
+            self._loose.update(files := self._python_files(code, texts, shared, is_new))
+            parts += map(self._modules.digest_of_file, files)
+        if texts:
+            parts += self._paths(code).stamps(texts, shared, set(inputs))
+        return parts
+
+    def programs(self, clues: frozenset[Clue]) -> list[str]:
+        """Return the texts that may name a program which a function starts."""
+        code = self._code_with(clues)
+        if not code.starts_programs:
+            return []
+        held = (each for each in (*clues, *self._texts) if isinstance(each, Text))
+        texts = {each.text for each in held if each.name != "__file__"} | code.usage.texts
+        return sorted(text for text in texts if "\n" not in text)
+
+    @cached_property
+    def snapshot(self) -> Snapshot:
+        """The project's code for the program: all that the tasks so far may import."""
+        self._in_program = self._sent.sources | self._met, set(self._loose)
+        return self._snapshot(*self._in_program)
+
+    def snapshot_for(self, clues: frozenset[Clue]) -> Snapshot:
+        """Return what a later task may import, and the program lacks."""
+        assert self.snapshot
+        sources, loose = self._in_program
+        code = self._code_with(clues)
+        lacking = {name: each for name, each in code.sources.items() if name not in sources}
+        files = set()
+        if code.loads_any_file:
+            texts = [each for each in clues if isinstance(each, Text)]
+            files = set(self._python_files(code, texts, self._texts, code is not self._sent))
+        return self._snapshot(lacking, files - loose)
+
+    def _snapshot(self, sources: dict[str, Source], loose: set[str]) -> Snapshot:
+        paths = {name: source.path for name, source in sources.items()}
+        for folder in import_folders() if loose else ():
+            for path in sorted(loose):
+                name = module_name(path, folder)
+                if all(map(str.isidentifier, name.split("."))):
+                    paths.setdefault(name, path)
+        texts, checksums = {}, {}
+        for path in sorted({*paths.values(), *loose}):
+            if (data := self._modules.read(path)) is None:
+                continue
+            if path.endswith(".py"):
+                texts[path] = texts[os.path.realpath(path)] = data
+            else:
+                checksums[path] = zlib.crc32(data)
+        paths = {name: path for name, path in paths.items() if path in texts or path in checksums}
+        return Snapshot(paths, texts, checksums, bool(loose))
+
+    def _fingerprint_common(self, details: int) -> list[Fingerprint]:
+        return [self._fingerprints.of(each, details) for each in self._common]
+
+    def _code_with(self, clues: frozenset[Clue]) -> Code:
+        return self._code_of(self._code_clues | _of_code(clues))
+
+    def _details_with(self, clues: frozenset[Clue]) -> int:
+        return self._code_with(clues).details | _wants_texts(clues)
+
+    def _python_files(
+        self, code: Code, texts: list[Text], shared: list[Text], with_project: bool
+    ) -> list[str]:
+        """Return the project's Python files, and those wherever the code or a text points."""
+        named = {each.text for each in texts}
+        folders = [os.getcwd(), *import_folders()]
+        places = set(folders) if with_project else set()
+        if with_project:
+            named |= code.usage.texts | {each.text for each in shared}
+        bases = {*folders, *map(os.path.dirname, folders)}
+        bases.update(each.text for each in (*texts, *shared) if each.is_path)
+        for text in named:
+            if any(map(str.isalnum, text)) and "\0" not in text:
+                places.update(os.path.normpath(os.path.join(base, text)) for base in bases)
+                places.update(os.path.normpath(f"{base}/{text}") for base in bases)
+        found = {path for place in places for path in self._modules.python_files(place)}
+        own = workflow_files()
+        return sorted(path for path in found if os.path.realpath(path) not in own)
+
+
+def _texts_in(arguments: dict[str, Any]) -> frozenset[Clue]:
+    texts = ((name, each) for name, each in arguments.items() if type(each) is str)
+    return frozenset(Text(t, name, False) for name, t in texts if 0 < len(t) <= LONGEST_NAME)
+
+
+def _of_code(clues: frozenset[Clue]) -> frozenset[Clue]:
+    return frozenset(each for each in clues if type(each) is not Text)
+
+
+def _wants_texts(clues: frozenset[Clue]) -> int:
+    return _TEXTS * any(type(each) is Text and each.is_path for each in clues)
