@@ -1,7 +1,8 @@
 """AWS Batch: an array is an array job, or a plain job if it has one element."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ from swath.backends.aws_requests import AwsOptions, Queue
 from swath.backends.base import Backend, States, timeout_seconds
 from swath.backends.cloud import FAILED, RUNNING, SUCCEEDED, Census
 from swath.formats.causes import Cause
-from swath.model.errors import SchedulerError, did_you_mean
+from swath.model.errors import SchedulerError, SchedulerUnclear, did_you_mean
 from swath.model.jobs import ArrayJob, ElementState, Fate, Limits, Phase, QueueTimes
 from swath.model.resources import Resources
 from swath.transport.shell import Transport
@@ -28,6 +29,15 @@ _NO_CONTAINER = ("Cannot", "ResourceInitializationError")
 _LOG_GROUP = "/aws/batch/job"
 
 
+@contextmanager
+def _needing_fields() -> Iterator[None]:
+    """boto3 leaves out of an answer whatever it could not read."""
+    try:
+        yield
+    except KeyError as error:
+        raise SchedulerUnclear(f"the answer of AWS Batch lacks {error}") from None
+
+
 class AwsBatch(Backend[AwsOptions]):
     options_type = AwsOptions
     index_in_script = "${AWS_BATCH_JOB_ARRAY_INDEX:-0}"
@@ -42,6 +52,7 @@ class AwsBatch(Backend[AwsOptions]):
         self._definitions: dict[str, str] = {}  # each one's ARN, which pins a revision, by name
         self._censuses: dict[str, Census] = {}
 
+    @_needing_fields()
     def limits(self) -> Limits:
         self._queues = self._list_queues()
         if not self._queues:
@@ -71,12 +82,14 @@ class AwsBatch(Backend[AwsOptions]):
             f"SubmitJob in {self._client.region}: {show(request)}"
         )
 
+    @_needing_fields()
     def submit(self, job: ArrayJob) -> str:
         queue = self._queue(job.resources)
         request = aws_requests.submission(job, queue)
         definition = self._register(aws_requests.definition(job, queue, self.options))
         return str(self._client.call("submit_job", jobDefinition=definition, **request)["jobId"])
 
+    @_needing_fields()
     def find(self, tag: str) -> str | None:
         named = [{"name": "JOB_NAME", "values": [aws_requests.name_prefix(tag) + "*"]}]
         for queue in self._queues:
@@ -84,6 +97,7 @@ class AwsBatch(Backend[AwsOptions]):
                 return str(jobs[0]["jobId"])
         return None
 
+    @_needing_fields()
     def states(self, jobs: Sequence[str]) -> States:
         parents = self._describe(jobs)
         self._censuses = {job: self._count(parent) for job, parent in parents.items()}
@@ -100,6 +114,7 @@ class AwsBatch(Backend[AwsOptions]):
             states[job] = census.states(_waiting(parents[job], child))
         return states
 
+    @_needing_fields()
     def cancel(self, job: str, elements: Sequence[int] | None = None) -> None:
         targets = [job]
         if elements is not None:
@@ -112,6 +127,7 @@ class AwsBatch(Backend[AwsOptions]):
             # CancelJob would leave running jobs alone, and still report success.
             self._client.call("terminate_job", jobId=target, reason="Cancelled by swath")
 
+    @_needing_fields()
     def look_up(self, job: str) -> tuple[str, Fate]:
         found = self._describe([job]).get(job)
         return job, cloud.FATES.get(found["status"], Fate.LIVE) if found else Fate.UNKNOWN
@@ -202,7 +218,8 @@ class AwsBatch(Backend[AwsOptions]):
 
     def _children(self, job: str, census: Census, status: str) -> dict[int, ElementState]:
         rows = self._list_jobs(arrayJobId=job, jobStatus=status, maxResults=_ROWS_PER_PAGE)
-        return self._states_of({row["arrayProperties"]["index"]: row for row in rows}, census.ended)
+        jobs = {row["arrayProperties"]["index"]: row for row in rows if row["status"] == status}
+        return self._states_of(jobs, census.ended)
 
     def _states_of(
         self, jobs: Mapping[int, Job], known: Mapping[int, ElementState]

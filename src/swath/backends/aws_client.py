@@ -9,6 +9,7 @@ from typing import Any
 import boto3
 from botocore import exceptions
 from botocore.config import Config
+from botocore.parsers import ResponseParserError
 
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
 
@@ -83,7 +84,7 @@ def _translated(operation: str) -> Iterator[None]:
         raise SchedulerError(f"AWS Batch refused to {_words(operation)}: {said}") from None
     except exceptions.ConnectionError as error:
         raise SchedulerBusy(f"AWS Batch: {error}") from None
-    except exceptions.HTTPClientError as error:
+    except (exceptions.HTTPClientError, ResponseParserError) as error:
         raise SchedulerUnclear(f"AWS Batch: {error}") from None
     except exceptions.BotoCoreError as error:
         raise SchedulerError(f"AWS Batch: cannot {_words(operation)}: {error}") from None

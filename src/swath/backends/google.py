@@ -12,7 +12,7 @@ from swath.backends.base import Backend, States, timeout_seconds
 from swath.backends.cloud import FAILED, RUNNING, SUCCEEDED, Census
 from swath.backends.google_requests import GoogleOptions
 from swath.formats.causes import Cause
-from swath.model.errors import SchedulerError
+from swath.model.errors import SchedulerError, SchedulerUnclear
 from swath.model.jobs import ArrayJob, ElementState, Fate, Limits, Phase, QueueTimes
 from swath.model.resources import Resources
 from swath.transport.shell import Transport
@@ -83,12 +83,12 @@ class GoogleBatch(Backend[GoogleOptions]):
             self._client.cancel(job)
         except SchedulerError:
             found = self._client.job(job)
-            if found and found.status.state.name not in (*cloud.FATES, *_ENDING):
+            if found and _state_of(found) not in (*cloud.FATES, *_ENDING):
                 raise
 
     def look_up(self, job: str) -> tuple[str, Fate]:
         found = self._client.job(job)
-        return job, cloud.FATES.get(found.status.state.name, Fate.LIVE) if found else Fate.UNKNOWN
+        return job, cloud.FATES.get(_state_of(found), Fate.LIVE) if found else Fate.UNKNOWN
 
     @cached_property
     def _client(self) -> "Client":
@@ -126,8 +126,10 @@ class GoogleBatch(Backend[GoogleOptions]):
         return found
 
     def _count(self, name: str, job: "Job") -> Census:
+        if not job.task_groups:
+            raise SchedulerUnclear(f"Google Batch shows the job {name} without its tasks")
         census = self._censuses.get(name) or Census(job.task_groups[0].task_count)
-        state = job.status.state.name
+        state = _state_of(job)
         list_those = partial(self._tasks, name, job, census)
         if state == SUCCEEDED:
             census.end_the_rest(cloud.DONE)
@@ -162,6 +164,11 @@ class GoogleBatch(Backend[GoogleOptions]):
         return cloud.exited(code, output or f"For its output: gcloud logging read '{query}'")
 
 
+def _state_of(job: "Job") -> str:
+    """A state that is newer than the library comes as a bare number."""
+    return getattr(job.status.state, "name", f"state {job.status.state}")
+
+
 def _exit_code(status: "TaskStatus") -> int:
     codes = (event.task_execution.exit_code for event in _newest_first(status.status_events))
     return next(filter(None, codes), 0)
@@ -180,15 +187,15 @@ def _waiting(job: "Job") -> ElementState:
     last = "".join(_events(job)[:1])
     if _ERROR in last:
         return ElementState(Phase.PENDING, last, notable=True)
-    return ElementState(Phase.PENDING, job.status.state.name)
+    return ElementState(Phase.PENDING, _state_of(job))
 
 
 def _unexecuted(job: "Job", some_ran: bool) -> ElementState:
     """Of a task that has no word of its own on why it ended."""
     events = _events(job)
     errors = [text for text in events if _ERROR in text]
-    words = (errors or events or [job.status.state.name])[0]
-    if some_ran or job.status.state.name != FAILED:
+    words = (errors or events or [_state_of(job)])[0]
+    if some_ran or _state_of(job) != FAILED:
         return ElementState(Phase.ENDED, words)
     lasting = bool(errors) and not any(shortage in words for shortage in _SHORTAGES)
     return ElementState(Phase.ENDED, words, Cause.START, lasting=lasting)

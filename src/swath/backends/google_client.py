@@ -143,6 +143,8 @@ def _translated(action: str) -> Iterator[None]:
         raise SchedulerError(
             f"cannot sign in to Google Cloud: {error.args[0]} {_SIGN_IN}"
         ) from None
+    except (json_format.ParseError, ValueError) as error:
+        raise SchedulerUnclear(f"cannot read the answer of Google Batch: {error}") from None
 
 
 def _said(error: Exception) -> str:

@@ -59,6 +59,16 @@ def fate_of(parts: Iterable[Fate]) -> Fate:
     return next((fate for fate in order if fate in seen), Fate.UNKNOWN)
 
 
+def number(text: str | None) -> int | None:
+    """None for a word, or for anything else that is no whole number."""
+    return int(text) if text and re.fullmatch(r"\s*-?[0-9]{1,18}\s*", text) else None
+
+
+def least(texts: Iterable[str | None]) -> int | None:
+    """Of the limits among these. Zero, a word and a negative number set none."""
+    return min((limit for text in texts if (limit := number(text)) and limit > 0), default=None)
+
+
 def clock(seconds: float) -> str:
     """Such as 36:00:00."""
     minutes, rest = divmod(math.ceil(seconds), 60)
@@ -67,7 +77,7 @@ def clock(seconds: float) -> str:
 
 def clock_seconds(text: str) -> int | None:
     """From [[[days-]hours:]minutes:]seconds. None for zero, and for a word such as INFINITY."""
-    if not re.fullmatch(r"(\d+[-:])?(\d+:){0,2}\d+", text):
+    if not re.fullmatch(r"(\d{1,18}[-:])?(\d{1,18}:){0,2}\d{1,18}", text):
         return None
     parts = reversed(re.split("[-:]", text))
     units = (1, 60, 3600, 86400)

@@ -73,7 +73,7 @@ class HTCondor(Backend[HTCondorOptions]):
         *counts, late, self._domain = answer
         self._has_factories = late.lower() == "true"
         # A value may be an expression. Then the schedd's refusals must teach the limit.
-        size, *totals = (int(text) if text.isdigit() else 20_000 for text in counts)
+        size, *totals = (grid.least([text]) or 20_000 for text in counts)
         return Limits(
             array_size=min(size, *totals),
             jobs=min(totals),

@@ -2,11 +2,12 @@
 
 import re
 from enum import IntEnum
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 from msgspec import Struct
 
+from swath.backends.ranges import MOST_ELEMENTS
 from swath.formats.causes import COULD_NOT_START, Cause
 from swath.model.errors import SchedulerUnclear
 from swath.model.jobs import ElementState, Phase
@@ -21,6 +22,8 @@ _NO_STORE = (
     "or set transfer = true under [backend.htcondor]."
 )
 _OVER_MEMORY_SUBCODE = 102
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=MOST_ELEMENTS)]
 
 
 class Status(IntEnum):
@@ -54,8 +57,8 @@ class ClusterAd(Ad, frozen=True):
     """All but the id is for a factory: a cluster whose procs are made as they are needed."""
 
     cluster_id: int
-    total_submit_procs: int = 0
-    job_materialize_next_proc_id: int | None = None
+    total_submit_procs: _Count = 0
+    job_materialize_next_proc_id: _Count | None = None
     job_materialize_paused: int = 0
     job_materialize_pause_reason: str = ""
 
@@ -110,6 +113,8 @@ def read(listing: str, kind: type[AdT]) -> list[AdT]:
     """With no match there is no list at all. A site's notice may come first."""
     start = re.search(r"^\[$", listing, re.MULTILINE)
     if not start:
+        if re.search(r'^\]$|"ClusterId"', listing, re.MULTILINE):
+            raise SchedulerUnclear("cannot read HTCondor's answer: its start is missing")
         return []
     try:
         return msgspec.json.decode(listing[start.start() :], type=list[kind])  # type: ignore[valid-type]

@@ -78,11 +78,11 @@ class Lsf(Backend[LsfOptions]):
         parameters = dict(re.findall(r"(\w+) = (\S+)", self._ask("bparams", "-l")))
         if "MBD_SLEEP_TIME" not in parameters:
             raise SchedulerError("`bparams -l` did not list the parameters of LSF.")
-        self._most_priority = max(0, int(parameters.get("MAX_USER_PRIORITY", 0)))
+        self._most_priority = grid.least([parameters.get("MAX_USER_PRIORITY")]) or 0
         expressible = {"gpus": self._is_current, "priority": self._most_priority}
         self.unsupported = frozenset(name for name, can in expressible.items() if not can)
         self._queues = _queue_times(self._ask("bqueues", "-l"))
-        size = int(parameters.get("MAX_JOB_ARRAY_SIZE", _DEFAULT_ARRAY_SIZE))
+        size = grid.least([parameters.get("MAX_JOB_ARRAY_SIZE")]) or _DEFAULT_ARRAY_SIZE
         return Limits(size, None, self._queues, throttles=True, chains=True)
 
     def check(self, resources: Resources) -> None:
@@ -263,5 +263,5 @@ def _queue_times(listing: str) -> dict[str | None, QueueTimes]:
 def _run_limit(text: str) -> float | None:
     """Its value stands under its heading, after that of CPULIMIT if there is one."""
     match = re.search(r"^ *(CPULIMIT +)?RUNLIMIT.*\n(.*)", text, re.MULTILINE)
-    minutes = re.findall(r"([\d.]+) min", match[2]) if match else []
+    minutes = re.findall(r"(\d+(?:\.\d*)?) min", match[2]) if match else []
     return float(minutes[-1]) * 60 if minutes else None

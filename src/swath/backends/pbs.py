@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence, Set
 from typing import ClassVar
 
-from swath.backends import host_output, ranges
+from swath.backends import grid, host_output, ranges
 from swath.backends.base import BackendOptions
 from swath.backends.pbs_family import PbsFamily, Record, job_records, megabytes, number_of
 from swath.formats.causes import Cause
@@ -51,15 +51,15 @@ class Pbs(PbsFamily[PbsOptions]):
         site = self._learn_site()
         self._keeps_history = site[0].get("job_history_enable") == "True"
         self.unsupported = frozenset(() if self.options.disk_resource else {"disk"})
-        sizes = [int(level["max_array_size"]) for level in site if "max_array_size" in level]
-        jobs = [
-            int(most)
+        size = grid.least(level.get("max_array_size") for level in site)
+        jobs = grid.least(
+            most
             for level in site
             for most in re.findall(r"\[u:PBS_GENERIC=(\d+)\]", level.get("max_queued", ""))
-        ]
+        )
         return Limits(
-            min(sizes, default=_DEFAULT_ARRAY_SIZE),
-            min(jobs, default=None),
+            size or _DEFAULT_ARRAY_SIZE,
+            jobs,
             self._queues,
             throttles=22 <= version < 2000 or version >= 2021,  # PBS Pro counts in years
             chains=True,

@@ -144,9 +144,8 @@ class PbsFamily(Backend[OptionsT]):
         return [server, default]
 
     def _ended(self, exit_status: str | None, words: str = "") -> ElementState:
-        if exit_status is None:
+        if (status := grid.number(exit_status)) is None:
             return ElementState(Phase.ENDED, words or "it has ended")
-        status = int(exit_status)
         cause = Cause.START if status == COULD_NOT_START else self.causes.get(status)
         return ElementState(Phase.ENDED, f"exit status {status}", cause)
 
@@ -207,7 +206,7 @@ def job_records(listing: str) -> Iterator[tuple[str, int | None, Record]]:
     """With each one's job number, and its index unless it is a whole array or a plain job."""
     for name, record in records(listing, "Job Id"):
         match = re.fullmatch(_JOB_ID, name)
-        if not match or "job_state" not in record:
+        if not match or not re.fullmatch("[A-Z]", record.get("job_state", "")):
             raise SchedulerUnclear(f"cannot read what qstat says of the job {name!r}")
         yield match[1], int(match[2]) if match[2] else None, record | {"id": name}
 

@@ -5,12 +5,14 @@ from collections.abc import Iterable
 
 from swath.model.errors import SchedulerUnclear
 
+MOST_ELEMENTS = 10_000_000  # more than any scheduler has in an array
+
 
 def expand(text: str) -> list[int]:
     indices: list[int] = []
     for part in text.split(","):
         match = re.fullmatch(r"(\d+)(?:-(\d+)(?::(\d+))?)?", part)
-        if not match:
+        if not match or len(indices) + int(match[2] or 0) - int(match[1]) > MOST_ELEMENTS:
             raise ValueError(f"{text!r} is not a list of indices")
         indices += range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))
     return indices

@@ -69,12 +69,12 @@ class GridEngine(Backend[sge_site.GridEngineOptions]):
 
     def limits(self) -> Limits:
         configuration = sge_site.fields(self._ask("qconf", "-sconf"))
-        if not configuration.get("max_aj_tasks", "").isdigit():
+        if grid.number(configuration.get("max_aj_tasks")) is None:
             raise SchedulerError("`qconf -sconf` gave no max_aj_tasks, so this is no Grid Engine.")
         self._rows()  # another scheduler's qstat and qsub may come first on the PATH
         self._queues = sge_site.queue_times(self._ask("qconf", "-sq", "*"))
         self._accounting_delay = sge_site.accounting_delay(configuration)
-        size = int(configuration["max_aj_tasks"]) or _NO_LIMIT
+        size = grid.least([configuration["max_aj_tasks"]]) or _NO_LIMIT
         return Limits(size, None, self._queues, throttles=True, withdraws=True, chains=True)
 
     def check(self, resources: Resources) -> None:
@@ -266,6 +266,7 @@ def _ended(record: dict[str, str], queues: Mapping[str | None, QueueTimes]) -> E
     asked = re.search(r"\bh_rt=([\d:]+)", record.get("category", ""))
     of_queue = queues.get(record.get("qname"), QueueTimes()).default
     allowed = (grid.clock_seconds(asked[1]) if asked else of_queue) or math.inf
-    seconds = float(re.sub(r"[^\d.]", "", record.get("ru_wallclock", "")) or 0)
+    ran = re.search(r"\d{1,18}(\.\d+)?", record.get("ru_wallclock", ""))
+    seconds = float(ran[0]) if ran else 0
     words = f"{why}, after {format_time(seconds)} and with {record.get('maxvmem')} in use"
     return ElementState(Phase.ENDED, words, Cause.TIME if seconds >= allowed - 1 else Cause.MEMORY)

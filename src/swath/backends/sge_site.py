@@ -137,7 +137,7 @@ def queue_times(listing: str) -> dict[str | None, QueueTimes]:
         queue = fields(text)
         # Hosts may have limits of their own: 1:00:00,[@big=8:00:00]
         values = re.findall(r"(?:^|=)([\w:]+)", queue.get("h_rt", "INFINITY"))
-        limits[queue["qname"]] = [grid.clock_seconds(value) or math.inf for value in values]
+        limits[queue.get("qname", "")] = [grid.clock_seconds(value) or math.inf for value in values]
     anywhere = [seconds for each in limits.values() for seconds in each]
     return {None: _span(anywhere), **{name: _span(each) for name, each in limits.items()}}
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence, Set
 from typing import ClassVar
 
-from swath.backends import ranges
+from swath.backends import grid, ranges
 from swath.backends.base import BackendOptions
 from swath.backends.pbs_family import PbsFamily, Record, job_records, megabytes
 from swath.formats.causes import Cause
@@ -41,8 +41,7 @@ class Torque(PbsFamily[BackendOptions]):
         site = self._learn_site()
 
         def least(*names: str) -> int | None:
-            found = (int(level[name]) for level in site for name in names if name in level)
-            return min(found, default=None)
+            return grid.least(level.get(name) for level in site for name in names)
 
         self._most_running = least("max_slot_limit") or _MOST_ELEMENTS
         size = min(least("max_job_array_size") or _MOST_ELEMENTS, _MOST_ELEMENTS)
@@ -99,7 +98,7 @@ class Torque(PbsFamily[BackendOptions]):
         if waiting:
             newest = max(states)
             request = re.search(r"-t 0-(\d+)", listed[newest].get("submit_args", ""))
-            last = int(request[1]) if request else newest
+            last = min(grid.number(request and request[1]) or newest, _MOST_ELEMENTS)
             states.update(dict.fromkeys(range(newest + 1, last + 1), waiting[-1]))
         return states
 

@@ -89,6 +89,8 @@ class ElementEnd(NamedTuple):
 
 Record = Union[ElementStart, TaskStart, Chunk, TaskEnd, HandBack, Pulse, ElementEnd]
 
+UNREADABLE = (struct.error, ValueError, TypeError, IndexError)  # what `decode` can raise
+
 _KINDS = (ElementStart, TaskStart, Chunk, TaskEnd, HandBack, Pulse, ElementEnd)
 _CAUSES = (None, *Cause)
 _PREFIX = struct.Struct("<BQIII")

@@ -235,7 +235,10 @@ class History:
         """Add what the runners have logged and no driver has journalled yet."""
         started: dict[int, tuple[int, log.Writer]] = {}
         for writer, record, output in logs.read_to_end():
-            if not (intent := self.intents.get(writer.array)):
+            intent = self.intents.get(writer.array)
+            if not intent or writer.element >= len(intent.groups):
+                continue
+            if getattr(record, "task", 0) >= len(self):  # the journal is damaged
                 continue
             group = intent.groups[writer.element]
             if isinstance(record, log.TaskStart):

@@ -151,7 +151,10 @@ class Logs:
 
     def _accept(self, source: _Log, found: Frames) -> Iterator[Event]:
         for offset, body in found:
-            writer, sequence, record = log.decode(body)
+            try:
+                writer, sequence, record = log.decode(body)
+            except log.UNREADABLE:  # yet its checksum is right
+                raise self._too_new() from None
             execution = source.open.get(writer) or self._execution(source, writer)
             if sequence < execution.expected:
                 continue
@@ -166,6 +169,9 @@ class Logs:
                 if type(event.record) is ElementEnd:
                     source.open.pop(writer, None)
                 yield event
+
+    def _too_new(self) -> StoreError:
+        return StoreError(f"run {self._run} has logs of a later format. Upgrade swath.")
 
     def _execution(self, source: _Log, writer: Writer) -> _Execution:
         known = self._executions.setdefault((writer.array, writer.element), {})
@@ -187,9 +193,7 @@ class Logs:
         elif type(record) is Chunk:
             execution.chunks.setdefault(record.task, []).append(offset)
         elif type(record) is ElementStart:
-            if record.version > log.VERSION:
-                raise StoreError(
-                    f"run {self._run} has logs of format {record.version}. Upgrade swath."
-                )
+            if record.version != log.VERSION:
+                raise self._too_new()
             execution.start = record
         return Event(writer, record, output)
