@@ -138,7 +138,7 @@ class Submission:
             ordered=False,
             files=None if site.nodes_see_our_files else site.files(),
         )
-        self.launch = Launch(site, source, self.predecessors)
+        self.launch = Launch(site, source, self.predecessors, values.length if values else 1)
         source.print_the_rest()  # there is nothing to print, but its printer ends
 
     def preview(self) -> Preview:
@@ -193,7 +193,12 @@ def _choose_values(
     widths = {len(row) for row in rows}
     if len(widths) > 1 or 0 in widths:
         raise SwathError("submit: each of the values needs the same number of parts, at least one.")
-    return Values(lambda: rows, max(widths, default=0), known=lambda n: (row[n] for row in rows))
+    return Values(
+        lambda: rows,
+        max(widths, default=0),
+        known=lambda n: (row[n] for row in rows),
+        length=len(rows),
+    )
 
 
 def _text(value: object) -> str:

@@ -1,6 +1,7 @@
 """Queues all of a detached run at once, or else none of it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from msgspec import structs
 
@@ -34,21 +35,31 @@ _PROCESS = "submit"
 class Launch:
     """To make one is to check it. Nothing is written or queued before `run`."""
 
-    def __init__(self, site: Site, source: TaskSource, predecessors: Predecessors) -> None:
+    def __init__(
+        self, site: Site, source: TaskSource, predecessors: Predecessors, count: int | None
+    ) -> None:
+        """With a `count` of the tasks, what it rules out is refused before they are all made."""
         self._site = site
         self._source = source
         self._predecessors = predecessors
-        self._tasks = tasks = _all_tasks(site, source)
         self._error: BaseException | None = None
         self._arrays = 0
-        predecessors.check_count(len(tasks))
-        settings = site.settings
+        coming = _tasks_of(site, source)
+        self._tasks = tasks = list(islice(coming, 1 if count else _MOST_TASKS + 1))
+        count, settings = count or len(tasks), site.settings
+        if count > _MOST_TASKS:
+            raise SwathError(
+                f"a detached run takes at most {_MOST_TASKS:,} tasks. Use swath map for more."
+            )
+        _check_outputs(tasks[:1])
+        predecessors.check_count(count)
         self._resources = _resources(site, tasks[0]) if tasks else Resources()
         like = predecessors.partners_cut
-        self.cut = fixed.cut(len(tasks), settings, self._resources, site.limits, site.policy, like)
+        self.cut = fixed.cut(count, settings, self._resources, site.limits, site.policy, like)
         site.backend.check(self.cut.request)
         if self.cut.throttle and len(self.cut.arrays) > 1 and not site.limits.chains:
             raise SwathError(f"{settings.on} cannot hold several arrays to one -j. Leave it out.")
+        tasks += coming
         if self.cut.short_of_time:
             site.say(
                 f"an element gets at most {format_time(self.cut.request.time or 0)}, which is less "
@@ -166,22 +177,14 @@ class Launch:
             raise self._error
 
 
-def _all_tasks(site: Site, source: TaskSource) -> list[Task]:
+def _tasks_of(site: Site, source: TaskSource) -> Iterator[Task]:
     source.start(IdleLink(site))
-    tasks: list[Task] = []
     while True:
-        new = source.take(_TASKS_AT_A_TIME)
-        tasks += new
-        if len(tasks) > _MOST_TASKS:
-            raise SwathError(
-                f"a detached run takes at most {_MOST_TASKS:,} tasks. Use swath map for more."
-            )
+        yield from (new := source.take(_TASKS_AT_A_TIME))
         if not source.more_can_come(_PROCESS):
-            break
+            return
         if not new:
             site.clock.sleep(0.05)
-    _check_outputs(tasks[:1])
-    return tasks
 
 
 def _check_outputs(tasks: Sequence[Task]) -> None:
