@@ -149,7 +149,9 @@ class Runs:
                 self._say_once(f"asking the driver of run {run} to stop.")
                 self._clock.sleep(0.2)
             elif not seen.claim:
-                raise SwathError(f"run {run} never began, so it has no jobs.")
+                raise SwathError(
+                    f"run {run} never began or has a damaged journal, so no job of it is known."
+                )
             elif self._take_over(run, seen.journal + 1, seen.claim):
                 return
 
@@ -164,13 +166,13 @@ class Runs:
         return True
 
     def _driver_has_ended(self, run: RunName) -> bool:
-        life = self._glance(run).life
-        if life is Life.DEAD and self._glance(run).life is Life.DEAD:  # it may just have ended
+        seen = self._glance(run)
+        if seen.is_lost and self._glance(run).is_lost:  # it may just have ended
             raise SwathError(
                 f"run {run} has lost its driver, so it will never end. Run its command again to "
                 f"take it over (map: with --resume), or end it with: swath cancel {run}"
             )
-        return life is Life.ENDED
+        return seen.life is Life.ENDED
 
     def _first_fate(self, job: str) -> Fate:
         if (fate := self._fate(job)) is Fate.UNKNOWN:

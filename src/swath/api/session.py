@@ -21,7 +21,7 @@ from swath.driver.driver import Driver
 from swath.driver.intake import EarlierSuccesses
 from swath.formats.environment import inherited_environment
 from swath.model.configuration import Configuration
-from swath.model.errors import StoreError, SwathError
+from swath.model.errors import SwathError
 from swath.model.faults import explaining_faults
 from swath.model.tasks import TaskSource, make_key
 from swath.plan.policy import Policy
@@ -187,7 +187,7 @@ def heartbeat(context: Context, driver: Stoppable) -> Iterator[None]:
                     asked = True
                     context.site.say(f"swath cancel has asked run {tenure.run} to stop.")
                     driver.interrupt()
-            except (claims.Replaced, StoreError) as error:
+            except Exception as error:
                 driver.fail(error)
 
     thread = threading.Thread(target=beat, name="swath-heartbeat", daemon=True)

@@ -61,7 +61,7 @@ def fate_of(parts: Iterable[Fate]) -> Fate:
 
 def number(text: str | None) -> int | None:
     """None for a word, or for anything else that is no whole number."""
-    return int(text) if text and re.fullmatch(r"\s*-?[0-9]{1,18}\s*", text) else None
+    return int(text) if text and re.fullmatch(r"-?[0-9]{1,18} *", text) else None
 
 
 def least(texts: Iterable[str | None]) -> int | None:

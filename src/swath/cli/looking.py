@@ -9,7 +9,7 @@ import click
 from swath.cli.completion import run_argument
 from swath.cli.options import configure, setting_flags, task_flags
 from swath.model.errors import SwathError
-from swath.model.faults import cure_for
+from swath.model.faults import explaining_faults
 from swath.model.settings import WHERE_RUNS_ARE
 
 
@@ -113,13 +113,7 @@ def report_command(run: str | None, output: str, **flags: Any) -> None:
     runs = Runs(configure(flags))
     history = runs.history(runs.find(run))
     page = render_page(history, time.time())
-    try:
-        with click.open_file(output, "wb") as file:
-            file.write(page)
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        words = f"cannot write {output}: {error.strerror}. {cure_for(error)}"
-        raise SwathError(words.rstrip()) from None
+    with explaining_faults(f"cannot write {output}"), click.open_file(output, "wb") as file:
+        file.write(page)
     if output != "-":
         say(f"the report on run {history.run} is in {output}")

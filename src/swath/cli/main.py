@@ -97,12 +97,12 @@ def _run_command() -> int:
     if request := os.environ.get(completion.VARIABLE):
         completion.complete(swath, request)
         return 0
-    with swath.make_context("swath", sys.argv[1:]) as context:
-        status = int(swath.invoke(context) or 0)
-    if not sys.stdout.closed:
-        with explaining_faults("cannot write to standard output"):
-            sys.stdout.flush()
-    return status
+    try:
+        with swath.make_context("swath", sys.argv[1:]) as context:
+            return int(swath.invoke(context) or 0)
+    finally:
+        with explaining_faults("cannot write to standard output"), suppress(ValueError):
+            sys.stdout.flush()  # a workflow may have closed it
 
 
 def _drop_unwritable_output() -> None:

@@ -55,12 +55,13 @@ def _run(
     dry_run: bool,
     flags: dict[str, Any],
 ) -> int:
-    from swath.api.session import Work, open_site
+    from swath.api.session import Work, callers_folder, open_site
     from swath.api.workflow_file import build_workflow, split_target
     from swath.api.workflows import open_source
     from swath.cli.running import run_to_end, show_dry_run
 
     configuration = configure(flags)
+    callers_folder()  # if it is gone, the workflow's file must not get the blame
     path, function = split_target(target)
     ends = build_workflow(path, function, words)
     site = open_site(configuration)

@@ -1,6 +1,7 @@
 """Turns a fault of this machine, such as a full disk or a process limit, into a `SwathError`.
 
 Such a fault can strike at any line, so every front door passes through `explaining_faults`.
+This module also travels to login nodes: see `transport.agent`.
 """
 
 import errno
@@ -11,22 +12,25 @@ from contextlib import contextmanager
 from swath.model.errors import SwathError
 
 _NO_THREAD = "can't start new thread"  # Python has no class for it
-_FREE_SPACE = "Free some space, and run the same command again."
+_FREE_SPACE = "Free some space there."
 _CURES: dict[int | None, str] = {
     errno.EAGAIN: (
-        "The limit on processes and threads (ulimit -u) is reached. "
-        "End some of yours, raise it, or run fewer tasks here with -j."
+        "End some of your processes, raise their limit (ulimit -u), "
+        "or run fewer tasks here with -j."
     ),
-    errno.EMFILE: "The limit on open files (ulimit -n) is reached. Raise it.",
-    errno.EFBIG: "The limit on a file's size (ulimit -f) is reached. Raise it.",
+    errno.EMFILE: "Raise their limit (ulimit -n).",
+    errno.EFBIG: "Raise the limit on a file's size (ulimit -f).",
     errno.ENOMEM: "Free some memory, or raise its limit (ulimit -v).",
     errno.ENOSPC: _FREE_SPACE,
     errno.EDQUOT: _FREE_SPACE,
 }
 
 
-def describe_fault(error: BaseException) -> str | None:
-    """Give the cause and the cure, or None if the error is no fault of the machine."""
+def describe_fault(error: BaseException, said: str = "") -> str | None:
+    """Give the cause and the cure, or None if the error is no fault of the machine.
+
+    Its file is named, unless what is `said` before ends with that.
+    """
     if isinstance(error, RuntimeError) and str(error) == _NO_THREAD:
         return f"there is no room for another thread. {_CURES[errno.EAGAIN]}"
     if isinstance(error, MemoryError):
@@ -37,7 +41,9 @@ def describe_fault(error: BaseException) -> str | None:
         return None
     if isinstance(error, FileNotFoundError) and _folder_is_gone():
         return "the current folder no longer exists. Change to another."
-    place = f"{error.filename}: " if error.filename else ""
+    place = (
+        f"{error.filename}: " if error.filename and not said.endswith(f" {error.filename}") else ""
+    )
     return f"{place}{str(error.strerror or error).rstrip('.')}. {cure_for(error)}".rstrip()
 
 
@@ -52,7 +58,7 @@ def explaining_faults(failure: str = "cannot go on") -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if words := describe_fault(error):
+        if words := describe_fault(error, failure):
             raise SwathError(f"{failure}: {words}") from None
         raise
 

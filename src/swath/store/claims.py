@@ -6,7 +6,7 @@ One that stops and cannot journal its end leaves an empty file instead, which a 
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from enum import Enum
 from typing import NamedTuple, Protocol
@@ -50,6 +50,13 @@ class Glance(NamedTuple):
     silent_seconds: float = 0.0
 
     @property
+    def is_lost(self) -> bool:
+        """Its driver is dead, or its journal is too damaged to say who that was."""
+        return self.life is Life.DEAD or (
+            self.life is Life.UNSURE and not (self.claim or self.looks_live)
+        )
+
+    @property
     def looks_live(self) -> bool:
         return self.life is Life.LIVE or (
             self.life is Life.UNSURE and self.silent_seconds < _SILENT_SECONDS
@@ -91,13 +98,17 @@ def glance(store: Store, run: RunName, time: float, host: str) -> Glance:
     claim, last = journal.read_claim(store.volume, path), journal.read_last(store.volume, path)
     if last and isinstance(last[-1], End):
         return Glance(Life.ENDED, numbers[-1], claim)
-    if last and isinstance(last[-1], journal.Detached):
+    # A second journal without an end may hold a detached run's verdicts, damaged.
+    first = last if len(numbers) == 1 else journal.read_last(store.volume, run.journal(1))
+    if first and isinstance(first[-1], journal.Detached):
         return Glance(Life.DETACHED, numbers[-1], claim)
     if _has_stopped(store, run, numbers[-1]):
         return Glance(Life.DEAD, numbers[-1], claim)
     if claim and claim.host == host:
         return Glance(Life.LIVE if _is_running(claim) else Life.DEAD, numbers[-1], claim)
-    silent = time - max((e.time for e in last if isinstance(e, Beat | Claim)), default=time)
+    # The last beat may lie before a long entry. With none at all, nothing looks live.
+    beat = _last_beat(last) or _last_beat(entry for entry, _ in journal.read(store.volume, path))
+    silent = time - beat if beat else _SILENT_SECONDS
     return Glance(
         Life.DEAD if silent > _SURELY_STALE_SECONDS else Life.UNSURE, numbers[-1], claim, silent
     )
@@ -138,6 +149,10 @@ def claim_run(
                 store.volume.append(run.journal(inherited), [], sync=True)
             return Tenure(store, run, number, own)
         clock.sleep(0.1)  # a rival was faster; see what it claimed
+
+
+def _last_beat(entries: Iterable[journal.Entry]) -> float:
+    return max((each.time for each in entries if isinstance(each, Beat | Claim)), default=0)
 
 
 def _has_stopped(store: Store, run: RunName, number: int) -> bool:

@@ -50,9 +50,11 @@ def read_verdicts(store: Store, run: RunName) -> list[journal.Entry]:
 
 def write_verdicts(store: Store, submission: Submission, entries: list[journal.Entry]) -> None:
     """Rivals have seen the same logs, so it matters little which one wins."""
-    if _VERDICTS not in store.journals(submission.run):
+    run = submission.run
+    known = read_verdicts(store, run) if _VERDICTS in store.journals(run) else []
+    if not any(isinstance(entry, journal.End) for entry in known):
         data = b"".join(map(journal.encode, [submission.claim, *entries]))
-        store.volume.replace(submission.run.journal(_VERDICTS), data)
+        store.volume.replace(run.journal(_VERDICTS), data)
 
 
 def followers(store: Store, run: RunName) -> list[RunName]:

@@ -7,13 +7,14 @@ from functools import cached_property
 from typing import Any
 
 from swath.formats import ownership, walking
+from swath.model import faults
 from swath.model.errors import StoreError
 from swath.store import host_side, parcels, volume
 from swath.store.mirror import PAGE_BYTES, Mirror
 from swath.transport.login import Login
 from swath.transport.session import Dropped
 
-TRAVELLING_MODULES = (walking, ownership, volume, host_side, parcels)
+TRAVELLING_MODULES = (faults, walking, ownership, volume, host_side, parcels)
 _PIECE_BYTES = 4 * 1024 * 1024
 _AHEAD_BYTES = 4 * PAGE_BYTES
 

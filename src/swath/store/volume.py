@@ -13,6 +13,7 @@ from typing import Protocol
 
 from swath.formats.ownership import STORE_FOLDERS, Guard
 from swath.model.errors import StoreError
+from swath.model.faults import cure_for
 
 _LOCAL_FILESYSTEMS = {
     "ext2",
@@ -214,12 +215,13 @@ class Folder:
             raise self._error(verb, path, error) from None
 
     def _error(self, verb: str, path: str, error: OSError) -> StoreError:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        cure = "Free some space, or choose" if full else "Check the path and its rights, or choose"
-        return StoreError(
-            f"cannot {verb} {self.locate(path)}: {error.strerror}. "
-            f"{cure} another store with --store."
-        )
+        elsewhere = "or choose another store with --store."
+        cure = cure_for(error) or f"Check the path and its rights, {elsewhere}"
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            cure = f"Free some space, {elsewhere}"
+        elif error.errno in (errno.ENOENT, errno.ESTALE) and verb in ("read", "write"):
+            cure = "The store, or a part of it, has been removed. Run the same command again."
+        return StoreError(f"cannot {verb} {self.locate(path)}: {error.strerror}. {cure}")
 
 
 def lag_of(filesystem: str) -> float:
