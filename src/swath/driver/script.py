@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping
+from enum import Enum
 from shlex import join, quote
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -27,6 +28,7 @@ _NODE_LOGS = "logs"
 _NODE_WORK = "work"
 # Outputs first, since a task's record says that they are safe.
 _RETURNS = {"files": "../../../files", _NODE_LOGS: "../logs"}
+_IGNORE_WARNINGS = "trap '' USR1"  # or one during `setup` would kill bash
 _SETUP_FAILED = 'swath_fail "setup failed with status $swath_status at: $BASH_COMMAND"'
 _RECEIPTS = "receipts-"  # of each run that a detached one waits for
 PART_PREFIX = "manifest-"  # of the one part of the manifest that such an element gets
@@ -122,7 +124,14 @@ def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
         container=container,
         chain=chain,
         fatal_attempt=process.settings.retries + 1 if process.settings.on_error == "stop" else None,
+        keeps_stdout=_keeps_stdout(process.settings.output),
     )
+
+
+def _keeps_stdout(declared: object) -> bool:
+    """Say whether `swath.STDOUT`, the one output that is no text or list, is declared."""
+    outputs = declared.values() if isinstance(declared, Mapping) else [declared]
+    return any(isinstance(each, Enum) for each in outputs)
 
 
 def make_job(site: Site, run: RunName, salt: int, submit: Submit, files: JobFiles) -> ArrayJob:
@@ -177,7 +186,7 @@ def _script(site: Site, run: RunName, submit: Submit, files: JobFiles) -> str:
     lines = [
         "#!/bin/bash",
         backend.script_preamble,
-        "" if submit.chain else backend.requeue_guard,
+        _IGNORE_WARNINGS if submit.chain else backend.requeue_guard,
         f'swath_job="{backend.job_in_script}" swath_index="{backend.index_in_script}"',
         f'swath_fail() {{ echo "swath: job $swath_job on $HOSTNAME: $1" >&2; {places.give_up}; }}',
         *places.before,
