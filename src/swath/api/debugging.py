@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
-from swath.api.places import open_place
+from swath.api.places import expander, open_place
 from swath.api.session import say
 from swath.buckets import is_url
 from swath.formats import spec
@@ -65,6 +65,7 @@ def debug_on_host(
     assert login
     archive = Archive()
     store.install(archive)
+    python = configuration.backends.get(history.claims[0].backend, {}).get("python", "python3")
     order = Order(
         store=store.volume.locate(""),
         manifest=intent.manifest,
@@ -73,7 +74,7 @@ def debug_on_host(
         task=row.task,
         setup=intent.setup,
         folder=login.folder,
-        python=configuration.backends.get(history.claims[0].backend, {}).get("python", "python3"),
+        python=expander(login)("python", python),
         into=folder,
         shell=shell,
         pdb=pdb,

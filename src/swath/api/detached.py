@@ -122,6 +122,8 @@ class Submission:
         name: str | None,
     ) -> None:
         """With no `values`, the command runs once, as it stands."""
+        if values is None:
+            sources.refuse_unfilled(command)
         self._configuration = configuration
         self._site = site
         word = os.path.basename(command.split()[0]) if command else "commands"

@@ -1,15 +1,16 @@
 """Where a command's store and scheduler are: on this machine, or behind a login node."""
 
 import os
+import re
 import threading
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from swath.model.configuration import Configuration
+from swath.model.configuration import Configuration, Expand
 from swath.model.errors import SwathError
 from swath.model.hosts import Address, parse_address
-from swath.model.settings import Settings
+from swath.model.settings import Settings, expand_here
 from swath.store.store import Store
 from swath.transport.shell import LocalShell, Transport
 
@@ -29,15 +30,24 @@ class Place(NamedTuple):
 def open_place(configuration: Configuration, say: Callable[[str], None]) -> Place:
     settings = configuration.settings
     if not settings.host:
-        return Place(Store.at(settings.store, say), LocalShell)
+        return Place(Store.at(expand_here("store", settings.store), say), LocalShell)
     if "://" in settings.store:
         raise SwathError(f"with a host, the store is a folder on {settings.host}, and not a URL.")
     from swath.store.host import HostVolume
     from swath.transport.login import LoginShell
 
     login = _log_in(parse_address(settings.host), configuration, say)
-    volume = HostVolume(login, settings.store)
+    volume = HostVolume(login, expander(login)("store", settings.store))
     return Place(Store.on_host(volume, say), partial(LoginShell, login, volume.locate("")), login)
+
+
+def expander(login: "Login | None") -> Expand:
+    """Return what fills in `~` and variables in a path, on the machine that has the store."""
+    if not login:
+        return expand_here
+    from swath.transport.agent import expand
+
+    return lambda name, path: login.call(expand, name, path) if re.search("^~|[$]", path) else path
 
 
 def check_backend(settings: Settings) -> None:

@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 
 from msgspec import structs
 
-from swath.api.places import check_backend, open_place
+from swath.api.places import check_backend, expander, open_place
 from swath.backends.registry import connect
 from swath.driver.cancelling import cancel_jobs
 from swath.driver.clock import SystemClock
@@ -74,8 +74,12 @@ def open_site(
     name, backend, limits = connect(configuration.settings.on, configuration.backends, shell)
     if store.bucket:  # nodes fetch all by themselves
         limits = structs.replace(limits, transfers=False)
+    expand = expander(login)
+    configuration.expand_images_with(expand)
+    if python := backend.options.python:
+        backend.options = structs.replace(backend.options, python=expand("python", python))
     settings = configuration.settings.replace(on=name)
-    if backend.bucket_scheme and "://" not in settings.store:
+    if backend.bucket_scheme and not store.bucket:
         raise SwathError(
             f"the nodes of {name} cannot see the folder {settings.store}. "
             f"Give a bucket, as in --store {backend.bucket_scheme}://BUCKET/swath."

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -23,6 +24,8 @@ from swath.model.errors import SwathError, did_you_mean
 
 def split_target(target: str) -> tuple[str, str]:
     """FILE[:FUNCTION]."""
+    if re.match(r"\w+://", target):
+        raise SwathError(f"{target} is a web address, not a file. Download it, and give its path.")
     path, colon, name = target.rpartition(":")
     return (path, name) if colon and not os.path.exists(target) else (target, "main")
 

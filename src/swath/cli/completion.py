@@ -40,14 +40,14 @@ def complete(command: click.Command, request: str) -> None:
 def run_names(context: click.Context, _: click.Parameter, start: str) -> list[str]:
     """Only from a folder here, since Tab must not wait for a network."""
     from swath.cli.options import configure
-    from swath.model.settings import WHERE_RUNS_ARE
+    from swath.model.settings import WHERE_RUNS_ARE, expand_here
     from swath.store.store import Store
     from swath.store.volume import Folder
 
     with suppress(SwathError):
         flags = {name: context.params.get(name) for name in (*WHERE_RUNS_ARE, "profile")}
         settings = configure(flags).settings
-        runs = {} if settings.host else Store(Folder(settings.store)).names()
+        runs = {} if settings.host else Store(Folder(expand_here("store", settings.store))).names()
         return [name for name in runs.values() if name.startswith(start)]
     return []
 

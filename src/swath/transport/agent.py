@@ -15,6 +15,7 @@ from contextlib import suppress
 from typing import Any
 
 from swath.formats.environment import inherited_environment
+from swath.formats.paths import expand_path
 from swath.model.errors import StoreError
 from swath.transport import child, wire
 
@@ -40,12 +41,24 @@ def serve() -> None:
 
     with suppress(EOFError):
         while True:
-            threading.Thread(target=answer, args=wire.receive(sys.stdin.buffer)).start()
+            request = wire.receive(sys.stdin.buffer)
+            try:
+                threading.Thread(target=answer, args=request).start()
+            except RuntimeError:  # at the limit on threads, the other requests wait
+                answer(*request)
+
+
+def expand(name: str, path: str) -> str:
+    """Fill in `~` and the login's variables in the value of a setting that is a path."""
+    try:
+        return expand_path(path)
+    except ValueError as error:
+        raise StoreError(f"{name}: {error}.") from None
 
 
 def enter(folder: str) -> tuple[str, dict[str, str]]:
     """Change to it. Returns its absolute path, with links kept, and the login's environment."""
-    path = os.path.normpath(os.path.join(os.path.expanduser("~"), os.path.expanduser(folder)))
+    path = os.path.normpath(os.path.join(os.path.expanduser("~"), expand("host", folder)))
     os.chdir(path)
     os.environ["PWD"] = path
     return path, inherited_environment()

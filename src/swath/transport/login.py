@@ -96,6 +96,9 @@ class Login:
             raise StoreError(
                 f"cannot enter {error.filename} on {self.name}: {error.strerror}. {cure}"
             ) from None
+        except StoreError:
+            session.close()
+            raise
         return session
 
     def _reopen(self) -> Session:

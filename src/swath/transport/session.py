@@ -20,12 +20,12 @@ from shlex import join, quote
 from types import ModuleType
 from typing import Any
 
-from swath.formats import environment
+from swath.formats import environment, paths
 from swath.model import errors
 from swath.model.errors import StoreError
 from swath.transport import agent, child, wire
 
-_AGENT = (environment, errors, child, wire, agent)  # each after those that it imports
+_AGENT = (environment, paths, errors, child, wire, agent)  # each after those that it imports
 _READY = b"swath-agent-ready\n"
 _NO_PYTHON = 86
 _LONGEST_LOGIN_SECONDS = 300.0
@@ -183,8 +183,11 @@ class Session:
 def remote_python(pythons: Sequence[str], arguments: Sequence[str]) -> str:
     """In a login shell, since that is where sites put their scheduler and `module` in reach."""
     new_enough = "import sys; sys.exit(sys.version_info < (3, 9))"
+    # In double quotes, where only variables are filled in.
+    words = (re.sub(r'["`\\]|\$(?![A-Za-z_]|\{\w+\})', r"\\\g<0>", each) for each in pythons)
+    choices = " ".join('"' + re.sub("^~/", "$HOME/", word) + '"' for word in words)
     script = (
-        f"for python in {join(pythons)}; do "
+        f"for python in {choices}; do "
         f'"$python" -I -S -c {quote(new_enough)} 2>/dev/null && '
         f'exec "$python" -I -S {join(arguments)}; done; exit {_NO_PYTHON}'
     )
