@@ -12,6 +12,7 @@ import tarfile
 import pytest
 
 from swath.cli.main import main
+from swath.commands.chunk_input import ChunkInput
 from swath.model.errors import SwathError
 from swath.tables.opening import Unpacked
 
@@ -101,3 +102,19 @@ def test_a_header_of_the_commands_own_and_cells_with_line_breaks_pass_through_a_
     table = b'id,text\n1,"a\nb"\n2,"c\n\nd"\n3,e\n'
     done = user.swath("chunk", "--header", "--lines", "2", "sed '1s/.*/x,y/'", stdin=table)
     assert done.stdout == table.replace(b"id,text", b"x,y")
+
+
+@pytest.mark.parametrize(
+    ("content", "note"),
+    [
+        (b"Run 4,,\na,b,c\n1,2,3\n", "gets 'Run 4,,' as its header"),
+        (bytes(range(256)), "does not look like text"),
+        (b"a,b\n1,2\n", ""),
+    ],
+    ids=["title", "binary", "table"],
+)
+def test_a_doubtful_input_is_told_of(tmp_path, capsys, content, note):
+    (tmp_path / "in").write_bytes(content)
+    ChunkInput(str(tmp_path / "in"), "/").check_header()
+    said = capsys.readouterr().err
+    assert note in said and bool(said) == bool(note)

@@ -123,6 +123,7 @@ def test_values_are_not_taken_for_comments_sections_or_a_missing_header(read, co
         ("samples:\n  A: a.fq\n", "is YAML"),
         ("<!DOCTYPE html>\n<table>", "is HTML"),
         ("| sample | reads |\n|:--|---|\n| A | a.fq |\n", "is Markdown"),
+        ("```csv\nsample\nA\n```\n", "is Markdown"),
         ("version https://git-lfs.github.com/spec/v1\nsize 9\n", "Git LFS"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "is an .xls workbook"),
         (b"PAR1\x15\x04", "is a Parquet file"),
@@ -159,6 +160,8 @@ def test_the_cells_of_an_ods_workbook_become_text(read, shown, attributes, text)
         (CLEAN + "# of reads,12\n", "line 4: this row is left out as a comment"),
         ("sample,reads\n#A,a.fq\n", "line 2: every row starts with #"),
         ("Run 4, May\n" + CLEAN, "line 2: this looks like a header, but is a task"),
+        ("sample,mass\n,kg\nA,1\n", "line 2: this may be a row of units"),
+        ("sample,mass\nA,1\nTotal,1\n", "line 3: this may be a row of totals"),
         ("full name\nAnn Lee\n", "'full name' is one column"),
     ],
 )

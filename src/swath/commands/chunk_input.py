@@ -48,16 +48,22 @@ class ChunkInput:
         self._spooled: StoredFiles | None = None
 
     def check_header(self) -> None:
-        """Refuse a first line that is plainly not the header that `--header` takes it for."""
+        """Refuse a first line that is plainly no header, and tell of one that may be a title."""
         first, _, rest = self._content.head.removeprefix(b"\xef\xbb\xbf").partition(b"\n")
-        is_a_title = first.startswith(b"#") and not re.search(rb"[,;\t]", first)
-        if (rest and re.match(rb"##|sep=.\r?$|\s*$", first)) or (
-            is_a_title and re.match(rb"#|.*[,;\t]", rest) and first.startswith(b"# ")
+        several = rb"[^,;\t\n][,;\t]+[^,;\t\r\n]"
+        is_narrow = not re.search(several, first) and re.search(several, rest)
+        is_comment = first.startswith(b"# ")
+        if rest and (
+            re.match(rb"##|sep=.\r?$|\s*$", first)
+            or (is_comment and (is_narrow or rest[:1] == b"#"))
         ):
             raise SwathError(
                 f"--header gives every part the first line of {self.name}, but that is blank or a "
                 "comment. Remove the lines above the header, as with `tail -n +2` or `grep -v`."
             )
+        if rest and (is_comment or (is_narrow and b'"' not in first)):
+            shown = first.decode(errors="replace").strip()
+            say(f"every part gets {shown!r} as its header. If that is a title, remove it first.")
 
     def spool(self, files: StoredFiles) -> None:
         """Into the store. A pipe then counts by its content, and a file still by its stamp."""

@@ -84,7 +84,7 @@ class MapSource(OrderedSource[Row]):
         key = make_key(b"command", self._folder, label)
         if self._staging:
             task = self._staging.add_to(task, index, row)
-            key = make_key(key, os.fsencode(repr(task[3:7])))  # the command need not name its files
+            key = make_key(key, self._staging.in_key(task))  # the command need not name its files
         return Task(
             self._process, index, spec.encode(task), self._resources, key, index, self._resume
         )

@@ -67,6 +67,8 @@ class Layout(NamedTuple):
                 )
             if cells == header and len(used) > 1:
                 raise self._error(number, "this row repeats the header. Remove it.")
+        if len(body) > 1:
+            self._tell_of_odd_rows(body, used[0])
         return Table([header[n] for n in used], [tuple(row[n] for n in used) for _, row in body])
 
     def _data_section(self, lines: list[Line]) -> list[Line]:
@@ -160,17 +162,22 @@ class Layout(NamedTuple):
         return [line for line in body if line[0] not in comments]
 
     def _check_header(self, number: int, header: list[str], body: list[Line]) -> None:
-        rows = [cells for _, cells in body[:ROWS_EXAMINED]]
-        if is_like_data(header, rows):
+        if is_like_data(header, [cells for _, cells in body[:ROWS_EXAMINED]]):
             raise self._error(
                 number,
                 f"the first row must be a header, but {', '.join(header[:3])!r} looks like data. "
                 "Add a line above it that names the columns, or give these other names.",
             )
-        if rows[1:] and is_like_a_header(rows[0], rows[1:], surely=True):
-            self._note(
-                body[0][0], f"this looks like a header, but is a task. Line {number} is the header."
-            )
+
+    def _tell_of_odd_rows(self, body: list[Line], first: int) -> None:
+        """A row of names, units or totals is a task like any other. `first` is the first column."""
+        top, *below = (cells for _, cells in body[:ROWS_EXAMINED])
+        if is_like_a_header(top, below, surely=True):
+            self._note(body[0][0], "this looks like a header, but is a task.")
+        elif not top[first] and all(cells[first] for cells in below):
+            self._note(body[0][0], "this may be a row of units, but is a task.")
+        if re.fullmatch(r"(grand_)?(totals?|sum):?", fold(body[-1][1][first])):
+            self._note(body[-1][0], "this may be a row of totals, but is a task.")
 
     def _check_only_column(self, number: int, name: str, body: list[Line]) -> None:
         cells = ["".join(cells) for _, cells in islice(body, ROWS_EXAMINED)]

@@ -26,7 +26,7 @@ _OTHER_TEXTS = {  # by how they start
     "HTML or XML": r"(?i:<(!doctype|!--|\?xml|html|head|meta|body|div|table)\b)",
     "YAML": r"(#.*+\s++)*+(---\r?\n|- +[\w-]+: |[\w-]+: *\r?\n(#.*\n)* *(- | [\w-]+:))",
     "Markdown, or a drawn table": (
-        r'([^"\n]*+\n){0,9}? *+(\|?[ :]*+[-=]{2,}+[ :]*+[|+]|\+[-=]{2})[-=+|: ]*+\r?\n'
+        r'```|([^"\n]*+\n){0,9}? *+(\|?[ :]*+[-=]{2,}+[ :]*+[|+]|\+[-=]{2})[-=+|: ]*+\r?\n'
     ),
     "RTF or LaTeX": r"\{\\rtf|\\(begin|documentclass)\b",
     "a pointer to a file in Git LFS": r"version https://git-lfs",
