@@ -92,3 +92,27 @@ def test_a_missing_file_fails_its_task_by_name(site):
 def test_bad_paths(site, paths, complaint):
     flags = [f"--stage-in={path}" for path in paths]
     assert complaint in site.map(*flags, "cat", ":::", "x", code=2).stderr
+
+
+def test_an_output_replaces_an_input_only_if_it_has_the_same_name(user):
+    given = user.write("data/a", "raw")
+    (user.folder / "alias").symlink_to("data")
+    staged = ("map", "--stage-in", "data/{}", "--stage-out")
+    done = user.swath(*staged, "alias/{}", "echo new > alias/{}", ":::", "a", code=1)
+    assert "it would replace an input" in done.stderr and given.read_text() == "raw"
+    user.swath(*staged, "data/{}", "echo new > data/{}", ":::", "a")
+    assert given.read_text() == "new\n"
+
+
+def test_nothing_is_staged_out_into_the_store(user):
+    command = "mkdir .swath/runs # {}"
+    done = user.swath("map", "--stage-out", ".swath/runs", command, ":::", "a", code=1)
+    assert "part of the store" in done.stderr
+
+
+def test_its_paths_may_name_variables(user):
+    user.environment["OUT"] = str(user.folder / "{#} out")
+    user.swath("map", "--stage-out", "${OUT}/{}", "touch {}", ":::", "a")
+    assert (user.folder / "{#} out/a").exists()
+    done = user.swath("map", "--stage-out", "$NO_SUCH/{}", "touch {}", ":::", "a", code=2)
+    assert "NO_SUCH, which is not set" in done.stderr

@@ -118,3 +118,21 @@ def test_two_cleanings_at_once_do_no_harm(user):
 
 def test_nothing_goes_unless_it_is_named(user):
     assert "say which runs" in user.swath("clean", code=2).stderr
+
+
+def test_a_folder_that_is_no_store_is_left_as_it_is(user):
+    user.write("project/runs/resnet@1/logs/train.log", "mine")
+    before = sorted(user.folder.rglob("*"))
+    done = user.swath("clean", "--all", "--store", "project", code=2)
+    assert "is not a store" in done.stderr
+    assert sorted(user.folder.rglob("*")) == before
+
+
+def test_the_users_own_files_in_a_store_stay(user):
+    for name in ("noted", "plain"):
+        user.swath("map", "--store", ".", "--name", name, "true", ":::", "1")
+    paths = ["runs/noted@1/notes", "runs/a@1/model.pt", "runs/b@1/logs/x.log", "files/ab/mine"]
+    own = [user.write(path, "mine") for path in paths]
+    done = user.swath("clean", "--all", "--store", ".")
+    assert "kept noted@1: it holds notes, which swath did not put there" in done.lines
+    assert all(path.exists() for path in own) and not (user.folder / "runs/plain@1").exists()
