@@ -52,7 +52,8 @@ class Placement:
 
     def new_draft(self) -> str:
         """Return a hidden path on the same filesystem, to be written and then `discard`ed."""
-        folder = self.places[""] if self.holds_folder("") else os.path.dirname(self.root)
+        is_merged = self._folders[""] and self.holds_folder("")
+        folder = self.places[""] if is_merged else os.path.dirname(self.root)
         os.makedirs(folder, exist_ok=True)
         return _hidden_in(folder)
 
