@@ -4,6 +4,7 @@ import os
 import reprlib
 import sys
 import traceback
+from contextlib import suppress
 
 from swath.model.errors import SwathError
 
@@ -19,7 +20,9 @@ class Mistake(Exception):
 
 
 def line_of(path: str, number: int) -> str:
-    return f"{path.removeprefix(os.getcwd() + os.sep)}, line {number}"
+    with suppress(OSError):  # the current folder has been removed
+        path = path.removeprefix(os.getcwd() + os.sep)
+    return f"{path}, line {number}"
 
 
 def callers_line() -> str:

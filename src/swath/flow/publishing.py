@@ -23,6 +23,7 @@ from swath.formats.ownership import Guard, Refused
 from swath.formats.spec import Item
 from swath.formats.walking import is_within
 from swath.model.errors import SwathError
+from swath.model.faults import explaining_faults
 from swath.model.tasks import Published, StoredFiles
 from swath.model.units import plural
 
@@ -108,10 +109,8 @@ class Publisher:
         return target
 
     def _in_background(self, work: Callable[[], None]) -> None:
-        try:
+        with explaining_faults("cannot publish"):
             self._copies.append(self._pool.submit(work))
-        except RuntimeError as error:
-            raise SwathError(f"cannot publish: {error}. Raise `ulimit -u`.") from None
         self._copies[-1].add_done_callback(lambda _: self._wake())
 
     def _begin(self, item: Item, target: str, process: str) -> None:

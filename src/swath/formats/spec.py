@@ -26,6 +26,7 @@ class Item(NamedTuple):
     lineage: str = ""  # of a stored output: the execution that first made it
     modified_ns: int = 0  # of its newest file, for a copy that has no time of its own to keep
     checksums: Checksums | None = None  # of a stored file, unless an early release stored it
+    copied: bool = False  # a task gets a copy of its own, and not a link
 
 
 class Pattern(NamedTuple):
@@ -102,11 +103,12 @@ def _encode_items(items: Sequence[Item]) -> bytes:
 def _decode_items(data: bytes) -> list[Item]:
     parts = fields.split(data)
     rest = data[fields.joined_size(parts) :]
-    more = json.loads(rest) if rest else [(0, None)] * (len(parts) // 5)
+    more = json.loads(rest) if rest else [(0, None, False)] * (len(parts) // 5)
     items = []
-    for n, (modified_ns, sums, *_) in enumerate(more):
+    for n, (modified_ns, sums, copied, *_) in enumerate(more):
         name, path, packed, span, lineage = parts[5 * n : 5 * n + 5]
         start, length = map(int, span.split()) if span else (0, None)
         place = os.fsdecode(name), os.fsdecode(path), packed, start or 0, length
-        items.append(Item(*place, lineage.decode(), modified_ns, sums and Checksums(*sums)))
+        checksums = sums and Checksums(*sums)
+        items.append(Item(*place, lineage.decode(), modified_ns, checksums, copied))
     return items

@@ -54,7 +54,9 @@ class Scratch:
         places = {item.name: self._store.locate(item.path) for item in inputs if item.path}
         exposed = [item for item in inputs if _is_exposed(item, places.get(item.name), outputs)]
         copied = {name: place for name, place in places.items() if is_url(place)}
-        for item in (item for item in exposed if item.path and item.length is None):
+        for item in (
+            item for item in exposed if item.path and item.length is None and not item.copied
+        ):
             if os.path.isdir(place := places[item.name]) or os.access(place, os.W_OK):
                 copied[item.name] = place
         if copied:
@@ -70,6 +72,8 @@ class Scratch:
                 self._copies.place(copied[item.name], item, target)
             elif item.length is not None:
                 trees.copy_range(places[item.name], item.start, item.length, target)
+            elif item.path and item.copied:
+                trees.copy(places[item.name], target)
             elif item.path:
                 os.symlink(places[item.name], target)
             else:

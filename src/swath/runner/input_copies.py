@@ -44,7 +44,7 @@ class InputCopies:
     def place(self, original: str, item: Item, target: str) -> None:
         try:
             if item.length is None:
-                os.symlink(self._provide(original, item), target)
+                (trees.copy if item.copied else os.symlink)(self._provide(original, item), target)
             else:
                 from ..buckets.transfer import download_range
 

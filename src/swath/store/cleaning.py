@@ -20,7 +20,7 @@ _NAMED = re.compile(rb"files/[0-9a-f]{2}/(?:[0-9a-f]{30}|[0-9a-f]{16}-\d+)")
 # All that swath writes in a run's folder, and in its folder of logs.
 _RUNS_OWN = re.compile(
     r"logs|scratch|segments|modules(-\d+)?\.zip(\.\w+)?|manifest-local"
-    r"|(journal|manifest|environment|cancel|script|outgoing)-\d+\b.*|\.nfs\w+"
+    r"|(journal|manifest|environment|cancel|stopped|script|outgoing)-\d+\b.*|\.nfs\w+"
 )
 _LOGS_OWN = re.compile(r".*\.(log|out|done)|segments|\.nfs\w+")
 _PIECE_BYTES = 4 * 1024 * 1024
