@@ -1,5 +1,6 @@
 """Items that could be misread or dropped without a word."""
 
+import gzip
 import os
 from pathlib import Path
 
@@ -52,7 +53,7 @@ def test_a_chain_of_channels_may_be_of_any_length():
     for n in range(1, 1200):
         mixed, mapped = mixed.mix(Channel([n] * (n % 100 == 0))), mapped.map(lambda x: x + 1)
     assert results(mixed.batch(50)) == [list(range(0, 1200, 100))]
-    pairs = (mapped | swath.python(lambda n: n)).product(Channel("ab".split("b")))
+    pairs = (mapped | swath.python(lambda n: n)).product(Channel(["a", ""]))
     assert results(pairs) == [(1199, "a"), (1199, "")]
 
 
@@ -92,3 +93,9 @@ def test_an_empty_subfolder_counts_in_its_folders_key():
     before = keys(channel)
     os.mkdir("images/dog")
     assert keys(channel) != before
+
+
+def test_a_compressed_file_is_not_cut_into_lines_whatever_it_is_called():
+    Path("reads.bgz").write_bytes(gzip.compress(b"a\nb\n"))
+    with pytest.raises(SwathError, match=r"reads\.bgz is gzip data, so it has no lines"):
+        results(Channel.from_glob("reads.bgz").split_lines(1))

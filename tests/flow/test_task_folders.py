@@ -8,10 +8,12 @@ import pytest
 
 import swath
 from swath import STDOUT, Channel, File, SwathError
+from swath.flow.link_copies import inputs_to_copy
 from swath.flow.mistakes import Mistake
 from swath.flow.staging import choose_names
 from swath.formats import globs, walking
 from swath.formats.ownership import Guard, Refused
+from swath.formats.spec import Pattern
 from swath.runner.scratch_root import ScratchRoot
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -58,6 +60,29 @@ def test_but_one_that_the_task_made_anew_is():
     assert Path("a.txt").read_text() == "mine"
 
 
+@pytest.mark.parametrize(
+    ("script", "given"),
+    [
+        ('cp -r "$given" run; echo new > run/mesh', "model"),
+        ("cp -a model \\\n run && echo new > run/mesh", "model"),
+        ('mv "${given}" run; echo new > run/mesh', "model"),
+        ('mkdir run; ln -s "$PWD/$given" run/mesh; echo new > run/mesh', "model/mesh"),
+    ],
+)
+def test_nor_through_a_link_that_the_script_copies_or_renames(script, given):
+    write("model/mesh")
+    assert run(script, "run/mesh", given).results[0].read_text() == "new\n"
+    assert Path("model/mesh").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    "script", ['cp "$a" x', 'cp -rL "$a" x', 'cp -r "$a"/ x', 'ln -s "$a" other', "mv made x"]
+)
+def test_other_copying_leaves_an_input_a_link(script):
+    file = File("in")
+    assert not inputs_to_copy(script, {"a": file}, {file: "in"}, [Pattern("x")])
+
+
 def test_an_input_that_no_output_fits_is_not_copied(here):
     write("a.bam")
     report = run("readlink a.bam > a.txt", "*.txt", "a.bam")
@@ -82,9 +107,11 @@ def test_a_companion_lies_beside_the_file_that_it_was_made_from(ending):
 
     both = (Channel([{"sample": "T"}, {"sample": "N"}]) | align | index).collect()
     crossed = both.map(
-        lambda rows: dict(
-            a=rows[0]["bam"], b=rows[1]["bam"], indexes=[r["index"] for r in rows[::-1]]
-        )
+        lambda rows: {
+            "a": rows[0]["bam"],
+            "b": rows[1]["bam"],
+            "indexes": [r["index"] for r in rows[::-1]],
+        }
     )
     assert swath.run(crossed | compare).results == ["T\nT\nN\nN\n"]
 

@@ -62,7 +62,8 @@ def _meanings(word: str, arguments: Mapping[str, Any], names: Mapping[File, str]
 
 def _means(word: str, name: str) -> bool:
     """With a last slash, a link to a folder is followed."""
-    return word.removeprefix("./") == name or fnmatchcase(name, word.removeprefix("./"))
+    word = re.sub(r"^(\.\.?/|\*/)+", "", word)  # as a link's target is spelt
+    return word == name or fnmatchcase(name, word)
 
 
 def _may_be_an_output(target: str, outputs: Sequence[Pattern]) -> bool:

@@ -167,8 +167,6 @@ class SplitLines(Node):
         file = file_named(value) if isinstance(value, str) else File(value)
         whole = content_of(file)
         self.scene.identity(whole)  # its state before it is read, and a clear error if it is absent
-        if file.suffix in (".gz", ".bz2", ".xz", ".zst"):
-            raise Mistake(f"{file.name} is compressed, so it has no lines. Unpack it in a process.")
         start = 0
         for n, length in enumerate(list(self._lengths(file))):
             part = Part(f"{file.stem}.{n + 1}{file.suffix}", whole, start, length, self.scene.files)
@@ -179,8 +177,16 @@ class SplitLines(Node):
             )
 
     def _lengths(self, file: File) -> Iterator[int]:
+        from swath.tables.opening import HEAD_BYTES, format_of
+
         try:
             with file.open("rb") as lines:
+                if found := format_of(lines.read(HEAD_BYTES)):
+                    raise Mistake(
+                        f"{file.name} is {found[0]}, so it has no lines to cut. "
+                        "Make text of it in a process."
+                    )
+                lines.seek(0)
                 while length := sum(map(len, islice(lines, self._lines))):
                     yield length
         except OSError as error:
