@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import errno
 import math
 import os
 import select
 import signal
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from time import monotonic
+
+from . import processes
+from .orphans import SLOT_VARIABLE, Orphans
+from .processes import Process
 
 _READ_BYTES = 64 * 1024
 # A short task's output waits in its pipes until it has ended, so that it wakes the runner once.
 _UNHEARD_SECONDS = 0.05
 _SMALLEST_PIPE_BYTES = 4096  # what Linux gives a user who has very many
 _MOST_DRAIN_READS = 16  # a pipe holds 1 MiB at the most
+_MOST_SET_ASIDE = 100  # pairs of pipes that only leftovers hold
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
 
@@ -26,28 +32,36 @@ class CannotStart(Exception):
     """Nothing can run in this element."""
 
 
+def why_no_start(error: Exception) -> str:
+    if isinstance(error, OSError) and error.errno == errno.EAGAIN:
+        return "the limit on processes is reached. Run fewer tasks at a time, or raise `ulimit -u`"
+    return str(error)
+
+
 class Child:
-    def __init__(self, pid: int, pipes: dict[int, int], sink: Sink) -> None:
+    def __init__(self, pid: int, pipes: dict[int, int], sink: Sink, slot: bytes | None) -> None:
         self.pid = pid
         self.pipes = pipes  # their numbers by descriptor, while they are open
         self.sink = sink
+        self.slot = slot
         self.exit_code: int | None = None
         self.exited_at = math.inf
         self.cpu_seconds = 0.0
         self.peak_memory_bytes = 0
-        self._descendants: set[int] = set()
+        self.printed_bytes = 0  # to its standard output
 
-    def signal_all(self, number: int) -> None:
-        """Signal its process group, and descendants that left the group, as `timeout` does."""
-        if self.exit_code is None:
-            self._descendants |= _descendants_outside_group(self.pid)
-        for target in (-self.pid, *self._descendants):
-            with suppress(ProcessLookupError, PermissionError):
-                os.kill(target, number)
+    def stream_names(self) -> list[str]:
+        """Return the links to its standard output and error, each empty if nothing holds it."""
+        names = {number: processes.pipe_name(each) for each, number in self.pipes.items()}
+        return [names.get(0, ""), names.get(1, "")]
 
 
 class Children:
-    def __init__(self) -> None:
+    def __init__(self, *, adopts: bool = False) -> None:
+        """With `adopts`, it also keeps track of the processes that its children leave behind."""
+        self._orphans = Orphans() if adopts else None
+        self._childless = False  # as it was at the latest exit
+        self._set_aside: list[Child] = []
         self._by_pid: dict[int, Child] = {}
         self._by_pipe: dict[int, Child] = {}
         self._unheard: dict[Child, float] = {}  # each until when, the earliest first
@@ -91,7 +105,8 @@ class Children:
         finally:
             for _, write, _ in actions[1:]:
                 os.close(write)
-        child = self._by_pid[pid] = Child(pid, numbers, sink)
+        child = self._by_pid[pid] = Child(pid, numbers, sink, environment.get(SLOT_VARIABLE))
+        self._childless = False
         self._unheard[child] = monotonic() + (0 if self._pipes_can_fill else _UNHEARD_SECONDS)
         return child
 
@@ -129,12 +144,60 @@ class Children:
             for descriptor in list(child.pipes):
                 self._close_pipe(descriptor)
 
+    def replace_streams(self, child: Child, sink: Sink) -> list[int]:
+        """Give what its present streams still bring to `sink`. Return the new ones' other ends."""
+        self.drain(child)
+        old = Child(child.pid, {}, sink, None)
+        for descriptor in [each for each, number in child.pipes.items() if number < 2]:
+            old.pipes[descriptor] = child.pipes.pop(descriptor)
+            self._by_pipe[descriptor] = old
+        self._set_aside = [*(each for each in self._set_aside if each.pipes), old]
+        if len(self._set_aside) > _MOST_SET_ASIDE:
+            self.close(self._set_aside.pop(0))
+        pairs = [os.pipe(), os.pipe()]
+        for number, (read, _) in enumerate(pairs):
+            child.pipes[read], self._by_pipe[read] = number, child
+            self._poll.register(read, select.POLLIN)
+        return [write for _, write in pairs]
+
+    def left_by(self, child: Child, *, surely: bool = False) -> list[Process]:
+        """Return its living descendants. Unless `surely`, some may be a neighbour's."""
+        if self._childless or not self._orphans:
+            return []
+        roots: list[int] | None = None
+        while True:  # until none has lost its parent meanwhile
+            before, roots = roots, self._orphans.of(child.pid, child.slot, self._by_pid)
+            if child.slot and not surely:
+                roots += self._orphans.unclaimed(self._by_pid)
+            if child.exit_code is None:
+                roots += processes.children_of(child.pid)
+            if (found := processes.with_descendants(roots)) or not roots or roots == before:
+                return found
+
+    def disown(self, child: Child) -> None:
+        """What it has left so far is nothing to later tasks."""
+        if self._orphans:
+            self._orphans.disown(child.pid)
+
+    def signal(self, child: Child, number: int) -> None:
+        """Signal its process group, and every descendant that has left the group."""
+        if child.exit_code is None or self._orphans:
+            family = self.left_by(child, surely=True) or processes.with_descendants([child.pid])
+            send(number, [each.pid for each in family if each.group != child.pid])
+        send(number, [-child.pid])
+
     def signal_all(self, number: int) -> None:
-        for child in {*self._by_pid.values(), *self._by_pipe.values()}:
-            child.signal_all(number)
+        """Signal all that any task has started, and nothing that `setup` has."""
+        groups = {each.pid for each in (*self._by_pid.values(), *self._by_pipe.values())}
+        family = processes.with_descendants([*self._by_pid, *self._tasks_orphans()])
+        send(number, [each.pid for each in family if each.group not in groups])
+        send(number, [-group for group in groups])
 
     def any_alive(self) -> bool:
-        return bool(self._by_pid)
+        return bool(self._by_pid or self._tasks_orphans())
+
+    def _tasks_orphans(self) -> list[int]:
+        return self._orphans.of_all_tasks(self._by_pid) if self._orphans else []
 
     def _listen(self, child: Child) -> None:
         if self._unheard.pop(child, None):
@@ -146,7 +209,9 @@ class Children:
         data = b"" if events == select.POLLHUP else os.read(descriptor, _READ_BYTES)
         if data:
             child = self._by_pipe[descriptor]
-            child.sink(child.pipes[descriptor], data)
+            if not (number := child.pipes[descriptor]):
+                child.printed_bytes += len(data)
+            child.sink(number, data)
             self._pipes_can_fill |= len(data) >= _SMALLEST_PIPE_BYTES
         if not data or (events & select.POLLHUP and len(data) < _READ_BYTES):
             self._close_pipe(descriptor)
@@ -157,11 +222,17 @@ class Children:
         os.close(descriptor)
 
     def _reap(self) -> None:
-        while self._by_pid:
-            pid, status, usage = os.wait4(-1, os.WNOHANG)
+        while True:
+            try:
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                self._childless = True
+                return
             if not pid:
                 return
-            child = self._by_pid.pop(pid, None)  # `setup` may have left children of its own
+            child = self._by_pid.pop(pid, None)
+            if not child and self._orphans:
+                self._orphans.forget(pid)
             if child:
                 child.exit_code = os.waitstatus_to_exitcode(status)
                 child.exited_at = monotonic()
@@ -170,15 +241,7 @@ class Children:
                 self.drain(child)
 
 
-def _descendants_outside_group(leader: int) -> set[int]:
-    """Empty where there is no /proc."""
-    children: dict[int, list[tuple[int, int]]] = {}
-    for name in os.listdir("/proc") if os.path.isdir("/proc") else ():
-        if name.isdigit():
-            with suppress(OSError, ValueError), open(f"/proc/{name}/stat", "rb") as file:
-                _, parent, group = file.read().rpartition(b")")[2].split()[:3]
-                children.setdefault(int(parent), []).append((int(name), int(group)))
-    family = [(leader, leader)]
-    for pid, _ in family:
-        family += children.get(pid, ())
-    return {pid for pid, group in family if group != leader}
+def send(number: int, targets: Iterable[int]) -> None:
+    for target in targets:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(target, number)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import sys
+from collections.abc import Sequence
 from shlex import quote
 
 from ..formats import fields
@@ -14,15 +15,20 @@ from ..formats.manifest import Header
 from .children import Sink
 from .launcher import Ending
 from .worker import REPLY, REQUEST
+from .worker_link import Call, Reply
+
+_TAG = b"the call"
 
 
-def write_call(own_folder: str, header: Header, request: list[bytes]) -> bytes:
+def write_call(own_folder: str, header: Header, call: Call, values: Sequence[bytes]) -> bytes:
     """Returns the script that makes the call."""
     if not os.path.exists(f"{own_folder}/runner.pyz"):
-        shutil.copy(sys.argv[0], f"{own_folder}/runner.pyz")
+        shutil.copy(sys.argv[0], f"{own_folder}/runner.part")
+        os.rename(f"{own_folder}/runner.part", f"{own_folder}/runner.pyz")
     open(f"{own_folder}/reply", "wb").close()
+    first = [header.program, *map(os.fsencode, header.python_path)]
     with open(f"{own_folder}/request", "wb") as file:
-        for parts in ([header.program, *map(os.fsencode, header.python_path)], request):
+        for parts in (first, call.request(_TAG, b"", values)):
             data = fields.join(parts)
             file.writelines((REQUEST.pack(len(data)), data))
     own = quote(own_folder)
@@ -38,10 +44,10 @@ def read_reply(own_folder: str, ending: Ending, sink: Sink) -> Ending:
         if not loaded:
             message = "the image's python3 could not load the function. It needs swath installed"
             return ending._replace(cause=Cause.START, message=message)
-        if ending.cause or not front:
+        if ending.cause or len(front) < REPLY.size or not front.startswith(_TAG):
             return ending._replace(cause=Cause.EXIT, message="the call ended its interpreter")
-        succeeded, cpu_seconds, peak, message_bytes, _ = REPLY.unpack(front)
-        message = file.read(message_bytes).decode()
+        _, flags, cpu_seconds, peak, message_bytes, _ = REPLY.unpack(front)
+        message = file.read(message_bytes).decode(errors="replace")
         while piece := file.read(CHUNK_BYTES):
             sink(Stream.VALUE, piece)
-    return Ending(None if succeeded else Cause.EXIT, int(not succeeded), message, cpu_seconds, peak)
+    return Reply(flags, cpu_seconds, peak, message).ending()

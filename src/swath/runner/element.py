@@ -13,9 +13,10 @@ from ..formats import log
 from ..formats.manifest import Header, Slice
 from .chain import Link
 from .children import CannotStart, Children
-from .launcher import Launcher, Steps
+from .launcher import Launcher, Steps, temporary_folder
 from .log_writer import LogWriter
 from .node_store import NodeStore
+from .orphans import SLOT_VARIABLE
 from .slot import Slot
 from .variables import task_environment
 
@@ -45,12 +46,17 @@ class Element:
                 leftovers.callback(self._scratch.close)
             containers = _containers(header, len(environments), leftovers)
             self._leftovers = leftovers.pop_all()
-        self._children = Children()
+        self._children = Children(adopts=not header.container)  # an engine's helpers are not ours
         for number in _STOP_SIGNALS:
             signal.signal(number, self._on_stop)
         signal.signal(RECALL_SIGNAL, self._on_recall)
-        self._slots = []
+        if "SLURM_JOB_ID" in os.environ:  # where it is only a warning that the user has asked for
+            signal.signal(signal.SIGUSR2, self._on_recall)
+        self._slots: list[Slot] = []
         for environment, container in zip(environments, containers):
+            environment.pop(SLOT_VARIABLE, None)
+            if len(environments) > 1:
+                environment[SLOT_VARIABLE] = b"%d.%d" % (os.getpid(), len(self._slots))
             launcher = Launcher(header, bash, environment, self._children, container)
             self._slots.append(Slot(header, launcher, self._children, writer, store, self._scratch))
         now = time.monotonic()
@@ -87,6 +93,8 @@ class Element:
                 self._interrupt_tasks()
         finally:
             if stories:
+                for slot in self._slots:
+                    slot.stop_container(signal.SIGKILL)
                 self._children.signal_all(signal.SIGKILL)
             self._leftovers.close()
         self._writer.add(log.ElementEnd(time.time(), self._stop_signal))
@@ -139,7 +147,7 @@ class Element:
     def _interrupt_tasks(self) -> None:
         """Their output is kept, but they get no result: the scheduler's word decides that."""
         for slot in self._slots:
-            slot.stop_container()
+            slot.stop_container(signal.SIGTERM)
         self._children.signal_all(signal.SIGTERM)
         give_up = time.monotonic() + _STOP_SECONDS
         while True:
@@ -153,7 +161,8 @@ class Element:
         self._stop_signal = number
 
     def _on_recall(self, _number: int, _frame: object) -> None:
-        self._recalled = True
+        """Without a driver nobody would take what is handed back, so the tasks go on."""
+        self._recalled |= not self._link
 
 
 def _enter_folder(header: Header, store: NodeStore, execution: int) -> Scratch | None:
@@ -169,6 +178,8 @@ def _enter_folder(header: Header, store: NodeStore, execution: int) -> Scratch |
         return Scratch(header.scratch, store, execution)
     except OSError as error:
         raise CannotStart(f"cannot make a scratch folder: {error}. Set `scratch`.") from None
+    except ValueError as error:
+        raise CannotStart(f"scratch: {error}.") from None
 
 
 def _containers(header: Header, count: int, leftovers: ExitStack) -> list[Container | None]:
@@ -180,7 +191,7 @@ def _containers(header: Header, count: int, leftovers: ExitStack) -> list[Contai
     from . import images
     from .container import Container
 
-    folder = tempfile.mkdtemp(prefix="swath-")
+    folder = tempfile.mkdtemp(prefix="swath-", dir=temporary_folder())
     leftovers.callback(shutil.rmtree, folder, ignore_errors=True)
     image = images.provide(header.container, folder)
     containers = [Container(image, header, tempfile.mkdtemp(dir=folder)) for _ in range(count)]

@@ -16,14 +16,18 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from ..formats.causes import Cause
 from ..formats.manifest import Header, Kind
-from .children import Child, Children, Sink
+from ..formats.spec import Spec
+from . import processes
+from .children import Child, Children, Sink, send, why_no_start
 from .memory_kills import MemoryKills
 
 if TYPE_CHECKING:
     from .container import Container
+    from .writers import Leftovers
 
 KILL_DELAY_SECONDS = 5.0
 _BACKGROUND_OUTPUT_SECONDS = 1.0  # how long output is awaited from what a task left running
+_LOOK_SECONDS = 0.1  # between looks at processes that are not the runner's children
 _LONGEST_ARGUMENT = 100_000  # Linux refuses one of 128 KiB
 # A scheduler signals a job's processes one by one. A task that dies first has not failed.
 _SCHEDULER_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL, signal.SIGUSR2)
@@ -54,6 +58,7 @@ class Launcher:
         self.environment = environment
         self.container = container
         self.deadline = math.inf
+        self.leftovers_seen = 0  # how often a task has left a process behind
         self._header = header
         strictness = b"-euo" if header.kind is Kind.SCRIPT else b"-o"
         self._bash = [os.fsencode(bash), strictness, b"pipefail"]
@@ -68,20 +73,24 @@ class Launcher:
         sink: Sink,
         stdin: int | None = None,
         mounts: Sequence[str] = (),
+        task: Spec | None = None,
     ) -> Steps[Ending]:
-        """`mounts` has the paths beyond its folder that it must see from a container."""
+        """`mounts` has the paths beyond its folder that it must see from a container.
+
+        If the script is that of `task`, it has ended only when the writers of its outputs have.
+        """
         if self._header.scratch is not None:
             self.environment[b"PWD"] = os.fsencode(folder)
         if self.container or len(script) > _LONGEST_ARGUMENT:
-            return self._shell_with_leftovers(script, folder, sink, stdin, mounts)
-        return self._shell([*self._bash, b"-c", script, b"bash"], folder, sink, stdin)
+            return self._shell_with_files(script, folder, sink, stdin, mounts, task)
+        return self._shell([*self._bash, b"-c", script, b"bash"], folder, sink, stdin, task)
 
     def program(self, command: Sequence[str], sink: Sink) -> Steps[Ending]:
         """Outside any container, and with no time limit of its own."""
         try:
             child = self._children.spawn(list(map(os.fsencode, command)), self.environment, sink)
         except OSError as error:
-            return Ending(Cause.START, 1, f"cannot start {command[0]}: {error.strerror}")
+            return Ending(Cause.START, 1, f"cannot start {command[0]}: {why_no_start(error)}")
         while child.exit_code is None:
             yield math.inf
         return (yield from self.after_exit(child, in_time=True))
@@ -91,24 +100,57 @@ class Launcher:
     ) -> Steps[bool]:
         """Wait for an exit or an answer, and say whether it came in time. If not, end the child."""
         while child.exit_code is None and not answered():
-            if time.monotonic() >= self.deadline:
-                if self.container:
-                    self.container.stop()
-                else:
-                    child.signal_all(signal.SIGTERM)
-                kill_at = time.monotonic() + KILL_DELAY_SECONDS
-                while (child.exit_code is None or child.pipes) and time.monotonic() < kill_at:
-                    yield kill_at
-                child.signal_all(signal.SIGKILL)
-                while child.exit_code is None:
-                    yield math.inf
+            if (now := time.monotonic()) >= self.deadline:
+                yield from self.end(child)
                 return False
-            yield self.deadline
+            yield (
+                min(self.deadline, self.container.next_look(now))
+                if self.container
+                else self.deadline
+            )
         return True
 
-    def after_exit(self, child: Child, in_time: bool) -> Steps[Ending]:
+    def end(self, child: Child) -> Steps[None]:
+        """End it with all that it has started."""
+
+        def left() -> list[int]:
+            if self.container:
+                return [each.pid for each in self.container.members()]
+            return [each.pid for each in self._children.left_by(child, surely=True)]
+
+        if self.container:
+            send(signal.SIGTERM, left())
+            self.container.stop()
+        else:
+            self._children.signal(child, signal.SIGTERM)
+        kill_at = time.monotonic() + KILL_DELAY_SECONDS
+        while (child.exit_code is None or child.pipes or left()) and time.monotonic() < kill_at:
+            yield min(kill_at, time.monotonic() + _LOOK_SECONDS)
+        send(signal.SIGKILL, left())
+        self._children.signal(child, signal.SIGKILL)
+        while child.exit_code is None:
+            yield math.inf
+
+    def await_writers(
+        self, child: Child, leftovers: Leftovers, task: Spec, folder: str
+    ) -> Steps[Ending]:
+        """Wait until the task's outputs can be taken. If they cannot, end all that it left."""
+        from .task_outputs import TaskOutputs
+        from .writers import await_writers
+
+        stdout = self._header.keeps_stdout or self._header.kind is Kind.COMMAND
+        outputs = TaskOutputs(folder, task, stdout=stdout)
+        complaint = yield from await_writers(leftovers, outputs, child, self.deadline)
+        if not complaint:
+            return Ending(None)
+        cause = Cause.TIME if time.monotonic() >= self.deadline else Cause.OUTPUT
+        yield from self.end(child)
+        return Ending(cause, 0, complaint)
+
+    def after_exit(self, child: Child, in_time: bool, *, awaited: bool = False) -> Steps[Ending]:
+        """`awaited` says that what it left running has had its time."""
         give_up = child.exited_at + _BACKGROUND_OUTPUT_SECONDS
-        while child.pipes and time.monotonic() < give_up:
+        while child.pipes and not awaited and time.monotonic() < give_up:
             yield give_up
         self._children.close(child)
         code = child.exit_code or 0
@@ -125,7 +167,7 @@ class Launcher:
         return Ending(cause, code, message, child.cpu_seconds, child.peak_memory_bytes)
 
     def _shell(
-        self, command: list[bytes], folder: str, sink: Sink, stdin: int | None
+        self, command: list[bytes], folder: str, sink: Sink, stdin: int | None, task: Spec | None
     ) -> Steps[Ending]:
         # `env` is for the task, not for its container's engine.
         environment = dict(os.environb) if self.container else self.environment
@@ -135,39 +177,78 @@ class Launcher:
             child = self._children.spawn(command, environment, sink, stdin)
         except (OSError, ValueError) as error:
             return _no_start(error)
+        if self.container:
+            return (yield from self._contained(child, self.container, task, folder))
         in_time = yield from self.within_time(child)
-        if not self.container:
+        if not self._children.left_by(child):
             return (yield from self.after_exit(child, in_time))
-        child.exit_code, started = self.container.outcome(child.exit_code or 0)
-        ending = yield from self.after_exit(child, in_time)
+        self.leftovers_seen += 1
+        verdict, awaited = Ending(None), False
+        if task and in_time and not child.exit_code:
+            from .writers import Leftovers
+
+            source = "" if stdin is None else processes.pipe_name(stdin)
+            streams, awaited = [source, *child.stream_names()], True
+            leftovers = Leftovers(lambda: self._children.left_by(child), streams, os.getsid(0))
+            verdict = yield from self.await_writers(child, leftovers, task, folder)
+        self._children.disown(child)
+        ending = yield from self.after_exit(child, in_time, awaited=awaited)
+        return verdict if verdict.cause else ending
+
+    def _contained(
+        self, child: Child, container: Container, task: Spec | None, folder: str
+    ) -> Steps[Ending]:
+        in_time = yield from self.within_time(child, container.has_status)
+        verdict, awaited = Ending(None), False
+        if task and in_time and not container.outcome(1)[0] and (left := container.leftovers()):
+            verdict, awaited = (yield from self.await_writers(child, left, task, folder)), True
+            self.leftovers_seen += 1
+        container.stop()
+        in_time = (yield from self.within_time(child)) and in_time
+        child.exit_code, started = container.outcome(child.exit_code or 0)
+        ending = yield from self.after_exit(child, in_time, awaited=awaited)
         if ending.cause is Cause.EXIT and not started:
             return ending._replace(cause=Cause.START, message="its container did not start")
-        return ending
+        return verdict if verdict.cause else ending
 
-    def _shell_with_leftovers(
-        self, script: bytes, folder: str, sink: Sink, stdin: int | None, mounts: Sequence[str]
+    def _shell_with_files(
+        self,
+        script: bytes,
+        folder: str,
+        sink: Sink,
+        stdin: int | None,
+        mounts: Sequence[str],
+        task: Spec | None,
     ) -> Steps[Ending]:
-        with ExitStack() as leftovers:
+        with ExitStack() as files:
             try:
-                command = self._bash + self._arguments(script, leftovers)
+                command = self._bash + self._arguments(script, files)
                 if self.container:
-                    leftovers.callback(self.container.stop)
+                    files.callback(self.container.stop)
                     command, stdin = self.container.wrap(command, self.environment, folder, mounts)
             except (OSError, ValueError) as error:
                 return _no_start(error)
-            return (yield from self._shell(command, folder, sink, stdin))
+            return (yield from self._shell(command, folder, sink, stdin, task))
 
-    def _arguments(self, script: bytes, leftovers: ExitStack) -> list[bytes]:
+    def _arguments(self, script: bytes, files: ExitStack) -> list[bytes]:
         if len(script) <= _LONGEST_ARGUMENT:
             return [b"-c", script, b"bash"]
         import tempfile
 
-        folder = self.container.folder if self.container else None
-        file = leftovers.enter_context(tempfile.NamedTemporaryFile(prefix="swath-", dir=folder))  # noqa: SIM115
+        folder = self.container.own_folder() if self.container else temporary_folder()
+        file = files.enter_context(tempfile.NamedTemporaryFile(prefix="swath-", dir=folder))  # noqa: SIM115
         file.write(script)
         file.flush()
         return [os.fsencode(file.name)]
 
 
 def _no_start(error: Exception) -> Ending:
-    return Ending(Cause.START, 1, f"cannot start bash: {error}")
+    return Ending(Cause.START, 1, f"cannot start bash: {why_no_start(error)}")
+
+
+def temporary_folder() -> str:
+    """Return the node's, which is made again if a cleaner has removed it."""
+    import tempfile
+
+    os.makedirs(tempfile.gettempdir(), 0o700, exist_ok=True)
+    return tempfile.gettempdir()

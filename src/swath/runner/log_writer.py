@@ -12,6 +12,7 @@ from ..formats.manifest import Header
 from .node_store import NodeStore
 
 _STREAMS = len(log.Stream)
+_STDERR = int(log.Stream.STDERR)
 _OUTPUT_DELAY_SECONDS = 0.1  # short, since what waits is lost if the element is killed
 _OUTPUT_INTERVAL_SECONDS = 1.0  # so that a chatty task costs few records
 
@@ -59,6 +60,7 @@ class TaskOutput:
 
     def __init__(self, writer: LogWriter, task: int) -> None:
         self.chunks = 0
+        self.latest_error = b""  # the latest piece of that stream, after the end of the one before
         self.due = math.inf  # when what is waiting must be logged
         self._flushed_at = -math.inf
         self._tails = [b""] * _STREAMS
@@ -66,6 +68,8 @@ class TaskOutput:
         self._task = task
 
     def write(self, stream: int, data: bytes) -> None:
+        if stream == _STDERR:
+            self.latest_error = self.latest_error[-1024:] + data
         data = self._tails[stream] + data
         whole = len(data) - len(data) % log.CHUNK_BYTES
         for start in range(0, whole, log.CHUNK_BYTES):

@@ -31,8 +31,10 @@ def main(arguments: list[str], open_store: Callable[[str, str], NodeStore] = Fol
         element.run(host, job, homeless=homeless)
         if own_log:
             store.remove_if_empty(f"{log_stem}.out")
-    except (OSError, CannotStart, ManifestError) as error:
+    except (OSError, CannotStart, ManifestError, ImportError) as error:
         about = f"cannot use {manifest}: " if isinstance(error, ManifestError) else ""
+        if isinstance(error, ImportError):
+            about = f"the runner {sys.argv[0]} has been removed or damaged: "
         print(f"swath: job {job} on {host}: {about}{error}", file=sys.stderr)
         return 1 if element and element.started else COULD_NOT_START
     return element.exit_status

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import threading
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ from contextlib import suppress
 from ..formats.log import Stream
 from ..formats.spec import Item
 from .children import Sink
+from .launcher import temporary_folder
 from .node_store import NodeStore
 
 _PIECE_BYTES = 1024 * 1024
@@ -33,7 +35,12 @@ class Feeder:
     def __init__(self, data: Iterator[bytes]) -> None:
         self.error: OSError | None = None  # set before the reader sees the end
         self.stdin, write = os.pipe()
-        threading.Thread(target=self._feed, args=(data, write), daemon=True).start()
+        try:
+            threading.Thread(target=self._feed, args=(data, write), daemon=True).start()
+        except RuntimeError:  # threads count as processes
+            os.close(write)
+            self.close()
+            raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN)) from None
 
     def close(self) -> None:
         os.close(self.stdin)
@@ -56,7 +63,7 @@ class PartFiles:
         import tempfile
 
         self.error: OSError | None = None
-        self._folder = tempfile.TemporaryDirectory(prefix="swath-")
+        self._folder = tempfile.TemporaryDirectory(prefix="swath-", dir=temporary_folder())
         self._sink = sink
         self.input, output = (f"{self._folder.name}/{name}" for name in ("in", "out"))
         self.variables = {b"SWATH_IN": os.fsencode(self.input), b"SWATH_OUT": os.fsencode(output)}
@@ -76,4 +83,5 @@ class PartFiles:
     def close(self) -> None:
         with suppress(OSError):
             self._output.close()
-        self._folder.cleanup()
+        with suppress(OSError):
+            self._folder.cleanup()

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 import os
-import signal
 import time
 from collections.abc import Sequence
 from contextlib import closing
@@ -16,14 +15,14 @@ from typing import TYPE_CHECKING
 from ..formats import log, spec
 from ..formats.causes import Cause
 from ..formats.manifest import Entry, Header, Kind
-from .children import CannotStart, Children, Sink
-from .launcher import KILL_DELAY_SECONDS, Ending, Launcher, Steps
+from .children import Children, Sink, send, why_no_start
+from .launcher import Ending, Launcher, Steps
 from .log_writer import LogWriter, TaskOutput
 from .node_store import NodeStore
 
 if TYPE_CHECKING:
+    from .caller import Caller
     from .folders import Scratch
-    from .worker_link import WorkerLink
 
 
 class Slot:
@@ -39,34 +38,24 @@ class Slot:
         self.started_at = math.inf  # of the task that is running
         self.output = TaskOutput(writer, 0)
         self._header = header
-        self._runs_calls = header.kind is Kind.CALL
         self._launcher = launcher
         self._environment = launcher.environment
-        self._children = children
         self._writer = writer
         self._store = store
         self._scratch = scratch
-        self._worker: WorkerLink | None = None
+        self._caller: Caller | None = None
+        if header.kind is Kind.CALL:
+            from . import caller
+
+            self._caller = caller.Caller(header, launcher, children, store)
 
     @property
     def lacks_worker(self) -> bool:
-        if self._worker:
-            return self._worker.child.exit_code is not None
-        return self._runs_calls and not self._launcher.container
+        return self._caller is not None and self._caller.lacks_worker
 
     def start_worker(self) -> Steps[None]:
-        from .worker_link import WorkerLink
-
-        if self._worker:
-            self._worker.close()
-            self._children.close(self._worker.child)
-        os.chdir(self._header.folder)
-        worker = self._worker = WorkerLink(self._children, self._header, self._environment)
-        while not worker.reply and worker.child.exit_code is None:
-            yield math.inf
-        self._children.drain(worker.child)
-        if not worker.reply:
-            raise CannotStart(f"{worker.python} could not load the function, as shown above")
+        assert self._caller
+        return self._caller.start_worker()
 
     def run(self, entry: Entry) -> Steps[bool]:
         """True if the task succeeded."""
@@ -79,12 +68,18 @@ class Slot:
         self._writer.add(log.TaskStart(entry.task, entry.attempt, time.time()))
         self._writer.flush()
         task = spec.decode(entry.spec)
+        if self._caller:
+            task = self._caller.take_values(task)
         if task.piped:
             ending = yield from self._run_piped(task)
         elif self._scratch:
             ending = yield from self._run_in_scratch(entry.task, task, self._scratch)
         else:
             ending = yield from self._run_and_check(task, self._header.folder, output.write)
+        if ending.cause in (Cause.EXIT, Cause.CHECK) and not (ending.message or self._caller):
+            from .hints import hint_for
+
+            ending = ending._replace(message=hint_for(task, ending.exit_code, output.latest_error))
         self._writer.add(
             log.TaskEnd(
                 entry.task,
@@ -102,30 +97,26 @@ class Slot:
         self.started_at = math.inf
         return not ending.cause
 
-    def stop_container(self) -> None:
-        if self._launcher.container:
-            self._launcher.container.stop()
+    def stop_container(self, signal_number: int) -> None:
+        if container := self._launcher.container:
+            send(signal_number, [each.pid for each in container.members()])
+            container.stop()
 
     def close(self) -> Steps[None]:
-        """Let the worker end in its own way, which flushes files that calls left open."""
-        if self._worker:
-            self._worker.close()
-            give_up = time.monotonic() + KILL_DELAY_SECONDS
-            while self._worker.child.exit_code is None and time.monotonic() < give_up:
-                yield give_up
-            if self._worker.child.exit_code is None:
-                self._worker.child.signal_all(signal.SIGKILL)
+        if self._caller:
+            yield from self._caller.close()
 
     def _start_the_clock(self) -> None:
         self._launcher.deadline = time.monotonic() + (self._header.time_seconds or math.inf)
 
     def _run_in_scratch(self, number: int, task: spec.Spec, scratch: Scratch) -> Steps[Ending]:
         from . import staging
-        from .folders import OutputError
+        from .matching import OutputError
 
+        leftovers_seen = self._launcher.leftovers_seen
         try:
             try:
-                folder = scratch.prepare(number, task.inputs)
+                folder = scratch.prepare(number, task.inputs, task.outputs)
                 os.chdir(folder)
             except OSError as error:
                 return Ending(Cause.START, 1, f"cannot set up the task's folder: {error}")
@@ -136,9 +127,18 @@ class Slot:
             ending = yield from self._run_and_check(task, folder, self.output.write)
             if ending.cause:
                 return ending
-            copy = yield from staging.stage_out(task.stage_out, folder, self._launcher, self._aside)
-            if copy.cause:
-                return ending._replace(cause=copy.cause, message=copy.message)
+            try:
+                if task.inputs:
+                    scratch.check_inputs(number, task.inputs)
+            except OutputError as error:
+                return ending._replace(cause=Cause.OUTPUT, message=str(error))
+            if task.stage_out:
+                guard = scratch.guard_for(task.stage_in, task.stage_out)
+                copy = yield from staging.stage_out(
+                    task.stage_out, folder, self._launcher, self._aside, guard
+                )
+                if copy.cause:
+                    return ending._replace(cause=copy.cause, message=copy.message)
             if not task.outputs:
                 return ending
             try:
@@ -151,19 +151,25 @@ class Slot:
             self.output.write(log.Stream.FILES, files)
             return ending
         finally:
-            scratch.remove(number, reusable=not (task.outputs or task.stage_out))
+            in_use = self._launcher.leftovers_seen > leftovers_seen
+            scratch.remove(number, reusable=not (task.outputs or task.stage_out or in_use))
 
     def _run_piped(self, task: spec.Spec) -> Steps[Ending]:
         from . import piping
 
         data, folder = piping.pieces(self._store, task.inputs), self._header.folder
         if not (task.check or self._launcher.container):
-            with closing(piping.Feeder(data)) as feeder:
+            try:
+                feeder = piping.Feeder(data)
+            except OSError as error:
+                return Ending(Cause.START, 1, f"cannot feed it its input: {why_no_start(error)}")
+            with closing(feeder):
                 ending = yield from self._launcher.shell(
-                    task.body, folder, self.output.write, feeder.stdin
+                    task.body, folder, self.output.write, feeder.stdin, task=task
                 )
-            error = feeder.error
-            return Ending(Cause.START, 1, f"cannot read its input: {error}") if error else ending
+            if feeder.error:
+                return Ending(Cause.START, 1, f"cannot read its input: {feeder.error}")
+            return ending
         try:
             part = piping.PartFiles(data, self.output.write)
         except OSError as error:
@@ -183,10 +189,10 @@ class Slot:
         if self._launcher.container:
             paths = (*task.mounts, *(item.name for item in task.inputs))
             mounts = [os.path.join(folder, path) for path in paths]
-        if self._runs_calls:
-            ending = yield from self._call(task.body, folder, mounts)
+        if self._caller:
+            ending = yield from self._caller.call(task, folder, mounts, sink)
         else:
-            ending = yield from self._launcher.shell(task.body, folder, sink, None, mounts)
+            ending = yield from self._launcher.shell(task.body, folder, sink, None, mounts, task)
         if ending.cause or not task.check:
             return ending
         check = yield from self._launcher.shell(task.check, folder, self._aside, None, mounts)
@@ -197,29 +203,3 @@ class Slot:
     def _aside(self, _pipe: int, data: bytes) -> None:
         """What a check or a copy prints is never part of the task's result."""
         self.output.write(log.Stream.STDERR, data)
-
-    def _call(self, body: bytes, folder: str, mounts: Sequence[str]) -> Steps[Ending]:
-        index, attempt = self._environment[b"SWATH_INDEX"], self._environment[b"SWATH_ATTEMPT"]
-        request, launcher = [os.fsencode(folder), index, attempt, body], self._launcher
-        if launcher.container:
-            from .contained_call import read_reply, write_call
-
-            script = write_call(launcher.container.folder, self._header, request)
-            mounts = [*mounts, *(f"{path}/module" for path in self._header.python_path)]
-            ending = yield from launcher.shell(script, folder, self.output.write, None, mounts)
-            return read_reply(launcher.container.folder, ending, self.output.write)
-        worker = self._worker
-        assert worker
-        worker.send(request, self.output.write)
-        in_time = yield from launcher.within_time(worker.child, worker.has_replied)
-        self._children.drain(worker.child)
-        reply = worker.reply
-        if in_time and reply:
-            cause, code = (None, 0) if reply.succeeded else (Cause.EXIT, 1)
-            ending = Ending(cause, code, reply.message, reply.cpu_seconds, reply.peak_memory_bytes)
-        else:
-            ending = yield from launcher.after_exit(worker.child, in_time)
-            if ending.cause in (None, Cause.EXIT):
-                ending = ending._replace(cause=Cause.EXIT, message="the call ended its interpreter")
-        worker.detach()
-        return ending

@@ -1,0 +1,119 @@
+"""What Linux tells of other processes. Where there is no /proc, none is found."""
+
+from __future__ import annotations
+
+import os
+import stat
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    group: int
+    session: int
+    cpu_seconds: float  # with that of the children that it has waited for
+    started: int
+    ignored_signals: int  # bit n - 1 stands for signal n
+
+
+def adopt_orphans() -> None:
+    """Become the parent of every descendant that loses its own, so that no daemon gets away."""
+    if sys.platform == "linux":
+        with suppress(ImportError, OSError):
+            import _ctypes  # `ctypes` would add to every element's start
+
+            libc: int = _ctypes.dlopen(None)  # type: ignore[arg-type]
+            prctl = _ctypes.dlsym(libc, "prctl")
+            _ctypes.call_function(prctl, (_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+
+
+def everyone() -> list[int]:
+    return [int(name) for name in _names("/proc") if name.isdigit()]
+
+
+def look_at(pid: int) -> Process | None:
+    """Return None if it has ended."""
+    words = _status(f"{pid}/stat")
+    if not words or (words[0] in b"ZX" and words[17] == b"1"):
+        return None
+    cpu_seconds = sum(map(int, words[11:15])) / os.sysconf("SC_CLK_TCK")
+    parent, group, session = map(int, words[1:4])
+    return Process(pid, parent, group, session, cpu_seconds, int(words[19]), int(words[30]))
+
+
+def children_of(pid: int) -> list[int]:
+    if not os.path.exists("/proc/thread-self/children"):  # a kernel can be built without
+        return [each for each in everyone() if _status(f"{each}/stat")[1:2] == [b"%d" % pid]]
+    lists = (_read(f"{pid}/task/{thread}/children") for thread in _names(f"/proc/{pid}/task"))
+    return [int(word) for each in lists for word in each.split()]
+
+
+def with_descendants(pids: Iterable[int]) -> list[Process]:
+    family = list(pids)
+    for pid in family:
+        family += children_of(pid)
+    return [process for pid in family if (process := look_at(pid))]
+
+
+def is_running(pid: int, thread: int | None = None) -> bool:
+    """Say whether it computes or waits for a disk at this moment, in that thread or in any."""
+    threads = [str(thread)] if thread else _names(f"/proc/{pid}/task")
+    return any(_status(f"{pid}/task/{each}/stat")[:1] in ([b"R"], [b"D"]) for each in threads)
+
+
+def command_line(pid: int) -> list[str]:
+    return os.fsdecode(_read(f"{pid}/cmdline")).split("\0")[:-1] or [""]
+
+
+def variable(pid: int, name: bytes) -> bytes | None:
+    """Return the value that it had when the program started."""
+    pairs = (each.partition(b"=") for each in _read(f"{pid}/environ").split(b"\0"))
+    return next((value for each, _, value in pairs if each == name), None)
+
+
+def link(pid: int, name: str) -> str:
+    """Return what a name such as `fd/0` stands for: a path, or words such as `pipe:[7]`."""
+    try:
+        return os.readlink(f"/proc/{pid}/{name}")
+    except OSError:
+        return ""
+
+
+def pipe_name(descriptor: int) -> str:
+    """Return what `link` calls one of our own pipes."""
+    return f"pipe:[{os.fstat(descriptor).st_ino}]"
+
+
+def open_for_writing(pid: int) -> dict[int, str]:
+    """Return a `link` for each such descriptor."""
+    found = {}
+    for name in _names(f"/proc/{pid}/fd"):
+        with suppress(OSError):
+            if os.lstat(f"/proc/{pid}/fd/{name}").st_mode & stat.S_IWUSR:
+                found[int(name)] = link(pid, f"fd/{name}")
+    return found
+
+
+def _status(path: str) -> list[bytes]:
+    return _read(path).rpartition(b")")[2].split()
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(f"/proc/{path}", "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def _names(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
