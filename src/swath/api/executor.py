@@ -20,7 +20,8 @@ from swath.flow.callables import Callables
 from swath.flow.futures import CallSource
 from swath.flow.mistakes import Mistake, blame, callers_line
 from swath.model.errors import SwathError
-from swath.model.settings import DEFINITIONS, Scope, parse_layer
+from swath.model.faults import explaining_faults
+from swath.model.settings import DEFINITIONS, Scope, parse_layer, refuse_placeholders
 from swath.model.tasks import Outcome
 from swath.report.text import one_line, what_happened
 
@@ -52,8 +53,9 @@ class Executor(concurrent.futures.Executor):
             raise SwathError(f"{where}: only {_OTHERS[DEFINITIONS[unused].scope]} have {unused!r}.")
         configuration = load_configuration(layer, "Executor", profile)
         self._callables = Callables()
-        self._source = CallSource(configuration, _describe)
+        refuse_placeholders(configuration.settings, in_check=True)
         site = open_site(configuration)
+        self._source = CallSource(configuration, site.files, _describe)
         for resources in self._source.fixed_resources:
             site.backend.check(resources)
         work = Work("Executor", "executor", os.urandom(8), name)
@@ -102,6 +104,7 @@ class _DriverThread(threading.Thread):
         self._driver: Future[Driver] = Future()
         self._over = threading.Event()  # Ctrl-C can leave `join` believing that a thread has ended
 
+    @explaining_faults()
     def begin(self) -> None:
         """Raises what keeps the run from starting."""
         self.start()

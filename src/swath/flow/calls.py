@@ -8,14 +8,18 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path, PurePath
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 
+from swath.flow import pools
+from swath.flow.bodies import run_body
 from swath.flow.files import File
+from swath.flow.shared_values import Values, is_split, load_split
 from swath.formats import fields
 
 Reply = tuple[bool, bytes, str]  # whether it succeeded, what it returned or raised, and a message
@@ -24,6 +28,7 @@ WORKFLOW_MODULE = "__workflow__"  # the name under which `swath run` loads its f
 TRAVELLING_MODULES = ("__main__", WORKFLOW_MODULE)  # workers cannot import these
 SCALARS = frozenset({int, float, str, bytes, bool, type(None)})
 _LONGEST_MESSAGE = 1000
+_NO_VALUES: Values = {}
 
 
 # In the driver
@@ -34,9 +39,7 @@ def pickled(value: Any, names: Mapping[File, str] | None = None) -> bytes:
     if _is_flat(value):
         return pickle.dumps(value, 5)
     buffer = io.BytesIO()
-    pickler = _ArgumentPickler(buffer)
-    pickler.names = names or {}
-    pickler.dump(value)
+    ArgumentPickler(buffer, names).dump(value)
     return buffer.getvalue()
 
 
@@ -48,17 +51,33 @@ def unpickled(data: bytes, names: Mapping[File, str] | None = None) -> Any:
     return unpickler.load()
 
 
-class _ArgumentPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    names: Mapping[File, str]
+class ArgumentPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: Any, names: Mapping[File, str] | None, protocol: int = 5) -> None:
+        super().__init__(file, protocol)
+        self._names = names or {}
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, File) and value in self.names:
-            return _input, (self.names[value],)
+        if isinstance(value, File) and value in self._names:
+            return _input, (self._names[value],)
         if type(value) is CodeType:  # cloudpickle drops the file's name, which tracebacks need
             return _code, (value.co_filename, *self.dispatch_table[CodeType](value))
-        if isinstance(value, type(_load_once)) and value.__module__ in TRAVELLING_MODULES:
-            return _cached, (value.__wrapped__, value.cache_parameters())
-        return super().reducer_override(value)
+        is_cache = isinstance(value, type(_load_once))
+        if not (is_cache or isinstance(value, type | FunctionType)):
+            return super().reducer_override(value)
+        if value.__module__ not in TRAVELLING_MODULES:
+            return super().reducer_override(value)
+        if is_cache:
+            reduced: Any = _cached, (value.__wrapped__, value.cache_parameters())
+        else:
+            reduced = super().reducer_override(value)
+        place = value.__module__, value.__qualname__
+        if (
+            reduced is NotImplemented
+            or getattr(sys.modules.get(place[0]), place[1], None) is not value
+        ):
+            return reduced
+        make, parts, *rest = reduced
+        return pools.define, (*place, make, parts), *rest
 
 
 class _ResultUnpickler(pickle.Unpickler):
@@ -78,6 +97,7 @@ def _drivers_own(module: str, name: str) -> Any:
 
 # In a worker
 
+_pid = os.getpid()
 _inputs: set[str] = set()  # of the call that is running
 after_error: Callable[[BaseException], None] | None = None  # how a debugger gets its turn
 
@@ -109,17 +129,16 @@ class ProcessProgram:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        _make_findable(self.function)
+        _publish_scope(self.function)
+        pools.keep_definitions()
 
-    def __call__(self, body: bytes) -> Reply:
+    def __call__(self, body: bytes, values: Values = _NO_VALUES) -> Reply:
         _inputs.clear()
         try:
-            arguments = pickle.loads(body)
-            if self.constants:
-                arguments = pickle.loads(self.constants) | arguments
+            arguments = pools.load_call(self._arguments, body, values)
             for name in self.wanting_paths & arguments.keys():
                 arguments[name] = _as_paths(arguments[name])
-            value = self.function(**arguments)
+            value = run_body(self.function, (), arguments)
         except BaseException as error:
             return False, b"", _report(error)[0]
         try:
@@ -127,13 +146,21 @@ class ProcessProgram:
         except Exception as error:
             return False, b"", f"cannot pickle what it returned: {error}"
 
+    def _arguments(self, body: bytes, values: Values) -> Any:
+        """A split body has the constants too. They come first, as they do in a plain one."""
+        if not is_split(body):
+            arguments = pickle.loads(body)
+            return pickle.loads(self.constants) | arguments if self.constants else arguments
+        arguments = pickle.loads(self.constants) if self.constants else {}
+        for each in load_split(body, values, _inputs):
+            arguments |= each
+        return arguments
 
-def run_call(body: bytes) -> Reply:
+
+def run_call(body: bytes, values: Values = _NO_VALUES) -> Reply:
     """Runs the calls of an `Executor`."""
     try:
-        function, is_stateless, arguments = fields.split(body)
-        positional, named = pickle.loads(arguments)
-        value = (_load_once if is_stateless else _load)(function)(*positional, **named)
+        value = run_body(*pools.load_call(_function_and_arguments, body, values))
         return True, _result(value), ""
     except BaseException as error:
         message, trace = _report(error)
@@ -144,16 +171,26 @@ def run_call(body: bytes) -> Reply:
         return False, fields.join([raised, trace.encode(errors="backslashreplace")]), message
 
 
+def _function_and_arguments(body: bytes, values: Values) -> Any:
+    function, is_stateless, arguments = fields.split(body)
+    if not function:
+        return load_split(arguments, values, _inputs)[0]
+    loaded = pools.recall(*_load_once(function)) if is_stateless else _load(function)
+    return loaded, *pickle.loads(arguments)
+
+
+@lru_cache(16)
+def _load_once(data: bytes) -> tuple[Any, list[pools.Definition]]:
+    return pools.remember(_load, data)
+
+
 def _load(data: bytes) -> Any:
-    _make_findable(function := pickle.loads(data))
+    _publish_scope(function := pickle.loads(data))
     return function
 
 
-_load_once = lru_cache(16)(_load)
-
-
-def _make_findable(function: Any) -> None:
-    """Put what travelled with it in its module, so that `multiprocessing` can pickle that."""
+def _publish_scope(function: Any) -> None:
+    """Put the globals that travelled with it in its module, as its script would have them."""
     scope = getattr(function, "__globals__", {})
     if (name := scope.get("__name__")) in TRAVELLING_MODULES:
         vars(sys.modules.setdefault(name, ModuleType(name))).update(scope)
@@ -163,8 +200,11 @@ def _report(error: BaseException) -> tuple[str, str]:
     """Print its traceback, and return that after a summary."""
     from swath.flow.mistakes import users_traceback
 
+    if isinstance(error, SystemExit) and os.getpid() != _pid:
+        raise error  # a child that the call forked ends as it would in a script
     trace = users_traceback(error)
-    print(trace, file=sys.stderr)
+    with suppress(OSError, ValueError):  # the call may have closed it
+        print(trace, file=sys.stderr)
     if after_error:
         after_error(error)
     try:

@@ -5,12 +5,13 @@ import pickle
 import sys
 from pathlib import Path
 
-from swath.flow import calls
+from swath.flow import calls, pools
 from swath.formats import fields
 
 
 def make_call(request: str, *, post_mortem: bool) -> int:
-    program, body = fields.split(Path(request).read_bytes())
+    """The file has the program, the body, and then each shared value after its name."""
+    program, body, *values = fields.split(Path(request).read_bytes())
     raised = []
 
     def after_error(error: BaseException) -> None:
@@ -19,7 +20,9 @@ def make_call(request: str, *, post_mortem: bool) -> int:
             pdb.post_mortem(error.__traceback__)
 
     calls.after_error = after_error
-    succeeded, _, message = pickle.loads(program)(body)
+    loaded = pickle.loads(program)
+    pools.hand_down_program(program)
+    succeeded, _, message = loaded(body, dict(zip(values[::2], values[1::2], strict=True)))
     if not (succeeded or raised):
         print(message, file=sys.stderr)
     return 0 if succeeded else 1

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, InvalidStateError
 from contextlib import suppress
+from functools import cache
 from time import monotonic
 from typing import Any
 
@@ -15,6 +16,7 @@ from swath.flow.callables import PickledFunction
 from swath.flow.calls import SCALARS
 from swath.flow.mistakes import Mistake, blame, brief
 from swath.flow.requests import Requests
+from swath.flow.sharing import LARGE_BYTES, Sharing, Split
 from swath.flow.source import show
 from swath.formats import fields, spec
 from swath.formats.causes import Cause
@@ -22,7 +24,7 @@ from swath.formats.log import Stream
 from swath.formats.manifest import Kind
 from swath.model.configuration import Configuration
 from swath.model.errors import SwathError
-from swath.model.tasks import Link, Outcome, Process, Task
+from swath.model.tasks import Link, Outcome, Process, StoredFiles, Task
 
 # A partial array leaves once the calls have paused this long.
 _PAUSE_SECONDS = 0.5
@@ -59,10 +61,16 @@ class CallFuture(Future[Any]):
 
 
 class CallSource:
-    def __init__(self, configuration: Configuration, describe: Callable[[Outcome], str]) -> None:
+    def __init__(
+        self,
+        configuration: Configuration,
+        files: Callable[[], StoredFiles],
+        describe: Callable[[Outcome], str],
+    ) -> None:
         self.awaited_at = 0.0
         self._settings = settings = configuration.settings
         self._describe = describe
+        self._sharing = cache(lambda: Sharing(files()))
         self._process = Process(
             "call", settings, Kind.CALL, program=calls.pickled(calls.run_call), cancellable=True
         )
@@ -86,9 +94,16 @@ class CallSource:
     ) -> Future[Any]:
         """If this raises, nothing has been added."""
         arguments = calls.pickled((args, kwargs))
-        body = fields.join([pickled.data, b"1" * pickled.stateless, arguments])
+        values: list[spec.Item] = []
+        parts = [pickled.data, b"1" * pickled.stateless, arguments]
+        if len(pickled.data) >= LARGE_BYTES or len(arguments) >= LARGE_BYTES:
+            split = self._sharing().split((function, args, kwargs), None, {})
+            if split.values:
+                whole, values = Split.join([split])
+                parts = [b"", b"", whole]
+        body = fields.join(parts)
         label = b"%b(%b)" % (pickled.name, _show(args, kwargs).encode(errors="backslashreplace"))
-        encoded = spec.encode(spec.Spec(label, body, self._check_command))
+        encoded = spec.encode(spec.Spec(label, body, self._check_command, values))
         future = CallFuture()
         future.source = self
         resources = self.fixed_resources

@@ -7,6 +7,7 @@ from swath.flow import calls
 from swath.flow.calls import SCALARS
 from swath.flow.files import File
 from swath.flow.mistakes import Mistake
+from swath.flow.sharing import LARGE_BYTES, Sharing, Split
 from swath.formats.spec import Spec
 from swath.model.tasks import StoredFiles
 
@@ -17,18 +18,23 @@ class CallPacker:
     def __init__(
         self, files: StoredFiles, constants: dict[str, Any], constants_have_files: bool
     ) -> None:
-        self._files = files
+        self._sharing = Sharing(files)
         self._constants = constants
         self._constants_have_files = constants_have_files
+        self._constants_in_program = False
+        # By the names that their files have in a task's folder, which are mostly the same.
+        self._split_constants: dict[tuple[str, ...], Split] = {}
+        self._constant_files: list[File] | None = None
 
     def program(
         self, function: Callable[..., Any], wanting_paths: frozenset[str], keeps_value: bool
     ) -> bytes:
         """Return the pickle that a worker loads once, and then calls with each task's body."""
         program = calls.ProcessProgram(function, wanting_paths, keeps_value)
-        # Files can have other names in each task's folder, so then constants travel with each.
-        if self._constants and not self._constants_have_files:
-            program.constants = _pickled_arguments(self._constants, {})
+        if not self._constants_have_files:
+            constants = _pickled_arguments(self._constants, {}) if self._constants else b""
+            self._constants_in_program = len(constants) < LARGE_BYTES
+            program.constants = constants * self._constants_in_program
         try:
             return calls.pickled(program)
         except Exception as error:
@@ -41,9 +47,37 @@ class CallPacker:
         self, task: Spec, arguments: dict[str, Any], names: Mapping[File, str]
     ) -> Spec:
         """Return the task with the arguments that its item gave as its body."""
-        if self._constants_have_files:
-            arguments = arguments | self._constants
-        return task._replace(body=_pickled_arguments(arguments, names))
+        body = _pickled_arguments(arguments, names)
+        if self._constants_in_program and len(body) < LARGE_BYTES:
+            return task._replace(body=body)
+        splits = [] if self._constants_in_program else [self._constants_for(names)]
+        splits.append(self._sharing.split(arguments, body, names))
+        body, values = Split.join(splits)
+        return task._replace(body=body, inputs=[*task.inputs, *values])
+
+    def _constants_for(self, names: Mapping[File, str]) -> Split:
+        if self._constant_files is None:
+            asked = _AskedNames(names)
+            _pickled_arguments(self._constants, asked)
+            self._constant_files = asked.files
+        key = tuple(names[file] for file in self._constant_files)
+        if key not in self._split_constants:
+            whole = _pickled_arguments(self._constants, names)
+            split = self._sharing.split(self._constants, whole, names, is_shared=True)
+            self._split_constants[key] = split
+        return self._split_constants[key]
+
+
+class _AskedNames(dict[File, str]):
+    """Notes which files a pickle holds."""
+
+    def __init__(self, names: Mapping[File, str]) -> None:
+        super().__init__(names)
+        self.files: list[File] = []
+
+    def __getitem__(self, file: File) -> str:
+        self.files.append(file)
+        return super().__getitem__(file)
 
 
 def _pickled_arguments(arguments: dict[str, Any], names: Mapping[File, str]) -> bytes:

@@ -1,0 +1,158 @@
+"""Finds the large values that tasks share, and stores each once.
+
+One pickler takes the shared values first, and then the whole. The last pickle only refers to the
+earlier ones, so a worker gets the very same graph of objects as from a single pickle.
+"""
+
+import io
+import os
+import threading
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from types import FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+from swath.flow.calls import ArgumentPickler, pickled
+from swath.flow.files import File
+from swath.flow.shared_values import SPLIT_MARK, has_own_pickling, name_of
+from swath.formats import fields
+from swath.formats.spec import PACKED_BYTES, Item
+from swath.model.tasks import StoredFiles
+
+LARGE_BYTES = 16 * 1024
+_HUGE_BYTES = 4 * 1024 * 1024  # worth a file even if only one task turns out to use it
+_MOST_MEMBERS = 64  # of an object that is looked into
+_MOST_OBJECTS = 500
+_MOST_DEPTH = 8
+_MOST_PARTS = 8
+_MOST_COUNTED = 100_000
+_NUMBERING_PROTOCOL = 3  # the last that states each object's number, rather than counting on
+
+
+class Split(NamedTuple):
+    rest: bytes
+    values: Sequence[Item]
+
+    @staticmethod
+    def join(splits: Sequence["Split"]) -> tuple[bytes, list[Item]]:
+        """Return a task's body, and the inputs that it needs."""
+        each = [fields.join([rest, *(v.name.encode() for v in values)]) for rest, values in splits]
+        values = {item.name: item for split in splits for item in split.values}
+        return SPLIT_MARK + fields.join(each), list(values.values())
+
+
+class _Part(NamedTuple):
+    value: Any
+    size: int
+    name: bytes
+
+
+class Sharing:
+    """For one process or executor in one run. Any thread may use it."""
+
+    def __init__(self, files: StoredFiles) -> None:
+        self._files = files
+        self._lock = threading.Lock()
+        self._uses: Counter[bytes] = Counter()
+        self._kept: dict[bytes, Item] = {}
+        self._run = os.urandom(8)  # so that no run relies on another's files
+
+    def split(
+        self, value: Any, whole: bytes | None, names: Mapping[File, str], *, is_shared: bool = False
+    ) -> Split:
+        """`whole` is its plain pickle, or None to get an empty split if nothing is shared."""
+        if whole is not None and len(whole) < LARGE_BYTES:
+            return Split(whole, ())
+        parts = _Search(names).parts_of(value, 0)[0]
+        with self._lock:
+            if len(self._uses) > _MOST_COUNTED:
+                self._uses.clear()
+            self._uses.update({part.name for part in parts})
+            parts.sort(key=lambda part: -self._uses[part.name])
+            shared = [part for part in parts if is_shared or self._is_worth_a_file(part)]
+        if not shared:
+            return Split(whole or b"", ())
+        buffer, items = io.BytesIO(), []
+        pickler = ArgumentPickler(buffer, names)
+        for part in shared:
+            pickler.dump(part.value)
+            items.append(self._keep(buffer.getvalue()))
+            buffer.seek(0)
+            buffer.truncate()
+        last = ArgumentPickler(buffer, names, _NUMBERING_PROTOCOL)
+        last.memo, last.globals_ref = pickler.memo, pickler.globals_ref
+        last.dump(value)
+        return Split(buffer.getvalue(), items)
+
+    def _is_worth_a_file(self, part: _Part) -> bool:
+        uses = self._uses[part.name]
+        return part.size >= _HUGE_BYTES or (uses > 1 and uses * part.size > PACKED_BYTES)
+
+    def _keep(self, data: bytes) -> Item:
+        data = data.ljust(PACKED_BYTES + 1)  # a smaller file would travel inside each task
+        name = name_of(data)
+        with self._lock:
+            if name not in self._kept:
+                item = self._files.keep("value", self._run + name, [data])
+                self._kept[name] = item._replace(name=name.decode())
+            return self._kept[name]
+
+
+class _Search:
+    """Looks for the innermost large values, since what lies around them may differ by task."""
+
+    def __init__(self, names: Mapping[File, str]) -> None:
+        self._names = names
+        self._seen: dict[int, Any] = {}
+
+    def parts_of(self, value: Any, depth: int) -> tuple[list[_Part], int]:
+        """Return them, and about how many bytes of its pickle they leave."""
+        if id(value) in self._seen or isinstance(value, type | ModuleType):
+            return [], 0
+        self._seen[id(value)] = value
+        may_look = depth < _MOST_DEPTH and len(self._seen) < _MOST_OBJECTS
+        if members := _members(value) if may_look else ():
+            found = [self.parts_of(each, depth + 1) for each in members]
+            parts, size = [part for each, _ in found for part in each], sum(n for _, n in found)
+            if not depth or (size < LARGE_BYTES and len(parts) <= _MOST_PARTS):
+                return parts, size
+        try:
+            data = pickled(value, self._names)
+        except Exception:  # so it is no part of the pickle around it
+            return [], 0
+        if len(data) < LARGE_BYTES:
+            return [], len(data)
+        return [_Part(value, len(data), name_of(data))], 0
+
+
+def _members(value: Any) -> Sequence[Any]:
+    """Return the few objects that its pickle is made of, or nothing."""
+    kind, members = type(value), []
+    if isinstance(value, list | tuple | dict):
+        if len(value) <= _MOST_MEMBERS:
+            members = list(value.values() if isinstance(value, dict) else value)
+    elif kind is partial:
+        members = [value.func, value.args, value.keywords]
+    elif kind is MethodType:
+        members = [value.__self__]
+    elif kind is FunctionType:
+        members = _carried_by(value)
+    elif not has_own_pickling(kind):
+        members = [object.__getstate__(value)] if hasattr(value, "__dict__") else []
+    return members
+
+
+def _carried_by(function: FunctionType) -> list[Any]:
+    """Ask the pickler, which knows whether the function travels whole, and with which globals."""
+    reduced = ArgumentPickler(io.BytesIO(), None).reducer_override(function)
+    if reduced is NotImplemented:
+        return []
+    attributes, slots = reduced[2]
+    members = [attributes, slots["__defaults__"], slots["__kwdefaults__"]]
+    members += slots["__globals__"].values()
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # it is not assigned yet
+            members.append(cell.cell_contents)
+    return members
