@@ -180,3 +180,32 @@ def test_engines_that_do_not_run_here_get_their_options(site, user, name, option
     done = site.map(*flags, "--gpus", "1", "echo $CUDA_VISIBLE_DEVICES", ":::", "x")
     assert done.lines == ["3 x"]
     assert options <= set(user.lines_of("words"))
+
+
+def test_a_container_stays_until_the_writers_of_its_outputs_have_ended(user, engine, image, home):
+    user.write(
+        "flow.py",
+        "import swath\n"
+        "@swath.shell(output='out', publish='results', time='60s')\n"
+        "def write(seconds: str):\n"
+        "    return 'setsid sleep $seconds & echo whole | tee >({ sleep 1.5; cat; } > out)'\n"
+        f"def main(): return write(seconds={unique_seconds(home)!r})\n",
+    )
+    try:
+        user.swath("run", "flow.py", *engine.flags, "--container", str(image))
+    finally:
+        for process in psutil.process_iter(["cmdline"]):
+            if process.info["cmdline"] == ["sleep", unique_seconds(home)]:
+                process.kill()
+    assert user.lines_of("results/out") == ["whole"]
+
+
+def test_a_daemon_in_a_container_ends_with_its_tasks_time(site, engine, image, home):
+    seconds = unique_seconds(home)
+    flags = (*engine.flags, "--container", str(image), "--time", "4s")
+    driver = site.start_map(
+        *flags, "(setsid sleep {} >/dev/null 2>&1 &); sleep 600", ":::", seconds
+    )
+    until(lambda: sleeping(seconds))
+    assert "ran out of time" in site.user.finish(driver, code=1).stderr
+    until(lambda: not sleeping(seconds))
