@@ -11,7 +11,8 @@ from contextlib import contextmanager
 
 from swath.model.errors import SwathError
 
-_NO_THREAD = "can't start new thread"  # Python has no class for it
+# Neither Python nor obstore, which panics, has a class for it.
+_NO_THREAD = ("can't start new thread", "OS can't spawn worker thread")
 _FREE_SPACE = "Free some space there."
 _CURES: dict[int | None, str] = {
     errno.EAGAIN: (
@@ -31,7 +32,7 @@ def describe_fault(error: BaseException, said: str = "") -> str | None:
 
     Its file is named, unless what is `said` before ends with that.
     """
-    if isinstance(error, RuntimeError) and str(error) == _NO_THREAD:
+    if str(error).startswith(_NO_THREAD):
         return f"there is no room for another thread. {_CURES[errno.EAGAIN]}"
     if isinstance(error, MemoryError):
         return f"there is no memory left. {_CURES[errno.ENOMEM]}"
@@ -57,7 +58,7 @@ def explaining_faults(failure: str = "cannot go on") -> Iterator[None]:
     """Raise a `SwathError` that starts with `failure` in place of a fault. It decorates, too."""
     try:
         yield
-    except Exception as error:
+    except BaseException as error:
         if words := describe_fault(error, failure):
             raise SwathError(f"{failure}: {words}") from None
         raise

@@ -1,5 +1,8 @@
 """A scheduler's command, its reply, and running one on this machine with a time-out."""
 
+import errno
+import os
+import re
 import shlex
 import time
 from abc import ABC, abstractmethod
@@ -15,6 +18,7 @@ from swath.transport import child
 
 DEFAULT_TIMEOUT_SECONDS = 120.0
 _LEAST_PATIENCE_SECONDS = 10.0
+_OUT_OF_PROCESSES = re.compile(r"(pthread_create|fork)\b.*temporarily unavailable")
 Arguments = tuple[list[str], str, dict[str, str], tuple[str, ...], float]  # of `child.run`
 
 
@@ -57,7 +61,7 @@ class Shell(ABC):
     def __init__(self, timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS) -> None:
         self._timeout_seconds = timeout_seconds
         self._made_at = time.monotonic()
-        self._failing_since: float | None = None
+        self._failing_since: dict[str, float] = {}  # by program
 
     def run(self, command: Command) -> Reply:
         program = command.words[0]
@@ -67,7 +71,12 @@ class Shell(ABC):
             raise self._missing(program) from None
         except OSError as error:
             raise self._not_started(program, error) from None
-        self._failing_since = None
+        if exit_code and _OUT_OF_PROCESSES.search(stderr):
+            refusal = self._not_started(program, OSError(errno.EAGAIN, os.strerror(errno.EAGAIN)))
+            if isinstance(refusal, SchedulerError):  # until then, the backend reads the reply
+                raise refusal
+        else:
+            self._failing_since.pop(program, None)
         if exit_code is None:
             waited = format_time(self._timeout_seconds)
             raise SchedulerUnclear(f"{program} gave no answer in {waited}")
@@ -78,7 +87,7 @@ class Shell(ABC):
     def _not_started(self, program: str, error: OSError) -> SchedulerBusy | SchedulerError:
         """A shortage is waited out for as long as all went well before it, and no longer."""
         now = time.monotonic()
-        since = self._failing_since = self._failing_since or now
+        since = self._failing_since.setdefault(program, now)
         patience = max(_LEAST_PATIENCE_SECONDS, since - self._made_at)
         refusal = SchedulerError if now - since > patience else SchedulerBusy
         return refusal(f"cannot start {program}: {describe_fault(error) or error}")
