@@ -18,6 +18,7 @@ from swath.store.store import Store
 from swath.transport import session
 from swath.transport.login import Login, LoginShell
 from swath.transport.shell import Command, NoSuchProgram
+from tests.support.archive import assert_archive_is_mended
 from tests.support.needs import missing
 from tests.support.waiting import until
 
@@ -256,3 +257,7 @@ def test_addresses(text, destination, folder):
 def test_what_is_no_address(text):
     with pytest.raises(ValueError, match="not a host"):
         parse_address(text)
+
+
+def test_a_damaged_archive_is_replaced(volume):
+    assert_archive_is_mended(lambda: Store.on_host(volume, print))
