@@ -1,6 +1,7 @@
 """The task source of `swath chunk`: one command for each part of a file, merged in order."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -95,7 +96,7 @@ class ChunkSource(OrderedSource[Part]):
 
     def _stop_if_changed(self, change: str | None) -> None:
         if change:
-            raise SwathError(f"{change}. Run again once it is whole, and is left alone.")
+            raise SwathError(f"{change}. Run again once nothing writes or moves it.")
 
     def _parts(self) -> Iterator[Part]:
         try:
@@ -121,7 +122,12 @@ class ChunkSource(OrderedSource[Part]):
 
 def _template(text: str, what: str) -> Callable[[int], tuple[str, str]]:
     """Return what gives the command as it is shown and as it is run, from a part's number."""
-    if found := placeholder_in_shell(text.replace("{#}", "0")):
+
+    def is_in_a_path(name: str) -> bool:
+        in_path = rf"(>\s*|[\w./])\{{{name}\}}|\{{{name}\}}[\w./]"
+        return name.isidentifier() and bool(re.search(in_path, text))
+
+    if found := placeholder_in_shell(text.replace("{#}", "0"), is_in_a_path):
         files = "$SWATH_IN and $SWATH_OUT" if what == "check" else "standard input, or /dev/stdin"
         raise SwathError(
             f"{what} has {found}, but in chunk the only placeholder is {{#}}, the part's number. "

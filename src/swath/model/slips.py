@@ -13,7 +13,7 @@ _DASHES = "\u2010-\u2015\u2212"
 
 _QUOTED = r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.|(?<![^ \t\n])#[^\n]*|(?<!<)<<(?!<).*"""
 # Not ${NAME}, nor a count of repeats as in a{2}, nor git's @{1}.
-_BRACES = r"(?<![${@])(?!(?<=[A-Za-z0-9\])])\{\d+\})\{([^{}]*)\}"
+_BRACES = r"(?<![${@])(?!(?<=[A-Za-z0-9\])])\{(?!1\})\d+\})\{([^{}]*)\}"
 _PATH_LIKE = r"(?:[\w./~+$#=:-]|\{[^{}]*\})+"
 _FILL_THEIR_OWN = "parallel|xargs|find|fd|fdfind|rush|swath"
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from swath.model.errors import SwathError
 from swath.model.units import plural
 from swath.tables.columns import fold
-from swath.tables.likeness import ROWS_EXAMINED, is_like_a_header, is_like_data
+from swath.tables.likeness import ROWS_EXAMINED, has_a_usual_name, is_like_a_header, is_like_data
 from swath.tables.opening import say
 
 Line = tuple[int, list[str]]  # its number, and its cells
@@ -145,7 +145,7 @@ class Layout(NamedTuple):
                 continue
             elif all_marked and (is_a_row or len(cells) == len(header)):
                 values.append(number)
-            elif len(cells) < len(header) or any(cells[len(header) :]):
+            elif not _fits(cells, header) and not any("\n" in cell for cell in cells):
                 comments.add(number)
             else:
                 raise self._error(
@@ -162,7 +162,18 @@ class Layout(NamedTuple):
         return [line for line in body if line[0] not in comments]
 
     def _check_header(self, number: int, header: list[str], body: list[Line]) -> None:
-        if is_like_data(header, [cells for _, cells in body[:ROWS_EXAMINED]]):
+        rows = [cells for _, cells in body[:ROWS_EXAMINED]]
+        if (
+            rows
+            and is_like_a_header(rows[0], rows[1:], surely=True)
+            and not has_a_usual_name(header)
+        ):
+            raise self._error(
+                body[0][0],
+                f"this row looks like the header, and line {number} like a title. Start a title "
+                "with ##. If this row is data, move it further down.",
+            )
+        if is_like_data(header, rows):
             raise self._error(
                 number,
                 f"the first row must be a header, but {', '.join(header[:3])!r} looks like data. "
@@ -170,11 +181,12 @@ class Layout(NamedTuple):
             )
 
     def _tell_of_odd_rows(self, body: list[Line], first: int) -> None:
-        """A row of names, units or totals is a task like any other. `first` is the first column."""
+        """A row of units or totals is a task like any other. `first` is the first column."""
         top, *below = (cells for _, cells in body[:ROWS_EXAMINED])
-        if is_like_a_header(top, below, surely=True):
-            self._note(body[0][0], "this looks like a header, but is a task.")
-        elif not top[first] and all(cells[first] for cells in below):
+        marked = [number for number, cells in body if cells[first].startswith(("//", ";", "%"))]
+        if 0 < len(marked) < len(body):
+            self._note(marked[0], "this row is a task. To make it a comment, start it with ##.")
+        if not top[first] and all(cells[first] for cells in below):
             self._note(body[0][0], "this may be a row of units, but is a task.")
         if re.fullmatch(r"(grand_)?(totals?|sum):?", fold(body[-1][1][first])):
             self._note(body[-1][0], "this may be a row of totals, but is a task.")
@@ -230,6 +242,10 @@ def _is_wide(cells: list[str]) -> bool:
 
 def _width(cells: list[str]) -> int:
     return max(n for n, cell in enumerate(cells, 1) if cell)
+
+
+def _fits(cells: list[str], header: list[str]) -> bool:
+    return _width(cells) <= len(header) <= len(cells)
 
 
 def _is_section(cells: list[str]) -> bool:

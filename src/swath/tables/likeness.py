@@ -15,13 +15,13 @@ def is_like_a_header(cells: list[str], below: list[list[str]], *, surely: bool =
     """It has a usual name, or words above numbers and files. With `surely`, it has both."""
     kinds = _shared_kinds(cells, below)
     words = [_kind(cell) is None and not re.fullmatch(_MISSING, fold(cell)) for cell, _ in kinds]
-    signs = _has_a_usual_name(cells), bool(words) and all(words)
+    signs = has_a_usual_name(cells), bool(words) and all(words)
     return all(signs) if surely else any(signs)
 
 
 def is_like_data(cells: list[str], below: list[list[str]]) -> bool:
     """It names a file as the rows below do, or differs from the next only in its digits."""
-    if _has_a_usual_name(cells):
+    if has_a_usual_name(cells):
         return False
     if not below:
         return all(_kind(cell) not in (None, _NUMBER) and cell.islower() for cell in cells)
@@ -31,7 +31,7 @@ def is_like_data(cells: list[str], below: list[list[str]]) -> bool:
     return own == following and cells != below[0]
 
 
-def _has_a_usual_name(cells: list[str]) -> bool:
+def has_a_usual_name(cells: list[str]) -> bool:
     return any(re.fullmatch(_USUAL_NAMES, fold(cell)) for cell in cells)
 
 

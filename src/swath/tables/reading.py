@@ -97,8 +97,13 @@ def _decode(data: bytes, name: str) -> str:
 
 
 def _split(text: str, delimiter: str) -> Iterator[Line]:
-    source = io.StringIO(text, newline="")
-    reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=True)
+    def source() -> Iterator[str]:
+        """A quote in a comment must not open a cell, which would take in the rows below."""
+        for number, line in enumerate(io.StringIO(text, newline=""), 1):
+            is_comment = number == start and '"' in line and is_aside([line.lstrip()])
+            yield line.replace('"', "") if is_comment else line
+
+    reader = csv.reader(source(), delimiter=delimiter, skipinitialspace=True, strict=True)
     start = 1
     try:
         for cells in reader:
