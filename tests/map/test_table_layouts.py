@@ -6,6 +6,7 @@ import io
 import lzma
 import zipfile
 
+import openpyxl
 import pytest
 
 from swath.model.errors import SwathError
@@ -15,8 +16,8 @@ CLEAN = "sample,reads\nA,a.fq\nB,b.fq\n"
 ROWS = [("A", "a.fq"), ("B", "b.fq")]
 
 
-def zipped(name, content):
-    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+def zipped(name, content, method=zipfile.ZIP_STORED):
+    with zipfile.ZipFile(data := io.BytesIO(), "w", method) as archive:
         archive.writestr(name, content)
     return data.getvalue()
 
@@ -171,6 +172,26 @@ def test_a_choice_that_could_be_wrong_is_told(read, capsys, content, note):
     read(content)
     said = capsys.readouterr().err
     assert note in said and bool(said) == bool(note)
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_a_workbook_with_any_one_byte_damaged_gives_a_message(read, method):
+    sound = zipped("content.xml", "<a>" + "text " * 20 + "</a>", method)
+    for position in range(4, len(sound)):
+        with pytest.raises(SwathError, match="sheet"):
+            read(sound[:position] + bytes([sound[position] ^ 0x55]) + sound[position + 1 :])
+
+
+def test_a_workbook_that_its_parsers_cannot_follow_gives_a_message(read):
+    book = openpyxl.Workbook()
+    book.active["A1"] = 1e18
+    book.active["A1"].number_format = "[h]:mm:ss"
+    book.save(endless_time := io.BytesIO())
+    unknown_encoding = zipped("content.xml", '<?xml version="1.0" encoding="none"?><a/>')
+    deep = ods(cells("<a>" * 3000 + "</a>" * 3000))
+    for content in (endless_time.getvalue(), unknown_encoding, deep):
+        with pytest.raises(SwathError, match=r"cannot read .* workbook"):
+            read(content)
 
 
 def test_a_command_that_names_no_column_is_told_which_row_is_the_header(user):

@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from xml.etree import ElementTree
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZipFile
 
-from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
 from swath.model.errors import SwathError
 from swath.model.units import format_size
@@ -31,7 +31,9 @@ def read_workbook(data: bytes, name: str, largest_bytes: int) -> list[list[str]]
             return _open_document(archive, name)
         if "xl/workbook.xml" in archive.namelist():
             return _excel(CalamineWorkbook.from_filelike(io.BytesIO(data)), archive, name)
-    except (BadZipFile, CalamineError, ElementTree.ParseError, KeyError, ValueError) as error:
+    except SwathError:
+        raise
+    except Exception as error:  # each of zip, XML and calamine has many ways to report damage
         raise SwathError(
             f"cannot read {name} as an .xlsx workbook or an .ods one: {error}. "
             'Save it again as "CSV UTF-8".'
