@@ -19,7 +19,7 @@ import sys
 import time
 from shlex import join, quote
 
-from ..formats import fields, spec
+from ..formats import fields, shared, spec
 from ..formats.causes import Cause
 from ..formats.manifest import Entry, Header, Kind
 from . import images, piping, staging
@@ -44,7 +44,9 @@ class Replica:
         self.root = root
         self.folder = header.folder if header.scratch is None else f"{root}/work"
         self._header = header
-        self._task = task = spec.decode(entry.spec)
+        task, values = shared.take_values(spec.decode(entry.spec))
+        self._task = task
+        self._values = shared.read_values(values, store.open)
         self._environment = task_environment(header, 0)
         self._own = {"SWATH_INDEX": str(entry.source_index), "SWATH_ATTEMPT": str(entry.attempt)}
         self._mounts = [*task.mounts]
@@ -118,7 +120,7 @@ class Replica:
 
     def _call_script(self) -> bytes:
         header = self._header
-        self._write("call", fields.join([header.program, self._task.body]))
+        self._write("call", fields.join([header.program, self._task.body, *self._values]))
         self._mounts += (f"{path}/module" for path in header.python_path)
         python = header.python if os.path.exists(header.python) else sys.executable
         code = _MAKE_CALL.format(path=header.python_path, call=f"{self.root}/call")
