@@ -74,7 +74,7 @@ class Fingerprints:
         self.modules = modules
         self.function = function
         self.homes = {getattr(function, "__module__", ""), "__main__"}
-        self.sent_whole = cloudpickle.list_registry_pickle_by_value()
+        self.sent_whole = cloudpickle.list_registry_pickle_by_value() - set(TRAVELLING_MODULES)
         self.names_used = functools.cache(names_used)
         self.usage_of = functools.cache(usage_of)
         self._known: dict[tuple[int, int], tuple[object, Fingerprint]] = {}
@@ -144,6 +144,7 @@ class _Walk:
             self._add_definition(value)
         elif (identity := id(value)) in self._path:
             self._references += 1
+            self._room -= _BYTES_PER_OBJECT // 4 * self._repeating
             self._put(b"^", b"%d" % self._path[identity])
         elif identity in self._seen:
             self._add_again(value)
@@ -328,7 +329,7 @@ class _Walk:
         module = value.__module__ or ""
         if module not in self._owner.homes and is_importable(value):
             self._add_import(b"g", value.__qualname__.encode(), module)
-            if module in TRAVELLING_MODULES or not self._is_sent_whole(module):
+            if not self._is_sent_whole(module):
                 return
         if not self._inside_definition:
             found = self._owner.of_definition(value, self._details)

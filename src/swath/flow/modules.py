@@ -69,6 +69,7 @@ class Source(NamedTuple):
     digest: bytes  # of its syntax
     imports: list[str]
     usage: Usage
+    functions: list[CodeType]  # and the bodies of its classes
 
 
 class Modules:
@@ -140,15 +141,16 @@ class Modules:
                 _drop_settings(tree)
                 usage = usage_of(compile(tree, path, "exec", dont_inherit=True))
         except (SyntaxError, ValueError):  # an extension module
-            return Source(path, make_key(data), [], Usage())
-        usage.codes.clear()
+            return Source(path, make_key(data), [], Usage(), [])
+        functions, usage.codes = usage.codes[1:], []
         imports = [*_imported_names(spec.name, (), None), *imports_in(tree, spec.parent)]
         tops = {name.partition(".")[0] for name in imports}
         if "sys.path" in usage.words and not all(map(_find, tops - set(TRAVELLING_MODULES))):
             usage.loads.add(ANY_FILE)
         usage.words.discard("sys.path")
         usage.loads.update(name[:-1] for name in imports if name.endswith(".*") and _has_all(name))
-        return Source(path, make_key(ast.dump(tree).encode(errors="surrogatepass")), imports, usage)
+        digest = make_key(ast.dump(tree).encode(errors="surrogatepass"))
+        return Source(path, digest, imports, usage, functions)
 
 
 def note_import(function: Callable[..., Any]) -> None:

@@ -18,6 +18,7 @@ from shlex import join, quote
 
 from swath.flow.modules import Modules, imports_in
 from swath.flow.project import is_software, workflow_files
+from swath.flow.snapshot import EDITED, IS_REPLICA
 from swath.flow.usage import LOADERS, LONGEST_NAME
 
 _Variables = MutableMapping[str, tuple[str, ...]]  # every value that each may have
@@ -93,10 +94,10 @@ class NamedScripts:
             return ""
         known = join(word for path in run for word in ("-e", f"{self._checksum(path)} {path}"))
         return (
+            f"[[ ${{{IS_REPLICA}-}} ]] || "
             f"! swath_edited=$({{ command -p cksum {join(run)} || :; }} 2>/dev/null | "
             f"command -p grep -vxF {known} 2>/dev/null) || "
-            '{ echo "/${swath_edited#*/} has changed since the run began. '
-            'Run again to use it as it is now." >&2; exit 1; }; '
+            f'{{ echo "/${{swath_edited#*/}} {EDITED}" >&2; exit 1; }}; '
         )
 
     def _find(self, text: str, given: _Assigned, folders: tuple[str, ...]) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ from swath.flow.calls import SCALARS, TRAVELLING_MODULES
 from swath.flow.definitions import WORDS, Detail
 from swath.flow.files import File
 from swath.flow.fingerprint import Clue, Fingerprint, Fingerprints, Import, Text
-from swath.flow.held_paths import HeldPaths
+from swath.flow.held_paths import HeldPaths, paths_of_modules
 from swath.flow.modules import Modules, Source
 from swath.flow.project import import_folders, module_name, workflow_files
 from swath.flow.snapshot import Snapshot
@@ -28,6 +28,7 @@ NO_CLUES: frozenset[Clue] = frozenset()
 _COMPUTES_NAMES = {"globals", "eval", "exec", "vars", "modules", "__globals__", "__subclasses__"}
 _STARTS_PROGRAMS = {"subprocess", "system", "popen", "Popen", "check_call", "check_output"}
 _TEXTS = int(Detail.TEXTS)
+_MOST_LOOSE_BYTES = 4 * 1024 * 1024  # of files that travel only because code may load any
 _KNOWN = {*sys.stdlib_module_names, *TRAVELLING_MODULES, "swath", ""}
 
 
@@ -53,12 +54,14 @@ class Code:
             ):
                 added += self._count([name]) + self._follow_loads()
         self.parts = [modules.digest(name) for name in sorted(added)]
+        counted = {name: self.sources[name] for name in self._counted}
+        self.paths, self.functions = paths_of_modules(counted, usage.codes)
         self.loads_any_file = ANY_FILE in usage.loads or "sys.path" in usage.words
         self.starts_programs = bool(usage.words & _STARTS_PROGRAMS)
         self.details = int(sum(detail for detail, words in WORDS.items() if words & usage.words))
         if any(name not in _KNOWN and name not in self.sources for name in self._packages):
             self.details |= int(Detail.FIELDS)  # an installed package may read them
-        if self.loads_any_file or self.starts_programs:
+        if self.loads_any_file or self.starts_programs or self.paths:
             self.details |= _TEXTS
 
     def _count(self, names: Iterable[str]) -> list[str]:
@@ -100,7 +103,7 @@ class Reach:
         is_script: bool,
     ) -> None:
         self._modules = modules
-        self._paths = lru_cache(256)(lambda code: HeldPaths(stamps, code.usage))
+        self._paths = lru_cache(256)(lambda code: HeldPaths(stamps, code.functions))
         self._fingerprints = Fingerprints(modules, function)
         self._code_of = lru_cache(256)(lambda clues: Code(modules, clues))
         self._of_common = lru_cache(None)(self._fingerprint_common)
@@ -115,7 +118,7 @@ class Reach:
                 break
             self.details = wanted
         self._sent = self._code_of(self._code_clues)
-        self._texts = [each for each in clues if isinstance(each, Text)]
+        self._texts = [each for each in clues if isinstance(each, Text)] + self._sent.paths
         self._met: dict[str, Source] = {}
         self._loose: set[str] = set()  # the Python files that any task so far may load
 
@@ -149,6 +152,7 @@ class Reach:
         else:
             code = self._code_with(clues)
             texts, shared = [each for each in clues if isinstance(each, Text)], self._texts
+            texts += (each for each in code.paths if each not in self._sent.paths)
         parts = [] if clues and code.parts == self._sent.parts else list(code.parts)
         if code is not self._sent:
             self._met |= code.sources
@@ -194,14 +198,16 @@ class Reach:
                 name = module_name(path, folder)
                 if all(map(str.isidentifier, name.split("."))):
                     paths.setdefault(name, path)
-        texts, checksums = {}, {}
-        for path in sorted({*paths.values(), *loose}):
+        texts, checksums, room = {}, {}, _MOST_LOOSE_BYTES
+        imported = {source.path for source in sources.values()}
+        for path in sorted(imported | loose):
             if (data := self._modules.read(path)) is None:
                 continue
-            if path.endswith(".py"):
+            room -= 0 if path in imported else len(data)
+            if path.endswith(".py") and (path in imported or room > 0):
                 texts[path] = texts[os.path.realpath(path)] = data
             else:
-                checksums[path] = zlib.crc32(data)
+                checksums[path] = checksums[os.path.realpath(path)] = zlib.crc32(data)
         paths = {name: path for name, path in paths.items() if path in texts or path in checksums}
         return Snapshot(paths, texts, checksums, bool(loose))
 

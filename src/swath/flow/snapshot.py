@@ -16,19 +16,34 @@ from importlib.util import decode_source, spec_from_file_location
 from types import CodeType
 from typing import Any, NamedTuple
 
+EDITED = "has changed since the run began. Run again to use it as it is now."
+IS_REPLICA = "SWATH_REPLICA"  # set by `swath debug`, which runs the files as they are
+
 
 class Snapshot(NamedTuple):
     paths: dict[str, str]  # of modules, by name
     sources: dict[str, bytes]  # by path
-    checksums: dict[str, int]  # by path, of compiled modules, which can only be checked
+    checksums: dict[str, int]  # by path, of files that do not travel and can only be checked
     guards_reading: bool  # the code may read a source as a plain file, and run that
 
 
-def with_snapshot(data: bytes, snapshot: Snapshot) -> bytes:
-    """Return a pickle that puts the snapshot in place, and then loads the pickle `data`."""
-    if not (snapshot.sources or snapshot.checksums):
-        return data
-    return pickle.dumps(_Call(_load, zlib.compress(marshal.dumps(tuple(snapshot)), 1), data), 5)
+def with_snapshot(program: bytes, snapshot: Snapshot) -> bytes:
+    """Return a pickle that puts the snapshot in place, and then loads the program's pickle."""
+    packed = _packed(snapshot)
+    return pickle.dumps(_Call(_load, packed, program), 5) if packed else program
+
+
+def arguments_with_snapshot(arguments: dict[str, Any], snapshot: Snapshot) -> dict[Any, Any]:
+    """Return the arguments, with a first name that puts the snapshot in place as it is loaded."""
+    if not (packed := _packed(snapshot)):
+        return arguments
+    (name, value), *others = arguments.items()
+    return dict([(_Call(_load, packed, pickle.dumps(name)), value), *others])
+
+
+def _packed(snapshot: Snapshot) -> bytes:
+    is_empty = not (snapshot.sources or snapshot.checksums)
+    return b"" if is_empty else zlib.compress(marshal.dumps(tuple(snapshot)), 1)
 
 
 class _Call:
@@ -43,52 +58,50 @@ class _Call:
 
 # In a worker
 
-_installed: list[bytes] = []
+_installed: set[bytes] = set()
 _paths: dict[str, str] = {}
 _sources: dict[str, bytes] = {}
 _checksums: dict[str, int] = {}
-_file_names: set[str] = set()  # of the sources, to spare all other files a look at their links
+_file_names: set[str] = set()  # of all those, to spare all other files a look at their links
 _guarded: list[bool] = []
 _own_get_code, _own_open_code = SourceFileLoader.get_code, io.open_code
 
 
 def _load(packed: bytes, data: bytes) -> Any:
-    _install(packed)
+    if packed not in _installed:
+        _install(Snapshot(*marshal.loads(zlib.decompress(packed))))
+        _installed.add(packed)
     return pickle.loads(data)
 
 
-def _install(packed: bytes) -> None:
-    if packed in _installed:
-        return
-    from multiprocessing import current_process
-
+def _install(snapshot: Snapshot) -> None:
     if not _installed:
         sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder())
         SourceFileLoader.get_code = _get_code  # type: ignore[method-assign, assignment]
         io.open_code = _open_code  # for runpy
-    _installed.append(packed)
-    # A child that is spawned unpickles these settings before it imports its work.
-    settings = current_process()._config  # type: ignore[attr-defined]
-    settings["swath"] = [_Call(_install, each) for each in _installed]
-    snapshot = Snapshot(*marshal.loads(zlib.decompress(packed)))
     _paths.update(snapshot.paths)
+    _sources.update(snapshot.sources)
     _checksums.update(snapshot.checksums)
-    for path, source in snapshot.sources.items():
-        _keep(path, source)
+    if IS_REPLICA in os.environ:
+        return
+    _file_names.update(map(os.path.basename, (*_sources, *_checksums)))
     if snapshot.guards_reading and not _guarded:
         _guarded.append(True)
         sys.addaudithook(_refuse_edited)
 
 
-def _keep(path: str, source: bytes) -> None:
-    _sources[path] = source
-    _file_names.add(os.path.basename(path))
-
-
 def _source_at(path: str) -> bytes | None:
+    """Return what a file held, if it counts in the key. Raises OSError if that is lost."""
     if os.path.basename(path) not in _file_names:
         return None
-    return _sources.get(os.path.abspath(path), _sources.get(os.path.realpath(path)))
+    for each in (os.path.abspath(path), os.path.realpath(path)):
+        if each in _sources:
+            return _sources[each]
+        if each in _checksums:
+            if zlib.crc32(data := _read(path)) != _checksums[each]:
+                raise _edited(path)
+            return data
+    return None
 
 
 class _Finder:
@@ -101,17 +114,17 @@ class _Finder:
             return None
         found = PathFinder.find_spec(name, folders)
         if path in _checksums:
-            loader = found and found.loader
-            if isinstance(loader, ExtensionFileLoader) and (
-                zlib.crc32(loader.get_data(loader.path)) != _checksums[path]
-            ):
-                raise ImportError(_edited(path))
+            if found and isinstance(found.loader, ExtensionFileLoader):
+                _source_at(found.loader.path)
             return found
         if found and found.origin:
             if os.path.exists(path):
                 return found
-            _keep(found.origin, _sources[path])
-            path = found.origin
+            loader: Any = found.loader
+            if loader.get_data(found.origin) == _sources[path]:  # in an archive, say
+                return found
+            _sources[found.origin], path = _sources[path], found.origin
+        _file_names.add(os.path.basename(path))
         return spec_from_file_location(name, path, loader=SourceFileLoader(name, path))
 
 
@@ -132,11 +145,15 @@ def _refuse_edited(event: str, arguments: tuple[Any, ...]) -> None:
     if event != "open" or not isinstance(arguments[0], str | os.PathLike):
         return
     path, mode, _ = arguments
-    if mode == "r" and (source := _source_at(os.fsdecode(path))) is not None:
-        with open(os.open(path, os.O_RDONLY), "rb") as file:  # which has no mode, so passes
-            if file.read() != source:
-                raise OSError(_edited(path))
+    source = _source_at(os.fsdecode(path)) if mode == "r" else None
+    if source is not None and _read(path) != source:
+        raise _edited(path)
 
 
-def _edited(path: str) -> str:
-    return f"{path} has changed since the run began. Run again to use it as it is now."
+def _read(path: str) -> bytes:
+    with open(os.open(path, os.O_RDONLY), "rb") as file:  # with no mode, so the guard passes it
+        return file.read()
+
+
+def _edited(path: str) -> OSError:
+    return OSError(f"{path} {EDITED}")

@@ -3,7 +3,7 @@
 import os
 import re
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache, cached_property
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from swath.flow.destinations import folder_for
 from swath.flow.files import File, Given, content_of
 from swath.flow.fingerprint import Clue
 from swath.flow.items import files_in, merged
+from swath.flow.link_copies import inputs_to_copy
 from swath.flow.mistakes import Mistake, brief
 from swath.flow.named_scripts import ENDINGS, NamedScripts
 from swath.flow.node import Position, Scene
@@ -24,7 +25,7 @@ from swath.flow.outputs import Outputs, plain_names
 from swath.flow.packing import CallPacker
 from swath.flow.reach import NO_CLUES, Reach
 from swath.flow.requests import Requests
-from swath.flow.snapshot import with_snapshot
+from swath.flow.snapshot import arguments_with_snapshot, with_snapshot
 from swath.flow.staging import choose_names
 from swath.formats import env_values, spec
 from swath.formats.manifest import Kind
@@ -153,7 +154,8 @@ class Template:
                 folder_for(self._settings.publish, self.fields(job), self.constants)
         if job.files or self._constant_files:
             parts += (self._scene.identity(content_of(file)) for file in job.files)
-            job.names = choose_names([*self._constant_files, *job.files], plain_names(job.patterns))
+            files, reserved = [*self._constant_files, *job.files], plain_names(job.patterns)
+            job.names = choose_names(files, reserved, self.all_arguments(job).values())
             parts += map(os.fsencode, job.names.values())
         if self._is_script:
             job.script = self._script(job)
@@ -181,7 +183,13 @@ class Template:
     def spec(self, job: Job) -> bytes:
         """Only for a task that has to run, since it needs the inputs themselves."""
         label = self.label(job).encode(errors="backslashreplace")
-        inputs = [content_of(file).item()._replace(name=name) for file, name in job.names.items()]
+        own: Collection[str] = ()
+        if self._is_script and job.names:
+            own = inputs_to_copy(job.script, self.all_arguments(job), job.names, job.patterns)
+        inputs = [
+            content_of(file).item()._replace(name=name, copied=name in own)
+            for file, name in job.names.items()
+        ]
         check = guard = self._scripts.guard(job.named) if job.named else ""
         if self._check:
             variables = scripts.assignments(self.all_arguments(job), job.names, strict=False)
@@ -191,10 +199,10 @@ class Template:
         if self._is_script:
             variables = scripts.assignments(self.all_arguments(job), job.names, strict=True)
             return spec.encode(task._replace(body=os.fsencode(guard + variables + job.script)))
-        task = self._packer.with_arguments(task, job.arguments, job.names)
+        arguments = job.arguments
         if job.clues:
-            task = task._replace(body=with_snapshot(task.body, self._reach.snapshot_for(job.clues)))
-        return spec.encode(task)
+            arguments = arguments_with_snapshot(arguments, self._reach.snapshot_for(job.clues))
+        return spec.encode(self._packer.with_arguments(task, arguments, job.names))
 
     def label(self, job: Job) -> str:
         shown = [

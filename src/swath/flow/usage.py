@@ -39,7 +39,7 @@ class Usage:
 def usage_of(code: CodeType) -> Usage:
     usage = Usage(codes=list(nested(code)))
     for each in usage.codes:
-        usage.texts.update(_texts(each.co_consts))
+        usage.texts.update(texts_in(each.co_consts))
         steps = steps_of(each)
         for n, step in enumerate(steps):
             name, before = step.argval, steps[n - 1]
@@ -76,10 +76,10 @@ def _reads_word(step: dis.Instruction) -> bool:
     return step.opname in _VARIABLES and step.argval not in ("__name__", "__annotations__")
 
 
-def _texts(constants: Iterable[object]) -> Iterator[str]:
+def texts_in(constants: Iterable[object]) -> Iterator[str]:
     for each in constants:
         if isinstance(each, tuple | frozenset):
-            yield from _texts(each)
+            yield from texts_in(each)
         elif isinstance(each, str) and 0 < len(each) <= LONGEST_NAME:
             yield each
 
