@@ -6,12 +6,13 @@ Workers import this module, so it imports little.
 import io
 import os
 import pickle
+import struct
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path, PurePath
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
@@ -19,15 +20,17 @@ import cloudpickle
 from swath.flow import pools
 from swath.flow.bodies import run_body
 from swath.flow.files import File
-from swath.flow.shared_values import Values, is_split, load_split
 from swath.formats import fields
 
 Reply = tuple[bool, bytes, str]  # whether it succeeded, what it returned or raised, and a message
+Values = Mapping[bytes, bytes]  # the pickles of large values that tasks share, by name
 
+SPLIT_MARK = b"S"  # starts a body that needs such values, as no pickle does
 WORKFLOW_MODULE = "__workflow__"  # the name under which `swath run` loads its file
 TRAVELLING_MODULES = ("__main__", WORKFLOW_MODULE)  # workers cannot import these
 SCALARS = frozenset({int, float, str, bytes, bool, type(None)})
 _LONGEST_MESSAGE = 1000
+_CALL = struct.Struct("<I3Q")  # how `fields.join` begins the body of an executor's call
 _NO_VALUES: Values = {}
 
 
@@ -148,11 +151,11 @@ class ProcessProgram:
 
     def _arguments(self, body: bytes, values: Values) -> Any:
         """A split body has the constants too. They come first, as they do in a plain one."""
-        if not is_split(body):
+        if not body.startswith(SPLIT_MARK):
             arguments = pickle.loads(body)
             return pickle.loads(self.constants) | arguments if self.constants else arguments
         arguments = pickle.loads(self.constants) if self.constants else {}
-        for each in load_split(body, values, _inputs):
+        for each in _load_split(body, values):
             arguments |= each
         return arguments
 
@@ -172,11 +175,22 @@ def run_call(body: bytes, values: Values = _NO_VALUES) -> Reply:
 
 
 def _function_and_arguments(body: bytes, values: Values) -> Any:
-    function, is_stateless, arguments = fields.split(body)
+    _, function_bytes, is_stateless, _ = _CALL.unpack_from(body)
+    function = body[_CALL.size : _CALL.size + function_bytes]
+    arguments = body[_CALL.size + function_bytes + is_stateless :]
     if not function:
-        return load_split(arguments, values, _inputs)[0]
-    loaded = pools.recall(*_load_once(function)) if is_stateless else _load(function)
-    return loaded, *pickle.loads(arguments)
+        return _load_split(arguments, values)[0]
+    if not is_stateless:
+        return _load(function), *pickle.loads(arguments)
+    loaded, definitions = _load_once(function)
+    args, kwargs = pickle.loads(arguments)
+    return pools.recall(loaded, definitions), args, kwargs
+
+
+def _load_split(body: bytes, values: Values) -> list[Any]:
+    from swath.flow.shared_values import load_split
+
+    return load_split(body[len(SPLIT_MARK) :], values, _inputs)
 
 
 @lru_cache(16)
@@ -193,7 +207,7 @@ def _publish_scope(function: Any) -> None:
     """Put the globals that travelled with it in its module, as its script would have them."""
     scope = getattr(function, "__globals__", {})
     if (name := scope.get("__name__")) in TRAVELLING_MODULES:
-        vars(sys.modules.setdefault(name, ModuleType(name))).update(scope)
+        pools.publish_scope(name, scope)
 
 
 def _report(error: BaseException) -> tuple[str, str]:
@@ -223,7 +237,7 @@ def _as_paths(value: Any) -> Any:
 
 
 def _result(value: Any, folder: str | None = None) -> bytes:
-    if _is_flat(value):
+    if type(value) in SCALARS or _is_flat(value):
         return pickle.dumps(value, 5)
     buffer = io.BytesIO()
     pickler = _ResultPickler(buffer)

@@ -23,6 +23,7 @@ class Definition(NamedTuple):
 
 _new: list[Definition] = []  # unpickled, and not yet in their modules
 _lasting: list[Definition] = []  # the program's
+_published: list[Definition] = []  # the latest call's
 _program = b""
 _call: tuple[Any, ...] = ()  # the arguments of the latest `load_call`
 
@@ -46,6 +47,11 @@ def recall(value: _T, definitions: list[Definition]) -> _T:
     return value
 
 
+def publish_scope(module: str, scope: dict[str, Any]) -> None:
+    vars(sys.modules.setdefault(module, ModuleType(module))).update(scope)
+    _published.clear()  # since some of them may be replaced
+
+
 def keep_definitions() -> None:
     """Say that those so far are the program's, which every call has."""
     _lasting[:] = _new
@@ -64,8 +70,9 @@ def load_call(load: Callable[..., _T], *arguments: Any) -> _T:
     global _call
     _call = load, *arguments
     loaded = load(*arguments)
-    if _new:
+    if _new and _new != _published:
         _publish()
+    _new.clear()
     return loaded
 
 
@@ -76,9 +83,8 @@ def _publish() -> None:
         while named.setdefault((module, name), value) is not value:
             name += "_"
         value.__qualname__ = name
-        if module not in sys.modules:
-            sys.modules[module] = ModuleType(module)
-        setattr(sys.modules[module], name, value)
+        publish_scope(module, {name: value})
+    _published[:] = _new
     _new.clear()
 
 

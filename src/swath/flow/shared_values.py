@@ -16,10 +16,6 @@ from swath.flow import pools
 from swath.formats import fields
 from swath.formats.shared import PREFIX
 
-Values = Mapping[bytes, bytes]  # pickles, by name
-
-SPLIT_MARK = b"S"  # no pickle starts with it
-
 _loaded: dict[tuple[bytes, ...], "_Loaded"] = {}  # those of the latest task
 _changeable: set[tuple[bytes, ...]] = set()  # tasks change these, so checking is in vain
 _intact: set[bytes] = set()
@@ -29,13 +25,9 @@ def name_of(data: bytes) -> bytes:
     return PREFIX.encode() + sha256(data).hexdigest()[:32].encode()
 
 
-def is_split(body: bytes) -> bool:
-    return body.startswith(SPLIT_MARK)
-
-
-def load_split(body: bytes, values: Values, inputs: set[str]) -> list[Any]:
+def load_split(body: bytes, values: Mapping[bytes, bytes], inputs: set[str]) -> list[Any]:
     """Return an object for each split in it. `inputs` gains the files that are unpickled."""
-    splits = [fields.split(each) for each in fields.split(body[len(SPLIT_MARK) :])]
+    splits = [fields.split(each) for each in fields.split(body)]
     earlier = {key: _loaded[key] for _, *names in splits if (key := tuple(names)) in _loaded}
     _loaded.clear()
     objects = []

@@ -14,9 +14,9 @@ from functools import partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from swath.flow.calls import ArgumentPickler, pickled
+from swath.flow.calls import SPLIT_MARK, ArgumentPickler, pickled
 from swath.flow.files import File
-from swath.flow.shared_values import SPLIT_MARK, has_own_pickling, name_of
+from swath.flow.shared_values import has_own_pickling, name_of
 from swath.formats import fields
 from swath.formats.spec import PACKED_BYTES, Item
 from swath.model.tasks import StoredFiles

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import _signal as signal  # type: ignore[import-not-found]  # which `signal` calls
 import ctypes
 import fcntl
 import gc
 import io
 import os
 import resource
-import signal
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -52,9 +52,10 @@ class Streams:
             os.dup2(descriptor, number)
             os.close(descriptor)
 
-    def restore(self, *, thoroughly: bool = False) -> bool:
+    def restore(self, thoroughly: bool = False) -> bool:
         """Flush them and put them back. Return False if they are beyond repair."""
-        os.close(lowest_free := os.dup(self._copies[0]))
+        first, second, third = self._copies
+        os.close(lowest_free := os.dup(first))
         if thoroughly or lowest_free != self._lowest_free:  # a file was left open
             self._lowest_free = lowest_free
             _flush_reopened_streams()
@@ -62,14 +63,15 @@ class Streams:
         if sys.stdout is not stdout or sys.stderr is not stderr or sys.stdin is not stdin:
             self._put_back()
         libc.fflush(self._c_stdout)
-        intact = not stdin.closed
-        for stream in (stdout, stderr):
-            try:
-                stream.flush()
-            except (OSError, ValueError):
-                intact = False
-        for number, copy in enumerate(self._copies):
-            os.dup2(copy, number)
+        try:
+            stdout.flush()
+            stderr.flush()
+            intact = not stdin.closed
+        except (OSError, ValueError):
+            intact = False  # the worker ends, which flushes what is left
+        os.dup2(first, 0)
+        os.dup2(second, 1)
+        os.dup2(third, 2)
         if intact and stdout.encoding != self._encoding:
             stdout.reconfigure(encoding=self._encoding)
         return intact
@@ -106,17 +108,22 @@ class Changes:
     def __init__(self) -> None:
         self.watching = False
         self._undo: dict[tuple[object, ...], _Undo] = {}
-        raw_signal = sys.modules["_signal"]  # which `signal` calls
+        self._putenv, self._variables = os.putenv, os.environb._data  # type: ignore[attr-defined]
         self._watch(os, "putenv", _variable, key="variable")
         self._watch(os, "unsetenv", _variable, key="variable")
         self._watch(os, "umask", _umask)
-        self._watch(raw_signal, "signal", _handler, key="handler")
-        self._watch(raw_signal, "pthread_sigmask", _blocked_signals)
+        self._watch(signal, "signal", _handler, key="handler")
+        self._watch(signal, "pthread_sigmask", _blocked_signals)
         self._watch(signal, "alarm", lambda *_: partial(signal.alarm, 0))
         self._watch(signal, "setitimer", lambda n, *_: partial(signal.setitimer, n, 0), key="timer")
         self._watch(resource, "setrlimit", _limit, key="limit")
         if hasattr(os, "sched_setaffinity"):
             self._watch(os, "sched_setaffinity", _affinity)
+
+    def set_variable(self, name: bytes, value: bytes) -> None:
+        """Do what `os.environb` would, in a third of the time."""
+        self._putenv(name, value)
+        self._variables[name] = value
 
     def undo(self) -> bool:
         """Return False if something cannot be undone."""
@@ -147,8 +154,9 @@ class Changes:
                 self._undo.setdefault((key, arguments[0]) if key else (name,), undo)
             return result
 
-        for home in (module, sys.modules[original.__module__]):  # pickles name the second
-            setattr(home, name, watched)
+        for home in (module, sys.modules[original.__module__], sys.modules.get("signal")):
+            if getattr(home, name, None) is original:
+                setattr(home, name, watched)
 
 
 def _is_importing() -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from ..formats import shared
 from ..formats.causes import Cause
-from ..formats.manifest import Header
+from ..formats.manifest import Entry, Header
 from ..formats.spec import Item, Spec
 from . import processes
 from .children import CannotStart, Children, Sink, send
@@ -18,7 +18,9 @@ from .launcher import KILL_DELAY_SECONDS, Ending, Launcher, Steps
 from .node_store import NodeStore
 from .processes import Process
 from .worker import HAD_CHILDREN, IS_LAST
-from .worker_link import Call, WorkerLink
+from .worker_link import WorkerLink
+
+_UNSETTLED = HAD_CHILDREN | IS_LAST
 
 
 class Caller:
@@ -33,7 +35,6 @@ class Caller:
         self._values: Sequence[Item] = ()  # that the present task shares with others
         self._known: set[int] = set()  # the processes that earlier calls left
 
-    @property
     def lacks_worker(self) -> bool:
         if worker := self._worker:
             return worker.child.exit_code is not None or worker.is_confused or worker.is_closed
@@ -56,17 +57,14 @@ class Caller:
         task, self._values = shared.take_values(task) if task.inputs else (task, ())
         return task
 
-    def call(self, task: Spec, folder: str, mounts: Sequence[str], sink: Sink) -> Steps[Ending]:
+    def call(
+        self, entry: Entry, task: Spec, folder: str, mounts: Sequence[str], sink: Sink
+    ) -> Steps[Ending]:
         launcher, worker = self._launcher, self._worker
-        index, attempt = (
-            launcher.environment[b"SWATH_INDEX"],
-            launcher.environment[b"SWATH_ATTEMPT"],
-        )
-        call = Call(folder, index, attempt, task, self._header.keeps_stdout)
         if not worker:
-            return (yield from self._call_in_container(call, mounts, sink))
+            return (yield from self._call_in_container(entry, task, folder, mounts, sink))
         try:
-            worker.ask(call, self._values, self._store, sink)
+            worker.ask(entry, task, folder, self._values, self._store, sink)
         except OSError as error:
             return Ending(Cause.START, 1, f"cannot read an argument from the store: {error}")
         in_time = yield from launcher.within_time(worker.child, worker.has_answered)
@@ -74,10 +72,10 @@ class Caller:
         if worker.is_confused:
             yield from launcher.end(worker.child)
             ending = Ending(Cause.EXIT, 1, "the call wrote to a descriptor that is swath's own")
-        elif in_time and (reply := worker.reply):
-            ending = reply.ending()
-            if reply.flags & (HAD_CHILDREN | IS_LAST):
-                ending = yield from self._settle(worker, call, ending, bool(reply.flags & IS_LAST))
+        elif in_time and worker.reply:
+            ending = worker.reply
+            if worker.flags & _UNSETTLED:
+                ending = yield from self._settle(worker, task, folder, ending)
         else:
             ending = yield from launcher.after_exit(worker.child, in_time)
             if ending.cause in (None, Cause.EXIT):
@@ -99,11 +97,9 @@ class Caller:
             while worker.child.exit_code is None and time.monotonic() < give_up:
                 yield give_up
 
-    def _settle(
-        self, worker: WorkerLink, call: Call, ending: Ending, is_last: bool
-    ) -> Steps[Ending]:
+    def _settle(self, worker: WorkerLink, task: Spec, folder: str, ending: Ending) -> Steps[Ending]:
         """Wait for the call's writers, and keep all else that it left from the next call."""
-        child, task = worker.child, call.task
+        child = worker.child
 
         def find() -> list[Process]:
             ending_worker = [child.pid] * (worker.is_closed and child.exit_code is None)
@@ -116,16 +112,16 @@ class Caller:
             if processes.link(pid, "fd/0") in processes.open_for_writing(child.pid).values():
                 worker.close()  # only that ends its input
 
-        if is_last:
+        if worker.flags & IS_LAST:
             yield from self._let_end(worker)
         found = {each.pid for each in find()}
         self._launcher.leftovers_seen += bool(found)
-        has_outputs = task.outputs or task.check or call.keeps_stdout
+        has_outputs = task.outputs or task.check or self._header.keeps_stdout
         if not ending.cause and (found if has_outputs else found - self._known):
             from .writers import Leftovers
 
             leftovers = Leftovers(find, ["", *child.stream_names()], None, on_writer)
-            verdict = yield from self._launcher.await_writers(child, leftovers, task, call.folder)
+            verdict = yield from self._launcher.await_writers(child, leftovers, task, folder)
             if verdict.cause:
                 ending = ending._replace(cause=verdict.cause, message=verdict.message)
         streams = set(filter(None, child.stream_names()))
@@ -144,7 +140,9 @@ class Caller:
             worker.renew_streams()
         return ending
 
-    def _call_in_container(self, call: Call, mounts: Sequence[str], sink: Sink) -> Steps[Ending]:
+    def _call_in_container(
+        self, entry: Entry, task: Spec, folder: str, mounts: Sequence[str], sink: Sink
+    ) -> Steps[Ending]:
         from .contained_call import read_reply, write_call
 
         launcher = self._launcher
@@ -153,8 +151,8 @@ class Caller:
         try:
             values = shared.read_values(self._values, self._store.open)
             own_folder = launcher.container.own_folder()
-            script = write_call(own_folder, self._header, call, values)
-            ending = yield from launcher.shell(script, call.folder, sink, None, mounts, call.task)
+            script = write_call(own_folder, self._header, entry, task, folder, values)
+            ending = yield from launcher.shell(script, folder, sink, None, mounts, task)
             return read_reply(own_folder, ending, sink)
         except OSError as error:
             return Ending(Cause.START, 1, f"cannot pass the call to its container: {error}")

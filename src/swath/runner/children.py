@@ -7,14 +7,13 @@ import math
 import os
 import select
 import signal
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from time import monotonic
 
 from . import processes
 from .orphans import SLOT_VARIABLE, Orphans
-from .processes import Process
+from .processes import RSS_UNIT_BYTES, Process
 
 _READ_BYTES = 64 * 1024
 # A short task's output waits in its pipes until it has ended, so that it wakes the runner once.
@@ -23,7 +22,6 @@ _SMALLEST_PIPE_BYTES = 4096  # what Linux gives a user who has very many
 _MOST_DRAIN_READS = 16  # a pipe holds 1 MiB at the most
 _MOST_SET_ASIDE = 100  # pairs of pipes that only leftovers hold
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
-RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
 
 Sink = Callable[[int, bytes], None]  # takes the number of one of a child's pipes, and what came
 
@@ -112,13 +110,14 @@ class Children:
 
     def wait(self, seconds: float) -> None:
         """Until output comes, a child exits, a signal arrives or the time is up."""
-        for child, until in list(self._unheard.items()):
+        for child, until in list(self._unheard.items()) if self._unheard else ():
             if (left := until - monotonic()) > 0:
                 seconds = min(seconds, left)
                 break
             self._listen(child)
         signalled = False
-        for descriptor, events in self._poll.poll(max(0.0, min(seconds, 3600.0)) * 1000):
+        milliseconds = 3_600_000 if seconds > 3600 else seconds * 1000 if seconds > 0 else 0
+        for descriptor, events in self._poll.poll(milliseconds):
             if descriptor == self._signals:
                 signalled = True
             else:
@@ -129,7 +128,10 @@ class Children:
 
     def drain(self, child: Child) -> None:
         """Take what the child has written so far."""
-        self._listen(child)
+        if self._unheard:
+            self._listen(child)
+        if not (child.pipes and self._poll.poll(0)):
+            return
         for _ in range(_MOST_DRAIN_READS):
             ready = child.pipes and [each for each in self._poll.poll(0) if each[0] in child.pipes]
             if not ready:

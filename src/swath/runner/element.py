@@ -85,10 +85,10 @@ class Element:
                     resume_at = next(story, None)
                     if resume_at is None:
                         stories.remove(story)
-                    else:
-                        due = min(due, resume_at)
+                    elif resume_at < due:
+                        due = resume_at
                 if stories:
-                    self._children.wait(min(due, self._do_chores()) - time.monotonic())
+                    self._children.wait(self._do_chores(due))
             if stories:
                 self._interrupt_tasks()
         finally:
@@ -102,8 +102,8 @@ class Element:
 
     def _work(self, slot: Slot) -> Steps[None]:
         while self.started < self._kept and not self._stop_signal:
-            if slot.lacks_worker:
-                yield from slot.start_worker()
+            if slot.caller and slot.caller.lacks_worker():
+                yield from slot.caller.start_worker()
             self._hand_back_if_late(time.monotonic())
             if self.started < self._kept:
                 entry = self._group.next_entry()
@@ -121,28 +121,30 @@ class Element:
             return math.inf
         late_at = self._hand_back_at
         for slot in self._slots:
-            late_at = min(late_at, slot.started_at + self._longest_task)
+            if slot.started_at + self._longest_task < late_at:
+                late_at = slot.started_at + self._longest_task
         if now < late_at and not self._recalled:
             return late_at
         self._kept = self.started
         self._writer.add(log.HandBack(self._kept))
         return math.inf
 
-    def _do_chores(self) -> float:
-        """Do what is due, and say when the next thing is."""
+    def _do_chores(self, due: float) -> float:
+        """Do what is due, and say how long it is until the next thing, or until `due`."""
         now = time.monotonic()
         if now >= self._pulse_at:
             self._writer.add(log.Pulse(time.time()))
             self._pulse_at = now + (self._header.pulse_seconds or math.inf)
-        due = min(self._hand_back_if_late(now), self._pulse_at)
+        late_at = self._hand_back_if_late(now)
         for slot in self._slots:
             if now >= slot.output.due:
                 slot.output.flush()
-            due = min(due, slot.output.due)
+            if slot.output.due < due:
+                due = slot.output.due
         self._writer.flush()
         if now >= self._writer.sync_due:
             self._writer.sync()
-        return min(due, self._writer.sync_due)
+        return min(due, late_at, self._pulse_at, self._writer.sync_due) - time.monotonic()
 
     def _interrupt_tasks(self) -> None:
         """Their output is kept, but they get no result: the scheduler's word decides that."""

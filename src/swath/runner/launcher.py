@@ -103,11 +103,10 @@ class Launcher:
             if (now := time.monotonic()) >= self.deadline:
                 yield from self.end(child)
                 return False
-            yield (
-                min(self.deadline, self.container.next_look(now))
-                if self.container
-                else self.deadline
-            )
+            if self.container:
+                yield min(self.deadline, self.container.next_look(now))
+            else:
+                yield self.deadline
         return True
 
     def end(self, child: Child) -> Steps[None]:

@@ -71,13 +71,15 @@ class TaskOutput:
         if stream == _STDERR:
             self.latest_error = self.latest_error[-1024:] + data
         data = self._tails[stream] + data
-        whole = len(data) - len(data) % log.CHUNK_BYTES
-        for start in range(0, whole, log.CHUNK_BYTES):
-            self._log(stream, data[start : start + log.CHUNK_BYTES])
-        self._tails[stream] = data[whole:]
+        if whole := len(data) - len(data) % log.CHUNK_BYTES:
+            for start in range(0, whole, log.CHUNK_BYTES):
+                self._log(stream, data[start : start + log.CHUNK_BYTES])
+            data = data[whole:]
+        self._tails[stream] = data
         if self.due == math.inf:
             soon = monotonic() + _OUTPUT_DELAY_SECONDS
-            self.due = max(soon, self._flushed_at + _OUTPUT_INTERVAL_SECONDS)
+            allowed = self._flushed_at + _OUTPUT_INTERVAL_SECONDS
+            self.due = soon if soon > allowed else allowed
 
     def flush(self) -> None:
         for stream, data in enumerate(self._tails):

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from .caller import Caller
     from .folders import Scratch
 
+_STATUS_CAUSES = (Cause.EXIT, Cause.CHECK)
+
 
 class Slot:
     def __init__(
@@ -37,46 +39,42 @@ class Slot:
     ) -> None:
         self.started_at = math.inf  # of the task that is running
         self.output = TaskOutput(writer, 0)
+        self._entry = Entry(0, 0, 0, b"")
         self._header = header
+        self._time_seconds = header.time_seconds or math.inf
         self._launcher = launcher
         self._environment = launcher.environment
         self._writer = writer
         self._store = store
         self._scratch = scratch
-        self._caller: Caller | None = None
+        self.caller: Caller | None = None
         if header.kind is Kind.CALL:
             from . import caller
 
-            self._caller = caller.Caller(header, launcher, children, store)
-
-    @property
-    def lacks_worker(self) -> bool:
-        return self._caller is not None and self._caller.lacks_worker
-
-    def start_worker(self) -> Steps[None]:
-        assert self._caller
-        return self._caller.start_worker()
+            self.caller = caller.Caller(header, launcher, children, store)
 
     def run(self, entry: Entry) -> Steps[bool]:
         """True if the task succeeded."""
         self.started_at = time.monotonic()
-        self._start_the_clock()
+        self._launcher.deadline = self.started_at + self._time_seconds
         self.output = output = TaskOutput(self._writer, entry.task)
-        self._environment[b"SWATH_INDEX"] = b"%d" % entry.source_index
-        self._environment[b"SWATH_ATTEMPT"] = b"%d" % entry.attempt
+        self._entry = entry
         # Written before the task starts, so that one which kills its element can be told.
         self._writer.add(log.TaskStart(entry.task, entry.attempt, time.time()))
         self._writer.flush()
         task = spec.decode(entry.spec)
-        if self._caller:
-            task = self._caller.take_values(task)
+        if not self.caller or task.check or self._launcher.container:  # a worker sets its own
+            self._environment[b"SWATH_INDEX"] = b"%d" % entry.source_index
+            self._environment[b"SWATH_ATTEMPT"] = b"%d" % entry.attempt
+        if self.caller:
+            task = self.caller.take_values(task)
         if task.piped:
             ending = yield from self._run_piped(task)
         elif self._scratch:
             ending = yield from self._run_in_scratch(entry.task, task, self._scratch)
         else:
             ending = yield from self._run_and_check(task, self._header.folder, output.write)
-        if ending.cause in (Cause.EXIT, Cause.CHECK) and not (ending.message or self._caller):
+        if ending.cause in _STATUS_CAUSES and not (ending.message or self.caller):
             from .hints import hint_for
 
             ending = ending._replace(message=hint_for(task, ending.exit_code, output.latest_error))
@@ -103,11 +101,8 @@ class Slot:
             container.stop()
 
     def close(self) -> Steps[None]:
-        if self._caller:
-            yield from self._caller.close()
-
-    def _start_the_clock(self) -> None:
-        self._launcher.deadline = time.monotonic() + (self._header.time_seconds or math.inf)
+        if self.caller:
+            yield from self.caller.close()
 
     def _run_in_scratch(self, number: int, task: spec.Spec, scratch: Scratch) -> Steps[Ending]:
         from . import staging
@@ -123,7 +118,7 @@ class Slot:
             ending = yield from staging.stage_in(task.stage_in, folder, self._launcher, self._aside)
             if ending.cause:
                 return ending
-            self._start_the_clock()
+            self._launcher.deadline = time.monotonic() + self._time_seconds
             ending = yield from self._run_and_check(task, folder, self.output.write)
             if ending.cause:
                 return ending
@@ -189,8 +184,8 @@ class Slot:
         if self._launcher.container:
             paths = (*task.mounts, *(item.name for item in task.inputs))
             mounts = [os.path.join(folder, path) for path in paths]
-        if self._caller:
-            ending = yield from self._caller.call(task, folder, mounts, sink)
+        if self.caller:
+            ending = yield from self.caller.call(self._entry, task, folder, mounts, sink)
         else:
             ending = yield from self._launcher.shell(task.body, folder, sink, None, mounts, task)
         if ending.cause or not task.check:

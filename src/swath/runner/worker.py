@@ -18,15 +18,19 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from ..formats import fields
-from .children import RSS_UNIT_BYTES
+from .processes import RSS_UNIT_BYTES
 
 if TYPE_CHECKING:
     from .call_state import Changes, Streams
 
-REQUEST = struct.Struct("<Q")  # length
-REPLY = struct.Struct("<8sBfQIQ")  # tag, flags, CPU seconds, peak memory, message and value lengths
-FIRST_TAG = bytes(8)
+PROGRAM = struct.Struct("<Q")  # length
+REQUEST = struct.Struct(
+    "<QQIIQQ"
+)  # tag, index, attempt, and the lengths of folder, body and extras
+REPLY = struct.Struct("<QBfQIQ")  # tag, flags, CPU seconds, peak memory, message and value lengths
+FIRST_TAG = 0
 SUCCEEDED, HAD_CHILDREN, IS_LAST, OUTPUT_UNSAFE = 1, 2, 4, 8
+_ONLY_LOOK = os.WEXITED | os.WNOHANG | os.WNOWAIT
 
 
 def main() -> int:
@@ -40,7 +44,9 @@ def main() -> int:
     os.close(3)
     with open(os.devnull) as null:
         os.dup2(null.fileno(), 0)
-    pickled, *python_path = _receive(requests)
+    pickled, *python_path = fields.split(
+        requests.read(*PROGRAM.unpack(requests.read(PROGRAM.size)))
+    )
     sys.path[:] = dict.fromkeys([*map(os.fsdecode, python_path), *sys.path[1:]])
     if not (find_spec("swath") and find_spec("cloudpickle")):
         sys.exit(
@@ -53,7 +59,7 @@ def main() -> int:
         pools.hand_down_program(pickled)
     streams.restore(thoroughly=True)
     try:
-        _write(replies, REPLY.pack(FIRST_TAG, SUCCEEDED, 0, 0, 0, 0))
+        write_all(replies, REPLY.pack(FIRST_TAG, SUCCEEDED, 0, 0, 0, 0))
         _serve(program, requests, replies, streams, changes)
     except OSError as error:
         sys.exit(f"swath: the worker cannot go on, as when a call closes its descriptors: {error}")
@@ -69,16 +75,18 @@ def _serve(
     streams: Streams,
     changes: Changes,
 ) -> None:
-    pid, attempt_before = os.getpid(), b""
+    pid, attempt_before, read = os.getpid(), None, requests.read
     values: dict[bytes, bytes] = {}  # that calls share, by name
     cpu, _, faults = _usage()
-    while request := _receive(requests):
-        tag, folder, os.environb[b"SWATH_INDEX"], attempt, body, *extras = request
+    while front := read(REQUEST.size):
+        tag, index, attempt, folder_bytes, body_bytes, extras_bytes = REQUEST.unpack(front)
+        folder, body, outputs = read(folder_bytes), read(body_bytes), b""
+        changes.set_variable(b"SWATH_INDEX", b"%d" % index)
         if attempt != attempt_before:
-            os.environb[b"SWATH_ATTEMPT"] = attempt_before = attempt
-        outputs = b""
-        if extras:
-            outputs, pipes, *news = extras
+            changes.set_variable(b"SWATH_ATTEMPT", b"%d" % attempt)
+            attempt_before = attempt
+        if extras_bytes:
+            outputs, pipes, *news = fields.split(read(extras_bytes))
             streams.renew(pipes.split())
             values.update(zip(news[::2], news[1::2]))
             values = {name: data for name, data in values.items() if data}
@@ -98,16 +106,16 @@ def _serve(
             flags |= IS_LAST * is_last
             if complaint:
                 flags, value, message = IS_LAST | OUTPUT_UNSAFE, b"", complaint
-        if not (changes.undo() & streams.restore(thoroughly=bool(outputs))):
+        if not (changes.undo() & streams.restore(outputs != b"")):
             flags |= IS_LAST
         cpu_before, faults_before = cpu, faults
         cpu, peak, faults = _usage()
         has_children = _has_children()
         if has_children or faults != faults_before:
             flags |= HAD_CHILDREN | IS_LAST * (has_children and _has_pool())
-        text = message.encode(errors="replace")
+        text = message.encode(errors="replace") if message else b""
         front = REPLY.pack(tag, flags, cpu - cpu_before, peak, len(text), len(value))
-        _write(replies, front + text + value)
+        write_all(replies, front + text + value)
         if flags & IS_LAST:
             return
 
@@ -133,7 +141,7 @@ def _await_writers(folder: bytes, described: bytes) -> tuple[str, bool]:
 
 def _has_children() -> bool:
     try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        os.waitid(os.P_ALL, 0, _ONLY_LOOK)
     except (ChildProcessError, AttributeError):  # macOS may lack the function
         return False
     return True
@@ -159,12 +167,7 @@ def _stop_waiting_for_threads() -> None:
             threading._shutdown = lambda: None
 
 
-def _receive(requests: BinaryIO) -> list[bytes]:
-    length = requests.read(REQUEST.size)
-    return fields.split(requests.read(REQUEST.unpack(length)[0])) if length else []
-
-
-def _write(descriptor: int, data: bytes) -> None:
+def write_all(descriptor: int, data: bytes) -> None:
     written = os.write(descriptor, data)
     while written < len(data):
         written += os.write(descriptor, memoryview(data)[written:])
@@ -178,4 +181,5 @@ def _usage() -> tuple[float, int, int]:
     own = resource.getrusage(resource.RUSAGE_SELF)
     children = resource.getrusage(resource.RUSAGE_CHILDREN)
     cpu = own.ru_utime + own.ru_stime + children.ru_utime + children.ru_stime
-    return cpu, max(own.ru_maxrss, children.ru_maxrss) * RSS_UNIT_BYTES, children.ru_minflt
+    peak = own.ru_maxrss if own.ru_maxrss > children.ru_maxrss else children.ru_maxrss
+    return cpu, peak * RSS_UNIT_BYTES, children.ru_minflt

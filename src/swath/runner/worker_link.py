@@ -6,71 +6,77 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import count
-from typing import NamedTuple
 
 from ..formats import fields, shared, spec
 from ..formats.causes import Cause
 from ..formats.log import Stream
-from ..formats.manifest import Header
+from ..formats.manifest import Entry, Header
 from ..formats.spec import Item, Spec
 from .children import CannotStart, Children, Sink, why_no_start
 from .launcher import Ending
 from .node_store import NodeStore
-from .worker import FIRST_TAG, OUTPUT_UNSAFE, REPLY, REQUEST, SUCCEEDED
+from .worker import FIRST_TAG, OUTPUT_UNSAFE, PROGRAM, REPLY, REQUEST, SUCCEEDED, write_all
 
 _SPARE_VALUE_BYTES = 32 * 1024 * 1024  # of shared values that a worker keeps for later calls
 _REPLY_PIPE = 2
+_VALUE = int(Stream.VALUE)
+_encoded = lru_cache(1)(os.fsencode)
 _VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
-class Reply(NamedTuple):
-    flags: int  # see `worker`
-    cpu_seconds: float
-    peak_memory_bytes: int
-    message: str
-
-    def ending(self) -> Ending:
-        cause, code = (None, 0) if self.flags & SUCCEEDED else (Cause.EXIT, 1)
-        if self.flags & OUTPUT_UNSAFE:
-            cause, code = Cause.OUTPUT, 0
-        return Ending(cause, code, self.message, self.cpu_seconds, self.peak_memory_bytes)
+def ending_of(flags: int, cpu_seconds: float, peak_memory_bytes: int, message: bytes) -> Ending:
+    """Return what a reply says."""
+    if flags & SUCCEEDED:
+        return Ending(None, 0, "", cpu_seconds, peak_memory_bytes)
+    cause, code = (Cause.OUTPUT, 0) if flags & OUTPUT_UNSAFE else (Cause.EXIT, 1)
+    return Ending(cause, code, message.decode(errors="replace"), cpu_seconds, peak_memory_bytes)
 
 
-class Call(NamedTuple):
-    """What a worker is asked to do."""
+def first_request(header: Header) -> bytes:
+    data = fields.join([header.program, *map(os.fsencode, header.python_path)])
+    return PROGRAM.pack(len(data)) + data
 
-    folder: str
-    source_index: bytes
-    attempt: bytes
-    task: Spec
-    keeps_stdout: bool
 
-    def request(self, tag: bytes, pipes: bytes = b"", values: Sequence[bytes] = ()) -> list[bytes]:
-        """`values` has a name and then its bytes, in turn. Empty bytes say to forget it."""
-        task, outputs = self.task, b""
-        parts = [tag, os.fsencode(self.folder), self.source_index, self.attempt, task.body]
-        if task.outputs or task.check or self.keeps_stdout:
-            inputs = [item._replace(packed=b"") for item in task.inputs]
-            outputs = spec.encode(task._replace(body=b"1" * self.keeps_stdout, inputs=inputs))
-        return [*parts, outputs, pipes, *values] if outputs or pipes or values else parts
+def request(
+    header: Header,
+    tag: int,
+    entry: Entry,
+    task: Spec,
+    folder: str,
+    pipes: bytes = b"",
+    values: Sequence[bytes] = (),
+) -> bytes:
+    """`values` has a name and then its bytes, in turn. Empty bytes say to forget it."""
+    outputs = extras = b""
+    if task.outputs or task.check or header.keeps_stdout:
+        inputs = [Item(item.name) for item in task.inputs]
+        outputs = spec.encode(task._replace(body=b"1" * header.keeps_stdout, inputs=inputs))
+    if outputs or pipes or values:
+        extras = fields.join([outputs, pipes, *values])
+    path, body = _encoded(folder), task.body
+    front = REQUEST.pack(tag, entry.source_index, entry.attempt, len(path), len(body), len(extras))
+    return front + path + body + extras
 
 
 class WorkerLink:
     def __init__(
         self, children: Children, header: Header, environment: Mapping[bytes, bytes]
     ) -> None:
-        self.reply: Reply | None = None  # to the latest request, once it is whole
+        self.reply: Ending | None = None  # to the latest request, once it is whole
+        self.flags = 0  # of that reply
         self.is_confused = False  # something else than that reply has come
         self.is_closed = False
         self._children = children
+        self._header = header
         self._tag = FIRST_TAG
-        self._serials = count(int.from_bytes(os.urandom(7), "little"))
+        self._tags = count(int.from_bytes(os.urandom(7), "little"))
         self._values: dict[str, int] = {}  # the sizes of those that it has, the latest used last
         self._new_pipes: list[int] = []
         self._sink: Sink = _to_own_stderr
         self._front = b""
-        self._unfinished: Reply | None = None
+        self._unfinished: Ending | None = None
         self._value_bytes_left = 0
         if not header.python and header.python_version != _VERSION:
             raise CannotStart(
@@ -78,8 +84,7 @@ class WorkerLink:
                 f"{sys.executable} is {_VERSION}. Name another as python under [backend.NAME]."
             )
         self.python = header.python or sys.executable
-        read, write = os.pipe()
-        self._requests = open(write, "wb")  # noqa: SIM115
+        read, self._requests = os.pipe()
         command = [os.fsencode(word) for word in (self.python, sys.argv[0], "worker")]
         try:
             self.child = children.spawn(command, environment, self._receive, read, pipes=3)
@@ -92,17 +97,24 @@ class WorkerLink:
             ) from None
         finally:
             os.close(read)
-        self._send([header.program, *map(os.fsencode, header.python_path)])
+        self._send(first_request(header))
 
-    def ask(self, call: Call, values: Sequence[Item], store: NodeStore, sink: Sink) -> None:
+    def ask(
+        self,
+        entry: Entry,
+        task: Spec,
+        folder: str,
+        values: Sequence[Item],
+        store: NodeStore,
+        sink: Sink,
+    ) -> None:
         """Raises OSError if one of the values that it shares cannot be read."""
         news = self._news_of(values, store) if values else ()
         pipes = b""
         if self._new_pipes:
             pipes = b" ".join(b"/proc/%d/fd/%d" % (os.getpid(), each) for each in self._new_pipes)
-        self.reply, self._sink = None, sink
-        self._tag = next(self._serials).to_bytes(8, "little")
-        self._send(call.request(self._tag, pipes, news))
+        self.reply, self._sink, self._tag = None, sink, next(self._tags)
+        self._send(request(self._header, self._tag, entry, task, folder, pipes, news))
 
     def has_answered(self) -> bool:
         return self.reply is not None or self.is_confused
@@ -118,10 +130,10 @@ class WorkerLink:
 
     def close(self) -> None:
         """Tell it to end."""
-        self.is_closed = True
-        self._close_new_pipes()
-        with suppress(BrokenPipeError):
-            self._requests.close()
+        if not self.is_closed:
+            self.is_closed = True
+            self._close_new_pipes()
+            os.close(self._requests)
 
     def _close_new_pipes(self) -> None:
         while self._new_pipes:
@@ -138,12 +150,9 @@ class WorkerLink:
             news += [spare.pop(0).encode(), b""]
         return news
 
-    def _send(self, request: list[bytes]) -> None:
-        data = fields.join(request)
+    def _send(self, data: bytes) -> None:
         try:
-            self._requests.write(REQUEST.pack(len(data)))
-            self._requests.write(data)
-            self._requests.flush()
+            write_all(self._requests, data)
         except BrokenPipeError:  # its death is noticed like any child's
             return
 
@@ -155,20 +164,18 @@ class WorkerLink:
             return
         if self._unfinished is None:
             self._front += data
-            if self.reply or not self._tag.startswith(self._front[: len(self._tag)]):
-                self.is_confused = True
-            if self.is_confused or len(self._front) < REPLY.size:
+            if len(self._front) < REPLY.size:
                 return
-            _, flags, cpu, peak, message_bytes, value_bytes = REPLY.unpack_from(self._front)
+            tag, self.flags, cpu, peak, message_bytes, value_bytes = REPLY.unpack_from(self._front)
+            self.is_confused = tag != self._tag or self.reply is not None
             end = REPLY.size + message_bytes
-            if len(self._front) < end:
+            if self.is_confused or len(self._front) < end:
                 return
-            message = self._front[REPLY.size : end].decode(errors="replace")
-            self._unfinished = Reply(flags, cpu, peak, message)
+            self._unfinished = ending_of(self.flags, cpu, peak, self._front[REPLY.size : end])
             self._value_bytes_left = value_bytes
             data, self._front = self._front[end:], b""
         if data:
-            self._sink(Stream.VALUE, data)
+            self._sink(_VALUE, data)
             self._value_bytes_left -= len(data)
         self.is_confused = self._value_bytes_left < 0
         if not self._value_bytes_left:
