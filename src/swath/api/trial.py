@@ -25,7 +25,8 @@ echo "python_version=$("$python" -c 'import platform; print(platform.python_vers
 if {own} -c 'import swath, sys; sys.exit(sys.version_info[:2] != {version})' 2>/dev/null
 then echo python_tasks=1; fi
 echo written > trial
-echo "scratch=$(cd ../.. && pwd)"
+above=$(cd ../.. && pwd)
+echo "scratch=${{above%/swath-$UID-"$(uname -n)"}}"
 echo "scratch_free=$(df -Pk . | awk 'END {{ print $(NF - 2) }}')"
 """
 
