@@ -43,7 +43,9 @@ def debug_command(
     from swath.report.selection import Selection
     from swath.report.text import task_name, what_happened
     from swath.runner.debug import use
+    from swath.tables.opening import refuse_address
 
+    refuse_address(into or "", "Give --into a folder.")
     if shell and pdb:
         raise SwathError("give only one of --shell and --pdb.")
     configuration = configure(flags)

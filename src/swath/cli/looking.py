@@ -109,7 +109,9 @@ def report_command(run: str | None, output: str, **flags: Any) -> None:
     from swath.api.runs import Runs
     from swath.api.session import say
     from swath.report.page.sections import render_page
+    from swath.tables.opening import refuse_address
 
+    refuse_address(output, "Give a path on this machine.")
     runs = Runs(configure(flags))
     history = runs.history(runs.find(run))
     page = render_page(history, time.time())
