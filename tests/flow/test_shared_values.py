@@ -115,3 +115,14 @@ def test_a_damaged_one_fails_the_call():
         stored.chmod(0o600)
         stored.write_bytes(stored.read_bytes()[:-9] + b"\1" + stored.read_bytes()[-8:])
         assert "damaged" in str(pool.submit(len, data).exception())
+
+
+def test_debug_gives_a_call_its_shared_value(user):
+    user.write(
+        "sweep.py",
+        "import swath\n"
+        "with swath.Executor(name='sweep') as pool:\n"
+        "    pool.submit(lambda data: print(len(data)), bytes(5_000_000))\n",
+    )
+    user.run(user.python, "sweep.py")
+    assert user.swath("debug", "sweep", "--task", "0").lines == ["5000000"]

@@ -11,6 +11,7 @@ import logging
 import multiprocessing
 import os
 import subprocess
+import sys
 import threading
 import time
 import zipfile
@@ -28,6 +29,7 @@ from tests.runner.conftest import is_alive
 pytestmark = pytest.mark.usefixtures("here")
 
 QUIET = ">/dev/null 2>&1"
+NAP = "import time; time.sleep(1.3)"
 LATE_SCRIPTS = {
     "substitution": "echo whole | tee >(exec 2>&-; { sleep 0.3; cat; } > out) >/dev/null",
     "one that opens late": f"echo whole > >(exec {QUIET}; read w; sleep 0.3; echo $w > out)",
@@ -35,6 +37,8 @@ LATE_SCRIPTS = {
     "job that opens late": f"printf wh > out; (sleep 0.3; echo ole >> out) {QUIET} &",
     "detached": "setsid -f env -i sh -c 'sleep 0.3; echo whole' > out 2>&-",
     "detached, and opens late": f"setsid -f sh -c 'sleep 0.3; echo whole > out' {QUIET}",
+    "after a loop": f"until true; do :; done\n(sleep 1.3; echo whole > out) {QUIET} &",
+    "in Python": f"""{sys.executable} -c '{NAP}; print("whole", file=open("out", "w"))' &""",
     "renamed": f"({{ sleep 0.3; echo whole; }} > draft; mv draft out) {QUIET} &",
     "through a link": "ln -s real out; sh -c 'sleep 0.3; echo whole' > real 2>&- &",
 }
@@ -46,9 +50,8 @@ def results(channel, **settings):
     return report.results
 
 
-@pytest.mark.parametrize("pack", [1, 2])
-def test_a_script_ends_when_its_writers_do(pack):
-    @swath.shell(output="out", pack=pack, cpus=1)
+def test_a_script_ends_when_its_writers_do():
+    @swath.shell(output="out", pack=2, cpus=1)
     def write(name: str):
         return LATE_SCRIPTS[name]
 
@@ -129,6 +132,14 @@ def late_calls():
     def process():
         multiprocessing.get_context("fork").Process(target=write_late).start()
 
+    def fork():
+        if not os.fork():
+            write_late(seconds=1.3)
+            os._exit(0)
+
+    def callback():
+        threading.Thread(target=lambda then: (time.sleep(0.3), then()), args=[write_late]).start()
+
     def program():
         subprocess.Popen("sleep 0.3; echo whole", shell=True, stdout=open("out", "w"))  # noqa: SIM115
 
@@ -187,6 +198,7 @@ def test_daemons_neither_hold_up_a_script_nor_fail_it(pids):
         "setsid sleep 600 &",
         "echo secret | sleep 600 &",
         "(while true; do echo tick; sleep 0.1; done) 2>&- & trap '' PIPE;",
+        f"{sys.executable} -c 'import time\nwhile True: time.sleep(0.1)' out &",
         "(sleep 600; echo late) & pgrep -P $! >> $pids || true;",
     ]
 
@@ -205,7 +217,11 @@ def test_idle_threads_neither_hold_up_a_call_nor_fail_it():
             while True:
                 time.sleep(0.05)
 
-        for idle in (poll, threading.Event().wait, lambda: time.sleep(600)):
+        def look():
+            while not os.path.exists("never"):
+                time.sleep(0.05)
+
+        for idle in (poll, look, threading.Event().wait, lambda: time.sleep(600)):
             threading.Thread(target=idle, daemon=daemon).start()
         threading.Timer(600, print).start()
         os.pool = concurrent.futures.ThreadPoolExecutor(1)

@@ -134,7 +134,7 @@ class Container:
         try:
             return bool(os.path.getsize(f"{self.folder}/status"))
         except FileNotFoundError:  # not yet, or a cleaner has removed it
-            return not os.path.exists(f"{self.folder}/run")
+            return not os.path.isdir(self.folder)
 
     def next_look(self, now: float) -> float:
         """Return when to ask that again, since nothing wakes the runner for it."""

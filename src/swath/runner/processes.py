@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import os
 import stat
+import struct
 import sys
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
 RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
 _PR_SET_CHILD_SUBREAPER = 36
+_LAST_CLOCK = 15
+_TIME = struct.Struct("ll")
 
 
 class Process(NamedTuple):
@@ -66,6 +70,21 @@ def is_running(pid: int, thread: int | None = None) -> bool:
     """Say whether it computes or waits for a disk at this moment, in that thread or in any."""
     threads = [str(thread)] if thread else _names(f"/proc/{pid}/task")
     return any(_status(f"{pid}/task/{each}/stat")[:1] in ([b"R"], [b"D"]) for each in threads)
+
+
+def nap_seconds(pid: int) -> float | None:
+    """Return how long a process or thread has gone to sleep for, if it has and Linux tells."""
+    if b"nanosleep" not in _read(f"{pid}/wchan"):
+        return None
+    with suppress(OSError, ValueError, struct.error), open(f"/proc/{pid}/mem", "rb", 0) as memory:
+        clock, is_absolute, address = (int(n, 16) for n in _read(f"{pid}/syscall").split()[1:4])
+        if clock > _LAST_CLOCK:  # the older call, which has only the address
+            is_absolute, address = False, clock
+        seconds, nanoseconds = _TIME.unpack(os.pread(memory.fileno(), _TIME.size, address))
+        return float(
+            seconds + nanoseconds / 1e9 - (time.clock_gettime(clock) if is_absolute else 0)
+        )
+    return None
 
 
 def command_line(pid: int) -> list[str]:

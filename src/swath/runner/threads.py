@@ -29,7 +29,11 @@ from .task_outputs import LONGEST_NAP_SECONDS, Patience, TaskOutputs
 _GRACE_SECONDS = 0.2  # for one that runs, and may be on its way to work
 _MOST_OBJECTS = 2000
 _INSTALLED = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
-_IDLING = {"time", "sleep", "wait", "is_set", "threading", "Event", "monotonic", "range"}
+# Code that names nothing else can only wait and look.
+_IDLING = {
+    *("time", "sleep", "wait", "is_set", "threading", "Event", "monotonic", "perf_counter"),
+    *("os", "path", "pathlib", "Path", "exists", "isfile", "is_file", "getppid", "range", "len"),
+}
 _PRINTING = {"print", "stdout", "pprint"}
 _SERVING = {"queue.py:get", "queues.py:get", "socket.py:accept", "socketserver.py:serve_forever"}
 
@@ -95,6 +99,8 @@ class _Thread:
         }
         self._own = [each for each in self._frames if _is_users(each.f_code)]
         self._names = {name for each in self._own for name in each.f_code.co_names}
+        for each in self._own:
+            self._names.update(name for name, value in each.f_locals.items() if callable(value))
         if isinstance(thread, threading.Timer):
             code = getattr(thread.function, "__code__", None)
             self._names |= set(
@@ -141,19 +147,16 @@ class _Thread:
 
     def _nap_seconds(self) -> float:
         """Return how long it has gone to sleep for, or 0 if that is not known."""
-        seconds: Any = 0
         frame = self._frames[0]
-        name, step = _last_loaded(frame.f_code, frame.f_lasti)
         if self._running:
             return 0
         if self._places.get("threading.py:wait") and frame.f_code.co_name == "wait":
             seconds = frame.f_locals.get("timeout", 0)
-            return math.inf if seconds is None else seconds
-        if name == "sleep" and step:
-            seconds = step.argval
-            if isinstance(seconds, str):
-                seconds = frame.f_locals.get(seconds, frame.f_globals.get(seconds))
-        return seconds if isinstance(seconds, (int, float)) else 0
+            return math.inf if seconds is None else float(seconds)
+        if (seconds := processes.nap_seconds(self.thread.native_id or 0)) is not None:
+            return seconds
+        name, argument = _last_loaded(frame.f_code, frame.f_lasti)
+        return argument if name == "sleep" and isinstance(argument, (int, float)) else 0
 
     def _reach(self) -> Iterator[object]:
         """Give what it was started with and what its user's code can name, with what they hold."""
@@ -207,10 +210,10 @@ def _is_in_loop(frame: FrameType) -> bool:
 
 
 @cache
-def _last_loaded(code: CodeType, offset: int) -> tuple[object, dis.Instruction | None]:
+def _last_loaded(code: CodeType, offset: int) -> tuple[object, object]:
     """Return the name of what is being called there, and its argument, if it has at most one."""
     steps = dis.get_instructions(code)
     loads = [step for step in steps if step.offset < offset and step.opname.startswith("LOAD")]
     if loads and loads[-1].argval in ("get", "accept"):
         return loads[-1].argval, None
-    return (loads[-2].argval, loads[-1]) if len(loads) > 1 else (None, None)
+    return (loads[-2].argval, loads[-1].argval) if len(loads) > 1 else (None, None)

@@ -27,8 +27,12 @@ from .task_outputs import LONGEST_NAP_SECONDS, Patience, TaskOutputs
 
 _GRACE_SECONDS = 1.0  # for any that is still starting, or could still print
 _AFTER_CHANGE_SECONDS = 2.0
-_SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
-_ENDLESS_LOOP = re.compile(r"\b(while|until)\s(?![^;\n]*\bread\b)")
+_ENDLESS_LOOP = re.compile(r"\b(while|until)[\s(](?![^;\n]*\bread\b)")
+# In the task's own script, a loop counts only if it is sent to the background or is in a function.
+_LOOP_IN_BACKGROUND = re.compile(
+    r"\bdone\b([\s;]*[)}])*[^\n]*(?<![&>])&(?![&>])|\(\)\s*[{(]|\bfunction "
+)
+_INTERPRETER = re.compile(r"(ba|da|z|k)?sh|python[\d.]*|perl|ruby")
 _SCRIPT_BYTES = 1024 * 1024
 
 
@@ -96,7 +100,7 @@ class _Look:
         return next(iter(substitutions), None), ""
 
     def has_active_suspect(self) -> bool:
-        endless = {p.pid for p in self._found if _ENDLESS_LOOP.search(self._script(p))}
+        endless = {p.pid for p in self._found if self._may_loop_for_ever(p)}
         suspects = {p.pid for p in self._suspects}
         for process in self._found:  # parents come first
             for family in (endless, suspects):
@@ -120,15 +124,26 @@ class _Look:
         if self._is_sleep(process.pid):
             return False
         words = self._words[process.pid]
-        return (
-            self._prints_output(process)
-            or (
-                self._outputs.any_files
-                and (
-                    words[2:3] == ["pipefail"]  # a copy of the task's own shell
-                    or self._outputs.are_named_in(" ".join([*words[1:], self._script(process)]))
-                )
+        return self._prints_output(process) or (
+            self._outputs.any_files
+            and (
+                self._is_copy_of_task(process)
+                or self._outputs.are_named_in(" ".join([*words[1:], self._script(process)]))
             )
+        )
+
+    def _is_copy_of_task(self, process: Process) -> bool:
+        """Say whether it is a subshell of the script, or an undetached fork of the call."""
+        last_words = self._words[process.pid][2:]
+        return last_words[:1] == ["pipefail"] or (
+            last_words == ["worker"] and process.session == os.getsid(0)
+        )
+
+    def _may_loop_for_ever(self, process: Process) -> bool:
+        script = self._script(process)
+        return bool(
+            _ENDLESS_LOOP.search(script)
+            and (not self._is_copy_of_task(process) or _LOOP_IN_BACKGROUND.search(script))
         )
 
     def _is_substitution(self, process: Process) -> bool:
@@ -149,17 +164,19 @@ class _Look:
         return os.path.basename(self._words[pid][0]) == "sleep"
 
     def _nap_seconds(self, pid: int) -> float:
+        if (seconds := processes.nap_seconds(pid)) is not None:
+            return seconds
         with suppress(ValueError, IndexError):
             if self._is_sleep(pid):
                 return float(self._words[pid][1].removesuffix("s"))
         return math.inf
 
     def _script(self, process: Process) -> str:
-        """Return the text that it runs, if it is a shell."""
+        """Return the text that it runs, if it is an interpreter."""
         program, *arguments = self._words[process.pid]
-        if os.path.basename(program) not in _SHELLS or not arguments:
+        if not _INTERPRETER.fullmatch(os.path.basename(program)) or arguments[1:] == ["worker"]:
             return ""
-        if "-c" in arguments:
+        if "-c" in arguments or "-e" in arguments:
             return " ".join(arguments)
         name = next((word for word in arguments if word != "pipefail" and word[:1] != "-"), "")
         path = os.path.join(f"/proc/{process.pid}/cwd", name)
