@@ -72,17 +72,24 @@ def test_alignment_gives_what_its_commands_give_by_hand(site, user):
     program("minimap2"), program("samtools")
     user.run(user.python, EXAMPLES / "alignment/make_data.py", "data")
     values = ("samples=data/samples.csv", "genome=data/genome.fa")
+    given = {path: path.read_bytes() for path in (user.folder / "data").iterdir()}
+    results = "results"
+    if site.on == "slurm":  # beside the reads, which must survive that
+        results = "data"
+        tables = (f'[process.{name}]\npublish = "data"\n' for name in ("merge", "tabulate"))
+        user.write("swath.toml", "".join(tables))
     user.swath("run", EXAMPLES / "alignment/pipeline.py", *values, "--on", site.on)
+    assert {path: path.read_bytes() for path in given} == given
     user.run("bash", "-euo", "pipefail", "-c", BY_HAND)
     assert len(user.lines_of("coverage.tsv")) == 5
-    assert user.lines_of("results/coverage.tsv") == user.lines_of("coverage.tsv")
+    assert user.lines_of(f"{results}/coverage.tsv") == user.lines_of("coverage.tsv")
 
     def alignments(path):  # without the tag that names the command line's place in the header
         return [line.split("\tPG:")[0] for line in user.run("samtools", "view", path).lines]
 
     for patient in ("p1", "p2"):
         assert len(by_hand := alignments(f"{patient}.bam")) == 4000
-        assert alignments(f"results/{patient}.bam") == by_hand
+        assert alignments(f"{results}/{patient}.bam") == by_hand
 
 
 def test_the_sweep_gives_what_a_thread_pool_gives(user, capsys):

@@ -62,6 +62,15 @@ def test_a_file_that_the_driver_made_is_made_again_too(text):
     assert swath.run(channel).results == [text]
 
 
+def test_one_that_changes_during_the_run_is_not_concatenated():
+    def spoil(file):
+        stored().write_text(WHOLE[::-1])
+        return file
+
+    with pytest.raises(SwathError, match="table has changed in the store"):
+        swath.run(make().map(spoil).concat_files("all"))
+
+
 def test_a_reader_of_the_first_format_sees_only_the_fields_that_it_knows():
     old = spec.Item("a", "files/a", lineage="1")
     new = old._replace(modified_ns=5, checksums=Checksums(1, 2, 3, 4))

@@ -7,9 +7,11 @@ import io
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, Protocol
+from zlib import crc32
 
 from swath.buckets import is_url
 from swath.flow.files import Content
+from swath.flow.mistakes import Mistake
 from swath.formats import spec, trees
 from swath.formats.spec import Item
 from swath.model.tasks import StoredFiles, make_key
@@ -181,9 +183,14 @@ class Concatenation(Content):
             if isinstance(part, bytes):
                 yield part
                 continue
+            sums = None if part.packed_bytes else part.item().checksums
+            content = 0
             with part.open() as file:
                 while piece := file.read(_PIECE_BYTES):
+                    content = crc32(piece, content) if sums else 0
                     yield piece
+            if sums and content != sums.content:
+                raise Mistake(f"{part.name} has changed in the store. Run again to make it anew.")
 
 
 def _place(content: Content) -> bytes:

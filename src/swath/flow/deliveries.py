@@ -18,7 +18,7 @@ from swath.model.tasks import StoredFiles
 State = tuple[int, str]  # a file's size and version
 MakeWay = Callable[[Mapping[str, State | None]], None]  # by place; a folder has no state
 
-_CHANGED = "a later task has changed it in the store. Never write to an input. Run again"
+_CHANGED = "it has changed in the store, as when a task writes to its input. Run again"
 
 _moving = threading.Lock()  # so that what one delivery has seen still holds when it acts
 
@@ -52,7 +52,7 @@ class LocalDelivery:
             folders = {name: data is None for name, (data, _) in self._small.items()}
         else:
             self._listing = listing = files.listing(item.path)
-            check_unchanged(item, listing, files)
+            self._item = unchanged(item, listing, files)
             folders = {name: member.size is None for name, member in listing.items()}
         self._folders = folders
         self._placement = placement = Placement(target, folders)
@@ -144,11 +144,13 @@ class LocalDelivery:
                 os.utime(below(draft, name), ns=(self._time_of(member), self._time_of(member)))
 
 
-def check_unchanged(item: Item, listing: Listing, files: StoredFiles) -> None:
-    """Raise OSError if a later task of this run has written to a stored output."""
-    sums = item.checksums
-    if sums and checksums_of(listing, sums.content) != sums and not files.confirmed(item):
+def unchanged(item: Item, listing: Listing, files: StoredFiles) -> Item:
+    """Return a stored output as it is now. Raise OSError if a later task has written to it."""
+    if not item.checksums or checksums_of(listing, item.checksums.content) == item.checksums:
+        return item
+    if not (found := files.confirmed(item)):
         raise OSError(_CHANGED)
+    return found
 
 
 def _state(status: os.stat_result) -> State:

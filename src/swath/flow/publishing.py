@@ -17,7 +17,6 @@ from functools import partial
 
 from swath.buckets import is_url, split, url_in
 from swath.flow.deliveries import Delivery, LocalDelivery, State
-from swath.flow.destinations import folder_for as folder_for
 from swath.flow.mistakes import Mistake
 from swath.formats.ownership import Guard, Refused
 from swath.formats.spec import Item

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from swath.buckets import is_url, join, transfer
 from swath.buckets.bucket import Bucket, Object, resolve
-from swath.flow.deliveries import MakeWay, State, check_unchanged
+from swath.flow.deliveries import MakeWay, State, unchanged
 from swath.formats import globs, trees
 from swath.formats.spec import Item
 from swath.model.tasks import StoredFiles
@@ -55,7 +55,7 @@ class BucketDelivery:
             listing = (
                 transfer.listing_of(self._stored) if self._stored else files.listing(item.path)
             )
-            check_unchanged(item, listing, files)
+            unchanged(item, listing, files)
             folders = {name: member.size is None for name, member in listing.items()}
         self._names = transfer.object_names(folders)
         self._there: dict[str, Object] = {}  # by URL

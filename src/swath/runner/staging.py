@@ -39,9 +39,8 @@ def stage_in(copies: Sequence[Copy], folder: str, launcher: Launcher, sink: Sink
 
 
 def stage_out(
-    copies: Sequence[Copy], folder: str, launcher: Launcher, sink: Sink, guard: Guard | None = None
+    copies: Sequence[Copy], folder: str, launcher: Launcher, sink: Sink, guard: Guard
 ) -> Steps[Ending]:
-    guard = guard or Guard()
     if missing := [c.name for c in copies if not os.path.exists(os.path.join(folder, c.name))]:
         return Ending(Cause.OUTPUT, 0, f"it did not make {missing[0]!r}, which is to be staged out")
     for name, place, remote in copies:
