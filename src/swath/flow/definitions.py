@@ -8,8 +8,8 @@ import copyreg
 import dataclasses
 import functools
 import inspect
+import os
 import sys
-import sysconfig
 from collections.abc import Iterator
 from enum import IntFlag, auto
 from types import CodeType, FunctionType, MethodType
@@ -55,7 +55,7 @@ _DISPATCH = {"register", "dispatch", "registry", "_clear_cache"}  # all within i
 _MAPPING_WORDS = {"items", "keys", "values", "get", "pop", "setdefault", "update"}
 _CACHE = type(functools.cache(len))
 _HEAP_TYPE = 1 << 9
-_STANDARD = ("<frozen", f"{sysconfig.get_path('stdlib')}/")
+_STANDARD = ("<frozen", f"{os.path.dirname(inspect.__file__)}/")
 
 
 def is_importable(value: Any) -> bool:

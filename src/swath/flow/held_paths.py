@@ -8,7 +8,6 @@ import dataclasses
 import glob
 import os
 import sys
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import repeat
@@ -63,7 +62,8 @@ class HeldPaths:
         if Use.LIST in use or not os.path.isdir(path.text):
             return False
         inside = os.path.join(os.path.realpath(path.text), "")
-        busy = (os.getcwd(), tempfile.gettempdir(), os.path.expanduser("~"), *workflow_files())
+        busy = [os.getcwd(), os.path.expanduser("~"), *workflow_files()]
+        busy += "/tmp", "/var/tmp", os.environ.get("TMPDIR", "/tmp")
         holds_busy = any(f"{os.path.realpath(each)}/".startswith(inside) for each in busy)
         return Use.WRITE in use or holds_busy or is_software(inside)
 

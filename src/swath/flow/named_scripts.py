@@ -72,7 +72,7 @@ class NamedScripts:
             for name, value in arguments.items()
             if type(value) is not int and name in script and (texts := _texts_of(value))
         )
-        return self._in_text(script, given, ())
+        return self._in_text(script, given, ()) if self._may_name_any(script, given) else ()
 
     def in_texts(self, texts: list[str]) -> tuple[str, ...]:
         """Return those that a function with these texts may start."""
@@ -99,6 +99,17 @@ class NamedScripts:
             f"command -p grep -vxF {known} 2>/dev/null) || "
             f'{{ echo "/${{swath_edited#*/}} {EDITED}" >&2; exit 1; }}; '
         )
+
+    def _may_name_any(self, script: str, given: _Assigned) -> bool:
+        """A quick test that spares most scripts a close reading."""
+        texts = [script, *(text for _, values in given for text in values)]
+        for plain, braced, _ in _VARIABLE.findall(script):
+            texts += self._variables.get(plain or braced, ())
+        text = " ".join(texts).replace("/dev/", "")
+        if "/" in text or "~" in text or "python" in text or "PATH" in script:
+            return True
+        folders = self._search_path(self._variables.get("PATH", ()))
+        return any(not self._names_in(f).isdisjoint(_PIECE.findall(text)) for f in folders)
 
     def _find(self, text: str, given: _Assigned, folders: tuple[str, ...]) -> tuple[str, ...]:
         own, bases, written = dict(given), list(folders), set[str]()

@@ -114,10 +114,13 @@ class Reach:
             self.code, self.constants = self._of_common(self.details)
             clues = self.code.clues | self.constants.clues
             self._code_clues = _of_code(clues)
-            if (wanted := self.details | self._details_with(clues)) == self.details:
+            self._sent = self._code_of(self._code_clues)
+            if (wanted := self.details | _details(self._sent, clues)) == self.details:
                 break
             self.details = wanted
-        self._sent = self._code_of(self._code_clues)
+        # Most tasks of a process have the same clues.
+        self._code_with = lru_cache(256)(self._find_code)
+        self.outside = lru_cache(256)(self._outside)
         self._texts = [each for each in clues if isinstance(each, Text)] + self._sent.paths
         self._met: dict[str, Source] = {}
         self._loose: set[str] = set()  # the Python files that any task so far may load
@@ -134,7 +137,9 @@ class Reach:
                 pass
         details = self.details
         found = self._fingerprints.of(arguments, details)
-        while found.clues and (wanted := details | self._details_with(found.clues)) != details:
+        while found.clues:
+            if (wanted := details | _details(self._code_with(found.clues), found.clues)) == details:
+                break
             found = self._fingerprints.of(arguments, details := wanted)
         if details != self.details:  # code among the arguments may look at what all tasks share
             digests = [each.digest for each in self._of_common(details)]
@@ -142,7 +147,7 @@ class Reach:
                 return found._replace(digest=make_key(found.digest, *digests))
         return found
 
-    def outside(self, clues: frozenset[Clue], inputs: Iterable[str] = ()) -> list[bytes]:
+    def _outside(self, clues: frozenset[Clue], inputs: tuple[str, ...] = ()) -> list[bytes]:
         """Return the key's parts for a task's own clues, or with none for what all tasks share.
 
         `inputs` are paths that count already.
@@ -214,11 +219,8 @@ class Reach:
     def _fingerprint_common(self, details: int) -> list[Fingerprint]:
         return [self._fingerprints.of(each, details) for each in self._common]
 
-    def _code_with(self, clues: frozenset[Clue]) -> Code:
+    def _find_code(self, clues: frozenset[Clue]) -> Code:
         return self._code_of(self._code_clues | _of_code(clues))
-
-    def _details_with(self, clues: frozenset[Clue]) -> int:
-        return self._code_with(clues).details | _wants_texts(clues)
 
     def _python_files(
         self, code: Code, texts: list[Text], shared: list[Text], with_project: bool
@@ -249,5 +251,6 @@ def _of_code(clues: frozenset[Clue]) -> frozenset[Clue]:
     return frozenset(each for each in clues if type(each) is not Text)
 
 
-def _wants_texts(clues: frozenset[Clue]) -> int:
-    return _TEXTS * any(type(each) is Text and each.is_path for each in clues)
+def _details(code: Code, clues: frozenset[Clue]) -> int:
+    has_paths = any(type(each) is Text and each.is_path for each in clues)
+    return code.details | _TEXTS * has_paths

@@ -115,7 +115,7 @@ class Template:
         defaults = files_in([parameters.argument("", each) for each in paths])
         self._after_constants = [
             *(scene.identity(content_of(f)) for f in (*reach.code.files, *self._constant_files)),
-            *reach.outside(NO_CLUES, map(str, defaults)),
+            *reach.outside(NO_CLUES, tuple(map(str, defaults))),
             *self._left_out_before(),
         ]
         self._common = self._common_with(reach.constants.digest)
@@ -230,7 +230,9 @@ class Template:
 
     def _named_scripts(self, job: Job) -> tuple[str, ...]:
         arguments, finder = self.all_arguments(job), self._scripts
-        found = [*finder.in_setup, *finder.in_script(job.script, arguments)]
+        found = list(finder.in_setup)
+        if self._is_script:
+            found += finder.in_script(job.script, arguments)
         if self._check:
             scripts.refuse_bash_names(self._check, arguments, is_check=True)
             found += finder.in_script(self._check, arguments)
