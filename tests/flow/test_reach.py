@@ -108,6 +108,11 @@ def test_a_path_in_an_object_reaches_the_task_as_it_is_and_need_not_exist(here):
         ("exec((HERE / x).read_text())", "other.py", True),
         ("runpy.run_path(HERE.parent / 'beside' / 'far.py')", "../beside/far.py", True),
         ("runpy.run_path(x)", "env/lib/installed.py", False),
+        (
+            "import subprocess; subprocess.run([sys.executable, '-m', 'models.a'])",
+            "shared.py",
+            True,
+        ),
         ("x.eval()", "other.py", False),
         ("import subprocess; subprocess.run(['sh', HERE / 'bin' / 'go.sh'])", "bin/go.sh", True),
         (
@@ -161,6 +166,14 @@ def test_a_module_of_processes_counts_whole_if_its_code_computes_names():
         before = key()
         write({"steps.py": steps.format(expression).replace("A = 1", "A = 2")})
         assert (key() != before) == counts
+
+
+def test_the_workflows_function_counts_for_a_process_of_another_module():
+    text = "import steps\ndef get(): return 1\ndef main(): return steps.work(x=get)"
+    write({"w.py": text, "steps.py": "import swath\nwork = swath.python(lambda x: x())"})
+    before = key()
+    write({"w.py": text.replace("1", "2")})
+    assert key() != before
 
 
 class Node:

@@ -73,7 +73,7 @@ class Fingerprints:
     def __init__(self, modules: Modules, function: Callable[..., Any]) -> None:
         self.modules = modules
         self.function = function
-        self.homes = {getattr(function, "__module__", ""), "__main__"}
+        self.homes = {getattr(function, "__module__", ""), *TRAVELLING_MODULES}
         self.sent_whole = cloudpickle.list_registry_pickle_by_value() - set(TRAVELLING_MODULES)
         self.names_used = functools.cache(names_used)
         self.usage_of = functools.cache(usage_of)

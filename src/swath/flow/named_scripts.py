@@ -77,7 +77,8 @@ class NamedScripts:
     def in_texts(self, texts: list[str]) -> tuple[str, ...]:
         """Return those that a function with these texts may start."""
         folders = (*self._project, *filter(os.path.isdir, filter(os.path.isabs, texts)))
-        lines = (f"{quote(text)} {quote(text.lstrip('/'))}" for text in texts)
+        lines = [f"{quote(text)} {quote(text.lstrip('/'))}" for text in texts]
+        lines += (f"python -m {quote(text)}" for text in texts if "-m" in texts)
         return self._in_text("\n".join(lines), (), folders)
 
     def used_by(self, path: str) -> tuple[str, ...]:

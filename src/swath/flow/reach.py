@@ -57,7 +57,7 @@ class Code:
         counted = {name: self.sources[name] for name in self._counted}
         self.paths, self.functions = paths_of_modules(counted, usage.codes)
         self.loads_any_file = ANY_FILE in usage.loads or "sys.path" in usage.words
-        self.starts_programs = bool(usage.words & _STARTS_PROGRAMS)
+        self.starts_programs = bool((usage.words | self._packages) & _STARTS_PROGRAMS)
         self.details = int(sum(detail for detail, words in WORDS.items() if words & usage.words))
         if any(name not in _KNOWN and name not in self.sources for name in self._packages):
             self.details |= int(Detail.FIELDS)  # an installed package may read them
@@ -122,7 +122,7 @@ class Reach:
         self._code_with = lru_cache(256)(self._find_code)
         self.outside = lru_cache(256)(self._outside)
         self._texts = [each for each in clues if isinstance(each, Text)] + self._sent.paths
-        self._met: dict[str, Source] = {}
+        self._met = dict(self._sent.sources)  # the modules that any task so far may import
         self._loose: set[str] = set()  # the Python files that any task so far may load
 
     def of_constants(self, constants: Mapping[str, Any]) -> bytes:
@@ -159,8 +159,6 @@ class Reach:
             texts, shared = [each for each in clues if isinstance(each, Text)], self._texts
             texts += (each for each in code.paths if each not in self._sent.paths)
         parts = [] if clues and code.parts == self._sent.parts else list(code.parts)
-        if code is not self._sent:
-            self._met |= code.sources
         is_new = not clues or code.loads_any_file != self._sent.loads_any_file
         if code.loads_any_file:
             self._loose.update(files := self._python_files(code, texts, shared, is_new))
@@ -181,7 +179,7 @@ class Reach:
     @cached_property
     def snapshot(self) -> Snapshot:
         """The project's code for the program: all that the tasks so far may import."""
-        self._in_program = self._sent.sources | self._met, set(self._loose)
+        self._in_program = dict(self._met), set(self._loose)
         return self._snapshot(*self._in_program)
 
     def snapshot_for(self, clues: frozenset[Clue]) -> Snapshot:
@@ -220,7 +218,9 @@ class Reach:
         return [self._fingerprints.of(each, details) for each in self._common]
 
     def _find_code(self, clues: frozenset[Clue]) -> Code:
-        return self._code_of(self._code_clues | _of_code(clues))
+        code = self._code_of(self._code_clues | _of_code(clues))
+        self._met |= code.sources
+        return code
 
     def _python_files(
         self, code: Code, texts: list[Text], shared: list[Text], with_project: bool

@@ -116,7 +116,7 @@ class Template:
         self._after_constants = [
             *(scene.identity(content_of(f)) for f in (*reach.code.files, *self._constant_files)),
             *reach.outside(NO_CLUES, tuple(map(str, defaults))),
-            *self._left_out_before(),
+            *self._other_parts(),
         ]
         self._common = self._common_with(reach.constants.digest)
         self._common_when_sorted = cache(self._sort_constants)
@@ -195,7 +195,7 @@ class Template:
             variables = scripts.assignments(self.all_arguments(job), job.names, strict=False)
             check += variables + self._check
         patterns = [pattern._replace(lineage=job.lineage) for pattern in job.patterns]
-        task = spec.Spec(label, b"", check.encode(errors="surrogateescape"), inputs, patterns)
+        task = spec.Spec(label, b"", os.fsencode(check) if check else b"", inputs, patterns)
         if self._is_script:
             variables = scripts.assignments(self.all_arguments(job), job.names, strict=True)
             return spec.encode(task._replace(body=os.fsencode(guard + variables + job.script)))
@@ -243,8 +243,8 @@ class Template:
                 found += finder.used_by(content.path)
         return tuple(sorted(set(found))) if found else ()
 
-    def _left_out_before(self) -> list[bytes]:
-        """Return the parts that the keys of earlier releases lacked. Most processes have none."""
+    def _other_parts(self) -> list[bytes]:
+        """Return what only some settings and annotations add. Most processes have none."""
         settings, parts = self._settings, []
         for name, value in settings.env.items():
             if not env_values.is_literal(name, value):
