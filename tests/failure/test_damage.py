@@ -93,3 +93,12 @@ def test_an_intact_record_of_an_unknown_form_asks_for_an_upgrade(tmp_path, body)
     volume.create(f"{run.logs}/node.log", [frames.frame(body, 7)])
     with pytest.raises(StoreError, match="Upgrade swath"):
         list(Logs(volume, run, 7, Outputs(volume)).read_all())
+
+
+def test_an_array_that_a_journal_has_lost_keeps_its_number(user):
+    user.swath(*MAP, "echo", ":::", "a")
+    journal = the(user, "runs/*/journal-1")
+    journal.write_bytes(journal.read_bytes()[: frames.claimed_size(journal.read_bytes())])
+    (journal.parent / "manifest-7").touch()  # as an array leaves that still waits in a queue
+    user.swath(*MAP, "echo", ":::", "b")
+    assert "-8@" in user.status()["jobs"][0]

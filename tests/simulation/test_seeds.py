@@ -60,7 +60,7 @@ def the_scheduler_is_always_believed(monkeypatch):
 @pytest.mark.parametrize(
     ("bug", "complaint"),
     [
-        (intent_is_not_synced, "tag is used twice"),
+        (intent_is_not_synced, "submitted again after its success"),
         (late_records_are_not_awaited, "submitted again after its success"),
         (unclear_submissions_take_no_room, "is exceeded"),
         (the_scheduler_is_always_believed, "max_jobs is exceeded|twice at once|in the queue"),
