@@ -68,6 +68,7 @@ def summarise(): return [*OUT.iterdir()]
         ("return [*HERE.glob('*.csv')]", "new.csv", True),
         ("return (HERE / 'table').read_text()", "other", False),
         ("return (HERE / 'table').read_text()", "table", True),
+        ("import os; go = D / 'go.sh'; go.write_text(x); os.system(x)", "d/go.sh", False),
         ("return places.IN.read_text()", "in", True),
         ("return places.look()", "in", True),
         ("return places.look()", "out/made", False),

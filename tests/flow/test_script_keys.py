@@ -47,6 +47,8 @@ FILES = {
         ("awk --file=$HERE/sum.awk $HERE/data.txt", {}, "sum.awk", True),
         ("awk --file=$HERE/sum.awk $HERE/data.txt", {}, "data.txt", False),
         ("echo > $HERE/sum.awk", {}, "sum.awk", False),
+        ('cp made "$HERE/bin/tool"; $HERE/bin/tool', {}, "bin/tool", False),
+        ("cp $HERE/bin/tool mine", {}, "bin/tool", True),
         ("cat sum.awk", {}, "sum.awk", False),
         ("python3 $HERE/py/count.py", {}, "py/helper.py", True),
         ("python3 $HERE/py/count.py", {}, "py/package/near.py", True),

@@ -53,6 +53,9 @@ class HeldPaths:
         )
         return [os.fsencode(path) + b"\0" + (self._stamps.state_of(path) or b"") for path in files]
 
+    def may_write(self, name: str) -> bool:
+        return Use.WRITE in self._uses.get(name, Use.NONE)
+
     def _is_output(self, text: Text) -> bool:
         return self._uses.get(text.name) is Use.WRITE
 

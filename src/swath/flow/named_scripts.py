@@ -14,6 +14,7 @@ import zlib
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from functools import cache, lru_cache
+from itertools import pairwise
 from shlex import join, quote
 
 from swath.flow.modules import Modules, imports_in
@@ -32,7 +33,9 @@ _INTERPRETER = re.compile(
     r"(?:.*/)?(?:\.|source|(?:ba|da|z|k)?sh|python[\d.]*|Rscript|perl|ruby|julia|node)"
 )
 _BEFORE_OUTPUT = {">", "-o", "--output", "tee"}
-_WORD = re.compile(r"""(?:'[^'\n]*'|"[^"\n]*"|\$\([^()\n]*\)|\\.|[^\s;&|()<>`'"\\])+|[>;|\n]""")
+_COPIES = {"cp", "mv"}
+_ENDS = {";", "|", "&", "\n"}  # of a command
+_WORD = re.compile(r"""(?:'[^'\n]*'|"[^"\n]*"|\$\([^()\n]*\)|\\.|[^\s;&|()<>`'"\\])+|[>;&|\n]""")
 _QUOTING = re.compile(r"""["']|\\(?=.)""")
 _PIECE = re.compile(r"[\w.+@%~/${}-]+")
 _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?:\[[@*]\])?(?::?[-=?]([^}]*))?\}")
@@ -145,9 +148,10 @@ class NamedScripts:
         self, text: str, variables: _Variables, bases: list[str], written: set[str]
     ) -> Iterator[str]:
         """Its assignments, the folders that it enters and its outputs are added to those given."""
-        before = ""
-        for whole in _WORD.findall(text):
+        before, is_copy, words = "", False, _WORD.findall(text)
+        for whole, after in pairwise([*words, ";"]):
             word = _QUOTING.sub("", whole)
+            is_copy = word in _COPIES or (is_copy and word not in _ENDS)
             name, equals, value = word.partition("=")
             if equals and name.isidentifier():
                 values = dict.fromkeys((*_expanded(value, variables), *variables.get(name, ())))
@@ -156,7 +160,7 @@ class NamedScripts:
             if before in ("cd", "pushd", "-C"):
                 bases += {path: 0 for each in choices for path in self._at(each, bases)}
                 del bases[_MOST_CHOICES:]
-            elif before in _BEFORE_OUTPUT:
+            elif before in _BEFORE_OUTPUT or (is_copy and after in _ENDS):
                 written.update(path for each in choices for path in self._at(each, bases))
             is_run = bool(_INTERPRETER.fullmatch(before))
             for each in choices:

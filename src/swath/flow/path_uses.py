@@ -44,8 +44,9 @@ def path_uses(codes: Iterable[CodeType]) -> dict[str, Use]:
         steps = steps_of(code)
         own: dict[str, Use] = defaultdict(lambda: Use.NONE)
         for n in reversed(range(len(steps))):  # so that a variable's uses are known at its source
-            if steps[n].opname.startswith("LOAD_") and steps[n].opname != "LOAD_CLOSURE":
-                use, names = _use(steps, n), steps[n].argval
+            if "LOAD_" in (kind := steps[n].opname) and kind != "LOAD_CLOSURE":
+                use = Use.READ if kind.count("FAST") > 1 else _use(steps, n)  # two in one step
+                names = steps[n].argval
                 for name in names if isinstance(names, tuple) else [names]:
                     if isinstance(name, str):
                         own[name] |= (own[use] or Use.READ) if isinstance(use, str) else use

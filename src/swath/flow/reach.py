@@ -172,9 +172,10 @@ class Reach:
         code = self._code_with(clues)
         if not code.starts_programs:
             return []
-        held = (each for each in (*clues, *self._texts) if isinstance(each, Text))
-        texts = {each.text for each in held if each.name != "__file__"} | code.usage.texts
-        return sorted(text for text in texts if "\n" not in text)
+        held = [each for each in (*clues, *self._texts) if isinstance(each, Text)]
+        held += (Text(text, text, False) for text in code.usage.texts if "\n" not in text)
+        may_write = self._paths(code).may_write
+        return sorted({e.text for e in held if e.name != "__file__" and not may_write(e.name)})
 
     @cached_property
     def snapshot(self) -> Snapshot:
