@@ -55,6 +55,14 @@ def test_however_calls_carry_it():
     assert copies_stored() < 10
 
 
+def test_also_when_one_function_with_large_constants_gets_large_arguments():
+    constant, data = large(), large(1)
+    with swath.Executor() as pool:
+        found = list(pool.map(lambda n, data: (constant[n], data[n]), range(TASKS), [data] * TASKS))
+    assert found == list(zip(constant, data[:TASKS], strict=False))
+    assert copies_stored() < 6
+
+
 def test_a_call_sees_it_as_it_was_at_submit_with_its_objects_still_one():
     rows = [[n] for n in range(SIZE // 10)]
 

@@ -180,11 +180,14 @@ def _function_and_arguments(body: bytes, values: Values) -> Any:
     arguments = body[_CALL.size + function_bytes + is_stateless :]
     if not function:
         return _load_split(arguments, values)[0]
-    if not is_stateless:
-        return _load(function), *pickle.loads(arguments)
-    loaded, definitions = _load_once(function)
-    args, kwargs = pickle.loads(arguments)
-    return pools.recall(loaded, definitions), args, kwargs
+    if function.startswith(SPLIT_MARK):
+        from swath.flow.shared_values import checked
+
+        function = checked(function[len(SPLIT_MARK) :], values)
+    loaded = pools.recall(*_load_once(function)) if is_stateless else _load(function)
+    if arguments.startswith(SPLIT_MARK):
+        return loaded, *_load_split(arguments, values)[0]
+    return loaded, *pickle.loads(arguments)
 
 
 def _load_split(body: bytes, values: Values) -> list[Any]:

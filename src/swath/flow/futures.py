@@ -97,10 +97,7 @@ class CallSource:
         values: list[spec.Item] = []
         parts = [pickled.data, b"1" * pickled.stateless, arguments]
         if len(pickled.data) >= LARGE_BYTES or len(arguments) >= LARGE_BYTES:
-            split = self._sharing().split((function, args, kwargs), None, {})
-            if split.values:
-                whole, values = Split.join([split])
-                parts = [b"", b"", whole]
+            parts, values = self._shared(function, pickled, (args, kwargs), arguments)
         body = fields.join(parts)
         label = b"%b(%b)" % (pickled.name, _show(args, kwargs).encode(errors="backslashreplace"))
         encoded = spec.encode(spec.Spec(label, body, self._check_command, values))
@@ -119,6 +116,22 @@ class CallSource:
             if self._link and len(self._new) == 1:
                 self._link.wake()
         return future
+
+    def _shared(
+        self, function: Any, pickled: PickledFunction, given: tuple[Any, Any], arguments: bytes
+    ) -> tuple[list[bytes], list[spec.Item]]:
+        """Return the fields of a large call's body, and the stored values that they name."""
+        sharing, data, values = self._sharing(), pickled.data, []
+        if len(data) >= LARGE_BYTES:
+            if item := pickled.stateless and sharing.whole_function(data):
+                data, values = calls.SPLIT_MARK + item.name.encode(), [item]
+            elif (split := sharing.split((function, *given), None, {})).values:
+                whole, values = Split.join([split])
+                return [b"", b"", whole], values
+            else:
+                return [data, b"1" * pickled.stateless, arguments], []
+        arguments, more = Split.join([sharing.split(given, arguments, {})])
+        return [data, b"1" * pickled.stateless, arguments], values + more
 
     def raise_if_closed(self) -> None:
         if self._refusal:

@@ -43,7 +43,7 @@ def load_split(body: bytes, values: Mapping[bytes, bytes], inputs: set[str]) -> 
         if not loaded:
             known_inputs = set(inputs)
             inputs.clear()
-            loaded = _Loaded([_checked(name, values[name]) for name in names])
+            loaded = _Loaded([checked(name, values) for name in names])
             if inputs:  # they lie in this task's folder
                 _changeable.add(key)
             inputs |= known_inputs
@@ -55,7 +55,8 @@ def load_split(body: bytes, values: Mapping[bytes, bytes], inputs: set[str]) -> 
     return objects
 
 
-def _checked(name: bytes, data: bytes) -> bytes:
+def checked(name: bytes, values: Mapping[bytes, bytes]) -> bytes:
+    data = values[name]
     if name not in _intact and name_of(data) != name:
         raise OSError("a large argument has been damaged in the store. Run again to store it anew.")
     _intact.add(name)

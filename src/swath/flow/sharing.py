@@ -14,7 +14,7 @@ from functools import partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from swath.flow.calls import SPLIT_MARK, ArgumentPickler, pickled
+from swath.flow.calls import SPLIT_MARK, ArgumentPickler
 from swath.flow.files import File
 from swath.flow.shared_values import has_own_pickling, name_of
 from swath.formats import fields
@@ -45,8 +45,10 @@ class Split(NamedTuple):
 
 class _Part(NamedTuple):
     value: Any
-    size: int
+    data: bytes
     name: bytes
+    pickler: ArgumentPickler  # which has pickled only that
+    buffer: io.BytesIO
 
 
 class Sharing:
@@ -57,6 +59,8 @@ class Sharing:
         self._lock = threading.Lock()
         self._uses: Counter[bytes] = Counter()
         self._kept: dict[bytes, Item] = {}
+        self._function = b""  # the latest
+        self._functions: dict[bytes, Item] = {}
         self._run = os.urandom(8)  # so that no run relies on another's files
 
     def split(
@@ -74,25 +78,31 @@ class Sharing:
             shared = [part for part in parts if is_shared or self._is_worth_a_file(part)]
         if not shared:
             return Split(whole or b"", ())
-        buffer, items = io.BytesIO(), []
-        pickler = ArgumentPickler(buffer, names)
-        for part in shared:
+        first, buffer = shared[0], shared[0].buffer
+        pickler, items = first.pickler, [self._keep(first.data, first.name)]
+        for part in shared[1:]:
+            buffer.seek(buffer.truncate(0))
             pickler.dump(part.value)
-            items.append(self._keep(buffer.getvalue()))
-            buffer.seek(0)
-            buffer.truncate()
+            items.append(self._keep(data := _padded(buffer.getvalue()), name_of(data)))
+        buffer = io.BytesIO()
         last = ArgumentPickler(buffer, names, _NUMBERING_PROTOCOL)
         last.memo, last.globals_ref = pickler.memo, pickler.globals_ref
         last.dump(value)
         return Split(buffer.getvalue(), items)
 
-    def _is_worth_a_file(self, part: _Part) -> bool:
-        uses = self._uses[part.name]
-        return part.size >= _HUGE_BYTES or (uses > 1 and uses * part.size > PACKED_BYTES)
+    def whole_function(self, data: bytes) -> Item | None:
+        """Return the file of a function that cannot change, once it has come twice in a row."""
+        if len(data) >= _HUGE_BYTES:  # what makes it so large is stored already
+            return None
+        is_repeated, self._function = data is self._function, data
+        if is_repeated and data not in self._functions:
+            self._functions[data] = self._keep(padded := _padded(data), name_of(padded))
+        return self._functions.get(data)
 
-    def _keep(self, data: bytes) -> Item:
-        data = data.ljust(PACKED_BYTES + 1)  # a smaller file would travel inside each task
-        name = name_of(data)
+    def _is_worth_a_file(self, part: _Part) -> bool:
+        return len(part.data) >= _HUGE_BYTES or self._uses[part.name] > 1
+
+    def _keep(self, data: bytes, name: bytes) -> Item:
         with self._lock:
             if name not in self._kept:
                 item = self._files.keep("value", self._run + name, [data])
@@ -118,13 +128,20 @@ class _Search:
             parts, size = [part for each, _ in found for part in each], sum(n for _, n in found)
             if not depth or (size < LARGE_BYTES and len(parts) <= _MOST_PARTS):
                 return parts, size
+        pickler = ArgumentPickler(buffer := io.BytesIO(), self._names)
         try:
-            data = pickled(value, self._names)
+            pickler.dump(value)
         except Exception:  # so it is no part of the pickle around it
             return [], 0
-        if len(data) < LARGE_BYTES:
-            return [], len(data)
-        return [_Part(value, len(data), name_of(data))], 0
+        if buffer.tell() < LARGE_BYTES:
+            return [], buffer.tell()
+        data = _padded(buffer.getvalue())
+        return [_Part(value, data, name_of(data), pickler, buffer)], 0
+
+
+def _padded(data: bytes) -> bytes:
+    """A smaller file would travel inside each task. A pickle says itself where it ends."""
+    return data.ljust(PACKED_BYTES + 1)
 
 
 def _members(value: Any) -> Sequence[Any]:
@@ -150,7 +167,7 @@ def _carried_by(function: FunctionType) -> list[Any]:
     if reduced is NotImplemented:
         return []
     attributes, slots = reduced[2]
-    members = [attributes, slots["__defaults__"], slots["__kwdefaults__"]]
+    members = [function.__code__, attributes, slots["__defaults__"], slots["__kwdefaults__"]]
     members += slots["__globals__"].values()
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # it is not assigned yet

@@ -120,7 +120,8 @@ class Caller:
         if not ending.cause and (found if has_outputs else found - self._known):
             from .writers import Leftovers
 
-            leftovers = Leftovers(find, ["", *child.stream_names()], None, on_writer)
+            awaited = child.stream_names() if self._header.keeps_stdout else ["", ""]
+            leftovers = Leftovers(find, ["", *awaited], None, on_writer)
             verdict = yield from self._launcher.await_writers(child, leftovers, task, folder)
             if verdict.cause:
                 ending = ending._replace(cause=verdict.cause, message=verdict.message)

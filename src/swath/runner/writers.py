@@ -113,11 +113,10 @@ class _Look:
 
     def is_calm(self) -> bool:
         """Say whether none of them deserves even a moment's grace."""
-        streams = self._leftovers.streams[1:]
+        streams = set(filter(None, self._leftovers.streams[1:]))
+        awake = (p.pid for p in self._found if not self._is_sleep(p.pid))
         return not self._suspects and not any(
-            processes.is_running(p.pid) or (self._writing[p.pid].intersection(streams) and awake)
-            for p in self._found
-            for awake in [not self._is_sleep(p.pid)]
+            processes.is_running(pid) or self._writing[pid] & streams for pid in awake
         )
 
     def _is_suspect(self, process: Process) -> bool:
