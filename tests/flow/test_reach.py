@@ -24,6 +24,7 @@ def write(files):
 
 
 def workflow(top, body, parameter="x"):
+    body = body.replace("; ", "\n    ")
     work = f"@swath.python\ndef work({parameter}):\n    {body}"
     return f"{HEAD}\n{top}\n{work}\ndef main(): return work(swath.Channel(['a']))"
 

@@ -90,7 +90,7 @@ def _called(steps: list[Instruction], call: int) -> str:
     """Return the name of what a step calls, unless that may be a function of the user's."""
     start = _span(steps[call])[0]
     for step in reversed(steps[:call]):
-        if _span(step)[0] == start and _within(step, steps[call]):
+        if _span(step)[0] == start and _within(step, steps[call]) and step.opname != "LOAD_CONST":
             is_known = step.opname in ATTRIBUTES or step.argval in ("open", "str", "print", "Path")
             return str(step.argval) if is_known else ""
     return ""
