@@ -169,11 +169,12 @@ class Jobs:
         return max(map(int, filter(str.isdecimal, numbers)), default=0)
 
     def repair_runner(self) -> bool:
-        """True if its archive had been damaged. Only once, so that a run still ends."""
-        if self._repaired_runner or not self._site.store.install(Archive()):
+        """True if its archive was damaged and is now whole. Only once, so that a run still ends."""
+        store, archive = self._site.store, Archive()
+        if self._repaired_runner or not store.install(archive):
             return False
         self._repaired_runner = True
-        return True
+        return store.has_whole(archive)
 
     @cached_property
     def _runner(self) -> str:

@@ -143,11 +143,16 @@ class Store:
 
     def install(self, archive: "Archive") -> bool:
         """All runs share the runner's archive. True if it was missing or damaged."""
-        with suppress(StoreError):
-            if self.volume.size(archive.name) and archive.is_whole(self.volume.read(archive.name)):
-                return False
+        if self.has_whole(archive):
+            return False
         self.volume.replace(archive.name, archive.build())
         return True
+
+    def has_whole(self, archive: "Archive") -> bool:
+        with suppress(StoreError):
+            if self.volume.size(archive.name):  # which also makes the next read a fresh one
+                return archive.is_whole(self.volume.read(archive.name))
+        return False
 
     def runs(self, stem: str | None = None) -> list[RunName]:
         self._markers()
