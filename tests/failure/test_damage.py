@@ -2,11 +2,12 @@
 
 import pytest
 
-from swath.formats import frames
+from swath.formats import frames, log
 from swath.model.errors import StoreError
+from swath.store.history import History, TaskState
 from swath.store.logs import Logs
 from swath.store.outputs import Outputs
-from swath.store.store import RunName
+from swath.store.store import RunName, Store
 from swath.store.volume import Folder
 
 MAP = ("map", "--resume", "--name", "work")
@@ -102,3 +103,14 @@ def test_an_array_that_a_journal_has_lost_keeps_its_number(user):
     (journal.parent / "manifest-7").touch()  # as an array leaves that still waits in a queue
     user.swath(*MAP, "echo", ":::", "b")
     assert "-8@" in user.status()["jobs"][0]
+
+
+@pytest.mark.parametrize(("element", "task"), [(0, 99), (99, 0)])
+def test_a_record_that_does_not_fit_the_journal_is_passed_over(user, element, task):
+    user.swath(*MAP, "echo", ":::", "a")
+    change(the(user, "runs/*/journal-1"), b"finished", b"torn....")
+    store, run = Store.at(str(user.folder / ".swath")), RunName("work", 1)
+    stray = log.encode(log.Writer(1, 1, element), 0, log.TaskStart(task, 1, 0))
+    salt = History(store, run, 0).claims[0].salt
+    store.volume.create(f"{run.logs}/stray.log", [frames.frame(stray, salt)])
+    assert [row.state for row in History(store, run, 0).tasks()] == [TaskState.DONE]
