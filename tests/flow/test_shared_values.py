@@ -1,5 +1,6 @@
 """A large value that tasks share is stored once, and each still gets it as if it were its own."""
 
+import multiprocessing
 import os
 import random
 from functools import partial
@@ -113,6 +114,30 @@ def test_as_a_constant_beside_a_file_as_a_default_and_in_items():
     report = swath.run(pick(items, constant=large(), reference="reference").collect(), group=TASKS)
     assert report.results == [list(zip(large(1), large(), default[:TASKS], strict=False))]
     assert copies_stored() < 10
+
+
+def test_a_rerun_stores_nothing():
+    @swath.python
+    def count(n: int, rows: list):
+        return len(rows)
+
+    def run():
+        return swath.run(count(Channel([0]), rows=list(range(SIZE // 5)))).results
+
+    assert run() == run() == [SIZE // 5]
+    assert len(list(Path(".swath/files").rglob("value"))) == 1
+
+
+def test_one_that_a_process_carries_is_not_in_each_array():
+    data = large()
+
+    @swath.python(group=1)
+    def pick(n: int):
+        with multiprocessing.get_context("spawn" if n == 0 else "fork").Pool(1) as pool:
+            return pool.apply(abs, [data[n]])
+
+    assert swath.run(pick(Channel(range(4))).collect(), max_running=1).results == [list(data[:4])]
+    assert copies_stored() < 2
 
 
 def test_a_damaged_one_fails_the_call():

@@ -160,6 +160,30 @@ class ProcessProgram:
         return arguments
 
 
+class StoredProgram:
+    """Stands for a `ProcessProgram` that is so large that it is stored as a shared value."""
+
+    def __init__(self, name: bytes) -> None:
+        self._name = name
+        self._program: ProcessProgram | None = None
+
+    def __call__(self, body: bytes, values: Values) -> Reply:
+        try:
+            program = self._loaded(values)
+        except Exception as error:
+            return False, b"", _report(error)[0]
+        return program(body, values)
+
+    def _arguments(self, body: bytes, values: Values) -> Any:
+        return self._loaded(values)._arguments(body, values)
+
+    def _loaded(self, values: Values) -> ProcessProgram:
+        from swath.flow.shared_values import checked
+
+        self._program = self._program or pickle.loads(checked(self._name, values))
+        return self._program
+
+
 def run_call(body: bytes, values: Values = _NO_VALUES) -> Reply:
     """Runs the calls of an `Executor`."""
     try:

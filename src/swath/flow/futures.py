@@ -16,7 +16,7 @@ from swath.flow.callables import PickledFunction
 from swath.flow.calls import SCALARS
 from swath.flow.mistakes import Mistake, blame, brief
 from swath.flow.requests import Requests
-from swath.flow.sharing import LARGE_BYTES, Sharing, Split
+from swath.flow.sharing import LARGE_BYTES, Sharing
 from swath.flow.source import show
 from swath.formats import fields, spec
 from swath.formats.causes import Cause
@@ -126,11 +126,11 @@ class CallSource:
             if item := pickled.stateless and sharing.whole_function(data):
                 data, values = calls.SPLIT_MARK + item.name.encode(), [item]
             elif (split := sharing.split((function, *given), None, {})).values:
-                whole, values = Split.join([split])
+                whole, values = sharing.join([split])
                 return [b"", b"", whole], values
             else:
                 return [data, b"1" * pickled.stateless, arguments], []
-        arguments, more = Split.join([sharing.split(given, arguments, {})])
+        arguments, more = sharing.join([sharing.split(given, arguments, {})])
         return [data, b"1" * pickled.stateless, arguments], values + more
 
     def raise_if_closed(self) -> None:

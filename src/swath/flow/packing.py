@@ -7,8 +7,9 @@ from swath.flow import calls
 from swath.flow.calls import SCALARS
 from swath.flow.files import File
 from swath.flow.mistakes import Mistake
+from swath.flow.shared_values import name_of
 from swath.flow.sharing import LARGE_BYTES, Sharing, Split
-from swath.formats.spec import Spec
+from swath.formats.spec import PACKED_BYTES, Spec
 from swath.model.tasks import StoredFiles
 
 
@@ -22,6 +23,7 @@ class CallPacker:
         self._constants = constants
         self._constants_have_files = constants_have_files
         self._constants_in_program = False
+        self._large_program: tuple[bytes, bytes] | None = None  # with its name
         # By the names that their files have in a task's folder, which are mostly the same.
         self._split_constants: dict[tuple[str, ...], Split] = {}
         self._constant_files: list[File] | None = None
@@ -34,25 +36,38 @@ class CallPacker:
         if not self._constants_have_files:
             constants = _pickled_arguments(self._constants, {}) if self._constants else b""
             self._constants_in_program = len(constants) < LARGE_BYTES
-            program.constants = constants * self._constants_in_program
+            if self._constants_in_program:
+                program.constants = constants
+            else:  # now, while they are what their key says
+                self._constant_files = []
+                self._constants_for({})
         try:
-            return calls.pickled(program)
+            data = calls.pickled(program)
         except Exception as error:
             raise Mistake(
                 f"the function cannot be sent to the nodes: {error}. "
                 "Make such an object inside the function, not outside it."
             ) from None
+        if len(data) <= PACKED_BYTES:
+            return data
+        self._large_program = data, name_of(data)  # or every array would hold a copy
+        return calls.pickled(calls.StoredProgram(self._large_program[1]))
 
     def with_arguments(
         self, task: Spec, arguments: dict[str, Any], names: Mapping[File, str]
     ) -> Spec:
         """Return the task with the arguments that its item gave as its body."""
         body = _pickled_arguments(arguments, names)
+        if self._large_program:
+            task = task._replace(inputs=[*task.inputs, self._sharing.keep(*self._large_program)])
         if self._constants_in_program and len(body) < LARGE_BYTES:
             return task._replace(body=body)
         splits = [] if self._constants_in_program else [self._constants_for(names)]
+        # A name that is no text acts as it is unpickled, and has to before any shared value is.
+        if acting := {name: None for name in arguments if not isinstance(name, str)}:
+            splits.append(Split(calls.pickled(acting), ()))
         splits.append(self._sharing.split(arguments, body, names))
-        body, values = Split.join(splits)
+        body, values = self._sharing.join(splits)
         return task._replace(body=body, inputs=[*task.inputs, *values])
 
     def _constants_for(self, names: Mapping[File, str]) -> Split:

@@ -33,14 +33,7 @@ _NUMBERING_PROTOCOL = 3  # the last that states each object's number, rather tha
 
 class Split(NamedTuple):
     rest: bytes
-    values: Sequence[Item]
-
-    @staticmethod
-    def join(splits: Sequence["Split"]) -> tuple[bytes, list[Item]]:
-        """Return a task's body, and the inputs that it needs."""
-        each = [fields.join([rest, *(v.name.encode() for v in values)]) for rest, values in splits]
-        values = {item.name: item for split in splits for item in split.values}
-        return SPLIT_MARK + fields.join(each), list(values.values())
+    values: Sequence[tuple[bytes, bytes]]  # each pickle with its name
 
 
 class _Part(NamedTuple):
@@ -69,7 +62,7 @@ class Sharing:
         """`whole` is its plain pickle, or None to get an empty split if nothing is shared."""
         if whole is not None and len(whole) < LARGE_BYTES:
             return Split(whole, ())
-        parts = _Search(names).parts_of(value, 0)[0]
+        parts = _Search(names).parts_of(value, depth=int(is_shared))[0]
         with self._lock:
             if len(self._uses) > _MOST_COUNTED:
                 self._uses.clear()
@@ -79,16 +72,22 @@ class Sharing:
         if not shared:
             return Split(whole or b"", ())
         first, buffer = shared[0], shared[0].buffer
-        pickler, items = first.pickler, [self._keep(first.data, first.name)]
+        pickler, values = first.pickler, [(first.data, first.name)]
         for part in shared[1:]:
             buffer.seek(buffer.truncate(0))
             pickler.dump(part.value)
-            items.append(self._keep(data := _padded(buffer.getvalue()), name_of(data)))
+            values.append((data := _padded(buffer.getvalue()), name_of(data)))
         buffer = io.BytesIO()
         last = ArgumentPickler(buffer, names, _NUMBERING_PROTOCOL)
         last.memo, last.globals_ref = pickler.memo, pickler.globals_ref
         last.dump(value)
-        return Split(buffer.getvalue(), items)
+        return Split(buffer.getvalue(), values)
+
+    def join(self, splits: Sequence[Split]) -> tuple[bytes, list[Item]]:
+        """Store their values. Return a task's body, and the inputs that it needs."""
+        each = [fields.join([rest, *(name for _, name in values)]) for rest, values in splits]
+        items = {name: self.keep(data, name) for split in splits for data, name in split.values}
+        return SPLIT_MARK + fields.join(each), list(items.values())
 
     def whole_function(self, data: bytes) -> Item | None:
         """Return the file of a function that cannot change, once it has come twice in a row."""
@@ -96,13 +95,14 @@ class Sharing:
             return None
         is_repeated, self._function = data is self._function, data
         if is_repeated and data not in self._functions:
-            self._functions[data] = self._keep(padded := _padded(data), name_of(padded))
+            self._functions[data] = self.keep(padded := _padded(data), name_of(padded))
         return self._functions.get(data)
 
     def _is_worth_a_file(self, part: _Part) -> bool:
         return len(part.data) >= _HUGE_BYTES or self._uses[part.name] > 1
 
-    def _keep(self, data: bytes, name: bytes) -> Item:
+    def keep(self, data: bytes, name: bytes) -> Item:
+        """Store a pickle that is too large to be packed, unless that is done."""
         with self._lock:
             if name not in self._kept:
                 item = self._files.keep("value", self._run + name, [data])
@@ -118,7 +118,10 @@ class _Search:
         self._seen: dict[int, Any] = {}
 
     def parts_of(self, value: Any, depth: int) -> tuple[list[_Part], int]:
-        """Return them, and about how many bytes of its pickle they leave."""
+        """Return them, and about how many bytes of its pickle they leave.
+
+        What is at depth 0 is one task's own, so it is never a part itself.
+        """
         if id(value) in self._seen or isinstance(value, type | ModuleType):
             return [], 0
         self._seen[id(value)] = value

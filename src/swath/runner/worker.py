@@ -98,8 +98,8 @@ def _serve(
             os._exit(not succeeded)
         flags = SUCCEEDED * succeeded
         if outputs or _thread._count():
-            collects = gc.isenabled()
-            gc.disable()  # it would close a cycle's file before the buffer that lies over it
+            if collects := bool(outputs) and gc.isenabled():
+                gc.disable()  # it would close a cycle's file before the buffer that lies over it
             complaint, is_last = _await_writers(folder, outputs if succeeded else b"")
             if collects:
                 gc.enable()
