@@ -63,7 +63,7 @@ def _use(steps: list[Instruction], at: int) -> Use | str:
             return str(step.argval)
         if n == last + 1 and step.opname == "RETURN_VALUE" and is_same:
             return Use.NONE
-        if not _within(steps[at], step):
+        if not _within(steps[at], step) or step.opname == "LOAD_CONST":  # the names of keywords
             continue
         if step.opname in ATTRIBUTES:
             word = step.argval
