@@ -107,6 +107,8 @@ def test_values_are_not_taken_for_comments_sections_or_a_missing_header(read, co
     [
         (CLEAN + "#C,c.fq\n", "line 4: '#C' could be a value, or start a row that is commented"),
         ("id,n\n100235,1\n#100234,2\n", "line 3: '#100234' could be a value"),
+        ("id,n\nXY1235,1\n#AB1234,2\n", "line 3: '#AB1234' could be a value"),
+        ("who,n\nmum,1\n#dad,2\n", "line 3: '#dad' could be a value"),
         ("#id,file\n#A,a.fq\nB,b.fq\n", "line 2: '#A' could be a value"),
         ("#old,header\n" + CLEAN, "line 1: '#old' could start a comment or the header"),
         ("# who, what\nann,tea\nbob,milk\n", "line 1: '# who' could start a comment or the header"),

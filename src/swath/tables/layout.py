@@ -15,7 +15,7 @@ Line = tuple[int, list[str]]  # its number, and its cells
 
 _PLAIN_COMMENT = re.compile(r"#(\s|#|!/|q2:)")  # the last marks a directive of QIIME 2
 _SECTION = re.compile(r"\[[A-Za-z][\w -]*\]")
-_COLOUR = re.compile(r"#([0-9A-Fa-f]{2}){3,4}|#[0-9a-f]{3}")
+_COLOUR = re.compile(r"#([0-9A-Fa-f]{2}){3,4}")
 
 
 class Table(NamedTuple):
@@ -130,8 +130,8 @@ class Layout(NamedTuple):
         if not marked:
             return body
         all_marked = len(marked) == len(body)
-        # Among such names as 100235, #100234 is no colour.
-        like_colours = any(_COLOUR.fullmatch(f"#{lead(cells)}") for _, cells in body)
+        # Among such names as XY1235, #AB1234 need not be a colour.
+        has_codes = any(re.match(r"(?!#)\w*\d", lead(cells)) for _, cells in body)
         comments, values = set(), []
         for number, cells in marked:
             is_a_row = _is_wide(cells) or not _is_wide(header)
@@ -141,7 +141,7 @@ class Layout(NamedTuple):
                 continue
             elif _PLAIN_COMMENT.match(lead(cells)):
                 comments.add(number)
-            elif _COLOUR.fullmatch(lead(cells)) and not like_colours:
+            elif _COLOUR.fullmatch(lead(cells)) and not has_codes:
                 continue
             elif all_marked and (is_a_row or len(cells) == len(header)):
                 values.append(number)
