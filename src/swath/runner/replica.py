@@ -49,6 +49,7 @@ class Replica:
         self._values = shared.read_values(values, store.open)
         self._environment = task_environment(header, 0)
         self._own = {"SWATH_INDEX": str(entry.source_index), "SWATH_ATTEMPT": str(entry.attempt)}
+        self._own["SWATH_REPLICA"] = "1"  # it stores no result, so it may run edited code
         self._mounts = [*task.mounts]
         self._container = None
         if header.container:
