@@ -73,7 +73,7 @@ class Parameters:
 
     def fill(self, item: Any, names: list[str]) -> dict[str, Any]:
         """The arguments that an item gives. `names` are the parameters that no keyword fills."""
-        if not isinstance(item, dict) or self._wants_whole(item, names):
+        if not isinstance(item, dict) or self.wants_whole(item, names):
             return self._fill_first(item, names)
         arguments = {}
         for name in names:
@@ -107,7 +107,7 @@ class Parameters:
                 )
         return {names[0]: self.argument(names[0], item)}
 
-    def _wants_whole(self, item: dict[Any, Any], names: list[str]) -> bool:
+    def wants_whole(self, item: dict[Any, Any], names: list[str]) -> bool:
         if not names or names[0] in item:
             return False
         annotation = self._annotations.get(names[0])

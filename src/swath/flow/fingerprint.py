@@ -38,6 +38,7 @@ _BYTES_PER_OBJECT = 1000  # what a first visit adds to that, and what a walk aro
 _REPEATS_OF_DATA = 16
 _LEAVES = {*SCALARS, bytearray, complex}
 _CONTAINERS = {list, tuple, dict}  # which spares them the slow test for a File
+_BARE_CLASSES = {"SimpleNamespace", "Namespace", "_AttributeHolder"}
 _TEXTS, _TYPES, _SHARING = map(int, (Detail.TEXTS, Detail.TYPES, Detail.SHARING))
 
 
@@ -54,6 +55,7 @@ class Text(NamedTuple):
     text: str
     name: str  # of the variable, attribute or key that holds it
     is_path: bool
+    owners: tuple[str, ...] = ()  # the names of the user's objects that it is an attribute of
 
 
 Clue = Import | Text | Usage  # to what a task may use that is not within its values
@@ -110,6 +112,7 @@ class _Walk:
         self._details = details
         self._inside_definition = inside_definition
         self._noted: set[str] = set()  # the texts that have a name
+        self._names: dict[int, tuple[Any, tuple[str, ...]]] = {}  # of objects, and of their states
         self._path: dict[int, int] = {}  # the objects that we are inside of, to end cycles
         self._defined: dict[int, int] = {}
         self._named: set[int] = set()  # the functions whose names have counted
@@ -169,21 +172,34 @@ class _Walk:
         if extras := list(extras):
             self._add_all(b"+", extras)
 
-    def _note_names(self, pairs: Iterable[tuple[Any, Any]]) -> None:
+    def _note_names(self, pairs: Iterable[tuple[Any, Any]], owners: tuple[str, ...] = ()) -> None:
         """Note the names that code has for these values."""
         for name, value in pairs:
             if type(value) is FunctionType and value.__name__ == name:
                 self._named.add(id(value))
             elif self._details & _TEXTS and isinstance(name, str):
+                if type(value) not in _LEAVES and type(value) not in _CONTAINERS:
+                    self._names[id(value)] = value, (*self._names_of(value), *owners, name)
                 for each in value if type(value) in (list, tuple, set, frozenset) else [value]:
-                    self._note_text(each, name)
+                    self._note_text(each, name, owners)
 
-    def _note_text(self, value: object, name: str) -> None:
+    def _names_of(self, value: object) -> tuple[str, ...]:
+        return self._names.get(id(value), (None, ()))[1]
+
+    def _is_users(self, kind: type) -> bool:
+        """Whether all the methods of a class are in the project, if it has any."""
+        return all(
+            each.__module__ in self._owner.homes or self._owner.modules.reached(each.__module__)
+            for each in kind.__mro__[:-1]
+            if each.__name__ not in _BARE_CLASSES
+        )
+
+    def _note_text(self, value: object, name: str, owners: tuple[str, ...] = ()) -> None:
         is_path = isinstance(value, PurePath) and value.is_absolute()
         if not isinstance(value, str | PurePath) or not 0 < len(text := str(value)) <= LONGEST_NAME:
             return
         if name or text not in self._noted:
-            self.clues.add(Text(text, name, is_path))
+            self.clues.add(Text(text, name, is_path, owners))
         if name:
             self._noted.add(text)
 
@@ -218,7 +234,7 @@ class _Walk:
             self._add_all(b"[" if kind is list else b"(", value)
         elif kind is dict:
             if self._details & _TEXTS:
-                self._note_names(value.items())
+                self._note_names(value.items(), self._names_of(value))
             self._add_all(b"{", chain.from_iterable(value.items()))
         elif isinstance(value, set | frozenset):
             self._add_set(value)
@@ -292,6 +308,8 @@ class _Walk:
                 self._details &= ~_TEXTS  # its parts name nothing by themselves
             elif details & _TEXTS:
                 self._note_names(chain(*items[1:]))
+                for state in reduced[2:3] if self._is_users(type(value)) else ():
+                    self._names[id(state)] = state, self._names_of(value)
             self._add_all(b"o", (*reduced[:3], *items, *filter(None, reduced[5:])))
             self._details = details
 

@@ -7,129 +7,199 @@ an input would, unless the code only writes to it.
 import dataclasses
 import glob
 import os
+import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
-from itertools import repeat
+from bisect import bisect
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
+from functools import cached_property, lru_cache
+from itertools import repeat, takewhile
 from pathlib import PurePath
 from types import CodeType
 from typing import Any, cast
 
 from swath.flow.fingerprint import Text
+from swath.flow.listings import Listings
 from swath.flow.modules import Source
-from swath.flow.path_uses import Use, path_uses
+from swath.flow.path_uses import ACCESS, PathUses, Use
 from swath.flow.project import is_software, workflow_files
-from swath.flow.stamps import Stamps
 from swath.flow.usage import texts_in
+
+_PLACEHOLDER = re.compile(r"\{[^{}]*\}|%(?:\(\w+\))?[\d.]*[sdif]")
+_LIKE_A_PATH = re.compile(r"/|\*[._-]\w")
+_BETWEEN_WORDS = re.compile(r"""[\s'";|<>]+""")
+_MAKE_OBJECTS = ("__init__", "__post_init__", "__new__")
 
 
 class HeldPaths:
-    """For the tasks that run the same code."""
+    """For the tasks of one process that run the same code. Its methods return parts of keys."""
 
-    def __init__(self, stamps: Stamps, codes: list[CodeType]) -> None:
-        self._stamps = stamps
-        self._uses = path_uses(codes)
-        texts = {text for code in codes for text in texts_in(code.co_consts)}
-        self._code_texts = [Text(text, text, False) for text in texts]
-        self._is_mixed = lru_cache(256)(self._has_more_than_inputs)
+    def __init__(
+        self, state_of: Callable[[str], bytes | None], codes: list[CodeType], texts: list[Text]
+    ) -> None:
+        self._state_of = state_of
+        self.uses = uses = PathUses(codes)
+        self._code_texts = texts + [Text(text, text, False) for text in uses.texts]
+        self._listings = Listings()
+        self._sorted = lru_cache(256)(lambda folder: sorted(self._listings.names_in(folder)))
+        self._is_busy = lru_cache(256)(_is_busy)
         self._matches = lru_cache(4096)(_matches)
 
-    def stamps(self, texts: list[Text], shared: list[Text], inputs: set[str]) -> list[bytes]:
-        """Return the parts for these texts. Those that all tasks share may complete them."""
+    def of_texts(self, texts: list[Text], shared: list[Text], inputs: set[str]) -> list[bytes]:
+        """The texts that all tasks share may complete those of one."""
+        held = {each for each in (*texts, *shared) if each.is_path}
+        read = {each for each in held if self._may_read(each)}
         paths: set[str] = set()
-        for path in (each for each in texts if each.is_path and not self._is_output(each)):
-            if self._is_mixed(path):
-                paths.update(self._named_in(path, [*texts, *shared, *self._code_texts]))
+        for path in read:
+            use, is_own = self.uses.of(path.name), path in texts
+            names = [*texts, *shared, *self._code_texts] if is_own else texts
+            is_mixed = Use.WRITE in use or self._is_busy(path.text)
+            if is_mixed and Use.LIST not in use and os.path.isdir(path.text):
+                paths.update(self._named_in(path.text, names))
+            elif is_own:
+                paths.update(self._starting_with(path.text))
+            if Use.BESIDE in use:
+                paths.update(self._named_in(os.path.dirname(path.text), names))
+        outputs = {each.text for each in held if self.uses.only_writes(each.name)}
+        return self._parts(paths - inputs - (outputs - {each.text for each in read}))
+
+    def of_script(
+        self, named: Iterable[str], written: Collection[str], counted: Collection[str]
+    ) -> list[bytes]:
+        """A script has these paths, with `*` for what is not known. Some count already."""
+        paths = set()
+        for each in named:
+            folder, name = os.path.split(each)
+            if "*" not in each:
+                found = self._starting_with(each)
             else:
-                paths.add(path.text)
-        for path in (each for each in shared if each.is_path and not self._is_output(each)):
-            if self._is_mixed(path):
-                paths.update(self._named_in(path, texts))
-        held = [each for each in (*texts, *shared) if each.is_path]
-        outputs = {each.text for each in held if self._is_output(each)}
-        outputs -= {each.text for each in held if not self._is_output(each)}
-        files = (
-            p for p in sorted(paths - inputs - outputs) if os.path.isfile(p) or os.path.isdir(p)
-        )
-        return [os.fsencode(path) + b"\0" + (self._stamps.state_of(path) or b"") for path in files]
+                found = () if name == "*" and self._is_busy(folder) else self._matches("/", each)
+            for path in found:
+                is_mixed = any(other.startswith(f"{path}/") for other in written)
+                if not (is_mixed or _is_written(path, each, written) or self._is_busy(path)):
+                    paths.add(path)
+        return self._parts(paths.difference(counted))
 
-    def may_write(self, name: str) -> bool:
-        return Use.WRITE in self._uses.get(name, Use.NONE)
+    def _parts(self, paths: set[str]) -> list[bytes]:
+        states = ((path, self._state_of(path)) for path in sorted(paths) if _may_count(path))
+        return [os.fsencode(path) + b"\0" + state for path, state in states if state]
 
-    def _is_output(self, text: Text) -> bool:
-        return self._uses.get(text.name) is Use.WRITE
+    def _may_read(self, path: Text) -> bool:
+        use = self.uses.of(path.name, Use.NONE)
+        if path.owners and not use:  # an attribute that can only be got at through its object
+            return any(Use.WHOLE in self.uses.of(each) for each in (*path.owners, "self"))
+        return not self.uses.only_writes(path.name)
 
-    def _has_more_than_inputs(self, path: Text) -> bool:
-        """Whether it is a folder that changes with each run, and so cannot count whole."""
-        use = self._uses.get(path.name, Use.READ)
-        if Use.LIST in use or not os.path.isdir(path.text):
-            return False
-        inside = os.path.join(os.path.realpath(path.text), "")
-        busy = [os.getcwd(), os.path.expanduser("~"), *workflow_files()]
-        busy += "/tmp", "/var/tmp", os.environ.get("TMPDIR", "/tmp")
-        holds_busy = any(f"{os.path.realpath(each)}/".startswith(inside) for each in busy)
-        return Use.WRITE in use or holds_busy or is_software(inside)
+    def _starting_with(self, path: str) -> Iterable[str]:
+        """Return a path, and if it is not there the files whose names go on from it."""
+        folder, start = os.path.split(path)
+        if self._listings.may_exist(path):
+            return [path]
+        names = self._sorted(folder)
+        later = (names[n] for n in range(bisect(names, start), len(names)))
+        longer = takewhile(lambda name: name.startswith(start), later)
+        return [path, *(f"{folder}/{name}" for name in longer if not name[len(start)].isalpha())]
 
-    def _named_in(self, folder: Text, texts: list[Text]) -> Iterator[str]:
-        """Yield what the texts name within a folder, wholly or by its ending."""
-        written = {each.text for each in self._code_texts if self._is_output(each)}
+    def _named_in(self, folder: str, texts: list[Text]) -> Iterator[str]:
+        """Yield what the texts may name within a folder, but for what the code writes there."""
+        written = [f"{folder}/{pattern}" for pattern in self._written]
         for each in texts:
-            if not (each.is_path or self._is_output(each)):
-                for path in self._matches(folder.text, each.text):
-                    if not any(path.endswith(text) for text in written - {each.text}):
-                        yield path
+            if not (each.is_path or self.uses.only_writes(each.name)):
+                for pattern in self._patterns(each):
+                    for path in self._matches(folder, pattern):
+                        if not _is_written(path, f"{folder}/{pattern}", written):
+                            yield path
+
+    @cached_property
+    def _written(self) -> list[str]:
+        texts = (each for each in self._code_texts if self.uses.only_writes(each.name))
+        return [pattern for each in texts for pattern in self._patterns(each)]
+
+    def _patterns(self, text: Text) -> Iterator[str]:
+        """Yield the relative paths that a text may stand for, with `*` for what varies."""
+        use, whole = self.uses.of(text.name), _PLACEHOLDER.sub("*", text.text)
+        if not use & ACCESS or "\0" in whole:
+            return
+        for word in {whole, *(_BETWEEN_WORDS.split(whole) if "/" in whole else ())}:
+            if not any(map(str.isalnum, word)):
+                if "*" in word and Use.JOINED in use:  # a number, or all that `glob` finds
+                    yield word if Use.LIST in use else "[0-9]*"
+            elif "*" not in word or Use.JOINED in use or _LIKE_A_PATH.search(word):
+                yield from {word.strip("/"), word.removeprefix("*/").strip("/")}
+                if word[0] in "._-" and "/" not in word:
+                    yield f"*{word}"
+                if Use.START | Use.JOINED in use:
+                    yield f"{word}*"
 
 
-def _matches(folder: str, text: str) -> list[str]:
-    text = text.strip("/")
-    if (not any(map(str.isalnum, text)) and "*" not in text) or "\0" in text:
-        return []
-    if os.path.exists(path := os.path.normpath(f"{folder}/{text}")):
+def _matches(folder: str, pattern: str) -> list[str]:
+    if os.path.exists(path := os.path.normpath(os.path.join(folder, pattern))):
         return [path]
-    if "*" not in text and text[0] not in "._-":
+    if "*" not in pattern:
         return []
-    pattern = text if "*" in text else f"*{glob.escape(text)}"
-    return glob.glob(f"{glob.escape(folder)}/{pattern}", recursive=True)
+    return glob.glob(os.path.join(glob.escape(folder), pattern), recursive=True)
 
 
-def paths_of_modules(
-    sources: Mapping[str, Source], codes: list[CodeType]
-) -> tuple[list[Text], list[CodeType]]:
-    """Return the modules' globals that are paths and that the code reaches, and all that code.
+def _is_written(path: str, read_as: str, written: Iterable[str]) -> bool:
+    """Whether a pattern of what is written fits a path more closely than the one that reads it."""
+    spelt = len(read_as.replace("*", ""))
+    return any(len(each.replace("*", "")) > spelt and fnmatchcase(path, each) for each in written)
 
-    A module's function is reached if its name is mentioned. Only a module that the driver has
-    imported shows its globals.
-    """
-    held = [
-        (name, path)
-        for module in sources
-        for variable, value in list(getattr(sys.modules.get(module), "__dict__", {}).items())
-        for name, path in _paths_in(variable, value)
-    ]
-    if not held:
-        return [], codes
+
+def _may_count(path: str) -> bool:
+    if path.endswith(".py") and os.path.realpath(path) in workflow_files():
+        return False
+    return not path.startswith(("/dev/", "/proc/")) or path.startswith("/dev/shm/")
+
+
+def _is_busy(folder: str) -> bool:
+    """Whether it is a folder that changes with each run, and so cannot count whole."""
+    if not os.path.isdir(folder):
+        return False
+    inside = os.path.join(os.path.realpath(folder), "")
+    busy = [os.getcwd(), os.path.expanduser("~"), *workflow_files()]
+    busy += "/tmp", "/var/tmp", os.environ.get("TMPDIR", "/tmp")
+    holds_busy = any(f"{os.path.realpath(each)}/".startswith(inside) for each in busy)
+    return holds_busy or is_software(inside)
+
+
+def reached_functions(sources: Mapping[str, Source], codes: list[CodeType]) -> list[CodeType]:
+    """Return the code with those of the modules' functions that it names, or that need no name."""
+    reached, names = list(codes), set[str]()
     waiting: dict[str, list[CodeType]] = {}
     for code in (code for source in sources.values() for code in source.functions):
-        is_named = code.co_name.isidentifier() and not code.co_name.startswith("__")
-        owner = code.co_qualname.replace(".<locals>", "").rpartition(".")[0].rpartition(".")[2]
-        waiting.setdefault(code.co_name if is_named else owner, []).append(code)
-    reached, names = list(codes), set[str]()
+        name = code.co_name
+        if name in _MAKE_OBJECTS or not name.isidentifier():
+            name = code.co_qualname.replace(".<locals>", "").rpartition(".")[0].rpartition(".")[2]
+        (reached if name.startswith("__") else waiting.setdefault(name, [])).append(code)
     for code in reached:
         new = {*code.co_names, *texts_in(code.co_consts)} - names
         names |= new
         reached += (each for name in new for each in waiting.pop(name, ()))
-    return [Text(str(path), name, True) for name, path in held if name in names], reached
+    return reached
 
 
-def _paths_in(name: str, value: object) -> Iterator[tuple[str, PurePath]]:
-    """Yield a global that is an absolute path, or those of its direct members that are."""
-    members: Iterable[tuple[Any, object]] = [(name, value)]
+def texts_of_modules(modules: Iterable[str], codes: list[CodeType]) -> list[Text]:
+    """Return the paths and texts in the modules' globals that the code names.
+
+    Only a module that the driver has imported shows its globals.
+    """
+    names = {name for code in codes for name in (*code.co_names, *texts_in(code.co_consts))}
+    return [
+        Text(str(each), name, isinstance(each, PurePath) and each.is_absolute())
+        for module in modules
+        for variable, value in list(getattr(sys.modules.get(module), "__dict__", {}).items())
+        for name, each in _members(variable, value)
+        if name in names and issubclass(type(each), str | PurePath) and name[:2] != "__"
+    ]
+
+
+def _members(name: str, value: object) -> Iterable[tuple[Any, object]]:
+    """Return a global or its direct members, with the name that code has for each."""
     if type(value) in (list, tuple, set, frozenset):
-        members = zip(repeat(name), cast("Iterable[object]", value))
-    elif type(value) is dict:
-        members = zip(repeat(name), value.values())
-    elif issubclass(type(value), type) or dataclasses.is_dataclass(type(value)):
-        members = getattr(value, "__dict__", {}).items()
-    for key, each in members:
-        if issubclass(type(each), PurePath) and (path := cast(PurePath, each)).is_absolute():
-            yield key, path
+        return zip(repeat(name), cast("Iterable[object]", value))
+    if type(value) is dict:
+        return zip(repeat(name), value.values())
+    if issubclass(type(value), type) or dataclasses.is_dataclass(type(value)):
+        return getattr(value, "__dict__", {}).items()
+    return [(name, value)]

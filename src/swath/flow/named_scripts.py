@@ -12,15 +12,16 @@ import stat
 import warnings
 import zlib
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from functools import cache, lru_cache
-from itertools import pairwise
 from shlex import join, quote
 
+from swath.flow.listings import Listings
 from swath.flow.modules import Modules, imports_in
 from swath.flow.project import is_software, workflow_files
 from swath.flow.snapshot import EDITED, IS_REPLICA
 from swath.flow.usage import LOADERS, LONGEST_NAME
+from swath.flow.watching import Watch
 
 _Variables = MutableMapping[str, tuple[str, ...]]  # every value that each may have
 _Assigned = tuple[tuple[str, tuple[str, ...]], ...]
@@ -32,9 +33,17 @@ ENDINGS = (
 _INTERPRETER = re.compile(
     r"(?:.*/)?(?:\.|source|(?:ba|da|z|k)?sh|python[\d.]*|Rscript|perl|ruby|julia|node)"
 )
-_BEFORE_OUTPUT = {">", "-o", "--output", "tee"}
-_COPIES = {"cp", "mv"}
+_BEFORE_OUTPUT = re.compile(r">|-[oO]|of|--?(?:out|log)[\w-]*|--?(?:dest|target)[\w-]*")
+_COPIES = {"cp", "mv", "rsync", "ln", "install"}
+_WRITERS = {"tee", "mkdir", "touch", "rm", "rmdir"}
+_TESTS = {"[", "[[", "test"}
+_TAKE_PROGRAMS = {"awk", "gawk", "mawk", "sed", "jq", "make", "psql", "gnuplot"}  # after -f
+_COMMANDS = _COPIES | _WRITERS | _TESTS | _TAKE_PROGRAMS
+_MAKEFILES = ("Makefile", "makefile", "GNUmakefile")
+_ENTERS = {"cd", "pushd", "-C"}
 _ENDS = {";", "|", "&", "\n"}  # of a command
+_PLAIN = re.compile(r"[\w.+@%/-]+|[>;&|\n]")
+_CHOICES = re.compile(r"(?<!\$)\{([^{}\s]*,[^{}\s]*)\}")
 _WORD = re.compile(r"""(?:'[^'\n]*'|"[^"\n]*"|\$\([^()\n]*\)|\\.|[^\s;&|()<>`'"\\])+|[>;&|\n]""")
 _QUOTING = re.compile(r"""["']|\\(?=.)""")
 _PIECE = re.compile(r"[\w.+@%~/${}-]+")
@@ -45,16 +54,38 @@ _REVERSED_BITS = bytes(int(f"{n:08b}"[::-1], 2) for n in range(256))
 _MOST_CHOICES = 64  # of what one word may expand to
 
 
+class _Reading:
+    """What some text says so far. Its paths are absolute, with unknown variables left in."""
+
+    def __init__(self, variables: _Variables, bases: Iterable[str]) -> None:
+        self.variables = variables
+        self.bases = tuple(bases)  # the folders that it may be in
+        self.named: dict[str, bool] = {}  # and whether each is surely run
+        self.written: set[str] = set()
+
+
 class NamedScripts:
     """For one process in one run. Its methods return the scripts' paths, in order."""
 
-    def __init__(self, modules: Modules, env: Mapping[str, str], setup: Iterable[str]) -> None:
+    def __init__(
+        self,
+        modules: Modules,
+        watch: Watch,
+        process: str,
+        env: Mapping[str, str],
+        setup: Iterable[str],
+    ) -> None:
         self._modules = modules
+        self._watch = watch
+        self._process = process
         self._project = sorted({os.getcwd(), *map(os.path.dirname, workflow_files())})
         self._run: set[str] = set()  # those that are surely run, and not only mentioned
-        self._is_script = lru_cache(4096)(self._looks_like_script)
-        self._names_in = lru_cache(256)(_names_in)
+        self._listings = Listings()
+        self._names_in = self._listings.names_in
+        self._scripts_at = lru_cache(4096)(self._find_at)
+        self._paths_of = lru_cache(4096)(self._find_paths)
         self._search_path = lru_cache(256)(_own_folders)
+        self._is_folder = lru_cache(4096)(os.path.isdir)
         self._in_text = lru_cache(256)(self._find)
         self._with_nested = lru_cache(256)(self._add_nested)
         self.guard = lru_cache(256)(self._guard)
@@ -62,12 +93,18 @@ class NamedScripts:
         self._variables: _Variables = {name: (value,) for name, value in os.environ.items()}
         for name, value in env.items():
             self._variables[name] = tuple(_expanded(value, self._variables))
-        bases = [os.getcwd()]
-        named = dict.fromkeys(self._named("\n".join(setup), self._variables, bases, set()))
-        self.in_setup = self._add_nested(tuple(named), (), tuple(bases))
+        reading = self._read("\n".join(setup), _Reading(self._variables, [os.getcwd()]))
+        self.in_setup = self._add_nested(self._scripts(reading), (), reading.bases)
         for path in self.in_setup:  # what these set holds for the tasks
             text = os.fsdecode(modules.read(path) or b"")
-            list(self._named(text, self._variables, [os.path.dirname(path)], set()))
+            self._read(text, _Reading(self._variables, [os.path.dirname(path)]))
+
+    def paths_in(self, script: str, arguments: Mapping[str, object]) -> tuple[set[str], set[str]]:
+        """Return the paths that a script may read and those that it writes, as patterns."""
+        given = {n: (str(v),) if type(v) is int else _texts_of(v) for n, v in arguments.items()}
+        reading = self._read(script, _Reading(ChainMap(given, self._variables), ()))
+        read = reading.named.keys() - reading.written
+        return set(map(_pattern, read)), set(map(_pattern, reading.written))
 
     def in_script(self, script: str, arguments: Mapping[str, object]) -> tuple[str, ...]:
         given = tuple(
@@ -79,8 +116,10 @@ class NamedScripts:
 
     def in_texts(self, texts: list[str]) -> tuple[str, ...]:
         """Return those that a function with these texts may start."""
-        folders = (*self._project, *filter(os.path.isdir, filter(os.path.isabs, texts)))
-        lines = [f"{quote(text)} {quote(text.lstrip('/'))}" for text in texts]
+        places = (os.path.join(each, text) for each in self._project for text in ["", *texts])
+        existing = filter(self._listings.may_exist, dict.fromkeys(map(os.path.normpath, places)))
+        folders = tuple(filter(self._is_folder, existing))
+        lines = [f"{quote(text)} {quote(text.replace('*/', '').lstrip('/'))}" for text in texts]
         lines += (f"python -m {quote(text)}" for text in texts if "-m" in texts)
         return self._in_text("\n".join(lines), (), folders)
 
@@ -94,7 +133,8 @@ class NamedScripts:
 
         One that the node does not have is passed over.
         """
-        if not (run := [path for path in paths if path in self._run and path.isprintable()]):
+        run = [path for path in paths if path in self._run and path.isprintable()]
+        if not (run := [path for path in run if not self._watch.changed_last_time(path)]):
             return ""
         known = join(word for path in run for word in ("-e", f"{self._checksum(path)} {path}"))
         return (
@@ -116,14 +156,12 @@ class NamedScripts:
         return any(not self._names_in(f).isdisjoint(_PIECE.findall(text)) for f in folders)
 
     def _find(self, text: str, given: _Assigned, folders: tuple[str, ...]) -> tuple[str, ...]:
-        own, bases, written = dict(given), list(folders), set[str]()
-        named = dict.fromkeys(self._named(text, ChainMap(own, self._variables), bases, written))
-        if not named:
+        own = dict(given)
+        reading = self._read(text, _Reading(ChainMap(own, self._variables), folders))
+        if not (named := self._scripts(reading)):
             return ()
         exported = tuple((name, values) for name, values in own.items() if name.isupper())
-        return self._with_nested(
-            tuple(p for p in named if p not in written), exported, tuple(bases)
-        )
+        return self._with_nested(named, exported, reading.bases)
 
     def _add_nested(
         self, named: tuple[str, ...], exported: _Assigned, bases: tuple[str, ...]
@@ -136,74 +174,117 @@ class NamedScripts:
             if b"\0" in data:  # a compiled program
                 continue
             own = [os.path.dirname(os.path.realpath(path)), os.path.dirname(path)]
-            more = list(self._named(os.fsdecode(data), variables, [*own, *bases], written))
+            reading = self._read(os.fsdecode(data), _Reading(variables, [*own, *bases]))
+            more = list(self._scripts(reading))
+            written |= reading.written
             if path.endswith(".py") or b"python" in data.partition(b"\n")[0]:
                 imported = self._imported(data, [*own, *roots, *self._import_path(variables, own)])
                 self._run.update(imported if path in self._run else ())
                 more += imported
             found += sorted(set(more) - set(found))
-        return tuple(sorted(set(found) - (written - set(named))))
+        kept = tuple(sorted(set(found) - (written - set(named))))
+        for path in kept:
+            self._watch.add_script(self._process, path)
+        return kept
 
-    def _named(
-        self, text: str, variables: _Variables, bases: list[str], written: set[str]
-    ) -> Iterator[str]:
-        """Its assignments, the folders that it enters and its outputs are added to those given."""
-        before, is_copy, words = "", False, _WORD.findall(text)
-        for whole, after in pairwise([*words, ";"]):
-            word = _QUOTING.sub("", whole)
-            is_copy = word in _COPIES or (is_copy and word not in _ENDS)
-            name, equals, value = word.partition("=")
-            if equals and name.isidentifier():
-                values = dict.fromkeys((*_expanded(value, variables), *variables.get(name, ())))
-                variables[name] = tuple(values)[:_MOST_CHOICES]
-            choices = _expanded(word, variables)
-            if before in ("cd", "pushd", "-C"):
-                bases += {path: 0 for each in choices for path in self._at(each, bases)}
-                del bases[_MOST_CHOICES:]
-            elif before in _BEFORE_OUTPUT or (is_copy and after in _ENDS):
-                written.update(path for each in choices for path in self._at(each, bases))
-            is_run = bool(_INTERPRETER.fullmatch(before))
-            for each in choices:
-                yield from self._scripts_at(each, variables, bases, is_run)
-            inner = word.replace("$(", " ").replace(")", " ")
-            if " " in inner and inner != whole:  # a command within quotes
-                yield from self._named(inner, variables, bases, written)
-            elif (pieces := _PIECE.findall(word)) != [word]:
-                for each in (each for piece in pieces for each in _expanded(piece, variables)):
-                    yield from self._scripts_at(each, variables, bases, False)
-            before = before if is_run and word.startswith("-") and word != "-" else word
+    def _scripts(self, reading: _Reading) -> tuple[str, ...]:
+        named = (each for each in reading.named.items() if each[0] not in reading.written)
+        found = {path for each in named for path in self._scripts_at(*each)}
+        return tuple(sorted(found - reading.written))
+
+    def _read(self, text: str, reading: _Reading) -> _Reading:
+        variables, named = reading.variables, reading.named
+        search_path = variables.get("PATH", ())
+        before = command = ""
+        is_run = is_output = False
+        copied: list[str] = []
+        words = [*_WORD.findall(text), ";"]
+        for n, whole in enumerate(words):
+            word, is_plain, is_interpreter, precedes_output = _kind_of(whole)
+            if word in _ENDS:
+                before, command, is_run, is_output, copied = "", "", False, False, []
+                continue
+            choices = [word]
+            if not is_plain:
+                choices = _expanded(word, variables)
+                name, equals, value = word.partition("=")
+                if equals and name.isidentifier():
+                    values = (*_expanded(value, variables), *variables.get(name, ()))
+                    variables[name] = tuple(dict.fromkeys(values))[:_MOST_CHOICES]
+                    search_path = variables.get("PATH", ())
+                if equals and _BEFORE_OUTPUT.fullmatch(name):
+                    choices, is_output = _expanded(value, variables), True
+            if before in _ENTERS:
+                entered = (path for each in choices for path in self._at(each, reading.bases))
+                reading.bases = tuple(dict.fromkeys((*reading.bases, *entered)))[:_MOST_CHOICES]
+            if command in _COPIES and _is_last(words, n):
+                choices += [f"{each}/{os.path.basename(one)}" for each in choices for one in copied]
+                is_output = True
+            elif command in _COPIES:
+                copied += choices
+            if is_output or command in _WRITERS:
+                reading.written.update(p for each in choices for p in self._at(each, reading.bases))
+            elif command not in _TESTS or "$(" in word or word.endswith(ENDINGS):
+                for each in choices:
+                    for path in self._paths_of(each, reading.bases, search_path):
+                        named[path] = is_run or named.get(path, False)
+                if not is_plain:
+                    self._read_within(whole, word, reading)
+            if word in _COMMANDS and not command:
+                command = word
+            is_output = precedes_output and command not in _TESTS
+            is_run = (
+                is_interpreter
+                or (is_run and word.startswith("-") and word != "-")
+                or (command in _TAKE_PROGRAMS and word in ("-f", "--file"))
+            )
+            before = word
+        if "make" in words:
+            named |= {f"{each}/{n}": False for each in reading.bases for n in _MAKEFILES}
         if "python" in text:
             names = (
                 f"{module}.{member.strip() or '__main__'}"
                 for module, members in _IMPORT.findall(text)
                 for member in members.split(",")
             )
-            imported = list(_module_files(names, self._import_path(variables, bases)))
-            self._run.update(imported)
-            yield from imported
+            imported = _module_files(names, self._import_path(variables, reading.bases))
+            named |= dict.fromkeys(imported, True)
+        return reading
 
-    def _scripts_at(
-        self, word: str, variables: _Variables, bases: list[str], is_run: bool
-    ) -> Iterator[str]:
+    def _read_within(self, whole: str, word: str, reading: _Reading) -> None:
+        inner = word.replace("$(", " ").replace(")", " ")
+        if " " in inner and inner != whole:  # a command within quotes
+            self._read(inner, reading)
+        elif "*" not in word and (pieces := _PIECE.findall(word)) != [word]:
+            search_path = reading.variables.get("PATH", ())
+            for each in (each for piece in pieces for each in _expanded(piece, reading.variables)):
+                for path in self._paths_of(each, reading.bases, search_path):
+                    reading.named.setdefault(path, False)
+
+    def _find_paths(
+        self, word: str, bases: tuple[str, ...], search_path: tuple[str, ...]
+    ) -> list[str]:
         if not 0 < len(word) <= LONGEST_NAME or "\0" in word:
-            return
-        if "/" in word:
-            paths = self._at(word, bases)
-        else:
-            folders = (*bases, *self._search_path(variables.get("PATH", ())))
-            paths = [f"{each}/{word}" for each in folders if word in self._names_in(each)]
-        if word.endswith(ENDINGS) and ("*" in word or "$" in os.path.basename(word)):
-            patterns = (_VARIABLE.sub("*", path) for path in self._at(word, bases))
-            paths += (path for pattern in patterns for path in sorted(glob.glob(pattern)))
-        yield from (path for path in paths if self._is_script(path, is_run))
+            return []
+        if "/" in word or "*" in word or ("$" in word and "." in word):
+            return self._at(word, bases)
+        folders = (*bases, *self._search_path(search_path))
+        return [os.path.normpath(f"{e}/{word}") for e in folders if word in self._names_in(e)]
 
-    def _at(self, word: str, bases: list[str]) -> list[str]:
+    def _find_at(self, path: str, is_run: bool) -> list[str]:
+        paths = [path] if self._listings.may_exist(path) else []
+        if path.endswith(ENDINGS) and "*" in (pattern := _pattern(path)):
+            paths += (p for p in glob.glob(pattern) if os.path.realpath(p) not in workflow_files())
+        return [each for each in paths if self._looks_like_script(each, is_run)]
+
+    def _at(self, word: str, bases: Iterable[str]) -> list[str]:
         """Return where a word may lead. An unknown start may be any folder that is known."""
+        found = []
+        if word.startswith(("/", "~")):
+            found, bases = [os.path.normpath(os.path.expanduser(word))], ()
         if unknown := _UNKNOWN.match(word):
             word, bases = word[unknown.end() :], [*bases, *self._project]
-        elif word.startswith(("/", "~")):
-            word, bases = os.path.expanduser(word), ["/"]
-        return [os.path.normpath(os.path.join(base, word)) for base in dict.fromkeys(bases)]
+        return found + [os.path.normpath(os.path.join(base, word)) for base in bases]
 
     def _looks_like_script(self, path: str, is_run: bool) -> bool:
         try:
@@ -220,9 +301,9 @@ class NamedScripts:
             return False
         if is_run:
             self._run.add(path)
-        return is_run or path.endswith(ENDINGS)
+        return is_run or path.endswith((*ENDINGS, *_MAKEFILES))
 
-    def _import_path(self, variables: _Variables, bases: list[str]) -> list[str]:
+    def _import_path(self, variables: _Variables, bases: Sequence[str]) -> list[str]:
         given = (folder for value in variables.get("PYTHONPATH", ()) for folder in value.split(":"))
         folders = [*bases, *(path for each in given if each for path in self._at(each, bases))]
         return [each for each in folders if not is_software(each)]
@@ -254,10 +335,32 @@ def _expanded(word: str, variables: _Variables) -> list[str]:
     """Return all that a word may become. Unknown variables stay as they are."""
     starts, done = [""], 0
     for use in _VARIABLE.finditer(word) if "$" in word else ():
-        values = [*variables.get(use[1] or use[2], ()), *filter(None, [use[3]])] or [use[0]]
+        name = use[1] or use[2]
+        values = [*variables.get(name, ()), *filter(None, [use[3]])] or [f"${{{name}}}"]
         between, done = word[done : use.start()], use.end()
         starts = [start + between + each for start in starts[:_MOST_CHOICES] for each in values]
-    return [start + word[done:] for start in starts]
+    words = [start + word[done:] for start in starts]
+    for each in words:  # as in `{a,b}.sh`
+        if (found := _CHOICES.search(each)) and len(words) < _MOST_CHOICES:
+            words += (each.replace(found[0], choice, 1) for choice in found[1].split(","))
+    return words
+
+
+@lru_cache(4096)
+def _kind_of(whole: str) -> tuple[str, bool, bool, bool]:
+    """Return a word unquoted, and whether it is plain, an interpreter, or precedes an output."""
+    word = whole if (is_plain := bool(_PLAIN.fullmatch(whole))) else _QUOTING.sub("", whole)
+    return word, is_plain, bool(_INTERPRETER.fullmatch(word)), bool(_BEFORE_OUTPUT.fullmatch(word))
+
+
+def _is_last(words: list[str], at: int) -> bool:
+    """Whether no argument of its command follows a word."""
+    following = at + 1 + (words[at + 1] == "2")
+    return words[following] in _ENDS or words[following] == ">"
+
+
+def _pattern(path: str) -> str:
+    return _VARIABLE.sub("*", path)
 
 
 def _texts_of(value: object) -> tuple[str, ...]:
@@ -273,13 +376,6 @@ def _own_folders(search_paths: tuple[str, ...]) -> list[str]:
     folders = dict.fromkeys(os.path.abspath(os.path.expanduser(each)) for each in given)
     hidden = [each for each in folders if "/." in each.removeprefix(os.getcwd())]  # as pyenv's is
     return [each for each in folders if each not in hidden and not is_software(each)]
-
-
-def _names_in(folder: str) -> frozenset[str]:
-    try:
-        return frozenset(os.listdir(folder))
-    except (OSError, ValueError):
-        return frozenset()
 
 
 def _module_files(names: Iterable[str], folders: list[str]) -> Iterator[str]:

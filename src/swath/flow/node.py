@@ -22,6 +22,7 @@ from swath.flow.mistakes import blame
 from swath.flow.modules import Modules
 from swath.flow.publishing import Publisher
 from swath.flow.stamps import Stamps
+from swath.flow.watching import Watch
 from swath.formats.ownership import Guard
 from swath.model.configuration import Configuration
 from swath.model.errors import SwathError
@@ -55,6 +56,7 @@ class Scene:
     files: StoredFiles
     guard: Guard
     stamps: Stamps
+    watch: Watch
     modules: Modules
     publisher: Publisher
     say: Callable[[str], None]

@@ -7,7 +7,8 @@ that are loaded by name or path, paths that are no inputs, and scripts that a fu
 import os
 import sys
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -15,11 +16,12 @@ from swath.flow.calls import SCALARS, TRAVELLING_MODULES
 from swath.flow.definitions import WORDS, Detail
 from swath.flow.files import File
 from swath.flow.fingerprint import Clue, Fingerprint, Fingerprints, Import, Text
-from swath.flow.held_paths import HeldPaths, paths_of_modules
+from swath.flow.held_paths import HeldPaths, reached_functions, texts_of_modules
+from swath.flow.mistakes import Mistake
 from swath.flow.modules import Modules, Source
+from swath.flow.path_uses import Use
 from swath.flow.project import import_folders, module_name, workflow_files
 from swath.flow.snapshot import Snapshot
-from swath.flow.stamps import Stamps
 from swath.flow.usage import ANY_FILE, LONGEST_NAME, Usage
 from swath.model.tasks import make_key
 
@@ -55,7 +57,10 @@ class Code:
                 added += self._count([name]) + self._follow_loads()
         self.parts = [modules.digest(name) for name in sorted(added)]
         counted = {name: self.sources[name] for name in self._counted}
-        self.paths, self.functions = paths_of_modules(counted, usage.codes)
+        self.functions = reached_functions(counted, usage.codes)
+        held = texts_of_modules(counted, self.functions)
+        self.paths = [each for each in held if each.is_path]
+        self.texts = [each for each in held if not each.is_path]
         self.loads_any_file = ANY_FILE in usage.loads or "sys.path" in usage.words
         self.starts_programs = bool((usage.words | self._packages) & _STARTS_PROGRAMS)
         self.details = int(sum(detail for detail, words in WORDS.items() if words & usage.words))
@@ -95,7 +100,7 @@ class Reach:
     def __init__(
         self,
         modules: Modules,
-        stamps: Stamps,
+        state_of: Callable[[str], bytes | None],
         function: Callable[..., Any],
         settings: list[Any],
         constants: Mapping[str, Any],
@@ -103,7 +108,7 @@ class Reach:
         is_script: bool,
     ) -> None:
         self._modules = modules
-        self._paths = lru_cache(256)(lambda code: HeldPaths(stamps, code.functions))
+        self._paths = lru_cache(256)(lambda code: HeldPaths(state_of, code.functions, code.texts))
         self._fingerprints = Fingerprints(modules, function)
         self._code_of = lru_cache(256)(lambda clues: Code(modules, clues))
         self._of_common = lru_cache(None)(self._fingerprint_common)
@@ -124,6 +129,8 @@ class Reach:
         self._texts = [each for each in clues if isinstance(each, Text)] + self._sent.paths
         self._met = dict(self._sent.sources)  # the modules that any task so far may import
         self._loose: set[str] = set()  # the Python files that any task so far may load
+        # The paths that the function may write into its script.
+        self.script_paths = self._held_by(function) if is_script else ()
 
     def of_constants(self, constants: Mapping[str, Any]) -> bytes:
         return self._fingerprints.of(constants, self.details).digest
@@ -164,7 +171,7 @@ class Reach:
             self._loose.update(files := self._python_files(code, texts, shared, is_new))
             parts += map(self._modules.digest_of_file, files)
         if texts:
-            parts += self._paths(code).stamps(texts, shared, set(inputs))
+            parts += self._paths(code).of_texts(texts, shared, set(inputs))
         return parts
 
     def programs(self, clues: frozenset[Clue]) -> list[str]:
@@ -173,9 +180,20 @@ class Reach:
         if not code.starts_programs:
             return []
         held = [each for each in (*clues, *self._texts) if isinstance(each, Text)]
-        held += (Text(text, text, False) for text in code.usage.texts if "\n" not in text)
-        may_write = self._paths(code).may_write
-        return sorted({e.text for e in held if e.name != "__file__" and not may_write(e.name)})
+        uses = self._paths(code).uses
+        # A piece of a text that is built and written to is no text of its own.
+        written = [text for text in uses.texts if "*" in text and Use.WRITE in uses.of(text)]
+        texts = code.usage.texts.difference(*(text.split("*") for text in written)) | uses.texts
+        held += (Text(text, text, False) for text in texts if "\n" not in text)
+        read = (each for each in held if Use.WRITE not in uses.of(each.name))
+        return sorted({each.text for each in read if each.name != "__file__"})
+
+    def of_script(
+        self, named: Iterable[str], written: Collection[str], counted: Collection[str]
+    ) -> list[bytes]:
+        """Return the key's parts for the paths in a script that start with one that is held."""
+        held = (each for each in named if each.startswith(self.script_paths))
+        return self._paths(self._sent).of_script(held, written, counted)
 
     @cached_property
     def snapshot(self) -> Snapshot:
@@ -214,6 +232,13 @@ class Reach:
                 checksums[path] = checksums[os.path.realpath(path)] = zlib.crc32(data)
         paths = {name: path for name, path in paths.items() if path in texts or path in checksums}
         return Snapshot(paths, texts, checksums, bool(loose))
+
+    def _held_by(self, function: Callable[..., Any]) -> tuple[str, ...]:
+        with suppress(Mistake):  # it need not be fit to be pickled
+            clues = self._fingerprints.of(function, _TEXTS).clues
+            held = [*clues, *self._code_of(_of_code(clues)).paths]
+            return tuple({each.text for each in held if isinstance(each, Text) and each.is_path})
+        return ()
 
     def _fingerprint_common(self, details: int) -> list[Fingerprint]:
         return [self._fingerprints.of(each, details) for each in self._common]

@@ -13,6 +13,7 @@ from swath.flow.operators import Sink, Source
 from swath.flow.publishing import Publisher
 from swath.flow.stamps import Stamps
 from swath.flow.step import Step
+from swath.flow.watching import Watch
 from swath.formats.ownership import Guard
 from swath.model.configuration import Configuration
 from swath.model.tasks import Link, Outcome, StoredFiles, Task, WorkflowLink
@@ -50,9 +51,20 @@ class FlowSource:
         self._link = link = _LateLink()
         guard = Guard(store=files.locate(""))
         stamps = Stamps(files.folder, guard, say)
+        watch = Watch(stamps, files.published)
         self._publisher = Publisher(folder, files, guard, stamps, link.wake)
         self._scene = scene = Scene(
-            configuration, reuse, files, guard, stamps, Modules(), self._publisher, say, show, link
+            configuration,
+            reuse,
+            files,
+            guard,
+            stamps,
+            watch,
+            Modules(),
+            self._publisher,
+            say,
+            show,
+            link,
         )
         nodes: dict[Recipe, Node] = {}
         for recipe in upstream_of(ends):
@@ -69,6 +81,10 @@ class FlowSource:
             if uses[step.name] > 1:
                 step.name += f"-{uses[step.name]}"
             self._steps[step.name] = step
+        upstream: dict[str, set[str]] = {}
+        for name, nearest in self.feeders().items():
+            upstream[name] = set(nearest).union(*(upstream[each] for each in nearest))
+        watch.upstream = upstream
         # A source that some keyword argument comes from must never wait for a step.
         constants = [each for r in nodes if r.kind is Step for each in r.inputs[1:]]
         self._urgent = {nodes[recipe] for recipe in upstream_of(constants)}
@@ -118,6 +134,9 @@ class FlowSource:
     def close(self, *, finish: bool) -> None:
         """With `finish`, wait for the files that are still being published."""
         self._publisher.close(self._scene.say, finish=finish)
+        if finish:
+            self._scene.watch.finish(self._scene.say)
+            self._scene.files.published.flush()
 
     def results(self) -> list[list[Any]]:
         """For each end."""

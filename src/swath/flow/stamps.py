@@ -32,7 +32,6 @@ class Stamps(dict[str, bytes]):
         self._store_folder = store_folder
         self._guard = guard
         self._say = say
-        self._others: dict[str, bytes | None] = {}
         self._sheet_folders: set[str] = set()
 
     def __missing__(self, path: str) -> bytes:
@@ -47,14 +46,13 @@ class Stamps(dict[str, bytes]):
             ) from None
         return stamp
 
-    def state_of(self, path: str) -> bytes | None:
-        """Return the stamp of a path that is no input, or None if nothing is there."""
-        if path not in self._others:
-            try:
-                self._others[path] = self._state(path, lambda _: None)
-            except (OSError, ValueError):
-                self._others[path] = None
-        return self._others[path]
+    def state_of(self, path: str, is_left_out: Callable[[str], bool] | None = None) -> bytes | None:
+        """Look now at a path that is no input. Return None if nothing is there that counts."""
+        try:
+            state = self._state(path, lambda _: None, is_left_out)
+        except (OSError, ValueError):
+            return None
+        return None if state == make_key() or (is_left_out and is_left_out(path)) else state
 
     def add_sheet(self, path: str) -> None:
         """Note a sheet whose cells may be made into paths."""
@@ -85,7 +83,12 @@ class Stamps(dict[str, bytes]):
             self._warn_of_a_namesake(path)
         return stamp
 
-    def _state(self, path: str, on_link: Callable[[str], None]) -> bytes:
+    def _state(
+        self,
+        path: str,
+        on_link: Callable[[str], None],
+        is_left_out: Callable[[str], bool] | None = None,
+    ) -> bytes:
         if is_url(path):
             from swath.buckets.transfer import state
 
@@ -109,6 +112,8 @@ class Stamps(dict[str, bytes]):
             if not (folders or names or top == path or is_within(store, real)):
                 parts += os.fsencode(top), b"empty"
             for member in (os.path.join(top, name) for name in sorted(names)):
+                if is_left_out and is_left_out(member):
+                    continue
                 with suppress(OSError):  # a dangling link
                     if stat.S_ISLNK((status := os.lstat(member)).st_mode):
                         on_link(member)

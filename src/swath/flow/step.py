@@ -85,7 +85,7 @@ class Step(Node):
         parameters = self._definition.parameters
         given = {*self._constants, *self._channel_names}
         names = [name for name in parameters.names if name not in given]
-        if parameters._wants_whole(item, names):
+        if parameters.wants_whole(item, names):
             return item
         needed = (name for name in names if name not in parameters.defaults)
         return merged(item, {name: None for name in needed if find_field(item, name) is ABSENT})

@@ -4,7 +4,7 @@ import os
 import re
 import textwrap
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -100,13 +100,13 @@ class Template:
         self._check = settings.check if isinstance(settings.check, str) else ""
         self._reach = reach = Reach(
             scene.modules,
-            scene.stamps,
+            partial(scene.watch.state_of, name),
             function,
             [getattr(settings, name) for name in _IN_KEY],
             self.constants,
             is_script=self._is_script,
         )
-        self._scripts = NamedScripts(scene.modules, settings.env, settings.setup)
+        self._scripts = NamedScripts(scene.modules, scene.watch, name, settings.env, settings.setup)
         self._names_scripts = bool(self._is_script or self._check or self._scripts.in_setup)
         self._names_scripts |= bool(reach.programs(NO_CLUES))
         self._constant_files = reach.constants.files
@@ -165,6 +165,9 @@ class Template:
         if self._names_scripts or job.clues:
             job.named = self._named_scripts(job)
             parts += map(self._scene.modules.digest_of_file, job.named)
+        if (held := self._reach.script_paths) and any(path in job.script for path in held):
+            named, written = self._scripts.paths_in(job.script, self.all_arguments(job))
+            parts += self._reach.of_script(named, written, job.named)
         job.key = make_key(*parts)
         if self._is_script:
             self._disregard_order(job, parts)
