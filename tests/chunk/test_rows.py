@@ -75,7 +75,6 @@ def merged(*outputs):
     [
         ("yes\nno\n", "yes\n", "no\nyes\n"),
         ("yes\nyes\nno\n", "yes\n"),
-        ("yes\nno\n", "yes\nno\n", "yes\nno\n"),
         ("3\n4\n", "3\n5\n"),
         ("ok\n", "", "ok\n"),
         ("score,1\nid,2\n", "score,1\nid,3\n", "score,2\n"),
@@ -90,6 +89,11 @@ def test_an_output_with_no_header_loses_no_row(outputs, capsys):
 def test_a_header_that_names_a_column_is_kept_once(header, capsys):
     assert merged("", header, f"{header}a\n", "b\n", f"{header}c\n") == f"{header}a\nb\nc\n"
     assert not capsys.readouterr().err
+
+
+def test_a_row_that_could_be_either_is_kept_and_that_is_said(capsys):
+    assert merged(*["yes\nno\n"] * 3) == "yes\nno\n" * 3
+    assert "starts with 'yes', which is kept as data" in capsys.readouterr().err
 
 
 def test_a_header_of_the_commands_own_is_kept_once_and_that_is_said(capsys):

@@ -102,6 +102,15 @@ def test_nor_a_sheet_or_a_match_that_no_task_takes():
     assert Path("samples.csv").read_text() == "sample,n\nA,1\n"
 
 
+def test_nor_a_file_that_a_task_has_only_as_text(here):
+    write("out/x")
+    in_script = swath.shell(output="x", publish="out")(lambda: f"rev {here}/out/x > x")
+    for channel in (making("x", "out")(names=["x"], given=f"{here}/out/x"), in_script()):
+        with pytest.raises(SwathError, match="a file that a task names"):
+            swath.run(channel)
+    assert Path("out/x").read_text() == "mine"
+
+
 def test_nor_an_input_that_only_a_later_step_names():
     write("out/x")
     later = making("x", "out")(names=["x"]).map(lambda _: File("out/x"))

@@ -65,6 +65,9 @@ def test_but_one_that_the_task_made_anew_is():
     [
         ('cp -r "$given" run; echo new > run/mesh', "model"),
         ("cp -a model \\\n run && echo new > run/mesh", "model"),
+        ('mkdir run; ln -s "$(readlink -f "$given")" run/; echo new > run/mesh', "model/mesh"),
+        ('mkdir run; mv -t run "$given"; echo new > run/mesh', "model/mesh"),
+        ('mkdir run; mv "$given" x; echo new > x; mv x run/mesh', "model/mesh"),
         ('mv "${given}" run; echo new > run/mesh', "model"),
         ('mkdir run; ln -s "$PWD/$given" run/mesh; echo new > run/mesh', "model/mesh"),
     ],
@@ -81,6 +84,26 @@ def test_nor_through_a_link_that_the_script_copies_or_renames(script, given):
 def test_other_copying_leaves_an_input_a_link(script):
     file = File("in")
     assert not inputs_to_copy(script, {"a": file}, {file: "in"}, [Pattern("x")])
+
+
+@pytest.mark.parametrize("alias", [os.rename, os.symlink])
+def test_nor_through_one_that_a_python_task_makes(alias):
+    @swath.python(output="out")
+    def extend(given: File):
+        alias(given, "out")
+        with open("out", "a") as file:
+            file.write("more")
+
+    write("raw")
+    assert "it is a link to the input raw" in swath.run(extend(given="raw")).failures[0].message
+    assert Path("raw").read_text() == "mine"
+
+
+def test_a_tool_may_add_an_index_to_a_folder_that_was_copied_for_it():
+    write("ref/g.fa")
+    assert names(run("touch ref/g.fa.fai made", ["*"], "ref")) == ["made"]
+    assert not run("touch ref/report made", ["*"], "ref").ok
+    assert os.listdir("ref") == ["g.fa"]
 
 
 def test_an_input_that_no_output_fits_is_not_copied(here):

@@ -36,6 +36,8 @@ def value_of(name, *layers):
         ("TMP", "${SCRATCH:-$DISK/it's}", "/big/it's"),
         ("TMP", "$DISK", "/big"),
         ("TMP", "-Dtmp=$DISK", "-Dtmp=/big"),
+        ("TMP", "-Dtmp=$DISK -Xmx1g", "-Dtmp=/big -Xmx1g"),
+        ("TMP", "run_$HOME", "run_/home/a b"),
         ("TMP", "/x/$FLAGS.txt", "/x/-g.txt"),
         ("TEXT", "$$HOME/x and $${HOME}", "$HOME/x and ${HOME}"),
     ],
@@ -72,7 +74,12 @@ def test_a_value_builds_on_earlier_layers_and_on_its_neighbours():
 
 @pytest.mark.parametrize(
     ("typed", "cure"),
-    [("$(pwd):$PATH", "in setup"), ("${x}/a:$PATH", "in setup"), ("a/$SWATH_INDEX", "the command")],
+    [
+        ("$(pwd):$PATH", "in setup"),
+        ("$(pwd)/lib", "in setup"),
+        ("${x}/a:$PATH", "in setup"),
+        ("a/$SWATH_INDEX", "the command"),
+    ],
 )
 def test_what_only_a_shell_could_work_out_is_refused(typed, cure):
     with pytest.raises(SwathError, match=f"Export PATH in .*{cure[3:]}"):

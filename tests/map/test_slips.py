@@ -53,3 +53,7 @@ def test_what_a_shell_reads_as_meant_is_kept(command):
 def test_braces_in_text_are_kept():
     env = {"A": '{"a": {}}', "B": "{} of {}", "C": "{name}", "D": "{{sample}}"}
     assert accept(env=env).env == env
+
+
+def test_braces_in_a_programs_code_are_no_placeholder():
+    accept(setup='python -c "d={}"', check='sed -E "s/.{1}/x/" log')

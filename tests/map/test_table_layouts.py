@@ -206,3 +206,12 @@ def test_a_command_that_names_no_column_is_told_which_row_is_the_header(user):
 def test_a_web_address_is_named_as_one():
     with pytest.raises(SwathError, match=r"is a web address, not a file. Download it"):
         read_table("https://localhost/samples.csv")
+
+
+@pytest.mark.parametrize(
+    "text", ["pair,tumor.bam\nA,t1.bam\nB,t2.bam\n", "field,missing\nname,unknown\nage,3\n"]
+)
+def test_a_header_that_is_only_a_little_like_data_is_taken_and_named(text, tmp_path, capsys):
+    (tmp_path / "sheet.csv").write_text(text)
+    assert len(read_table(str(tmp_path / "sheet.csv")).rows) == 2
+    assert "is taken as the header" in capsys.readouterr().err

@@ -200,6 +200,7 @@ def test_daemons_neither_hold_up_a_script_nor_fail_it(pids):
         "(while true; do echo tick; sleep 0.1; done) 2>&- & trap '' PIPE;",
         f"{sys.executable} -c 'import time\nwhile True: time.sleep(0.1)' out &",
         "(sleep 600; echo late) & pgrep -P $! >> $pids || true;",
+        "(for n in $(seq 60); do du -s . >&2; sleep 1; done) &",
     ]
 
     @swath.shell(output="out", time="15s")
@@ -231,6 +232,31 @@ def test_idle_threads_neither_hold_up_a_call_nor_fail_it():
 
     files = results(start(Channel([True, False])))
     assert [Path(file).read_text() for file in files] == ["whole\n"] * 2
+
+
+@pytest.mark.parametrize("output", ["out", ["*"]])
+def test_nor_does_a_thread_that_only_watches_an_output(output):
+    @swath.python(output=output, time="15s")
+    def start():
+        def watch():
+            while True:
+                print("size", os.path.exists("out") and os.path.getsize("out"), file=sys.stderr)
+                time.sleep(0.05)
+
+        threading.Thread(target=watch, daemon=True).start()
+        Path("out").touch()
+
+    assert swath.run(start()).ok
+
+
+def test_a_loop_and_a_program_that_fill_an_output_folder_are_awaited():
+    late = "import time; time.sleep(1.5); open('b', 'w')"
+    scripts = [
+        "(n=0; while [ $n = 0 ]; do sleep 1.5; : > out/b; n=$((n + 1)); done) &",
+        f'cd out; {sys.executable} -c "{late}" &',
+    ]
+    fill = swath.shell(output="out", group=1)(lambda script: f"mkdir out; {script}")
+    assert [os.listdir(folder) for folder in results(Channel(scripts) | fill)] == [["b"], ["b"]]
 
 
 def test_an_idle_thread_does_not_cost_the_worker():

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from swath.formats import trees
 from swath.formats.spec import Item
 from swath.model.errors import SchedulerUnclear, StoreError
 from swath.model.hosts import Address, parse_address
@@ -188,7 +189,9 @@ def test_a_small_input_with_a_dangling_link_goes_as_a_large_one_does(volume, hom
     (home / "tree/data").write_text("kept")
     (home / "tree/dangling").symlink_to("nowhere")
     files = Store.on_host(volume, print).files(nodes_see_us=False)
-    assert volume.list(files.for_task(Item("tree", str(home / "tree"))).path) == ["data"]
+    packed, sent = (files.for_task(Item("tree", str(home / "tree"))) for _ in range(2))
+    assert [name for name, *_ in trees.packed_members(packed.packed)] == ["", "data"]
+    assert volume.list(sent.path) == ["data"]
 
 
 def test_a_stores_error_names_the_host(log_in, home):

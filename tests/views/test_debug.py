@@ -76,3 +76,39 @@ def test_a_broken_task_is_found_mended_and_run_again_alone(user):
     done = user.swath(*command)
     assert sorted(done.lines) == ["3", "7"]
     assert "1 done, 1 reused" in done.stderr
+
+
+def test_it_runs_the_modules_and_scripts_as_they_are_now(user):
+    user.write("say.sh", "exit 1")
+    user.write("model.py", "def get(): raise ValueError")
+    user.write(
+        "w.py",
+        """\
+import model, swath
+say = swath.shell(lambda: f"sh '{__file__[:-4]}say.sh'")
+@swath.python
+def get(): print(model.get())
+def main(): return [say(), get()]
+""",
+    )
+    user.swath("run", "w.py", code=1)
+    user.write("say.sh", "echo mended")
+    user.write("model.py", "def get(): return 'mended'")
+    for name in ("lambda", "get"):
+        assert user.swath("debug", "--process", name).lines == ["mended"]
+
+
+def test_it_writes_no_output_through_an_inputs_link(user):
+    given = user.write("raw/a.txt", "mine")
+    user.write(
+        "w.py",
+        """\
+import swath
+@swath.shell(output="*.txt")
+def make(file: swath.File): return "echo new > a.txt"
+def main(): return make(file="raw/a.txt")
+""",
+    )
+    user.swath("run", "w.py", code=1)
+    user.swath("debug", code=1)
+    assert given.read_text() == "mine"

@@ -75,10 +75,16 @@ class OneHeader:
             return iter(())
         tickets = [self._first, *(ticket for ticket, _ in self._waiting)]
         rows = sum(_count_rows(self._after(ticket, 0)) for ticket in tickets)
+        shown = (self._row or b"")[:80].decode(errors="replace").strip()
         if rows in (len(tickets), _count_rows(self._read_input()) - 1):  # one a part, or one a row
             self._waiting = [(ticket, 0) for ticket in tickets[1:]]
+            if rows > len(tickets):
+                say(
+                    f"every part's output starts with {shown!r}, which is kept as data, since "
+                    "that gives a row for each row of input. If it is a header, have it name "
+                    "one of the input's columns."
+                )
         else:
-            shown = (self._row or b"")[:80].decode(errors="replace").strip()
             say(
                 f"every part's output starts with {shown!r}, so it is taken for a header and is "
                 "kept once. If it is data, have the command print a header first."

@@ -20,6 +20,7 @@ import cloudpickle
 from swath.flow import pools
 from swath.flow.bodies import run_body
 from swath.flow.files import File
+from swath.flow.input_links import guard_inputs
 from swath.formats import fields
 
 Reply = tuple[bool, bytes, str]  # whether it succeeded, what it returned or raised, and a message
@@ -141,6 +142,8 @@ class ProcessProgram:
             arguments = pools.load_call(self._arguments, body, values)
             for name in self.wanting_paths & arguments.keys():
                 arguments[name] = _as_paths(arguments[name])
+            if not self.keeps_value:  # so it has outputs
+                guard_inputs(_inputs)
             value = run_body(self.function, (), arguments)
         except BaseException as error:
             return False, b"", _report(error)[0]

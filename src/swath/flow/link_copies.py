@@ -17,6 +17,7 @@ from swath.formats import globs
 from swath.formats.spec import OR, Pattern
 
 _COMMAND = re.compile(r"(?<![\w.$-])(cp|rsync|mv|ln)[ \t]+((?:\\\n|[^\n;&|)])*)")
+_RESOLVING = re.compile(r"""\$\((?:realpath|readlink)(?: +-\w+)* +"?([^()"]+)"?\)""")
 _KEEPS_LINKS = re.compile(r"-[a-zA-Z]*[aRrPdl][a-zA-Z]*|--(archive|recursive|no-dereference|links)")
 _FOLLOWS_LINKS = re.compile(r"-[a-zA-Z]*[LH][a-zA-Z]*|--(dereference|copy-links)")
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?:\[[^]]*\])?\})")
@@ -28,16 +29,19 @@ def inputs_to_copy(
     names: Mapping[File, str],
     outputs: Sequence[Pattern],
 ) -> set[str]:
-    """Return their names in the task's folder. A new name counts only if an output fits it."""
+    """Return their names in the task's folder. A new name counts if it may be written to."""
     found: set[str] = set()
-    for command, rest in _COMMAND.findall(script) if names else ():
+    commands = _COMMAND.findall(_RESOLVING.sub(r"\1", script)) if names else ()
+    for command, rest in commands:
         with suppress(ValueError):  # the quotes are not this command's own
             words = shlex.split(rest.replace("\\\n", " "), comments=True)
             flags = [word for word in words if word.startswith("-")]
-            *sources, last = (word for word in words if word not in flags and ">" not in word)
+            paths = [word for word in words if word not in flags and ">" not in word]
+            *sources, last = paths[::-1] if "-t" in flags else paths
             if command in ("mv", "ln"):
-                targets = _meanings(last, arguments, names)
-                is_risky = any(_may_be_an_output(target, outputs) for target in targets)
+                is_risky = bool(re.search(rf">\s*[\"']?{re.escape(last)}", script)) or any(
+                    _may_be_an_output(each, outputs) for each in _meanings(last, arguments, names)
+                )
             else:
                 keeps_links = any(map(_KEEPS_LINKS.fullmatch, flags))
                 is_risky = keeps_links and not any(map(_FOLLOWS_LINKS.fullmatch, flags))

@@ -62,6 +62,7 @@ class Scene:
     say: Callable[[str], None]
     show: Callable[[bytes], None]  # on standard output
     link: WorkflowLink
+    publishes: bool = False  # whether any step does
 
     def identity(self, content: Content) -> bytes:
         return content.identity(self.stamps)

@@ -1,7 +1,8 @@
 """The node of a process: items wait in it, leave as tasks, and come back as outputs."""
 
+import re
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
 from functools import partial
 from typing import Any
 from zlib import crc32
@@ -18,6 +19,7 @@ from swath.flow.template import Definition, Job, Template
 from swath.formats.log import Stream
 from swath.model.tasks import Outcome, Task
 
+_ABSOLUTE_PATH = re.compile(r"""(?<![^\s='"<])/[^\s'";|&<>()$]+""")
 _PLACES = 2**63 - 25  # a prime
 _MOST_PACKED_BYTES = 16 * 1024 * 1024  # in the tasks that are given at one time
 
@@ -41,6 +43,7 @@ class Step(Node):
         self.name = definition.name  # the source makes it unique
         self.numbered = inputs[0].numbered
         self.settings = settings = scene.configuration.for_process(self.name, definition.layer)
+        scene.publishes |= bool(settings.publish)
         self._definition = definition
         self._has_items = has_items
         self._constants = dict(values)
@@ -176,6 +179,9 @@ class Step(Node):
         except Gone as gone:
             self._wait_for(gone, job)
             return False
+        if self.scene.publishes:
+            for path in _absolute_paths([job.script, *self._template.all_arguments(job).values()]):
+                self.scene.guard.protect_named(path)
         return True
 
     def _task(self, job: Job) -> Task:
@@ -278,3 +284,13 @@ class Step(Node):
             self.park(gone, job.position, lambda: self._publish_and_emit(job, item, contents))
         else:
             self.emit(job.position, item)
+
+
+def _absolute_paths(values: Iterable[object]) -> Iterator[str]:
+    """Yield what may be such in a task's script and arguments, as in a sheet's plain cell."""
+    for value in values:
+        members = value.values() if isinstance(value, dict) else value
+        for text in members if isinstance(members, list | tuple | ValuesView) else [value]:
+            if isinstance(text, str) and "/" in text and "\0" not in text:
+                yield from [text] * text.startswith("/")
+                yield from _ABSOLUTE_PATH.findall(text) if " " in text else ()

@@ -25,7 +25,8 @@ def _references(name: str, value: str) -> list[re.Match[str]]:
     ]
     pattern = (
         rf"\$?\$(?:{'|'.join(forms)})"
-        rf"|(?:(?<![^:=])\$?\${capitals}(?![^:]))|(?<=/)\$?\${capitals}\b"
+        rf"|(?:(?<![^:=])\$?\${capitals}(?![^:. ]))|(?<=/)\$?\${capitals}\b"
+        r"|(?<=[_.-])\$?\$(?:HOME|USER|HOSTNAME)\b"
         r"|(?<![^:])~(?=/)"
     )
     return list(re.finditer(pattern, value, re.A))
@@ -52,7 +53,7 @@ def is_literal(name: str, value: str) -> bool:
 
 def check_value(name: str, value: str) -> None:
     """Raise ValueError for a value that only a task's own shell could work out."""
-    if is_literal(name, value):
+    if is_literal(name, value) and not re.match(r"\$\([^()]*\)/", value):
         return
     for other, _, _ in map(_parts, _references(name, value)):
         if other in _OF_ONE_TASK:

@@ -31,20 +31,26 @@ class Refused(OSError):
 
 
 class Guard:
-    """Knows what swath made and what it must leave alone. `protect` is for any thread."""
+    """Knows what swath made and what it must leave alone. Any thread may add to that."""
 
     def __init__(self, *own_folders: str, store: str = "") -> None:
         self._own = [_real(folder) for folder in own_folders]
         self._store = store and _real(store)
         self._store_folders = [_real(f"{store}/{name}") for name in STORE_FOLDERS if store]
         self._unresolved: deque[str] = deque()
+        self._unresolved_named: dict[str, None] = {}  # many tasks name the same
         self._inputs: set[str] = set()
+        self._named: set[str] = set()
         self._links: set[str] = set()  # those that an input is reached through
         self._folders: dict[str, str] = {}  # what `_follow` has found, for the inputs beside it
 
     def protect(self, path: str) -> None:
         """Note an input by its absolute path or URL. It is looked at only if it ever matters."""
         self._unresolved.append(path)
+
+    def protect_named(self, path: str) -> None:
+        """Note an absolute path that a task has and may read, though not as a declared input."""
+        self._unresolved_named[path] = None
 
     def owns(self, path: str) -> bool:
         place = resolved(path)
@@ -68,6 +74,11 @@ class Guard:
             self._inputs.add(self._follow(self._unresolved.popleft()))
         if place in self._inputs or place in self._links:
             raise Refused(place, "it would replace an input")
+        while self._unresolved_named:
+            path = self._unresolved_named.popitem()[0]
+            self._named.update((resolved(path), os.path.realpath(path)))
+        if place in self._named and not is_own:
+            raise Refused(place, "it would replace a file that a task names, and may have read")
         folder = place
         while not is_own and folder != (folder := os.path.dirname(folder)):
             if folder in self._inputs:

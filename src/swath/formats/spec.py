@@ -5,10 +5,12 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from . import fields
-from .checksums import Checksums
+
+if TYPE_CHECKING:  # most elements do without it
+    from .checksums import Checksums
 
 PACKED_BYTES = 64 * 1024  # how much of a task's output files may travel inside records
 LABEL_BYTES = 4096
@@ -101,6 +103,8 @@ def _encode_items(items: Sequence[Item]) -> bytes:
 
 
 def _decode_items(data: bytes) -> list[Item]:
+    from .checksums import Checksums
+
     parts = fields.split(data)
     rest = data[fields.joined_size(parts) :]
     more = json.loads(rest) if rest else [(0, None, False)] * (len(parts) // 5)

@@ -15,6 +15,7 @@ _QUOTED = r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.|(?<![^ \t\n])#[^\n]*|(?<!<)<<(?!<).*
 # Not ${NAME}, nor a count of repeats as in a{2}, nor git's @{1}.
 _BRACES = r"(?<![${@])(?!(?<=[A-Za-z0-9\])])\{(?!1\})\d+\})\{([^{}]*)\}"
 _PATH_LIKE = r"(?:[\w./~+$#=:-]|\{[^{}]*\})+"
+_BEFORE_CODE = re.compile(r"\b(sed|e?grep|g?awk|jq|perl|python[\d.]*|Rscript)(\s+-\S+)*\Z")
 _FILL_THEIR_OWN = "parallel|xargs|find|fd|fdfind|rush|swath"
 
 
@@ -55,8 +56,9 @@ def placeholder_in_shell(
     """Find a placeholder that stands bare, or in double quotes as part of a path."""
 
     def unquote(match: re.Match[str]) -> str:
-        is_json = match[0] == '"{}"' and not command[: match.start()].rstrip().endswith(">")
-        return match[0] if re.fullmatch(f'"{_PATH_LIKE}"', match[0]) and not is_json else " "
+        before = command[: match.start()].rstrip()
+        is_code = (match[0] == '"{}"' and not before.endswith(">")) or _BEFORE_CODE.search(before)
+        return match[0] if re.fullmatch(f'"{_PATH_LIKE}"', match[0]) and not is_code else " "
 
     if not _placeholder(command, is_name, named_only) or runs(command, _FILL_THEIR_OWN):
         return None

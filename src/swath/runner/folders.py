@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from ..buckets import is_url
 from ..formats import globs, spec, trees
-from ..formats.checksums import Checksums, checksums_of, content_of, listing_of, reader_of
+from ..formats.checksums import Checksums, Listing, checksums_of, content_of, listing_of, reader_of
 from ..formats.ownership import Guard
 from ..formats.placing import staging_guard
 from ..formats.spec import Copy, Item, Pattern
@@ -24,8 +24,6 @@ from .scratch_root import ScratchRoot
 
 if TYPE_CHECKING:
     from .input_copies import InputCopies
-
-__all__ = ["OutputError", "Scratch", "match_outputs"]
 
 _MOST_FILES_CHECKED = 1000  # in a stored input; every task that takes it would look at each
 _MOST_CONFIRMED = 100
@@ -41,7 +39,7 @@ class Scratch:
         self._copies: InputCopies | None = None
         self._folders: dict[int, str] = {}  # by running task
         # By running task: the inputs that an output fits, each with how it was at the start.
-        self._exposed: dict[int, dict[str, tuple[object, Checksums]]] = {}
+        self._exposed: dict[int, dict[str, tuple[object, Listing]]] = {}
         self._confirmed: dict[str, Checksums] = {}  # stored inputs whose times alone had changed
         # Making and removing a folder costs more than a short call, so one that stayed empty
         # serves again. Not so for tasks with outputs, which a straggler could add to.
@@ -79,14 +77,16 @@ class Scratch:
             else:
                 trees.unpack(item.packed, target, item.modified_ns)
         paths = {item.name: os.path.join(folder, item.name) for item in exposed}
-        self._exposed[task] = {name: (_entry(path), _state(path)) for name, path in paths.items()}
+        self._exposed[task] = {
+            name: (_entry(path), listing_of(path)) for name, path in paths.items()
+        }
         return folder
 
     def check_inputs(self, task: int, inputs: Sequence[Item]) -> None:
         """Raise `OutputError` if the task may not have read what it was given."""
-        for name, (entry, state) in self._exposed.get(task, {}).items():
+        for name, (entry, before) in self._exposed.get(task, {}).items():
             path = os.path.join(self._folders[task], name)
-            if _entry(path) == entry and os.path.exists(path) and _state(path) != state:
+            if _entry(path) == entry and os.path.exists(path) and _was_written(path, before):
                 raise OutputError(
                     f"it wrote to its input {name!r}, whose name fits an output too. The original "
                     "is unharmed. Give the output another name."
@@ -214,5 +214,11 @@ def _entry(path: str) -> object:
         return None
 
 
-def _state(path: str) -> Checksums:
-    return checksums_of(listing_of(path), 0)
+def _was_written(path: str, before: Listing) -> bool:
+    """An index that a tool has added beside its file, or bytecode, does not count."""
+    now = listing_of(path)
+    stems = {os.path.splitext(name)[0] for name, each in before.items() if each.size is not None}
+    for name in (name for name in now.keys() - before.keys() if "__pycache__" not in name):
+        if stems.isdisjoint(name[:at] for at, sign in enumerate(name) if sign == "."):
+            return True
+    return any(now.get(name) != each for name, each in before.items() if "__pycache__" not in name)

@@ -6,13 +6,14 @@ import errno
 import os
 import time
 from contextlib import suppress
-from typing import BinaryIO, Protocol
+from typing import TYPE_CHECKING, BinaryIO, Protocol
 
 from ..buckets import is_url
 from ..formats import receipts
-from ..formats.checksums import Listing, listing_of
 from ..formats.manifest import Header
-from ..formats.walking import below, members
+
+if TYPE_CHECKING:
+    from ..formats.checksums import Listing
 
 _SYNC_SECONDS = 3.0
 
@@ -101,6 +102,8 @@ class FolderStore:
 
     def keep(self, source: str, path: str, *, move: bool) -> Listing:
         from ..formats import trees
+        from ..formats.checksums import listing_of
+        from ..formats.walking import below, members
 
         target = self.locate(path)
         os.makedirs(self.locate(path.partition("/")[0]), 0o700, exist_ok=True)

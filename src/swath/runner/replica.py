@@ -25,8 +25,9 @@ from ..formats.manifest import Entry, Header, Kind
 from . import images, piping, staging
 from .children import CannotStart, Children
 from .container import Container
-from .folders import OutputError, Scratch, match_outputs
+from .folders import Scratch
 from .launcher import Ending, Launcher
+from .matching import OutputError, match_outputs
 from .node_store import NodeStore
 from .variables import task_environment
 
@@ -130,7 +131,7 @@ class Replica:
 
     def _fill_folder(self, store: NodeStore) -> None:
         inputs = self._task.inputs
-        os.rename(Scratch(self.root, store, 0).prepare(0, inputs), self.folder)
+        os.rename(Scratch(self.root, store, 0).prepare(0, inputs, self._task.outputs), self.folder)
         self._mounts += (os.path.join(self.folder, item.name) for item in inputs)
         if self._task.stage_in:
             children = Children()

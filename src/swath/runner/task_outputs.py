@@ -44,10 +44,17 @@ class TaskOutputs:
             if f"{path}/".startswith(places)
         }
 
+    def hold(self, path: str) -> bool:
+        """Say whether this resolved path is one of them, or lies in one."""
+        return f"{path}/".startswith(tuple(f"{each}/" for each in self._paths()))
+
     def are_named_in(self, text: str) -> bool:
         choices = (choice for each in self._patterns for choice in each.glob.split(OR))
         names = [os.path.basename(choice.rstrip("/")) for choice in choices]
-        names += (glob.escape(os.path.basename(path)) for path in self._checked_files())
+        files = self._checked_files()
+        if not all(name.strip("*") for name in names):  # which any word would fit
+            names, files = [name for name in names if name.strip("*")], self._paths()
+        names += (glob.escape(os.path.basename(path)) for path in files)
         return any(
             fnmatchcase(word, name)
             for word in set(re.split(r"""[\s/'"<>|;&()=]+""", text)) | {os.path.basename(text)}

@@ -35,6 +35,12 @@ _IDLING = {
     *("os", "path", "pathlib", "Path", "exists", "isfile", "is_file", "getppid", "range", "len"),
 }
 _PRINTING = {"print", "stdout", "pprint"}
+# With no more than these, a thread can watch an output but not write to it.
+_WATCHING = {
+    *("os", "path", "sys", "exists", "is_file", "isfile", "stat", "st_size", "st_mtime", "getsize"),
+    *("listdir", "iterdir", "glob", "len", "list", "sum", "round", "str", "format", "name"),
+    *("print", "stderr", "stdout", "flush", "logging", "log", "logger", "info", "debug"),
+}
 _SERVING = {"queue.py:get", "queues.py:get", "socket.py:accept", "socketserver.py:serve_forever"}
 
 
@@ -115,7 +121,10 @@ class _Thread:
             return False
         if outputs.stdout and self._names & _PRINTING:
             return self._nap_seconds() <= LONGEST_NAP_SECONDS
-        return outputs.any_files and any(_is_output(each, outputs, held) for each in self._reach())
+        if not outputs.any_files:
+            return False
+        reached = (each for each in self._reach() if _is_output(each, outputs, held))
+        return any(type(each) is io.FileIO or not self._only_watches() for each in reached)
 
     def is_finishing(self, outputs: TaskOutputs) -> bool:
         if self._has_backlog():
@@ -126,6 +135,17 @@ class _Thread:
             return self.meddles or (self._running and not self._own)
         has_outputs = outputs.any_files or outputs.stdout
         return has_outputs and self.meddles and not any(map(_is_in_loop, self._own))
+
+    def _only_watches(self) -> bool:
+        """Say whether its code calls nothing that could open a file by its name."""
+        values = {
+            name
+            for frame in self._own
+            for name in frame.f_code.co_names
+            if isinstance(frame.f_globals.get(name), (str, PurePath, int, float))
+        }
+        calls_own = any(callable(each) for frame in self._own for each in frame.f_locals.values())
+        return bool(self._own) and not calls_own and self._names - values <= _IDLING | _WATCHING
 
     def _waits_for_work(self) -> bool:
         if not _SERVING.isdisjoint(self._places):

@@ -1,9 +1,10 @@
 """Waits for the processes that a task left behind, as far as they write its outputs.
 
-    a writer     has an output open, is a process substitution, or keeps changing an output.
+    a writer     has an output open, is a process substitution, keeps changing an output, or is a
+                 part of the script that redirects to one.
                  It is awaited. If it does next to nothing for long, the task fails.
-    a suspect    may yet open one: a part of the script, or a program that was told its name.
-                 It is awaited while it runs or takes a short nap.
+    a suspect    may yet open one: a part of the script, or a program that was told its name or
+                 works in it. It is awaited while it runs or takes a short nap.
     a daemon     is any other, and is left alone.
 
 None of this is even imported unless a task leaves a process behind.
@@ -20,7 +21,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from . import processes
+from . import background, processes
 from .children import Child
 from .processes import Process
 from .task_outputs import LONGEST_NAP_SECONDS, Patience, TaskOutputs
@@ -91,6 +92,9 @@ class _Look:
         for process in self._found:
             for name in self._outputs.held_by(process.pid).values():
                 return process, repr(name)
+        for process in filter(self._is_copy_of_task, self._suspects):
+            if background.always_writes(self._script(process), self._outputs.are_named_in):
+                return process, "an output"
         substitutions = list(filter(self._is_substitution, self._found))
         for process in (*substitutions, *(self._suspects if changing else ())):
             if self._prints_output(process):
@@ -123,13 +127,15 @@ class _Look:
         if self._is_sleep(process.pid):
             return False
         words = self._words[process.pid]
-        return self._prints_output(process) or (
-            self._outputs.any_files
-            and (
-                self._is_copy_of_task(process)
-                or self._outputs.are_named_in(" ".join([*words[1:], self._script(process)]))
-            )
-        )
+        if self._prints_output(process):
+            return True
+        if not self._outputs.any_files:
+            return False
+        script = self._script(process)
+        if self._is_copy_of_task(process):
+            return not background.only_watches(script, self._outputs.are_named_in)
+        is_told = self._outputs.are_named_in(" ".join([*words[1:], script]))
+        return is_told or self._outputs.hold(processes.link(process.pid, "cwd"))
 
     def _is_copy_of_task(self, process: Process) -> bool:
         """Say whether it is a subshell of the script, or an undetached fork of the call."""

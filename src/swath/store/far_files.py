@@ -67,7 +67,7 @@ class FarFiles(ABC):
         with self._explained(f"copy {source} to"), self._locks[hash(source) % len(self._locks)]:
             if source not in self._sent and item.length is None:
                 self._sent[source] = None
-                with suppress(OSError):  # `_send` copes with bad links, and reports all else
+                with suppress(OSError):  # `_send` reports it
                     if packed := trees.pack(source, spec.PACKED_BYTES):
                         modified_ns = trees.last_modified_ns(source)
                         return Item(item.name, packed=packed, modified_ns=modified_ns)

@@ -8,7 +8,13 @@ from typing import NamedTuple
 from swath.model.errors import SwathError
 from swath.model.units import plural
 from swath.tables.columns import fold
-from swath.tables.likeness import ROWS_EXAMINED, has_a_usual_name, is_like_a_header, is_like_data
+from swath.tables.likeness import (
+    ROWS_EXAMINED,
+    files_like_those_below,
+    has_a_usual_name,
+    is_like_a_header,
+    is_like_data,
+)
 from swath.tables.opening import say
 
 Line = tuple[int, list[str]]  # its number, and its cells
@@ -109,7 +115,7 @@ class Layout(NamedTuple):
         if not (tight or _is_wide(cells) or _is_wide(first[1])):
             raise self._name_or_title(lines[rivals[0]][0], lines[rivals[0]][1][0])
         if not is_like_a_header(first[1], rows):
-            if tight or is_like_data(first[1], rows):
+            if tight or is_like_data(first[1], rows) or files_like_those_below(first[1], rows):
                 return lines[rival:]
         elif not tight or len(cells) != len(first[1]):
             return lines[start:]
@@ -163,11 +169,10 @@ class Layout(NamedTuple):
 
     def _check_header(self, number: int, header: list[str], body: list[Line]) -> None:
         rows = [cells for _, cells in body[:ROWS_EXAMINED]]
-        if (
-            rows
-            and is_like_a_header(rows[0], rows[1:], surely=True)
-            and not has_a_usual_name(header)
-        ):
+        is_doubtful = False
+        if rows and is_like_a_header(rows[0], rows[1:], surely=True):
+            is_doubtful = not has_a_usual_name(header)
+        if is_doubtful and not all(map(str.isidentifier, filter(None, header))):
             raise self._error(
                 body[0][0],
                 f"this row looks like the header, and line {number} like a title. Start a title "
@@ -179,6 +184,8 @@ class Layout(NamedTuple):
                 f"the first row must be a header, but {', '.join(header[:3])!r} looks like data. "
                 "Add a line above it that names the columns, or give these other names.",
             )
+        if is_doubtful or (files_like_those_below(header, rows) and not has_a_usual_name(header)):
+            self._note(number, f"{', '.join(header[:3])!r} is taken as the header, and is no task.")
 
     def _tell_of_odd_rows(self, body: list[Line], first: int) -> None:
         """A row of units or totals is a task like any other. `first` is the first column."""

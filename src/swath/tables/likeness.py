@@ -25,10 +25,15 @@ def is_like_data(cells: list[str], below: list[list[str]]) -> bool:
         return False
     if not below:
         return all(_kind(cell) not in (None, _NUMBER) and cell.islower() for cell in cells)
-    if any(_kind(cell) == kind != _NUMBER for cell, kind in _shared_kinds(cells, below)):
-        return True
+    for cell in files_like_those_below(cells, below):  # R names a column like tumor.bam
+        if re.search(r"[\d/]", cell) or any(other in cell for other in cells if other != cell):
+            return True
     own, following = ([re.sub(r"-?\d[\d.]*", "0", c) for c in row] for row in (cells, below[0]))
     return own == following and cells != below[0]
+
+
+def files_like_those_below(cells: list[str], below: list[list[str]]) -> list[str]:
+    return [cell for cell, kind in _shared_kinds(cells, below) if _kind(cell) == kind != _NUMBER]
 
 
 def has_a_usual_name(cells: list[str]) -> bool:
