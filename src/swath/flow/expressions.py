@@ -23,6 +23,7 @@ class Form(Enum):
     ATTRIBUTE = auto()
     CALL = auto()  # its parts are what is called and the arguments; its word has the keywords
     TEXT = auto()  # an f-string or a sum
+    SHOWN = auto()  # a value in an f-string, and its format
     OPERATION = auto()
     SET_LOCAL = auto()
     SET_SHARED = auto()
@@ -109,12 +110,12 @@ def _form(name: str, step: dis.Instruction) -> tuple[Form, int]:
         case "BUILD_STRING":
             return Form.TEXT, step.argval
         case "FORMAT_VALUE" | "FORMAT_SIMPLE" | "FORMAT_WITH_SPEC":
-            return Form.OPERATION, 1 - dis.stack_effect(step.opcode, step.arg)
+            return Form.SHOWN, 1 - dis.stack_effect(step.opcode, step.arg)
         case "BINARY_OP" | "BINARY_SUBSCR":
             return Form.TEXT if step.argrepr in ("+", "+=") else Form.OPERATION, 2
         case "STORE_FAST":
             return Form.SET_LOCAL, 1
-        case "STORE_DEREF" | "STORE_GLOBAL":
+        case "STORE_DEREF" | "STORE_GLOBAL" | "STORE_NAME":
             return Form.SET_SHARED, 1
         case "RETURN_VALUE":
             return Form.RETURN, 1

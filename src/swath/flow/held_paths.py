@@ -4,41 +4,37 @@ They are no inputs: a task gets them as they are, and they need not exist. One t
 an input would, unless the code only writes to it.
 """
 
-import dataclasses
 import glob
 import os
 import re
-import sys
 from bisect import bisect
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
-from itertools import repeat, takewhile
-from pathlib import PurePath
-from types import CodeType
-from typing import Any, cast
+from itertools import takewhile
+from typing import Any
 
 from swath.flow.fingerprint import Text
 from swath.flow.listings import Listings
-from swath.flow.modules import Source
-from swath.flow.path_uses import ACCESS, PathUses, Use
+from swath.flow.path_uses import ACCESS, Field, Part, PathUses, Use
 from swath.flow.project import is_software, workflow_files
-from swath.flow.usage import texts_in
 
 _PLACEHOLDER = re.compile(r"\{[^{}]*\}|%(?:\(\w+\))?[\d.]*[sdif]")
 _LIKE_A_PATH = re.compile(r"/|\*[._-]\w")
 _BETWEEN_WORDS = re.compile(r"""[\s'";|<>]+""")
-_MAKE_OBJECTS = ("__init__", "__post_init__", "__new__")
 
 
 class HeldPaths:
-    """For the tasks of one process that run the same code. Its methods return parts of keys."""
+    """For the tasks of one process that run the same code, while the files stay as they are.
+
+    Its methods return parts of keys.
+    """
 
     def __init__(
-        self, state_of: Callable[[str], bytes | None], codes: list[CodeType], texts: list[Text]
+        self, state_of: Callable[[str], bytes | None], uses: PathUses, texts: list[Text]
     ) -> None:
         self._state_of = state_of
-        self.uses = uses = PathUses(codes)
+        self.uses = uses
         self._code_texts = texts + [Text(text, text, False) for text in uses.texts]
         self._listings = Listings()
         self._sorted = lru_cache(256)(lambda folder: sorted(self._listings.names_in(folder)))
@@ -48,11 +44,12 @@ class HeldPaths:
     def of_texts(self, texts: list[Text], shared: list[Text], inputs: set[str]) -> list[bytes]:
         """The texts that all tasks share may complete those of one."""
         held = {each for each in (*texts, *shared) if each.is_path}
-        read = {each for each in held if self._may_read(each)}
-        paths: set[str] = set()
+        read = {each for each in held if may_read(self.uses, each)}
+        every = [*texts, *shared, *self._code_texts]
+        own, paths = set(texts), set[str]()
         for path in read:
-            use, is_own = self.uses.of(path.name), path in texts
-            names = [*texts, *shared, *self._code_texts] if is_own else texts
+            use, is_own = self.uses.of(path.name), path in own
+            names = every if is_own else texts
             is_mixed = Use.WRITE in use or self._is_busy(path.text)
             if is_mixed and Use.LIST not in use and os.path.isdir(path.text):
                 paths.update(self._named_in(path.text, names))
@@ -62,6 +59,25 @@ class HeldPaths:
                 paths.update(self._named_in(os.path.dirname(path.text), names))
         outputs = {each.text for each in held if self.uses.only_writes(each.name)}
         return self._parts(paths - inputs - (outputs - {each.text for each in read}))
+
+    def of_tails(
+        self, path: str, tails: list[list[Part]], arguments: Mapping[str, Any]
+    ) -> list[bytes] | None:
+        """The code reads only these below a folder. Return None unless all of them are there."""
+        paths = set()
+        for tail in tails:
+            values = {each.name: arguments.get(each.name) for each in tail if type(each) is Field}
+            if not all(isinstance(each, str | int | float) for each in values.values()):
+                return None
+            try:
+                texts = (e if isinstance(e, str) else format(values[e.name], e.spec) for e in tail)
+                paths.add(os.path.normpath(path + "".join(texts)))
+            except ValueError:
+                return None
+        if any(map(self._is_busy, paths)):
+            return None
+        parts = self._parts(paths)
+        return parts if len(parts) == len(paths) else None
 
     def of_script(
         self, named: Iterable[str], written: Collection[str], counted: Collection[str]
@@ -83,12 +99,6 @@ class HeldPaths:
     def _parts(self, paths: set[str]) -> list[bytes]:
         states = ((path, self._state_of(path)) for path in sorted(paths) if _may_count(path))
         return [os.fsencode(path) + b"\0" + state for path, state in states if state]
-
-    def _may_read(self, path: Text) -> bool:
-        use = self.uses.of(path.name, Use.NONE)
-        if path.owners and not use:  # an attribute that can only be got at through its object
-            return any(Use.WHOLE in self.uses.of(each) for each in (*path.owners, "self"))
-        return not self.uses.only_writes(path.name)
 
     def _starting_with(self, path: str) -> Iterable[str]:
         """Return a path, and if it is not there the files whose names go on from it."""
@@ -132,6 +142,12 @@ class HeldPaths:
                     yield f"{word}*"
 
 
+def may_read(uses: PathUses, path: Text) -> bool:
+    if path.owners and not uses.of(path.name, Use.NONE):  # it can only be got at through its object
+        return any(Use.WHOLE in uses.of(each) for each in (*path.owners, "self"))
+    return not uses.only_writes(path.name)
+
+
 def _matches(folder: str, pattern: str) -> list[str]:
     if os.path.exists(path := os.path.normpath(os.path.join(folder, pattern))):
         return [path]
@@ -161,45 +177,3 @@ def _is_busy(folder: str) -> bool:
     busy += "/tmp", "/var/tmp", os.environ.get("TMPDIR", "/tmp")
     holds_busy = any(f"{os.path.realpath(each)}/".startswith(inside) for each in busy)
     return holds_busy or is_software(inside)
-
-
-def reached_functions(sources: Mapping[str, Source], codes: list[CodeType]) -> list[CodeType]:
-    """Return the code with those of the modules' functions that it names, or that need no name."""
-    reached, names = list(codes), set[str]()
-    waiting: dict[str, list[CodeType]] = {}
-    for code in (code for source in sources.values() for code in source.functions):
-        name = code.co_name
-        if name in _MAKE_OBJECTS or not name.isidentifier():
-            name = code.co_qualname.replace(".<locals>", "").rpartition(".")[0].rpartition(".")[2]
-        (reached if name.startswith("__") else waiting.setdefault(name, [])).append(code)
-    for code in reached:
-        new = {*code.co_names, *texts_in(code.co_consts)} - names
-        names |= new
-        reached += (each for name in new for each in waiting.pop(name, ()))
-    return reached
-
-
-def texts_of_modules(modules: Iterable[str], codes: list[CodeType]) -> list[Text]:
-    """Return the paths and texts in the modules' globals that the code names.
-
-    Only a module that the driver has imported shows its globals.
-    """
-    names = {name for code in codes for name in (*code.co_names, *texts_in(code.co_consts))}
-    return [
-        Text(str(each), name, isinstance(each, PurePath) and each.is_absolute())
-        for module in modules
-        for variable, value in list(getattr(sys.modules.get(module), "__dict__", {}).items())
-        for name, each in _members(variable, value)
-        if name in names and issubclass(type(each), str | PurePath) and name[:2] != "__"
-    ]
-
-
-def _members(name: str, value: object) -> Iterable[tuple[Any, object]]:
-    """Return a global or its direct members, with the name that code has for each."""
-    if type(value) in (list, tuple, set, frozenset):
-        return zip(repeat(name), cast("Iterable[object]", value))
-    if type(value) is dict:
-        return zip(repeat(name), value.values())
-    if issubclass(type(value), type) or dataclasses.is_dataclass(type(value)):
-        return getattr(value, "__dict__", {}).items()
-    return [(name, value)]

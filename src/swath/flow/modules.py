@@ -70,6 +70,7 @@ class Source(NamedTuple):
     imports: list[str]
     usage: Usage
     functions: list[CodeType]  # and the bodies of its classes
+    body: CodeType | None = None
 
 
 class Modules:
@@ -142,7 +143,7 @@ class Modules:
                 usage = usage_of(compile(tree, path, "exec", dont_inherit=True))
         except (SyntaxError, ValueError):  # an extension module
             return Source(path, make_key(data), [], Usage(), [])
-        functions, usage.codes = usage.codes[1:], []
+        (body, *functions), usage.codes = usage.codes, []
         imports = [*_imported_names(spec.name, (), None), *imports_in(tree, spec.parent)]
         tops = {name.partition(".")[0] for name in imports}
         if "sys.path" in usage.words and not all(map(_find, tops - set(TRAVELLING_MODULES))):
@@ -150,7 +151,7 @@ class Modules:
         usage.words.discard("sys.path")
         usage.loads.update(name[:-1] for name in imports if name.endswith(".*") and _has_all(name))
         digest = make_key(ast.dump(tree).encode(errors="surrogatepass"))
-        return Source(path, digest, imports, usage, functions)
+        return Source(path, digest, imports, usage, functions, body)
 
 
 def note_import(function: Callable[..., Any]) -> None:

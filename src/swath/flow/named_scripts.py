@@ -43,8 +43,11 @@ _MAKEFILES = ("Makefile", "makefile", "GNUmakefile")
 _ENTERS = {"cd", "pushd", "-C"}
 _ENDS = {";", "|", "&", "\n"}  # of a command
 _PLAIN = re.compile(r"[\w.+@%/-]+|[>;&|\n]")
+_NOT_SPELT_OUT = re.compile(r"[*,]|\$.*/|\s.*/|/.*\s")
 _CHOICES = re.compile(r"(?<!\$)\{([^{}\s]*,[^{}\s]*)\}")
-_WORD = re.compile(r"""(?:'[^'\n]*'|"[^"\n]*"|\$\([^()\n]*\)|\\.|[^\s;&|()<>`'"\\])+|[>;&|\n]""")
+_WORD = re.compile(  # a comment is an empty one
+    r"""(?<!\S)#(?!!).*|((?:[^\s;&|()<>`'"\\$]+|'[^'\n]*'|"[^"\n]*"|\$\([^()\n]*\)|\\.|\$)+|[>;&|\n])"""
+)
 _QUOTING = re.compile(r"""["']|\\(?=.)""")
 _PIECE = re.compile(r"[\w.+@%~/${}-]+")
 _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?:\[[@*]\])?(?::?[-=?]([^}]*))?\}")
@@ -83,6 +86,7 @@ class NamedScripts:
         self._listings = Listings()
         self._names_in = self._listings.names_in
         self._scripts_at = lru_cache(4096)(self._find_at)
+        self._is_suspect = lru_cache(4096)(self._may_lead_to_script)
         self._paths_of = lru_cache(4096)(self._find_paths)
         self._search_path = lru_cache(256)(_own_folders)
         self._is_folder = lru_cache(4096)(os.path.isdir)
@@ -150,10 +154,29 @@ class NamedScripts:
         for plain, braced, _ in _VARIABLE.findall(script):
             texts += self._variables.get(plain or braced, ())
         text = " ".join(texts).replace("/dev/", "")
-        if "/" in text or "~" in text or "python" in text or "PATH" in script:
+        if "~" in text or "python" in text or "PATH" in script:
+            return True
+        if "/" in text and not self._has_only_data(script, given):
             return True
         folders = self._search_path(self._variables.get("PATH", ()))
         return any(not self._names_in(f).isdisjoint(_PIECE.findall(text)) for f in folders)
+
+    def _has_only_data(self, script: str, given: _Assigned) -> bool:
+        """Whether its paths are all spelt out, and none of them is a script."""
+        if "$" in script:
+            script, *others = _expanded(script, ChainMap(dict(given), self._variables))
+            if others or "=" in script or any(" " in e for _, values in given for e in values):
+                return False
+        return not any(map(self._is_suspect, _WORD.findall(script)))
+
+    def _may_lead_to_script(self, whole: str) -> bool:
+        word, is_plain, is_interpreter, _ = _kind_of(whole)
+        if is_interpreter or word in _ENTERS or word in ("make", "-f", "--file"):
+            return True
+        if not is_plain and _NOT_SPELT_OUT.search(word):
+            return True
+        paths = [word] if is_plain else [word, *_PIECE.findall(word)]
+        return any(e[:1] == "/" and self._find_at(os.path.normpath(e), False) for e in paths)
 
     def _find(self, text: str, given: _Assigned, folders: tuple[str, ...]) -> tuple[str, ...]:
         own = dict(given)
@@ -198,7 +221,7 @@ class NamedScripts:
         before = command = ""
         is_run = is_output = False
         copied: list[str] = []
-        words = [*_WORD.findall(text), ";"]
+        words = [*filter(None, _WORD.findall(text)), ";"]
         for n, whole in enumerate(words):
             word, is_plain, is_interpreter, precedes_output = _kind_of(whole)
             if word in _ENDS:

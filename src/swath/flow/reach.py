@@ -9,20 +9,22 @@ import sys
 import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from swath.flow.calls import SCALARS, TRAVELLING_MODULES
 from swath.flow.definitions import WORDS, Detail
 from swath.flow.files import File
 from swath.flow.fingerprint import Clue, Fingerprint, Fingerprints, Import, Text
-from swath.flow.held_paths import HeldPaths, reached_functions, texts_of_modules
+from swath.flow.held_paths import HeldPaths, may_read
 from swath.flow.mistakes import Mistake
+from swath.flow.module_values import globals_named, reached_functions, read_on_import, texts_within
 from swath.flow.modules import Modules, Source
-from swath.flow.path_uses import Use
+from swath.flow.path_uses import PathUses, Use
 from swath.flow.project import import_folders, module_name, workflow_files
 from swath.flow.snapshot import Snapshot
-from swath.flow.usage import ANY_FILE, LONGEST_NAME, Usage
+from swath.flow.usage import ANY_FILE, LONGEST_NAME, Usage, texts_in
+from swath.flow.watching import Watch
 from swath.model.tasks import make_key
 
 NO_CLUES: frozenset[Clue] = frozenset()
@@ -31,6 +33,7 @@ _COMPUTES_NAMES = {"globals", "eval", "exec", "vars", "modules", "__globals__", 
 _STARTS_PROGRAMS = {"subprocess", "system", "popen", "Popen", "check_call", "check_output"}
 _TEXTS = int(Detail.TEXTS)
 _MOST_LOOSE_BYTES = 4 * 1024 * 1024  # of files that travel only because code may load any
+_MOST_SPELT = 16  # of the shared folders in which each task has its own files looked at
 _KNOWN = {*sys.stdlib_module_names, *TRAVELLING_MODULES, "swath", ""}
 
 
@@ -58,7 +61,12 @@ class Code:
         self.parts = [modules.digest(name) for name in sorted(added)]
         counted = {name: self.sources[name] for name in self._counted}
         self.functions = reached_functions(counted, usage.codes)
-        held = texts_of_modules(counted, self.functions)
+        names = {n for code in self.functions for n in (*code.co_names, *texts_in(code.co_consts))}
+        values = globals_named(counted, names)
+        self.loaded = read_on_import(counted, values)
+        held = [
+            each for key, value in values.items() for each in texts_within(key[1], value, names)
+        ]
         self.paths = [each for each in held if each.is_path]
         self.texts = [each for each in held if not each.is_path]
         self.loads_any_file = ANY_FILE in usage.loads or "sys.path" in usage.words
@@ -68,6 +76,10 @@ class Code:
             self.details |= int(Detail.FIELDS)  # an installed package may read them
         if self.loads_any_file or self.starts_programs or self.paths:
             self.details |= _TEXTS
+
+    @cached_property
+    def uses(self) -> PathUses:
+        return PathUses(self.functions)
 
     def _count(self, names: Iterable[str]) -> list[str]:
         """Take in these modules, and return the project's own among them that were not yet in."""
@@ -100,7 +112,8 @@ class Reach:
     def __init__(
         self,
         modules: Modules,
-        state_of: Callable[[str], bytes | None],
+        watch: Watch,
+        process: str,
         function: Callable[..., Any],
         settings: list[Any],
         constants: Mapping[str, Any],
@@ -108,7 +121,13 @@ class Reach:
         is_script: bool,
     ) -> None:
         self._modules = modules
-        self._paths = lru_cache(256)(lambda code: HeldPaths(state_of, code.functions, code.texts))
+        self._watch = watch
+        self._process = process
+        self._progress = 0
+        self._state_of = state_of = lru_cache(None)(partial(watch.state_of, process))
+        self._paths = lru_cache(256)(lambda code: HeldPaths(state_of, code.uses, code.texts))
+        self._of_texts = lru_cache(256)(self._find_of_texts)
+        self._loaded = lru_cache(256)(self._fingerprint_loaded)
         self._fingerprints = Fingerprints(modules, function)
         self._code_of = lru_cache(256)(lambda clues: Code(modules, clues))
         self._of_common = lru_cache(None)(self._fingerprint_common)
@@ -129,6 +148,12 @@ class Reach:
         self._texts = [each for each in clues if isinstance(each, Text)] + self._sent.paths
         self._met = dict(self._sent.sources)  # the modules that any task so far may import
         self._loose: set[str] = set()  # the Python files that any task so far may load
+        read = {each for each in self._texts if each.is_path and may_read(self._sent.uses, each)}
+        self.reads_paths = bool(read)
+        own = getattr(function, "__code__", None)
+        self._tails = lru_cache(256)(lambda name: self._sent.uses.tails(name, own))
+        self._spelt = sorted(e for e in read if self._tails(e.name) is not None)[:_MOST_SPELT]
+        self.inputs: set[str] = set()  # paths that count already
         # The paths that the function may write into its script.
         self.script_paths = self._held_by(function) if is_script else ()
 
@@ -154,24 +179,50 @@ class Reach:
                 return found._replace(digest=make_key(found.digest, *digests))
         return found
 
-    def _outside(self, clues: frozenset[Clue], inputs: tuple[str, ...] = ()) -> list[bytes]:
-        """Return the key's parts for a task's own clues, or with none for what all tasks share.
+    def of_paths(self, clues: frozenset[Clue], arguments: Mapping[str, Any]) -> list[bytes]:
+        """Return the key's parts for the paths that one task holds, as they are when it is made."""
+        code, texts, _ = self._texts_of(clues) if clues else (self._sent, [], [])
+        own = [each for each in texts if each.is_path]
+        if not (own or self.reads_paths or code is not self._sent):
+            return []
+        self._catch_up()
+        spelt: dict[Text, list[bytes]] = {}
+        for path in (*self._spelt, *own) if code is self._sent else ():
+            if (tails := self._tails(path.name)) is not None:
+                parts = self._paths(code).of_tails(path.text, tails, arguments)
+                spelt |= {} if parts is None else {path: parts}
+        return [
+            *sorted(part for parts in spelt.values() for part in parts),
+            *self._of_texts(NO_CLUES, frozenset(spelt).intersection(self._spelt)),
+            *(self._of_texts(clues, frozenset(spelt)) if clues else ()),
+        ]
 
-        `inputs` are paths that count already.
-        """
+    def _find_of_texts(self, clues: frozenset[Clue], done: frozenset[Text]) -> list[bytes]:
+        code, *both = self._texts_of(clues)
+        texts, shared = ([each for each in some if each not in done] for some in both)
+        parts = self._paths(code).of_texts(texts, shared, self.inputs) if texts else []
+        return [make_key(*parts)] if parts else []
+
+    def _texts_of(self, clues: frozenset[Clue]) -> tuple[Code, list[Text], list[Text]]:
+        """Return the code, the texts that the clues bring, and those that all tasks have."""
         if not clues:
-            code, texts, shared = self._sent, self._texts, []
-        else:
-            code = self._code_with(clues)
-            texts, shared = [each for each in clues if isinstance(each, Text)], self._texts
+            return self._sent, self._texts, []
+        code = self._code_with(clues)
+        texts = [each for each in clues if isinstance(each, Text)]
+        if code is not self._sent:
             texts += (each for each in code.paths if each not in self._sent.paths)
+        return code, texts, self._texts
+
+    def _outside(self, clues: frozenset[Clue]) -> list[bytes]:
+        """Return the key's parts for the code that a task's clues lead to, or with none for all."""
+        code, texts, shared = self._texts_of(clues)
         parts = [] if clues and code.parts == self._sent.parts else list(code.parts)
+        if not clues or code.loaded.keys() != self._sent.loaded.keys():
+            parts += self._loaded(code)
         is_new = not clues or code.loads_any_file != self._sent.loads_any_file
         if code.loads_any_file:
             self._loose.update(files := self._python_files(code, texts, shared, is_new))
             parts += map(self._modules.digest_of_file, files)
-        if texts:
-            parts += self._paths(code).of_texts(texts, shared, set(inputs))
         return parts
 
     def programs(self, clues: frozenset[Clue]) -> list[str]:
@@ -180,7 +231,7 @@ class Reach:
         if not code.starts_programs:
             return []
         held = [each for each in (*clues, *self._texts) if isinstance(each, Text)]
-        uses = self._paths(code).uses
+        uses = code.uses
         # A piece of a text that is built and written to is no text of its own.
         written = [text for text in uses.texts if "*" in text and Use.WRITE in uses.of(text)]
         texts = code.usage.texts.difference(*(text.split("*") for text in written)) | uses.texts
@@ -193,6 +244,7 @@ class Reach:
     ) -> list[bytes]:
         """Return the key's parts for the paths in a script that start with one that is held."""
         held = (each for each in named if each.startswith(self.script_paths))
+        self._catch_up()
         return self._paths(self._sent).of_script(held, written, counted)
 
     @cached_property
@@ -239,6 +291,17 @@ class Reach:
             held = [*clues, *self._code_of(_of_code(clues)).paths]
             return tuple({each.text for each in held if isinstance(each, Text) and each.is_path})
         return ()
+
+    def _fingerprint_loaded(self, code: Code) -> list[bytes]:
+        with suppress(Mistake):
+            return [self._fingerprints.of(code.loaded, 0).digest] if code.loaded else []
+        return []
+
+    def _catch_up(self) -> None:
+        if (progress := self._watch.progress_before(self._process)) != self._progress:
+            self._progress = progress
+            for each in (self._state_of, self._paths, self._of_texts):
+                each.cache_clear()
 
     def _fingerprint_common(self, details: int) -> list[Fingerprint]:
         return [self._fingerprints.of(each, details) for each in self._common]

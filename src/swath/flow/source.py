@@ -115,6 +115,8 @@ class FlowSource:
     def finished(self, outcome: Outcome) -> None:
         if outcome.result.cause and self._keep_results:
             self.failures.append(outcome)
+        if not outcome.reused:
+            self._scene.watch.note_run(outcome.process)
         self._steps[outcome.process].finished(outcome)
 
     def is_done(self) -> bool:

@@ -52,6 +52,7 @@ class Stamps(dict[str, bytes]):
             state = self._state(path, lambda _: None, is_left_out)
         except (OSError, ValueError):
             return None
+        self._guard.protect_named(path)
         return None if state == make_key() or (is_left_out and is_left_out(path)) else state
 
     def add_sheet(self, path: str) -> None:

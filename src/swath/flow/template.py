@@ -4,7 +4,7 @@ import os
 import re
 import textwrap
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -100,7 +100,8 @@ class Template:
         self._check = settings.check if isinstance(settings.check, str) else ""
         self._reach = reach = Reach(
             scene.modules,
-            partial(scene.watch.state_of, name),
+            scene.watch,
+            name,
             function,
             [getattr(settings, name) for name in _IN_KEY],
             self.constants,
@@ -113,9 +114,10 @@ class Template:
         scene.stamps.look_ahead(map(content_of, self._constant_files))
         paths = [each for each in parameters.defaults.values() if not isinstance(each, str)]
         defaults = files_in([parameters.argument("", each) for each in paths])
+        reach.inputs.update(map(str, defaults))
         self._after_constants = [
             *(scene.identity(content_of(f)) for f in (*reach.code.files, *self._constant_files)),
-            *reach.outside(NO_CLUES, tuple(map(str, defaults))),
+            *reach.outside(NO_CLUES),
             *self._other_parts(),
         ]
         self._common = self._common_with(reach.constants.digest)
@@ -162,6 +164,8 @@ class Template:
             parts.append(os.fsencode(job.script))
         if job.clues:
             parts += self._reach.outside(job.clues)
+        if job.clues or self._reach.reads_paths:
+            parts += self._reach.of_paths(job.clues, self.all_arguments(job))
         if self._names_scripts or job.clues:
             job.named = self._named_scripts(job)
             parts += map(self._scene.modules.digest_of_file, job.named)

@@ -47,8 +47,10 @@ def usage_of(code: CodeType) -> Usage:
                 usage.words.add("is")
             elif step.opname == "IMPORT_FROM":
                 usage.words.add(name)
+            elif name == "path" and "ATTR" in step.opname and _changes_sys_path(steps, n):
+                usage.words.add("sys.path")
             elif _reads_word(step):
-                usage.words.add("sys.path" if (before.argval, name) == ("sys", "path") else name)
+                usage.words.add(name)
                 if name in LOADERS:
                     usage.loads.add(_loaded(steps[n + 1 :]) if name in _BY_NAME else ANY_FILE)
     usage.words.update(text for text in usage.texts if text.startswith("__"))  # for getattr
@@ -74,6 +76,15 @@ def _reads_word(step: dis.Instruction) -> bool:
     if step.opname in ATTRIBUTES:
         return step.argval.startswith("__") or not hasattr(builtins, step.argval)
     return step.opname in _VARIABLES and step.argval not in ("__name__", "__annotations__")
+
+
+def _changes_sys_path(steps: list[dis.Instruction], at: int) -> bool:
+    """Whether the attribute is that of `sys`, and is assigned, kept, or has a method called."""
+    if steps[at - 1 - (steps[at - 1].opname == "COPY")].argval != "sys":
+        return False
+    later = [step.opname for step in steps[at : at + 5]]
+    is_stored = {"STORE_SUBSCR", "STORE_SLICE"}.intersection(later) or "STORE" in "".join(later[:2])
+    return bool(is_stored) or later[1] in ATTRIBUTES or steps[at - 1].opname == "COPY"
 
 
 def texts_in(constants: Iterable[object]) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """The files that count in keys though they are no inputs, and which of them a run has changed."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import cache, partial
@@ -20,15 +21,26 @@ class Watch:
         self.upstream: Mapping[str, Collection[str]] = {}  # of each of the run's processes
         self._stamps = stamps
         self._published = published
-        self._states: dict[tuple[str, str], bytes | None] = {}
+        self._states: dict[tuple[str, str], bytes | None] = {}  # as first seen
+        self._ran: Counter[str] = Counter()
         self._scripts: dict[str, tuple[str, bytes | None]] = {}
         self._resolved = cache(os.path.realpath)
 
+    def note_run(self, process: str) -> None:
+        self._ran[process] += 1
+
+    def progress_before(self, process: str) -> int:
+        """Return a number that grows when a process upstream has run 1, 2, 4 and so on tasks.
+
+        These may have written to a held path, so it is then time to look again.
+        """
+        return sum(self._ran[each].bit_length() for each in self.upstream[process])
+
     def state_of(self, process: str, path: str) -> bytes | None:
         """Return a held path's stamp, less what was published too late for the process to read."""
-        if (process, path) not in self._states:
-            self._states[process, path] = self._look(process, path)
-        return self._states[process, path]
+        state = self._look(process, path)
+        self._states.setdefault((process, path), state)
+        return state
 
     def add_script(self, process: str, path: str) -> None:
         if path not in self._scripts:
@@ -51,7 +63,7 @@ class Watch:
             process, path = changed[0]
             cure = "hold the path as a str, or declare an output and publish it"
             if path in self._scripts:
-                cure = "write it in the task's own folder"
+                cure = "keep it in that task's own folder"
             say(
                 f"{path} changed during the run. It counts in the key of {process}, which will "
                 f"therefore run again next time. If a task writes it, {cure}."
