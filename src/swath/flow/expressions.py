@@ -59,7 +59,8 @@ def expressions_of(code: CodeType) -> list[Expression]:
         if name == "KW_NAMES":
             keywords = code.co_consts[step.arg or 0]
         elif name == "CALL_KW":
-            keywords = getattr(_pop(stack, 1)[0], "word", None) or ()
+            stack.pop()
+            keywords = found.pop().word
         if name in ("KW_NAMES", "PRECALL", "EXTENDED_ARG", "PUSH_NULL"):
             stack += [None] * (name == "PUSH_NULL")
             continue
