@@ -11,6 +11,7 @@ import pytest
 from swath.buckets import bucket as requests
 from swath.buckets import segments, transfer
 from swath.buckets.bucket import PIECE_BYTES, bucket_at
+from swath.formats import trees
 from swath.formats.spec import Item
 from swath.model.errors import StoreError, SwathError
 from swath.store import blocks
@@ -139,7 +140,9 @@ def test_an_input_goes_without_its_links_that_dangle_or_loop(bucket, tmp_path, l
     (source / "sub/link").symlink_to(leads_to)
     (source / "data").write_text("kept")
     files = Store.at(bucket.url, print).files(nodes_see_us=False)
-    files.copy_to(files.for_task(Item("source", str(source))).path, str(target))
+    packed, sent = (files.for_task(Item("source", str(source))) for _ in range(2))
+    assert [name for name, *_ in trees.packed_members(packed.packed)] == ["", "data", "sub"]
+    files.copy_to(sent.path, str(target))
     assert sorted(path.name for path in target.rglob("*")) == ["data", "sub"]
     assert (target / "data").read_text() == "kept"
     with pytest.raises(StoreError, match=r"cannot copy .*absent: No such file"):
