@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 
-from swath.driver.cadence import Cadence
+from swath.driver.poll_timer import Cadence
 from swath.formats.manifest import Budget, Kind
 from swath.model.jobs import ElementState, Limits, Phase
 from swath.model.resources import Resources
@@ -25,7 +25,7 @@ from swath.plan.decisions import Submit, Withdraw
 from swath.plan.ledger import Shape
 from swath.plan.plan import Plan
 from swath.plan.policy import Policy
-from swath.store.store import Store
+from swath.store.layout import Store
 
 _STARTING_SECONDS = 1.0
 _LATE_SECONDS = 5.0

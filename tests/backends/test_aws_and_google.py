@@ -186,7 +186,7 @@ def test_a_script_that_is_not_text_is_refused(batch):
 
 
 def test_without_the_extra_the_message_gives_the_command(batch, monkeypatch):
-    monkeypatch.delitem(sys.modules, f"swath.backends.{batch.name}_client", raising=False)
+    monkeypatch.delitem(sys.modules, f"swath.backends.{batch.name}.client", raising=False)
     monkeypatch.setitem(sys.modules, {"aws": "boto3", "google": "google.auth"}[batch.name], None)
     with pytest.raises(SchedulerError, match=rf"pip install 'swath\[{batch.name}\]'"):
         batch.connect()

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from swath.backends import ArrayJob, Phase, Resources, SchedulerBusy
-from swath.backends.htcondor import HTCondor, HTCondorOptions
+from swath.backends.htcondor.backend import HTCondor, HTCondorOptions
 from swath.transport.shell import Reply
 from tests.sites.htcondor import OVER_MEMORY, Pool
 from tests.support.waiting import until

@@ -16,7 +16,7 @@ from swath.backends import (
     SchedulerUnclear,
     Transfer,
 )
-from swath.backends.htcondor import HTCondor, HTCondorOptions
+from swath.backends.htcondor.backend import HTCondor, HTCondorOptions
 from tests.support.canned import Canned, array_job, refusal
 
 SITE = {

@@ -16,9 +16,9 @@ from swath.backends import (
     SchedulerBusy,
     SchedulerError,
     SchedulerUnclear,
-    sge,
 )
-from swath.backends.sge_site import GridEngineOptions
+from swath.backends.sge import backend as sge
+from swath.backends.sge.vocabulary import GridEngineOptions
 from tests.support.canned import TAG, Canned, array_job, refusal
 
 GIB = 2**30

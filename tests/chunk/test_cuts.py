@@ -4,7 +4,7 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swath.commands.cuts import Cutting, cut
+from swath.commands.chunk.cuts import Cutting, cut
 
 # Long runs too, so that lines and parts reach over the blocks in which the file is read.
 PIECES = st.sampled_from([b"\n", b"\r\n", b"\0", b"\xff", b"x" * 5000, b"y\n" * 3000])

@@ -12,7 +12,7 @@ import tarfile
 import pytest
 
 from swath.cli.main import main
-from swath.commands.chunk_input import ChunkInput
+from swath.commands.chunk.input import ChunkInput
 from swath.model.errors import SwathError
 from swath.tables.opening import Unpacked
 

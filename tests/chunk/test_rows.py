@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swath.commands.cuts import Cutting, cut
-from swath.commands.merging import END, OneHeader
-from swath.commands.rows import one_line_a_row
+from swath.commands.chunk.cuts import Cutting, cut
+from swath.commands.chunk.merging import END, OneHeader
+from swath.commands.chunk.rows import one_line_a_row
 from swath.formats.log import Stream
 
 CELLS = st.text('a\n\r",;\\ ', max_size=5)

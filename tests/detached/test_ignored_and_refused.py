@@ -3,7 +3,7 @@
 import pytest
 
 import swath
-from swath.commands.map_source import MapSource
+from swath.commands.map.source import MapSource
 
 
 def test_those_who_wait_for_a_run_agree_that_it_ignored_its_failure(user):

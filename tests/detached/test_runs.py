@@ -7,8 +7,8 @@ import pytest
 
 import swath
 from swath.backends import SchedulerBusy, SchedulerUnclear
-from swath.backends.local import Local
-from swath.driver import launch
+from swath.backends.local.backend import Local
+from swath.driver.detached import launch
 from tests.support.chains import GATED
 from tests.support.waiting import until
 

@@ -5,10 +5,10 @@ import pytest
 from swath.formats import frames, log
 from swath.model.errors import StoreError
 from swath.store.history import History, TaskState
-from swath.store.logs import Logs
-from swath.store.outputs import Outputs
-from swath.store.store import RunName, Store
-from swath.store.volume import Folder
+from swath.store.layout import RunName, Store
+from swath.store.logs.outputs import Outputs
+from swath.store.logs.reader import Logs
+from swath.store.volumes.volume import Folder
 
 MAP = ("map", "--resume", "--name", "work")
 

@@ -10,8 +10,8 @@ from swath.formats.causes import Cause
 from swath.formats.log import Stream
 from swath.model.configuration import Configuration
 from swath.model.tasks import Outcome, Result
-from swath.store.files import FolderFiles
-from swath.store.volume import Folder
+from swath.store.files.folder import FolderFiles
+from swath.store.volumes.volume import Folder
 
 
 class Bench:

@@ -11,9 +11,9 @@ import pytest
 
 import swath
 from swath import SwathError
-from swath.flow.callables import Callables
+from swath.executor.callables import Callables
 from swath.store.history import History, TaskState, latest_run
-from swath.store.store import Store
+from swath.store.layout import Store
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.usefixtures("here")

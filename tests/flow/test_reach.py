@@ -10,7 +10,7 @@ import pytest
 
 import swath
 from swath import Channel, SwathError
-from swath.flow import fingerprint
+from swath.flow.keys import fingerprint
 from tests.flow.bench import keys
 from tests.flow.random_projects import HEAD, in_another_process, only_task
 

@@ -8,13 +8,13 @@ import pytest
 
 import swath
 from swath import STDOUT, Channel, File, SwathError
-from swath.flow.link_copies import inputs_to_copy
 from swath.flow.mistakes import Mistake
-from swath.flow.staging import choose_names
+from swath.flow.specs.link_copies import inputs_to_copy
+from swath.flow.specs.staging import choose_names
 from swath.formats import globs, walking
 from swath.formats.ownership import Guard, Refused
 from swath.formats.spec import Pattern
-from swath.runner.scratch_root import ScratchRoot
+from swath.runner.storage.scratch_root import ScratchRoot
 
 pytestmark = pytest.mark.usefixtures("here")
 

@@ -9,7 +9,7 @@ import pytest
 
 import swath
 from swath import STDOUT, Channel, File, SwathError, optional
-from swath.flow.staging import choose_names
+from swath.flow.specs.staging import choose_names
 
 pytestmark = pytest.mark.usefixtures("here")
 

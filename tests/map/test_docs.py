@@ -10,7 +10,7 @@ import pytest
 from swath.backends.base import BackendOptions
 from swath.backends.registry import open_backend
 from swath.cli.map import map_command
-from swath.commands import values
+from swath.commands.map import values
 from swath.commands.template import Template
 from swath.model.configuration import Configuration
 from swath.model.settings import DEFINITIONS, Scope, Settings, parse_setting

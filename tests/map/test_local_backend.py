@@ -3,7 +3,7 @@
 import os
 
 from swath.backends.base import BackendOptions
-from swath.backends.local import Local
+from swath.backends.local.backend import Local
 from swath.model.jobs import ArrayJob
 from swath.model.resources import Resources
 from swath.transport.shell import LocalShell

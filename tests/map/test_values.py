@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from swath.commands import values
-from swath.commands.values import from_words
+from swath.commands.map import values
+from swath.commands.map.values import from_words
 from swath.model.errors import SwathError
 
 

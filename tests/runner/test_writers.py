@@ -22,8 +22,9 @@ import pytest
 import swath
 from swath import STDOUT, Channel
 from swath.formats.spec import Pattern, Spec
-from swath.runner import processes, task_outputs, threads, writers
 from swath.runner.children import Child
+from swath.runner.leftovers import processes, task_outputs, writers
+from swath.runner.workers import threads
 from tests.runner.conftest import is_alive
 
 pytestmark = pytest.mark.usefixtures("here")

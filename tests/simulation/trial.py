@@ -6,13 +6,13 @@ from contextlib import ExitStack, closing
 from functools import cache
 
 from swath.driver.context import Context, Site
-from swath.driver.driver import Driver
+from swath.driver.loop import Driver
 from swath.model.errors import StoreError, SwathError
 from swath.plan.policy import Policy
 from swath.runner.archive import Archive
-from swath.store import claims, journal
+from swath.store import journal, lease
 from swath.store.index import Index
-from swath.store.store import Store
+from swath.store.layout import Store
 from tests.simulation.cluster import Cluster
 from tests.simulation.commands import Commands
 from tests.simulation.disk import Disk, Mount
@@ -61,7 +61,7 @@ class Trial:
         claim = journal.Claim(
             journal.VERSION, lifetime.time(), host, _NO_SUCH_PID, salt, "", "", ""
         )
-        tenure = claims.claim_run(
+        tenure = lease.claim_run(
             store, "work", claim, lifetime, self._say, adopt=True, exclusive=True
         )
         site = Site(

@@ -12,7 +12,9 @@ from tests.support.user import User
 def visit(home):
     def is_job(process):
         command = " ".join(process.info["cmdline"] or [])
-        if "swath.backends.local_queue" in command:  # a detached array, which may not have started
+        if (
+            "swath.backends.local.detached" in command
+        ):  # a detached array, which may not have started
             return f"{process.info['cwd']}/".startswith(f"{home}/")
         return f"{home}/" in command and "runner-" in command
 

@@ -13,12 +13,13 @@ from swath.formats import trees
 from swath.formats.spec import Item
 from swath.model.errors import SchedulerUnclear, StoreError
 from swath.model.hosts import Address, parse_address
-from swath.store import mirror, parcels
-from swath.store.host import TRAVELLING_MODULES, HostVolume
-from swath.store.store import Store
-from swath.transport import session
-from swath.transport.login import Login, LoginShell
+from swath.store.files import parcels
+from swath.store.layout import Store
+from swath.store.volumes import mirror
+from swath.store.volumes.ssh import TRAVELLING_MODULES, HostVolume
 from swath.transport.shell import Command, NoSuchProgram
+from swath.transport.ssh import session
+from swath.transport.ssh.login import Login, LoginShell
 from tests.support.archive import assert_archive_is_mended
 from tests.support.needs import missing
 from tests.support.waiting import until

@@ -1,6 +1,6 @@
 """The runner's archive, in a folder and in buckets."""
 
-from swath.store.store import Store
+from swath.store.layout import Store
 from tests.support.archive import assert_archive_is_mended
 
 

@@ -5,15 +5,15 @@ import glob
 import pytest
 
 from swath import SwathError
-from swath.flow import remote
-from swath.flow.destinations import folder_for, path_from
 from swath.flow.mistakes import Mistake
-from swath.flow.publishing import Publisher
+from swath.flow.results import buckets as remote
+from swath.flow.results.destinations import folder_for, path_from
+from swath.flow.results.publishing import Publisher
 from swath.formats import trees
 from swath.formats.ownership import Guard
 from swath.formats.spec import Item
-from swath.store.files import FolderFiles
-from swath.store.volume import Folder
+from swath.store.files.folder import FolderFiles
+from swath.store.volumes.volume import Folder
 
 pytestmark = pytest.mark.parametrize("bucket", ["gcs"], indirect=True)
 

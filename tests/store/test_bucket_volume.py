@@ -14,9 +14,9 @@ from swath.buckets.bucket import PIECE_BYTES, bucket_at
 from swath.formats import trees
 from swath.formats.spec import Item
 from swath.model.errors import StoreError, SwathError
-from swath.store import blocks
-from swath.store.bucket import BucketVolume
-from swath.store.store import Store
+from swath.store.layout import Store
+from swath.store.volumes import blocks
+from swath.store.volumes.bucket import BucketVolume
 from tests.support.waiting import until
 
 only_gcs = pytest.mark.parametrize("bucket", ["gcs"], indirect=True)

@@ -4,9 +4,9 @@ import time
 import pytest
 
 from swath.model.errors import StoreError, SwathError
-from swath.store import claims, journal
-from swath.store.store import RunName, Store
-from swath.store.volume import Folder
+from swath.store import journal, lease
+from swath.store.layout import RunName, Store
+from swath.store.volumes.volume import Folder
 
 NO_SUCH_PID = 2**30
 
@@ -36,7 +36,7 @@ def claim(tmp_path, clock):
         salt = int.from_bytes(os.urandom(4))
         entry = journal.Claim(journal.VERSION, clock.time() - age, host, pid, salt, backend, "", "")
         store = Store(volume or Folder(str(tmp_path)))
-        return claims.claim_run(store, "work", entry, clock, print, adopt=True, exclusive=True)
+        return lease.claim_run(store, "work", entry, clock, print, adopt=True, exclusive=True)
 
     return claim
 
@@ -68,7 +68,7 @@ def test_a_silent_driver_on_another_host_is_replaced_and_finds_out(claim, clock)
     frozen = claim(host="there")
     assert claim().number == 2
     assert clock.slept == 30
-    with pytest.raises(claims.Replaced):
+    with pytest.raises(lease.Replaced):
         frozen.confirm()
 
 

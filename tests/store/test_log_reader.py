@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from swath.formats import frames, log
 from swath.model.tasks import NO_OUTPUT
-from swath.store.logs import Logs
-from swath.store.outputs import Outputs
-from swath.store.store import RunName
+from swath.store.layout import RunName
+from swath.store.logs.outputs import Outputs
+from swath.store.logs.reader import Logs
 
 SALT = 1234
 RUN = RunName("run", 1)

@@ -4,7 +4,7 @@ import pytest
 
 from swath.model.errors import SwathError
 from swath.store.cleaning import Cleaning
-from swath.store.store import Store
+from swath.store.layout import Store
 from tests.support.waiting import until
 
 PIPELINE = """

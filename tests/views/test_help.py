@@ -25,7 +25,7 @@ def test_the_version_is_printed(user):
 def test_a_short_run_loads_no_view(user):
     words = ("-X", "importtime", "-m", "swath", "map", "--quiet", "true", ":::", "1")
     loaded = {line.split()[-1] for line in user.run(user.python, *words).stderr.splitlines()}
-    assert "swath.driver.driver" in loaded
+    assert "swath.driver.loop" in loaded
     assert not loaded & {"swath.report.progress", "swath.report.status", "swath.store.history"}
     assert not loaded & {"dataclasses", "platformdirs", "psutil", "sqlite3", "swath.flow"}
 

@@ -11,7 +11,7 @@ from swath.formats.causes import Cause
 from swath.model.configuration import Configuration
 from swath.model.resources import Resources
 from swath.report.page.usage import Usage, suggestions
-from swath.store.trials import Trial
+from swath.store.usage import Trial
 from tests.support.needs import program
 
 # The page allows no script, so another one looks at it through a frame.

@@ -17,10 +17,10 @@ from swath.report.text import one_line, task_name
 from swath.runner.archive import Archive
 from swath.runner.children import CannotStart
 from swath.runner.debug import Order, ReadingStore, prepare
-from swath.runner.replica import Replica
+from swath.runner.debug_task import Replica
 from swath.store.history import History, Submitted, TaskRow, TaskState
 from swath.store.manifests import open_stored
-from swath.store.volume import Volume
+from swath.store.volumes.volume import Volume
 
 
 def choose_task(history: History, selection: Selection) -> TaskRow:

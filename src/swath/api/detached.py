@@ -8,12 +8,12 @@ from swath.api.config_files import load_configuration
 from swath.api.reports import Report, report_of
 from swath.api.runs import Runs
 from swath.api.session import Work, heartbeat, hold_run, interrupt_on_ctrl_c, open_site
-from swath.commands import values as sources
-from swath.commands.map_source import MapSource
-from swath.commands.values import Values
+from swath.commands.map import values as sources
+from swath.commands.map.source import MapSource
+from swath.commands.map.values import Values
 from swath.driver.context import Site
-from swath.driver.launch import Launch
-from swath.driver.predecessors import Predecessors
+from swath.driver.detached.dependencies import Predecessors
+from swath.driver.detached.launch import Launch
 from swath.driver.preview import Preview
 from swath.model.configuration import Configuration
 from swath.model.errors import SwathError
@@ -22,8 +22,8 @@ from swath.model.settings import DEFINITIONS, Scope, parse_layer
 from swath.model.units import parse_count
 from swath.report.status import status_data
 from swath.report.verdicts import summarise, unsuccessful
+from swath.store.layout import RunName
 from swath.store.overview import recall_overview
-from swath.store.store import RunName
 
 
 class Run:

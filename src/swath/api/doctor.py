@@ -4,9 +4,9 @@ from typing import Any
 
 from msgspec import structs
 
+from swath.api.doctor_job import try_a_job
 from swath.api.places import check_backend, open_place
 from swath.api.session import say
-from swath.api.trial import try_a_job
 from swath.backends import registry
 from swath.backends.registry import Connection
 from swath.model.configuration import Configuration

@@ -15,9 +15,9 @@ from typing import Any, ParamSpec, TypeVar
 from swath.api.config_files import load_configuration
 from swath.api.session import Work, open_driver, open_site
 from swath.driver.context import Site
-from swath.driver.driver import Driver
-from swath.flow.callables import Callables
-from swath.flow.futures import CallSource
+from swath.driver.loop import Driver
+from swath.executor.callables import Callables
+from swath.executor.futures import CallSource
 from swath.flow.mistakes import Mistake, blame, callers_line
 from swath.model.errors import SwathError
 from swath.model.faults import explaining_faults

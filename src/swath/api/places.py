@@ -11,11 +11,11 @@ from swath.model.configuration import Configuration, Expand
 from swath.model.errors import SwathError
 from swath.model.hosts import Address, parse_address
 from swath.model.settings import Settings, expand_here
-from swath.store.store import Store
+from swath.store.layout import Store
 from swath.transport.shell import LocalShell, Transport
 
 if TYPE_CHECKING:
-    from swath.transport.login import Login
+    from swath.transport.ssh.login import Login
 
 _logins: dict[tuple[int, Address], "Login"] = {}  # by pid too, since a fork must not share one
 _logging_in = threading.Lock()
@@ -33,8 +33,8 @@ def open_place(configuration: Configuration, say: Callable[[str], None]) -> Plac
         return Place(Store.at(expand_here("store", settings.store), say), LocalShell)
     if "://" in settings.store:
         raise SwathError(f"with a host, the store is a folder on {settings.host}, and not a URL.")
-    from swath.store.host import HostVolume
-    from swath.transport.login import LoginShell
+    from swath.store.volumes.ssh import HostVolume
+    from swath.transport.ssh.login import LoginShell
 
     login = _log_in(parse_address(settings.host), configuration, say)
     volume = HostVolume(login, expander(login)("store", settings.store))
@@ -45,7 +45,7 @@ def expander(login: "Login | None") -> Expand:
     """Return what fills in `~` and variables in a path, on the machine that has the store."""
     if not login:
         return expand_here
-    from swath.transport.agent import expand
+    from swath.transport.ssh.agent import expand
 
     return lambda name, path: login.call(expand, name, path) if re.search("^~|[$]", path) else path
 
@@ -60,8 +60,8 @@ def check_backend(settings: Settings) -> None:
 
 def _log_in(address: Address, configuration: Configuration, say: Callable[[str], None]) -> "Login":
     """Once a process, however many runs it starts or looks at."""
-    from swath.store.host import TRAVELLING_MODULES
-    from swath.transport.login import Login
+    from swath.store.volumes.ssh import TRAVELLING_MODULES
+    from swath.transport.ssh.login import Login
 
     named = (table.get("python") for table in configuration.backends.values())
     pythons = ["python3", *(python for python in named if isinstance(python, str))]

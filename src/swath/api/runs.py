@@ -12,19 +12,19 @@ from swath.api.session import open_site, open_store, say
 from swath.driver.cancelling import cancel_jobs
 from swath.driver.clock import SystemClock
 from swath.driver.context import Context, Site
-from swath.driver.predecessors import JOB_PREFIX
+from swath.driver.detached.dependencies import JOB_PREFIX
+from swath.driver.detached.tally import Tally
+from swath.driver.detached.watch import Watch
 from swath.driver.progress import Progress
-from swath.driver.tally import Tally
-from swath.driver.watch import Watch
 from swath.model.configuration import Configuration
 from swath.model.errors import SchedulerBusy, SchedulerError, SwathError
 from swath.model.jobs import Fate, Phase
 from swath.report.waiting import progress_of
 from swath.report.watching import Offer
-from swath.store import claims, detached, journal
-from swath.store.claims import Life
+from swath.store import detached, journal, lease
 from swath.store.history import History, latest_run
-from swath.store.store import RunName
+from swath.store.layout import RunName
+from swath.store.lease import Life
 
 _DRIVER_SECONDS = 150.0  # for a driver to cancel its own jobs
 _QUEUE_SECONDS = 150.0  # for cancelled jobs to leave the queue
@@ -158,11 +158,11 @@ class Runs:
     def _take_over(self, run: RunName, number: int, earlier: journal.Claim) -> bool:
         site = self._site(earlier.backend)
         own = structs.replace(
-            earlier, time=self._clock.time(), host=claims.this_host(), pid=os.getpid()
+            earlier, time=self._clock.time(), host=lease.this_host(), pid=os.getpid()
         )
         if not self.store.volume.create(run.journal(number), [journal.encode(own)]):
             return False
-        cancel_jobs(Context(site, claims.Tenure(self.store, run, number, own)))
+        cancel_jobs(Context(site, lease.Tenure(self.store, run, number, own)))
         return True
 
     def _driver_has_ended(self, run: RunName) -> bool:
@@ -195,8 +195,8 @@ class Runs:
             self._sites[on] = structs.replace(open_site(configuration), store=self.store)
         return self._sites[on]
 
-    def _glance(self, run: RunName) -> claims.Glance:
-        return claims.glance(self.store, run, self._clock.time(), claims.this_host())
+    def _glance(self, run: RunName) -> lease.Glance:
+        return lease.glance(self.store, run, self._clock.time(), lease.this_host())
 
     def _say_once(self, text: str) -> None:
         if text not in self._said:

@@ -17,16 +17,16 @@ from swath.backends.registry import connect
 from swath.driver.cancelling import cancel_jobs
 from swath.driver.clock import SystemClock
 from swath.driver.context import Context, Site
-from swath.driver.driver import Driver
 from swath.driver.intake import EarlierSuccesses
+from swath.driver.loop import Driver
 from swath.formats.environment import inherited_environment
 from swath.model.configuration import Configuration
 from swath.model.errors import SwathError
 from swath.model.faults import explaining_faults
 from swath.model.tasks import TaskSource, make_key
 from swath.plan.policy import Policy
-from swath.store import claims, detached, journal
-from swath.store.store import Store, check_name
+from swath.store import detached, journal, lease
+from swath.store.layout import Store, check_name
 
 _LONGEST_TITLE = 1000
 
@@ -117,7 +117,7 @@ def hold_run(site: Site, work: Work) -> Context:
     claim = journal.Claim(
         version=journal.VERSION,
         time=site.clock.time(),
-        host=claims.this_host(),
+        host=lease.this_host(),
         pid=os.getpid(),
         salt=int.from_bytes(os.urandom(4)),
         backend=site.settings.on,
@@ -126,7 +126,7 @@ def hold_run(site: Site, work: Work) -> Context:
         reuses=work.adopt,
     )
     exclusive = work.adopt or work.name is not None
-    tenure = claims.claim_run(
+    tenure = lease.claim_run(
         site.store, stem, claim, site.clock, site.say, adopt=work.adopt, exclusive=exclusive
     )
     return Context(site, tenure)
@@ -181,7 +181,7 @@ def heartbeat(context: Context, driver: Stoppable) -> Iterator[None]:
 
     def beat() -> None:
         tenure, asked = context.tenure, False
-        while not over.wait(claims.BEAT_SECONDS):
+        while not over.wait(lease.BEAT_SECONDS):
             try:
                 tenure.confirm()
                 tenure.beat(context.clock.time())

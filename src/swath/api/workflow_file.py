@@ -14,11 +14,11 @@ from swath.api.workflows import ends_of
 from swath.flow.binding import Parameters
 from swath.flow.calls import WORKFLOW_MODULE
 from swath.flow.channel import Recipe, recording
+from swath.flow.graph.operators import View
+from swath.flow.graph.step import Step
 from swath.flow.mistakes import Mistake, blame, line_of
-from swath.flow.operators import View
 from swath.flow.process import Process
 from swath.flow.source import upstream_of
-from swath.flow.step import Step
 from swath.model.errors import SwathError, did_you_mean
 
 

@@ -12,10 +12,10 @@ from swath.api.reports import Report, report_of
 from swath.api.session import Work, interrupt_on_ctrl_c, open_driver, open_site, say
 from swath.driver.context import Site
 from swath.flow.channel import Channel, Recipe, recipe_of
+from swath.flow.graph.step import Step
 from swath.flow.mistakes import brief, callers_line
 from swath.flow.process import NAMES, Process
 from swath.flow.source import FlowSource, upstream_of
-from swath.flow.step import Step
 from swath.model.configuration import Configuration
 from swath.model.errors import SwathError, did_you_mean
 from swath.model.faults import explaining_faults

@@ -20,15 +20,15 @@ OpenShell = Callable[[float], Transport]  # takes a time-out
 
 _ENTRY_POINT_GROUP = "swath.backends"
 _BUILT_IN = {
-    "local": "swath.backends.local:Local",
+    "local": "swath.backends.local.backend:Local",
     "slurm": "swath.backends.slurm:Slurm",
-    "sge": "swath.backends.sge:GridEngine",
-    "htcondor": "swath.backends.htcondor:HTCondor",
-    "pbs": "swath.backends.pbs:Pbs",
-    "torque": "swath.backends.torque:Torque",
+    "sge": "swath.backends.sge.backend:GridEngine",
+    "htcondor": "swath.backends.htcondor.backend:HTCondor",
+    "pbs": "swath.backends.pbs.openpbs:Pbs",
+    "torque": "swath.backends.pbs.torque:Torque",
     "lsf": "swath.backends.lsf:Lsf",
-    "aws": "swath.backends.aws:AwsBatch",
-    "google": "swath.backends.google:GoogleBatch",
+    "aws": "swath.backends.aws.backend:AwsBatch",
+    "google": "swath.backends.google.backend:GoogleBatch",
 }
 _ON_SITE = ("slurm", "sge", "htcondor", "pbs", "torque", "lsf")
 

@@ -19,7 +19,7 @@ from swath.model.settings import Scope
 from swath.model.units import parse_count, parse_size
 
 if TYPE_CHECKING:
-    from swath.commands.cuts import Cutting
+    from swath.commands.chunk.cuts import Cutting
 
 
 @click.command(
@@ -65,9 +65,9 @@ def chunk_command(
     """
     from swath.api.session import Work, open_site
     from swath.cli.running import Exit, run_to_end, show_dry_run
-    from swath.commands.chunk_input import ChunkInput
-    from swath.commands.chunk_output import ChunkOutput
-    from swath.commands.chunk_source import ChunkSource
+    from swath.commands.chunk.input import ChunkInput
+    from swath.commands.chunk.output import ChunkOutput
+    from swath.commands.chunk.source import ChunkSource
     from swath.commands.printer import ReaderGone
 
     configuration = configure(flags)
@@ -111,7 +111,7 @@ def chunk_command(
 def _choose_cutting(
     lines: str | None, chunks: str | None, size: str | None, record_lines: str | None, header: bool
 ) -> "Cutting":
-    from swath.commands.cuts import Cutting
+    from swath.commands.chunk.cuts import Cutting
 
     def read(flag: str, text: str | None, parse: Callable[[str], int] = parse_count) -> int | None:
         try:

@@ -41,8 +41,8 @@ def run_names(context: click.Context, _: click.Parameter, start: str) -> list[st
     """Only from a folder here, since Tab must not wait for a network."""
     from swath.cli.options import configure
     from swath.model.settings import WHERE_RUNS_ARE, expand_here
-    from swath.store.store import Store
-    from swath.store.volume import Folder
+    from swath.store.layout import Store
+    from swath.store.volumes.volume import Folder
 
     with suppress(SwathError):
         flags = {name: context.params.get(name) for name in (*WHERE_RUNS_ARE, "profile")}

@@ -63,7 +63,7 @@ def submit_command(
     """
     from swath.api.detached import Submission
     from swath.api.session import open_site, say
-    from swath.commands.values import split_words
+    from swath.commands.map.values import split_words
     from swath.report.ending import describe_preview
 
     configuration = configure(flags)
@@ -113,7 +113,7 @@ def wait_command(names: tuple[str, ...], timeout: str | None, quiet: bool, **fla
     """
     from swath.api.runs import Runs
     from swath.api.session import say
-    from swath.driver.predecessors import JOB_PREFIX
+    from swath.driver.detached.dependencies import JOB_PREFIX
     from swath.model.jobs import Fate
     from swath.report.watching import showing_progress
 

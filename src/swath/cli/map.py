@@ -20,7 +20,7 @@ from swath.model.settings import Scope
 from swath.model.units import parse_count
 
 if TYPE_CHECKING:
-    from swath.commands.values import Values
+    from swath.commands.map.values import Values
 
 
 @click.command("map", cls=OptionsFirst, short_help="Run a command for each value.")
@@ -65,9 +65,9 @@ def map_command(
     """
     from swath.api.session import Work, open_site
     from swath.cli.running import run_to_end, show_dry_run
-    from swath.commands.map_source import MapSource
+    from swath.commands.map.source import MapSource
+    from swath.commands.map.values import split_words
     from swath.commands.printer import ReaderGone
-    from swath.commands.values import split_words
 
     configuration = configure(flags)
     command_words, sources = split_words(words)
@@ -99,7 +99,7 @@ def map_command(
 def choose_values(
     command: str, sources: list[str], table: str | None, count: str | None, null: bool
 ) -> "Values":
-    from swath.commands import values
+    from swath.commands.map import values
 
     given = {"--table": table is not None, "--count": count is not None, ":::": bool(sources)}
     chosen = [name for name, is_given in given.items() if is_given]

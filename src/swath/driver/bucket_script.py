@@ -9,7 +9,7 @@ from shlex import join
 from swath.buckets import client
 from swath.formats.causes import COULD_NOT_START
 from swath.runner import boot
-from swath.store.bucket import BucketVolume
+from swath.store.volumes.bucket import BucketVolume
 
 
 def opening(bucket: BucketVolume, logs: str, manifest: str, choose_python: list[str]) -> list[str]:

@@ -1,8 +1,8 @@
 """Ends a run that has lost its driver: a driver with no tasks takes it over, and stops at once."""
 
 from swath.driver.context import Context
-from swath.driver.driver import Driver
 from swath.driver.intake import EarlierSuccesses
+from swath.driver.loop import Driver
 from swath.model.errors import SwathError
 from swath.model.tasks import Link, Outcome, Task, TaskSource
 

@@ -13,11 +13,11 @@ from swath.model.settings import Settings
 from swath.model.tasks import StoredFiles
 from swath.plan.plan import Plan
 from swath.plan.policy import Policy
-from swath.store.claims import Tenure
-from swath.store.logs import Logs
-from swath.store.outputs import Outputs
-from swath.store.shelf import Shelf
-from swath.store.store import Store
+from swath.store.layout import Store
+from swath.store.lease import Tenure
+from swath.store.logs.outputs import Outputs
+from swath.store.logs.reader import Logs
+from swath.store.spec_cache import Shelf
 
 _REPEAT_SECONDS = 600.0
 

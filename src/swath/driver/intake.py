@@ -7,8 +7,8 @@ from typing import Protocol
 
 from msgspec import structs
 
+from swath.driver.adoption import Inheritance
 from swath.driver.context import Context, Site
-from swath.driver.inheritance import Inheritance
 from swath.driver.results import Results
 from swath.formats import spec as specs
 from swath.model.resources import Resources

@@ -6,8 +6,8 @@ from functools import cached_property
 
 from swath.driver.context import Context
 from swath.driver.deaths import cause_of_death
-from swath.driver.outgoing import Outgoing
 from swath.driver.script import JobFiles, environment_script, make_header, make_job
+from swath.driver.transfer_files import Outgoing
 from swath.formats.causes import Cause
 from swath.formats.log import ElementStart
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear

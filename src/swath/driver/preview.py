@@ -14,7 +14,7 @@ from swath.model.tasks import Task, TaskSource
 from swath.plan.batching import Supply
 from swath.plan.decisions import Submit
 from swath.runner.archive import Archive
-from swath.store.store import RunName
+from swath.store.layout import RunName
 
 _TASKS_SHOWN = 10
 _MOST_TASKS = 200_000

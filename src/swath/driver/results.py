@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from msgspec import structs
 
+from swath.driver.adoption import Inheritance
 from swath.driver.context import Context
-from swath.driver.inheritance import Inheritance
 from swath.driver.summary import FAILURES_SHOWN, STDERR_END_BYTES, Failure, Summary
 from swath.formats import log, spec
 from swath.formats.causes import Cause
@@ -13,8 +13,8 @@ from swath.formats.manifest import Kind
 from swath.model.tasks import NO_OUTPUT, Outcome, Process, Result, TaskSource
 from swath.plan.ledger import Verdict
 from swath.store import journal
-from swath.store.logs import Event
-from swath.store.outputs import Outputs
+from swath.store.logs.outputs import Outputs
+from swath.store.logs.reader import Event
 
 _HOMELESS = (
     "a node does not see this folder, so tasks run in an empty one there. "

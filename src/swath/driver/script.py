@@ -16,10 +16,10 @@ from swath.formats.setup import setup_lines
 from swath.model.jobs import ArrayJob, Transfer
 from swath.model.units import MIB
 from swath.plan.decisions import Submit
-from swath.store.store import RunName
+from swath.store.layout import RunName
 
 if TYPE_CHECKING:
-    from swath.store.bucket import BucketVolume
+    from swath.store.volumes.bucket import BucketVolume
 
 # Bash sets these itself, and refuses an assignment to most of them.
 _BASH_VARIABLES = r"_|BASH(OPTS|PID|_VERSI\w+)?|E?UID|PPID|SHELLOPTS|SHLVL|(OLD)?PWD|HOSTNAME"

@@ -17,10 +17,10 @@ from typing import Any
 
 import cloudpickle
 
-from swath.flow import pools
-from swath.flow.bodies import run_body
 from swath.flow.files import File
-from swath.flow.input_links import guard_inputs
+from swath.flow.workers import pools
+from swath.flow.workers.bodies import run_body
+from swath.flow.workers.input_links import guard_inputs
 from swath.formats import fields
 
 Reply = tuple[bool, bytes, str]  # whether it succeeded, what it returned or raised, and a message
@@ -181,7 +181,7 @@ class StoredProgram:
         return self._loaded(values)._arguments(body, values)
 
     def _loaded(self, values: Values) -> ProcessProgram:
-        from swath.flow.shared_values import checked
+        from swath.flow.workers.shared_values import checked
 
         self._program = self._program or pickle.loads(checked(self._name, values))
         return self._program
@@ -208,7 +208,7 @@ def _function_and_arguments(body: bytes, values: Values) -> Any:
     if not function:
         return _load_split(arguments, values)[0]
     if function.startswith(SPLIT_MARK):
-        from swath.flow.shared_values import checked
+        from swath.flow.workers.shared_values import checked
 
         function = checked(function[len(SPLIT_MARK) :], values)
     loaded = pools.recall(*_load_once(function)) if is_stateless else _load(function)
@@ -218,7 +218,7 @@ def _function_and_arguments(body: bytes, values: Values) -> Any:
 
 
 def _load_split(body: bytes, values: Values) -> list[Any]:
-    from swath.flow.shared_values import load_split
+    from swath.flow.workers.shared_values import load_split
 
     return load_split(body[len(SPLIT_MARK) :], values, _inputs)
 

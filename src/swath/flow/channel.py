@@ -11,12 +11,12 @@ from types import GeneratorType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from swath.buckets import url_in
-from swath.flow import gathers, joins, operators
 from swath.flow.files import File
+from swath.flow.graph import gathers, joins, operators
+from swath.flow.graph.node import Node, Scene
 from swath.flow.items import Cell, Row
+from swath.flow.keys.stamps import web_address_refusal
 from swath.flow.mistakes import brief, callers_line
-from swath.flow.node import Node, Scene
-from swath.flow.stamps import web_address_refusal
 from swath.formats import globs
 from swath.formats.walking import Walk
 from swath.model.errors import SwathError
@@ -234,7 +234,7 @@ def _source(scene: Scene, where: str, inputs: Sequence[Node], given: _Items) -> 
 def _matching(pattern: str) -> tuple[list[str], list[str]]:
     """Return the absolute paths or URLs, and what the user should hear of the search."""
     if url := url_in(pattern):
-        from swath.flow.remote import matching
+        from swath.flow.results.buckets import matching
 
         return matching(url, globs.alternatives(url)), []
     if re.match(r"\w+://", pattern):

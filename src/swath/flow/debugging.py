@@ -5,7 +5,8 @@ import pickle
 import sys
 from pathlib import Path
 
-from swath.flow import calls, pools
+from swath.flow import calls
+from swath.flow.workers import pools
 from swath.formats import fields
 
 

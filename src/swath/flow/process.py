@@ -5,10 +5,10 @@ from typing import Any, overload
 
 from swath.flow.binding import Parameters
 from swath.flow.channel import Channel, Recipe, channel_of, recipe_of
+from swath.flow.graph.step import Step
+from swath.flow.keys.modules import note_import
 from swath.flow.mistakes import Mistake, blame, brief, callers_line
-from swath.flow.modules import note_import
 from swath.flow.outputs import Outputs
-from swath.flow.step import Step
 from swath.flow.template import Definition
 from swath.formats.manifest import Kind
 from swath.model.errors import SwathError

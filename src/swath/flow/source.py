@@ -7,13 +7,13 @@ from itertools import chain
 from typing import Any, cast
 
 from swath.flow.channel import Recipe
-from swath.flow.modules import Modules
-from swath.flow.node import Node, Scene
-from swath.flow.operators import Sink, Source
-from swath.flow.publishing import Publisher
-from swath.flow.stamps import Stamps
-from swath.flow.step import Step
-from swath.flow.watching import Watch
+from swath.flow.graph.node import Node, Scene
+from swath.flow.graph.operators import Sink, Source
+from swath.flow.graph.step import Step
+from swath.flow.keys.modules import Modules
+from swath.flow.keys.stamps import Stamps
+from swath.flow.keys.watching import Watch
+from swath.flow.results.publishing import Publisher
 from swath.formats.ownership import Guard
 from swath.model.configuration import Configuration
 from swath.model.tasks import Link, Outcome, StoredFiles, Task, WorkflowLink

@@ -10,23 +10,23 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from swath.flow import scripts
 from swath.flow.binding import Parameters
-from swath.flow.definitions import Detail
-from swath.flow.destinations import folder_for
 from swath.flow.files import File, Given, content_of
-from swath.flow.fingerprint import Clue
+from swath.flow.graph.node import Position, Scene
 from swath.flow.items import files_in, merged
-from swath.flow.link_copies import inputs_to_copy
+from swath.flow.keys.definitions import Detail
+from swath.flow.keys.fingerprint import Clue
+from swath.flow.keys.named_scripts import ENDINGS, NamedScripts
+from swath.flow.keys.reach import NO_CLUES, Reach
 from swath.flow.mistakes import Mistake, brief
-from swath.flow.named_scripts import ENDINGS, NamedScripts
-from swath.flow.node import Position, Scene
 from swath.flow.outputs import Outputs, plain_names
-from swath.flow.packing import CallPacker
-from swath.flow.reach import NO_CLUES, Reach
-from swath.flow.requests import Requests
-from swath.flow.snapshot import arguments_with_snapshot, with_snapshot
-from swath.flow.staging import choose_names
+from swath.flow.results.destinations import folder_for
+from swath.flow.specs import scripts
+from swath.flow.specs.link_copies import inputs_to_copy
+from swath.flow.specs.packing import CallPacker
+from swath.flow.specs.requests import Requests
+from swath.flow.specs.staging import choose_names
+from swath.flow.workers.snapshot import arguments_with_snapshot, with_snapshot
 from swath.formats import env_values, spec
 from swath.formats.manifest import Kind
 from swath.formats.spec import Pattern

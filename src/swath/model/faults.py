@@ -1,7 +1,7 @@
 """Turns a fault of this machine, such as a full disk or a process limit, into a `SwathError`.
 
 Such a fault can strike at any line, so every front door passes through `explaining_faults`.
-This module also travels to login nodes: see `transport.agent`.
+This module also travels to login nodes: see `transport.ssh.agent`.
 """
 
 import errno

@@ -11,7 +11,7 @@ from swath.model.tasks import Result
 from swath.report.selection import Selection
 from swath.report.text import one_line, task_name, what_happened
 from swath.store.history import History, TaskRow, TaskState
-from swath.store.logs import Logs
+from swath.store.logs.reader import Logs
 
 _PAUSE_PER_RELOAD = 10  # times what the last one took
 

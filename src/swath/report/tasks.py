@@ -9,7 +9,7 @@ from typing import TextIO
 import msgspec
 
 from swath.store.history import History, TaskState
-from swath.store.trials import DecidingTrials
+from swath.store.usage import DecidingTrials
 
 _FORMULA_STARTS = frozenset("=+-@\t\r\n")
 

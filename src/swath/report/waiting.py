@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from swath.driver.detached.tally import Tally
 from swath.driver.progress import Progress
-from swath.driver.tally import Tally
 from swath.formats.causes import Cause
 from swath.model.jobs import Phase
 from swath.store.history import History

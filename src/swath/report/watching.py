@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING
 
 from swath.commands.screen import screen
-from swath.driver.driver import Driver
+from swath.driver.loop import Driver
 from swath.driver.progress import Progress
 
 if TYPE_CHECKING:

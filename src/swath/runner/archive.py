@@ -20,7 +20,7 @@ if sys.version_info < (3, 9):
     sys.stderr.write("swath: a node needs Python 3.9 or later, not %s\\n" % sys.version.split()[0])
     sys.exit({COULD_NOT_START})
 if sys.argv[1:] == ["worker"]:
-    from {_PACKAGE}.runner.worker import main
+    from {_PACKAGE}.runner.workers.worker import main
 
     sys.exit(main())
 if sys.argv[1:2] == ["debug"]:
@@ -42,10 +42,12 @@ class Archive:
     def __init__(self) -> None:
         self._sources = {"__main__.py": _MAIN.encode(), f"{_PACKAGE}/__init__.py": b""}
         for package in ("buckets", "formats", "runner"):
-            for name in sorted(os.listdir(f"{_SOURCE}/{package}")):
-                if name.endswith(".py") and name != "archive.py":
-                    with open(f"{_SOURCE}/{package}/{name}", "rb") as file:
-                        self._sources[f"{_PACKAGE}/{package}/{name}"] = file.read()
+            for folder, _, names in sorted(os.walk(f"{_SOURCE}/{package}")):
+                for name in sorted(names):
+                    if name.endswith(".py") and name != "archive.py":
+                        inside = f"{folder.replace(_SOURCE, _PACKAGE, 1)}/{name}"
+                        with open(f"{folder}/{name}", "rb") as file:
+                            self._sources[inside] = file.read()
         digest = blake2b(b"".join(self._sources.values()), digest_size=6).hexdigest()
         self.name = f"runner-{digest}-{sys.implementation.cache_tag}.pyz"
 
@@ -61,7 +63,7 @@ class Archive:
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w") as archive:
             for name, source in self._sources.items():
-                if name.count("/") == 2:  # one of our own files, whose bytecode is cached
+                if name.count("/") > 1:  # one of our own files, whose bytecode is cached
                     path = name.replace(_PACKAGE, _SOURCE, 1)
                     code = SourceFileLoader(name, path).get_code(name)
                 else:

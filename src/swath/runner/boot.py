@@ -27,7 +27,7 @@ def boot(folder: str, endpoint: str, region: str, runner: str, *arguments: str) 
             with open(sys.argv[0], "wb") as file:
                 file.write(client.get(prefix + runner).bytes())
             sys.path.insert(0, sys.argv[0])
-            main = import_module("swath_runner.runner.bucket_store").main
+            main = import_module("swath_runner.runner.storage.bucket_store").main
             status = 1  # if it raises, tasks may have run
             status = main(client, folder, [*arguments, name])
     except Exception as error:

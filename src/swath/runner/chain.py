@@ -11,8 +11,8 @@ from ..formats.causes import Cause
 from ..formats.manifest import Chain, Entry
 from .launcher import Steps
 from .log_writer import LogWriter
-from .node_store import NodeStore
 from .slot import Slot
+from .storage.node_store import NodeStore
 
 
 class Link:

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from time import monotonic
 
-from . import processes
-from .orphans import SLOT_VARIABLE, Orphans
-from .processes import RSS_UNIT_BYTES, Process
+from .leftovers import processes
+from .leftovers.orphans import SLOT_VARIABLE, Orphans
+from .leftovers.processes import RSS_UNIT_BYTES, Process
 
 _READ_BYTES = 64 * 1024
 # A short task's output waits in its pipes until it has ended, so that it wakes the runner once.

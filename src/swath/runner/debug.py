@@ -15,9 +15,9 @@ from typing import NamedTuple
 from ..formats.manifest import Entry, Header, ManifestError, Slice
 from ..formats.setup import setup_lines
 from .children import CannotStart
+from .debug_task import Replica
 from .launcher import Ending
-from .node_store import FolderStore, NodeStore
-from .replica import Replica
+from .storage.node_store import FolderStore, NodeStore
 
 
 class Order(NamedTuple):

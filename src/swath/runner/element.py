@@ -14,15 +14,15 @@ from ..formats.manifest import Header, Slice
 from .chain import Link
 from .children import CannotStart, Children
 from .launcher import Launcher, Steps, temporary_folder
+from .leftovers.orphans import SLOT_VARIABLE
 from .log_writer import LogWriter
-from .node_store import NodeStore
-from .orphans import SLOT_VARIABLE
 from .slot import Slot
+from .storage.node_store import NodeStore
 from .variables import task_environment
 
 if TYPE_CHECKING:
-    from .container import Container
-    from .folders import Scratch
+    from .containers.container import Container
+    from .storage.folders import Scratch
 
 RECALL_SIGNAL = signal.SIGUSR1
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR2, signal.SIGXCPU)
@@ -174,7 +174,7 @@ def _enter_folder(header: Header, store: NodeStore, execution: int) -> Scratch |
         raise CannotStart(f"cannot enter the folder {header.folder}: {error.strerror}") from None
     if header.scratch is None:
         return None
-    from .folders import Scratch
+    from .storage.folders import Scratch
 
     try:
         return Scratch(header.scratch, store, execution)
@@ -190,8 +190,8 @@ def _containers(header: Header, count: int, leftovers: ExitStack) -> list[Contai
     import shutil
     import tempfile
 
-    from . import images
-    from .container import Container
+    from .containers import images
+    from .containers.container import Container
 
     folder = tempfile.mkdtemp(prefix="swath-", dir=temporary_folder())
     leftovers.callback(shutil.rmtree, folder, ignore_errors=True)

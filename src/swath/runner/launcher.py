@@ -17,13 +17,13 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from ..formats.causes import Cause
 from ..formats.manifest import Header, Kind
 from ..formats.spec import Spec
-from . import processes
 from .children import Child, Children, Sink, send, why_no_start
+from .leftovers import processes
 from .memory_kills import MemoryKills
 
 if TYPE_CHECKING:
-    from .container import Container
-    from .writers import Leftovers
+    from .containers.container import Container
+    from .leftovers.writers import Leftovers
 
 KILL_DELAY_SECONDS = 5.0
 _BACKGROUND_OUTPUT_SECONDS = 1.0  # how long output is awaited from what a task left running
@@ -134,8 +134,8 @@ class Launcher:
         self, child: Child, leftovers: Leftovers, task: Spec, folder: str
     ) -> Steps[Ending]:
         """Wait until the task's outputs can be taken. If they cannot, end all that it left."""
-        from .task_outputs import TaskOutputs
-        from .writers import await_writers
+        from .leftovers.task_outputs import TaskOutputs
+        from .leftovers.writers import await_writers
 
         stdout = self._header.keeps_stdout or self._header.kind is Kind.COMMAND
         outputs = TaskOutputs(folder, task, stdout=stdout)
@@ -184,7 +184,7 @@ class Launcher:
         self.leftovers_seen += 1
         verdict, awaited = Ending(None), False
         if task and in_time and not child.exit_code:
-            from .writers import Leftovers
+            from .leftovers.writers import Leftovers
 
             source = "" if stdin is None else processes.pipe_name(stdin)
             streams, awaited = [source, *child.stream_names()], True

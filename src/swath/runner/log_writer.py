@@ -9,7 +9,7 @@ from time import monotonic
 from ..formats import log
 from ..formats.frames import frame
 from ..formats.manifest import Header
-from .node_store import NodeStore
+from .storage.node_store import NodeStore
 
 _STREAMS = len(log.Stream)
 _STDERR = int(log.Stream.STDERR)

@@ -11,7 +11,7 @@ from ..formats.manifest import ManifestError, Slice
 from .children import CannotStart
 from .element import Element
 from .log_writer import LogWriter
-from .node_store import FolderStore, NodeStore
+from .storage.node_store import FolderStore, NodeStore
 
 
 def main(arguments: list[str], open_store: Callable[[str, str], NodeStore] = FolderStore) -> int:

@@ -12,7 +12,7 @@ from ..formats.log import Stream
 from ..formats.spec import Item
 from .children import Sink
 from .launcher import temporary_folder
-from .node_store import NodeStore
+from .storage.node_store import NodeStore
 
 _PIECE_BYTES = 1024 * 1024
 

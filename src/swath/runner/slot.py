@@ -18,11 +18,11 @@ from ..formats.manifest import Entry, Header, Kind
 from .children import Children, Sink, send, why_no_start
 from .launcher import Ending, Launcher, Steps
 from .log_writer import LogWriter, TaskOutput
-from .node_store import NodeStore
+from .storage.node_store import NodeStore
 
 if TYPE_CHECKING:
-    from .caller import Caller
-    from .folders import Scratch
+    from .storage.folders import Scratch
+    from .workers.caller import Caller
 
 _STATUS_CAUSES = (Cause.EXIT, Cause.CHECK)
 
@@ -49,7 +49,7 @@ class Slot:
         self._scratch = scratch
         self.caller: Caller | None = None
         if header.kind is Kind.CALL:
-            from . import caller
+            from .workers import caller
 
             self.caller = caller.Caller(header, launcher, children, store)
 
@@ -105,8 +105,8 @@ class Slot:
             yield from self.caller.close()
 
     def _run_in_scratch(self, number: int, task: spec.Spec, scratch: Scratch) -> Steps[Ending]:
-        from . import staging
-        from .matching import OutputError
+        from .storage import staging
+        from .storage.matching import OutputError
 
         leftovers_seen = self._launcher.leftovers_seen
         try:

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from swath.formats import frames
 from swath.model.errors import StoreError, SwathError
-from swath.store import claims, detached, journal
-from swath.store.claims import Life
-from swath.store.logs import Logs
-from swath.store.outputs import Outputs
-from swath.store.store import RunName, Store
-from swath.store.volume import Volume
+from swath.store import detached, journal, lease
+from swath.store.layout import RunName, Store
+from swath.store.lease import Life
+from swath.store.logs.outputs import Outputs
+from swath.store.logs.reader import Logs
+from swath.store.volumes.volume import Volume
 
 _OUTPUT = re.compile(r"files/[0-9a-f]{2}/([0-9a-f]{16})-\d+")  # named after its execution
 _NAMED = re.compile(rb"files/[0-9a-f]{2}/(?:[0-9a-f]{30}|[0-9a-f]{16}-\d+)")
@@ -166,8 +166,8 @@ class Cleaning:
                 self._spare([run], f"it holds {names[0]}, which swath did not put there")
 
     def _spare_the_open(self) -> None:
-        here = claims.this_host()
-        seen = {run: claims.glance(self._store, run, self._time, here) for run in self._runs}
+        here = lease.this_host()
+        seen = {run: lease.glance(self._store, run, self._time, here) for run in self._runs}
         self._any_open = any(each.journal and each.life is not Life.ENDED for each in seen.values())
         for run, glance in seen.items():
             if glance.life is Life.DEAD and glance.journal:

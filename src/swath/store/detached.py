@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from swath.store import journal
-from swath.store.store import RunName, Store
+from swath.store.layout import RunName, Store
 
 # The submitter writes the first journal. Whoever first sees that all is over writes the verdicts.
 _VERDICTS = 2

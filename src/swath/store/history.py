@@ -15,12 +15,12 @@ from swath.formats.causes import Cause
 from swath.formats.manifest import Entry, Header
 from swath.model.errors import SwathError
 from swath.model.tasks import NO_OUTPUT, Result
-from swath.store import claims, journal
+from swath.store import journal, lease
 from swath.store.endings import Endings
-from swath.store.logs import Logs
+from swath.store.layout import RunName, Store
+from swath.store.logs.outputs import Outputs
+from swath.store.logs.reader import Logs
 from swath.store.manifests import entries_of, label_of
-from swath.store.outputs import Outputs
-from swath.store.store import RunName, Store
 
 
 class TaskState(IntEnum):
@@ -81,7 +81,7 @@ class History:
         self.store = store
         self.run = run
         self.outputs = Outputs(store.volume)
-        self.glance = claims.glance(store, run, time, claims.this_host())
+        self.glance = lease.glance(store, run, time, lease.this_host())
         self.claims: list[journal.Claim] = []
         self.end: journal.End | None = None
         self.terms: journal.Detached | None = None

@@ -15,8 +15,8 @@ from typing import TypeVar
 from swath.model.tasks import KEY_BYTES, NO_OUTPUT, Result
 from swath.store import journal
 from swath.store.journal import Attempts, End, Tasks
-from swath.store.outputs import Outputs
-from swath.store.store import RunName, Store
+from swath.store.layout import RunName, Store
+from swath.store.logs.outputs import Outputs
 from swath.transport.private import private_folder
 
 _SCHEMA_VERSION = 1

@@ -15,7 +15,7 @@ from swath.formats import frames
 from swath.formats.causes import Cause
 from swath.model.errors import StoreError
 from swath.model.resources import Resources
-from swath.store.volume import Volume
+from swath.store.volumes.volume import Volume
 
 VERSION = 1
 _SALT = 0x4A524E4C

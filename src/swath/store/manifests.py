@@ -10,7 +10,7 @@ from swath.buckets.ranged import RangedFile
 from swath.formats import spec
 from swath.formats.manifest import Entry, Header, ManifestError, Slice
 from swath.store.journal import Intent
-from swath.store.volume import Volume
+from swath.store.volumes.volume import Volume
 
 _BUFFER_BYTES = 64 * 1024
 

@@ -15,8 +15,8 @@ from swath.model.errors import StoreError
 from swath.model.tasks import Outcome, make_key
 from swath.store import journal
 from swath.store.history import History, TaskState
-from swath.store.store import RunName, Store
-from swath.store.volume import Folder
+from swath.store.layout import RunName, Store
+from swath.store.volumes.volume import Folder
 from swath.transport.private import private_folder
 
 _VERSION = 2

@@ -1,4 +1,4 @@
-"""Runs one program to its end. It also travels to a login node: see `transport.agent`."""
+"""Runs one program to its end. It also travels to a login node: see `transport.ssh.agent`."""
 
 import os
 import signal

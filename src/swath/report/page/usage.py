@@ -11,7 +11,7 @@ from swath.formats.causes import Cause
 from swath.model.resources import Resources
 from swath.model.units import MIB
 from swath.store.history import History
-from swath.store.trials import Trial, read_trials
+from swath.store.usage import Trial, read_trials
 
 _MEMORY_MARGIN = 1.25
 _TIME_MARGIN = 2.0  # nodes differ in speed more than tasks differ from run to run

@@ -1,0 +1,174 @@
+"""The submit description of one array, which HTCondor calls a cluster."""
+
+import math
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+
+from swath.backends.htcondor import supervisor
+from swath.backends.htcondor.ads import CANNOT_READ_SCRIPT
+from swath.formats.causes import COULD_NOT_START
+from swath.model.errors import SchedulerError
+from swath.model.jobs import ArrayJob, Transfer
+from swath.model.resources import Resources
+from swath.model.units import MIB
+
+TAG = "SwathTag"
+# The runner ends a task that is over its time, and says so. HTCondor's limit is for when it cannot.
+_TIME_MARGIN_SECONDS = 60
+# The schedd pays for each proc that it makes, even one that is withdrawn before it starts. So a
+# large cluster is a factory, which keeps this many waiting, or twice as many as have started.
+_LEAST_IDLE = 50
+_GROWING_IDLE = f"max({{{_LEAST_IDLE}, (JobMaterializeNextProcId ?: 0) * 2 / 3}})"
+# With no driver to clear it away, a stuck element stays just long enough for its reason to be seen.
+_FOR_DETACHED = {
+    "+SwathDetached": "true",
+    "on_exit_hold": f"ExitCode =?= {COULD_NOT_START} || ExitCode =?= {CANNOT_READ_SCRIPT}",
+    "periodic_remove": f"{supervisor.STUCK} && time() - EnteredCurrentStatus > 600",
+}
+# Commands on which the job script, or the way that swath follows its jobs, depends.
+_RESERVED = re.compile(
+    r"executable|arguments|initial_?dir|iwd|transfer_(executable|(in|out)put_(files|remaps))"
+    rf"|preserve_relative_paths|max_(materialize|idle)|queue|(\+|my\.){TAG}",
+    re.IGNORECASE,
+)
+_EXAMPLE = """cluster_options = ["+WantGlidein=true", "'+JobFlavour = \\"espresso\\"'"]"""
+
+
+def describe(job: ArrayJob, *, factories: bool) -> str:
+    """`factories` says that the schedd can make a cluster's procs as they are needed."""
+    held = supervisor.is_needed(job)  # and held procs would count as idle
+    gradual = factories and job.size > _LEAST_IDLE and not held
+    commands = {
+        # The script is an argument, so that it needs no right to execute and gets a true error.
+        "executable": "/bin/bash",
+        "transfer_executable": "false",
+        "batch_name": _name(job),
+        f"+{TAG}": f'"{job.tag}"',
+        "notification": "never",
+        # An element that has ended is no longer listed. A held one is, with its exit status.
+        "on_exit_hold": "ExitCode =!= 0",
+        **(_FOR_DETACHED if job.detached else {}),
+        "hold": held and "true",
+        "max_materialize": job.throttle,
+        "max_idle": gradual and _LEAST_IDLE,
+        "+JobMaterializeMaxIdle": gradual and _GROWING_IDLE,
+        **(_with_transfer(job.transfer) if job.transfer else _without_transfer(job)),
+        **_requests(job.resources, transfers=job.transfer is not None),
+    }
+    lines = _lines(commands, job.resources)
+    if job.transfer and job.transfer.returns:
+        own_files = [",".join(names) for names in job.transfer.by_element]
+        in_a_dry_run = ["# a line for each element: its part of the manifest, and its inputs"]
+        lines += ["queue own_files from (", *(own_files or in_a_dry_run), ")"]
+    else:
+        lines.append(f"queue {job.size}")
+    return "".join(f"{line}\n" for line in lines)
+
+
+def describe_supervisor(job: ArrayJob, cluster: str) -> str:
+    folder, script = posixpath.split(supervisor.script_path(job))
+    commands = {
+        "universe": "scheduler",
+        "executable": "/bin/bash",
+        "arguments": script,
+        "initialdir": _folder(folder),
+        "batch_name": f"{_name(job)}.supervisor",
+        f"+{supervisor.SUPERVISES}": cluster,
+        "notification": "never",
+        "on_exit_remove": "ExitBySignal =!= true",
+        "accounting_group": job.resources.account and _literal(job.resources.account),
+    }
+    return "\n".join([*_lines(commands, Resources()), "queue\n"])
+
+
+def trial(wants: Resources, *, transfers: bool) -> str:
+    """For trying the user's own lines. HTCondor reads some of them only beside a request."""
+    commands = {"executable": "/bin/bash", **_requests(wants, transfers=transfers)}
+    return "\n".join([*_lines(commands, wants), "queue\n"])
+
+
+def _lines(commands: Mapping[str, object], wants: Resources) -> list[str]:
+    ours = [f"{name} = {value}" for name, value in commands.items() if value]
+    return ours + _own_lines(wants.cluster_options)
+
+
+def _own_lines(cluster_options: Sequence[str]) -> list[str]:
+    """Each word is a line, which comes after ours and so wins."""
+    lines = [word for word in cluster_options if word not in ("-a", "-append")]
+    for line in lines:
+        command = re.fullmatch(r"(\+?[\w.]+) *= *([^\n]*[^\n\\ ])", line.strip())
+        if not command:
+            raise SchedulerError(
+                f"cluster_options: {line!r} is not a line of a submit description. Write each as "
+                f"name=value, in single quotes if it has spaces or quotes: {_EXAMPLE}"
+            )
+        name, value = command.groups()
+        if _RESERVED.fullmatch(name):
+            raise SchedulerError(f"cluster_options: swath needs to set {name} itself.")
+        is_word = re.fullmatch(r"(?!(true|false|undefined)$)[a-z_][\w-]*", value, re.IGNORECASE)
+        if is_word and name.lower().startswith(("+", "my.")):
+            raise SchedulerError(
+                f"cluster_options: HTCondor would not read {value} in {line!r} as text. Keep its "
+                f"""quotes with single ones, as in '{name}="{value}"', """
+                f"or write MY.{value} for the attribute of that name."
+            )
+    return lines
+
+
+def _without_transfer(job: ArrayJob) -> dict[str, object]:
+    script = posixpath.relpath(job.script_path, job.output_folder)
+    return {
+        "initialdir": _folder(job.output_folder),
+        "arguments": f"{script} $(ClusterId) $(ProcId) shared",
+        "should_transfer_files": "NO",
+    }
+
+
+def _with_transfer(transfer: Transfer) -> dict[str, object]:
+    remaps = "; ".join(f"{name} = {place}" for name, place in transfer.returns.items())
+    own_files = ["$(own_files)"] if transfer.returns else []
+    return {
+        "initialdir": _folder(transfer.folder),
+        "arguments": f"{transfer.for_all[0]} $(ClusterId) $(ProcId)",
+        "should_transfer_files": "YES",
+        "when_to_transfer_output": "ON_EXIT",
+        "transfer_input_files": ",".join([*transfer.for_all, *own_files]),
+        "transfer_output_files": ",".join(transfer.returns) or '""',
+        "transfer_output_remaps": remaps and f'"{remaps}"',
+        "skip_filechecks": "true",  # or condor_submit would create the outputs, as plain files
+    }
+
+
+def _requests(wants: Resources, *, transfers: bool) -> dict[str, object]:
+    # The limit that leaves out the time for transfers is never enforced on a job without any.
+    time_limit = "allowed_execute_duration" if transfers else "allowed_job_duration"
+    model = wants.gpus and wants.gpus.model and re.sub(r"[-_.]", ".", wants.gpus.model)
+    return {
+        "request_cpus": wants.cpus,
+        "request_memory": wants.memory and math.ceil(wants.memory / MIB),
+        "request_disk": wants.disk and math.ceil(wants.disk / 1024),
+        "request_gpus": wants.gpus and wants.gpus.count,
+        "require_gpus": model and f'regexp("(?<![a-z0-9]){model}(?![a-z0-9])", DeviceName, "i")',
+        time_limit: wants.time and math.ceil(wants.time) + _TIME_MARGIN_SECONDS,
+        "accounting_group": wants.account and _literal(wants.account),
+        "priority": wants.priority,
+    }
+
+
+def _name(job: ArrayJob) -> str:
+    return _literal(re.sub(r"[\\\x00-\x1f]|\$(?=\$)", "_", job.name))
+
+
+def _folder(path: str) -> str:
+    # The schedd expands $$(...) when it has found a machine, and nothing escapes that.
+    if re.search(r"[\n\r]|\$\$\(", path):
+        raise SchedulerError(
+            "HTCondor cannot use a path that has a line break or $$( in it. "
+            f"Choose another --store or --name: {path!r}"
+        )
+    return _literal(path)
+
+
+def _literal(text: str) -> str:
+    return text.replace("$", "$(DOLLAR)")

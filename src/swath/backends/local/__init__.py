@@ -1,0 +1,1 @@
+"""This package is the backend that runs elements on this machine."""

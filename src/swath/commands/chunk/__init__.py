@@ -1,0 +1,1 @@
+"""This package cuts the input of `swath chunk` into tasks, and merges their outputs."""

@@ -1,0 +1,1 @@
+"""This package turns the command and values of `swath map` into tasks."""

@@ -1,0 +1,99 @@
+"""The task source of `swath map`: one command per row of values, printed in order."""
+
+import os
+
+from swath.commands.map.values import Row, Values
+from swath.commands.ordered_source import UNSETTLED, OrderedSource
+from swath.commands.template import Template
+from swath.formats import spec
+from swath.formats.manifest import Kind
+from swath.model.configuration import Configuration
+from swath.model.feed import Feed, ThreadFeed
+from swath.model.hosts import place_in_key
+from swath.model.rules import resources_by_attempt
+from swath.model.settings import refuse_placeholders
+from swath.model.tasks import Link, Outcome, Process, StoredFiles, Task, make_key
+from swath.tables.columns import find_column
+from swath.tables.opening import say
+
+
+class MapSource(OrderedSource[Row]):
+    def __init__(
+        self,
+        command: str,
+        values: Values,
+        configuration: Configuration,
+        folder: str,
+        *,
+        resume: bool,
+        ordered: bool,
+        files: StoredFiles | None = None,
+    ) -> None:
+        """With an empty `command`, each row is one. See `Staging` for `files`."""
+        settings = configuration.settings
+        refuse_placeholders(
+            settings, lambda name: find_column(values.columns, name) is not None, in_check=False
+        )
+        self._staging = None
+        if settings.stage_in or settings.stage_out:
+            from swath.commands.map.staging import Staging
+
+            self._staging = Staging(settings, values, folder, files)
+        self._process = Process("map", settings, Kind.COMMAND, in_scratch=bool(self._staging))
+        self._resources = resources_by_attempt(settings, configuration.rules)
+        self._command = _template(command, values, append=True)
+        self._check = _template(settings.check, values, append=False)
+        if values.columns and self._command and not self._command.names_a_column:
+            names = ", ".join(values.columns[:5]) + ", ..." * (len(values.columns) > 5)
+            say(f"the table's first row is its header, and gives no task: {names}")
+        self._folder = place_in_key(folder, settings.host)
+        self._resume = resume
+        self._ordered = ordered
+        super().__init__((ThreadFeed if values.streaming else Feed)(values.rows))
+
+    def start(self, link: Link) -> None:
+        self._link = link
+        self._printer.start(link)
+        self._feed.start(link.wake)
+
+    def finished(self, outcome: Outcome) -> None:
+        self._finished += 1
+        if self._staging:
+            self._staging.deliver(outcome, self._link)
+        if self._ordered:
+            self._print_in_turn(outcome)
+        else:
+            self._printer.print(outcome.result.output)
+
+    def print_the_rest(self) -> None:
+        """Also the output that waits behind a task that will never finish."""
+        for ticket in self._tickets[self._printed :]:
+            if ticket != UNSETTLED:
+                self._printer.print(ticket)
+        self._printer.close()
+
+    def _task(self, index: int, row: Row) -> Task:
+        if self._command:
+            shown, script = self._command.expand(row, index + 1)
+        else:
+            shown = script = " ".join(row)
+        label = os.fsencode(shown)
+        check = os.fsencode(self._check.expand(row, index + 1)[1]) if self._check else b""
+        mounts = row if self._process.settings.container else ()
+        task = spec.Spec(label, os.fsencode(script), check, mounts=mounts)
+        key = make_key(b"command", self._folder, label)
+        if self._staging:
+            task = self._staging.add_to(task, index, row)
+            key = make_key(key, self._staging.in_key(task))  # the command need not name its files
+        return Task(
+            self._process, index, spec.encode(task), self._resources, key, index, self._resume
+        )
+
+
+def _template(text: object, values: Values, *, append: bool) -> Template | None:
+    # An empty table has no columns to check the names against, and gives no tasks.
+    if not (text and isinstance(text, str) and values.width):
+        return None
+    template = Template(text, values.width, values.columns, append=append)
+    template.check(values.known)
+    return template

@@ -1,0 +1,1 @@
+"""This package queues and follows the runs that have no driver."""

@@ -1,0 +1,1 @@
+"""This package is the task source behind `swath.Executor`."""

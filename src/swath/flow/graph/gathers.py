@@ -1,0 +1,198 @@
+"""The nodes that make one item of many. Each gives source order, whatever the timing was."""
+
+import heapq
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from swath.flow.files import Content, File, content_of, file_of
+from swath.flow.graph.node import END, START, Node, Position, Scene, nth
+from swath.flow.graph.operators import in_order, the_file_in
+from swath.flow.items import Row, field, own_name
+from swath.flow.mistakes import Mistake, brief
+from swath.flow.results.contents import Concatenation
+from swath.model.units import parse_count, plural
+
+Placed = tuple[Position, Any]
+_MOST_KEYS_SHOWN = 10
+
+
+class Gather(Node):
+    """One that holds items back until its inputs close."""
+
+    def proceed(self) -> None:
+        if self.inputs_closed():
+            self.finish(self.inputs_whole())
+
+    def finish(self, whole: bool) -> None:
+        """Called once. Unless `whole`, a failed task could have fed this node."""
+        raise NotImplementedError
+
+    def least_ahead(self) -> Position:
+        return END if self.inputs_whole() else START
+
+
+class Collect(Gather):
+    numbered = True
+
+    def __init__(self, scene: Scene, where: str, inputs: Sequence[Node]) -> None:
+        super().__init__(scene, where, inputs)
+        self._placed: list[Placed] = []
+
+    def accept(self, port: int, position: Position, item: Any) -> None:
+        self._placed.append((position, item))
+
+    def finish(self, whole: bool) -> None:
+        items, self._placed = in_order(self._placed), []
+        if whole:
+            self.emit(nth(0), self.combine(items))
+        else:
+            self.withhold("its items")
+
+    def combine(self, items: list[Any]) -> Any:
+        return items
+
+
+class ConcatFiles(Collect):
+    reads_files = True
+
+    def __init__(self, scene: Scene, where: str, inputs: Sequence[Node], name: str) -> None:
+        super().__init__(scene, where, inputs)
+        self._name = name
+
+    def accept(self, port: int, position: Position, item: Any) -> None:
+        value = the_file_in(item)[1]
+        if isinstance(value, str):
+            super().accept(port, position, value.encode(errors="surrogateescape"))
+        else:
+            super().accept(port, position, content_of(File(value)))
+
+    def combine(self, items: list[Any]) -> File:
+        scene = self.scene
+        scene.stamps.look_ahead(each for each in items if isinstance(each, Content))
+        return file_of(Concatenation(self._name, items, scene.identity, scene.files))
+
+
+class Batch(Node):
+    """A batch leaves once all that comes before its last item is known."""
+
+    numbered = True
+
+    def __init__(self, scene: Scene, where: str, inputs: Sequence[Node], size: int) -> None:
+        super().__init__(scene, where, inputs)
+        self._size = size
+        self._early: list[Placed] = []  # a heap; no two positions are equal
+        self._batch: list[Any] = []
+        self._count = 0
+        inputs[0].need_exact_horizon()
+
+    def accept(self, port: int, position: Position, item: Any) -> None:
+        heapq.heappush(self._early, (position, item))
+
+    def proceed(self) -> None:
+        while self._early and self._early[0][0] < self.inputs[0].horizon:
+            self._batch.append(heapq.heappop(self._early)[1])
+            if len(self._batch) == self._size:
+                self._send()
+        if self.inputs_whole() and self._batch:
+            self._send()
+        elif self.inputs_closed() and (left := len(self._batch) + len(self._early)):
+            self.withhold(plural(left, "item"))
+
+    def least_ahead(self) -> Position:
+        return END if self.inputs_whole() else nth(self._count)
+
+    def _send(self) -> None:
+        batch, self._batch = self._batch, []
+        self._count += 1
+        self.emit(nth(self._count - 1), batch)
+
+
+class GroupBy(Gather):
+    """A group stands where its first item stood."""
+
+    def __init__(
+        self,
+        scene: Scene,
+        where: str,
+        inputs: Sequence[Node],
+        names: tuple[str, ...],
+        size: int | str | None,
+    ) -> None:
+        super().__init__(scene, where, inputs)
+        self._names = names
+        self._size = size
+        self._groups: dict[Hashable, list[Placed]] = {}
+        self._left: dict[Hashable, int] = {}  # the groups that reached their size
+
+    def accept(self, port: int, position: Position, item: Any) -> None:
+        key = key_of(item, self._names)
+        if key in self._left:
+            raise Mistake(
+                f"the group {describe_key(item, self._names)} has more items than its size, "
+                f"{self._left[key]}."
+            )
+        group = self._groups.setdefault(key, [])
+        group.append((position, item))
+        size = self._size_of(item)
+        if size != self._size_of(group[0][1]):
+            raise Mistake(
+                f"the items of the group {describe_key(item, self._names)} differ in {self._size}."
+            )
+        if len(group) == size:
+            self._left[key] = len(group)
+            self._send(self._groups.pop(key))
+
+    def finish(self, whole: bool) -> None:
+        groups, self._groups = list(self._groups.values()), {}
+        if not whole:
+            if groups:
+                self.withhold(plural(len(groups), "group"))
+            return
+        if self._size and groups:
+            named = some_of([describe_key(group[0][1], self._names) for group in groups])
+            cause = ", after a failure that was ignored" * self.thinned
+            self.scene.say(
+                f"{self.where}: {plural(len(groups), 'group')} ended short of the size{cause}: "
+                f"{named}."
+            )
+        for group in sorted(groups, key=lambda group: min(position for position, _ in group)):
+            self._send(group)
+
+    def _size_of(self, item: Any) -> int | None:
+        if not isinstance(self._size, str):
+            return self._size
+        try:
+            return parse_count(field(item, self._size))
+        except ValueError as error:
+            raise Mistake(f"the size in {self._size}: {error}.") from None
+
+    def _send(self, group: list[Placed]) -> None:
+        items = in_order(group)
+        first = items[0]
+        shared = [*self._names, self._size] if isinstance(self._size, str) else self._names
+        single = {own_name(first, name) for name in shared}
+        result = {
+            name: first[name] if name in single else [item.get(name) for item in items]
+            for name in {name: None for item in items for name in item}
+        }
+        self.emit(min(p for p, _ in group), Row(result) if type(first) is Row else result)
+
+
+def key_of(item: Any, names: Sequence[str]) -> Hashable:
+    key = tuple([field(item, name) for name in names])
+    try:
+        hash(key)
+    except TypeError:
+        raise Mistake(
+            f"{describe_key(item, names)} cannot be a key. Use a tuple for a list."
+        ) from None
+    return key
+
+
+def describe_key(item: Any, names: Sequence[str]) -> str:
+    return ", ".join(f"{name}={brief(field(item, name))}" for name in names)
+
+
+def some_of(keys: Sequence[str]) -> str:
+    more = len(keys) - _MOST_KEYS_SHOWN
+    return "; ".join(keys[:_MOST_KEYS_SHOWN]) + (f"; and {more:,} more" if more > 0 else "")

@@ -1,0 +1,198 @@
+"""The running form of a channel.
+
+Items are pushed from node to node as soon as they exist, so they come in any order. Each carries
+a *position*, and positions sort in source order. Whatever gathers items sorts them by it.
+
+Everything else is pulled. In each round the nodes `advance`, upstream first, and learn from their
+inputs whether more can come, and the *horizon*: the least position that has not come and is not
+known to be absent. A failed task is a position that never comes. So one test serves every gather:
+it may run when the horizon has passed all that it takes.
+"""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+from swath.flow.files import Content
+from swath.flow.items import Row
+from swath.flow.keys.modules import Modules
+from swath.flow.keys.stamps import Stamps
+from swath.flow.keys.watching import Watch
+from swath.flow.mistakes import blame
+from swath.flow.results.contents import Gone
+from swath.flow.results.publishing import Publisher
+from swath.formats.ownership import Guard
+from swath.model.configuration import Configuration
+from swath.model.errors import SwathError
+from swath.model.tasks import StoredFiles, WorkflowLink
+
+Position = bytes  # a path of counts, none of which in one channel starts with another
+START: Position = b""
+END: Position = b"\xff"
+_MOST_NESTED = 40  # pushes within pushes, which Python's stack must hold
+
+
+def nth(count: int) -> Position:
+    return count.to_bytes(5)
+
+
+class OpenRow(Row):
+    """An item that an outer join found no partner for, where the partners' fields are unknown."""
+
+    __slots__ = ()
+
+    def __missing__(self, name: str) -> Any:
+        return super().__missing__(name) if name in self else None
+
+
+@dataclass
+class Scene:
+    """What the nodes of one run share."""
+
+    configuration: Configuration
+    reuse: bool
+    files: StoredFiles
+    guard: Guard
+    stamps: Stamps
+    watch: Watch
+    modules: Modules
+    publisher: Publisher
+    say: Callable[[str], None]
+    show: Callable[[bytes], None]  # on standard output
+    link: WorkflowLink
+    publishes: bool = False  # whether any step does
+
+    def identity(self, content: Content) -> bytes:
+        return content.identity(self.stamps)
+
+
+class Node:
+    numbered = False  # its positions are nth(0), nth(1) and so on, with none left out
+    reads_files = False  # the user's files among its items are inputs of the run
+
+    def __init__(self, scene: Scene, where: str, inputs: Sequence["Node"]) -> None:
+        self.scene = scene
+        self.where = where  # the user's line, and the operator or process
+        self.inputs = inputs
+        self.consumers: list[tuple[Node, int]] = []
+        self.closed = False
+        self.horizon = START
+        self.thinned = False  # an item is missing since its task failed and that was ignored
+        self.exact = False  # the horizon matters even before it closes
+        self._failed_at = END
+        self._parked: list[Position] = []  # items that wait for a file to be made again
+        self.depth: int = max((node.depth + 1 for node in inputs), default=0)
+        self.fields: Sequence[str] = ()  # those that its items are known to have, before any comes
+        self.lacks_fields = False  # an outer join could not tell which fields to fill with None
+        self._held: deque[tuple[Node, int, Position, Any]] = deque()  # emitted, and not yet pushed
+        for port, node in enumerate(inputs):
+            node.consumers.append((self, port))
+
+    def accept(self, port: int, position: Position, item: Any) -> None:
+        """Deal with an item. If this raises `Gone`, it is called again when the file is back."""
+        raise NotImplementedError
+
+    def proceed(self) -> None:
+        """Emit what the inputs' progress allows."""
+
+    def is_busy(self) -> bool:
+        """Whether it may emit more, even though its inputs have closed."""
+        return False
+
+    def least_ahead(self) -> Position:
+        """The horizon, as far as the inputs and this node's own waiting items set it."""
+        return self.inputs[0].horizon
+
+    def emit(self, position: Position, item: Any) -> None:
+        last = self.consumers[-1] if self.consumers else None
+        for consumer in self.consumers:
+            # So that a function which changes its item does not change a neighbour's.
+            own = item if consumer is last or type(item) not in _MUTABLE else _copy(item)
+            node, port = consumer
+            node.lacks_fields |= self.lacks_fields
+            if node.depth // _MOST_NESTED == self.depth // _MOST_NESTED:
+                node.receive(port, position, own)
+            else:
+                self._held.append((node, port, position, own))
+
+    def receive(self, port: int, position: Position, item: Any) -> None:
+        try:
+            self.accept(port, position, item)
+        except Gone as gone:
+            self.park(gone, position, lambda: self.receive(port, position, item))
+        except (Exception, SystemExit) as error:
+            raise self.blame(error)  # noqa: B904 - it has its cause
+
+    def advance(self) -> None:
+        if self.closed:
+            return
+        self.thinned |= any(node.thinned for node in self.inputs)
+        try:
+            self.proceed()
+        except Exception as error:
+            raise self.blame(error)  # noqa: B904
+        while self._held:
+            node, port, position, item = self._held.popleft()
+            node.receive(port, position, item)
+        self.closed = self.inputs_closed() and not self._parked and not self.is_busy()
+        if self.closed or self.exact:
+            self.horizon = min(self.least_ahead(), self._failed_at, *self._parked)
+
+    def inputs_closed(self) -> bool:
+        return all(node.closed for node in self.inputs)
+
+    def is_whole(self) -> bool:
+        """Whether it has closed, and no failure that counts kept an item from it."""
+        return self.closed and self.horizon == END
+
+    def inputs_whole(self) -> bool:
+        return all(node.is_whole() for node in self.inputs)
+
+    def need_exact_horizon(self) -> None:
+        nodes = [self]
+        for node in nodes:
+            if not node.exact:
+                node.exact = True
+                nodes += node.inputs
+
+    def fail_at(self, position: Position) -> None:
+        self._failed_at = min(self._failed_at, position)
+
+    def withhold(self, what: str) -> None:
+        self.scene.say(f"{self.where} holds back {what}, since a task before it failed.")
+
+    def park(
+        self,
+        gone: Gone,
+        position: Position,
+        again: Callable[[], None],
+        give_up: Callable[[], None] | None = None,
+    ) -> None:
+        def resume(is_back: bool) -> None:
+            self._parked.remove(position)
+            if is_back:
+                again()
+            elif give_up:
+                give_up()
+            else:
+                self.fail_at(position)
+
+        self._parked.append(position)
+        gone.producer.run_again(resume)
+
+    def blame(self, error: BaseException, detail: str = "") -> BaseException:
+        """An error from further downstream has been blamed already, and `| head` is no error."""
+        return (
+            error
+            if isinstance(error, SwathError | BrokenPipeError)
+            else blame(error, self.where + detail)
+        )
+
+
+_MUTABLE = (dict, list, Row, OpenRow)
+
+
+def _copy(item: Any) -> Any:
+    return type(item)(item) if isinstance(item, Row) else copy(item)

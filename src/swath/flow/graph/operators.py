@@ -1,0 +1,206 @@
+"""The nodes where items start and end, and those that deal with them one by one."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from operator import itemgetter
+from pathlib import PurePath
+from typing import Any
+
+from swath.flow.calls import SCALARS
+from swath.flow.files import File, content_of, file_of
+from swath.flow.graph.node import END, Node, Position, Scene, nth
+from swath.flow.items import field, file_named, files_in, merged, own_name
+from swath.flow.mistakes import Mistake, brief
+from swath.flow.results.contents import Concatenation, Part, Produced
+from swath.model.feed import Feed
+
+
+class Source(Node):
+    numbered = True
+
+    def __init__(
+        self,
+        scene: Scene,
+        where: str,
+        inputs: Sequence[Node],
+        feed: Feed[Any],
+        fields: Sequence[str],
+    ) -> None:
+        super().__init__(scene, where, inputs)
+        self.fields = fields
+        self._feed = feed
+        self._count = 0
+        self._started = False
+
+    def pump(self, most: int) -> int:
+        """Emit up to that many items, and say how many."""
+        if self._feed.exhausted:
+            return 0
+        try:
+            if not self._started:
+                self._started = True
+                self._feed.start(self.scene.link.wake)
+            items = self._feed.take(most)
+        except Exception as error:
+            raise self.blame(error)  # noqa: B904 - it has its cause
+        for count, item in enumerate(items, self._count):
+            self.emit(nth(count), item)
+        self._count += len(items)
+        return len(items)
+
+    def is_busy(self) -> bool:
+        return not self._feed.exhausted
+
+    def least_ahead(self) -> Position:
+        return END if self._feed.exhausted else nth(self._count)
+
+
+class Sink(Node):
+    """The end of a channel that was returned."""
+
+    def __init__(self, scene: Scene, where: str, inputs: Sequence[Node], keep: bool) -> None:
+        super().__init__(scene, where, inputs)
+        self._keep = keep
+        self._numbered: list[Any] = []  # by position, which need not be stored then
+        self._placed: list[tuple[Position, Any]] = []
+
+    def accept(self, port: int, position: Position, item: Any) -> None:
+        if type(item) not in SCALARS:
+            for content in map(content_of, files_in(item)):
+                if isinstance(content, Produced):
+                    content.require()
+                elif isinstance(content, Concatenation | Part):
+                    content.item()
+        if not self._keep:
+            return
+        if self.inputs[0].numbered:
+            index = int.from_bytes(position)
+            self._numbered += [self] * (index + 1 - len(self._numbered))
+            self._numbered[index] = item
+        else:
+            self._placed.append((position, item))
+
+    def results(self) -> list[Any]:
+        return [item for item in self._numbered if item is not self] + in_order(self._placed)
+
+
+def in_order(placed: Iterable[tuple[Position, Any]]) -> list[Any]:
+    return [item for _, item in sorted(placed, key=itemgetter(0))]
+
+
+class _WithFunction(Node):
+    keeps_count = False  # it gives one item for each
+    keeps_fields = False
+
+    def __init__(
+        self, scene: Scene, where: str, inputs: Sequence[Node], function: Callable[[Any], Any]
+    ) -> None:
+        super().__init__(scene, where, inputs)
+        self.numbered = self.keeps_count and inputs[0].numbered
+        self.fields = inputs[0].fields if self.keeps_fields else ()
+        self._function = function
+
+
+class Map(_WithFunction):
+    keeps_count = True
+
+    def accept(self, port: int, position: Position, item: Any) -> None:
+        self.emit(position, self._function(item))
+
+
+class View(Map):
+    keeps_fields = True
+
+    def accept(self, port: int, position: Position, item: Any) -> None:
+        text = str(self._function(item)).removesuffix("\n")
+        self.scene.show(f"{text}\n".encode(errors="surrogateescape"))
+        self.emit(position, item)
+
+
+class Filter(_WithFunction):
+    keeps_fields = True
+
+    def accept(self, port: int, position: Position, item: Any) -> None:
+        if self._function(item):
+            self.emit(position, item)
+
+
+class Flatten(Node):
+    def __init__(self, scene: Scene, where: str, inputs: Sequence[Node], name: str | None) -> None:
+        super().__init__(scene, where, inputs)
+        self._name = name
+
+    def accept(self, port: int, position: Position, item: Any) -> None:
+        name = self._name
+        members = item if name is None else field(item, name)
+        if members is None:  # an optional output that is absent
+            return
+        if isinstance(members, str | bytes | Mapping | set) or not isinstance(members, Iterable):
+            cure = " Name the field that holds the list." if isinstance(members, Mapping) else ""
+            raise Mistake(f"{brief(members)} is not a list.{cure}")
+        for n, member in enumerate(list(members)):
+            self.emit(
+                position + nth(n),
+                member if name is None else merged(item, {own_name(item, name): member}),
+            )
+
+
+class Mix(Node):
+    def accept(self, port: int, position: Position, item: Any) -> None:
+        self.emit(nth(port) + position, item)
+
+    def least_ahead(self) -> Position:
+        ahead = (nth(n) + node.horizon for n, node in enumerate(self.inputs) if node.horizon != END)
+        return next(ahead, END)
+
+
+class SplitLines(Node):
+    reads_files = True
+
+    def __init__(self, scene: Scene, where: str, inputs: Sequence[Node], lines: int) -> None:
+        super().__init__(scene, where, inputs)
+        self._lines = lines
+
+    def accept(self, port: int, position: Position, item: Any) -> None:
+        name, value = the_file_in(item)
+        file = file_named(value) if isinstance(value, str) else File(value)
+        whole = content_of(file)
+        self.scene.identity(whole)  # its state before it is read, and a clear error if it is absent
+        start = 0
+        for n, length in enumerate(list(self._lengths(file))):
+            part = Part(f"{file.stem}.{n + 1}{file.suffix}", whole, start, length, self.scene.files)
+            start += length
+            self.emit(
+                position + nth(n),
+                file_of(part) if name is None else merged(item, {name: file_of(part)}),
+            )
+
+    def _lengths(self, file: File) -> Iterator[int]:
+        from swath.tables.opening import HEAD_BYTES, format_of
+
+        try:
+            with file.open("rb") as lines:
+                if found := format_of(lines.read(HEAD_BYTES)):
+                    raise Mistake(
+                        f"{file.name} is {found[0]}, so it has no lines to cut. "
+                        "Make text of it in a process."
+                    )
+                lines.seek(0)
+                while length := sum(map(len, islice(lines, self._lines))):
+                    yield length
+        except OSError as error:
+            raise Mistake(f"cannot read {file.name}: {error.strerror}.") from None
+
+
+def the_file_in(item: Any) -> tuple[str | None, str | os.PathLike[str]]:
+    """The item itself, or a dict's one file with the name of its field."""
+    if isinstance(item, str | File | PurePath):
+        return None, item
+    if isinstance(item, dict):
+        found = [(k, v) for k, v in item.items() if isinstance(v, File | PurePath)]
+        if len(found) == 1:
+            return found[0]
+    raise Mistake(
+        f"the item {brief(item)} is not a file, nor a dict with exactly one. Pick one with map."
+    )

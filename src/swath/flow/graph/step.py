@@ -1,0 +1,296 @@
+"""The node of a process: items wait in it, leave as tasks, and come back as outputs."""
+
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
+from functools import partial
+from typing import Any
+from zlib import crc32
+
+from swath.flow.binding import Check
+from swath.flow.files import content_of
+from swath.flow.graph.node import END, START, Node, Position, Scene, nth
+from swath.flow.items import ABSENT, find_field, merged
+from swath.flow.mistakes import Mistake
+from swath.flow.outputs import Outputs
+from swath.flow.results.collector import Harvest, Origin
+from swath.flow.results.contents import Gone, Produced
+from swath.flow.template import Definition, Job, Template
+from swath.formats.log import Stream
+from swath.model.tasks import Outcome, Task
+
+_ABSOLUTE_PATH = re.compile(r"""(?<![^\s='"<])/[^\s'";|&<>()$]+""")
+_PLACES = 2**63 - 25  # a prime
+_MOST_PACKED_BYTES = 16 * 1024 * 1024  # in the tasks that are given at one time
+
+
+class Step(Node):
+    """Port 0 has the items. Each other port has the one item of a keyword argument."""
+
+    reads_files = True
+
+    def __init__(
+        self,
+        scene: Scene,
+        where: str,
+        inputs: Sequence[Node],
+        definition: Definition,
+        has_items: bool,
+        values: Mapping[str, Any],
+        channel_names: Sequence[str],
+    ) -> None:
+        super().__init__(scene, where, inputs)
+        self.name = definition.name  # the source makes it unique
+        self.numbered = inputs[0].numbered
+        self.settings = settings = scene.configuration.for_process(self.name, definition.layer)
+        scene.publishes |= bool(settings.publish)
+        self._definition = definition
+        self._has_items = has_items
+        self._constants = dict(values)
+        self._channel_names = channel_names
+        self._template: Template | None = None
+        self._doomed = False  # a keyword argument will never come
+        self._check = Check(settings.check) if callable(settings.check) else None
+        self._queue: deque[tuple[Position, Any]] = deque()
+        self._again: deque[Job] = deque()  # complete, and to be given once more
+        self._repairs: dict[int, Origin] = {}
+        # By index, for tasks that are out: the job, or only the item if no more will be needed.
+        self._out: list[Any] = []
+        self._positions: dict[int, Position] = {}  # of those, unless the index tells
+        self._out_count = 0
+        self._first_out = 0
+        try:
+            has_files = Outputs(settings.output).has_files
+            if "publish" in definition.layer and not has_files:
+                raise Mistake("publish has no files to copy. Declare them with output.")
+        except Mistake as error:
+            raise self.blame(error) from None
+
+    # Items in
+
+    def accept(self, port: int, position: Position, item: Any) -> None:
+        if not port:
+            if self.lacks_fields and isinstance(item, dict):
+                item = self._with_blanks(item)
+            if not self._doomed:
+                self._queue.append((position, item))
+            return
+        name = self._channel_names[port - 1]
+        if name in self._constants:
+            raise Mistake(
+                f"the channel for {name} has more than one item. Use collect() to pass them all, "
+                "or product() for a task with each."
+            )
+        self._constants[name] = item
+
+    def _with_blanks(self, item: dict[str, Any]) -> dict[str, Any]:
+        """Give None to each parameter that nothing else fills."""
+        parameters = self._definition.parameters
+        given = {*self._constants, *self._channel_names}
+        names = [name for name in parameters.names if name not in given]
+        if parameters.wants_whole(item, names):
+            return item
+        needed = (name for name in names if name not in parameters.defaults)
+        return merged(item, {name: None for name in needed if find_field(item, name) is ABSENT})
+
+    def proceed(self) -> None:
+        if self._template or self._doomed or not all(node.closed for node in self.inputs[1:]):
+            return
+        for name, node in zip(self._channel_names, self.inputs[1:], strict=True):
+            if not node.is_whole():
+                self.fail_at(START)
+            elif name in self._constants:
+                continue
+            elif not node.thinned:
+                raise Mistake(f"the channel for {name} has no item, and needs exactly one.")
+            self.scene.say(f"{self.where} does not run, since the task behind {name} failed.")
+            self._doomed = True
+            self._queue.clear()
+            return
+        self._template = Template(
+            self.scene, self.name, self._definition, self.settings, self._constants, self._has_items
+        )
+        self._harvest = Harvest(self.scene, self._template, self._run_again)
+
+    @property
+    def waiting(self) -> int:
+        return len(self._queue)
+
+    def has_tasks(self) -> bool:
+        return bool(self._again or (self._template and self._queue))
+
+    def more_can_come(self) -> bool:
+        return bool(self._queue or self._again or not self.inputs_closed())
+
+    def is_busy(self) -> bool:
+        return bool(self._queue or self._again or self._out_count)
+
+    def least_ahead(self) -> Position:
+        least = min((position for position, _ in self._queue), default=END)
+        least = min(least, self.inputs[0].horizon, *(job.position for job in self._again))
+        if not self.numbered:
+            return min(least, min(self._positions.values(), default=END))
+        # Only as far as all has come, or a later item would fill a slot that was passed.
+        while nth(self._first_out) < least and self._first_out < len(self._out):
+            if self._out[self._first_out] is not ABSENT:
+                return nth(self._first_out)
+            self._first_out += 1
+        return least
+
+    # Tasks out
+
+    def take(self, most: int) -> list[Task]:
+        template = self._template
+        if not template:
+            return []
+        tasks = [self._task(self._again.popleft()) for _ in range(min(most, len(self._again)))]
+        jobs, room, item = [], _MOST_PACKED_BYTES, None
+        try:
+            for _ in range(min(most - len(tasks), len(self._queue))):
+                position, item = self._queue.popleft()
+                index = int.from_bytes(position) if self.numbered else len(self._out)
+                self._out += [ABSENT] * (index + 1 - len(self._out))
+                jobs.append(job := template.begin(index, position, item))
+                if job.files or template.constants:
+                    room -= template.packed_bytes(job)
+                    if room < 0:
+                        break
+            self.scene.stamps.look_ahead(content_of(file) for job in jobs for file in job.files)
+            for job in jobs:
+                index = job.index
+                if self._complete(job):
+                    tasks.append(self._task(job))
+        except (Exception, SystemExit) as error:
+            raise self.blame(error, f"[{index}]")  # noqa: B904 - it has its cause
+        return tasks
+
+    def _run_again(self, origin: Origin, job: Job) -> None:
+        self.scene.say(
+            f"an output of {self.name}[{job.index}] is gone or has changed, so it runs again."
+        )
+        self._repairs[job.index] = origin
+        self._again.append(job)
+
+    def _complete(self, job: Job) -> bool:
+        """False if it has to wait, since the user's function opened a file that is gone."""
+        assert self._template
+        try:
+            self._template.complete(job)
+        except Gone as gone:
+            self._wait_for(gone, job)
+            return False
+        if self.scene.publishes:
+            for path in _absolute_paths([job.script, *self._template.all_arguments(job).values()]):
+                self.scene.guard.protect_named(path)
+        return True
+
+    def _task(self, job: Job) -> Task:
+        template, index = self._template, job.index
+        assert template
+        needs_job = template.outputs.has_files or job.names or self._check
+        self._out[index] = job if needs_job else job.item
+        self._out_count += 1
+        if not self.numbered:
+            self._positions[index] = job.position
+        # With a leading 1, or positions of different lengths could be the same number.
+        place = (crc32(self.name.encode()) << 31 ^ int.from_bytes(b"\1" + job.position)) % _PLACES
+        reuse = self.scene.reuse and self.settings.cache and index not in self._repairs
+        write = partial(self._spec, job)
+        return Task(template.process, index, b"", job.resources, job.key, place, reuse, write)
+
+    def _spec(self, job: Job) -> bytes | None:
+        assert self._template
+        try:
+            return self._template.spec(job)
+        except Gone as gone:
+            self._withdraw(job.index)
+            self._wait_for(gone, job)
+            return None
+        except Exception as error:
+            raise self.blame(error, f"[{job.index}]")  # noqa: B904
+
+    def _wait_for(self, gone: Gone, job: Job) -> None:
+        def again() -> None:
+            try:
+                if self._complete(job):
+                    self._again.append(job)
+            except Exception as error:
+                raise self.blame(error, f"[{job.index}]")  # noqa: B904
+
+        def give_up() -> None:
+            if origin := self._repairs.pop(job.index, None):
+                origin.ran_again(None)
+            else:
+                self.fail_at(job.position)
+
+        self.park(gone, job.position, again, give_up)
+
+    def _withdraw(self, index: int) -> tuple[Position, Any]:
+        kept, self._out[index] = self._out[index], ABSENT
+        self._out_count -= 1
+        return nth(index) if self.numbered else self._positions.pop(index), kept
+
+    # Outcomes in
+
+    def objection(self, outcome: Outcome) -> str | None:
+        assert self._template and self._check
+        job = self._out[outcome.index]
+        try:
+            output, _ = self._harvest.output(job, outcome)
+            named = output if isinstance(output, dict) and self._template.outputs else {}
+            values = {"attempt": outcome.attempt, "output": job.item if output is None else output}
+            return self._check.objection({**self._template.fields(job), **values, **named})
+        except Gone:
+            return "it opened a file that is no input of the task, and is gone from the store"
+        except Exception as error:
+            raise self.blame(error, f"[{outcome.index}]")  # noqa: B904
+
+    def finished(self, outcome: Outcome) -> None:
+        position, kept = self._withdraw(outcome.index)
+        failed = outcome.result.cause is not None
+        try:
+            if self._repairs and (origin := self._repairs.pop(outcome.index, None)):
+                origin.ran_again(None if failed else outcome.result.output)
+                return
+            if self.settings.echo:
+                for piece in self.scene.link.read(outcome.result.output, Stream.STDOUT):
+                    self.scene.show(piece)
+            if not failed:
+                self._pass_on(position, kept, outcome)
+            elif self.settings.on_error == "ignore":
+                self.thinned = True
+            else:
+                self.fail_at(position)
+        except Exception as error:
+            raise self.blame(error, f"[{outcome.index}]")  # noqa: B904
+
+    def _pass_on(self, position: Position, kept: Any, outcome: Outcome) -> None:
+        job = kept if type(kept) is Job else None
+        item = job.item if job else kept
+        output, contents = self._harvest.output(job, outcome)
+        if isinstance(output, dict) and isinstance(item, dict):
+            item = merged(item, output)
+        elif output is not None or self.settings.output is not None:
+            item = output
+        if job and contents and self.settings.publish:
+            self._publish_and_emit(job, item, contents)
+        else:
+            self.emit(position, item)
+
+    def _publish_and_emit(self, job: Job, item: Any, contents: Sequence[Produced]) -> None:
+        try:
+            self._harvest.publish(job, item, contents)
+        except Gone as gone:
+            self.park(gone, job.position, lambda: self._publish_and_emit(job, item, contents))
+        else:
+            self.emit(job.position, item)
+
+
+def _absolute_paths(values: Iterable[object]) -> Iterator[str]:
+    """Yield what may be such in a task's script and arguments, as in a sheet's plain cell."""
+    for value in values:
+        members = value.values() if isinstance(value, dict) else value
+        for text in members if isinstance(members, list | tuple | ValuesView) else [value]:
+            if isinstance(text, str) and "/" in text and "\0" not in text:
+                yield from [text] * text.startswith("/")
+                yield from _ABSOLUTE_PATH.findall(text) if " " in text else ()

@@ -1,0 +1,1 @@
+"""This package works out the keys by which finished tasks are reused."""

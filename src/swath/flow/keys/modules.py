@@ -1,0 +1,270 @@
+"""What a module counts as in a key.
+
+One of the project's counts by its syntax, with that of every project module that it imports.
+An installed one counts by name alone.
+"""
+
+import ast
+import os
+import sys
+import time
+import traceback
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import cache
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec, resolve_name
+from types import CodeType, ModuleType
+from typing import Any, NamedTuple
+from zipimport import zipimporter
+
+from swath.flow.calls import TRAVELLING_MODULES
+from swath.flow.keys.project import is_installed, module_name, python_files
+from swath.flow.keys.usage import ANY_FILE, ATTRIBUTES, Usage, nested, steps_of, usage_of
+from swath.model.tasks import make_key
+
+_DECORATORS = {"swath.shell", "swath.python", "shell", "python"}
+_START_SECONDS = 0.03  # more than a tick of the clock, and less than it takes to import and edit
+_IMPORTED: dict[str, float] = {}  # when each module's file had last changed as it was run
+
+
+class NamesUsed(NamedTuple):
+    globals: list[str]
+    attributes: list[str]
+    imported: list[tuple[str, tuple[str, ...]]]  # inside the function; relative names have dots
+
+    def imports(self, package: str | None) -> Iterator[str]:
+        for name, members in self.imported:
+            yield from _imported_names(name, members, package)
+
+    def submodules(self, values: Iterable[object]) -> Iterator[str]:
+        """Those reached as `package.module.function()`, which the package may not import."""
+        modules = [each for each in values if isinstance(each, ModuleType)]
+        for module in modules:
+            for name in self.attributes:
+                if f"{module.__name__}.{name}" in sys.modules and is_projects(module.__name__):
+                    modules.append(sys.modules[f"{module.__name__}.{name}"])
+                    yield f"{module.__name__}.{name}"
+
+
+def names_used(code: CodeType) -> NamesUsed:
+    names, attributes, imported = set(), set(), []
+    for steps in map(steps_of, nested(code)):
+        for n, step in enumerate(steps):
+            if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+                names.add(step.argval)
+            elif step.opname in ATTRIBUTES:
+                attributes.add(step.argval)
+            elif step.opname == "IMPORT_NAME":
+                level, members = steps[n - 2].argval, steps[n - 1].argval
+                imported.append(("." * level + step.argval, members or ()))
+    return NamesUsed(sorted(names), sorted(attributes), imported)
+
+
+class Source(NamedTuple):
+    """One of the project's modules."""
+
+    path: str
+    digest: bytes  # of its syntax
+    imports: list[str]
+    usage: Usage
+    functions: list[CodeType]  # and the bodies of its classes
+    body: CodeType | None = None
+
+
+class Modules:
+    """For one run, since files change between the runs of a notebook. Each file is read once."""
+
+    def __init__(self) -> None:
+        self.read = cache(_bytes_of)
+        self.python_files = cache(python_files)
+        self.digest_of_file = cache(lambda path: make_key(_shown(path), self.read(path) or b""))
+        self._digests: dict[str, bytes] = {}
+        self._reached: dict[str, dict[str, Source]] = {}
+        self._sources: dict[str, Source | None] = {}
+
+    def digest(self, name: str) -> bytes:
+        if name not in self._digests:
+            reached = self.reached(name)
+            self._digests[name] = make_key(
+                name.encode(), *(reached[each].digest for each in sorted(reached))
+            )
+        return self._digests[name]
+
+    def reached(self, name: str) -> dict[str, Source]:
+        """Return the project's modules among this one and all that it imports."""
+        if name not in self._reached:
+            reached, names = {}, [name]
+            for each in names:
+                if each not in reached and (source := self._source(each)):
+                    reached[each] = source
+                    names += source.imports
+            self._reached[name] = reached
+        return self._reached[name]
+
+    def within(self, package: str) -> list[str]:
+        """Return the names of the modules in one of the project's packages, at any depth."""
+        spec = _find(package) if is_projects(package) else None
+        folders = spec and spec.submodule_search_locations
+        return [
+            f"{package}.{name}"
+            for folder in folders or ()
+            for path in self.python_files(folder)
+            if (name := module_name(path, folder))
+        ]
+
+    def may_differ_from_imported(self, name: str) -> bool:
+        """Whether it, or one that it imports, may have been edited since the driver ran it."""
+        return any(
+            _changed_at(source.path) > _IMPORTED.get(each, 0.0) and _is_new(source.path)
+            for each, source in self.reached(name).items()
+        )
+
+    def _source(self, name: str) -> Source | None:
+        if name not in self._sources:
+            spec = _find(name) if is_projects(name) else None
+            self._sources[name] = self._parse(spec) if spec and spec.has_location else None
+        return self._sources[name]
+
+    def _parse(self, spec: ModuleSpec) -> Source | None:
+        path = os.path.abspath(spec.origin or "")
+        if (data := self.read(path)) is None:
+            return None
+        # Python trusts bytecode if an edit kept the size and came within the second. The next
+        # driver would then carry the old code's values.
+        with suppress(OSError):
+            if spec.cached and os.path.getmtime(spec.cached) < os.path.getmtime(path):
+                os.unlink(spec.cached)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                tree = ast.parse(data)
+                _drop_settings(tree)
+                usage = usage_of(compile(tree, path, "exec", dont_inherit=True))
+        except (SyntaxError, ValueError):  # an extension module
+            return Source(path, make_key(data), [], Usage(), [])
+        (body, *functions), usage.codes = usage.codes, []
+        imports = [*_imported_names(spec.name, (), None), *imports_in(tree, spec.parent)]
+        tops = {name.partition(".")[0] for name in imports}
+        if "sys.path" in usage.words and not all(map(_find, tops - set(TRAVELLING_MODULES))):
+            usage.loads.add(ANY_FILE)
+        usage.words.discard("sys.path")
+        usage.loads.update(name[:-1] for name in imports if name.endswith(".*") and _has_all(name))
+        digest = make_key(ast.dump(tree).encode(errors="surrogatepass"))
+        return Source(path, digest, imports, usage, functions, body)
+
+
+def note_import(function: Callable[..., Any]) -> None:
+    """Remember the state of a function's file, if its module is being run at this moment."""
+    scope = getattr(function, "__globals__", {})
+    for frame, _ in traceback.walk_stack(None):
+        if (
+            frame.f_globals is scope
+            and frame.f_code.co_name == "<module>"
+            and scope.get("__spec__")
+        ):
+            _IMPORTED[scope["__name__"]] = _changed_at(scope.get("__file__") or "")
+            return
+
+
+def imports_in(tree: ast.AST, package: str | None) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (n for alias in node.names for n in _imported_names(alias.name, (), None))
+        elif isinstance(node, ast.ImportFrom):
+            name = "." * node.level + (node.module or "")
+            yield from _imported_names(name, tuple(a.name for a in node.names), package)
+
+
+def _has_all(starred: str) -> bool:
+    """Whether `from package import *` may import modules that the package itself does not."""
+    spec = _find(starred[:-2]) if is_projects(starred) else None
+    is_package = spec and spec.origin and spec.submodule_search_locations
+    return bool(spec and is_package and b"__all__" in (_bytes_of(spec.origin or "") or b""))
+
+
+def _drop_settings(tree: ast.Module) -> None:
+    """A process's resources are no part of any key. Another decorator of that name is."""
+    functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
+    others = {node.name for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    for node in tree.body:
+        if isinstance(node, ast.ImportFrom) and node.module != "swath":
+            others.update(alias.asname or alias.name for alias in node.names)
+    ours = _DECORATORS - others
+    for node in functions:
+        node.decorator_list = [
+            each
+            for each in node.decorator_list
+            if not (isinstance(each, ast.Call) and ast.unparse(each.func) in ours)
+        ]
+
+
+def _bytes_of(path: str) -> bytes | None:
+    with suppress(OSError, ImportError):
+        try:
+            with open(path, "rb") as file:
+                return file.read()
+        except NotADirectoryError:
+            return zipimporter(os.path.dirname(path)).get_data(path)
+    return None
+
+
+def _shown(path: str) -> bytes:
+    """Return a path as it counts in a key, so that a project can be moved."""
+    return os.fsencode(path.removeprefix(os.getcwd()))
+
+
+def _changed_at(path: str) -> float:
+    try:
+        return os.stat(path).st_ctime
+    except OSError:
+        return 0.0
+
+
+def _is_new(path: str) -> bool:
+    """Whether a file has changed since this interpreter started."""
+    import psutil
+
+    started = psutil.Process().create_time()
+    if sys.platform == "linux":  # where the time of booting is cut to the second
+        started += time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) - psutil.boot_time()
+    return _changed_at(path) > started + _START_SECONDS
+
+
+def _imported_names(name: str, members: tuple[str, ...], package: str | None) -> Iterator[str]:
+    """The module, the packages above it, and the members that may be modules."""
+    try:
+        parts = resolve_name(name, package).split(".")
+    except ImportError:
+        return
+    yield from (".".join(parts[:n]) for n in range(1, len(parts) + 1))
+    yield from (".".join([*parts, member]) for member in members)
+
+
+def _find(name: str) -> ModuleSpec | None:
+    """Without importing anything: what a task imports may be heavy, or only on the nodes."""
+    if name in sys.modules:
+        return getattr(sys.modules[name], "__spec__", None)
+    package, _, last = name.rpartition(".")
+    if not package:
+        return find_spec(name) if name else None
+    parent = _find(package)
+    folders = list(parent.submodule_search_locations or ()) if parent else []
+    if any(os.path.isfile(os.path.join(folder, last, "__init__.py")) for folder in folders):
+        return PathFinder.find_spec(name, folders)
+    plain = [folder for folder in folders if not os.path.isdir(os.path.join(folder, last))]
+    if len(plain) == len(folders):
+        return PathFinder.find_spec(name, plain)
+    # The finder would need the parent of a namespace package imported.
+    namespace = ModuleSpec(name, None, is_package=True)
+    namespace.submodule_search_locations = [os.path.join(folder, last) for folder in folders]
+    return namespace
+
+
+def is_projects(name: str) -> bool:
+    top = name.partition(".")[0]
+    spec = _find(top) if top != "swath" else None
+    if spec is None:
+        return False
+    places = [spec.origin] if spec.has_location else list(spec.submodule_search_locations or ())
+    return any(place and not is_installed(place) for place in places)

@@ -1,0 +1,82 @@
+"""Tells the user's project from what is installed, and finds the project's Python files."""
+
+import os
+import site
+import sys
+import sysconfig
+from contextlib import suppress
+from functools import cache
+
+from swath.flow.calls import TRAVELLING_MODULES
+
+_SYSTEM = ("/usr/", "/bin/", "/sbin/", "/lib/", "/lib64/", "/etc/", "/proc/", "/sys/", "/dev/")
+_ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
+_LEVELS_WITHOUT_PYTHON = 3  # how deep a search goes into what looks like data
+
+
+def is_installed(path: str) -> bool:
+    """Whether it belongs to Python or to an installed package."""
+    return os.path.join(os.path.realpath(path), "").startswith(_installed_folders())
+
+
+def is_software(folder: str) -> bool:
+    """Whether a folder holds the system's programs, or those of a virtual or conda environment."""
+    real = os.path.join(os.path.realpath(folder), "")
+    if real.startswith(_SYSTEM) and not real.startswith(os.path.join(os.getcwd(), "")):
+        return True
+    above = os.path.dirname(real[:-1])
+    is_bin = real.endswith("/bin/")
+    return is_installed(real) or (
+        is_bin and any(os.path.exists(f"{above}/{mark}") for mark in _ENVIRONMENT_MARKS)
+    )
+
+
+def workflow_files() -> list[str]:
+    modules = (sys.modules.get(name) for name in TRAVELLING_MODULES)
+    paths = (getattr(module, "__file__", None) for module in modules)
+    return [os.path.realpath(path) for path in paths if path]
+
+
+def import_folders() -> list[str]:
+    """Return the project's folders on the import path."""
+    own = os.path.normpath(f"{__file__}/../../../..")  # if swath is a checkout
+    folders = dict.fromkeys(map(os.path.abspath, sys.path))
+    return [
+        each for each in folders if os.path.isdir(each) and each != own and not is_software(each)
+    ]
+
+
+def python_files(folder: str) -> list[str]:
+    """Return it if it is one, or else those below it, less hidden folders and environments."""
+    if not os.path.isdir(folder):
+        is_file = folder.endswith(".py") and os.path.isfile(folder) and not is_installed(folder)
+        return [folder] * is_file
+    found, seen, folders = [], set(), [(folder, 0)]
+    for each, levels in folders:
+        if (real := os.path.realpath(each)) in seen or is_software(real):
+            continue
+        seen.add(real)
+        with suppress(OSError), os.scandir(each) as listing:
+            entries = {entry.name: entry for entry in listing if not entry.name.startswith(".")}
+            if _ENVIRONMENT_MARKS & entries.keys():
+                continue
+            own = [e.path for name, e in entries.items() if name.endswith(".py") and e.is_file()]
+            found += own
+            if own or levels < _LEVELS_WITHOUT_PYTHON:
+                below = sorted(entry.path for entry in entries.values() if entry.is_dir())
+                folders += ((path, 0 if own else levels + 1) for path in below)
+    return sorted(found)
+
+
+def module_name(path: str, folder: str) -> str:
+    """Return the name of a file's module as seen from a folder, or "" for the folder's own."""
+    parts = os.path.relpath(path, folder).removesuffix(".py").split(os.sep)
+    return ".".join(parts[:-1] if parts[-1] == "__init__" else parts)
+
+
+@cache
+def _installed_folders() -> tuple[str, ...]:
+    folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
+    folders += [*site.getsitepackages(), site.getusersitepackages()]
+    folders += [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
+    return tuple(os.path.realpath(folder) + os.sep for folder in folders)

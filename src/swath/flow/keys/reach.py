@@ -1,0 +1,350 @@
+"""What the tasks of one process count as in their keys, with all that they reach outside them.
+
+`fingerprint` hashes values and leaves clues. This follows those to the project's files: modules
+that are loaded by name or path, paths that are no inputs, and scripts that a function starts.
+"""
+
+import os
+import sys
+import zlib
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from functools import cached_property, lru_cache, partial
+from typing import Any
+
+from swath.flow.calls import SCALARS, TRAVELLING_MODULES
+from swath.flow.files import File
+from swath.flow.keys.definitions import WORDS, Detail
+from swath.flow.keys.fingerprint import Clue, Fingerprint, Fingerprints, Import, Text
+from swath.flow.keys.held_paths import HeldPaths, may_read
+from swath.flow.keys.module_values import (
+    globals_named,
+    reached_functions,
+    read_on_import,
+    texts_within,
+)
+from swath.flow.keys.modules import Modules, Source
+from swath.flow.keys.path_uses import PathUses, Use
+from swath.flow.keys.project import import_folders, module_name, workflow_files
+from swath.flow.keys.usage import ANY_FILE, LONGEST_NAME, Usage, texts_in
+from swath.flow.keys.watching import Watch
+from swath.flow.mistakes import Mistake
+from swath.flow.workers.snapshot import Snapshot
+from swath.model.tasks import make_key
+
+NO_CLUES: frozenset[Clue] = frozenset()
+# With these, code can get at any part of its module.
+_COMPUTES_NAMES = {"globals", "eval", "exec", "vars", "modules", "__globals__", "__subclasses__"}
+_STARTS_PROGRAMS = {"subprocess", "system", "popen", "Popen", "check_call", "check_output"}
+_TEXTS = int(Detail.TEXTS)
+_MOST_LOOSE_BYTES = 4 * 1024 * 1024  # of files that travel only because code may load any
+_MOST_SPELT = 16  # of the shared folders in which each task has its own files looked at
+_KNOWN = {*sys.stdlib_module_names, *TRAVELLING_MODULES, "swath", ""}
+
+
+class Code:
+    """The functions and modules that some clues lead to."""
+
+    def __init__(self, modules: Modules, clues: Iterable[Clue]) -> None:
+        self.usage = usage = Usage()
+        self.sources: dict[str, Source] = {}  # all that a worker may import
+        self._modules = modules
+        self._counted: set[str] = set()
+        self._packages: set[str] = set()
+        for each in clues:
+            if isinstance(each, Usage):
+                usage.update(each)
+        imports = [each for each in clues if isinstance(each, Import)]
+        self._count(each.module for each in imports if each.counted)
+        added = self._follow_loads()
+        for name in sorted({each.module for each in imports} - self._counted):
+            self.sources |= (reached := modules.reached(name))
+            if reached and (
+                usage.words & _COMPUTES_NAMES or modules.may_differ_from_imported(name)
+            ):
+                added += self._count([name]) + self._follow_loads()
+        self.parts = [modules.digest(name) for name in sorted(added)]
+        counted = {name: self.sources[name] for name in self._counted}
+        self.functions = reached_functions(counted, usage.codes)
+        names = {n for code in self.functions for n in (*code.co_names, *texts_in(code.co_consts))}
+        values = globals_named(counted, names)
+        self.loaded = read_on_import(counted, values)
+        held = [
+            each for key, value in values.items() for each in texts_within(key[1], value, names)
+        ]
+        self.paths = [each for each in held if each.is_path]
+        self.texts = [each for each in held if not each.is_path]
+        self.loads_any_file = ANY_FILE in usage.loads or "sys.path" in usage.words
+        self.starts_programs = bool((usage.words | self._packages) & _STARTS_PROGRAMS)
+        self.details = int(sum(detail for detail, words in WORDS.items() if words & usage.words))
+        if any(name not in _KNOWN and name not in self.sources for name in self._packages):
+            self.details |= int(Detail.FIELDS)  # an installed package may read them
+        if self.loads_any_file or self.starts_programs or self.paths:
+            self.details |= _TEXTS
+
+    @cached_property
+    def uses(self) -> PathUses:
+        return PathUses(self.functions)
+
+    def _count(self, names: Iterable[str]) -> list[str]:
+        """Take in these modules, and return the project's own among them that were not yet in."""
+        new = []
+        for name in sorted(names):
+            self._packages.add(name.partition(".")[0])
+            for each, source in self._modules.reached(name).items():
+                if each not in self._counted:
+                    new.append(each)
+                    self._counted.add(each)
+                    self.sources[each] = source
+                    self.usage.update(source.usage)
+                    self._packages.update(other.partition(".")[0] for other in source.imports)
+        return new
+
+    def _follow_loads(self) -> list[str]:
+        added, followed = [], {ANY_FILE}
+        while loads := self.usage.loads - followed:
+            followed |= loads
+            for name in loads:
+                parts = name.rstrip(".").split(".")
+                added += self._count(".".join(parts[: n + 1]) for n in range(len(parts)))
+                added += self._count(self._modules.within(name[:-1]) if name[-1] == "." else ())
+        return added
+
+
+class Reach:
+    """For one process in one run. `settings` are those that are in its key."""
+
+    def __init__(
+        self,
+        modules: Modules,
+        watch: Watch,
+        process: str,
+        function: Callable[..., Any],
+        settings: list[Any],
+        constants: Mapping[str, Any],
+        *,
+        is_script: bool,
+    ) -> None:
+        self._modules = modules
+        self._watch = watch
+        self._process = process
+        self._progress = 0
+        self._state_of = state_of = lru_cache(None)(partial(watch.state_of, process))
+        self._paths = lru_cache(256)(lambda code: HeldPaths(state_of, code.uses, code.texts))
+        self._of_texts = lru_cache(256)(self._find_of_texts)
+        self._loaded = lru_cache(256)(self._fingerprint_loaded)
+        self._fingerprints = Fingerprints(modules, function)
+        self._code_of = lru_cache(256)(lambda clues: Code(modules, clues))
+        self._of_common = lru_cache(None)(self._fingerprint_common)
+        # A script counts as it is written out, so its function does not.
+        self._common = [None if is_script else function, settings], constants
+        self.details = 0
+        while True:
+            self.code, self.constants = self._of_common(self.details)
+            clues = self.code.clues | self.constants.clues
+            self._code_clues = _of_code(clues)
+            self._sent = self._code_of(self._code_clues)
+            if (wanted := self.details | _details(self._sent, clues)) == self.details:
+                break
+            self.details = wanted
+        # Most tasks of a process have the same clues.
+        self._code_with = lru_cache(256)(self._find_code)
+        self.outside = lru_cache(256)(self._outside)
+        self._texts = [each for each in clues if isinstance(each, Text)] + self._sent.paths
+        self._met = dict(self._sent.sources)  # the modules that any task so far may import
+        self._loose: set[str] = set()  # the Python files that any task so far may load
+        read = {each for each in self._texts if each.is_path and may_read(self._sent.uses, each)}
+        self.reads_paths = bool(read)
+        own = getattr(function, "__code__", None)
+        self._tails = lru_cache(256)(lambda name: self._sent.uses.tails(name, own))
+        self._spelt = sorted(e for e in read if self._tails(e.name) is not None)[:_MOST_SPELT]
+        self.inputs: set[str] = set()  # paths that count already
+        # The paths that the function may write into its script.
+        self.script_paths = self._held_by(function) if is_script else ()
+
+    def of_constants(self, constants: Mapping[str, Any]) -> bytes:
+        return self._fingerprints.of(constants, self.details).digest
+
+    def of_arguments(self, arguments: dict[str, Any]) -> tuple[bytes, list[File], frozenset[Clue]]:
+        if SCALARS.issuperset(map(type, arguments.values())):
+            try:
+                texts = _texts_in(arguments) if self.details & _TEXTS else NO_CLUES
+                return ascii(arguments).encode(), [], texts
+            except ValueError:  # an int of thousands of digits
+                pass
+        details = self.details
+        found = self._fingerprints.of(arguments, details)
+        while found.clues:
+            if (wanted := details | _details(self._code_with(found.clues), found.clues)) == details:
+                break
+            found = self._fingerprints.of(arguments, details := wanted)
+        if details != self.details:  # code among the arguments may look at what all tasks share
+            digests = [each.digest for each in self._of_common(details)]
+            if digests != [self.code.digest, self.constants.digest]:
+                return found._replace(digest=make_key(found.digest, *digests))
+        return found
+
+    def of_paths(self, clues: frozenset[Clue], arguments: Mapping[str, Any]) -> list[bytes]:
+        """Return the key's parts for the paths that one task holds, as they are when it is made."""
+        code, texts, _ = self._texts_of(clues) if clues else (self._sent, [], [])
+        own = [each for each in texts if each.is_path]
+        if not (own or self.reads_paths or code is not self._sent):
+            return []
+        self._catch_up()
+        spelt: dict[Text, list[bytes]] = {}
+        for path in (*self._spelt, *own) if code is self._sent else ():
+            if (tails := self._tails(path.name)) is not None:
+                parts = self._paths(code).of_tails(path.text, tails, arguments)
+                spelt |= {} if parts is None else {path: parts}
+        return [
+            *sorted(part for parts in spelt.values() for part in parts),
+            *self._of_texts(NO_CLUES, frozenset(spelt).intersection(self._spelt)),
+            *(self._of_texts(clues, frozenset(spelt)) if clues else ()),
+        ]
+
+    def _find_of_texts(self, clues: frozenset[Clue], done: frozenset[Text]) -> list[bytes]:
+        code, *both = self._texts_of(clues)
+        texts, shared = ([each for each in some if each not in done] for some in both)
+        parts = self._paths(code).of_texts(texts, shared, self.inputs) if texts else []
+        return [make_key(*parts)] if parts else []
+
+    def _texts_of(self, clues: frozenset[Clue]) -> tuple[Code, list[Text], list[Text]]:
+        """Return the code, the texts that the clues bring, and those that all tasks have."""
+        if not clues:
+            return self._sent, self._texts, []
+        code = self._code_with(clues)
+        texts = [each for each in clues if isinstance(each, Text)]
+        if code is not self._sent:
+            texts += (each for each in code.paths if each not in self._sent.paths)
+        return code, texts, self._texts
+
+    def _outside(self, clues: frozenset[Clue]) -> list[bytes]:
+        """Return the key's parts for the code that a task's clues lead to, or with none for all."""
+        code, texts, shared = self._texts_of(clues)
+        parts = [] if clues and code.parts == self._sent.parts else list(code.parts)
+        if not clues or code.loaded.keys() != self._sent.loaded.keys():
+            parts += self._loaded(code)
+        is_new = not clues or code.loads_any_file != self._sent.loads_any_file
+        if code.loads_any_file:
+            self._loose.update(files := self._python_files(code, texts, shared, is_new))
+            parts += map(self._modules.digest_of_file, files)
+        return parts
+
+    def programs(self, clues: frozenset[Clue]) -> list[str]:
+        """Return the texts that may name a program which a function starts."""
+        code = self._code_with(clues)
+        if not code.starts_programs:
+            return []
+        held = [each for each in (*clues, *self._texts) if isinstance(each, Text)]
+        uses = code.uses
+        # A piece of a text that is built and written to is no text of its own.
+        written = [text for text in uses.texts if "*" in text and Use.WRITE in uses.of(text)]
+        texts = code.usage.texts.difference(*(text.split("*") for text in written)) | uses.texts
+        held += (Text(text, text, False) for text in texts if "\n" not in text)
+        read = (each for each in held if Use.WRITE not in uses.of(each.name))
+        return sorted({each.text for each in read if each.name != "__file__"})
+
+    def of_script(
+        self, named: Iterable[str], written: Collection[str], counted: Collection[str]
+    ) -> list[bytes]:
+        """Return the key's parts for the paths in a script that start with one that is held."""
+        held = (each for each in named if each.startswith(self.script_paths))
+        self._catch_up()
+        return self._paths(self._sent).of_script(held, written, counted)
+
+    @cached_property
+    def snapshot(self) -> Snapshot:
+        """The project's code for the program: all that the tasks so far may import."""
+        self._in_program = dict(self._met), set(self._loose)
+        return self._snapshot(*self._in_program)
+
+    def snapshot_for(self, clues: frozenset[Clue]) -> Snapshot:
+        """Return what a later task may import, and the program lacks."""
+        assert self.snapshot
+        sources, loose = self._in_program
+        code = self._code_with(clues)
+        lacking = {name: each for name, each in code.sources.items() if name not in sources}
+        files = set()
+        if code.loads_any_file:
+            texts = [each for each in clues if isinstance(each, Text)]
+            files = set(self._python_files(code, texts, self._texts, code is not self._sent))
+        return self._snapshot(lacking, files - loose)
+
+    def _snapshot(self, sources: dict[str, Source], loose: set[str]) -> Snapshot:
+        paths = {name: source.path for name, source in sources.items()}
+        for folder in import_folders() if loose else ():
+            for path in sorted(loose):
+                name = module_name(path, folder)
+                if all(map(str.isidentifier, name.split("."))):
+                    paths.setdefault(name, path)
+        texts, checksums, room = {}, {}, _MOST_LOOSE_BYTES
+        imported = {source.path for source in sources.values()}
+        for path in sorted(imported | loose):
+            if (data := self._modules.read(path)) is None:
+                continue
+            room -= 0 if path in imported else len(data)
+            if path.endswith(".py") and (path in imported or room > 0):
+                texts[path] = texts[os.path.realpath(path)] = data
+            else:
+                checksums[path] = checksums[os.path.realpath(path)] = zlib.crc32(data)
+        paths = {name: path for name, path in paths.items() if path in texts or path in checksums}
+        return Snapshot(paths, texts, checksums, bool(loose))
+
+    def _held_by(self, function: Callable[..., Any]) -> tuple[str, ...]:
+        with suppress(Mistake):  # it need not be fit to be pickled
+            clues = self._fingerprints.of(function, _TEXTS).clues
+            held = [*clues, *self._code_of(_of_code(clues)).paths]
+            return tuple({each.text for each in held if isinstance(each, Text) and each.is_path})
+        return ()
+
+    def _fingerprint_loaded(self, code: Code) -> list[bytes]:
+        with suppress(Mistake):
+            return [self._fingerprints.of(code.loaded, 0).digest] if code.loaded else []
+        return []
+
+    def _catch_up(self) -> None:
+        if (progress := self._watch.progress_before(self._process)) != self._progress:
+            self._progress = progress
+            for each in (self._state_of, self._paths, self._of_texts):
+                each.cache_clear()
+
+    def _fingerprint_common(self, details: int) -> list[Fingerprint]:
+        return [self._fingerprints.of(each, details) for each in self._common]
+
+    def _find_code(self, clues: frozenset[Clue]) -> Code:
+        code = self._code_of(self._code_clues | _of_code(clues))
+        self._met |= code.sources
+        return code
+
+    def _python_files(
+        self, code: Code, texts: list[Text], shared: list[Text], with_project: bool
+    ) -> list[str]:
+        """Return the project's Python files, and those wherever the code or a text points."""
+        named = {each.text for each in texts}
+        folders = [os.getcwd(), *import_folders()]
+        places = set(folders) if with_project else set()
+        if with_project:
+            named |= code.usage.texts | {each.text for each in shared}
+        bases = {*folders, *map(os.path.dirname, folders)}
+        bases.update(each.text for each in (*texts, *shared) if each.is_path)
+        for text in named:
+            if any(map(str.isalnum, text)) and "\0" not in text:
+                places.update(os.path.normpath(os.path.join(base, text)) for base in bases)
+                places.update(os.path.normpath(f"{base}/{text}") for base in bases)
+        found = {path for place in places for path in self._modules.python_files(place)}
+        own = workflow_files()
+        return sorted(path for path in found if os.path.realpath(path) not in own)
+
+
+def _texts_in(arguments: dict[str, Any]) -> frozenset[Clue]:
+    texts = ((name, each) for name, each in arguments.items() if type(each) is str)
+    return frozenset(Text(t, name, False) for name, t in texts if 0 < len(t) <= LONGEST_NAME)
+
+
+def _of_code(clues: frozenset[Clue]) -> frozenset[Clue]:
+    return frozenset(each for each in clues if type(each) is not Text)
+
+
+def _details(code: Code, clues: frozenset[Clue]) -> int:
+    has_paths = any(type(each) is Text and each.is_path for each in clues)
+    return code.details | _TEXTS * has_paths

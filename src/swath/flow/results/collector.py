@@ -1,0 +1,123 @@
+"""Turns a task's success into its output, and keeps what is needed to make its files again."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from swath.flow import calls
+from swath.flow.files import file_of
+from swath.flow.graph.node import Scene
+from swath.flow.mistakes import Mistake
+from swath.flow.results.contents import Produced
+from swath.flow.results.destinations import folder_for, path_from
+from swath.flow.specs.staging import accompanied
+from swath.flow.template import Job, Template
+from swath.formats import spec
+from swath.formats.log import Stream
+from swath.formats.manifest import Kind
+from swath.formats.spec import Item
+from swath.model.tasks import Outcome
+
+
+class Harvest:
+    def __init__(
+        self, scene: Scene, template: Template, run_again: Callable[["Origin", Job], None]
+    ) -> None:
+        self.run_again = run_again
+        self._scene = scene
+        self._template = template
+
+    def output(self, job: Job | None, outcome: Outcome) -> tuple[Any, Sequence[Produced]]:
+        """With the files in it. A task that takes and makes none needs no job."""
+        outputs, ticket = self._template.outputs, outcome.result.output
+        if not outputs:
+            return self._returned(job, ticket), ()
+        text = ""
+        if outputs.has_text:
+            text = self._read(ticket, Stream.STDOUT).decode(errors="surrogateescape")
+        if not (job and outputs.has_files):
+            return outputs.assemble((), text), ()
+        matches = self.matches(ticket)
+        items = {item.name: item for items in matches for item in items}
+        origin = Origin(self, job.key, outcome)
+        contents = {
+            name: Produced(item, origin, self._scene.files, accompanied(name, job.names))
+            for name, item in items.items()
+        }
+        stored = next((item for item in items.values() if item.path), None)
+        if outcome.reused and stored:
+            job.lineage = stored.lineage
+            origin.job, origin.contents = job, list(contents.values())
+        files = [[(item.name, file_of(contents[item.name])) for item in each] for each in matches]
+        return outputs.assemble(files, text), list(contents.values())
+
+    def publish(self, job: Job, item: Any, contents: Sequence[Produced]) -> None:
+        """All of them, or none if this raises `Gone`."""
+        template, targets = self._template, []
+        publish = template.process.settings.publish
+        for content in contents:
+            if callable(publish):
+                is_merged = isinstance(item, dict) and isinstance(job.item, dict | None)
+                path = path_from(publish, item if is_merged else job.item, content.relative)
+            else:
+                folder = folder_for(str(publish), template.fields(job), template.constants)
+                path = os.path.join(folder, content.relative)
+            if path is not None:
+                targets.append((content.item(), path))
+        self._scene.publisher.publish(targets, template.process.name)
+
+    def matches(self, ticket: int) -> list[list[Item]]:
+        return spec.decode_outputs(self._read(ticket, Stream.FILES))
+
+    def _returned(self, job: Job | None, ticket: int) -> Any:
+        if self._template.process.kind is Kind.SCRIPT:
+            return None
+        try:
+            return calls.unpickled(self._read(ticket, Stream.VALUE), job.names if job else None)
+        except (AttributeError, ImportError) as error:
+            raise Mistake(f"cannot load what it returned: {error}.") from None
+
+    def _read(self, ticket: int, stream: Stream) -> bytes:
+        return b"".join(self._scene.link.read(ticket, stream))
+
+
+class Origin:
+    """The task that made some files. See `contents.Producer`."""
+
+    __slots__ = ("_harvest", "_ticket", "_waiting", "contents", "doubtful", "job", "key")
+
+    def __init__(self, harvest: Harvest, key: bytes, outcome: Outcome) -> None:
+        self.key = key
+        self.doubtful = outcome.reused
+        self.job: Job | None = None  # only while there is doubt, as are the contents
+        self.contents: Sequence[Produced] = ()
+        self._harvest = harvest
+        self._ticket = outcome.result.output
+        self._waiting: Sequence[Callable[[bool], None]] = ()
+
+    def items(self) -> Mapping[str, Item]:
+        return {item.name: item for items in self._harvest.matches(self._ticket) for item in items}
+
+    def run_again(self, then: Callable[[bool], None]) -> None:
+        if not self.job:  # that has failed already
+            then(False)
+            return
+        self._waiting = [*self._waiting, then]
+        if len(self._waiting) == 1:
+            self._harvest.run_again(self, self.job)
+
+    def ran_again(self, ticket: int | None) -> None:
+        """None if it failed."""
+        waiting, self._waiting, self.job = self._waiting, (), None
+        if ticket is not None:
+            self._ticket, self.doubtful = ticket, False
+            items = self.items()
+            for content in self.contents:
+                if content.relative not in items:
+                    raise Mistake(
+                        f"{content.relative} was lost or changed in the store, and running its "
+                        "task again gave other names. Run with --fresh."
+                    )
+                content.renew(items[content.relative])
+        for then in waiting:
+            then(ticket is not None)

@@ -1,0 +1,198 @@
+"""Copies outputs to where the user wants them, and harms nothing else there.
+
+A file that is at an output's destination makes way, unless it is an input, part of the store or
+another task's result. Which files are inputs is known only once the last task has been made. So a
+file waits until then to be replaced, unless the same process published it and it is as it was left.
+
+A folder is merged into one that is there. Of what else that holds, only the files go that an
+earlier version of the same output brought.
+"""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Container, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+
+from swath.buckets import is_url, split, url_in
+from swath.flow.mistakes import Mistake
+from swath.flow.results.deliveries import Delivery, LocalDelivery, State
+from swath.formats.ownership import Guard, Refused
+from swath.formats.spec import Item
+from swath.formats.walking import is_within
+from swath.model.errors import SwathError
+from swath.model.faults import explaining_faults
+from swath.model.tasks import Published, StoredFiles
+from swath.model.units import plural
+
+_COPIES_AT_A_TIME = 4
+_CURE = "Publish to another folder, or give the output another name."
+
+
+class _NotYet(Exception):
+    """What is at the destination may still turn out to be an input."""
+
+
+class Publisher:
+    """Small files are written at once. Large ones are copied by threads, while the run goes on."""
+
+    def __init__(
+        self,
+        folder: str,
+        files: StoredFiles,
+        guard: Guard,
+        inputs: Container[str],
+        wake: Callable[[], None],
+    ) -> None:
+        self._folder = folder
+        self._files = files
+        self._guard = guard
+        self._inputs = inputs
+        self._wake = wake
+        self._lock = threading.Lock()
+        self._claims: dict[str, str] = {}  # the process that publishes there, by resolved path
+        self._inputs_known = False
+        self._waiting: list[tuple[Delivery, str]] = []
+        self._pool = ThreadPoolExecutor(_COPIES_AT_A_TIME, "swath-publish")
+        self._copies: deque[Future[None]] = deque()
+
+    def publish(self, outputs: Sequence[tuple[Item, str]], process: str) -> None:
+        """Publish one task's outputs, each with its path."""
+        targets = {item.name: self._target(path) for item, path in outputs}
+        for item, _ in outputs:
+            target = targets[item.name]
+            if _comes_with_a_folder(item.name, targets):
+                continue
+            if item.packed and not is_url(target):
+                self._begin(item, target, process)
+            else:
+                self._in_background(partial(self._begin, item, target, process))
+
+    def inputs_are_known(self) -> None:
+        """No task is left to be made, so what has waited for that goes ahead."""
+        with self._lock:
+            self._inputs_known = True
+            waiting, self._waiting = self._waiting, []
+        for delivery, process in waiting:
+            self._in_background(partial(self._deliver, delivery, process))
+
+    def is_idle(self) -> bool:
+        while self._copies and self._copies[0].done():
+            self._copies.popleft().result()
+        return not self._copies
+
+    def close(self, say: Callable[[str], None], *, finish: bool) -> None:
+        self._pool.shutdown(cancel_futures=not finish)
+        waiting, self._waiting = self._waiting, []
+        if waiting:
+            say(
+                f"{plural(len(waiting), 'output')} could not be published yet, such as "
+                f"{self._shown(waiting[0][0].root)}: a file is there that may be an input of a "
+                "task that did not run. Remove that file, or finish the run."
+            )
+        try:
+            if finish:
+                self.is_idle()
+        finally:
+            self._files.published.flush()
+
+    def _target(self, path: str) -> str:
+        target = url_in(path) or os.path.normpath(os.path.join(self._folder, path))
+        if target in self._inputs and (is_url(target) or not os.path.isdir(target)):
+            raise Mistake(f"publishing {path} would replace an input. {_CURE}")
+        if is_within(self._folder, target):
+            raise Mistake(f"publishing {path} would replace the run's own folder. {_CURE}")
+        if is_url(target) and not split(target)[1]:
+            raise Mistake(f"publishing {path} would replace a whole bucket. {_CURE}")
+        return target
+
+    def _in_background(self, work: Callable[[], None]) -> None:
+        with explaining_faults("cannot publish"):
+            self._copies.append(self._pool.submit(work))
+        self._copies[-1].add_done_callback(lambda _: self._wake())
+
+    def _begin(self, item: Item, target: str, process: str) -> None:
+        try:
+            if is_url(target):
+                from swath.flow.results.buckets import BucketDelivery
+
+                delivery: Delivery = BucketDelivery(item, target, self._files)
+            else:
+                delivery = LocalDelivery(item, target, self._files)
+            with self._lock:
+                for place in dict.fromkeys([delivery.root, *delivery.file_places]):
+                    self._guard.check_new(place)
+                    self._check_unclaimed(place, process)
+                    self._claims[place] = process
+        except OSError as error:
+            raise self._failure(error, target, process) from None
+        self._deliver(delivery, process)
+
+    def _deliver(self, delivery: Delivery, process: str) -> None:
+        try:
+            changed = delivery.write(partial(self._make_way, delivery, process))
+            # A folder's files are noted anyway, so that one which an early release left is known.
+            if changed or delivery.is_folder:
+                for place, state in delivery.states.items():
+                    self._files.published.add(place, Published(delivery.root, process, *state))
+        except _NotYet:
+            return
+        except OSError as error:
+            raise self._failure(error, delivery.root, process) from None
+
+    def _make_way(
+        self, delivery: Delivery, process: str, in_the_way: Mapping[str, State | None]
+    ) -> None:
+        """Raise unless these files may be replaced, and remove those that the output has lost."""
+        if not (in_the_way or delivery.is_folder):
+            return
+        published = self._files.published
+        with self._lock:
+            is_safe = True
+            for place, state in in_the_way.items():
+                if place != delivery.root and place not in delivery.file_places:
+                    self._check_unclaimed(place, process)
+                entry = published.at(place)
+                is_own = bool(entry and entry[2:] == state)
+                self._guard.check_replace(place, is_own=is_own)
+                is_safe &= bool(entry and is_own and entry.process == process)
+            if not (is_safe or self._inputs_known):
+                self._waiting.append((delivery, process))
+                raise _NotYet
+            for place, entry in published.below(delivery.root).items():
+                is_lost = place not in self._claims and entry.process == process
+                if is_lost and delivery.state_of(place) == entry[2:] and self._may_go(place):
+                    delivery.remove(place)
+
+    def _may_go(self, place: str) -> bool:
+        try:
+            self._guard.check_replace(place, is_own=True)
+        except Refused:
+            return False
+        return True
+
+    def _check_unclaimed(self, place: str, process: str) -> None:
+        if place in self._claims:
+            raise SwathError(
+                f"{process}: two files would be published as {self._shown(place)}; the other is "
+                f"from {self._claims[place]}. Put a {{field}} in publish or in the output's name."
+            )
+
+    def _failure(self, error: OSError, target: str, process: str) -> SwathError:
+        if isinstance(error, Refused):
+            place = self._shown(error.filename)
+            return SwathError(f"{process}: cannot publish {place}: {error.strerror}. {_CURE}")
+        reason = error.strerror or error
+        return SwathError(f"{process}: cannot publish {self._shown(target)}: {reason}.")
+
+    def _shown(self, place: str) -> str:
+        return place.removeprefix(os.path.realpath(self._folder) + "/")
+
+
+def _comes_with_a_folder(name: str, targets: Mapping[str, str]) -> bool:
+    """Say whether the output lies in another one, whose copy brings it to its destination."""
+    cuts = (at for at, sign in enumerate(name) if sign == "/")
+    return any(
+        name[:at] in targets and targets[name[:at]] + name[at:] == targets[name] for at in cuts
+    )

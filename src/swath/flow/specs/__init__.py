@@ -1,0 +1,1 @@
+"""This package writes what a node needs to run one task of a workflow."""

@@ -1,0 +1,1 @@
+"""Python workers import these modules on the nodes, so they stay small."""

@@ -1,0 +1,1 @@
+"""This package runs tasks in containers."""

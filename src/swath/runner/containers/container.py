@@ -1,0 +1,216 @@
+"""Runs one slot's commands in a container, while the runner stays outside.
+
+The engine is told little: an image, some mounts, and a script of ours. Variables and the command
+travel in that script, since every engine has its own ways of parsing them. So does the exit status,
+since an engine that is signalled may report success. The container's standard input is a lifeline:
+when it closes, for whatever reason, the script ends the task. Until then the container stays, so
+that the runner can wait for what the task left running.
+"""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+import re
+import signal
+import subprocess
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from shlex import join, quote
+
+from ...formats.manifest import Header
+from ..children import CannotStart
+from ..leftovers import processes
+from ..leftovers.processes import Process
+from ..leftovers.writers import Leftovers
+from ..variables import container_exports
+from .images import Image, complaint
+
+# Mounted from the host, these would hide the image's own.
+_SYSTEM = re.compile(r"/(|opt|var|run|(usr|s?bin|lib\w*|etc|dev|proc|sys)(/.*)?)", re.DOTALL)
+_SCRIPT = """\
+exec 3<&0 </dev/null
+: >{own}/status
+{exports}
+cd {folder} || exit
+set -m
+"$BASH" {arguments} 3<&- &
+task=$!
+set +m
+(
+  read -r -u 3
+  : >{own}/stopped
+  kill -TERM -- -$task; sleep 4; kill -KILL -- -$task
+) >/dev/null 2>&1 &
+wait $task 2>/dev/null
+status=$?
+{{ kill $!; wait $!; }} 2>/dev/null
+[ ! -e {own}/stopped ] || {{ kill -KILL -- -$task 2>/dev/null; exit 143; }}
+echo $status >{own}/status
+{linger}
+"""
+
+
+class Container:
+    def __init__(self, image: Image, header: Header, folder: str) -> None:
+        """`folder` is empty and on this node."""
+        assert header.container
+        self.folder = folder
+        self._image = image
+        self._header = header
+        self._options = header.container.options
+        self._lifeline: tuple[int, ...] = ()
+        self._started_at = 0.0
+        self._script: Process | None = None  # once it has been looked for
+        self._namespace = ""
+
+    def own_folder(self) -> str:
+        """Return `folder`, which is made again if a cleaner has removed it."""
+        os.makedirs(os.path.dirname(self.folder), 0o700, exist_ok=True)
+        os.makedirs(self.folder, 0o700, exist_ok=True)
+        return self.folder
+
+    def try_out(self) -> None:
+        """So that an image which cannot run stops the element, rather than failing every task."""
+        command, lifeline = self.wrap([b"bash", b"-c", b":"], {}, self.folder, (), linger=False)
+        try:
+            trial = subprocess.run(command, stdin=lifeline, capture_output=True)
+        finally:
+            self.stop()
+        if self.outcome(trial.returncode)[0]:
+            raise CannotStart(
+                f"{self._image.engine} cannot run bash in {self._image.name}: "
+                + complaint(trial.stderr)
+            )
+
+    def wrap(
+        self,
+        bash_command: Sequence[bytes],
+        environment: Mapping[bytes, bytes],
+        folder: str,
+        mounts: Sequence[str],
+        *,
+        linger: bool = True,
+    ) -> tuple[list[bytes], int]:
+        """The engine's command line, and its standard input."""
+        script = _SCRIPT.format(
+            own=quote(self.own_folder()),
+            linger="read -r -u 3 || :" * linger,
+            exports=self.exports(environment),
+            folder=quote(folder),
+            arguments=join(map(os.fsdecode, bash_command[1:])),
+        )
+        for name in ("run", "status", "stopped"):
+            with suppress(FileNotFoundError):
+                os.unlink(f"{self.folder}/{name}")
+        with open(f"{self.folder}/run", "wb") as file:
+            file.write(os.fsencode(script))
+        words = self.command_line(f"{self.folder}/run", folder, mounts)
+        self._lifeline, self._started_at, self._script = os.pipe(), time.monotonic(), None
+        return list(map(os.fsencode, words)), self._lifeline[0]
+
+    def exports(self, environment: Mapping[bytes, bytes]) -> str:
+        """Bash that sets those of these variables that a container gets."""
+        return container_exports(self._header, environment)
+
+    def command_line(
+        self, script: str, folder: str, mounts: Sequence[str], *, terminal: bool = False
+    ) -> list[str]:
+        """Has bash run `script`, which must lie in our own folder."""
+        words = [self._image.program, *self._engine_options()]
+        words += ["--tty"] * (terminal and not self._image.like_apptainer)
+        words += map(_mount_option, _outermost([folder, self.folder, *_to_mount(mounts)]))
+        return [*words, *self._options, *self._image_words(), "bash", script]
+
+    def stop(self) -> None:
+        lifeline, self._lifeline = self._lifeline, ()
+        for descriptor in lifeline:
+            os.close(descriptor)
+
+    def has_status(self) -> bool:
+        """Say whether the command has ended."""
+        try:
+            return bool(os.path.getsize(f"{self.folder}/status"))
+        except FileNotFoundError:  # not yet, or a cleaner has removed it
+            return not os.path.isdir(self.folder)
+
+    def next_look(self, now: float) -> float:
+        """Return when to ask that again, since nothing wakes the runner for it."""
+        return now + min(0.01 + (now - self._started_at) / 50, 0.5)
+
+    def members(self) -> list[Process]:
+        """Return the processes that its script has started, also those that have detached."""
+        if not self._script:
+            words = [f"{self.folder}/run"]
+            pids = (pid for pid in processes.everyone() if processes.command_line(pid)[1:] == words)
+            found = filter(None, map(processes.look_at, pids))
+            self._script = min(found, key=_age, default=None)
+            self._namespace = processes.link(self._script.pid, "ns/mnt") if self._script else ""
+        if not (script := self._script):
+            return []
+        if self._namespace in ("", processes.link(os.getpid(), "ns/mnt")):
+            return processes.with_descendants(processes.children_of(script.pid))
+        pids = (p for p in processes.everyone() if processes.link(p, "ns/mnt") == self._namespace)
+        found = filter(None, map(processes.look_at, pids))
+        return sorted((each for each in found if _age(each) > _age(script)), key=_age)
+
+    def leftovers(self) -> Leftovers | None:
+        if not (self.members() and self._script):
+            return None
+        streams = [processes.link(self._script.pid, f"fd/{number}") for number in range(3)]
+        return Leftovers(self.members, streams, self._script.session)
+
+    def outcome(self, engines_exit_code: int) -> tuple[int, bool]:
+        """The command's exit code, and whether the container came up at all."""
+        failure = engines_exit_code or 128 + signal.SIGTERM
+        try:
+            with open(f"{self.folder}/status", "rb") as file:
+                return int(file.read() or failure), True
+        except FileNotFoundError:
+            return failure, False
+
+    def _engine_options(self) -> list[str]:
+        gpus = bool(self._header.gpus)
+        if self._image.like_apptainer:
+            return ["--silent", "exec", "--cleanenv", "--no-eval", *["--nv"] * gpus]
+        words = ["run", "--rm", "--interactive", "--pull=never", "--log-driver=none"]
+        words.append("--entrypoint=")
+        if self._image.engine == "docker":
+            return [*words, f"--user={os.getuid()}:{os.getgid()}", *["--gpus=all"] * gpus]
+        # Under Podman, the container's root is the caller.
+        return [*words, "--user=0:0", *["--device=nvidia.com/gpu=all"] * gpus]
+
+    def _image_words(self) -> list[str]:
+        if self._image.engine == "podman" and self._image.name.startswith("/"):
+            return ["--rootfs", f"{self._image.name}:O"]  # an overlay leaves the folder as it is
+        return [self._image.name]
+
+
+def _age(process: Process) -> tuple[int, int]:
+    return process.started, process.pid
+
+
+def _to_mount(paths: Iterable[str]) -> Iterable[str]:
+    """The folder of each, where indexes and outputs lie beside it; also by its real name."""
+    for given in paths:
+        for path in {os.path.abspath(given), os.path.realpath(given)}:
+            usable = (p for p in (os.path.dirname(path), path) if not _SYSTEM.fullmatch(p))
+            if (chosen := next(usable, None)) and os.path.exists(chosen):
+                yield chosen
+
+
+def _outermost(paths: Iterable[str]) -> list[str]:
+    kept: list[str] = []
+    for path in sorted(set(paths), key=lambda path: path.split("/")):
+        if not kept or not path.startswith(f"{kept[-1]}/"):
+            kept.append(path)
+    return kept
+
+
+def _mount_option(path: str) -> str:
+    """Engines read it as a line of CSV, which keeps commas and colons in a path apart."""
+    line = io.StringIO()
+    csv.writer(line).writerow(["type=bind", f"source={path}", f"destination={path}"])
+    return "--mount=" + line.getvalue().removesuffix("\r\n")

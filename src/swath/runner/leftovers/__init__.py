@@ -1,0 +1,1 @@
+"""This package deals with the processes that a task leaves behind."""

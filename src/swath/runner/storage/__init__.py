@@ -1,0 +1,1 @@
+"""This package moves a task's files between the store and the node."""

@@ -1,0 +1,104 @@
+"""All that a runner does with a store in a bucket. See `NodeStore`."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from functools import partial
+from typing import Any, BinaryIO
+
+from ...buckets import is_url, join, segments, transfer
+from ...buckets.bucket import PIECE_BYTES, resolve
+from ...formats.checksums import Listing
+from ...formats.manifest import Header
+from ..main import main as run_element
+
+_RECEIPTS_PER_KEY = 60
+_BUFFER_BYTES = 256 * 1024
+_SHORTEST_INTERVAL_SECONDS = 2.0
+_LONGEST_INTERVAL_SECONDS = 30.0
+
+
+def main(client: Any, folder: str, arguments: list[str]) -> int:
+    """Called by `boot`. `folder` is the element's own."""
+    resolve(arguments[1])[0].adopt(client)
+    return run_element(arguments, partial(BucketStore, folder))
+
+
+class BucketStore:
+    """Its log is one execution's own. Records wait here, so that a request carries many."""
+
+    batches = True
+
+    def __init__(self, folder: str, url: str, log: str) -> None:
+        self._folder = folder
+        self._url = url
+        self._bucket, self._log = resolve(self.locate(log))
+        self._unsent = bytearray()
+        self._own_receipts = self._receipts_of(log.rpartition("/")[0])
+        self._unsent_receipts: list[str] = []
+        self._offset = 0
+        self._began_at = self._sent_at = time.monotonic()
+
+    def locate(self, path: str) -> str:
+        return path if is_url(path) or os.path.isabs(path) else join(self._url, path)
+
+    def open(self, path: str) -> BinaryIO:
+        place = self.locate(path)
+        return transfer.open_url(place, _BUFFER_BYTES) if is_url(place) else open(place, "rb")
+
+    def localize(self, header: Header) -> Header:
+        """What the node has of the caller's is used, and the rest is made up for."""
+        python_path = []
+        for place in map(self.locate, header.python_path):
+            python_path.append(f"{self._folder}/modules.zip" if is_url(place) else place)
+            if is_url(place):
+                transfer.download(place, python_path[-1])
+        container = header.container
+        if container and not os.path.isdir(os.path.dirname(container.cache)):
+            container = container._replace(cache="")
+        return header._replace(
+            container=container,
+            folder=header.folder if os.path.isdir(header.folder) else f"{self._folder}/work",
+            python=header.python if os.path.exists(header.python) else sys.executable,
+            python_path=python_path,
+        )
+
+    def append_to_log(self, data: bytes) -> None:
+        self._unsent += data
+        if len(self._unsent) >= PIECE_BYTES:
+            self.sync_log()
+
+    def sync_time(self) -> float:
+        """Ever more rarely while records keep coming, but at once after a quiet spell."""
+        interval = max(_SHORTEST_INTERVAL_SECONDS, self._sent_at - self._began_at)
+        return self._sent_at + min(interval, _LONGEST_INTERVAL_SECONDS)
+
+    def sync_log(self) -> None:
+        if self._unsent:
+            key = segments.key_of(self._log, self._offset, time.time())
+            self._bucket.write(key, bytes(self._unsent))
+            self._offset += len(self._unsent)
+            self._unsent.clear()
+            self._sent_at = time.monotonic()
+        while batch := self._unsent_receipts[:_RECEIPTS_PER_KEY]:
+            self._bucket.write(f"{self._own_receipts}/{'-'.join(batch)}", b"")
+            del self._unsent_receipts[:_RECEIPTS_PER_KEY]
+
+    def add_receipt(self, index: int) -> None:
+        self._unsent_receipts.append(str(index))
+
+    def receipts(self, logs: str) -> set[int]:
+        found = self._bucket.below(self._receipts_of(logs))
+        return {int(index) for each in found for index in each.key.rpartition("/")[2].split("-")}
+
+    def _receipts_of(self, logs: str) -> str:
+        """A folder's key. They are the names of empty objects, so that a listing gives them all."""
+        return resolve(self.locate(f"{logs.rpartition('/')[0]}/receipts"))[1]
+
+    def remove_if_empty(self, path: str) -> None:
+        """Nothing empty is ever sent."""
+
+    def keep(self, source: str, path: str, *, move: bool) -> Listing:
+        return transfer.upload(source, self.locate(path))

@@ -1,0 +1,224 @@
+"""A workflow task's folder in scratch: inputs go in, outputs come out, and it is removed.
+
+An input is a link, so whatever writes to its name writes to the original. The driver keeps inputs
+off the plain names of outputs. One that an output's glob fits is copied to the node instead.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from ...buckets import is_url
+from ...formats import globs, spec, trees
+from ...formats.checksums import Checksums, Listing, checksums_of, content_of, listing_of, reader_of
+from ...formats.ownership import Guard
+from ...formats.placing import staging_guard
+from ...formats.spec import Copy, Item, Pattern
+from ...formats.walking import is_within
+from .matching import OutputError, match_outputs
+from .node_store import NodeStore
+from .scratch_root import ScratchRoot
+
+if TYPE_CHECKING:
+    from .input_copies import InputCopies
+
+_MOST_FILES_CHECKED = 1000  # in a stored input; every task that takes it would look at each
+_MOST_CONFIRMED = 100
+
+
+class Scratch:
+    """Gives each of an element's tasks its folder, and takes the outputs from there."""
+
+    def __init__(self, parent: str, store: NodeStore, execution: int) -> None:
+        self._root = ScratchRoot(parent)
+        self._store = store
+        self._execution = execution
+        self._copies: InputCopies | None = None
+        self._folders: dict[int, str] = {}  # by running task
+        # By running task: the inputs that an output fits, each with how it was at the start.
+        self._exposed: dict[int, dict[str, tuple[object, Listing]]] = {}
+        self._confirmed: dict[str, Checksums] = {}  # stored inputs whose times alone had changed
+        # Making and removing a folder costs more than a short call, so one that stayed empty
+        # serves again. Not so for tasks with outputs, which a straggler could add to.
+        self._spare: list[str] = []
+
+    def prepare(self, task: int, inputs: Sequence[Item], outputs: Sequence[Pattern] = ()) -> str:
+        folder = self._folders[task] = self._new_folder(task)
+        if not inputs:
+            return folder
+        places = {item.name: self._store.locate(item.path) for item in inputs if item.path}
+        exposed = [item for item in inputs if _is_exposed(item, places.get(item.name), outputs)]
+        copied = {name: place for name, place in places.items() if is_url(place)}
+        for item in (
+            item for item in exposed if item.path and item.length is None and not item.copied
+        ):
+            if os.path.isdir(place := places[item.name]) or os.access(place, os.W_OK):
+                copied[item.name] = place
+        if copied:
+            from .input_copies import InputCopies
+
+            self._copies = self._copies or InputCopies(self._root.path, self._root.guard)
+            self._copies.begin(task, copied.values())
+        for item in inputs:
+            target = os.path.join(folder, item.name)
+            if "/" in item.name:
+                os.makedirs(os.path.dirname(target), exist_ok=True)
+            if self._copies and item.name in copied:
+                self._copies.place(copied[item.name], item, target)
+            elif item.length is not None:
+                trees.copy_range(places[item.name], item.start, item.length, target)
+            elif item.path and item.copied:
+                trees.copy(places[item.name], target)
+            elif item.path:
+                os.symlink(places[item.name], target)
+            else:
+                trees.unpack(item.packed, target, item.modified_ns)
+        paths = {item.name: os.path.join(folder, item.name) for item in exposed}
+        self._exposed[task] = {
+            name: (_entry(path), listing_of(path)) for name, path in paths.items()
+        }
+        return folder
+
+    def check_inputs(self, task: int, inputs: Sequence[Item]) -> None:
+        """Raise `OutputError` if the task may not have read what it was given."""
+        for name, (entry, before) in self._exposed.get(task, {}).items():
+            path = os.path.join(self._folders[task], name)
+            if _entry(path) == entry and os.path.exists(path) and _was_written(path, before):
+                raise OutputError(
+                    f"it wrote to its input {name!r}, whose name fits an output too. The original "
+                    "is unharmed. Give the output another name."
+                )
+        for item in inputs:
+            if item.checksums and not self._is_intact(item, item.checksums):
+                raise OutputError(
+                    f"its input {item.name!r} was changed in the store, by this task or another. "
+                    "A task must copy an input before it writes to it. The next run makes it again."
+                )
+
+    def guard_for(self, stage_in: Sequence[Copy], stage_out: Sequence[Copy]) -> Guard:
+        return staging_guard(self._store.locate("").rstrip("/"), stage_in, stage_out)
+
+    def collect(self, task: int, inputs: Sequence[Item], patterns: Sequence[Pattern]) -> bytes:
+        """Make the outputs safe, and describe them. Small ones are inside the description."""
+        folder = self._folders[task]
+        exposed = self._exposed.get(task, {}).items()
+        replaced = {name for name, (entry, _) in exposed if _entry(f"{folder}/{name}") != entry}
+        matches = match_outputs(folder, inputs, patterns, replaced)
+        items, contents = {}, {}
+        room = spec.PACKED_BYTES
+        # An execution's own path, since an element may run twice.
+        own_name = f"{self._execution:016x}-{task}"
+        home = f"files/{(self._execution + task) % 256:02x}/{own_name}"
+        lineage = patterns[0].lineage or own_name
+        for name in sorted({name for names in matches for name in names}):
+            source = os.path.join(folder, name)
+            packed = trees.pack(source, room) or b""
+            room -= len(packed)
+            items[name] = Item(name, packed=packed, modified_ns=trees.last_modified_ns(source))
+            if not packed:
+                items[name] = items[name]._replace(path=f"{home}/{name}", lineage=lineage)
+                contents[name] = content_of(listing_of(source), reader_of(source))
+        for name, checksums in self._keep(folder, home, contents).items():
+            items[name] = items[name]._replace(checksums=checksums)
+        return spec.encode_outputs([[items[name] for name in names] for names in matches])
+
+    def remove(self, task: int, reusable: bool = False) -> None:
+        if self._copies:
+            self._copies.end(task)
+        self._exposed.pop(task, None)
+        folder = self._folders.pop(task, None)
+        with suppress(OSError):
+            if folder and reusable and not os.listdir(folder) and os.access(folder, os.W_OK):
+                self._spare.append(folder)
+            elif folder:
+                self._root.guard.remove(folder)
+
+    def close(self) -> None:
+        self._root.close()
+
+    def _new_folder(self, task: int) -> str:
+        folder = f"{self._root.path}/{task}"
+        with suppress(FileNotFoundError):
+            if self._spare:
+                os.rename(self._spare.pop(), folder)
+                return folder
+        try:
+            os.mkdir(folder)
+        except FileNotFoundError:  # a cleaner has been at work
+            self._root.make()
+            self._copies = None
+            os.mkdir(folder := f"{self._root.path}/{task}")
+        return folder
+
+    def _keep(self, folder: str, home: str, contents: dict[str, int]) -> dict[str, Checksums]:
+        """Store these outputs. One that lies in another comes along with that."""
+        outermost = {name: _outermost(name, contents) for name in contents}
+        guard = self._root.guard
+        movable = {name: guard.may_move(f"{folder}/{name}") for name in set(outermost.values())}
+        # Copies first, while what their links point to is still in place.
+        listings = {
+            name: self._store.keep(f"{folder}/{name}", f"{home}/{name}", move=movable[name])
+            for name in sorted(movable, key=lambda name: (movable[name], name))
+        }
+        checksums = {}
+        for name, top in outermost.items():
+            inner = name[len(top) + 1 :]
+            listing = {
+                each[len(inner) :].lstrip("/"): member
+                for each, member in listings[top].items()
+                if not inner or is_within(each, inner)
+            }
+            checksums[name] = checksums_of(listing, contents[name])
+        return checksums
+
+    def _is_intact(self, item: Item, checksums: Checksums) -> bool:
+        place = self._store.locate(item.path)
+        if is_url(place) or checksums.files > _MOST_FILES_CHECKED:
+            return True
+        try:
+            now = self._confirmed.get(place, checksums).confirmed(
+                listing_of(place), reader_of(place)
+            )
+        except OSError:
+            return False
+        if now and now != checksums and len(self._confirmed) < _MOST_CONFIRMED:
+            self._confirmed[place] = now
+        return now is not None
+
+
+def _is_exposed(item: Item, place: str | None, outputs: Sequence[Pattern]) -> bool:
+    """Say whether a declared output could be this input, or lie in it."""
+    choices = [glob for pattern in outputs for glob in pattern.glob.split(spec.OR)]
+    if any(globs.reaches(glob, item.name, is_folder=False) for glob in choices):
+        return True
+    if not any(globs.reaches(glob, item.name, is_folder=True) for glob in choices):
+        return False
+    if place is None:
+        return trees.file_bytes(item.packed) is None
+    return is_url(place) or os.path.isdir(place)
+
+
+def _outermost(name: str, names: Collection[str]) -> str:
+    above = (name[:at] for at, sign in enumerate(name) if sign == "/")
+    return next((each for each in above if each in names), name)
+
+
+def _entry(path: str) -> object:
+    """Return what tells a name in a folder from a new one that has taken its place."""
+    try:
+        return os.readlink(path) if os.path.islink(path) else os.lstat(path).st_ino
+    except OSError:
+        return None
+
+
+def _was_written(path: str, before: Listing) -> bool:
+    """An index that a tool has added beside its file, or bytecode, does not count."""
+    now = listing_of(path)
+    stems = {os.path.splitext(name)[0] for name, each in before.items() if each.size is not None}
+    for name in (name for name in now.keys() - before.keys() if "__pycache__" not in name):
+        if stems.isdisjoint(name[:at] for at, sign in enumerate(name) if sign == "."):
+            return True
+    return any(now.get(name) != each for name, each in before.items() if "__pycache__" not in name)

@@ -1,0 +1,140 @@
+"""All that a runner does with the store, and how, where that is a folder the node can see."""
+
+from __future__ import annotations
+
+import errno
+import os
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, BinaryIO, Protocol
+
+from ...buckets import is_url
+from ...formats import receipts
+from ...formats.manifest import Header
+
+if TYPE_CHECKING:
+    from ...formats.checksums import Listing
+
+_SYNC_SECONDS = 3.0
+
+
+class NodeStore(Protocol):
+    """Paths are relative to the store, or absolute, or URLs. Failures raise OSError."""
+
+    batches: bool  # whether the driver sees records only once they are synced
+
+    def locate(self, path: str) -> str: ...
+
+    def open(self, path: str) -> BinaryIO: ...
+
+    def localize(self, header: Header) -> Header:
+        """With its places as this node has them."""
+
+    def append_to_log(self, data: bytes) -> None: ...
+
+    def sync_time(self) -> float:
+        """When what has just been appended should be synced, by `time.monotonic`."""
+
+    def sync_log(self) -> None: ...
+
+    def add_receipt(self, index: int) -> None:
+        """Say that this task of a detached run has succeeded. It is synced with the log."""
+
+    def receipts(self, logs: str) -> set[int]:
+        """Those of the run that has this folder of logs."""
+
+    def remove_if_empty(self, path: str) -> None: ...
+
+    def keep(self, source: str, path: str, *, move: bool) -> Listing:
+        """Put a file or folder into the store, and return its members when it is safe there."""
+
+
+class FolderStore:
+    """It may be the element's own folder, which the scheduler fills before and empties after."""
+
+    batches = False
+
+    def __init__(self, root: str, log: str) -> None:
+        self.root = os.path.abspath(root)
+        self._log_path = self.locate(log)
+        self._log = _open_to_append(self._log_path)
+        self._receipts: int | None = None
+
+    def locate(self, path: str) -> str:
+        return path if is_url(path) else os.path.join(self.root, path)
+
+    def open(self, path: str) -> BinaryIO:
+        return open(self.locate(path), "rb")
+
+    def localize(self, header: Header) -> Header:
+        python_path = [self.locate(path) for path in header.python_path]
+        return header._replace(folder=self.locate(header.folder), python_path=python_path)
+
+    def append_to_log(self, data: bytes) -> None:
+        _append(self._log, data, self._log_path)
+
+    def sync_time(self) -> float:
+        return time.monotonic() + _SYNC_SECONDS
+
+    def sync_log(self) -> None:
+        os.fsync(self._log)
+        if self._receipts is not None:
+            os.fsync(self._receipts)
+
+    def add_receipt(self, index: int) -> None:
+        path = os.path.splitext(self._log_path)[0] + receipts.SUFFIX
+        if self._receipts is None:
+            self._receipts = _open_to_append(path)
+        _append(self._receipts, receipts.encode(index), path)
+
+    def receipts(self, logs: str) -> set[int]:
+        found: set[int] = set()
+        with suppress(FileNotFoundError):  # the run has been removed
+            for name in os.listdir(self.locate(logs)):
+                if name.endswith(receipts.SUFFIX):
+                    with self.open(f"{logs}/{name}") as file:
+                        found |= receipts.decode(file.read())
+        return found
+
+    def remove_if_empty(self, path: str) -> None:
+        if not os.path.getsize(self.locate(path)):
+            os.unlink(self.locate(path))
+
+    def keep(self, source: str, path: str, *, move: bool) -> Listing:
+        from ...formats import trees
+        from ...formats.checksums import listing_of
+        from ...formats.walking import below, members
+
+        target = self.locate(path)
+        os.makedirs(self.locate(path.partition("/")[0]), 0o700, exist_ok=True)
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        if not (move and _renamed(source, target)):
+            trees.copy(source, target)
+        for member in (*(below(target, name) for name in members(target)), os.path.dirname(target)):
+            descriptor = os.open(member, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+        return listing_of(target)  # only now, since NFS sets a file's time when its data arrives
+
+
+def _renamed(source: str, target: str) -> bool:
+    try:
+        os.rename(source, target)
+    except OSError:  # another filesystem, or a folder that the task made read-only
+        return False
+    return True
+
+
+def _open_to_append(path: str) -> int:
+    return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+
+
+def _append(descriptor: int, data: bytes, path: str) -> None:
+    # Never a second write for the rest: another element's record may lie between by then.
+    try:
+        if os.write(descriptor, data) < len(data):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None

@@ -1,0 +1,1 @@
+"""This package makes Python calls in worker processes."""

@@ -1,0 +1,159 @@
+"""Makes one slot's Python calls, and replaces its worker whenever a call has spoilt it."""
+
+from __future__ import annotations
+
+import math
+import os
+import signal
+import time
+from collections.abc import Sequence
+
+from ...formats import shared
+from ...formats.causes import Cause
+from ...formats.manifest import Entry, Header
+from ...formats.spec import Item, Spec
+from ..children import CannotStart, Children, Sink, send
+from ..launcher import KILL_DELAY_SECONDS, Ending, Launcher, Steps
+from ..leftovers import processes
+from ..leftovers.processes import Process
+from ..storage.node_store import NodeStore
+from .worker import HAD_CHILDREN, IS_LAST
+from .worker_link import WorkerLink
+
+_UNSETTLED = HAD_CHILDREN | IS_LAST
+
+
+class Caller:
+    def __init__(
+        self, header: Header, launcher: Launcher, children: Children, store: NodeStore
+    ) -> None:
+        self._header = header
+        self._launcher = launcher
+        self._children = children
+        self._store = store
+        self._worker: WorkerLink | None = None
+        self._values: Sequence[Item] = ()  # that the present task shares with others
+        self._known: set[int] = set()  # the processes that earlier calls left
+
+    def lacks_worker(self) -> bool:
+        if worker := self._worker:
+            return worker.child.exit_code is not None or worker.is_confused or worker.is_closed
+        return not self._launcher.container
+
+    def start_worker(self) -> Steps[None]:
+        if self._worker:
+            yield from self.close()
+            self._children.close(self._worker.child)
+        os.chdir(self._header.folder)
+        worker = self._worker = WorkerLink(self._children, self._header, self._launcher.environment)
+        while not worker.has_answered() and worker.child.exit_code is None:
+            yield math.inf
+        self._children.drain(worker.child)
+        if not worker.reply:
+            raise CannotStart(f"{worker.python} could not load the function, as shown above")
+
+    def take_values(self, task: Spec) -> Spec:
+        """Return the task without the inputs that are values, which are for its `call`."""
+        task, self._values = shared.take_values(task) if task.inputs else (task, ())
+        return task
+
+    def call(
+        self, entry: Entry, task: Spec, folder: str, mounts: Sequence[str], sink: Sink
+    ) -> Steps[Ending]:
+        launcher, worker = self._launcher, self._worker
+        if not worker:
+            return (yield from self._call_in_container(entry, task, folder, mounts, sink))
+        try:
+            worker.ask(entry, task, folder, self._values, self._store, sink)
+        except OSError as error:
+            return Ending(Cause.START, 1, f"cannot read an argument from the store: {error}")
+        in_time = yield from launcher.within_time(worker.child, worker.has_answered)
+        self._children.drain(worker.child)
+        if worker.is_confused:
+            yield from launcher.end(worker.child)
+            ending = Ending(Cause.EXIT, 1, "the call wrote to a descriptor that is swath's own")
+        elif in_time and worker.reply:
+            ending = worker.reply
+            if worker.flags & _UNSETTLED:
+                ending = yield from self._settle(worker, task, folder, ending)
+        else:
+            ending = yield from launcher.after_exit(worker.child, in_time)
+            if ending.cause in (None, Cause.EXIT):
+                ending = ending._replace(cause=Cause.EXIT, message="the call ended its interpreter")
+        worker.detach()
+        return ending
+
+    def close(self) -> Steps[None]:
+        """Let the worker end in its own way, which flushes files that calls left open."""
+        if worker := self._worker:
+            yield from self._let_end(worker)
+            if worker.child.exit_code is None:
+                self._children.signal(worker.child, signal.SIGKILL)
+
+    def _let_end(self, worker: WorkerLink) -> Steps[None]:
+        if not worker.is_closed:
+            worker.close()
+            give_up = time.monotonic() + KILL_DELAY_SECONDS
+            while worker.child.exit_code is None and time.monotonic() < give_up:
+                yield give_up
+
+    def _settle(self, worker: WorkerLink, task: Spec, folder: str, ending: Ending) -> Steps[Ending]:
+        """Wait for the call's writers, and keep all else that it left from the next call."""
+        child = worker.child
+
+        def find() -> list[Process]:
+            ending_worker = [child.pid] * (worker.is_closed and child.exit_code is None)
+            return [
+                *filter(None, map(processes.look_at, ending_worker)),
+                *self._children.left_by(child),
+            ]
+
+        def on_writer(pid: int) -> None:
+            if processes.link(pid, "fd/0") in processes.open_for_writing(child.pid).values():
+                worker.close()  # only that ends its input
+
+        if worker.flags & IS_LAST:
+            yield from self._let_end(worker)
+        found = {each.pid for each in find()}
+        self._launcher.leftovers_seen += bool(found)
+        has_outputs = task.outputs or task.check or self._header.keeps_stdout
+        if not ending.cause and (found if has_outputs else found - self._known):
+            from ..leftovers.writers import Leftovers
+
+            awaited = child.stream_names() if self._header.keeps_stdout else ["", ""]
+            leftovers = Leftovers(find, ["", *awaited], None, on_writer)
+            verdict = yield from self._launcher.await_writers(child, leftovers, task, folder)
+            if verdict.cause:
+                ending = ending._replace(cause=verdict.cause, message=verdict.message)
+        streams = set(filter(None, child.stream_names()))
+        self._known = {each.pid for each in find()}
+        self._children.drain(child)
+        self._children.disown(child)
+        if worker.is_closed:
+            if child.exit_code is None:
+                send(signal.SIGKILL, [child.pid])
+            elif child.exit_code and not ending.cause and task.outputs:
+                message = "its interpreter failed as it wrote out what the call had left open"
+                return ending._replace(cause=Cause.EXIT, exit_code=child.exit_code, message=message)
+        elif not processes.look_at(child.pid):  # without /proc, nothing is known of them
+            yield from self._let_end(worker)
+        elif any(streams.intersection(processes.open_for_writing(p).values()) for p in self._known):
+            worker.renew_streams()
+        return ending
+
+    def _call_in_container(
+        self, entry: Entry, task: Spec, folder: str, mounts: Sequence[str], sink: Sink
+    ) -> Steps[Ending]:
+        from ..containers.contained_call import read_reply, write_call
+
+        launcher = self._launcher
+        assert launcher.container
+        mounts = [*mounts, *(f"{path}/module" for path in self._header.python_path)]
+        try:
+            values = shared.read_values(self._values, self._store.open)
+            own_folder = launcher.container.own_folder()
+            script = write_call(own_folder, self._header, entry, task, folder, values)
+            ending = yield from launcher.shell(script, folder, sink, None, mounts, task)
+            return read_reply(own_folder, ending, sink)
+        except OSError as error:
+            return Ending(Cause.START, 1, f"cannot pass the call to its container: {error}")

@@ -1,0 +1,1 @@
+"""This package handles the tasks' own files in each kind of store."""

@@ -1,0 +1,191 @@
+"""A store's layout, and the names of the runs in it."""
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from swath.buckets import is_url, split
+from swath.model.errors import StoreError, SwathError, did_you_mean
+from swath.model.tasks import StoredFiles, make_key
+from swath.store.volumes.volume import Folder, Volume
+
+if TYPE_CHECKING:
+    from swath.runner.archive import Archive
+    from swath.store.volumes.bucket import BucketVolume
+    from swath.store.volumes.ssh import HostVolume
+
+VERSION = 1
+_MARKER = re.compile(r"store-(\d+)-([0-9a-f]+)")
+_LONGEST_NAME = 64
+
+
+class RunName(NamedTuple):
+    """Runs of the same work, or with the same --name, share a stem and count up."""
+
+    stem: str
+    serial: int
+
+    def __str__(self) -> str:
+        return self.stem if self.serial == 1 else f"{self.stem}@{self.serial}"
+
+    @property
+    def exact(self) -> str:
+        """A name that no later run with the same stem takes over."""
+        return f"{self.stem}@{self.serial}"
+
+    @property
+    def folder(self) -> str:
+        return f"runs/{self.stem}@{self.serial}"
+
+    @property
+    def logs(self) -> str:
+        return f"{self.folder}/logs"
+
+    def journal(self, number: int) -> str:
+        return f"{self.folder}/journal-{number}"
+
+    def environment(self, number: int) -> str:
+        return f"{self.folder}/environment-{number}"
+
+
+def check_name(name: str) -> str:
+    fits = name.isprintable() and len(name) <= _LONGEST_NAME
+    if not (fits and re.fullmatch(r"(?![ .-])[^/@\\]+", name)):
+        raise SwathError(
+            f"{name!r} cannot name a run. Use up to {_LONGEST_NAME} characters without / \\ or @, "
+            "and do not start with a dot, a hyphen or a space."
+        )
+    return name
+
+
+def _near_folder(store: str) -> Folder:
+    """What this machine keeps for a store that is elsewhere."""
+    from platformdirs import user_cache_dir
+
+    return Folder(f"{user_cache_dir('swath')}/{make_key(os.fsencode(store)).hex()}")
+
+
+class Store:
+    def __init__(self, volume: Volume) -> None:
+        self.volume = volume
+        self.host: str | None = None  # the login node that it lies behind
+        self.bucket: BucketVolume | None = None  # the volume, if it is one
+        # For what only a scheduler reads, or must not go to a bucket: scripts and environments.
+        self.desk = volume
+        self.near: Volume | None = None  # what this machine keeps of a store that is elsewhere
+        self._files: StoredFiles | None = None
+
+    @classmethod
+    def at(cls, location: str, say: Callable[[str], None] | None = None) -> "Store":
+        """`say` is told when the store keeps its caller waiting."""
+        if not re.match(r"\w+://", location):
+            return cls(Folder(location))
+        if not (is_url(location) and re.fullmatch(r"\w+://[\w.-]+", split(location)[0], re.A)):
+            raise SwathError(
+                "a store is a folder, s3://BUCKET/PREFIX or gs://BUCKET/PREFIX, "
+                f"not {re.sub('//[^/]*@', '//...@', location)}."
+            )
+        from swath.store.volumes.bucket import BucketVolume
+
+        bucket = BucketVolume(location, say)
+        store = cls(bucket)
+        store.bucket = bucket
+        store.desk = store.near = _near_folder(bucket.url)
+        return store
+
+    @classmethod
+    def on_host(cls, volume: "HostVolume", say: Callable[[str], None]) -> "Store":
+        from swath.store.files.folder import FolderFiles
+        from swath.store.files.ssh import HostFiles
+
+        store = cls(volume)
+        store.host = volume.login.name
+        store.near = _near_folder(str(store))
+        store._files = HostFiles(volume, FolderFiles(store.near), say)
+        return store
+
+    def __str__(self) -> str:
+        return ":".join(filter(None, [self.host, self.volume.locate("")]))
+
+    def files(self, *, nodes_see_us: bool) -> StoredFiles:
+        """The same one each time, since it remembers what it has sent."""
+        from swath.store.files.folder import FolderFiles
+
+        if not self.bucket:
+            return self._files or FolderFiles(self.volume)
+        from swath.store.files.bucket import BucketFiles
+
+        desk = FolderFiles(self.desk)
+        self._files = self._files or BucketFiles(self.bucket, desk, nodes_see_us=nodes_see_us)
+        return self._files
+
+    def exists(self) -> bool:
+        """Whether swath has made a store here. Asking makes none."""
+        return bool(self._markers())
+
+    @cached_property
+    def id(self) -> str:
+        """Random, and made on first use. It is a file's name, so that it cannot be half written."""
+        if not self.exists():
+            self.volume.make_folder("runs")
+            self.volume.create(f"store-{VERSION}-{os.urandom(8).hex()}", [])
+        return self._markers()[0]
+
+    def renew_id(self) -> None:
+        """Every host then starts a new index, as it must once runs' names can come again."""
+        earlier = self._markers()
+        self.volume.create(f"store-{VERSION}-{os.urandom(8).hex()}", [])
+        for each in earlier:
+            self.volume.remove(f"store-{VERSION}-{each}")
+
+    def install(self, archive: "Archive") -> bool:
+        """All runs share the runner's archive. True if it was missing or damaged."""
+        if self.has_whole(archive):
+            return False
+        self.volume.replace(archive.name, archive.build())
+        return True
+
+    def has_whole(self, archive: "Archive") -> bool:
+        with suppress(StoreError):
+            if self.volume.size(archive.name):  # which also makes the next read a fresh one
+                return archive.is_whole(self.volume.read(archive.name))
+        return False
+
+    def runs(self, stem: str | None = None) -> list[RunName]:
+        self._markers()
+        matches = (re.fullmatch(r"(.+)@(\d+)", name) for name in self.volume.list("runs"))
+        names = sorted(RunName(match[1], int(match[2])) for match in matches if match)
+        return [name for name in names if stem in (None, name.stem)]
+
+    def names(self) -> dict[RunName, str]:
+        """The shortest that finds each run. A stem alone passes to the latest that has it."""
+        runs = self.runs()
+        latest = {run.stem: run for run in runs}
+        return {run: str(run) if latest[run.stem] == run else run.exact for run in runs}
+
+    def journals(self, run: RunName) -> list[int]:
+        matches = (re.fullmatch(r"journal-(\d+)", name) for name in self.volume.list(run.folder))
+        return sorted(int(match[1]) for match in matches if match)
+
+    def find_run(self, name: str) -> RunName:
+        """A stem alone means the latest run that has it."""
+        runs = self.runs()
+        for run in reversed(runs):
+            if name in (run.stem, f"{run.stem}@{run.serial}"):
+                return run
+        raise SwathError(
+            f"there is no run {name!r} in {self}. " + did_you_mean(name, map(str, runs))
+        )
+
+    def _markers(self) -> list[str]:
+        markers = [m for name in self.volume.list("") if (m := _MARKER.fullmatch(name))]
+        for marker in markers:
+            if int(marker[1]) > VERSION:
+                raise StoreError(
+                    f"{self} has format {marker[1]}, and this swath reads up to "
+                    f"{VERSION}. Upgrade swath, or choose another store with --store."
+                )
+        return [marker[2] for marker in markers]

@@ -1,0 +1,213 @@
+"""Which driver owns a run. Locks prove little on shared filesystems, so none is used.
+
+A driver claims a run by creating its next journal, which only one rival can do, and then keeps a
+heartbeat there. A driver that finds a journal after its own has been replaced, and must stop.
+One that stops and cannot journal its end leaves an empty file instead, which a full disk takes.
+"""
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from enum import Enum
+from typing import NamedTuple, Protocol
+
+from swath.model.errors import StoreError, SwathError
+from swath.store import journal
+from swath.store.journal import Beat, Claim, End, Journal
+from swath.store.layout import RunName, Store
+
+BEAT_SECONDS = 5.0
+_SILENT_SECONDS = 30.0  # watched for this long without a beat, a driver on another host is dead
+_SURELY_STALE_SECONDS = 300.0  # allows for clocks that differ
+_UNWRITTEN_CLAIM_SECONDS = 2.0
+_RUNS_SEARCHED = 10
+_STOPPED = "stopped-"  # and the number of the journal
+
+
+class Clock(Protocol):
+    def time(self) -> float:
+        """Seconds since the epoch."""
+
+    def sleep(self, seconds: float) -> None: ...
+
+
+class Replaced(SwathError):
+    """Another driver has taken over the run and its jobs."""
+
+
+class Life(Enum):
+    ENDED = "ended"
+    LIVE = "live"
+    DEAD = "dead"
+    DETACHED = "detached"  # it needs no driver, and nobody has yet seen it end
+    UNSURE = "unsure"  # the driver is on another host, and its last beat is not old
+
+
+class Glance(NamedTuple):
+    life: Life
+    journal: int  # the latest one's number, or 0
+    claim: Claim | None
+    silent_seconds: float = 0.0
+
+    @property
+    def is_lost(self) -> bool:
+        """Its driver is dead, or its journal is too damaged to say who that was."""
+        return self.life is Life.DEAD or (
+            self.life is Life.UNSURE and not (self.claim or self.looks_live)
+        )
+
+    @property
+    def looks_live(self) -> bool:
+        return self.life is Life.LIVE or (
+            self.life is Life.UNSURE and self.silent_seconds < _SILENT_SECONDS
+        )
+
+
+class Tenure:
+    """One driver's hold on one run."""
+
+    def __init__(self, store: Store, run: RunName, number: int, claim: Claim) -> None:
+        self.store = store
+        self.run = run
+        self.number = number
+        self.salt = claim.salt
+        self.journal = Journal(store.volume, run.journal(number))
+
+    def beat(self, time: float) -> None:
+        self.journal.beat(time)
+
+    def mark_stop(self) -> None:
+        """The run has no jobs left, and only its end is missing from the journal."""
+        with suppress(StoreError):
+            self.store.volume.create(f"{self.run.folder}/{_STOPPED}{self.number}", [])
+
+    def follows_a_stop(self) -> bool:
+        """If so, the run is to be closed and not continued, so that its failures run again."""
+        return self.number > 1 and _has_stopped(self.store, self.run, self.number - 1)
+
+    def confirm(self) -> None:
+        if self.store.journals(self.run)[-1:] > [self.number]:
+            raise Replaced(f"another driver has taken over run {self.run}, so this one stops.")
+
+
+def glance(store: Store, run: RunName, time: float, host: str) -> Glance:
+    numbers = store.journals(run)
+    if not numbers:
+        return Glance(Life.DEAD, 0, None)
+    path = run.journal(numbers[-1])
+    claim, last = journal.read_claim(store.volume, path), journal.read_last(store.volume, path)
+    if last and isinstance(last[-1], End):
+        return Glance(Life.ENDED, numbers[-1], claim)
+    # A second journal without an end may hold a detached run's verdicts, damaged.
+    first = last if len(numbers) == 1 else journal.read_last(store.volume, run.journal(1))
+    if first and isinstance(first[-1], journal.Detached):
+        return Glance(Life.DETACHED, numbers[-1], claim)
+    if _has_stopped(store, run, numbers[-1]):
+        return Glance(Life.DEAD, numbers[-1], claim)
+    if claim and claim.host == host:
+        return Glance(Life.LIVE if _is_running(claim) else Life.DEAD, numbers[-1], claim)
+    # The last beat may lie before a long entry. With none at all, nothing looks live.
+    beat = _last_beat(last) or _last_beat(entry for entry, _ in journal.read(store.volume, path))
+    silent = time - beat if beat else _SILENT_SECONDS
+    return Glance(
+        Life.DEAD if silent > _SURELY_STALE_SECONDS else Life.UNSURE, numbers[-1], claim, silent
+    )
+
+
+def claim_run(
+    store: Store,
+    stem: str,
+    claim: Claim,
+    clock: Clock,
+    say: Callable[[str], None],
+    *,
+    adopt: bool,
+    exclusive: bool,
+) -> Tenure:
+    """Take over the unfinished run with this stem if `adopt`, or else start a new one.
+
+    If `exclusive`, a run with this stem whose driver lives is an error.
+    """
+    while True:
+        runs = store.runs(stem)
+        run, number = RunName(stem, runs[-1].serial + 1 if runs else 1), 1
+        for earlier in reversed(runs[-_RUNS_SEARCHED:]):
+            seen = glance(store, earlier, clock.time(), claim.host)
+            if seen.life is Life.UNSURE and exclusive:
+                seen = _watch(store, earlier, seen, clock, say)
+            if seen.life is Life.LIVE and exclusive:
+                raise _refusal(earlier, seen)
+            if seen.life is Life.DEAD and adopt:
+                run, number = earlier, seen.journal + 1
+                break
+            if seen.life is Life.DEAD and seen.claim:
+                say(f"run {earlier} lost its driver and may still have jobs. This run starts anew.")
+        own = _continuing(store, run, claim) if number > 1 else claim
+        store.volume.make_folder(run.logs)
+        if store.volume.create(run.journal(number), [journal.encode(own)]):
+            for inherited in store.journals(run)[:-1]:  # what we build on must survive a power cut
+                store.volume.append(run.journal(inherited), [], sync=True)
+            return Tenure(store, run, number, own)
+        clock.sleep(0.1)  # a rival was faster; see what it claimed
+
+
+def _last_beat(entries: Iterable[journal.Entry]) -> float:
+    return max((each.time for each in entries if isinstance(each, Beat | Claim)), default=0)
+
+
+def _has_stopped(store: Store, run: RunName, number: int) -> bool:
+    return f"{_STOPPED}{number}" in store.volume.list(run.folder)
+
+
+def _continuing(store: Store, run: RunName, claim: Claim) -> Claim:
+    from msgspec import structs
+
+    claims = (journal.read_claim(store.volume, run.journal(n)) for n in store.journals(run))
+    first = next(filter(None, claims), claim)
+    if first.backend != claim.backend:
+        raise SwathError(
+            f"run {run} is unfinished and may still have jobs on {first.backend}. "
+            f"Take it over with --on {first.backend}, or give a new --name to start beside it "
+            "and reuse what it finished."
+        )
+    return structs.replace(claim, salt=first.salt)
+
+
+def _watch(
+    store: Store, run: RunName, seen: Glance, clock: Clock, say: Callable[[str], None]
+) -> Glance:
+    """A journal that grows has a live driver, whatever the clocks of the two hosts say."""
+    path = run.journal(seen.journal)
+    size = store.volume.size(path)
+    if seen.claim:
+        say(f"run {run} was driven from {seen.claim.host}. Waiting for a sign of that driver.")
+    give_up = clock.time() + (_SILENT_SECONDS if seen.claim else _UNWRITTEN_CLAIM_SECONDS)
+    while clock.time() < give_up:
+        clock.sleep(0.5)
+        if store.volume.size(path) != size:
+            now = glance(store, run, clock.time(), "")
+            return now if now.life in (Life.ENDED, Life.DETACHED) else now._replace(life=Life.LIVE)
+    return seen._replace(life=Life.DEAD)
+
+
+def _refusal(run: RunName, seen: Glance) -> SwathError:
+    driver = f"pid {seen.claim.pid} on {seen.claim.host}" if seen.claim else "another process"
+    return SwathError(
+        f"run {run} is live: its driver is {driver}. "
+        "Wait for it or stop it, or give this run another --name."
+    )
+
+
+def _is_running(claim: Claim) -> bool:
+    import psutil
+
+    try:
+        process = psutil.Process(claim.pid)
+        # A process that is younger than the claim has only been given the same number.
+        return process.status() != psutil.STATUS_ZOMBIE and process.create_time() <= claim.time + 2
+    except psutil.Error:
+        return False
+
+
+def this_host() -> str:
+    return os.uname().nodename

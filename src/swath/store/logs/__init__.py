@@ -1,0 +1,1 @@
+"""This package reads the logs that runners write."""

@@ -1,0 +1,60 @@
+"""Follows one log that may be torn, or have holes that fill in later."""
+
+from swath.formats import frames
+from swath.formats.log import MAX_FRAME_BYTES
+from swath.store.volumes.volume import Volume
+
+_BLOCK_BYTES = 2 * MAX_FRAME_BYTES
+
+Frames = list[tuple[int, bytes]]  # offset and body
+
+
+class Tail:
+    def __init__(self, volume: Volume, path: str, salt: int) -> None:
+        self.behind = False  # whether the last read stopped short of the end
+        self._volume = volume
+        self._path = path
+        self._salt = salt
+        self._offset = 0
+        self._gaps: list[tuple[int, int]] = []
+
+    @property
+    def next_block(self) -> tuple[str, int, int]:
+        return self._path, self._offset, _BLOCK_BYTES
+
+    def read_on(self) -> Frames:
+        """The intact frames in the next block. What follows the last of them is read again."""
+        start = self._offset
+        data = self._volume.read(*self.next_block)
+        self.behind = len(data) == _BLOCK_BYTES
+        found, self._offset = self._sift(data, start, start + len(data))
+        if self.behind and self._offset < (hopeless := start + len(data) - MAX_FRAME_BYTES):
+            self._gaps.append((self._offset, hopeless))  # no frame from there is still unfinished
+            self._offset = hopeless
+        return found
+
+    def revisit_gaps(self) -> Frames:
+        found = []
+        gaps, self._gaps = self._gaps, []
+        for start, end in gaps:
+            # A frame that starts in a gap may reach beyond it.
+            data = self._volume.read(self._path, start, end - start + MAX_FRAME_BYTES)
+            filled, reached = self._sift(data, start, end)
+            found += filled
+            if reached < end:
+                self._gaps.append((reached, end))
+        return found
+
+    def _sift(self, data: bytes, start: int, end: int) -> tuple[Frames, int]:
+        """The frames that begin before `end`, and where the last stops. Notes the gaps between."""
+        found = []
+        reached = start
+        for offset, body in frames.scan(data, self._salt):
+            offset += start
+            if offset >= end:
+                break
+            if offset > reached:
+                self._gaps.append((reached, offset))
+            found.append((offset, body))
+            reached = offset + frames.HEADER_BYTES + len(body)
+        return found, reached

@@ -1,0 +1,238 @@
+"""A `Volume` in a bucket. A file is an object, or segments, or an object that segments continue."""
+
+import sys
+import tempfile
+import threading
+import time
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import IO, NamedTuple
+
+from swath.buckets import join, segments
+from swath.buckets.bucket import PIECE_BYTES, Object, resolve
+from swath.model.errors import StoreError
+from swath.store.volumes.blocks import BLOCK_BYTES, Blocks, Span
+
+_PAGE = 1000  # keys in one reply to a listing
+_OVERLAP_SECONDS = 120.0  # for slow writes, and for clocks that differ
+_SECONDS_PER_PAGE = 10.0  # at this pace all is listed again, for what was later still
+_SEGMENTS_REPEATED = 64
+_SMALL_BYTES = 64 * 1024
+
+
+class _Segment(NamedTuple):
+    offset: int
+    size: int
+    key: str
+
+    def holds(self, other: "_Segment") -> bool:
+        return self.offset <= other.offset and other.offset + other.size <= self.offset + self.size
+
+
+class _Folder:
+    """What is known of the files in one folder."""
+
+    def __init__(self) -> None:
+        self.files: dict[str, list[_Segment]] = {}
+        self.pages = 0  # of the last listing of all segments
+        self.listed_at = self.all_listed_at = 0.0
+
+    def add(self, name: str, segment: _Segment) -> None:
+        known = self.files.setdefault(name, [])
+        at = bisect_left(known, (segment.offset,))
+        if not any(each.holds(segment) for each in known[max(0, at - 1) : at + 1]):
+            known[at : bisect_left(known, (segment.offset + max(segment.size, 1),))] = [segment]
+
+    def size(self, name: str) -> int:
+        known = self.files.get(name)
+        return known[-1].offset + known[-1].size if known else 0
+
+
+class BucketVolume:
+    """Reads are answered from the latest listing, so a file with no news costs no request."""
+
+    lag_seconds = 0.0
+    pace_seconds = 0.5
+
+    def __init__(self, url: str, say: Callable[[str], None] | None = None) -> None:
+        self.url = join(url)
+        self.bucket = resolve(self.url)[0]
+        self.bucket.say = say or self.bucket.say
+        self._blocks = Blocks(self.bucket.read)
+        self._folders: dict[str, _Folder] = {}
+        self._ends: dict[str, int] = {}  # of the files that are written here
+        self._recent: dict[str, list[bytes]] = {}  # the latest small segments of a journal
+        self._lock = threading.Lock()
+
+    def locate(self, path: str) -> str:
+        return join(self.url, path)
+
+    def address(self) -> tuple[str, str]:
+        with self._explained("reach"):
+            return self.bucket.address()
+
+    def segment_at(self, path: str, offset: int) -> str:
+        """The path of the one object that holds what `append` wrote there."""
+        spans = self._spans(path, offset, 1)
+        return spans[0][1].key.removeprefix(self._key("")).lstrip("/") if spans else path
+
+    def create(self, path: str, pieces: Iterable[bytes]) -> bool:
+        data = b"".join(pieces)
+        with self._explained("write"):
+            created = self.bucket.create(self._key(path), data)
+        if created:
+            self._ends[path] = len(data)
+            self._recent[path] = []
+        return created
+
+    def replace(self, path: str, data: bytes) -> None:
+        with self._explained("write"):
+            self.bucket.write(self._key(path), data)
+
+    def append(self, path: str, pieces: Iterable[bytes], *, sync: bool) -> int:
+        folder, _, name = path.rpartition("/")
+        known = self._known(folder)
+        offset = self._ends.get(path, known.size(name))
+        with self._explained("write"), tempfile.SpooledTemporaryFile(PIECE_BYTES) as spool:
+            for piece in pieces:
+                spool.write(piece)
+            if size := spool.tell():
+                # Even if it fails, since it may have arrived. Readers get over a hole.
+                self._ends[path] = offset + size
+                repeated = self._repeat_recent(path, spool)
+                key = segments.key_of(self._key(path), offset - repeated, time.time())
+                self.bucket.write_file(key, spool)
+                with self._lock:
+                    known.add(name, _Segment(offset - repeated, repeated + size, key))
+        return offset
+
+    def remove(self, path: str) -> None:
+        folder, _, name = path.rpartition("/")
+        with self._lock:
+            self._folders.get(folder, _Folder()).files.pop(name, None)
+        self._ends.pop(path, None)
+        self._recent.pop(path, None)
+        with self._explained("clear"):
+            self.bucket.remove(self._key(path))
+            for each in self.bucket.below(self._key(f"{folder}/{segments.FOLDER}")):
+                if (parsed := segments.parse(each.key)) and parsed[0] == name:
+                    self.bucket.remove(each.key)
+
+    def make_folder(self, path: str) -> None:
+        """A folder is only the start of its objects' keys."""
+
+    def link(self, folder: str, targets: Mapping[str, str]) -> None:
+        raise StoreError(f"{self.url} is a bucket, which has no links.")
+
+    def remove_folder(self, path: str) -> None:
+        with self._explained("clear"):
+            for each in self.bucket.below(self._key(path)):
+                self.bucket.remove(each.key)
+        with self._lock:
+            for table in (self._folders, self._ends, self._recent):
+                for name in [name for name in table if f"{name}/".startswith(f"{path}/")]:
+                    del table[name]
+
+    def size(self, path: str) -> int:
+        folder, _, name = path.rpartition("/")
+        self.list(folder)
+        return self._folders[folder].size(name)
+
+    def read(self, path: str, offset: int = 0, size: int | None = None) -> bytes:
+        spans = self._spans(path, offset, size)
+        data = bytearray()
+        with self._explained("read"):
+            if len(spans) > 1 or (size or sys.maxsize) > BLOCK_BYTES:
+                self._blocks.expect(span for _, span in spans)
+            for start, span in spans:
+                data += bytes(max(0, start - offset - len(data)))
+                data += self._blocks.read(span)
+        return bytes(data)
+
+    def reread(self, path: str, offset: int, size: int) -> bytes:
+        data = self.read(path, offset, size)
+        if not data and self.size(path) > offset:  # another run has written it since we looked
+            return self.read(path, offset, size)
+        return data
+
+    def expect(self, ranges: Iterable[tuple[str, int, int]]) -> None:
+        with self._explained("read"):
+            self._blocks.expect(span for each in ranges for _, span in self._spans(*each))
+
+    def close(self) -> None:
+        self._blocks.close()
+
+    def _key(self, path: str) -> str:
+        return resolve(self.locate(path))[1]
+
+    def _repeat_recent(self, path: str, spool: IO[bytes]) -> int:
+        """Now and then, put the segments before this one in front of it. Returns their size.
+
+        A day of heartbeats then costs a reader a few hundred requests.
+        """
+        if (recent := self._recent.get(path)) is None:
+            return 0
+        if spool.tell() > _SMALL_BYTES:
+            recent.clear()
+            return 0
+        spool.seek(0)
+        recent.append(spool.read())
+        if len(recent) < _SEGMENTS_REPEATED:
+            return 0
+        spool.seek(0)
+        spool.write(b"".join(recent))
+        repeated = sum(map(len, recent[:-1]))
+        recent.clear()
+        return repeated
+
+    def _known(self, folder: str) -> _Folder:
+        if folder not in self._folders:
+            self.list(folder)
+        return self._folders[folder]
+
+    def _spans(self, path: str, offset: int, size: int | None) -> list[tuple[int, Span]]:
+        """Each with its offset in the file."""
+        folder, _, name = path.rpartition("/")
+        files, end = self._known(folder).files, sys.maxsize if size is None else offset + size
+        with self._lock:
+            known = files.get(name, [])
+            first = max(0, bisect_left(known, (offset + 1,)) - 1)
+            touched = known[first : bisect_left(known, (end,))]
+        return [
+            (max(at, offset), Span(key, max(0, offset - at), min(length, end - at), length))
+            for at, length, key in touched
+            if at + length > offset
+        ]
+
+    def _new_segments(self, key: str, known: _Folder) -> list[Object]:
+        now, after = time.time(), None
+        if now - known.all_listed_at < known.pages * _SECONDS_PER_PAGE:
+            after = segments.key_at(key, known.listed_at - _OVERLAP_SECONDS)
+        found = self.bucket.below(f"{key}/{segments.FOLDER}", after)
+        known.listed_at = now
+        if not after:
+            known.all_listed_at, known.pages = now, len(found) // _PAGE
+        return found
+
+    @contextmanager
+    def _explained(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StoreError(f"cannot {verb} {self.url}: {error.strerror or error}.") from None
+
+    def list(self, folder: str) -> list[str]:
+        key, known = self._key(folder), self._folders.get(folder) or _Folder()
+        with self._explained("read"):
+            objects, below = self.bucket.children(key)
+            names = {each.rpartition("/")[2] for each in below}
+            appended = self._new_segments(key, known) if segments.FOLDER in names else []
+        with self._lock:
+            known = self._folders.setdefault(folder, known)
+            for each in objects:
+                known.add(each.key.rpartition("/")[2], _Segment(0, each.size, each.key))
+            for each in appended:
+                if parsed := segments.parse(each.key):
+                    known.add(parsed[0], _Segment(parsed[1], each.size, each.key))
+            return sorted(names - {segments.FOLDER} | known.files.keys())

@@ -1,0 +1,1 @@
+"""This package reaches a login node over SSH."""
