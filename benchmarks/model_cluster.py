@@ -13,12 +13,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 
-from swath.driver.poll_timer import Cadence
+from swath.driver.poll_timer import PollTimer
 from swath.formats.manifest import Budget, Kind
 from swath.model.jobs import ElementState, Limits, Phase
 from swath.model.resources import Resources
 from swath.model.settings import Settings
-from swath.model.tasks import Process, Result
+from swath.model.tasks import ProcessInfo, Result
 from swath.plan.arrays import Element
 from swath.plan.batching import Supply
 from swath.plan.decisions import Submit, Withdraw
@@ -122,7 +122,7 @@ class ModelCluster:
         self._arrays: dict[int, list[_Allocation]] = {}
         settings = Settings(max_jobs=max_jobs)
         limits = Limits(array_size=1000, withdraws=True)
-        self._shape = Shape(Process("task", settings, Kind.COMMAND), (Resources(),))
+        self._shape = Shape(ProcessInfo("task", settings, Kind.COMMAND), (Resources(),))
         self._plan = Plan(settings, limits, Policy(), lambda: _LATE_SECONDS, 0)
         self._hosts = math.ceil(slots / _SLOTS_PER_HOST)
         clock = SimpleNamespace(now=lambda: self._now)
@@ -130,10 +130,10 @@ class ModelCluster:
         context = SimpleNamespace(
             site=site, clock=clock, plan=self._plan, logs=_Logs(range(self._hosts))
         )
-        self._cadence = Cadence(context)
+        self._timer = PollTimer(context)
 
     def run(self) -> Load:
-        plan, cadence, read_at = self._plan, self._cadence, 0.0
+        plan, cadence, read_at = self._plan, self._timer, 0.0
         while len(plan.ledger) < len(self._durations) or plan.ledger.open:
             self._schedule()
             news = self._take_tasks()
@@ -156,7 +156,7 @@ class ModelCluster:
         ledger, arrived = self._plan.ledger, len(self._durations)
         if self._arrival_gap:
             arrived = min(arrived, int(self._now / self._arrival_gap) + 1)
-        count = min(arrived - len(ledger), self._plan.batching.appetite())
+        count = min(arrived - len(ledger), self._plan.batching.intake_limit())
         for _ in range(count):
             ledger.claim(ledger.new_task(), self._shape, self._now)
         return count > 0
@@ -180,8 +180,8 @@ class ModelCluster:
 
     def _watch(self) -> bool:
         plan, now, due = self._plan, self._now, []
-        self._cadence.time_to_read(now)
-        if plan.arrays and self._cadence.time_to_poll(now):
+        self._timer.time_to_read(now)
+        if plan.arrays and self._timer.time_to_poll(now):
             self.load.scheduler_calls += 1
             states = {n: dict(enumerate(a.state for a in self._arrays[n])) for n in plan.arrays}
             plan.observed(states, now)

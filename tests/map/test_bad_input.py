@@ -104,5 +104,5 @@ def test_a_store_that_fails_before_the_first_task_gets_its_message(swath, monkey
     def fail(*_):
         raise StoreError("cannot read the journal.")
 
-    monkeypatch.setattr("swath.driver.adoption.Inheritance.replay", fail)
+    monkeypatch.setattr("swath.driver.adoption.Adoption.replay", fail)
     assert swath("touch ::: ran") == (2, "", "swath: cannot read the journal.\n")

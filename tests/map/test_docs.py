@@ -11,7 +11,7 @@ from swath.backends.base import BackendOptions
 from swath.backends.registry import open_backend
 from swath.cli.map import map_command
 from swath.commands.map import values
-from swath.commands.template import Template
+from swath.commands.template import CommandTemplate
 from swath.model.configuration import Configuration
 from swath.model.settings import DEFINITIONS, Scope, Settings, parse_setting
 from swath.model.units import format_size
@@ -84,7 +84,9 @@ def test_every_option_of_map_is_listed():
 def test_the_placeholders_give_what_their_table_says():
     for placeholder, _, result in rows(COMMANDS, "Placeholders"):
         if result:
-            assert Template(placeholder, 1, append=False).expand(["data/a.txt"], 1)[0] == result
+            assert (
+                CommandTemplate(placeholder, 1, append=False).expand(["data/a.txt"], 1)[0] == result
+            )
 
 
 def test_the_limits_are_the_real_ones():

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from swath.commands.template import Template
+from swath.commands.template import CommandTemplate
 from swath.model.errors import SwathError
 
 SHELL_SYNTAX = [*" \t\n'\"`$\\(){}[];&|<>*?!#~=-", "$(echo run)", "{}", "é", os.fsdecode(b"\xff")]
@@ -20,11 +20,11 @@ def bash(script):
 
 
 def output(command, *row, columns=()):
-    return bash(Template(command, len(row), columns).expand(row, 7)[1])
+    return bash(CommandTemplate(command, len(row), columns).expand(row, 7)[1])
 
 
 def shown(command, *row, columns=()):
-    return Template(command, len(row), columns).expand(row, 7)[0]
+    return CommandTemplate(command, len(row), columns).expand(row, 7)[0]
 
 
 @settings(max_examples=60)
@@ -126,4 +126,4 @@ def test_a_quoted_here_document_takes_only_plain_values():
 )
 def test_a_placeholder_that_means_nothing_is_refused(command, columns, message):
     with pytest.raises(SwathError, match=message):
-        Template(command, 1, columns)
+        CommandTemplate(command, 1, columns)

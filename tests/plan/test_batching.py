@@ -8,7 +8,7 @@ from swath.formats.manifest import Kind
 from swath.model.jobs import ElementState, Limits, Machine, Phase, QueueTimes
 from swath.model.rules import resources_by_attempt
 from swath.model.settings import Settings, parse_layer
-from swath.model.tasks import Process, Result
+from swath.model.tasks import ProcessInfo, Result
 from swath.plan.batching import Supply
 from swath.plan.decisions import Recall, Submit, Withdraw
 from swath.plan.grouping import deal
@@ -20,7 +20,7 @@ from swath.plan.policy import Policy
 class Planner:
     def __init__(self, limits=None, **settings):
         self.settings = Settings().with_layer(parse_layer(settings, "the test"))
-        self.process = Process("p", self.settings, Kind.COMMAND)
+        self.process = ProcessInfo("p", self.settings, Kind.COMMAND)
         limits = limits or Limits(1000, throttles=True, withdraws=True)
         self.plan = Plan(self.settings, limits, Policy(), lambda: 0, 0)
 
@@ -172,7 +172,7 @@ def test_pending_guesses_are_regrouped_once_and_only_if_the_tasks_are_short(seco
 def test_what_a_recalled_element_hands_back_is_shared_with_the_core_that_it_frees():
     planner = Planner(Limits(1000, machine=Machine(cpus=2, memory=2**30))).add(2000)
     plan = planner.plan
-    plan.batching.paces["p"].task_took(0.001)
+    plan.batching.stats_by_process["p"].task_took(0.001)
     (submit,) = planner.submits()
     fast, slow = submit.array.elements
     planner.run(fast, 1000, 0.001, now=1)

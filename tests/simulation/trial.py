@@ -10,7 +10,7 @@ from swath.driver.loop import Driver
 from swath.model.errors import StoreError, SwathError
 from swath.plan.policy import Policy
 from swath.runner.archive import Archive
-from swath.store import journal, lease
+from swath.store import journal, leases
 from swath.store.index import Index
 from swath.store.layout import Store
 from tests.simulation.cluster import Cluster
@@ -61,20 +61,20 @@ class Trial:
         claim = journal.Claim(
             journal.VERSION, lifetime.time(), host, _NO_SUCH_PID, salt, "", "", ""
         )
-        tenure = lease.claim_run(
+        lease = leases.claim_run(
             store, "work", claim, lifetime, self._say, adopt=True, exclusive=True
         )
         site = Site(
             self.settings, self.commands, limits, store, "/", {}, lifetime, self._say, Policy()
         )
-        context = Context(site, tenure)
+        context = Context(site, lease)
         by_process = {name: scenario.settings(name) for name in scenario.processes}
         self.source = Source(world, scenario.chores, by_process)
         with ExitStack() as stack:
 
             @cache
             def earlier():
-                index = Index(store, context.outputs, ":memory:", tenure.run)
+                index = Index(store, context.outputs, ":memory:", lease.run)
                 return stack.enter_context(closing(index))
 
             driver = Driver(context, self.source, earlier)

@@ -9,7 +9,7 @@ from swath.formats.causes import Cause
 from swath.formats.log import Stream
 from swath.formats.manifest import Kind
 from swath.model.rules import resources_by_attempt
-from swath.model.tasks import Process, Task, make_key
+from swath.model.tasks import ProcessInfo, Task, make_key
 
 
 @dataclass(eq=False)
@@ -49,7 +49,7 @@ class Source:
         self.outcomes = {}  # by chore
         self._world = world
         self._processes = {
-            name: Process(name, settings, Kind.COMMAND)
+            name: ProcessInfo(name, settings, Kind.COMMAND)
             for name, settings in settings_by_process.items()
         }
         self._ladders = {

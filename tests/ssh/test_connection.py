@@ -16,7 +16,7 @@ from swath.model.hosts import Address, parse_address
 from swath.store.files import parcels
 from swath.store.layout import Store
 from swath.store.volumes import mirror
-from swath.store.volumes.ssh import TRAVELLING_MODULES, HostVolume
+from swath.store.volumes.ssh import TRAVELLING_MODULES, SshVolume
 from swath.transport.shell import Command, NoSuchProgram
 from swath.transport.ssh import session
 from swath.transport.ssh.login import Login, LoginShell
@@ -36,7 +36,7 @@ def log_in(server, home, monkeypatch):
 
 @pytest.fixture
 def volume(log_in):
-    volume = HostVolume(log_in(), "my store")
+    volume = SshVolume(log_in(), "my store")
     volume.make_folder("")
     return volume
 
@@ -197,7 +197,7 @@ def test_a_small_input_with_a_dangling_link_goes_as_a_large_one_does(volume, hom
 
 def test_a_stores_error_names_the_host(log_in, home):
     with pytest.raises(StoreError, match=r"on cluster: cannot create .*store: Permission"):
-        HostVolume(log_in(), str(home / "store")).make_folder("")
+        SshVolume(log_in(), str(home / "store")).make_folder("")
 
 
 def test_a_copy_stays_inside_its_target(home):
@@ -217,7 +217,7 @@ def test_a_refused_login_is_not_tried_again(volume, server):
 
 def test_all_that_travels_runs_on_the_oldest_python(log_in):
     python = os.environ.get("SWATH_TEST_PYTHON39") or missing("Python 3.9 in SWATH_TEST_PYTHON39")
-    volume = HostVolume(log_in(python), "store")
+    volume = SshVolume(log_in(python), "store")
     volume.make_folder("a")
     volume.append("a/b", [b"data"], sync=True)
     volume.expect([("a/b", 0, 10)])

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from swath.model.errors import StoreError, SwathError
-from swath.store import journal, lease
+from swath.store import journal, leases
 from swath.store.layout import RunName, Store
 from swath.store.volumes.volume import Folder
 
@@ -36,7 +36,7 @@ def claim(tmp_path, clock):
         salt = int.from_bytes(os.urandom(4))
         entry = journal.Claim(journal.VERSION, clock.time() - age, host, pid, salt, backend, "", "")
         store = Store(volume or Folder(str(tmp_path)))
-        return lease.claim_run(store, "work", entry, clock, print, adopt=True, exclusive=True)
+        return leases.claim_run(store, "work", entry, clock, print, adopt=True, exclusive=True)
 
     return claim
 
@@ -68,7 +68,7 @@ def test_a_silent_driver_on_another_host_is_replaced_and_finds_out(claim, clock)
     frozen = claim(host="there")
     assert claim().number == 2
     assert clock.slept == 30
-    with pytest.raises(lease.Replaced):
+    with pytest.raises(leases.Replaced):
         frozen.confirm()
 
 
@@ -103,12 +103,12 @@ def test_a_journal_of_a_later_format_asks_for_an_upgrade(claim, monkeypatch):
 
 
 def test_a_torn_step_is_left_out_whole(claim, tmp_path):
-    tenure = claim()
+    lease = claim()
     for array in (1, 2):
-        tenure.journal.add(journal.Accepted(array, "job"))
-        tenure.journal.add(journal.Withdrawing(array))
-        tenure.journal.flush()
-    path = tenure.run.journal(1)
+        lease.journal.add(journal.Accepted(array, "job"))
+        lease.journal.add(journal.Withdrawing(array))
+        lease.journal.flush()
+    path = lease.run.journal(1)
     os.truncate(tmp_path / path, (tmp_path / path).stat().st_size - 1)
-    entries = [entry for entry, _ in journal.read(tenure.store.volume, path)]
+    entries = [entry for entry, _ in journal.read(lease.store.volume, path)]
     assert entries[1:] == [journal.Accepted(1, "job"), journal.Withdrawing(1)]

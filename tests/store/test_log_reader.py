@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from swath.formats import frames, log
 from swath.model.tasks import NO_OUTPUT
 from swath.store.layout import RunName
-from swath.store.logs.outputs import Outputs
+from swath.store.logs.outputs import OutputReader
 from swath.store.logs.reader import Logs
 
 SALT = 1234
@@ -34,7 +34,7 @@ class OneLog:
 class Reader:
     def __init__(self, data=b""):
         self.file = OneLog(data)
-        self.outputs = Outputs(self.file)
+        self.outputs = OutputReader(self.file)
         self.logs = Logs(self.file, RUN, SALT, self.outputs)
 
     def read(self):

@@ -11,7 +11,7 @@ from swath.formats.causes import Cause
 from swath.model.configuration import Configuration
 from swath.model.resources import Resources
 from swath.report.page.usage import Usage, suggestions
-from swath.store.usage import Trial
+from swath.store.usage import AttemptUsage
 from tests.support.needs import program
 
 # The page allows no script, so another one looks at it through a frame.
@@ -70,7 +70,7 @@ def test_suggestions_fit_the_largest_success_and_double_what_killed():
     usage = Usage()
     usage.requests.add(Resources(cpus=8))
     for seconds, peak in ((100.0, 2**30), (290.0, 3 * 2**30)):
-        usage.add(Trial(0, 1, 1, None, 0.0, seconds, 1.5 * seconds, peak), now=0)
+        usage.add(AttemptUsage(0, 1, 1, None, 0.0, seconds, 1.5 * seconds, peak), now=0)
     assert usage.suggest() == {"memory": "4G", "time": "10m", "cpus": 2}
     usage.outgrown[Cause.MEMORY] = 4 * 2**30
     assert usage.suggest()["memory"] == "8G"
@@ -78,8 +78,8 @@ def test_suggestions_fit_the_largest_success_and_double_what_killed():
 
 def test_a_process_that_is_used_twice_gets_one_suggestion_that_fits_both():
     usages = {"align": Usage(), "align-2": Usage()}
-    usages["align"].add(Trial(0, 1, 1, None, 0.0, 290.0, 1.0, 2**20), now=0)
-    usages["align-2"].add(Trial(1, 1, 2, None, 0.0, 1.0, 1.0, 3 * 2**30), now=0)
+    usages["align"].add(AttemptUsage(0, 1, 1, None, 0.0, 290.0, 1.0, 2**20), now=0)
+    usages["align-2"].add(AttemptUsage(1, 1, 2, None, 0.0, 1.0, 1.0, 3 * 2**30), now=0)
     assert suggestions(usages) == {"align": {"memory": "4G", "time": "10m"}}
 
 

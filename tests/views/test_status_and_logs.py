@@ -81,7 +81,7 @@ def test_an_ended_run_is_read_once_and_a_damaged_cache_is_no_harm(troubled, tmp_
 def test_a_run_driven_from_another_host_is_judged_by_its_heartbeat(user, monkeypatch):
     driver = user.start_swath("map", LONG, ":::", "1")
     until(lambda: user.swath("logs", code=None).lines == ["early1"])
-    monkeypatch.setattr("swath.store.lease.this_host", lambda: "another-login-node")
+    monkeypatch.setattr("swath.store.leases.this_host", lambda: "another-login-node")
     store = Store.at(str(user.folder / ".swath"))
     (run,) = store.runs()
     began_at = History(store, run, 0).claims[0].time

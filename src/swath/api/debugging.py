@@ -17,7 +17,7 @@ from swath.report.text import one_line, task_name
 from swath.runner.archive import Archive
 from swath.runner.children import CannotStart
 from swath.runner.debug import Order, ReadingStore, prepare
-from swath.runner.debug_task import Replica
+from swath.runner.debug_task import DebugTask
 from swath.store.history import History, Submitted, TaskRow, TaskState
 from swath.store.manifests import open_stored
 from swath.store.volumes.volume import Volume
@@ -82,7 +82,7 @@ def debug_on_host(
     return login.run_python([store.volume.locate(archive.name), "debug", order.as_word()])
 
 
-def rebuild(history: History, row: TaskRow, folder: str | None, *, pdb: bool) -> Replica:
+def rebuild(history: History, row: TaskRow, folder: str | None, *, pdb: bool) -> DebugTask:
     """This process changes to the run's folder, and takes on what its `setup` exports."""
     name = task_name(row.process, row.source_index)
     intent, _, header, entry = _submitted(history, row, pdb)
@@ -96,7 +96,7 @@ def rebuild(history: History, row: TaskRow, folder: str | None, *, pdb: bool) ->
     header = _for_this_host(header, history.claims[0].folder)
     with _explained(name):
         root = prepare(header.folder, intent.setup, folder)
-        return Replica(header, entry, _ReadingStore(volume), root)
+        return DebugTask(header, entry, _ReadingStore(volume), root)
 
 
 class _ReadingStore(ReadingStore):

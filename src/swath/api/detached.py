@@ -88,7 +88,7 @@ def submit(
     site = open_site(configuration)
     several = isinstance(after, Iterable) and not isinstance(after, str)
     earlier: Iterable[object] = after if several else [after]  # type: ignore[assignment]
-    submission = Submission(
+    submission = CheckedRun(
         configuration,
         site,
         command.strip(),
@@ -108,7 +108,7 @@ def attach(name: str | None = None, *, profile: str | None = None, **settings: A
     return Run(runs, run, run.exact if name is None or name != run.stem else name)
 
 
-class Submission:
+class CheckedRun:
     """A detached run that has been checked, and is yet to be queued."""
 
     def __init__(
@@ -150,7 +150,7 @@ class Submission:
         context = hold_run(self._site, self._work)
         with heartbeat(context, self.launch), interrupt_on_ctrl_c(self.launch):
             self.launch.run(context)
-        run = context.tenure.run
+        run = context.lease.run
         name = str(run) if self._work.name is None else run.exact
         return Run(Runs(self._configuration, self._site), run, name)
 

@@ -12,10 +12,10 @@ from swath.formats.manifest import Kind
 from swath.model.configuration import Configuration
 from swath.model.errors import SwathError
 from swath.model.rules import resources_by_attempt
-from swath.model.tasks import Link, Outcome, Process, Task, TaskSource
+from swath.model.tasks import DriverLink, Outcome, ProcessInfo, Task, TaskSource
 from swath.plan.policy import Policy
 
-_NO_SECOND_TRY = Policy(most_barren=1, most_losses=0)
+_NO_SECOND_TRY = Policy(most_failed_starts=1, most_losses=0)
 _QUESTIONS = """
 echo "host=$(uname -n)"
 python={chosen}
@@ -36,7 +36,7 @@ class _OneTask(TaskSource):
         self._waiting = [task]
         self.outcome: Outcome | None = None
 
-    def start(self, link: Link) -> None:
+    def start(self, link: DriverLink) -> None:
         pass
 
     def take(self, most: int) -> list[Task]:
@@ -74,10 +74,10 @@ def _run(configuration: Configuration) -> dict[str, str]:
     chosen = site.backend.options.python or ("python3" if site.store.host else sys.executable)
     script = _QUESTIONS.format(
         chosen=quote(chosen),
-        own='"$python"' if site.is_far else quote(sys.executable),
+        own='"$python"' if site.is_remote else quote(sys.executable),
         version=sys.version_info[:2],
     )
-    process = Process("doctor", settings, Kind.SCRIPT, in_scratch=True)
+    process = ProcessInfo("doctor", settings, Kind.SCRIPT, in_scratch=True)
     encoded = spec.encode(spec.Spec(b"doctor", os.fsencode(script)))
     source = _OneTask(
         Task(process, 0, encoded, resources_by_attempt(settings, configuration.rules))

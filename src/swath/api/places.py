@@ -33,11 +33,11 @@ def open_place(configuration: Configuration, say: Callable[[str], None]) -> Plac
         return Place(Store.at(expand_here("store", settings.store), say), LocalShell)
     if "://" in settings.store:
         raise SwathError(f"with a host, the store is a folder on {settings.host}, and not a URL.")
-    from swath.store.volumes.ssh import HostVolume
+    from swath.store.volumes.ssh import SshVolume
     from swath.transport.ssh.login import LoginShell
 
     login = _log_in(parse_address(settings.host), configuration, say)
-    volume = HostVolume(login, expander(login)("store", settings.store))
+    volume = SshVolume(login, expander(login)("store", settings.store))
     return Place(Store.on_host(volume, say), partial(LoginShell, login, volume.locate("")), login)
 
 

@@ -21,10 +21,10 @@ from swath.model.errors import SchedulerBusy, SchedulerError, SwathError
 from swath.model.jobs import Fate, Phase
 from swath.report.waiting import progress_of
 from swath.report.watching import Offer
-from swath.store import detached, journal, lease
+from swath.store import detached, journal, leases
 from swath.store.history import History, latest_run
 from swath.store.layout import RunName
-from swath.store.lease import Life
+from swath.store.leases import Life
 
 _DRIVER_SECONDS = 150.0  # for a driver to cancel its own jobs
 _QUEUE_SECONDS = 150.0  # for cancelled jobs to leave the queue
@@ -44,7 +44,7 @@ class Runs:
 
     def history(self, run: RunName) -> History:
         """Only the scheduler knows of a detached run's elements that died or never started."""
-        if self._glance(run).life is Life.DETACHED:
+        if self._driver_status(run).life is Life.DETACHED:
             try:
                 watch = Watch(self.store, self._site)
                 tally = watch.follow(run)
@@ -59,7 +59,7 @@ class Runs:
     def notice_endings(self) -> None:
         """A detached run counts as open until someone has looked at it."""
         for run in self.store.runs():
-            if self._glance(run).life is Life.DETACHED:
+            if self._driver_status(run).life is Life.DETACHED:
                 self.history(run)
 
     def wait(
@@ -74,7 +74,9 @@ class Runs:
         began_at = clock.now()
         give_up = math.inf if timeout is None else began_at + timeout
         fates = {job: self._first_fate(job) for job in jobs}
-        ended = {run: self._read(run) for run in runs if self._glance(run).life is Life.ENDED}
+        ended = {
+            run: self._read(run) for run in runs if self._driver_status(run).life is Life.ENDED
+        }
 
         def take_stock() -> Progress:
             return progress_of(
@@ -112,12 +114,12 @@ class Runs:
         open_runs = [
             each
             for each in (*detached.followers(self.store, run), run)
-            if self._glance(each).life is not Life.ENDED
+            if self._driver_status(each).life is not Life.ENDED
         ]
         for each in open_runs:
             self._refuse_if_out_of_reach(each)
         for each in open_runs:
-            detached.ask_to_cancel(self.store, each, self._glance(each).journal)
+            detached.ask_to_cancel(self.store, each, self._driver_status(each).journal)
         if run in open_runs:
             self._stop_driver(run)
         try:
@@ -143,7 +145,7 @@ class Runs:
     def _stop_driver(self, run: RunName) -> None:
         """One that lives sees the request at its next heartbeat. Otherwise this takes its place."""
         give_up = self._clock.now() + _DRIVER_SECONDS
-        while (seen := self._glance(run)).life not in (Life.ENDED, Life.DETACHED):
+        while (seen := self._driver_status(run)).life not in (Life.ENDED, Life.DETACHED):
             if seen.looks_live and self._clock.now() < give_up:
                 detached.ask_to_cancel(self.store, run, seen.journal)
                 self._say_once(f"asking the driver of run {run} to stop.")
@@ -158,16 +160,16 @@ class Runs:
     def _take_over(self, run: RunName, number: int, earlier: journal.Claim) -> bool:
         site = self._site(earlier.backend)
         own = structs.replace(
-            earlier, time=self._clock.time(), host=lease.this_host(), pid=os.getpid()
+            earlier, time=self._clock.time(), host=leases.this_host(), pid=os.getpid()
         )
         if not self.store.volume.create(run.journal(number), [journal.encode(own)]):
             return False
-        cancel_jobs(Context(site, lease.Tenure(self.store, run, number, own)))
+        cancel_jobs(Context(site, leases.Lease(self.store, run, number, own)))
         return True
 
     def _driver_has_ended(self, run: RunName) -> bool:
-        seen = self._glance(run)
-        if seen.is_lost and self._glance(run).is_lost:  # it may just have ended
+        seen = self._driver_status(run)
+        if seen.is_lost and self._driver_status(run).is_lost:  # it may just have ended
             raise SwathError(
                 f"run {run} has lost its driver, so it will never end. Run its command again to "
                 f"take it over (map: with --resume), or end it with: swath cancel {run}"
@@ -195,8 +197,8 @@ class Runs:
             self._sites[on] = structs.replace(open_site(configuration), store=self.store)
         return self._sites[on]
 
-    def _glance(self, run: RunName) -> lease.Glance:
-        return lease.glance(self.store, run, self._clock.time(), lease.this_host())
+    def _driver_status(self, run: RunName) -> leases.DriverStatus:
+        return leases.driver_status(self.store, run, self._clock.time(), leases.this_host())
 
     def _say_once(self, text: str) -> None:
         if text not in self._said:

@@ -25,7 +25,7 @@ from swath.model.errors import SwathError
 from swath.model.faults import explaining_faults
 from swath.model.tasks import TaskSource, make_key
 from swath.plan.policy import Policy
-from swath.store import detached, journal, lease
+from swath.store import detached, journal, leases
 from swath.store.layout import Store, check_name
 
 _LONGEST_TITLE = 1000
@@ -117,7 +117,7 @@ def hold_run(site: Site, work: Work) -> Context:
     claim = journal.Claim(
         version=journal.VERSION,
         time=site.clock.time(),
-        host=lease.this_host(),
+        host=leases.this_host(),
         pid=os.getpid(),
         salt=int.from_bytes(os.urandom(4)),
         backend=site.settings.on,
@@ -126,10 +126,10 @@ def hold_run(site: Site, work: Work) -> Context:
         reuses=work.adopt,
     )
     exclusive = work.adopt or work.name is not None
-    tenure = lease.claim_run(
+    lease = leases.claim_run(
         site.store, stem, claim, site.clock, site.say, adopt=work.adopt, exclusive=exclusive
     )
-    return Context(site, tenure)
+    return Context(site, lease)
 
 
 @contextmanager
@@ -138,7 +138,7 @@ def open_driver(site: Site, source: TaskSource, work: Work) -> Iterator[Driver]:
     with explaining_faults(), ExitStack() as stack:
         stack.callback(site.store.volume.close)
         context = hold_run(site, work)
-        while context.tenure.follows_a_stop():
+        while context.lease.follows_a_stop():
             cancel_jobs(context)
             context = hold_run(site, work)
         if work.feeders:
@@ -148,7 +148,7 @@ def open_driver(site: Site, source: TaskSource, work: Work) -> Iterator[Driver]:
         def earlier() -> EarlierSuccesses:
             from swath.store.index import Index, index_path
 
-            index = Index(site.store, context.outputs, index_path(site.store), context.tenure.run)
+            index = Index(site.store, context.outputs, index_path(site.store), context.lease.run)
             return stack.enter_context(closing(index))
 
         driver = Driver(context, source, earlier)
@@ -180,16 +180,14 @@ def heartbeat(context: Context, driver: Stoppable) -> Iterator[None]:
     over = threading.Event()
 
     def beat() -> None:
-        tenure, asked = context.tenure, False
-        while not over.wait(lease.BEAT_SECONDS):
+        lease, asked = context.lease, False
+        while not over.wait(leases.BEAT_SECONDS):
             try:
-                tenure.confirm()
-                tenure.beat(context.clock.time())
-                if not asked and detached.is_asked_to_cancel(
-                    tenure.store, tenure.run, tenure.number
-                ):
+                lease.confirm()
+                lease.beat(context.clock.time())
+                if not asked and detached.is_asked_to_cancel(lease.store, lease.run, lease.number):
                     asked = True
-                    context.site.say(f"swath cancel has asked run {tenure.run} to stop.")
+                    context.site.say(f"swath cancel has asked run {lease.run} to stop.")
                     driver.interrupt()
             except Exception as error:
                 driver.fail(error)

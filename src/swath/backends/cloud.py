@@ -26,7 +26,7 @@ _NO_SUCH_IMAGE = re.compile(
 )
 
 
-class Census:
+class ArrayStatus:
     """One array's elements. Only what the cloud's counts show to have changed is listed again."""
 
     def __init__(self, size: int) -> None:

@@ -61,7 +61,7 @@ def submit_command(
     Values and placeholders are as for swath map, but standard input is read only with `:::: -`.
     With no values the command runs once. What depends on a failure is cancelled.
     """
-    from swath.api.detached import Submission
+    from swath.api.detached import CheckedRun
     from swath.api.session import open_site, say
     from swath.commands.map.values import split_words
     from swath.report.ending import describe_preview
@@ -81,15 +81,15 @@ def submit_command(
         )
     partner = after_each[0] if after_each else None
     site = open_site(configuration)
-    submission = Submission(configuration, site, command, values, after, partner, name)
+    submission = CheckedRun(configuration, site, command, values, after, partner, name)
     if dry_run:
         sys.stdout.buffer.write(describe_preview(submission.preview()))
         return
     run = submission.queue()
     arrays = submission.launch.cut.arrays
     tasks = plural(sum(len(group) for groups in arrays for group in groups), "task")
-    if doom := submission.predecessors.doom:
-        say(f"run {run.name} is cancelled already, since {doom}.")
+    if cancel_reason := submission.predecessors.cancel_reason:
+        say(f"run {run.name} is cancelled already, since {cancel_reason}.")
     elif not values and "{}" in command:
         say(f"run {run.name} has no values, so it runs once and its {{}} stays as it is.")
     else:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from swath.commands.screen import screen
 from swath.formats.log import Stream
 from swath.model.errors import SwathError
-from swath.model.tasks import Link
+from swath.model.tasks import DriverLink
 
 _STDOUT, _STDERR = 1, 2
 _BUFFER_BYTES = 64 * 1024
@@ -31,7 +31,7 @@ class Printer:
         self._error: Exception | None = None
         self._thread = threading.Thread(target=self._run, name="swath-output", daemon=True)
 
-    def start(self, link: Link) -> None:
+    def start(self, link: DriverLink) -> None:
         self._link = link
         self._thread.start()
 

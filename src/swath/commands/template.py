@@ -61,7 +61,7 @@ class _Use(NamedTuple):
         return str(number) if self.column is None else self.edit(row[self.column])
 
 
-class Template:
+class CommandTemplate:
     def __init__(
         self,
         text: str,

@@ -11,11 +11,11 @@ from swath.driver.context import Context
 from swath.driver.jobs import Jobs
 from swath.model.tasks import KEY_BYTES, Result
 from swath.plan.arrays import Array, Withdrawal
-from swath.plan.ledger import Standing
+from swath.plan.ledger import RetryState
 from swath.store import journal
 
 
-class Inheritance:
+class Adoption:
     """The tasks of earlier drivers, until the source gives them again."""
 
     def __init__(self) -> None:
@@ -40,9 +40,9 @@ class Inheritance:
         return key in self._places
 
     def replay(self, context: Context, jobs: Jobs) -> None:
-        store, run = context.site.store, context.tenure.run
+        store, run = context.site.store, context.lease.run
         for number in store.journals(run):
-            if number < context.tenure.number:
+            if number < context.lease.number:
                 for entry, _ in journal.read(store.volume, run.journal(number)):
                     self._apply(entry, context, jobs)
 
@@ -85,7 +85,7 @@ class Inheritance:
                 for attempt in entry.attempts:
                     _know_tasks(context, attempt.task + 1)
                     if attempt.next:
-                        plan.ledger.give_back(attempt.task, now, Standing(*attempt.next))
+                        plan.ledger.give_back(attempt.task, now, RetryState(*attempt.next))
                     else:
                         plan.ledger.close(attempt.task)
                         result = context.outputs.result(entry, attempt)

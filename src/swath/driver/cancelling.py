@@ -4,11 +4,11 @@ from swath.driver.context import Context
 from swath.driver.intake import EarlierSuccesses
 from swath.driver.loop import Driver
 from swath.model.errors import SwathError
-from swath.model.tasks import Link, Outcome, Task, TaskSource
+from swath.model.tasks import DriverLink, Outcome, Task, TaskSource
 
 
 class _NoTasks(TaskSource):
-    def start(self, link: Link) -> None:
+    def start(self, link: DriverLink) -> None:
         pass
 
     def take(self, most: int) -> list[Task]:
@@ -34,5 +34,5 @@ def cancel_jobs(context: Context) -> None:
     driver.interrupt()
     driver.run()
     if not context.journal.has_ended:
-        run = context.tenure.run
+        run = context.lease.run
         raise SwathError(f"run {run} may still have jobs. Try again later: swath cancel {run}")

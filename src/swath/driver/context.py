@@ -14,10 +14,10 @@ from swath.model.tasks import StoredFiles
 from swath.plan.plan import Plan
 from swath.plan.policy import Policy
 from swath.store.layout import Store
-from swath.store.lease import Tenure
-from swath.store.logs.outputs import Outputs
+from swath.store.leases import Lease
+from swath.store.logs.outputs import OutputReader
 from swath.store.logs.reader import Logs
-from swath.store.spec_cache import Shelf
+from swath.store.spec_cache import SpecCache
 
 _REPEAT_SECONDS = 600.0
 
@@ -41,13 +41,13 @@ class Site(Struct, frozen=True):
         return self.host_folder or self.folder
 
     @property
-    def is_far(self) -> bool:
+    def is_remote(self) -> bool:
         """Whether all that a node gets from this machine must go through the store."""
         return bool(self.store.host or (self.store.bucket and not self.limits.machine))
 
     @property
     def nodes_see_our_files(self) -> bool:
-        return not (self.limits.transfers or self.is_far)
+        return not (self.limits.transfers or self.is_remote)
 
     def files(self) -> StoredFiles:
         return self.store.files(nodes_see_us=self.nodes_see_our_files)
@@ -61,16 +61,16 @@ class Site(Struct, frozen=True):
 
 
 class Context:
-    def __init__(self, site: Site, tenure: Tenure) -> None:
+    def __init__(self, site: Site, lease: Lease) -> None:
         volume = site.store.volume
         self.site = site
-        self.tenure = tenure
-        self.journal = tenure.journal
+        self.lease = lease
+        self.journal = lease.journal
         self.clock = site.clock
         self.plan = site.new_plan()
-        self.shelf = Shelf(volume)
-        self.outputs = Outputs(volume)
-        self.logs = Logs(volume, tenure.run, tenure.salt, self.outputs)
+        self.spec_cache = SpecCache(volume)
+        self.outputs = OutputReader(volume)
+        self.logs = Logs(volume, lease.run, lease.salt, self.outputs)
         self.indices = array("Q")  # by task: its index within its process
         self.checked: dict[int, bool] = {}  # for every array of the run: see `Intent.checked`
         self._said_at: dict[str, float] = {}

@@ -7,13 +7,13 @@ from typing import Protocol
 
 from msgspec import structs
 
-from swath.driver.adoption import Inheritance
+from swath.driver.adoption import Adoption
 from swath.driver.context import Context, Site
 from swath.driver.results import Results
 from swath.formats import spec as specs
 from swath.model.resources import Resources
-from swath.model.tasks import Process, Result, StoredFiles, Task, TaskSource
-from swath.plan.ledger import Shape, Verdict
+from swath.model.tasks import ProcessInfo, Result, StoredFiles, Task, TaskSource
+from swath.plan.ledger import EndedAttempt, Shape
 from swath.store import journal
 
 _TASKS_AT_A_TIME = 5000
@@ -31,7 +31,7 @@ class Shapes:
 
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._known: dict[tuple[Process, tuple[Resources, ...]], Shape] = {}
+        self._known: dict[tuple[ProcessInfo, tuple[Resources, ...]], Shape] = {}
         self._unsaid = set(site.backend.unsupported)
 
     def of(self, task: Task) -> Shape:
@@ -59,14 +59,14 @@ class Intake:
         context: Context,
         source: TaskSource,
         results: Results,
-        inheritance: Inheritance,
+        adoption: Adoption,
         earlier: Callable[[], EarlierSuccesses],
     ) -> None:
         self.flowing = False
         self._context = context
         self._source = source
         self._results = results
-        self._inheritance = inheritance
+        self._adoption = adoption
         self._earlier = earlier
         self._shapes = Shapes(context.site)
         self._files = None if context.site.nodes_see_our_files else context.site.files()
@@ -76,21 +76,23 @@ class Intake:
         """True if any task came."""
         context = self._context
         most = (
-            0 if context.shelf.is_full else min(_TASKS_AT_A_TIME, context.plan.batching.appetite())
+            0
+            if context.spec_cache.is_full
+            else min(_TASKS_AT_A_TIME, context.plan.batching.intake_limit())
         )
         tasks = self._source.take(most) if most else ()
         self.flowing = bool(most) and len(tasks) >= most
         new = tasks
-        if self._inheritance or self._postponed:
+        if self._adoption or self._postponed:
             new = [task for task in tasks if not self._inherit(task)]
         for (process, _), batch in groupby(new, lambda task: (task.process, bool(task.key))):
             self._admit(process, list(batch))
         return bool(tasks)
 
     def knows(self, key: bytes) -> bool:
-        return self._inheritance.knows(key) or self._earlier().knows(key)
+        return self._adoption.knows(key) or self._earlier().knows(key)
 
-    def _admit(self, process: Process, tasks: list[Task]) -> None:
+    def _admit(self, process: ProcessInfo, tasks: list[Task]) -> None:
         context, ledger, now = self._context, self._context.plan.ledger, self._context.clock.now()
         wanted = [(task.key, task.place) for task in tasks if task.reuse]
         earlier = iter(self._earlier().take(wanted) if wanted else ())
@@ -105,13 +107,15 @@ class Intake:
         if not admitted:
             return
         context.journal.add(tasks_entry(context, process.name, admitted))
-        reused = [Verdict(context.new_task(task.index), *success, None) for task, success in done]
+        reused = [
+            EndedAttempt(context.new_task(task.index), *success, None) for task, success in done
+        ]
         for verdict in reused:
             ledger.close(verdict.task)
         numbers = [context.new_task(task.index) for task, _, _ in new]
         for number, (_, shape, _) in zip(numbers, new, strict=True):
             ledger.claim(number, shape, now)
-        context.shelf.put(numbers, [spec for _, _, spec in new])
+        context.spec_cache.put(numbers, [spec for _, _, spec in new])
         self._results.record(reused, reused=True)
         for number, attempt, result, _ in reused:
             self._results.deliver(number, process, attempt, result, reused=True)
@@ -120,20 +124,20 @@ class Intake:
         context, identity = self._context, (task.key, task.place)
         number = self._postponed.pop(identity, None)
         if number is None and task.key:
-            number = self._inheritance.take(*identity)
+            number = self._adoption.take(*identity)
         if number is None:
             return False
         context.indices[number] = task.index
-        finished = self._inheritance.finished.get(number)
+        finished = self._adoption.finished.get(number)
         if finished and not context.outputs.is_readable(finished[1].output):
             return False  # so it runs again, as a new task
         if not finished or finished[1].cause:
             if (spec := specs_for_node([task], self._files)[0]) is None:
                 self._postponed[identity] = number
                 return True
-            context.shelf.put([number], [spec])
+            context.spec_cache.put([number], [spec])
         if finished:
-            attempt, result, reused = self._inheritance.finished.pop(number)
+            attempt, result, reused = self._adoption.finished.pop(number)
             self._results.deliver(number, task.process, attempt, result, reused=reused)
         else:
             context.plan.ledger.claim(number, self._shapes.of(task), context.clock.now())

@@ -7,7 +7,7 @@ from functools import cached_property
 from swath.driver.context import Context
 from swath.driver.deaths import cause_of_death
 from swath.driver.script import JobFiles, environment_script, make_header, make_job
-from swath.driver.transfer_files import Outgoing
+from swath.driver.transfer_files import TransferFiles
 from swath.formats.causes import Cause
 from swath.formats.log import ElementStart
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
@@ -26,7 +26,7 @@ class Jobs:
         self.polls = 0
         self.tags: dict[int, str] = {}  # by array number, as are the ids
         self.ids: dict[int, str] = {}
-        self.outgoing = Outgoing(context)
+        self.outgoing = TransferFiles(context)
         self._context = context
         self._site = context.site
         self._backend = context.site.backend
@@ -59,13 +59,13 @@ class Jobs:
     def _prepare(self, submit: Submit) -> ArrayJob:
         """Store all that the job needs, and all that a later driver needs to find it."""
         context, array = self._context, submit.array
-        run, salt = context.tenure.run, context.tenure.salt
+        run, salt = context.lease.run, context.lease.salt
         local = self._site.limits.machine is not None
         # Here arrays are many and small, so they share a file.
         manifest = f"{run.folder}/manifest-{'local' if local else array.number}"
         groups = [list(element.tasks) for element in array.elements]
         header = make_header(self._site, run, salt, submit)
-        offset = context.shelf.write_manifest(
+        offset = context.spec_cache.write_manifest(
             manifest,
             header,
             groups,
@@ -95,7 +95,7 @@ class Jobs:
             )
         )
         context.journal.flush(sync=True)
-        context.tenure.confirm()
+        context.lease.confirm()
         return job
 
     def poll(self) -> bool:
@@ -122,7 +122,7 @@ class Jobs:
         # First, because a driver that died halfway would leave the elements held for ever.
         context.journal.add(journal.Withdrawing(array.number))
         context.journal.flush(sync=True)
-        context.tenure.confirm()
+        context.lease.confirm()
         try:
             indices = list(self._backend.withdraw(self.ids[array.number]))
         except SchedulerBusy as error:
@@ -147,7 +147,7 @@ class Jobs:
 
     def make_sure_of(self, dead: Iterable[Element]) -> bool:
         """Cancel any that may live on or be requeued, before their tasks move on."""
-        self._context.tenure.confirm()
+        self._context.lease.confirm()
         doubtful: defaultdict[Array, list[int]] = defaultdict(list)
         for element in dead:
             state = element.state
@@ -164,7 +164,7 @@ class Jobs:
 
     def highest_prepared(self) -> int:
         """Of the arrays that have a manifest of their own, and so may be in a queue."""
-        names = self._site.store.volume.list(self._context.tenure.run.folder)
+        names = self._site.store.volume.list(self._context.lease.run.folder)
         numbers = (name.removeprefix("manifest-") for name in names)
         return max(map(int, filter(str.isdecimal, numbers)), default=0)
 
@@ -184,12 +184,12 @@ class Jobs:
 
     @cached_property
     def _environment(self) -> str:
-        tenure = self._context.tenure
-        path = tenure.run.environment(tenure.number)
+        lease = self._context.lease
+        path = lease.run.environment(lease.number)
         if (own_variables := self._backend.own_variables) is not None:
             script = environment_script(self._site.environment, own_variables)
-            self._site.store.desk.make_folder(tenure.run.folder)
-            self._site.store.desk.create(path, [script])
+            self._site.store.script_volume.make_folder(lease.run.folder)
+            self._site.store.script_volume.create(path, [script])
         return path
 
     def _accept(self, array: Array, job: str) -> None:

@@ -10,14 +10,14 @@ It has one thread and sleeps only on its clock, so a simulation can run it step 
 import math
 from collections.abc import Callable, Iterator
 
-from swath.driver.adoption import Inheritance
+from swath.driver.adoption import Adoption
 from swath.driver.context import Context
 from swath.driver.intake import EarlierSuccesses, Intake
 from swath.driver.jobs import Jobs
-from swath.driver.poll_timer import Cadence
+from swath.driver.poll_timer import PollTimer
 from swath.driver.progress import Progress, take_stock
 from swath.driver.results import Results
-from swath.driver.shutdown import wind_up
+from swath.driver.shutdown import shut_down
 from swath.driver.summary import Ending, Summary
 from swath.formats.log import Stream
 from swath.model.errors import SwathError
@@ -26,30 +26,30 @@ from swath.model.tasks import TaskSource
 from swath.model.units import plural
 from swath.plan.arrays import Element
 from swath.plan.batching import Supply
-from swath.plan.decisions import Decision, GiveUp, Inquest, Recall, Submit, Withdraw
+from swath.plan.decisions import ConfirmDead, Decision, GiveUp, Recall, Submit, Withdraw
 from swath.store import journal
-from swath.store.lease import Replaced
+from swath.store.leases import Replaced
 
 _AFTER_NO_ANSWER_SECONDS = 5.0
 
 
 class Driver:
-    """Drives one run to its end. It is also the `Link` of its task source."""
+    """Drives one run to its end. It is also the `DriverLink` of its task source."""
 
     def __init__(
         self, context: Context, source: TaskSource, earlier: Callable[[], EarlierSuccesses]
     ) -> None:
-        self.summary = Summary(str(context.tenure.run))
+        self.summary = Summary(str(context.lease.run))
         self.after_step: Callable[[], None] = lambda: None
         self._context = context
         self._clock = context.clock
         self._plan = context.plan
         self._source = source
-        self._inheritance = Inheritance()
+        self._adoption = Adoption()
         self._jobs = Jobs(context)
-        self._results = Results(context, source, self._inheritance, self.summary)
-        self._intake = Intake(context, source, self._results, self._inheritance, earlier)
-        self._cadence = Cadence(context)
+        self._results = Results(context, source, self._adoption, self.summary)
+        self._intake = Intake(context, source, self._results, self._adoption, earlier)
+        self._timer = PollTimer(context)
         self._interrupted = False
         self._error: Exception | None = None
         self._no_commands_until = -math.inf
@@ -83,7 +83,7 @@ class Driver:
 
     def run(self) -> Summary:
         began_at = self._clock.now()
-        self._inheritance.replay(self._context, self._jobs)
+        self._adoption.replay(self._context, self._jobs)
         try:
             ending = self._loop()
         except Replaced:
@@ -98,9 +98,9 @@ class Driver:
 
     def _loop(self) -> Ending:
         context = self._context
-        context.site.backend.on_change(self._cadence.nudge)
+        context.site.backend.on_change(self._timer.nudge)
         self._source.start(self)
-        if context.tenure.number > 1:
+        if context.lease.number > 1:
             self._take_over()
         while True:
             if self._error:
@@ -114,7 +114,7 @@ class Driver:
                 return "stopped"
             self.after_step()
             if not busy:
-                self._clock.sleep(self._cadence.seconds_to_read(self._clock.now()))
+                self._clock.sleep(self._timer.seconds_to_read(self._clock.now()))
 
     def _take_over(self) -> None:
         context, any_array = self._context, bool(self._plan.arrays)
@@ -125,7 +125,7 @@ class Driver:
         self._plan.settle(self._clock.now())
         if any_array:
             live = plural(sum(array.live for array in self._plan.arrays.values()), "element")
-            context.site.say(f"taking over run {context.tenure.run}, with {live} still to settle.")
+            context.site.say(f"taking over run {context.lease.run}, with {live} still to settle.")
 
     def _step(self) -> bool:
         """True if there may be more to do at once."""
@@ -151,17 +151,15 @@ class Driver:
                 "tasks are waiting only because of max_jobs. Raise it to go faster."
             )
         if news:
-            self._cadence.had_news(self._clock.now())
+            self._timer.had_news(self._clock.now())
         return news or context.logs.behind
 
     def _watch(self) -> bool:
         now = self._clock.now()
-        if not self._cadence.time_to_read(now) or not self._plan.arrays:
+        if not self._timer.time_to_read(now) or not self._plan.arrays:
             return False
         # The scheduler first: all that an ended element wrote is then there to be read.
-        everywhere = (
-            self._cadence.time_to_poll(now) and self._jobs.poll() and self._misses_records()
-        )
+        everywhere = self._timer.time_to_poll(now) and self._jobs.poll() and self._misses_records()
         return self._results.absorb(self._context.logs.read(everywhere=everywhere))
 
     def _misses_records(self) -> bool:
@@ -181,8 +179,8 @@ class Driver:
                 return self._jobs.withdraw(decision.array)
             case Recall():
                 self._jobs.recall(decision.element)
-            case Inquest():
-                return self._hold_inquest(decision.elements)
+            case ConfirmDead():
+                return self._confirm_dead(decision.elements)
             case GiveUp():
                 raise SwathError(decision.reason)
         return True
@@ -196,33 +194,35 @@ class Driver:
         unwanted = [task for task in tasks if not self._source.still_wants(name, indices[task])]
         for task in unwanted:
             self._plan.ledger.close(task)
-            self._context.shelf.discard(task)
+            self._context.spec_cache.discard(task)
         if unwanted:
             self.summary.cancelled += len(unwanted)
             self._plan.drop(submit.array, self._clock.now())
         return bool(unwanted)
 
-    def _hold_inquest(self, dead: list[Element]) -> bool:
+    def _confirm_dead(self, dead: list[Element]) -> bool:
         logs = self._context.logs
         if not self._jobs.make_sure_of(dead):
             return False
         self._results.absorb(logs.read_to_end())
         names = [(element.array.number, element.index) for element in dead]
         self._results.absorb(logs.stop_waiting(names))
-        remains = [logs.remains(*name) for name in names]
+        remains = [logs.partial_output(*name) for name in names]
         if not all(element.begun for element in dead) and self._jobs.repair_runner():
             for element in dead:  # so that new elements get their chance
-                self._plan.batching.paces[element.array.process].progress(self._clock.now())
+                self._plan.batching.stats_by_process[element.array.process].progress(
+                    self._clock.now()
+                )
         hosts = {start and start.host for start, _ in remains}
         outputs = {host: logs.scheduler_output(host) for host in hosts}
         batched = self._context.site.store.bucket is not None
-        for element, (start, tickets) in zip(dead, remains, strict=True):
+        for element, (start, output_refs) in zip(dead, remains, strict=True):
             state = self._jobs.explain(element, start, outputs)
             if element.state and element.state.phase is Phase.BLOCKED and element.held:
                 self._context.say_now_and_then(
                     f"clearing away a stuck element: {element.state.words}"
                 )
-            self._plan.died(element, state, tickets, self._clock.now(), batched=batched)
+            self._plan.died(element, state, output_refs, self._clock.now(), batched=batched)
         self._results.pass_on_verdicts()
         self._context.journal.add(journal.Died(names))
         return True
@@ -230,7 +230,7 @@ class Driver:
     def _end(self, ending: Ending, reason: str, began_at: float) -> None:
         self.summary.ending = ending
         try:
-            wind_up(self._context, self._jobs, self._results, ending, reason)
+            shut_down(self._context, self._jobs, self._results, ending, reason)
         finally:
             self.summary.cancelled += self._plan.ledger.open
             self.summary.submissions = self._jobs.submissions

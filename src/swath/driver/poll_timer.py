@@ -9,7 +9,7 @@ def _between(least: float, value: float, most: float) -> float:
     return min(max(least, value), most)
 
 
-class Cadence:
+class PollTimer:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._local = context.site.limits.machine is not None

@@ -4,19 +4,19 @@ from collections.abc import Iterable
 
 from msgspec import structs
 
-from swath.driver.adoption import Inheritance
+from swath.driver.adoption import Adoption
 from swath.driver.context import Context
 from swath.driver.summary import FAILURES_SHOWN, STDERR_END_BYTES, Failure, Summary
 from swath.formats import log, spec
 from swath.formats.causes import Cause
 from swath.formats.manifest import Kind
-from swath.model.tasks import NO_OUTPUT, Outcome, Process, Result, TaskSource
-from swath.plan.ledger import Verdict
+from swath.model.tasks import NO_OUTPUT, Outcome, ProcessInfo, Result, TaskSource
+from swath.plan.ledger import EndedAttempt
 from swath.store import journal
-from swath.store.logs.outputs import Outputs
+from swath.store.logs.outputs import OutputReader
 from swath.store.logs.reader import Event
 
-_HOMELESS = (
+_FOLDER_MISSING = (
     "a node does not see this folder, so tasks run in an empty one there. "
     "What they print or return comes back, but files that they write do not."
 )
@@ -24,14 +24,14 @@ _HOMELESS = (
 
 class Results:
     def __init__(
-        self, context: Context, source: TaskSource, inheritance: Inheritance, summary: Summary
+        self, context: Context, source: TaskSource, adoption: Adoption, summary: Summary
     ) -> None:
         self.must_stop = False  # a task with on_error = "stop" has failed
         self.source_works = True  # until it raises
         self._context = context
         self._plan = context.plan
         self._source = source
-        self._inheritance = inheritance
+        self._adoption = adoption
         self.summary = summary
         self._has_checked = False
         self._unchecked: dict[int, list[Event]] = {}  # successes of tasks that are yet to be given
@@ -52,8 +52,8 @@ class Results:
                     plan.task_started(element, record.task, now)
                 elif type(record) is log.ElementStart:
                     plan.element_started(element, now)
-                    if record.homeless and not self._is_call_on_a_cloud(element.tasks[0]):
-                        self._context.say_now_and_then(_HOMELESS)
+                    if record.folder_missing and not self._is_call_on_a_cloud(element.tasks[0]):
+                        self._context.say_now_and_then(_FOLDER_MISSING)
                 elif type(record) is log.HandBack:
                     plan.handed_back(element, record.kept, now)
                 elif type(record) is log.ElementEnd:
@@ -84,19 +84,21 @@ class Results:
             elif shape:
                 self.deliver(task, shape.process, attempt, result)
             else:
-                self._inheritance.finished[task] = attempt, result, False
+                self._adoption.finished[task] = attempt, result, False
 
-    def record(self, verdicts: list[Verdict], *, reused: bool = False) -> None:
+    def record(self, verdicts: list[EndedAttempt], *, reused: bool = False) -> None:
         if verdicts:
             self._context.journal.add(attempts_entry(self._context.outputs, verdicts, reused))
 
     def deliver(
-        self, task: int, process: Process, attempt: int, result: Result, *, reused: bool = False
+        self, task: int, process: ProcessInfo, attempt: int, result: Result, *, reused: bool = False
     ) -> None:
         context, summary = self._context, self.summary
         outcome = Outcome(process.name, context.indices[task], result, attempt, reused)
         if result.cause:
-            label = spec.decode(context.shelf.get(task)).label.decode(errors="backslashreplace")
+            label = spec.decode(context.spec_cache.get(task)).label.decode(
+                errors="backslashreplace"
+            )
             outcome = structs.replace(outcome, label=label)
             self._count_failure(task, process, outcome)
         elif reused:
@@ -105,11 +107,11 @@ class Results:
             summary.succeeded += 1
         state = "failed" if result.cause else "reused" if reused else "done"
         summary.outcomes[process.name, state] += 1
-        context.shelf.discard(task)
+        context.spec_cache.discard(task)
         if self.source_works:
             self._source.finished(outcome)
 
-    def _count_failure(self, task: int, process: Process, outcome: Outcome) -> None:
+    def _count_failure(self, task: int, process: ProcessInfo, outcome: Outcome) -> None:
         summary = self.summary
         summary.failed += 1
         summary.ignored += process.settings.on_error == "ignore"
@@ -148,7 +150,7 @@ class Results:
 
 
 def attempts_entry(
-    outputs: Outputs, verdicts: Iterable[Verdict], reused: bool = False
+    outputs: OutputReader, verdicts: Iterable[EndedAttempt], reused: bool = False
 ) -> journal.Attempts:
     logs: dict[tuple[str, int], int] = {}
     attempts = []

@@ -82,14 +82,14 @@ def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
     container = None
     if (image := process.settings.container) and not site.backend.runs_the_container:
         options, engine = process.settings.container_options, process.settings.container_engine
-        cache = "" if transfers else site.store.desk.locate("images")
+        cache = "" if transfers else site.store.script_volume.locate("images")
         container = ContainerChoice(image, list(options), engine, cache)
         # The image brings its own Python and packages, and only the project comes along.
         installed = tuple(f"{prefix}/" for prefix in (sys.prefix, sys.base_prefix))
         python_path = [
             p for p in python_path if not (p.startswith(installed) or "site-packages" in p)
         ]
-    if site.is_far and not transfers:
+    if site.is_remote and not transfers:
         python_path.append(f"{run.folder}/{MODULES}")
     chain = submit.chain
     if chain and transfers:
@@ -135,9 +135,9 @@ def _keeps_stdout(declared: object) -> bool:
 
 
 def make_job(site: Site, run: RunName, salt: int, submit: Submit, files: JobFiles) -> ArrayJob:
-    process, number, volume = submit.process, submit.array.number, site.store.desk
+    process, number, volume = submit.process, submit.array.number, site.store.script_volume
     transfer = None
-    if site.limits.transfers:  # `Outgoing` adds what each element gets
+    if site.limits.transfers:  # `TransferFiles` adds what each element gets
         names = list(files_for_all(site, run, number, files))
         gates = submit.chain.gates if submit.chain else []
         receipts = {f"{_RECEIPTS}{n}": volume.locate(gate.logs) for n, gate in enumerate(gates)}
@@ -258,7 +258,7 @@ def _in_a_bucket(site: Site, bucket: "BucketVolume", run: RunName, files: JobFil
     from swath.driver import bucket_script
 
     manifest = bucket.segment_at(files.manifest, files.offset)
-    environment = quote(site.store.desk.locate(files.environment))
+    environment = quote(site.store.script_volume.locate(files.environment))
     if site.backend.script_as_file:  # it came along with the script
         environment = f"./{os.path.basename(files.environment)}"
     return _Places(

@@ -14,7 +14,7 @@ from swath.model.jobs import Phase
 from swath.model.tasks import Result
 from swath.model.units import plural
 from swath.plan.arrays import Array
-from swath.plan.ledger import Verdict
+from swath.plan.ledger import EndedAttempt
 from swath.store import journal
 from swath.store.layout import RunName
 
@@ -24,9 +24,9 @@ _LATE_RECORDS_SECONDS = 5.0  # short, since a killed runner writes no last recor
 _PRESENT = (Phase.PENDING, Phase.RUNNING, Phase.BLOCKED)
 
 
-def wind_up(context: Context, jobs: Jobs, results: Results, ending: Ending, reason: str) -> None:
+def shut_down(context: Context, jobs: Jobs, results: Results, ending: Ending, reason: str) -> None:
     with suppress(StoreError):
-        context.tenure.confirm()
+        context.lease.confirm()
     try:
         left = _clear_queue(context, jobs, ending)
     except SchedulerError as error:
@@ -47,21 +47,21 @@ def wind_up(context: Context, jobs: Jobs, results: Results, ending: Ending, reas
             context.journal.end(
                 journal.End(now, ending, words, jobs.polls, results.summary.ignored)
             )
-        tidy(context.site, context.tenure.run, keep=[array.number for array in left])
+        tidy(context.site, context.lease.run, keep=[array.number for array in left])
         if not left:
-            remove_secrets(context.site, context.tenure.run, context.tenure.number)
+            remove_secrets(context.site, context.lease.run, context.lease.number)
     except StoreError:
         if not reason:  # otherwise an error is already on its way to the user
             raise
     finally:
         if not (left or context.journal.has_ended):
-            context.tenure.mark_stop()
+            context.lease.mark_stop()
 
 
 def remove_secrets(site: Site, run: RunName, drivers: int) -> None:
     """The caller's variables may hold some."""
     for number in range(1, drivers + 1) if site.backend.own_variables is not None else ():
-        site.store.desk.remove(run.environment(number))
+        site.store.script_volume.remove(run.environment(number))
 
 
 def _clear_queue(context: Context, jobs: Jobs, ending: Ending) -> list[Array]:
@@ -138,10 +138,10 @@ def _keep_what_was_done(context: Context, results: Results, left: list[Array]) -
     cut_short = []
     for array in [array for array in context.plan.arrays.values() if array not in left]:
         for element in array.elements:
-            tickets = context.logs.remains(array.number, element.index).outputs
+            output_refs = context.logs.partial_output(array.number, element.index).outputs
             for task in element.running:
                 if ledger.holder(task) is element:
                     standing = ledger.standing(task)
-                    result = Result(Cause.CANCELLED, output=tickets.get(task, 0))
-                    cut_short.append(Verdict(task, standing.attempt, result, standing))
+                    result = Result(Cause.CANCELLED, output=output_refs.get(task, 0))
+                    cut_short.append(EndedAttempt(task, standing.attempt, result, standing))
     results.record(cut_short)

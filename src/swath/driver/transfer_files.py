@@ -76,11 +76,11 @@ class _Inputs:
         return self._names[key]
 
 
-class Outgoing:
+class TransferFiles:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._volume = context.site.store.desk
-        self._run = context.tenure.run
+        self._volume = context.site.store.script_volume
+        self._run = context.lease.run
         self._warned = self._modules_sent = False
 
     def provide(self, job: ArrayJob, header: Header, groups: Groups, files: JobFiles) -> ArrayJob:
@@ -132,7 +132,7 @@ class Outgoing:
             part[index] = []
             inputs.by_element.append({})
             for task in group:
-                data = inputs.send(context.shelf.get(task))
+                data = inputs.send(context.spec_cache.get(task))
                 attempt = context.plan.ledger.standing(task).attempt
                 part[index].append(Entry(task, context.indices[task], attempt, data))
                 size += len(data)
@@ -145,7 +145,7 @@ class Outgoing:
     def _send_modules(self) -> None:
         from swath.driver.project_modules import archive
 
-        if self._context.site.is_far and not self._modules_sent:
+        if self._context.site.is_remote and not self._modules_sent:
             self._context.site.store.volume.replace(f"{self._run.folder}/{MODULES}", archive())
             self._modules_sent = True
 
@@ -153,7 +153,7 @@ class Outgoing:
     def _modules(self) -> str:
         from swath.driver.project_modules import archive
 
-        path = f"{self._run.folder}/modules-{self._context.tenure.number}.zip"
+        path = f"{self._run.folder}/modules-{self._context.lease.number}.zip"
         self._volume.replace(path, archive())
         return path
 
@@ -162,9 +162,9 @@ def tidy(site: Site, run: RunName, keep: Collection[int]) -> None:
     """Remove the folders of all arrays but these."""
     if not site.limits.transfers:
         return
-    for name in site.store.desk.list(run.folder):
+    for name in site.store.script_volume.list(run.folder):
         number = name.rpartition("-")[2]
         if number.isdigit() and int(number) not in keep:
             folder = outgoing_folder(run, int(number))
             if folder == f"{run.folder}/{name}":
-                site.store.desk.remove_folder(folder)
+                site.store.script_volume.remove_folder(folder)

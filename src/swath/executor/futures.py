@@ -24,7 +24,7 @@ from swath.formats.log import Stream
 from swath.formats.manifest import Kind
 from swath.model.configuration import Configuration
 from swath.model.errors import SwathError
-from swath.model.tasks import Link, Outcome, Process, StoredFiles, Task
+from swath.model.tasks import DriverLink, Outcome, ProcessInfo, StoredFiles, Task
 
 # A partial array leaves once the calls have paused this long.
 _PAUSE_SECONDS = 0.5
@@ -71,7 +71,7 @@ class CallSource:
         self._settings = settings = configuration.settings
         self._describe = describe
         self._sharing = cache(lambda: Sharing(files()))
-        self._process = Process(
+        self._process = ProcessInfo(
             "call", settings, Kind.CALL, program=calls.pickled(calls.run_call), cancellable=True
         )
         self._requests = Requests(settings, configuration.rules)
@@ -79,7 +79,7 @@ class CallSource:
         self._check = Check(settings.check) if callable(settings.check) else None
         self._check_command = settings.check.encode() if isinstance(settings.check, str) else b""
         self._lock = threading.Lock()
-        self._link: Link | None = None
+        self._link: DriverLink | None = None
         self._new: deque[Task] = deque()
         self._futures: dict[int, CallFuture] = {}  # the unresolved, by index
         self._count = 0
@@ -151,7 +151,7 @@ class CallSource:
 
     # From the driver's thread
 
-    def start(self, link: Link) -> None:
+    def start(self, link: DriverLink) -> None:
         self._link = link
 
     def take(self, most: int) -> list[Task]:

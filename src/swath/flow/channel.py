@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from swath.buckets import url_in
 from swath.flow.files import File
 from swath.flow.graph import gathers, joins, operators
-from swath.flow.graph.node import Node, Scene
+from swath.flow.graph.node import Node, WorkflowRun
 from swath.flow.items import Cell, Row
 from swath.flow.keys.stamps import web_address_refusal
 from swath.flow.mistakes import brief, callers_line
@@ -217,18 +217,18 @@ def _channel(items: _Items) -> Channel[Any]:
     return channel_of(Recipe("Channel", _source, (), items))
 
 
-def _source(scene: Scene, where: str, inputs: Sequence[Node], given: _Items) -> Node:
+def _source(run: WorkflowRun, where: str, inputs: Sequence[Node], given: _Items) -> Node:
     if given.used and isinstance(given.items, Iterator):
         raise SwathError(f"{where}: an earlier run used up its iterator. Give it a list.")
     given.used = True
     feed = ThreadFeed if isinstance(given.items, GeneratorType) else Feed
     for path in given.inputs:
-        scene.guard.protect(path)
+        run.guard.protect(path)
     for note in given.notes:
-        scene.say(f"{where}: {note}")
+        run.say(f"{where}: {note}")
     if given.sheet:
-        scene.stamps.add_sheet(given.sheet)
-    return operators.Source(scene, where, inputs, feed(lambda: given.items), given.fields)
+        run.stamps.add_sheet(given.sheet)
+    return operators.Source(run, where, inputs, feed(lambda: given.items), given.fields)
 
 
 def _matching(pattern: str) -> tuple[list[str], list[str]]:

@@ -46,7 +46,7 @@ class _Slot:
     optional: bool = False
 
 
-class Outputs:
+class DeclaredOutputs:
     def __init__(self, declared: object) -> None:
         self._named = isinstance(declared, Mapping)
         self._slots: dict[str, _Slot] = {}

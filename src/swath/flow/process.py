@@ -8,7 +8,7 @@ from swath.flow.channel import Channel, Recipe, channel_of, recipe_of
 from swath.flow.graph.step import Step
 from swath.flow.keys.modules import note_import
 from swath.flow.mistakes import Mistake, blame, brief, callers_line
-from swath.flow.outputs import Outputs
+from swath.flow.outputs import DeclaredOutputs
 from swath.flow.template import Definition
 from swath.formats.manifest import Kind
 from swath.model.errors import SwathError
@@ -119,7 +119,7 @@ def _layer(settings: dict[str, Any], name: str) -> dict[str, Any]:
     where = f"{callers_line()}: {name}"
     layer = dict(parse_layer(settings, where, for_process=True))
     try:
-        Outputs(layer.get("output"))
+        DeclaredOutputs(layer.get("output"))
     except Mistake as error:
         raise blame(error, where) from None
     return layer

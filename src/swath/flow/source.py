@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any, cast
 
 from swath.flow.channel import Recipe
-from swath.flow.graph.node import Node, Scene
+from swath.flow.graph.node import Node, WorkflowRun
 from swath.flow.graph.operators import Sink, Source
 from swath.flow.graph.step import Step
 from swath.flow.keys.modules import Modules
@@ -16,7 +16,7 @@ from swath.flow.keys.watching import Watch
 from swath.flow.results.publishing import Publisher
 from swath.formats.ownership import Guard
 from swath.model.configuration import Configuration
-from swath.model.tasks import Link, Outcome, StoredFiles, Task, WorkflowLink
+from swath.model.tasks import DriverLink, Outcome, StoredFiles, Task, WorkflowLink
 
 _ITEMS_AT_A_TIME = 1000
 _ROUNDS_AT_A_TIME = 10  # then the driver has its turn, even if no task came of them
@@ -53,7 +53,7 @@ class FlowSource:
         stamps = Stamps(files.folder, guard, say)
         watch = Watch(stamps, files.published)
         self._publisher = Publisher(folder, files, guard, stamps, link.wake)
-        self._scene = scene = Scene(
+        self._run = run = WorkflowRun(
             configuration,
             reuse,
             files,
@@ -69,8 +69,8 @@ class FlowSource:
         nodes: dict[Recipe, Node] = {}
         for recipe in upstream_of(ends):
             inputs = [nodes[each] for each in recipe.inputs]
-            nodes[recipe] = recipe.kind(scene, recipe.where, inputs, *recipe.details)
-        self._sinks = [Sink(scene, end.where, [nodes[end]], keep_results) for end in ends]
+            nodes[recipe] = recipe.kind(run, recipe.where, inputs, *recipe.details)
+        self._sinks = [Sink(run, end.where, [nodes[end]], keep_results) for end in ends]
         self._nodes = [*nodes.values(), *self._sinks]
         self._sources = [node for node in self._nodes if isinstance(node, Source)]
         self._readers = [node for node in self._nodes if node.reads_files]
@@ -89,7 +89,7 @@ class FlowSource:
         constants = [each for r in nodes if r.kind is Step for each in r.inputs[1:]]
         self._urgent = {nodes[recipe] for recipe in upstream_of(constants)}
 
-    def start(self, link: Link) -> None:
+    def start(self, link: DriverLink) -> None:
         self._link.connect(cast(WorkflowLink, link))
 
     def take(self, most: int) -> list[Task]:
@@ -116,7 +116,7 @@ class FlowSource:
         if outcome.result.cause and self._keep_results:
             self.failures.append(outcome)
         if not outcome.reused:
-            self._scene.watch.note_run(outcome.process)
+            self._run.watch.note_run(outcome.process)
         self._steps[outcome.process].finished(outcome)
 
     def is_done(self) -> bool:
@@ -135,10 +135,10 @@ class FlowSource:
 
     def close(self, *, finish: bool) -> None:
         """With `finish`, wait for the files that are still being published."""
-        self._publisher.close(self._scene.say, finish=finish)
+        self._publisher.close(self._run.say, finish=finish)
         if finish:
-            self._scene.watch.finish(self._scene.say)
-            self._scene.files.published.flush()
+            self._run.watch.finish(self._run.say)
+            self._run.files.published.flush()
 
     def results(self) -> list[list[Any]]:
         """For each end."""

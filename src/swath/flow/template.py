@@ -12,14 +12,14 @@ from msgspec import Struct
 
 from swath.flow.binding import Parameters
 from swath.flow.files import File, Given, content_of
-from swath.flow.graph.node import Position, Scene
+from swath.flow.graph.node import Position, WorkflowRun
 from swath.flow.items import files_in, merged
 from swath.flow.keys.definitions import Detail
 from swath.flow.keys.fingerprint import Clue
 from swath.flow.keys.named_scripts import ENDINGS, NamedScripts
 from swath.flow.keys.reach import NO_CLUES, Reach
 from swath.flow.mistakes import Mistake, brief
-from swath.flow.outputs import Outputs, plain_names
+from swath.flow.outputs import DeclaredOutputs, plain_names
 from swath.flow.results.destinations import folder_for
 from swath.flow.specs import scripts
 from swath.flow.specs.link_copies import inputs_to_copy
@@ -33,7 +33,7 @@ from swath.formats.spec import Pattern
 from swath.model.resources import Resources
 from swath.model.settings import Layer, Settings, refuse_placeholders
 from swath.model.slips import placeholder_in_shell
-from swath.model.tasks import Process, make_key
+from swath.model.tasks import ProcessInfo, make_key
 
 # The settings that can change what a task gives. Resources and `on` cannot.
 _IN_KEY = ("container", "env", "setup", "output", "check")
@@ -73,7 +73,7 @@ class Template:
 
     def __init__(
         self,
-        scene: Scene,
+        run: WorkflowRun,
         name: str,
         definition: Definition,
         settings: Settings,
@@ -82,9 +82,9 @@ class Template:
     ) -> None:
         function, parameters = definition.function, definition.parameters
         refuse_placeholders(settings, parameters.names.__contains__, in_check=True)
-        self.outputs = Outputs(settings.output)
+        self.outputs = DeclaredOutputs(settings.output)
         self.constants = {name: parameters.argument(name, each) for name, each in constants.items()}
-        self._scene = scene
+        self._run = run
         self._definition = definition
         self._settings = settings
         self._has_items = has_items
@@ -95,34 +95,34 @@ class Template:
             for name in self._open_names
             if name in parameters.defaults
         }
-        self._requests = Requests(settings, scene.configuration.rules)
+        self._requests = Requests(settings, run.configuration.rules)
         self._name = name
         self._check = settings.check if isinstance(settings.check, str) else ""
         self._reach = reach = Reach(
-            scene.modules,
-            scene.watch,
+            run.modules,
+            run.watch,
             name,
             function,
             [getattr(settings, name) for name in _IN_KEY],
             self.constants,
             is_script=self._is_script,
         )
-        self._scripts = NamedScripts(scene.modules, scene.watch, name, settings.env, settings.setup)
+        self._scripts = NamedScripts(run.modules, run.watch, name, settings.env, settings.setup)
         self._names_scripts = bool(self._is_script or self._check or self._scripts.in_setup)
         self._names_scripts |= bool(reach.programs(NO_CLUES))
         self._constant_files = reach.constants.files
-        scene.stamps.look_ahead(map(content_of, self._constant_files))
+        run.stamps.look_ahead(map(content_of, self._constant_files))
         paths = [each for each in parameters.defaults.values() if not isinstance(each, str)]
         defaults = files_in([parameters.argument("", each) for each in paths])
         reach.inputs.update(map(str, defaults))
         self._after_constants = [
-            *(scene.identity(content_of(f)) for f in (*reach.code.files, *self._constant_files)),
+            *(run.identity(content_of(f)) for f in (*reach.code.files, *self._constant_files)),
             *reach.outside(NO_CLUES),
             *self._other_parts(),
         ]
         self._common = self._common_with(reach.constants.digest)
         self._common_when_sorted = cache(self._sort_constants)
-        self._packer = CallPacker(scene.files, self.constants, bool(self._constant_files))
+        self._packer = CallPacker(run.files, self.constants, bool(self._constant_files))
         self._program = b""
         if not self._is_script:
             self._program = self._packer.program(
@@ -130,11 +130,11 @@ class Template:
             )
 
     @cached_property
-    def process(self) -> Process:
+    def process(self) -> ProcessInfo:
         """Made when the first tasks are complete, so that it has the modules of their arguments."""
         program = self._program and with_snapshot(self._program, self._reach.snapshot)
         kind = self._definition.kind
-        return Process(self._name, self._settings, kind, in_scratch=True, program=program)
+        return ProcessInfo(self._name, self._settings, kind, in_scratch=True, program=program)
 
     def begin(self, index: int, position: Position, item: Any) -> Job:
         """All that needs no look at a file."""
@@ -155,7 +155,7 @@ class Template:
             if isinstance(self._settings.publish, str):  # a bad value should show before the work
                 folder_for(self._settings.publish, self.fields(job), self.constants)
         if job.files or self._constant_files:
-            parts += (self._scene.identity(content_of(file)) for file in job.files)
+            parts += (self._run.identity(content_of(file)) for file in job.files)
             files, reserved = [*self._constant_files, *job.files], plain_names(job.patterns)
             job.names = choose_names(files, reserved, self.all_arguments(job).values())
             parts += map(os.fsencode, job.names.values())
@@ -168,7 +168,7 @@ class Template:
             parts += self._reach.of_paths(job.clues, self.all_arguments(job))
         if self._names_scripts or job.clues:
             job.named = self._named_scripts(job)
-            parts += map(self._scene.modules.digest_of_file, job.named)
+            parts += map(self._run.modules.digest_of_file, job.named)
         if (held := self._reach.script_paths) and any(path in job.script for path in held):
             named, written = self._scripts.paths_in(job.script, self.all_arguments(job))
             parts += self._reach.of_script(named, written, job.named)
@@ -260,7 +260,7 @@ class Template:
         if settings.container:
             parts += settings.container_options
             if os.path.isfile(image := os.path.expanduser(settings.container)):
-                parts.append(repr(self._scene.stamps.state_of(os.path.abspath(image))))
+                parts.append(repr(self._run.stamps.state_of(os.path.abspath(image))))
         if not self._is_script and self._reach.details & Detail.TYPES:
             parts += sorted(self._definition.parameters.wanting_paths)
         return list(map(os.fsencode, parts))
@@ -273,7 +273,7 @@ class Template:
         """Give a script's task the key of its dicts when sorted, unless it has run as it is."""
         if not (dicts := scripts.sorted_dicts(job.script + self._check, self.all_arguments(job))):
             return
-        if not self._scene.link.knows(job.key):
+        if not self._run.link.knows(job.key):
             arguments = {name: dicts.get(name, each) for name, each in job.arguments.items()}
             common = self._common_when_sorted(frozenset(dicts.keys() & self.constants.keys()))
             job.key = make_key(common, self._reach.of_arguments(arguments)[0], *parts[2:])

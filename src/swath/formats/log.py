@@ -10,6 +10,7 @@ import json
 import struct
 from enum import IntEnum
 from itertools import accumulate
+from operator import itemgetter
 from typing import NamedTuple, Union
 
 from .causes import Cause
@@ -40,7 +41,7 @@ class ElementStart(NamedTuple):
     host: str
     job: str  # the scheduler's own id for this element
     version: int = VERSION
-    homeless: bool = False  # its tasks should run in the caller's folder, which the node lacks
+    folder_missing: bool = False  # the node lacks the caller's folder, where its tasks should run
 
 
 class TaskStart(NamedTuple):
@@ -89,9 +90,10 @@ class ElementEnd(NamedTuple):
 
 Record = Union[ElementStart, TaskStart, Chunk, TaskEnd, HandBack, Pulse, ElementEnd]
 
-UNREADABLE = (struct.error, ValueError, TypeError, IndexError)  # what `decode` can raise
+UNREADABLE = (struct.error, ValueError, TypeError, LookupError)  # what `decode` can raise
 
 _KINDS = (ElementStart, TaskStart, Chunk, TaskEnd, HandBack, Pulse, ElementEnd)
+_START_KEYS = ("time", "host", "job", "version", "homeless")  # as stored, in the fields' order
 _CAUSES = (None, *Cause)
 _PREFIX = struct.Struct("<BQIII")
 _CHUNK = struct.Struct("<IB")
@@ -116,7 +118,7 @@ def encode(writer: Writer, sequence: int, record: Record) -> bytes:
         return b"".join((prefix, fixed, *parts))
     if isinstance(record, Chunk):
         return b"".join((prefix, _CHUNK.pack(record.task, record.stream), record.data))
-    return prefix + json.dumps(record._asdict()).encode()
+    return prefix + json.dumps(dict(zip(_START_KEYS, record))).encode()
 
 
 def decode(body: bytes) -> tuple[Writer, int, Record]:
@@ -130,7 +132,7 @@ def decode(body: bytes) -> tuple[Writer, int, Record]:
         task, stream = _CHUNK.unpack_from(body, _PREFIX.size)
         record = Chunk(task, stream, body[_PREFIX.size + _CHUNK.size :])
     elif kind is ElementStart:
-        record = ElementStart(**json.loads(body[_PREFIX.size :]))
+        record = ElementStart(*itemgetter(*_START_KEYS)(json.loads(body[_PREFIX.size :])))
     else:
         record = kind._make(_FIXED[kind].unpack_from(body, _PREFIX.size))
     return Writer(execution, array, element), sequence, record

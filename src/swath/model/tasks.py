@@ -23,7 +23,7 @@ def make_key(*parts: bytes) -> bytes:
     return blake2b(fields.join(parts), digest_size=KEY_BYTES).digest()
 
 
-class Process(Struct, frozen=True, eq=False):
+class ProcessInfo(Struct, frozen=True, eq=False):
     """What the tasks of one template share. Its name is unique within a run."""
 
     name: str
@@ -35,7 +35,7 @@ class Process(Struct, frozen=True, eq=False):
 
 
 class Task(Struct, frozen=True, gc=False):
-    process: Process
+    process: ProcessInfo
     index: int  # from 0 within its process; its outcome carries the same
     spec: bytes  # see `formats.spec`
     resources: tuple[Resources, ...]  # by attempt; the last repeats
@@ -57,7 +57,7 @@ class Result(Struct, frozen=True, gc=False):
     exit_code: int | None = None  # minus the signal's number; None if the task never ended
     seconds: float = 0.0
     message: str = ""  # the runner's or the scheduler's own words
-    output: int = NO_OUTPUT  # a ticket for `Link.read`
+    output: int = NO_OUTPUT  # a reference for `DriverLink.read`
 
 
 class Outcome(Struct, frozen=True, gc=False):
@@ -71,7 +71,7 @@ class Outcome(Struct, frozen=True, gc=False):
     label: str = ""  # of failures only
 
 
-class Link(Protocol):
+class DriverLink(Protocol):
     """What the driver does for a task source. Any thread may call these."""
 
     def wake(self) -> None:
@@ -84,7 +84,7 @@ class Link(Protocol):
         """Take back what is queued, where the backend can, so that `still_wants` is asked again."""
 
 
-class WorkflowLink(Link, Protocol):
+class WorkflowLink(DriverLink, Protocol):
     def knows(self, key: bytes) -> bool:
         """Whether an earlier run or driver had a task with this key. Only its thread may ask."""
 
@@ -152,7 +152,7 @@ class TaskSource(Protocol):
     jobs, keeps what has finished, and passes the exception on.
     """
 
-    def start(self, link: Link) -> None: ...
+    def start(self, link: DriverLink) -> None: ...
 
     def take(self, most: int) -> Sequence[Task]:
         """Up to `most` new tasks. Giving exactly `most` says that more are ready right now."""

@@ -12,13 +12,13 @@ from swath.model.settings import Settings
 from swath.plan.arrays import Array, Element, Withdrawal
 from swath.plan.decisions import Submit
 from swath.plan.grouping import Grouping, deal
-from swath.plan.ledger import Lane, Ledger
-from swath.plan.measures import Pace, Queue
+from swath.plan.ledger import TaskQueue, TaskTable
+from swath.plan.measures import ProcessStats, Queue
 from swath.plan.policy import Policy
 from swath.plan.room import Room
 
-_LOCAL_APPETITE = 50_000
-_TASKS_PER_JOB_APPETITE = 1000
+_LOCAL_INTAKE_LIMIT = 50_000
+_INTAKE_LIMIT_PER_JOB = 1000
 _LONGEST_BACKOFF_SECONDS = 60.0
 _LEAST_RECALL_SECONDS = 0.1
 
@@ -32,10 +32,10 @@ class Supply(NamedTuple):
 
 class Batching:
     def __init__(
-        self, settings: Settings, limits: Limits, policy: Policy, ledger: Ledger, now: float
+        self, settings: Settings, limits: Limits, policy: Policy, ledger: TaskTable, now: float
     ) -> None:
         self.queue = Queue()
-        self.paces: defaultdict[str, Pace] = defaultdict(Pace)
+        self.stats_by_process: defaultdict[str, ProcessStats] = defaultdict(ProcessStats)
         self.held_back_by_max_jobs = False
         self._settings = settings
         self._limits = limits
@@ -47,10 +47,12 @@ class Batching:
         self._backoff_seconds = 0.0
         self._array_size = limits.array_size
 
-    def appetite(self) -> int:
+    def intake_limit(self) -> int:
         """How many more tasks may wait before the source should pause."""
-        grid = _TASKS_PER_JOB_APPETITE * max(self._empty.jobs, 1000)
-        return max(0, (_LOCAL_APPETITE if self._limits.machine else grid) - self._ledger.waiting)
+        grid = _INTAKE_LIMIT_PER_JOB * max(self._empty.jobs, 1000)
+        return max(
+            0, (_LOCAL_INTAKE_LIMIT if self._limits.machine else grid) - self._ledger.waiting
+        )
 
     def accepted(self, now: float) -> None:
         self._submitted_at = now
@@ -72,7 +74,8 @@ class Batching:
         self.queue.allocated(elements, now)
         if elements >= self._settings.max_jobs:
             self.held_back_by_max_jobs = bool(self._ledger.waiting) or any(
-                (element.held - array.pack) * (self.paces[array.process].task_seconds or 0)
+                (element.held - array.pack)
+                * (self.stats_by_process[array.process].task_seconds or 0)
                 > array.pack * self._policy.stream_seconds
                 for array in arrays
                 if array.guessed  # so more room would have made its groups smaller
@@ -90,7 +93,10 @@ class Batching:
         room = Room(self._settings, self._limits, arrays)
         # In turns, so that a later step does not wait for all of an earlier one.
         for lane in sorted(lanes.values(), key=lambda lane: lane.served_at):
-            if self.paces[lane.process.name].barren >= self._policy.most_barren:
+            if (
+                self.stats_by_process[lane.process.name].failed_starts
+                >= self._policy.most_failed_starts
+            ):
                 continue
             if submit := self._cut(number, lane, room, arrays, supply, now):
                 return submit
@@ -99,14 +105,14 @@ class Batching:
     def _cut(
         self,
         number: int,
-        lane: Lane,
+        lane: TaskQueue,
         room: Room,
         arrays: Collection[Array],
         supply: Supply,
         now: float,
     ) -> Submit | None:
         settings, resources, waiting = lane.process.settings, lane.resources, len(lane)
-        pace = self.paces[lane.process.name]
+        stats = self.stats_by_process[lane.process.name]
         pack = min(
             lane.pack, settings.group or waiting, self._empty.tasks(resources) or waiting, waiting
         )
@@ -120,10 +126,10 @@ class Batching:
         if self._limits.machine:
             sharers += sum(e.live and e.recalled for array in arrays for e in array.elements)
         # The arrays of one top-up share its tasks evenly, or each would get less than the last.
-        shared = waiting if pace.task_seconds is None else waiting + lane.dealt
-        size = self._grouping.size(settings, resources, pack, pace, shared, sharers, more)
+        shared = waiting if stats.task_seconds is None else waiting + lane.dealt
+        size = self._grouping.size(settings, resources, pack, stats, shared, sharers, more)
         size = min(size, lane.largest_group or size)
-        guessed = not (settings.group or lane.largest_group) and pace.task_seconds is None
+        guessed = not (settings.group or lane.largest_group) and stats.task_seconds is None
         wanted = math.ceil(waiting / size)
         throttle = None
         alone = not arrays and len(self._ledger.lanes) == 1
@@ -165,9 +171,9 @@ class Batching:
         request = structs.replace(resources.side_by_side(pack), time=seconds)
         return Submit(array, lane.process, request, budget)
 
-    def _has_waited(self, lane: Lane, more: bool, supply: Supply, now: float) -> bool:
+    def _has_waited(self, lane: TaskQueue, more: bool, supply: Supply, now: float) -> bool:
         policy = self._policy
-        if not more or not self.appetite():
+        if not more or not self.intake_limit():
             return True
         moment = min(
             max((now - self._began_at) / 10, policy.shortest_moment), policy.longest_moment
@@ -180,18 +186,18 @@ class Batching:
             if array.guessed and array.accepted and array.withdrawal is Withdrawal.NOT_ASKED:
                 guesses[array.process].append(array)
         for process, candidates in guesses.items():
-            pace = self.paces[process]
-            if pace.task_seconds is None:
+            stats = self.stats_by_process[process]
+            if stats.task_seconds is None:
                 continue
             pending = [e for array in candidates for e in array.elements if e.pending]
             shape = self._ledger.shape(pending[0].tasks[0]) if pending else None
             if shape:
                 tasks, first = sum(element.held for element in pending), pending[0].array
                 size = self._grouping.size(
-                    shape.process.settings, first.resources, first.pack, pace, tasks, 1, False
+                    shape.process.settings, first.resources, first.pack, stats, tasks, 1, False
                 )
                 if self._grouping.pays_to_withdraw(
-                    pace, len(pending), math.ceil(tasks / size), now
+                    stats, len(pending), math.ceil(tasks / size), now
                 ):
                     yield from dict.fromkeys(element.array for element in pending)
 
@@ -200,7 +206,7 @@ class Batching:
         room = Room(self._settings, self._limits, arrays)
         best, most_unstarted = None, 0
         for array in arrays:
-            pace = self.paces[array.process]
+            stats = self.stats_by_process[array.process]
             if not room.elements(array.resources, 1):
                 continue
             for element in array.elements:
@@ -208,8 +214,8 @@ class Batching:
                 if element.recalled or not element.running or unstarted <= most_unstarted:
                     continue
                 shape = self._ledger.shape(element.tasks[-1])
-                at_stake = max(now - element.active_at, unstarted * (pace.task_seconds or 0) / 2)
-                cost = max(_LEAST_RECALL_SECONDS, pace.startup_seconds)
+                at_stake = max(now - element.active_at, unstarted * (stats.task_seconds or 0) / 2)
+                cost = max(_LEAST_RECALL_SECONDS, stats.startup_seconds)
                 if shape and not shape.process.settings.group and at_stake > cost:
                     best, most_unstarted = element, unstarted
         return best

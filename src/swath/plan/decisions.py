@@ -6,7 +6,7 @@ from typing import NamedTuple
 from swath.formats.manifest import Budget, Chain
 from swath.model.jobs import Dependency
 from swath.model.resources import Resources
-from swath.model.tasks import Process
+from swath.model.tasks import ProcessInfo
 from swath.plan.arrays import Array, Element
 
 
@@ -14,7 +14,7 @@ class Submit(NamedTuple):
     """Answered by `accepted` or `refused`, or by neither while the result is unclear."""
 
     array: Array
-    process: Process
+    process: ProcessInfo
     request: Resources  # of each element
     budget: Budget
     chain: Chain | None = None  # only in a detached run, as is the next
@@ -31,7 +31,7 @@ class Recall(NamedTuple):
     element: Element
 
 
-class Inquest(NamedTuple):
+class ConfirmDead(NamedTuple):
     """Read these elements' logs to the end, make sure they are gone, and answer with `died`."""
 
     elements: list[Element]
@@ -41,4 +41,4 @@ class GiveUp(NamedTuple):
     reason: str
 
 
-Decision = Submit | Withdraw | Recall | Inquest | GiveUp
+Decision = Submit | Withdraw | Recall | ConfirmDead | GiveUp

@@ -13,7 +13,7 @@ from swath.formats.manifest import Budget
 from swath.model.jobs import Limits, QueueTimes
 from swath.model.resources import Resources
 from swath.model.settings import Settings
-from swath.plan.measures import Pace, Queue
+from swath.plan.measures import ProcessStats, Queue
 from swath.plan.policy import Policy
 
 KILL_SECONDS = 6.0  # what ending a task at its time limit may add
@@ -53,7 +53,7 @@ class Grouping:
         settings: Settings,
         resources: Resources,
         pack: int,
-        pace: Pace,
+        stats: ProcessStats,
         waiting: int,
         room: int,
         more_can_come: bool,
@@ -61,15 +61,15 @@ class Grouping:
         """Tasks per element, for `waiting` tasks and room for `room` elements."""
         if settings.group:
             return settings.group
-        if pace.task_seconds is None:
+        if stats.task_seconds is None:
             # With no queue, a second round costs next to nothing, so there is no need to guess.
             return pack if self._limits.machine else max(pack, math.ceil(waiting / room))
         last_start = self.allowance(settings, resources, math.inf, False).budget.last_start_seconds
         aim = min(self.aim_seconds, last_start or math.inf)
         even_share = waiting / (room if self._limits.machine else max(self._queue.peak, 1))
         if more_can_come and not self._limits.machine:
-            even_share = max(even_share, pack * self._policy.stream_seconds / pace.task_seconds)
-        return max(pack, min(pack * int(aim / pace.task_seconds), math.ceil(even_share)))
+            even_share = max(even_share, pack * self._policy.stream_seconds / stats.task_seconds)
+        return max(pack, min(pack * int(aim / stats.task_seconds), math.ceil(even_share)))
 
     def allowance(
         self, settings: Settings, resources: Resources, rounds: float, guessed: bool
@@ -95,12 +95,14 @@ class Grouping:
         )
         return Allowance(seconds, budget._replace(last_start_seconds=last_start))
 
-    def pays_to_withdraw(self, pace: Pace, pending: int, regrouped: int, now: float) -> bool:
+    def pays_to_withdraw(
+        self, stats: ProcessStats, pending: int, regrouped: int, now: float
+    ) -> bool:
         """Whether `pending` guessed elements should make way for `regrouped` measured ones."""
         queue = self._queue
-        if now - queue.peak_at < self._policy.plateau_seconds or not pace.elements_started:
+        if now - queue.peak_at < self._policy.plateau_seconds or not stats.elements_started:
             return False
-        drain_seconds = pending * (now - pace.first_start_at) / pace.elements_started
+        drain_seconds = pending * (now - stats.first_start_at) / stats.elements_started
         return (
             pending > 4 * queue.peak
             and 4 * regrouped <= pending

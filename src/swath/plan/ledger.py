@@ -17,41 +17,41 @@ from msgspec import Struct
 
 from swath.formats.causes import Cause
 from swath.model.resources import Resources
-from swath.model.tasks import Process, Result
+from swath.model.tasks import ProcessInfo, Result
 from swath.plan.arrays import Element
 
 
 class Shape(Struct, frozen=True):
     """All that the plan knows of a task. Very many tasks share one."""
 
-    process: Process
+    process: ProcessInfo
     resources: tuple[Resources, ...]  # by attempt; the last repeats
 
 
-class Standing(NamedTuple):
+class RetryState(NamedTuple):
     attempt: int = 1
     losses: int = 0
     apart: bool = False  # it died beside others, so it is not packed again
     largest_group: int = 0  # if not 0: it may have killed a larger one, which left no log
 
 
-_UNTRIED = Standing()
+_UNTRIED = RetryState()
 
 
-class Verdict(NamedTuple):
+class EndedAttempt(NamedTuple):
     """An attempt is over."""
 
     task: int
     attempt: int
     result: Result
-    next: Standing | None  # None if that was the last
+    next: RetryState | None  # None if that was the last
 
 
-class Lane:
+class TaskQueue:
     """The waiting tasks that could share an array."""
 
     def __init__(
-        self, process: Process, resources: Resources, pack: int, largest_group: int
+        self, process: ProcessInfo, resources: Resources, pack: int, largest_group: int
     ) -> None:
         self.process = process
         self.resources = resources
@@ -97,16 +97,18 @@ class Lane:
         return taken
 
 
-class Ledger:
+class TaskTable:
     def __init__(self, most_losses: int) -> None:
-        self.lanes: dict[tuple[Process, Resources, int, int], Lane] = {}  # none is empty for long
-        self.verdicts: list[Verdict] = []
+        self.lanes: dict[
+            tuple[ProcessInfo, Resources, int, int], TaskQueue
+        ] = {}  # none is empty for long
+        self.verdicts: list[EndedAttempt] = []
         self.open = 0  # tasks that the source has given and that are not done
         self._most_losses = most_losses
         self._shapes: list[Shape | None] = []
         self._holders: list[Element | None] = []
         self._done = bytearray()
-        self._standings: dict[int, Standing] = {}
+        self._standings: dict[int, RetryState] = {}
         self._unjudged: dict[int, Result] = {}
 
     def __len__(self) -> int:
@@ -133,7 +135,7 @@ class Ledger:
     def shape(self, task: int) -> Shape | None:
         return self._shapes[task]
 
-    def standing(self, task: int) -> Standing:
+    def standing(self, task: int) -> RetryState:
         return self._standings.get(task, _UNTRIED)
 
     def is_done(self, task: int) -> bool:
@@ -150,7 +152,7 @@ class Ledger:
             self._holders[task] = element
         element.held = len(element.tasks)
 
-    def give_back(self, task: int, now: float, standing: Standing | None = None) -> None:
+    def give_back(self, task: int, now: float, standing: RetryState | None = None) -> None:
         self._let_go(task)
         if standing:
             self._standings[task] = standing
@@ -166,10 +168,10 @@ class Ledger:
         self._unjudged.pop(task, None)
 
     def succeed(self, task: int, attempt: int, result: Result) -> None:
-        self.verdicts.append(Verdict(task, attempt, result, None))
+        self.verdicts.append(EndedAttempt(task, attempt, result, None))
         self.close(task)
 
-    def excuse(self, task: int, result: Result, now: float, *, apart: bool = False) -> None:
+    def retry_for_free(self, task: int, result: Result, now: float, *, apart: bool = False) -> None:
         """An attempt was cut short through no known fault of the task's."""
         standing = self.standing(task)
         self._retry(task, result, standing._replace(apart=apart or standing.apart), now)
@@ -191,11 +193,11 @@ class Ledger:
         elif result.cause is not Cause.LOST and attempt <= shape.process.settings.retries:
             self._retry(task, result, standing._replace(attempt=attempt + 1), now)
         else:
-            self.verdicts.append(Verdict(task, attempt, result, None))
+            self.verdicts.append(EndedAttempt(task, attempt, result, None))
             self.close(task)
 
-    def _retry(self, task: int, result: Result, standing: Standing, now: float) -> None:
-        self.verdicts.append(Verdict(task, self.standing(task).attempt, result, standing))
+    def _retry(self, task: int, result: Result, standing: RetryState, now: float) -> None:
+        self.verdicts.append(EndedAttempt(task, self.standing(task).attempt, result, standing))
         self.give_back(task, now, standing)
         if shape := self._shapes[task]:
             self._lane(task, shape).has_retries = True
@@ -207,11 +209,11 @@ class Ledger:
         elif shape := self._shapes[task]:
             self._lane(task, shape).remove(task)
 
-    def _lane(self, task: int, shape: Shape) -> Lane:
+    def _lane(self, task: int, shape: Shape) -> TaskQueue:
         attempt, _, apart, largest_group = self._standings.get(task, _UNTRIED)
         resources = shape.resources[min(attempt, len(shape.resources)) - 1]
         key = (shape.process, resources, 1 if apart else shape.process.settings.pack, largest_group)
         lane = self.lanes.get(key)
         if lane is None:
-            lane = self.lanes[key] = Lane(*key)
+            lane = self.lanes[key] = TaskQueue(*key)
         return lane

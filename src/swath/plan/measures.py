@@ -6,7 +6,7 @@ _REMEMBERED_TASKS = 1000
 _SHORTEST_TASK_SECONDS = 1e-5
 
 
-class Pace:
+class ProcessStats:
     """Of one process."""
 
     def __init__(self) -> None:
@@ -15,15 +15,15 @@ class Pace:
         self.elements_started = 0
         self.first_start_at = math.inf
         self.progress_at = -math.inf  # when a task last started or ended
-        self.barren = 0  # elements that died since then, without starting a task
-        self.barren_words = ""
-        self.hopeless = False  # the last of those died of what any other would
+        self.failed_starts = 0  # elements that died since then, without starting a task
+        self.failed_start_words = ""
+        self.cannot_start = False  # the last of those died of what any other would
         self._tasks = 0
 
     def progress(self, now: float) -> None:
         self.progress_at = now
-        self.barren = 0
-        self.hopeless = False
+        self.failed_starts = 0
+        self.cannot_start = False
 
     def task_took(self, seconds: float) -> None:
         self._tasks = min(self._tasks + 1, _REMEMBERED_TASKS)

@@ -13,8 +13,8 @@ from swath.model.settings import Settings
 from swath.model.tasks import Result
 from swath.plan.arrays import Array, Element, Withdrawal
 from swath.plan.batching import Batching, Supply
-from swath.plan.decisions import Decision, GiveUp, Inquest, Recall, Withdraw
-from swath.plan.ledger import Ledger
+from swath.plan.decisions import ConfirmDead, Decision, GiveUp, Recall, Withdraw
+from swath.plan.ledger import TaskTable
 from swath.plan.policy import Policy
 
 
@@ -28,7 +28,7 @@ class Plan:
         now: float,
     ) -> None:
         """`store_lag` gives how late a record can become visible to the driver."""
-        self.ledger = Ledger(policy.most_losses)
+        self.ledger = TaskTable(policy.most_losses)
         self.batching = Batching(settings, limits, policy, self.ledger, now)
         self.arrays: dict[int, Array] = {}  # those with a live element
         self._limits = limits
@@ -52,7 +52,7 @@ class Plan:
         self.add_array(array)
         self.batching.accepted(array.submitted_at - age)
         # Whatever ended its elements while nobody watched need not end new ones.
-        self.batching.paces[array.process].progress(array.submitted_at)
+        self.batching.stats_by_process[array.process].progress(array.submitted_at)
 
     def leave_unused(self, number: int) -> None:
         """No new array gets this number or a lower one."""
@@ -90,15 +90,15 @@ class Plan:
             self._allocated.add(element)
             self.batching.queue.waited(now - element.array.submitted_at)
             self.batching.queue.allocated(len(self._allocated), now)
-            pace = self.batching.paces[element.array.process]
-            pace.elements_started += 1
-            pace.first_start_at = min(pace.first_start_at, now)
+            stats = self.batching.stats_by_process[element.array.process]
+            stats.elements_started += 1
+            stats.first_start_at = min(stats.first_start_at, now)
 
     def task_started(self, element: Element, task: int, now: float) -> None:
-        pace = self.batching.paces[element.array.process]
-        pace.progress(now)
+        stats = self.batching.stats_by_process[element.array.process]
+        stats.progress(now)
         if not element.begun:
-            pace.startup_seconds = now - element.array.submitted_at
+            stats.startup_seconds = now - element.array.submitted_at
         element.active_at = now
         element.running[task] = element.begun
         element.begun += 1
@@ -109,9 +109,9 @@ class Plan:
         if element:
             element.active_at = now
             element.running.pop(task, None)
-            pace = self.batching.paces[element.array.process]
-            pace.progress(now)
-            pace.task_took(result.seconds)
+            stats = self.batching.stats_by_process[element.array.process]
+            stats.progress(now)
+            stats.task_took(result.seconds)
         if self.ledger.is_done(task):
             return
         if not result.cause:
@@ -160,7 +160,7 @@ class Plan:
         *,
         batched: bool = False,
     ) -> None:
-        """Share out the blame. `outputs` has the tickets to what its running tasks had written.
+        """Share out the blame. `outputs` has the output_refs to what its running tasks had written.
 
         If its records were `batched`, the last of them died with it, unless it could end its log.
         """
@@ -176,19 +176,19 @@ class Plan:
         for task, turn in running.items():
             result = Result(cause, message=state.words, output=outputs.get(task, 0))
             if cause is Cause.TIME and turn >= array.pack:
-                self.ledger.excuse(task, result, now)  # those before it used up the time
+                self.ledger.retry_for_free(task, result, now)  # those before it used up the time
             elif cause is not Cause.TIME and len(element.running) > 1:
-                self.ledger.excuse(task, result, now, apart=True)
+                self.ledger.retry_for_free(task, result, now, apart=True)
             else:
                 self.ledger.fail(task, result, now)
         if self._limits.transfers and element.started_at is None and cause is not Cause.LOST:
             self._blame_without_log(element, Result(cause, message=state.words), now)
-        pace = self.batching.paces[array.process]
+        stats = self.batching.stats_by_process[array.process]
         expected = not array.accepted or array.withdrawal is Withdrawal.ASKED
-        if element.held and not expected and pace.progress_at < array.submitted_at:
-            pace.barren += 1
-            pace.barren_words = state.words
-            pace.hopeless = bool(element.state and element.state.lasting)
+        if element.held and not expected and stats.progress_at < array.submitted_at:
+            stats.failed_starts += 1
+            stats.failed_start_words = state.words
+            stats.cannot_start = bool(element.state and element.state.lasting)
         self.retire(element, now)
 
     def retire(self, element: Element, now: float) -> None:
@@ -228,7 +228,7 @@ class Plan:
     def decide(self, supply: Supply, now: float) -> list[Decision]:
         self.settle(now)
         dead = [e for e, at in self._deadlines() if at <= now and not e.needs_second_look(at)]
-        decisions: list[Decision] = [Inquest(dead)] if dead else []
+        decisions: list[Decision] = [ConfirmDead(dead)] if dead else []
         if reason := self._reason_to_give_up():
             return [GiveUp(reason)]
         arrays = self.arrays.values()
@@ -267,16 +267,18 @@ class Plan:
                 yield element, element.dead_at(self._policy, self._store_lag(), certain)
 
     def _reason_to_give_up(self) -> str | None:
-        for process, pace in self.batching.paces.items():
+        for process, stats in self.batching.stats_by_process.items():
             # While some elements work, the fault may be one node's: submission only pauses.
-            if (pace.hopeless or pace.barren >= self._policy.most_barren) and not any(
+            if (
+                stats.cannot_start or stats.failed_starts >= self._policy.most_failed_starts
+            ) and not any(
                 element.running and element.array.process == process for element in self._allocated
             ):
-                if pace.hopeless:
-                    return f"no task of {process} can start: {pace.barren_words}"
+                if stats.cannot_start:
+                    return f"no task of {process} can start: {stats.failed_start_words}"
                 return (
-                    f"{pace.barren} elements in a row ended before they could start a task of "
-                    f"{process}. The last one: {pace.barren_words}"
+                    f"{stats.failed_starts} elements in a row ended before they could start "
+                    f"a task of {process}. The last one: {stats.failed_start_words}"
                 )
         return None
 

@@ -21,4 +21,4 @@ class Policy(Struct, frozen=True):
     pulse_seconds: float = 10.0  # between signs of life where no scheduler watches
 
     most_losses: int = 5  # how often a task may be lost before it fails
-    most_barren: int = 3  # elements in a row that start no task
+    most_failed_starts: int = 3  # elements in a row that start no task

@@ -65,7 +65,7 @@ class LogPrinter:
 
     def follow(self, history: History, reload: Callable[[], History]) -> None:
         """All attempts as their output comes, until the run can bring no more."""
-        if history.end or not (history.claims and history.glance.claim):
+        if history.end or not (history.claims and history.driver_status.claim):
             self.print_stored(history)
             return
         if history.feeders:

@@ -9,7 +9,7 @@ from typing import TextIO
 import msgspec
 
 from swath.store.history import History, TaskState
-from swath.store.usage import DecidingTrials
+from swath.store.usage import DecidingAttempts
 
 _FORMULA_STARTS = frozenset("=+-@\t\r\n")
 
@@ -51,7 +51,7 @@ def _cells(row: _Row) -> list[object]:
 
 
 def _rows(history: History) -> Iterator[_Row]:
-    trials = DecidingTrials(history)
+    attempts_used = DecidingAttempts(history)
     labels: list[str | None] = [None] * len(history)
     for number, label in history.labels(range(len(history))):
         labels[number] = label
@@ -62,16 +62,16 @@ def _rows(history: History) -> Iterator[_Row]:
             row.cause, row.exit_code = result.cause and result.cause.value, result.exit_code
             row.message = result.message or None
             row.seconds = None if result.exit_code is None else round(result.seconds, 4)
-        if trial := trials.get(task.task):
-            row.attempts = max(row.attempts, trial.attempt)
-            row.started = _timestamp(trial.started)
-            if trial.element:
-                row.host, row.job = trial.element.host, trial.element.job
-            if trial.seconds is not None:
-                row.seconds = round(trial.seconds, 4)
-                row.ended = _timestamp(trial.started + trial.seconds)
-            row.cpu_seconds = trial.cpu_seconds and round(trial.cpu_seconds, 4)
-            row.peak_memory_bytes = trial.peak_memory_bytes
+        if used := attempts_used.get(task.task):
+            row.attempts = max(row.attempts, used.attempt)
+            row.started = _timestamp(used.started)
+            if used.element:
+                row.host, row.job = used.element.host, used.element.job
+            if used.seconds is not None:
+                row.seconds = round(used.seconds, 4)
+                row.ended = _timestamp(used.started + used.seconds)
+            row.cpu_seconds = used.cpu_seconds and round(used.cpu_seconds, 4)
+            row.peak_memory_bytes = used.peak_memory_bytes
         yield row
 
 

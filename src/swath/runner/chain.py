@@ -15,7 +15,7 @@ from .slot import Slot
 from .storage.node_store import NodeStore
 
 
-class Link:
+class ChainStep:
     """One element's part in a chain."""
 
     def __init__(self, chain: Chain, store: NodeStore, writer: LogWriter) -> None:

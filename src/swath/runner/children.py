@@ -13,7 +13,7 @@ from time import monotonic
 
 from .leftovers import processes
 from .leftovers.orphans import SLOT_VARIABLE, Orphans
-from .leftovers.processes import RSS_UNIT_BYTES, Process
+from .leftovers.processes import RSS_UNIT_BYTES, LinuxProcess
 
 _READ_BYTES = 64 * 1024
 # A short task's output waits in its pipes until it has ended, so that it wakes the runner once.
@@ -162,7 +162,7 @@ class Children:
             self._poll.register(read, select.POLLIN)
         return [write for _, write in pairs]
 
-    def left_by(self, child: Child, *, surely: bool = False) -> list[Process]:
+    def left_by(self, child: Child, *, surely: bool = False) -> list[LinuxProcess]:
         """Return its living descendants. Unless `surely`, some may be a neighbour's."""
         if self._childless or not self._orphans:
             return []

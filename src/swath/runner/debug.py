@@ -15,7 +15,7 @@ from typing import NamedTuple
 from ..formats.manifest import Entry, Header, ManifestError, Slice
 from ..formats.setup import setup_lines
 from .children import CannotStart
-from .debug_task import Replica
+from .debug_task import DebugTask
 from .launcher import Ending
 from .storage.node_store import FolderStore, NodeStore
 
@@ -56,12 +56,14 @@ def prepare(folder: str, setup: Sequence[str], into: str | None) -> str:
     return root
 
 
-def use(replica: Replica, say: Callable[[str], None], *, shell: bool, pdb: bool) -> Ending | None:
-    say(f"it is rebuilt in {replica.root}, and works in {replica.folder}")
+def use(
+    debug_task: DebugTask, say: Callable[[str], None], *, shell: bool, pdb: bool
+) -> Ending | None:
+    say(f"it is rebuilt in {debug_task.root}, and works in {debug_task.folder}")
     if not shell:
-        return replica.run(pdb=pdb)
-    say(f"leave this shell with exit. To run the task: {replica.command}")
-    replica.open_shell()
+        return debug_task.run(pdb=pdb)
+    say(f"leave this shell with exit. To run the task: {debug_task.command}")
+    debug_task.open_shell()
     return None
 
 
@@ -76,13 +78,13 @@ def main(word: str) -> int:
         folder = header.folder if os.path.isabs(header.folder) else order.folder
         root = prepare(folder, order.setup, order.into and os.path.join(order.folder, order.into))
         header = store.localize(header._replace(folder=folder))
-        replica = Replica(
+        debug_task = DebugTask(
             header._replace(python=shutil.which(order.python) or ""), entry, store, root
         )
     except (OSError, CannotStart, ManifestError) as error:
         say(f"cannot rebuild it on {host}: {str(error).rstrip('.')}.")
         return 2
-    ending = use(replica, say, shell=order.shell, pdb=order.pdb)
+    ending = use(debug_task, say, shell=order.shell, pdb=order.pdb)
     if ending and ending.cause:
         words = ending.message or f"status {ending.exit_code}"
         say(f"on {host}, it failed ({ending.cause.value}): {words}")

@@ -41,7 +41,7 @@ sys.exit(make_call({call!r}, post_mortem="--pdb" in sys.argv))
 """
 
 
-class Replica:
+class DebugTask:
     def __init__(self, header: Header, entry: Entry, store: NodeStore, root: str) -> None:
         """`root` is empty. Raises `CannotStart` or `OSError`."""
         self.root = root
@@ -52,7 +52,7 @@ class Replica:
         self._values = shared.read_values(values, store.open)
         self._environment = task_environment(header, 0)
         self._own = {"SWATH_INDEX": str(entry.source_index), "SWATH_ATTEMPT": str(entry.attempt)}
-        self._own["SWATH_REPLICA"] = "1"  # it stores no result, so it may run edited code
+        self._own["SWATH_DEBUG_TASK"] = "1"  # it stores no result, so it may run edited code
         self._mounts = [*task.mounts]
         self._container = None
         if header.container:

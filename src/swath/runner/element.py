@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from ..formats import log
 from ..formats.manifest import Header, Slice
-from .chain import Link
+from .chain import ChainStep
 from .children import CannotStart, Children
 from .launcher import Launcher, Steps, temporary_folder
 from .leftovers.orphans import SLOT_VARIABLE
@@ -29,7 +29,7 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR2, s
 _STOP_SECONDS = 2.0
 
 
-class Element:
+class ElementLoop:
     def __init__(self, group: Slice, writer: LogWriter, store: NodeStore, bash: str) -> None:
         self.started = 0
         self._group = group
@@ -38,7 +38,7 @@ class Element:
         self._kept = group.count
         self._stop_signal = 0
         self._recalled = False
-        self._link = header.chain and Link(header.chain, store, writer)
+        self._link = header.chain and ChainStep(header.chain, store, writer)
         environments = [task_environment(header, n) for n in range(min(header.pack, group.count))]
         with ExitStack() as leftovers:
             self._scratch = _enter_folder(header, store, writer.writer.execution)
@@ -74,8 +74,8 @@ class Element:
         """1 only where nothing that waits for the element can run, as a scheduler may conclude."""
         return int(self._link is not None and not self._link.any_succeeded)
 
-    def run(self, host: str, job: str, *, homeless: bool = False) -> None:
-        self._writer.add(log.ElementStart(time.time(), host, job, homeless=homeless))
+    def run(self, host: str, job: str, *, folder_missing: bool = False) -> None:
+        self._writer.add(log.ElementStart(time.time(), host, job, folder_missing=folder_missing))
         self._writer.flush()
         stories = [self._work(slot) for slot in self._slots]
         try:

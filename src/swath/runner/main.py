@@ -9,7 +9,7 @@ from collections.abc import Callable
 from ..formats.causes import COULD_NOT_START
 from ..formats.manifest import ManifestError, Slice
 from .children import CannotStart
-from .element import Element
+from .element import ElementLoop
 from .log_writer import LogWriter
 from .storage.node_store import FolderStore, NodeStore
 
@@ -26,9 +26,9 @@ def main(arguments: list[str], open_store: Callable[[str, str], NodeStore] = Fol
         wanted = store.locate(group.header.folder)
         group.header = store.localize(group.header)
         log = LogWriter(store, group.header, int(index))
-        element = Element(group, log, store, bash)
-        homeless = group.header.scratch is None and group.header.folder != wanted
-        element.run(host, job, homeless=homeless)
+        element = ElementLoop(group, log, store, bash)
+        folder_missing = group.header.scratch is None and group.header.folder != wanted
+        element.run(host, job, folder_missing=folder_missing)
         if own_log:
             store.remove_if_empty(f"{log_stem}.out")
     except (OSError, CannotStart, ManifestError, ImportError) as error:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from swath.formats import frames
 from swath.model.errors import StoreError, SwathError
-from swath.store import detached, journal, lease
+from swath.store import detached, journal, leases
 from swath.store.layout import RunName, Store
-from swath.store.lease import Life
-from swath.store.logs.outputs import Outputs
+from swath.store.leases import Life
+from swath.store.logs.outputs import OutputReader
 from swath.store.logs.reader import Logs
 from swath.store.volumes.volume import Volume
 
@@ -83,27 +83,29 @@ class Cleaning:
         self._time = time
         self._journals = _journals_of(store)
         self._runs = list(self._journals)
-        self._doomed = set(chosen)
+        self._to_remove = set(chosen)
         if self._runs and not store.exists():
             raise SwathError(
                 f"{store} is not a store, so nothing is removed. Name the right one with --store."
             )
         self._spare_the_foreign()
         self._spare_the_open()
-        self._folders = output_folders(store, self._doomed)
+        self._folders = output_folders(store, self._to_remove)
         self._spare_the_used()
-        for run in sorted(self._doomed):
+        for run in sorted(self._to_remove):
             self._plan(run.exact, store.volume, [*self._folders[run], run.folder])
-        if self._doomed and not self._any_open:
+        if self._to_remove and not self._any_open:
             self._plan("shared files", store.volume, self._unneeded_shared_files())
-        if store.near and self._doomed.issuperset(self._runs):
-            self._plan("copies on this machine", store.near, store.near.list(""))
-        elif store.near:
-            self._plan("copies on this machine", store.near, [run.folder for run in self._doomed])
+        if store.cache and self._to_remove.issuperset(self._runs):
+            self._plan("copies on this machine", store.cache, store.cache.list(""))
+        elif store.cache:
+            self._plan(
+                "copies on this machine", store.cache, [run.folder for run in self._to_remove]
+            )
 
     @property
     def removed(self) -> list[RunName]:
-        return sorted(self._doomed)
+        return sorted(self._to_remove)
 
     def carry_out(self) -> None:
         if not self.removals:
@@ -115,10 +117,10 @@ class Cleaning:
                 f"run {min(newcomers)} has just changed, so nothing is removed. Try again."
             )
         # First what makes their results known, so that no later run is promised what is going.
-        for run in self._doomed:
+        for run in self._to_remove:
             for number in now.get(run, ()):  # another cleaning may have been faster
                 volume.remove(run.journal(number))
-        if self._doomed:
+        if self._to_remove:
             store.renew_id()
         for removal in self.removals:
             for folder in removal.folders:
@@ -131,9 +133,9 @@ class Cleaning:
         """Inputs that were gathered or sent. Any run may come upon them by their names."""
         owned = {folder for folders in self._folders.values() for folder in folders}
         others = set(_stored_folders(self._store.volume)) - owned
-        if keepers := set(self._runs) - self._doomed:
+        if keepers := set(self._runs) - self._to_remove:
             others = {folder for folder in others if not _OUTPUT.fullmatch(folder)}
-            others &= {folder for run in self._doomed for folder in self._inputs_of(run)}
+            others &= {folder for run in self._to_remove for folder in self._inputs_of(run)}
             others -= {folder for run in keepers if others for folder in self._inputs_of(run)}
         return sorted(others)
 
@@ -148,15 +150,15 @@ class Cleaning:
                 yield from (name.decode() for name in _NAMED.findall(data))
 
     def _spare(self, runs: Iterable[RunName], reason: str) -> list[RunName]:
-        spared = sorted(self._doomed.intersection(runs))
-        self._doomed.difference_update(spared)
+        spared = sorted(self._to_remove.intersection(runs))
+        self._to_remove.difference_update(spared)
         self.kept.update(dict.fromkeys(spared, reason))
         return spared
 
     def _spare_the_foreign(self) -> None:
         """A run's folder may hold the user's own files, or may not be a run's at all."""
         volume = self._store.volume
-        for run in sorted(self._doomed):
+        for run in sorted(self._to_remove):
             names = [name for name in volume.list(run.folder) if not _RUNS_OWN.fullmatch(name)]
             logs = volume.list(run.logs)
             names += [f"logs/{name}" for name in logs if not _LOGS_OWN.fullmatch(name)]
@@ -166,25 +168,27 @@ class Cleaning:
                 self._spare([run], f"it holds {names[0]}, which swath did not put there")
 
     def _spare_the_open(self) -> None:
-        here = lease.this_host()
-        seen = {run: lease.glance(self._store, run, self._time, here) for run in self._runs}
+        here = leases.this_host()
+        seen = {run: leases.driver_status(self._store, run, self._time, here) for run in self._runs}
         self._any_open = any(each.journal and each.life is not Life.ENDED for each in seen.values())
-        for run, glance in seen.items():
-            if glance.life is Life.DEAD and glance.journal:
+        for run, driver_status in seen.items():
+            if driver_status.life is Life.DEAD and driver_status.journal:
                 self._spare([run], "its driver is gone, but it may have jobs. Cancel it first")
-            elif glance.life not in (Life.ENDED, Life.DEAD):
+            elif driver_status.life not in (Life.ENDED, Life.DEAD):
                 self._spare([run], "it has not ended")
-        for run, glance in seen.items():
-            if glance.life in (Life.LIVE, Life.UNSURE) and (
-                not glance.claim or glance.claim.reuses
+        for run, driver_status in seen.items():
+            if driver_status.life in (Life.LIVE, Life.UNSURE) and (
+                not driver_status.claim or driver_status.claim.reuses
             ):
                 self._spare(self._runs, f"run {run} is live, and may yet reuse its results")
-            elif glance.life is Life.DETACHED and (terms := detached.terms_of(self._store, run)):
+            elif driver_status.life is Life.DETACHED and (
+                terms := detached.terms_of(self._store, run)
+            ):
                 self._spare((RunName(*wait.run) for wait in terms.waits), f"run {run} waits for it")
 
     def _spare_the_used(self) -> None:
-        keepers = [run for run in self._runs if run not in self._doomed]
-        while keepers and self._doomed:
+        keepers = [run for run in self._runs if run not in self._to_remove]
+        while keepers and self._to_remove:
             keeper = keepers.pop()
             keepers += self._spare(self._used_by(keeper), f"run {keeper} uses its results")
 
@@ -202,7 +206,7 @@ class Cleaning:
             inputs = set(self._inputs_of(keeper))
         return {
             run
-            for run in self._doomed
+            for run in self._to_remove
             if run.logs in log_folders or not inputs.isdisjoint(self._folders[run])
         }
 
@@ -226,5 +230,5 @@ def _stored_folders(volume: Volume) -> list[str]:
 def _executions(store: Store, run: RunName) -> set[int]:
     if not (claim := journal.read_claim(store.volume, run.journal(1))):
         return set()
-    logs = Logs(store.volume, run, claim.salt, Outputs(store.volume))
+    logs = Logs(store.volume, run, claim.salt, OutputReader(store.volume))
     return {event.writer.execution for event in logs.read_all()}

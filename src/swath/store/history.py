@@ -15,10 +15,10 @@ from swath.formats.causes import Cause
 from swath.formats.manifest import Entry, Header
 from swath.model.errors import SwathError
 from swath.model.tasks import NO_OUTPUT, Result
-from swath.store import journal, lease
+from swath.store import journal, leases
 from swath.store.endings import Endings
 from swath.store.layout import RunName, Store
-from swath.store.logs.outputs import Outputs
+from swath.store.logs.outputs import OutputReader
 from swath.store.logs.reader import Logs
 from swath.store.manifests import entries_of, label_of
 
@@ -80,8 +80,8 @@ class History:
         """`later` has verdicts on a detached run that are in no journal yet."""
         self.store = store
         self.run = run
-        self.outputs = Outputs(store.volume)
-        self.glance = lease.glance(store, run, time, lease.this_host())
+        self.outputs = OutputReader(store.volume)
+        self.driver_status = leases.driver_status(store, run, time, leases.this_host())
         self.claims: list[journal.Claim] = []
         self.end: journal.End | None = None
         self.terms: journal.Detached | None = None
@@ -114,7 +114,7 @@ class History:
             return self.end.how
         if self.terms:
             return "running" if max(self._states, default=0) > TaskState.QUEUED else "queued"
-        return "running" if self.glance.looks_live else "abandoned"
+        return "running" if self.driver_status.looks_live else "abandoned"
 
     @property
     def ignored(self) -> int:
@@ -263,7 +263,7 @@ class History:
                     result = Result(cause, record.exit_code, record.seconds, record.message, output)
                     self._ended(record.task, record.attempt, result)
         for task, (attempt, writer) in started.items():
-            output = logs.remains(writer.array, writer.element).outputs.get(task, NO_OUTPUT)
+            output = logs.partial_output(writer.array, writer.element).outputs.get(task, NO_OUTPUT)
             self._unended[task] = attempt, Result(None, output=output)
 
     def _ended(self, task: int, attempt: int, result: Result) -> None:

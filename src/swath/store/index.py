@@ -16,7 +16,7 @@ from swath.model.tasks import KEY_BYTES, NO_OUTPUT, Result
 from swath.store import journal
 from swath.store.journal import Attempts, End, Tasks
 from swath.store.layout import RunName, Store
-from swath.store.logs.outputs import Outputs
+from swath.store.logs.outputs import OutputReader
 from swath.transport.private import private_folder
 
 _SCHEMA_VERSION = 1
@@ -47,7 +47,7 @@ WHERE key = ? AND place
 """
 _T = TypeVar("_T")
 _Row = tuple[int, int, float, int | None, bytes]
-_SHORTER_THAN_A_RESULT = 64  # bytes, so that tickets stay distinct when divided by it
+_SHORTER_THAN_A_RESULT = 64  # bytes, so that output_refs stay distinct when divided by it
 
 
 def index_path(store: Store) -> str:
@@ -58,14 +58,14 @@ def index_path(store: Store) -> str:
 class Index:
     """Each success is handed out once, so that equal tasks in one run each get their own."""
 
-    def __init__(self, store: Store, outputs: Outputs, path: str, own_run: RunName) -> None:
+    def __init__(self, store: Store, outputs: OutputReader, path: str, own_run: RunName) -> None:
         self._store = store
         self._outputs = outputs
         self._path = path
         self._own_run = own_run
         self._database = sqlite3.connect(_IN_MEMORY)
         self._names_in = cache(lambda folder: set(store.volume.list(folder)))
-        self._taken: dict[int, int] = {}  # a sparse set of tickets, as pages of bits
+        self._taken: dict[int, int] = {}  # a sparse set of output_refs, as pages of bits
         self._scanned: dict[bytes, int] = {}  # for each key, the place up to which all are taken
         self._logs: dict[int, int | None] = {}  # our numbers for the index's; None if it is gone
         try:
@@ -99,7 +99,7 @@ class Index:
             self._database.execute("BEGIN")
             exact = [self._database.execute(f"{_SELECT} = ?", pair).fetchone() for pair in wanted]
             if self._store.volume.pace_seconds:
-                self._outputs.expect(self._ticket(row) for row in exact if row)
+                self._outputs.expect(self._output_ref(row) for row in exact if row)
             found = [self._take(row) if row else None for row in exact]
             # A task that only moved, because values were added before it, is still the same task.
             for position, (key, _) in enumerate(wanted):
@@ -118,7 +118,7 @@ class Index:
                 return found
         return None
 
-    def _ticket(self, row: _Row) -> int:
+    def _output_ref(self, row: _Row) -> int:
         """NO_OUTPUT if it has no success, or its log is gone."""
         *_, log, packed = row
         if log is None:
@@ -131,16 +131,16 @@ class Index:
             self._logs[log] = self._outputs.log_number(path, salt) if exists else None
         if (own_number := self._logs[log]) is None:
             return NO_OUTPUT
-        return self._outputs.ticket(own_number, array("Q", packed))
+        return self._outputs.output_ref(own_number, array("Q", packed))
 
     def _take(self, row: _Row) -> tuple[int, Result] | None:
-        ticket, (_, attempt, seconds, *_) = self._ticket(row), row
-        if ticket == NO_OUTPUT or not self._outputs.is_readable(ticket):
+        output_ref, (_, attempt, seconds, *_) = self._output_ref(row), row
+        if output_ref == NO_OUTPUT or not self._outputs.is_readable(output_ref):
             return None
-        page, bit = divmod(ticket // _SHORTER_THAN_A_RESULT, 1024)
+        page, bit = divmod(output_ref // _SHORTER_THAN_A_RESULT, 1024)
         taken = self._taken.get(page, 0)
         self._taken[page] = taken | 1 << bit
-        return None if taken >> bit & 1 else (attempt, Result(None, 0, seconds, "", ticket))
+        return None if taken >> bit & 1 else (attempt, Result(None, 0, seconds, "", output_ref))
 
     def _rebuild(self) -> None:
         """In memory, since its disk may be full. The next run makes a new file."""

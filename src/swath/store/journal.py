@@ -19,7 +19,7 @@ from swath.store.volumes.volume import Volume
 
 VERSION = 1
 _SALT = 0x4A524E4C
-_GLANCE_BYTES = 64 * 1024
+_END_BYTES = 64 * 1024
 
 
 class _Entry(Struct, frozen=True, tag=True, omit_defaults=True):
@@ -134,7 +134,8 @@ class Detached(_Entry, frozen=True):
     retries: int  # which happen in place
     waits: list[Wait]
     jobs: list[str]  # that it waits for too, and that are not swath's
-    doom: str  # why none of it was queued, if what it waits for had already failed
+    # Why none of it was queued, if what it waits for had already failed.
+    cancel_reason: str = msgspec.field(name="doom")
 
 
 class End(_Entry, frozen=True):
@@ -196,13 +197,13 @@ def read(
 
 
 def read_claim(volume: Volume, path: str) -> Claim | None:
-    entries = (entry for entry, _ in read(volume, path, 0, _GLANCE_BYTES))
+    entries = (entry for entry, _ in read(volume, path, 0, _END_BYTES))
     return next((entry for entry in entries if isinstance(entry, Claim)), None)
 
 
 def read_last(volume: Volume, path: str) -> list[Entry]:
     """The entries that lie wholly in the last stretch of a journal."""
-    return [entry for entry, _ in read(volume, path, max(0, volume.size(path) - _GLANCE_BYTES))]
+    return [entry for entry, _ in read(volume, path, max(0, volume.size(path) - _END_BYTES))]
 
 
 class Journal:
@@ -232,7 +233,7 @@ class Journal:
         self._write(encode(Beat(time)), sync=True)
 
     def end(self, end: End | Detached) -> None:
-        """In a frame of its own, so that a glance at the end of the file finds it."""
+        """In a frame of its own, so that a look at the end of the file finds it."""
         self.flush(sync=True)
         self._write(encode(end), sync=True, last=True)
 

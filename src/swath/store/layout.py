@@ -15,7 +15,7 @@ from swath.store.volumes.volume import Folder, Volume
 if TYPE_CHECKING:
     from swath.runner.archive import Archive
     from swath.store.volumes.bucket import BucketVolume
-    from swath.store.volumes.ssh import HostVolume
+    from swath.store.volumes.ssh import SshVolume
 
 VERSION = 1
 _MARKER = re.compile(r"store-(\d+)-([0-9a-f]+)")
@@ -61,7 +61,7 @@ def check_name(name: str) -> str:
     return name
 
 
-def _near_folder(store: str) -> Folder:
+def _cache_folder(store: str) -> Folder:
     """What this machine keeps for a store that is elsewhere."""
     from platformdirs import user_cache_dir
 
@@ -74,8 +74,8 @@ class Store:
         self.host: str | None = None  # the login node that it lies behind
         self.bucket: BucketVolume | None = None  # the volume, if it is one
         # For what only a scheduler reads, or must not go to a bucket: scripts and environments.
-        self.desk = volume
-        self.near: Volume | None = None  # what this machine keeps of a store that is elsewhere
+        self.script_volume = volume
+        self.cache: Volume | None = None  # what this machine keeps of a store that is elsewhere
         self._files: StoredFiles | None = None
 
     @classmethod
@@ -93,18 +93,18 @@ class Store:
         bucket = BucketVolume(location, say)
         store = cls(bucket)
         store.bucket = bucket
-        store.desk = store.near = _near_folder(bucket.url)
+        store.script_volume = store.cache = _cache_folder(bucket.url)
         return store
 
     @classmethod
-    def on_host(cls, volume: "HostVolume", say: Callable[[str], None]) -> "Store":
+    def on_host(cls, volume: "SshVolume", say: Callable[[str], None]) -> "Store":
         from swath.store.files.folder import FolderFiles
-        from swath.store.files.ssh import HostFiles
+        from swath.store.files.ssh import SshFiles
 
         store = cls(volume)
         store.host = volume.login.name
-        store.near = _near_folder(str(store))
-        store._files = HostFiles(volume, FolderFiles(store.near), say)
+        store.cache = _cache_folder(str(store))
+        store._files = SshFiles(volume, FolderFiles(store.cache), say)
         return store
 
     def __str__(self) -> str:
@@ -118,8 +118,10 @@ class Store:
             return self._files or FolderFiles(self.volume)
         from swath.store.files.bucket import BucketFiles
 
-        desk = FolderFiles(self.desk)
-        self._files = self._files or BucketFiles(self.bucket, desk, nodes_see_us=nodes_see_us)
+        script_volume = FolderFiles(self.script_volume)
+        self._files = self._files or BucketFiles(
+            self.bucket, script_volume, nodes_see_us=nodes_see_us
+        )
         return self._files
 
     def exists(self) -> bool:

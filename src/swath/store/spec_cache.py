@@ -20,7 +20,7 @@ class _Batch:
         self.count = count
 
 
-class Shelf:
+class SpecCache:
     def __init__(self, volume: Volume) -> None:
         self._volume = volume
         self._homes: list[_Batch | str | None] = []  # by task, as are the next two

@@ -10,7 +10,7 @@ from swath.backends import cloud
 from swath.backends.aws import requests
 from swath.backends.aws.requests import AwsOptions, Queue
 from swath.backends.base import Backend, States, timeout_seconds
-from swath.backends.cloud import FAILED, RUNNING, SUCCEEDED, Census
+from swath.backends.cloud import FAILED, RUNNING, SUCCEEDED, ArrayStatus
 from swath.formats.causes import Cause
 from swath.model.errors import SchedulerError, SchedulerUnclear, did_you_mean
 from swath.model.jobs import ArrayJob, ElementState, Fate, Limits, Phase, QueueTimes
@@ -51,7 +51,7 @@ class AwsBatch(Backend[AwsOptions]):
     def __init__(self, options: AwsOptions, transport: Transport) -> None:
         super().__init__(options, transport)
         self._definitions: dict[str, str] = {}  # each one's ARN, which pins a revision, by name
-        self._censuses: dict[str, Census] = {}
+        self._array_statuses: dict[str, ArrayStatus] = {}
 
     @_needing_fields()
     def limits(self) -> Limits:
@@ -101,27 +101,27 @@ class AwsBatch(Backend[AwsOptions]):
     @_needing_fields()
     def states(self, jobs: Sequence[str]) -> States:
         parents = self._describe(jobs)
-        self._censuses = {job: self._count(parent) for job, parent in parents.items()}
+        self._array_statuses = {job: self._count(parent) for job, parent in parents.items()}
         # It may be only the children that say why they wait.
         waiting = {
             job: f"{job}:{live[-1]}"
             for job, parent in parents.items()
-            if _counts(parent).get("RUNNABLE") and (live := self._censuses[job].live())
+            if _counts(parent).get("RUNNABLE") and (live := self._array_statuses[job].live())
         }
         children = self._describe(list(waiting.values()))
         states: States = {job: {} for job in jobs}
-        for job, census in self._censuses.items():
+        for job, array_status in self._array_statuses.items():
             child = children.get(waiting.get(job, ""), {})
-            states[job] = census.states(_waiting(parents[job], child))
+            states[job] = array_status.states(_waiting(parents[job], child))
         return states
 
     @_needing_fields()
     def cancel(self, job: str, elements: Sequence[int] | None = None) -> None:
         targets = [job]
         if elements is not None:
-            if job not in self._censuses and (parent := self._describe([job]).get(job)):
-                self._censuses[job] = self._count(parent)
-            live = set(self._censuses[job].live() if job in self._censuses else ())
+            if job not in self._array_statuses and (parent := self._describe([job]).get(job)):
+                self._array_statuses[job] = self._count(parent)
+            live = set(self._array_statuses[job].live() if job in self._array_statuses else ())
             if not live or not live.issubset(elements):
                 targets = [f"{job}:{index}" for index in sorted(live.intersection(elements))]
         for target in targets:
@@ -199,28 +199,30 @@ class AwsBatch(Backend[AwsOptions]):
     def _list_jobs(self, **which: Any) -> list[Job]:
         return self._client.rows("list_jobs", "jobSummaryList", **which)
 
-    def _count(self, parent: Job) -> Census:
+    def _count(self, parent: Job) -> ArrayStatus:
         job, status = parent["jobId"], parent["status"]
         size = parent.get("arrayProperties", {}).get("size", 1)
-        census = self._censuses.get(job) or Census(size)
+        array_status = self._array_statuses.get(job) or ArrayStatus(size)
         if status == SUCCEEDED:
-            census.end_the_rest(cloud.DONE)
+            array_status.end_the_rest(cloud.DONE)
         elif size == 1:
-            census.update({status: 1}, lambda _: self._states_of({0: parent}, {}))
+            array_status.update({status: 1}, lambda _: self._states_of({0: parent}, {}))
         elif status != FAILED:
-            census.update(_counts(parent), partial(self._children, job, census))
-        elif census.live():
+            array_status.update(_counts(parent), partial(self._children, job, array_status))
+        elif array_status.live():
             # Children that are being terminated can outlast their parent.
-            stopping = self._children(job, census, RUNNING)
-            census.update(None, partial(self._children, job, census))
+            stopping = self._children(job, array_status, RUNNING)
+            array_status.update(None, partial(self._children, job, array_status))
             if not stopping:
-                census.end_the_rest(self._death(parent, {}))
-        return census
+                array_status.end_the_rest(self._death(parent, {}))
+        return array_status
 
-    def _children(self, job: str, census: Census, status: str) -> dict[int, ElementState]:
+    def _children(
+        self, job: str, array_status: ArrayStatus, status: str
+    ) -> dict[int, ElementState]:
         rows = self._list_jobs(arrayJobId=job, jobStatus=status, maxResults=_ROWS_PER_PAGE)
         jobs = {row["arrayProperties"]["index"]: row for row in rows if row["status"] == status}
-        return self._states_of(jobs, census.ended)
+        return self._states_of(jobs, array_status.ended)
 
     def _states_of(
         self, jobs: Mapping[int, Job], known: Mapping[int, ElementState]

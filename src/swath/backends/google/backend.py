@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from swath.backends import cloud
 from swath.backends.base import Backend, States, timeout_seconds
-from swath.backends.cloud import FAILED, RUNNING, SUCCEEDED, Census
+from swath.backends.cloud import FAILED, RUNNING, SUCCEEDED, ArrayStatus
 from swath.backends.google import requests
 from swath.backends.google.requests import GoogleOptions
 from swath.formats.causes import Cause
@@ -46,7 +46,7 @@ class GoogleBatch(Backend[GoogleOptions]):
 
     def __init__(self, options: GoogleOptions, transport: Transport) -> None:
         super().__init__(options, transport)
-        self._censuses: dict[str, Census] = {}
+        self._array_statuses: dict[str, ArrayStatus] = {}
 
     def limits(self) -> Limits:
         self._client.ping()
@@ -70,9 +70,9 @@ class GoogleBatch(Backend[GoogleOptions]):
 
     def states(self, jobs: Sequence[str]) -> States:
         found = self._fetch(jobs)
-        self._censuses = {name: self._count(name, job) for name, job in found.items()}
+        self._array_statuses = {name: self._count(name, job) for name, job in found.items()}
         return {
-            name: self._censuses[name].states(_waiting(found[name])) if name in found else {}
+            name: self._array_statuses[name].states(_waiting(found[name])) if name in found else {}
             for name in jobs
         }
 
@@ -104,9 +104,9 @@ class GoogleBatch(Backend[GoogleOptions]):
         return Client(self.options.project, region, timeout_seconds(self.options))
 
     def _are_all_that_live(self, elements: Sequence[int], name: str) -> bool:
-        if name not in self._censuses and (job := self._client.job(name)):
-            self._censuses[name] = self._count(name, job)
-        live = set(self._censuses[name].live() if name in self._censuses else ())
+        if name not in self._array_statuses and (job := self._client.job(name)):
+            self._array_statuses[name] = self._count(name, job)
+        live = set(self._array_statuses[name].live() if name in self._array_statuses else ())
         return bool(live) and live.issubset(elements)
 
     def _fetch(self, names: Sequence[str]) -> "dict[str, Job]":
@@ -126,22 +126,24 @@ class GoogleBatch(Backend[GoogleOptions]):
             found |= {name: job for name in wanted if (job := self._client.job(name))}
         return found
 
-    def _count(self, name: str, job: "Job") -> Census:
+    def _count(self, name: str, job: "Job") -> ArrayStatus:
         if not job.task_groups:
             raise SchedulerUnclear(f"Google Batch shows the job {name} without its tasks")
-        census = self._censuses.get(name) or Census(job.task_groups[0].task_count)
+        array_status = self._array_statuses.get(name) or ArrayStatus(job.task_groups[0].task_count)
         state = _state_of(job)
-        list_those = partial(self._tasks, name, job, census)
+        list_those = partial(self._tasks, name, job, array_status)
         if state == SUCCEEDED:
-            census.end_the_rest(cloud.DONE)
+            array_status.end_the_rest(cloud.DONE)
         elif state in cloud.FATES:
-            census.update(None, list_those)
-            census.end_the_rest(_unexecuted(job, some_ran=bool(census.ended)))
+            array_status.update(None, list_those)
+            array_status.end_the_rest(_unexecuted(job, some_ran=bool(array_status.ended)))
         elif group := job.status.task_groups.get("group0"):
-            census.update(dict(group.counts), list_those)
-        return census
+            array_status.update(dict(group.counts), list_those)
+        return array_status
 
-    def _tasks(self, name: str, job: "Job", census: Census, state: str) -> dict[int, ElementState]:
+    def _tasks(
+        self, name: str, job: "Job", array_status: ArrayStatus, state: str
+    ) -> dict[int, ElementState]:
         tasks = self._client.tasks(name, state)
         if state != FAILED:
             return dict.fromkeys(tasks, cloud.STARTED if state == RUNNING else cloud.DONE)
@@ -149,9 +151,9 @@ class GoogleBatch(Backend[GoogleOptions]):
         states = {}
         for index, status in tasks.items():
             code = _exit_code(status)
-            if index not in census.ended and code not in by_exit_code:
+            if index not in array_status.ended and code not in by_exit_code:
                 by_exit_code[code] = self._death(job, index, code)
-            states[index] = census.ended.get(index) or by_exit_code[code]
+            states[index] = array_status.ended.get(index) or by_exit_code[code]
         return states
 
     def _death(self, job: "Job", index: int, code: int) -> ElementState:

@@ -6,7 +6,7 @@ from itertools import chain
 
 from swath.commands.chunk.rows import first_row, one_line_a_row
 from swath.formats.log import Stream
-from swath.model.tasks import Link
+from swath.model.tasks import DriverLink
 from swath.tables.opening import say
 
 END = -2  # the ticket that follows the last part's
@@ -23,7 +23,7 @@ class OneHeader:
     part or each row of input. So outputs wait until that is known.
     """
 
-    def __init__(self, link: Link, read_input: Callable[[], Iterator[bytes]]) -> None:
+    def __init__(self, link: DriverLink, read_input: Callable[[], Iterator[bytes]]) -> None:
         self.wake = link.wake
         self.call_back_unstarted = link.call_back_unstarted
         self._link = link

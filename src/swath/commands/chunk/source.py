@@ -11,7 +11,7 @@ from swath.commands.chunk.merging import END, OneHeader
 from swath.commands.chunk.output import ChunkOutput
 from swath.commands.ordered_source import OrderedSource
 from swath.commands.printer import Printer
-from swath.commands.template import Template
+from swath.commands.template import CommandTemplate
 from swath.formats import spec
 from swath.formats.manifest import Kind
 from swath.formats.spec import Item
@@ -22,7 +22,7 @@ from swath.model.hosts import place_in_key
 from swath.model.rules import resources_by_attempt
 from swath.model.settings import refuse_placeholders
 from swath.model.slips import placeholder_in_shell, runs
-from swath.model.tasks import Link, Outcome, Process, Task, make_key
+from swath.model.tasks import DriverLink, Outcome, ProcessInfo, Task, make_key
 from swath.tables.opening import unreadable
 
 
@@ -45,7 +45,7 @@ class ChunkSource(OrderedSource[Part]):
         refuse_placeholders(settings, in_check=False)
         # With a function for a check, the driver asks for an `objection` to each success.
         judged = settings.replace(check=self.objection)
-        self._process = Process("chunk", judged, Kind.COMMAND)
+        self._process = ProcessInfo("chunk", judged, Kind.COMMAND)
         self._resources = resources_by_attempt(settings, configuration.rules)
         self._command = _template(command, "the command")
         self._check = _template(settings.check if isinstance(settings.check, str) else "", "check")
@@ -58,7 +58,7 @@ class ChunkSource(OrderedSource[Part]):
         self._writing: ChunkOutput | None = None  # once the run has started
         super().__init__(ThreadFeed(self._parts))
 
-    def start(self, link: Link) -> None:
+    def start(self, link: DriverLink) -> None:
         if self._output:
             self._output.open()
             self._writing = self._output
@@ -135,4 +135,4 @@ def _template(text: str, what: str) -> Callable[[int], tuple[str, str]]:
         )
     if runs(text, "parallel|rush|swath"):  # their own {#}
         return lambda number: (text, text)
-    return partial(Template(text, 0, append=False).expand, ())
+    return partial(CommandTemplate(text, 0, append=False).expand, ())

@@ -4,7 +4,7 @@ import os
 
 from swath.commands.map.values import Row, Values
 from swath.commands.ordered_source import UNSETTLED, OrderedSource
-from swath.commands.template import Template
+from swath.commands.template import CommandTemplate
 from swath.formats import spec
 from swath.formats.manifest import Kind
 from swath.model.configuration import Configuration
@@ -12,7 +12,7 @@ from swath.model.feed import Feed, ThreadFeed
 from swath.model.hosts import place_in_key
 from swath.model.rules import resources_by_attempt
 from swath.model.settings import refuse_placeholders
-from swath.model.tasks import Link, Outcome, Process, StoredFiles, Task, make_key
+from swath.model.tasks import DriverLink, Outcome, ProcessInfo, StoredFiles, Task, make_key
 from swath.tables.columns import find_column
 from swath.tables.opening import say
 
@@ -39,7 +39,7 @@ class MapSource(OrderedSource[Row]):
             from swath.commands.map.staging import Staging
 
             self._staging = Staging(settings, values, folder, files)
-        self._process = Process("map", settings, Kind.COMMAND, in_scratch=bool(self._staging))
+        self._process = ProcessInfo("map", settings, Kind.COMMAND, in_scratch=bool(self._staging))
         self._resources = resources_by_attempt(settings, configuration.rules)
         self._command = _template(command, values, append=True)
         self._check = _template(settings.check, values, append=False)
@@ -51,7 +51,7 @@ class MapSource(OrderedSource[Row]):
         self._ordered = ordered
         super().__init__((ThreadFeed if values.streaming else Feed)(values.rows))
 
-    def start(self, link: Link) -> None:
+    def start(self, link: DriverLink) -> None:
         self._link = link
         self._printer.start(link)
         self._feed.start(link.wake)
@@ -90,10 +90,10 @@ class MapSource(OrderedSource[Row]):
         )
 
 
-def _template(text: object, values: Values, *, append: bool) -> Template | None:
+def _template(text: object, values: Values, *, append: bool) -> CommandTemplate | None:
     # An empty table has no columns to check the names against, and gives no tasks.
     if not (text and isinstance(text, str) and values.width):
         return None
-    template = Template(text, values.width, values.columns, append=append)
+    template = CommandTemplate(text, values.width, values.columns, append=append)
     template.check(values.known)
     return template

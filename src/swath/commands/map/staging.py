@@ -13,7 +13,7 @@ from shlex import join
 
 from swath.buckets import is_url
 from swath.commands.map.values import Row, Values
-from swath.commands.template import Template
+from swath.commands.template import CommandTemplate
 from swath.formats import spec, trees
 from swath.formats.log import Stream
 from swath.formats.paths import expand_path
@@ -21,7 +21,7 @@ from swath.formats.placing import put_in_place, staging_guard
 from swath.formats.spec import Copy, Item, Pattern, Spec
 from swath.model.errors import SwathError
 from swath.model.settings import Settings
-from swath.model.tasks import Link, Outcome, StoredFiles
+from swath.model.tasks import DriverLink, Outcome, StoredFiles
 
 # Judged before values are filled in, so that no value can turn a path into another host's.
 _REMOTE = re.compile(r"(?:[^/:{]|\{[^{}]*\})+:")
@@ -69,7 +69,7 @@ class Staging:
         inputs = f"[{', '.join(items)}]" if self._files else "()"
         return os.fsencode(f"({inputs}, {repr(task[4:7])[1:]}")
 
-    def deliver(self, outcome: Outcome, link: Link) -> None:
+    def deliver(self, outcome: Outcome, link: DriverLink) -> None:
         given, returned = self._awaited.pop(outcome.index, ([], []))
         if not (self._files and returned) or outcome.result.cause:
             return
@@ -97,7 +97,7 @@ class Staging:
             )
 
     def _copies(
-        self, setting: str, paths: Sequence[tuple[Template, bool]], row: Row, index: int
+        self, setting: str, paths: Sequence[tuple[CommandTemplate, bool]], row: Row, index: int
     ) -> list[Copy]:
         copies: dict[str, Copy] = {}
         for template, remote in paths:
@@ -116,7 +116,9 @@ class Staging:
         return list(copies.values())
 
 
-def _paths(setting: str, texts: Sequence[str], values: Values) -> list[tuple[Template, bool]]:
+def _paths(
+    setting: str, texts: Sequence[str], values: Values
+) -> list[tuple[CommandTemplate, bool]]:
     """Each with whether it is on another host."""
     for text in texts:
         if "://" in text and not is_url(text):
@@ -130,7 +132,7 @@ def _paths(setting: str, texts: Sequence[str], values: Values) -> list[tuple[Tem
         raise SwathError(f"{setting}: {error}.") from None
     return [
         (
-            Template(text, values.width, values.columns, append=False, is_path=True),
+            CommandTemplate(text, values.width, values.columns, append=False, is_path=True),
             bool(_REMOTE.match(text)),
         )
         for text in (expanded if values.width else ())

@@ -19,7 +19,7 @@ JOB_PREFIX = "job:"
 
 class Predecessors:
     def __init__(self, site: Site, after: Sequence[str], after_each: str | None) -> None:
-        self.doom = ""  # why nothing can run, if that is known already
+        self.cancel_reason = ""  # why nothing can run, if that is known already
         self.jobs: list[str] = []  # live ones that are not swath's
         self._site = site
         self._watch = Watch(site.store, lambda _: site)
@@ -115,7 +115,7 @@ class Predecessors:
                 f"its jobs. Submit this one after: swath wait {run}"
             )
         if not history.went_well:
-            self.doom = f"run {run} did not succeed"
+            self.cancel_reason = f"run {run} did not succeed"
 
     def _add_job(self, name: str) -> None:
         job, fate = self._site.backend.look_up(name.removeprefix(JOB_PREFIX))
@@ -124,7 +124,7 @@ class Predecessors:
                 f"{self._site.settings.on} knows no {name}. If it ended long ago, leave it out."
             )
         if fate is Fate.FAILED:
-            self.doom = f"{name} did not succeed"
+            self.cancel_reason = f"{name} did not succeed"
         elif fate is Fate.LIVE:
             self.jobs.append(job)
 
@@ -132,13 +132,15 @@ class Predecessors:
         for tally, paired in self._all:
             tasks = range(tally.submission.terms.tasks)
             if all(map(tally.is_unsuccessful, tasks)) if paired else tally.is_unsuccessful(None):
-                self.doom = f"run {tally.submission.run} did not succeed" if tasks else self.doom
+                self.cancel_reason = (
+                    f"run {tally.submission.run} did not succeed" if tasks else self.cancel_reason
+                )
         waits = [f"after {JOB_PREFIX}{job}" for job in self.jobs] + [
             f"{'after_each' if paired else 'after'} {tally.submission.run}"
             for tally, paired in self._all
             if _live(tally)
         ]
-        if waits and not (self.doom or self._site.limits.chains):
+        if waits and not (self.cancel_reason or self._site.limits.chains):
             raise SwathError(
                 f"on {self._site.settings.on}, a job cannot wait for another, which "
                 f"{waits[0]} needs. Submit this run once swath wait has returned."

@@ -5,14 +5,14 @@ from itertools import islice
 
 from msgspec import structs
 
-from swath.driver.adoption import Inheritance
+from swath.driver.adoption import Adoption
 from swath.driver.context import Context, Site
 from swath.driver.detached.dependencies import Predecessors
 from swath.driver.intake import Shapes, specs_for_node, tasks_entry
 from swath.driver.jobs import Jobs
 from swath.driver.preview import IdleLink, Preview, preview_of
 from swath.driver.results import Results
-from swath.driver.shutdown import wind_up
+from swath.driver.shutdown import shut_down
 from swath.driver.summary import Summary
 from swath.formats import spec
 from swath.formats.manifest import Budget, Chain
@@ -83,7 +83,7 @@ class Launch:
         try:
             self._admit(context)
             previous = None
-            for position in range(0 if before.doom else len(self.cut.arrays)):
+            for position in range(0 if before.cancel_reason else len(self.cut.arrays)):
                 if position:
                     context.clock.sleep(self._site.settings.submit_rate)
                 previous = self._queue(context, jobs, position, previous)
@@ -95,14 +95,14 @@ class Launch:
                     retries=self._site.settings.retries,
                     waits=before.waits,
                     jobs=before.jobs,
-                    doom=before.doom,
+                    cancel_reason=before.cancel_reason,
                 )
             )
         except BaseException as error:
-            results = Results(context, self._source, Inheritance(), Summary(""))
+            results = Results(context, self._source, Adoption(), Summary(""))
             results.source_works = False
             by_hand = isinstance(error, KeyboardInterrupt)
-            wind_up(context, jobs, results, "interrupted" if by_hand else "stopped", str(error))
+            shut_down(context, jobs, results, "interrupted" if by_hand else "stopped", str(error))
             raise
 
     def _admit(self, context: Context) -> None:
@@ -111,7 +111,7 @@ class Launch:
             tasks = self._tasks[start : start + _TASKS_AT_A_TIME]
             context.journal.add(tasks_entry(context, _PROCESS, tasks))
             numbers = [context.new_task(task.index) for task in tasks]
-            context.shelf.put(numbers, [spec or b"" for spec in specs_for_node(tasks, files)])
+            context.spec_cache.put(numbers, [spec or b"" for spec in specs_for_node(tasks, files)])
 
     def _queue(
         self, context: Context, jobs: Jobs, position: int, previous: str | None

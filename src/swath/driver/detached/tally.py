@@ -15,10 +15,10 @@ from swath.formats import log
 from swath.formats.causes import Cause
 from swath.model.jobs import ElementState, Phase
 from swath.model.tasks import NO_OUTPUT, Result
-from swath.plan.ledger import Standing, Verdict
+from swath.plan.ledger import EndedAttempt, RetryState
 from swath.store import detached, journal
 from swath.store.detached import Submission
-from swath.store.logs.outputs import Outputs
+from swath.store.logs.outputs import OutputReader
 from swath.store.logs.reader import Event, Logs
 
 _ATTEMPTS_PER_ENTRY = 5000
@@ -50,15 +50,15 @@ class Tally:
         self.site = site
         self.submission = submission
         self.predecessors: list[tuple[Tally, bool]] = []  # each with whether tasks are paired
-        self.doom = submission.terms.doom  # why none of its tasks can run
+        self.cancel_reason = submission.terms.cancel_reason  # why none of its tasks can run
         self.cancelled = False
-        self.verdicts: dict[int, Verdict] = {}
+        self.verdicts: dict[int, EndedAttempt] = {}
         self.unsettled: list[Element] = []
         self.recorded = False  # its verdicts are in a journal
-        self._failed_attempts: list[Verdict] = []
+        self._failed_attempts: list[EndedAttempt] = []
         self._any_unsuccessful = False
         self._last_time = submission.terms.time
-        self._outputs = Outputs(site.store.volume)
+        self._outputs = OutputReader(site.store.volume)
         self._logs = Logs(site.store.volume, submission.run, submission.claim.salt, self._outputs)
         for entry in detached.read_verdicts(site.store, submission.run):
             self.recorded |= isinstance(entry, journal.End)
@@ -73,27 +73,27 @@ class Tally:
             for intent in submission.intents
             for index, tasks in enumerate(intent.groups)
         ]
-        for task in range(submission.terms.tasks) if self.doom else ():
-            self._judge(task, 1, Result(Cause.CANCELLED, message=self.doom))
+        for task in range(submission.terms.tasks) if self.cancel_reason else ():
+            self._judge(task, 1, Result(Cause.CANCELLED, message=self.cancel_reason))
 
     @property
     def jobs(self) -> list[str]:
         arrays, ids = {element.array for element in self.unsettled}, self.submission.ids
         return [job for array, job in ids.items() if array in arrays]
 
-    def why_doomed(self, task: int) -> str:
+    def why_cancelled(self, task: int) -> str:
         """Empty while it may still run."""
         for other, paired in self.predecessors:
             if other.is_unsuccessful(task if paired else None):
                 return f"{f'task {task} of ' * paired}run {other.submission.run} did not succeed"
-        return self.doom
+        return self.cancel_reason
 
     def is_unsuccessful(self, task: int | None) -> bool:
         """Whether that task, or else any, will never succeed."""
         if task is None:
-            return self._any_unsuccessful or bool(self.doom)
+            return self._any_unsuccessful or bool(self.cancel_reason)
         verdict = self.verdicts.get(task)
-        return bool(verdict.result.cause if verdict else self.why_doomed(task))
+        return bool(verdict.result.cause if verdict else self.why_cancelled(task))
 
     def update(self, states: Mapping[str, Mapping[int, ElementState]]) -> None:
         """The scheduler is asked first, since all that an ended element wrote is then there."""
@@ -157,13 +157,13 @@ class Tally:
         if end.cause in (None, Cause.CANCELLED) or end.attempt > self.submission.terms.retries:
             self._judge(end.task, end.attempt, result)
         else:
-            again = Standing(end.attempt + 1)
-            self._failed_attempts.append(Verdict(end.task, end.attempt, result, again))
+            again = RetryState(end.attempt + 1)
+            self._failed_attempts.append(EndedAttempt(end.task, end.attempt, result, again))
 
     def _judge(self, task: int, attempt: int, result: Result) -> None:
         earlier = self.verdicts.get(task)
         if not earlier or (earlier.result.cause and not result.cause):
-            self.verdicts[task] = Verdict(task, attempt, result, None)
+            self.verdicts[task] = EndedAttempt(task, attempt, result, None)
             if earlier:
                 self._any_unsuccessful = any(v.result.cause for v in self.verdicts.values())
             self._any_unsuccessful |= bool(result.cause)
@@ -171,7 +171,7 @@ class Tally:
     def _grace(self, element: Element) -> float:
         site, word = self.site, element.last_word
         open_tasks = (task for task in element.tasks if task not in self.verdicts)
-        if element.ended or site.limits.machine or all(map(self.why_doomed, open_tasks)):
+        if element.ended or site.limits.machine or all(map(self.why_cancelled, open_tasks)):
             return 0.0
         if word and word.cause is Cause.START:
             return 0.0
@@ -182,12 +182,12 @@ class Tally:
         return max(site.policy.absent_grace, site.store_lag())
 
     def _settle(self, element: Element, outputs: dict[str | None, str]) -> None:
-        start, tickets = self._logs.remains(element.array, element.index)
+        start, output_refs = self._logs.partial_output(element.array, element.index)
         death = None
         for task in element.tasks:
             if task in self.verdicts:
                 continue
-            reason, output = self.why_doomed(task), tickets.get(task, NO_OUTPUT)
+            reason, output = self.why_cancelled(task), output_refs.get(task, NO_OUTPUT)
             if reason or self.cancelled:
                 result = Result(Cause.CANCELLED, message=reason, output=output)
             else:

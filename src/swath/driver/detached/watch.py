@@ -101,7 +101,7 @@ class Watch:
             if fate is not Fate.LIVE:
                 self._ended_jobs[job] = fate
             if fate is Fate.FAILED:
-                tally.doom = f"job:{job} did not succeed"
+                tally.cancel_reason = f"job:{job} did not succeed"
 
 
 def _is_unwanted(tally: Tally, element: Element) -> bool:
@@ -109,4 +109,4 @@ def _is_unwanted(tally: Tally, element: Element) -> bool:
     if tally.cancelled or phase is Phase.BLOCKED:
         return True
     # One that has started cancels its own tasks, and ends at once.
-    return phase is Phase.PENDING and all(map(tally.why_doomed, element.tasks))
+    return phase is Phase.PENDING and all(map(tally.why_cancelled, element.tasks))

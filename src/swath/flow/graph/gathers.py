@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from swath.flow.files import Content, File, content_of, file_of
-from swath.flow.graph.node import END, START, Node, Position, Scene, nth
+from swath.flow.graph.node import END, START, Node, Position, WorkflowRun, nth
 from swath.flow.graph.operators import in_order, the_file_in
 from swath.flow.items import Row, field, own_name
 from swath.flow.mistakes import Mistake, brief
@@ -34,8 +34,8 @@ class Gather(Node):
 class Collect(Gather):
     numbered = True
 
-    def __init__(self, scene: Scene, where: str, inputs: Sequence[Node]) -> None:
-        super().__init__(scene, where, inputs)
+    def __init__(self, run: WorkflowRun, where: str, inputs: Sequence[Node]) -> None:
+        super().__init__(run, where, inputs)
         self._placed: list[Placed] = []
 
     def accept(self, port: int, position: Position, item: Any) -> None:
@@ -55,8 +55,8 @@ class Collect(Gather):
 class ConcatFiles(Collect):
     reads_files = True
 
-    def __init__(self, scene: Scene, where: str, inputs: Sequence[Node], name: str) -> None:
-        super().__init__(scene, where, inputs)
+    def __init__(self, run: WorkflowRun, where: str, inputs: Sequence[Node], name: str) -> None:
+        super().__init__(run, where, inputs)
         self._name = name
 
     def accept(self, port: int, position: Position, item: Any) -> None:
@@ -67,9 +67,9 @@ class ConcatFiles(Collect):
             super().accept(port, position, content_of(File(value)))
 
     def combine(self, items: list[Any]) -> File:
-        scene = self.scene
-        scene.stamps.look_ahead(each for each in items if isinstance(each, Content))
-        return file_of(Concatenation(self._name, items, scene.identity, scene.files))
+        run = self.run
+        run.stamps.look_ahead(each for each in items if isinstance(each, Content))
+        return file_of(Concatenation(self._name, items, run.identity, run.files))
 
 
 class Batch(Node):
@@ -77,8 +77,8 @@ class Batch(Node):
 
     numbered = True
 
-    def __init__(self, scene: Scene, where: str, inputs: Sequence[Node], size: int) -> None:
-        super().__init__(scene, where, inputs)
+    def __init__(self, run: WorkflowRun, where: str, inputs: Sequence[Node], size: int) -> None:
+        super().__init__(run, where, inputs)
         self._size = size
         self._early: list[Placed] = []  # a heap; no two positions are equal
         self._batch: list[Any] = []
@@ -112,13 +112,13 @@ class GroupBy(Gather):
 
     def __init__(
         self,
-        scene: Scene,
+        run: WorkflowRun,
         where: str,
         inputs: Sequence[Node],
         names: tuple[str, ...],
         size: int | str | None,
     ) -> None:
-        super().__init__(scene, where, inputs)
+        super().__init__(run, where, inputs)
         self._names = names
         self._size = size
         self._groups: dict[Hashable, list[Placed]] = {}
@@ -150,8 +150,8 @@ class GroupBy(Gather):
             return
         if self._size and groups:
             named = some_of([describe_key(group[0][1], self._names) for group in groups])
-            cause = ", after a failure that was ignored" * self.thinned
-            self.scene.say(
+            cause = ", after a failure that was ignored" * self.has_ignored_failure
+            self.run.say(
                 f"{self.where}: {plural(len(groups), 'group')} ended short of the size{cause}: "
                 f"{named}."
             )

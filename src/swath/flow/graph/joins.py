@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from swath.flow.graph.gathers import Gather, Placed, describe_key, key_of, some_of
-from swath.flow.graph.node import Node, OpenRow, Position, Scene, nth
+from swath.flow.graph.node import Node, OpenRow, Position, WorkflowRun, nth
 from swath.flow.items import merged
 from swath.flow.mistakes import Mistake, brief
 from swath.model.units import plural
@@ -16,9 +16,14 @@ class Join(Gather):
     """Pairs stand in the left channel's order, and then come the right's that have no partner."""
 
     def __init__(
-        self, scene: Scene, where: str, inputs: Sequence[Node], names: tuple[str, ...], outer: bool
+        self,
+        run: WorkflowRun,
+        where: str,
+        inputs: Sequence[Node],
+        names: tuple[str, ...],
+        outer: bool,
     ) -> None:
-        super().__init__(scene, where, inputs)
+        super().__init__(run, where, inputs)
         self._names = names
         self._outer = outer
         self._single: tuple[dict[Hashable, Placed], ...] = ({}, {})
@@ -51,11 +56,11 @@ class Join(Gather):
                 self.withhold(plural(len(placed), "item"))
             elif self._outer:
                 self._pass_on_alone(port, placed)
-            elif not other.thinned:
+            elif not other.has_ignored_failure:
                 raise Mistake(self._unmatched(port, placed))
             else:
                 keys = some_of([describe_key(item, self._names) for _, item in placed])
-                self.scene.say(
+                self.run.say(
                     f"{self.where} drops {plural(len(placed), 'item')} without a partner, after a "
                     f"failure that was ignored: {keys}."
                 )
@@ -64,7 +69,7 @@ class Join(Gather):
         absent = sorted(self._fields[1 - port], key=str)
         if not absent:
             self.lacks_fields = True
-            self.scene.say(
+            self.run.say(
                 f"{self.where}: the {_SIDES[1 - port]} channel is empty, so any field that an item "
                 "lacks counts as None."
             )
@@ -84,8 +89,8 @@ class Join(Gather):
 
 
 class Product(Gather):
-    def __init__(self, scene: Scene, where: str, inputs: Sequence[Node]) -> None:
-        super().__init__(scene, where, inputs)
+    def __init__(self, run: WorkflowRun, where: str, inputs: Sequence[Node]) -> None:
+        super().__init__(run, where, inputs)
         self._seen: tuple[list[Placed], ...] = ([], [])
 
     def accept(self, port: int, position: Position, item: Any) -> None:

@@ -48,7 +48,7 @@ class OpenRow(Row):
 
 
 @dataclass
-class Scene:
+class WorkflowRun:
     """What the nodes of one run share."""
 
     configuration: Configuration
@@ -72,14 +72,16 @@ class Node:
     numbered = False  # its positions are nth(0), nth(1) and so on, with none left out
     reads_files = False  # the user's files among its items are inputs of the run
 
-    def __init__(self, scene: Scene, where: str, inputs: Sequence["Node"]) -> None:
-        self.scene = scene
+    def __init__(self, run: WorkflowRun, where: str, inputs: Sequence["Node"]) -> None:
+        self.run = run
         self.where = where  # the user's line, and the operator or process
         self.inputs = inputs
         self.consumers: list[tuple[Node, int]] = []
         self.closed = False
         self.horizon = START
-        self.thinned = False  # an item is missing since its task failed and that was ignored
+        self.has_ignored_failure = (
+            False  # an item is missing since its task failed and that was ignored
+        )
         self.exact = False  # the horizon matters even before it closes
         self._failed_at = END
         self._parked: list[Position] = []  # items that wait for a file to be made again
@@ -128,7 +130,7 @@ class Node:
     def advance(self) -> None:
         if self.closed:
             return
-        self.thinned |= any(node.thinned for node in self.inputs)
+        self.has_ignored_failure |= any(node.has_ignored_failure for node in self.inputs)
         try:
             self.proceed()
         except Exception as error:
@@ -161,7 +163,7 @@ class Node:
         self._failed_at = min(self._failed_at, position)
 
     def withhold(self, what: str) -> None:
-        self.scene.say(f"{self.where} holds back {what}, since a task before it failed.")
+        self.run.say(f"{self.where} holds back {what}, since a task before it failed.")
 
     def park(
         self,

@@ -9,7 +9,7 @@ from typing import Any
 
 from swath.flow.calls import SCALARS
 from swath.flow.files import File, content_of, file_of
-from swath.flow.graph.node import END, Node, Position, Scene, nth
+from swath.flow.graph.node import END, Node, Position, WorkflowRun, nth
 from swath.flow.items import field, file_named, files_in, merged, own_name
 from swath.flow.mistakes import Mistake, brief
 from swath.flow.results.contents import Concatenation, Part, Produced
@@ -21,13 +21,13 @@ class Source(Node):
 
     def __init__(
         self,
-        scene: Scene,
+        run: WorkflowRun,
         where: str,
         inputs: Sequence[Node],
         feed: Feed[Any],
         fields: Sequence[str],
     ) -> None:
-        super().__init__(scene, where, inputs)
+        super().__init__(run, where, inputs)
         self.fields = fields
         self._feed = feed
         self._count = 0
@@ -40,7 +40,7 @@ class Source(Node):
         try:
             if not self._started:
                 self._started = True
-                self._feed.start(self.scene.link.wake)
+                self._feed.start(self.run.link.wake)
             items = self._feed.take(most)
         except Exception as error:
             raise self.blame(error)  # noqa: B904 - it has its cause
@@ -59,8 +59,8 @@ class Source(Node):
 class Sink(Node):
     """The end of a channel that was returned."""
 
-    def __init__(self, scene: Scene, where: str, inputs: Sequence[Node], keep: bool) -> None:
-        super().__init__(scene, where, inputs)
+    def __init__(self, run: WorkflowRun, where: str, inputs: Sequence[Node], keep: bool) -> None:
+        super().__init__(run, where, inputs)
         self._keep = keep
         self._numbered: list[Any] = []  # by position, which need not be stored then
         self._placed: list[tuple[Position, Any]] = []
@@ -94,9 +94,9 @@ class _WithFunction(Node):
     keeps_fields = False
 
     def __init__(
-        self, scene: Scene, where: str, inputs: Sequence[Node], function: Callable[[Any], Any]
+        self, run: WorkflowRun, where: str, inputs: Sequence[Node], function: Callable[[Any], Any]
     ) -> None:
-        super().__init__(scene, where, inputs)
+        super().__init__(run, where, inputs)
         self.numbered = self.keeps_count and inputs[0].numbered
         self.fields = inputs[0].fields if self.keeps_fields else ()
         self._function = function
@@ -114,7 +114,7 @@ class View(Map):
 
     def accept(self, port: int, position: Position, item: Any) -> None:
         text = str(self._function(item)).removesuffix("\n")
-        self.scene.show(f"{text}\n".encode(errors="surrogateescape"))
+        self.run.show(f"{text}\n".encode(errors="surrogateescape"))
         self.emit(position, item)
 
 
@@ -127,8 +127,10 @@ class Filter(_WithFunction):
 
 
 class Flatten(Node):
-    def __init__(self, scene: Scene, where: str, inputs: Sequence[Node], name: str | None) -> None:
-        super().__init__(scene, where, inputs)
+    def __init__(
+        self, run: WorkflowRun, where: str, inputs: Sequence[Node], name: str | None
+    ) -> None:
+        super().__init__(run, where, inputs)
         self._name = name
 
     def accept(self, port: int, position: Position, item: Any) -> None:
@@ -158,18 +160,18 @@ class Mix(Node):
 class SplitLines(Node):
     reads_files = True
 
-    def __init__(self, scene: Scene, where: str, inputs: Sequence[Node], lines: int) -> None:
-        super().__init__(scene, where, inputs)
+    def __init__(self, run: WorkflowRun, where: str, inputs: Sequence[Node], lines: int) -> None:
+        super().__init__(run, where, inputs)
         self._lines = lines
 
     def accept(self, port: int, position: Position, item: Any) -> None:
         name, value = the_file_in(item)
         file = file_named(value) if isinstance(value, str) else File(value)
         whole = content_of(file)
-        self.scene.identity(whole)  # its state before it is read, and a clear error if it is absent
+        self.run.identity(whole)  # its state before it is read, and a clear error if it is absent
         start = 0
         for n, length in enumerate(list(self._lengths(file))):
-            part = Part(f"{file.stem}.{n + 1}{file.suffix}", whole, start, length, self.scene.files)
+            part = Part(f"{file.stem}.{n + 1}{file.suffix}", whole, start, length, self.run.files)
             start += length
             self.emit(
                 position + nth(n),

@@ -9,11 +9,11 @@ from zlib import crc32
 
 from swath.flow.binding import Check
 from swath.flow.files import content_of
-from swath.flow.graph.node import END, START, Node, Position, Scene, nth
+from swath.flow.graph.node import END, START, Node, Position, WorkflowRun, nth
 from swath.flow.items import ABSENT, find_field, merged
 from swath.flow.mistakes import Mistake
-from swath.flow.outputs import Outputs
-from swath.flow.results.collector import Harvest, Origin
+from swath.flow.outputs import DeclaredOutputs
+from swath.flow.results.collector import Origin, OutputCollector
 from swath.flow.results.contents import Gone, Produced
 from swath.flow.template import Definition, Job, Template
 from swath.formats.log import Stream
@@ -31,7 +31,7 @@ class Step(Node):
 
     def __init__(
         self,
-        scene: Scene,
+        run: WorkflowRun,
         where: str,
         inputs: Sequence[Node],
         definition: Definition,
@@ -39,11 +39,11 @@ class Step(Node):
         values: Mapping[str, Any],
         channel_names: Sequence[str],
     ) -> None:
-        super().__init__(scene, where, inputs)
+        super().__init__(run, where, inputs)
         self.name = definition.name  # the source makes it unique
         self.numbered = inputs[0].numbered
-        self.settings = settings = scene.configuration.for_process(self.name, definition.layer)
-        scene.publishes |= bool(settings.publish)
+        self.settings = settings = run.configuration.for_process(self.name, definition.layer)
+        run.publishes |= bool(settings.publish)
         self._definition = definition
         self._has_items = has_items
         self._constants = dict(values)
@@ -60,7 +60,7 @@ class Step(Node):
         self._out_count = 0
         self._first_out = 0
         try:
-            has_files = Outputs(settings.output).has_files
+            has_files = DeclaredOutputs(settings.output).has_files
             if "publish" in definition.layer and not has_files:
                 raise Mistake("publish has no files to copy. Declare them with output.")
         except Mistake as error:
@@ -101,16 +101,16 @@ class Step(Node):
                 self.fail_at(START)
             elif name in self._constants:
                 continue
-            elif not node.thinned:
+            elif not node.has_ignored_failure:
                 raise Mistake(f"the channel for {name} has no item, and needs exactly one.")
-            self.scene.say(f"{self.where} does not run, since the task behind {name} failed.")
+            self.run.say(f"{self.where} does not run, since the task behind {name} failed.")
             self._doomed = True
             self._queue.clear()
             return
         self._template = Template(
-            self.scene, self.name, self._definition, self.settings, self._constants, self._has_items
+            self.run, self.name, self._definition, self.settings, self._constants, self._has_items
         )
-        self._harvest = Harvest(self.scene, self._template, self._run_again)
+        self._collector = OutputCollector(self.run, self._template, self._run_again)
 
     @property
     def waiting(self) -> int:
@@ -155,7 +155,7 @@ class Step(Node):
                     room -= template.packed_bytes(job)
                     if room < 0:
                         break
-            self.scene.stamps.look_ahead(content_of(file) for job in jobs for file in job.files)
+            self.run.stamps.look_ahead(content_of(file) for job in jobs for file in job.files)
             for job in jobs:
                 index = job.index
                 if self._complete(job):
@@ -165,7 +165,7 @@ class Step(Node):
         return tasks
 
     def _run_again(self, origin: Origin, job: Job) -> None:
-        self.scene.say(
+        self.run.say(
             f"an output of {self.name}[{job.index}] is gone or has changed, so it runs again."
         )
         self._repairs[job.index] = origin
@@ -179,9 +179,9 @@ class Step(Node):
         except Gone as gone:
             self._wait_for(gone, job)
             return False
-        if self.scene.publishes:
+        if self.run.publishes:
             for path in _absolute_paths([job.script, *self._template.all_arguments(job).values()]):
-                self.scene.guard.protect_named(path)
+                self.run.guard.protect_named(path)
         return True
 
     def _task(self, job: Job) -> Task:
@@ -194,7 +194,7 @@ class Step(Node):
             self._positions[index] = job.position
         # With a leading 1, or positions of different lengths could be the same number.
         place = (crc32(self.name.encode()) << 31 ^ int.from_bytes(b"\1" + job.position)) % _PLACES
-        reuse = self.scene.reuse and self.settings.cache and index not in self._repairs
+        reuse = self.run.reuse and self.settings.cache and index not in self._repairs
         write = partial(self._spec, job)
         return Task(template.process, index, b"", job.resources, job.key, place, reuse, write)
 
@@ -236,7 +236,7 @@ class Step(Node):
         assert self._template and self._check
         job = self._out[outcome.index]
         try:
-            output, _ = self._harvest.output(job, outcome)
+            output, _ = self._collector.output(job, outcome)
             named = output if isinstance(output, dict) and self._template.outputs else {}
             values = {"attempt": outcome.attempt, "output": job.item if output is None else output}
             return self._check.objection({**self._template.fields(job), **values, **named})
@@ -253,12 +253,12 @@ class Step(Node):
                 origin.ran_again(None if failed else outcome.result.output)
                 return
             if self.settings.echo:
-                for piece in self.scene.link.read(outcome.result.output, Stream.STDOUT):
-                    self.scene.show(piece)
+                for piece in self.run.link.read(outcome.result.output, Stream.STDOUT):
+                    self.run.show(piece)
             if not failed:
                 self._pass_on(position, kept, outcome)
             elif self.settings.on_error == "ignore":
-                self.thinned = True
+                self.has_ignored_failure = True
             else:
                 self.fail_at(position)
         except Exception as error:
@@ -267,7 +267,7 @@ class Step(Node):
     def _pass_on(self, position: Position, kept: Any, outcome: Outcome) -> None:
         job = kept if type(kept) is Job else None
         item = job.item if job else kept
-        output, contents = self._harvest.output(job, outcome)
+        output, contents = self._collector.output(job, outcome)
         if isinstance(output, dict) and isinstance(item, dict):
             item = merged(item, output)
         elif output is not None or self.settings.output is not None:
@@ -279,7 +279,7 @@ class Step(Node):
 
     def _publish_and_emit(self, job: Job, item: Any, contents: Sequence[Produced]) -> None:
         try:
-            self._harvest.publish(job, item, contents)
+            self._collector.publish(job, item, contents)
         except Gone as gone:
             self.park(gone, job.position, lambda: self._publish_and_emit(job, item, contents))
         else:

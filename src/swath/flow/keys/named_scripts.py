@@ -21,7 +21,7 @@ from swath.flow.keys.project import is_software, workflow_files
 from swath.flow.keys.usage import LOADERS, LONGEST_NAME
 from swath.flow.keys.watching import Watch
 from swath.flow.results.listings import Listings
-from swath.flow.workers.snapshot import EDITED, IS_REPLICA
+from swath.flow.workers.snapshot import EDITED, IS_DEBUG_TASK
 
 _Variables = MutableMapping[str, tuple[str, ...]]  # every value that each may have
 _Assigned = tuple[tuple[str, tuple[str, ...]], ...]
@@ -142,7 +142,7 @@ class NamedScripts:
             return ""
         known = join(word for path in run for word in ("-e", f"{self._checksum(path)} {path}"))
         return (
-            f"[[ ${{{IS_REPLICA}-}} ]] || "
+            f"[[ ${{{IS_DEBUG_TASK}-}} ]] || "
             f"! swath_edited=$({{ command -p cksum {join(run)} || :; }} 2>/dev/null | "
             f"command -p grep -vxF {known} 2>/dev/null) || "
             f'{{ echo "/${{swath_edited#*/}} {EDITED}" >&2; exit 1; }}; '

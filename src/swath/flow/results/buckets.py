@@ -102,8 +102,8 @@ class BucketDelivery:
 
     def _send(self) -> None:
         stored = self._stored
-        is_near = stored and resolve(self._source)[0] is self._bucket
-        if is_near and all(each.size <= _MOST_COPY_BYTES for each in stored.values()):
+        in_same_bucket = stored and resolve(self._source)[0] is self._bucket
+        if in_same_bucket and all(each.size <= _MOST_COPY_BYTES for each in stored.values()):
             for name, each in stored.items():
                 self._bucket.copy(each.key, f"{self._key}/{name}".rstrip("/"))
             return

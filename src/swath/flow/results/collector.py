@@ -6,7 +6,7 @@ from typing import Any
 
 from swath.flow import calls
 from swath.flow.files import file_of
-from swath.flow.graph.node import Scene
+from swath.flow.graph.node import WorkflowRun
 from swath.flow.mistakes import Mistake
 from swath.flow.results.contents import Produced
 from swath.flow.results.destinations import folder_for, path_from
@@ -19,12 +19,12 @@ from swath.formats.spec import Item
 from swath.model.tasks import Outcome
 
 
-class Harvest:
+class OutputCollector:
     def __init__(
-        self, scene: Scene, template: Template, run_again: Callable[["Origin", Job], None]
+        self, run: WorkflowRun, template: Template, run_again: Callable[["Origin", Job], None]
     ) -> None:
         self.run_again = run_again
-        self._scene = scene
+        self._run = run
         self._template = template
 
     def output(self, job: Job | None, outcome: Outcome) -> tuple[Any, Sequence[Produced]]:
@@ -41,7 +41,7 @@ class Harvest:
         items = {item.name: item for items in matches for item in items}
         origin = Origin(self, job.key, outcome)
         contents = {
-            name: Produced(item, origin, self._scene.files, accompanied(name, job.names))
+            name: Produced(item, origin, self._run.files, accompanied(name, job.names))
             for name, item in items.items()
         }
         stored = next((item for item in items.values() if item.path), None)
@@ -64,7 +64,7 @@ class Harvest:
                 path = os.path.join(folder, content.relative)
             if path is not None:
                 targets.append((content.item(), path))
-        self._scene.publisher.publish(targets, template.process.name)
+        self._run.publisher.publish(targets, template.process.name)
 
     def matches(self, ticket: int) -> list[list[Item]]:
         return spec.decode_outputs(self._read(ticket, Stream.FILES))
@@ -78,25 +78,27 @@ class Harvest:
             raise Mistake(f"cannot load what it returned: {error}.") from None
 
     def _read(self, ticket: int, stream: Stream) -> bytes:
-        return b"".join(self._scene.link.read(ticket, stream))
+        return b"".join(self._run.link.read(ticket, stream))
 
 
 class Origin:
     """The task that made some files. See `contents.Producer`."""
 
-    __slots__ = ("_harvest", "_ticket", "_waiting", "contents", "doubtful", "job", "key")
+    __slots__ = ("_collector", "_ticket", "_waiting", "contents", "doubtful", "job", "key")
 
-    def __init__(self, harvest: Harvest, key: bytes, outcome: Outcome) -> None:
+    def __init__(self, collector: OutputCollector, key: bytes, outcome: Outcome) -> None:
         self.key = key
         self.doubtful = outcome.reused
         self.job: Job | None = None  # only while there is doubt, as are the contents
         self.contents: Sequence[Produced] = ()
-        self._harvest = harvest
+        self._collector = collector
         self._ticket = outcome.result.output
         self._waiting: Sequence[Callable[[bool], None]] = ()
 
     def items(self) -> Mapping[str, Item]:
-        return {item.name: item for items in self._harvest.matches(self._ticket) for item in items}
+        return {
+            item.name: item for items in self._collector.matches(self._ticket) for item in items
+        }
 
     def run_again(self, then: Callable[[bool], None]) -> None:
         if not self.job:  # that has failed already
@@ -104,7 +106,7 @@ class Origin:
             return
         self._waiting = [*self._waiting, then]
         if len(self._waiting) == 1:
-            self._harvest.run_again(self, self.job)
+            self._collector.run_again(self, self.job)
 
     def ran_again(self, ticket: int | None) -> None:
         """None if it failed."""

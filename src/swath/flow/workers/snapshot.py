@@ -17,7 +17,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 EDITED = "has changed since the run began. Run again to use it as it is now."
-IS_REPLICA = "SWATH_REPLICA"  # set by `swath debug`, which runs the files as they are
+IS_DEBUG_TASK = "SWATH_DEBUG_TASK"  # set by `swath debug`, which runs the files as they are
 
 
 class Snapshot(NamedTuple):
@@ -82,7 +82,7 @@ def _install(snapshot: Snapshot) -> None:
     _paths.update(snapshot.paths)
     _sources.update(snapshot.sources)
     _checksums.update(snapshot.checksums)
-    if IS_REPLICA in os.environ:
+    if IS_DEBUG_TASK in os.environ:
         return
     _file_names.update(map(os.path.basename, (*_sources, *_checksums)))
     if snapshot.guards_reading and not _guarded:

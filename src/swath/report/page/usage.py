@@ -11,7 +11,7 @@ from swath.formats.causes import Cause
 from swath.model.resources import Resources
 from swath.model.units import MIB
 from swath.store.history import History
-from swath.store.usage import Trial, read_trials
+from swath.store.usage import AttemptUsage, read_attempts
 
 _MEMORY_MARGIN = 1.25
 _TIME_MARGIN = 2.0  # nodes differ in speed more than tasks differ from run to run
@@ -35,17 +35,17 @@ class Usage:
         self.cpu_seconds = 0.0
         self._seconds, self._peaks = array("d"), array("d")  # of successes, as is the CPU time
 
-    def add(self, trial: Trial, now: float) -> None:
-        end = now if trial.seconds is None else trial.started + trial.seconds
-        self.starts.append(trial.started)
+    def add(self, used: AttemptUsage, now: float) -> None:
+        end = now if used.seconds is None else used.started + used.seconds
+        self.starts.append(used.started)
         self.ends.append(end)
-        if trial.element:
-            self.hosts.add(trial.element.host)
-        if trial.succeeded:
-            self._seconds.append(trial.seconds or 0)
-            self._peaks.append(trial.peak_memory_bytes or 0)
-            self.cpu_seconds += trial.cpu_seconds or 0
-        elif trial.cause:
+        if used.element:
+            self.hosts.add(used.element.host)
+        if used.succeeded:
+            self._seconds.append(used.seconds or 0)
+            self._peaks.append(used.peak_memory_bytes or 0)
+            self.cpu_seconds += used.cpu_seconds or 0
+        elif used.cause:
             self.failed_at.append(end)
 
     def include(self, other: "Usage") -> None:
@@ -93,15 +93,15 @@ def measure(history: History, now: float) -> dict[str, Usage]:
     for intent in history.intents.values():
         usages[intent.process].requests.add(intent.resources)
     causes = {(task, attempt): result.cause for task, attempt, result in history.failed_attempts()}
-    for trial in read_trials(history):
-        if source := history.intents.get(trial.array):
+    for used in read_attempts(history):
+        if source := history.intents.get(used.array):
             usage, asked = usages[source.process], source.resources
-            if trial.cpu_seconds is None and (cause := causes.get((trial.task, trial.attempt))):
-                trial.cause, trial.seconds = cause, trial.seconds or 0.0  # it died with its element
-            if trial.cause is Cause.MEMORY or trial.cause is Cause.TIME:
-                limit = asked.memory if trial.cause is Cause.MEMORY else asked.time
-                usage.outgrown[trial.cause] = max(usage.outgrown.get(trial.cause, 0), limit or 0)
-            usage.add(trial, history.end.time if history.end else now)
+            if used.cpu_seconds is None and (cause := causes.get((used.task, used.attempt))):
+                used.cause, used.seconds = cause, used.seconds or 0.0  # it died with its element
+            if used.cause is Cause.MEMORY or used.cause is Cause.TIME:
+                limit = asked.memory if used.cause is Cause.MEMORY else asked.time
+                usage.outgrown[used.cause] = max(usage.outgrown.get(used.cause, 0), limit or 0)
+            usage.add(used, history.end.time if history.end else now)
     return dict(usages)
 
 

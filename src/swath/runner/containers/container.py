@@ -23,7 +23,7 @@ from shlex import join, quote
 from ...formats.manifest import Header
 from ..children import CannotStart
 from ..leftovers import processes
-from ..leftovers.processes import Process
+from ..leftovers.processes import LinuxProcess
 from ..leftovers.writers import Leftovers
 from ..variables import container_exports
 from .images import Image, complaint
@@ -63,7 +63,7 @@ class Container:
         self._options = header.container.options
         self._lifeline: tuple[int, ...] = ()
         self._started_at = 0.0
-        self._script: Process | None = None  # once it has been looked for
+        self._script: LinuxProcess | None = None  # once it has been looked for
         self._namespace = ""
 
     def own_folder(self) -> str:
@@ -140,7 +140,7 @@ class Container:
         """Return when to ask that again, since nothing wakes the runner for it."""
         return now + min(0.01 + (now - self._started_at) / 50, 0.5)
 
-    def members(self) -> list[Process]:
+    def members(self) -> list[LinuxProcess]:
         """Return the processes that its script has started, also those that have detached."""
         if not self._script:
             words = [f"{self.folder}/run"]
@@ -188,7 +188,7 @@ class Container:
         return [self._image.name]
 
 
-def _age(process: Process) -> tuple[int, int]:
+def _age(process: LinuxProcess) -> tuple[int, int]:
     return process.started, process.pid
 
 

@@ -17,7 +17,7 @@ _LAST_CLOCK = 15
 _TIME = struct.Struct("ll")
 
 
-class Process(NamedTuple):
+class LinuxProcess(NamedTuple):
     pid: int
     parent: int
     group: int
@@ -42,14 +42,14 @@ def everyone() -> list[int]:
     return [int(name) for name in _names("/proc") if name.isdigit()]
 
 
-def look_at(pid: int) -> Process | None:
+def look_at(pid: int) -> LinuxProcess | None:
     """Return None if it has ended."""
     words = _status(f"{pid}/stat")
     if not words or (words[0] in b"ZX" and words[17] == b"1"):
         return None
     cpu_seconds = sum(map(int, words[11:15])) / os.sysconf("SC_CLK_TCK")
     parent, group, session = map(int, words[1:4])
-    return Process(pid, parent, group, session, cpu_seconds, int(words[19]), int(words[30]))
+    return LinuxProcess(pid, parent, group, session, cpu_seconds, int(words[19]), int(words[30]))
 
 
 def children_of(pid: int) -> list[int]:
@@ -59,7 +59,7 @@ def children_of(pid: int) -> list[int]:
     return [int(word) for each in lists for word in each.split()]
 
 
-def with_descendants(pids: Iterable[int]) -> list[Process]:
+def with_descendants(pids: Iterable[int]) -> list[LinuxProcess]:
     family = list(pids)
     for pid in family:
         family += children_of(pid)

@@ -23,7 +23,7 @@ from typing import NamedTuple
 
 from ..children import Child
 from . import background, processes
-from .processes import Process
+from .processes import LinuxProcess
 from .task_outputs import LONGEST_NAP_SECONDS, Patience, TaskOutputs
 
 _GRACE_SECONDS = 1.0  # for any that is still starting, or could still print
@@ -38,7 +38,7 @@ _SCRIPT_BYTES = 1024 * 1024
 
 
 class Leftovers(NamedTuple):
-    find: Callable[[], list[Process]]
+    find: Callable[[], list[LinuxProcess]]
     streams: Sequence[str]  # the task's own standard input, output and error, as links
     session: int | None  # that of the task's shell, if it had one
     on_writer: Callable[[int], None] = lambda pid: None
@@ -79,7 +79,9 @@ def await_writers(
 class _Look:
     """What the leftovers are doing at one moment."""
 
-    def __init__(self, found: list[Process], leftovers: Leftovers, outputs: TaskOutputs) -> None:
+    def __init__(
+        self, found: list[LinuxProcess], leftovers: Leftovers, outputs: TaskOutputs
+    ) -> None:
         self._found = found
         self._leftovers = leftovers
         self._outputs = outputs
@@ -87,7 +89,7 @@ class _Look:
         self._words = {p.pid: processes.command_line(p.pid) for p in found}
         self._suspects = [p for p in found if self._is_suspect(p)]
 
-    def writer(self, *, changing: bool) -> tuple[Process | None, str]:
+    def writer(self, *, changing: bool) -> tuple[LinuxProcess | None, str]:
         """Return one, and what it writes if that is known."""
         for process in self._found:
             for name in self._outputs.held_by(process.pid).values():
@@ -123,7 +125,7 @@ class _Look:
             processes.is_running(pid) or self._writing[pid] & streams for pid in awake
         )
 
-    def _is_suspect(self, process: Process) -> bool:
+    def _is_suspect(self, process: LinuxProcess) -> bool:
         if self._is_sleep(process.pid):
             return False
         words = self._words[process.pid]
@@ -137,21 +139,21 @@ class _Look:
         is_told = self._outputs.are_named_in(" ".join([*words[1:], script]))
         return is_told or self._outputs.hold(processes.link(process.pid, "cwd"))
 
-    def _is_copy_of_task(self, process: Process) -> bool:
+    def _is_copy_of_task(self, process: LinuxProcess) -> bool:
         """Say whether it is a subshell of the script, or an undetached fork of the call."""
         last_words = self._words[process.pid][2:]
         return last_words[:1] == ["pipefail"] or (
             last_words == ["worker"] and process.session == os.getsid(0)
         )
 
-    def _may_loop_for_ever(self, process: Process) -> bool:
+    def _may_loop_for_ever(self, process: LinuxProcess) -> bool:
         script = self._script(process)
         return bool(
             _ENDLESS_LOOP.search(script)
             and (not self._is_copy_of_task(process) or _LOOP_IN_BACKGROUND.search(script))
         )
 
-    def _is_substitution(self, process: Process) -> bool:
+    def _is_substitution(self, process: LinuxProcess) -> bool:
         """It reads the last of what the task gave it. Unlike a job after `&`, it heeds Ctrl-C."""
         source = processes.link(process.pid, "fd/0")
         return (
@@ -162,7 +164,7 @@ class _Look:
             and not any(source in links for links in self._writing.values())
         )
 
-    def _prints_output(self, process: Process) -> bool:
+    def _prints_output(self, process: LinuxProcess) -> bool:
         return self._outputs.stdout and self._leftovers.streams[1] in self._writing[process.pid]
 
     def _is_sleep(self, pid: int) -> bool:
@@ -176,7 +178,7 @@ class _Look:
                 return float(self._words[pid][1].removesuffix("s"))
         return math.inf
 
-    def _script(self, process: Process) -> str:
+    def _script(self, process: LinuxProcess) -> str:
         """Return the text that it runs, if it is an interpreter."""
         program, *arguments = self._words[process.pid]
         if not _INTERPRETER.fullmatch(os.path.basename(program)) or arguments[1:] == ["worker"]:

@@ -15,7 +15,7 @@ from ...formats.spec import Item, Spec
 from ..children import CannotStart, Children, Sink, send
 from ..launcher import KILL_DELAY_SECONDS, Ending, Launcher, Steps
 from ..leftovers import processes
-from ..leftovers.processes import Process
+from ..leftovers.processes import LinuxProcess
 from ..storage.node_store import NodeStore
 from .worker import HAD_CHILDREN, IS_LAST
 from .worker_link import WorkerLink
@@ -101,7 +101,7 @@ class Caller:
         """Wait for the call's writers, and keep all else that it left from the next call."""
         child = worker.child
 
-        def find() -> list[Process]:
+        def find() -> list[LinuxProcess]:
             ending_worker = [child.pid] * (worker.is_closed and child.exit_code is None)
             return [
                 *filter(None, map(processes.look_at, ending_worker)),

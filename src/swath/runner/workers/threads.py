@@ -44,12 +44,12 @@ _WATCHING = {
 _SERVING = {"queue.py:get", "queues.py:get", "socket.py:accept", "socketserver.py:serve_forever"}
 
 
-class Verdict(NamedTuple):
+class ThreadsLeft(NamedTuple):
     complaint: str = ""  # why the outputs cannot be taken
     meddles: bool = False  # one is left that could reach into the next call
 
 
-def await_threads(outputs: TaskOutputs) -> Verdict:
+def await_threads(outputs: TaskOutputs) -> ThreadsLeft:
     patience = Patience()
     while True:
         held = outputs.held_by(os.getpid())
@@ -64,7 +64,7 @@ def await_threads(outputs: TaskOutputs) -> Verdict:
         names = [f"the thread {each.thread.name!r}" for each in writers + workers]
         names += (f"the process {name!r}" for name in _working_children(outputs))
         if not (names or (running and time.monotonic() < patience.began + _GRACE_SECONDS)):
-            return Verdict(meddles=any(each.meddles for each in threads))
+            return ThreadsLeft(meddles=any(each.meddles for each in threads))
         family = processes.with_descendants([os.getpid()]) if names else []
         cpu_seconds = sum(each.cpu_seconds for each in family) - time.thread_time()
         ends = not all(each.is_endless for each in writers) or len(names) > len(writers)
@@ -74,7 +74,7 @@ def await_threads(outputs: TaskOutputs) -> Verdict:
                 f"it left {names[0]} behind, which could still write an output and did not end. "
                 "Join it or stop it before the function returns"
             )
-            return Verdict(complaint if doubtful else "", meddles=True)
+            return ThreadsLeft(complaint if doubtful else "", meddles=True)
         time.sleep(patience.pause())
 
 

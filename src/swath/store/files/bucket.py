@@ -11,15 +11,17 @@ from swath.formats.walking import below
 from swath.model.units import MIB
 from swath.store.files.folder import FolderFiles, home_of
 from swath.store.files.parcels import Member, size_of
-from swath.store.files.remote import FarFiles
+from swath.store.files.remote import RemoteFiles
 from swath.store.volumes.bucket import BucketVolume
 
 _NOTABLE_BYTES = 256 * MIB
 
 
-class BucketFiles(FarFiles):
-    def __init__(self, volume: BucketVolume, desk: FolderFiles, *, nodes_see_us: bool) -> None:
-        super().__init__(volume, volume.url, desk)
+class BucketFiles(RemoteFiles):
+    def __init__(
+        self, volume: BucketVolume, script_volume: FolderFiles, *, nodes_see_us: bool
+    ) -> None:
+        super().__init__(volume, volume.url, script_volume)
         self._nodes_see_us = nodes_see_us
 
     def locate(self, path: str) -> str:

@@ -17,16 +17,16 @@ from swath.store.files.published import PublishedLog
 from swath.store.volumes.volume import Volume
 
 
-class FarFiles(ABC):
+class RemoteFiles(ABC):
     """A relative path is in the store. An absolute one is on this machine."""
 
-    def __init__(self, volume: Volume, name: str, near: FolderFiles) -> None:
-        """`name` is the store's, for messages. `near` holds what is made or wanted here."""
-        self.folder = near.folder
+    def __init__(self, volume: Volume, name: str, cache: FolderFiles) -> None:
+        """`name` is the store's, for messages. `cache` holds what is made or wanted here."""
+        self.folder = cache.folder
         self.published = PublishedLog(volume)
         self._volume = volume
         self._name = name
-        self._near = near
+        self._cache = cache
         self._sent: dict[str, str | None] = {}  # by the user's path; None if it was packed
         self._locks = [threading.Lock() for _ in range(64)]  # so that each is sent once
 
@@ -41,21 +41,21 @@ class FarFiles(ABC):
     def locate(self, path: str) -> str: ...
 
     def local_path(self, item: Item) -> str:
-        return self._near.local_path(item._replace(path=item.path and self.locate(item.path)))
+        return self._cache.local_path(item._replace(path=item.path and self.locate(item.path)))
 
     def copy_to(self, path: str, target: str) -> None:
-        self._near.copy_to(self.locate(path), target)
+        self._cache.copy_to(self.locate(path), target)
 
     def listing(self, path: str) -> Listing:
-        return self._near.listing(self.locate(path))
+        return self._cache.listing(self.locate(path))
 
     def keep(self, name: str, identity: bytes, pieces: Iterable[bytes]) -> Item:
         """On this host, from where it is sent like any of the user's files if a task needs it."""
-        item = self._near.keep(name, identity, pieces)
-        return item._replace(path=item.path and self._near.locate(item.path))
+        item = self._cache.keep(name, identity, pieces)
+        return item._replace(path=item.path and self._cache.locate(item.path))
 
     def remove(self, path: str) -> None:
-        self._near.remove(path)
+        self._cache.remove(path)
         if sent := self._sent.pop(path, None):
             self._volume.remove_folder(os.path.dirname(sent))
 

@@ -14,16 +14,16 @@ from swath.model.units import MIB, format_size
 from swath.store.files import parcels
 from swath.store.files.folder import FolderFiles, home_of
 from swath.store.files.parcels import Member
-from swath.store.files.remote import FarFiles
-from swath.store.volumes.ssh import HostVolume
+from swath.store.files.remote import RemoteFiles
+from swath.store.volumes.ssh import SshVolume
 
 _WORTH_A_WORD_BYTES = 50 * MIB
 _PIECE_BYTES = 4 * MIB
 
 
-class HostFiles(FarFiles):
-    def __init__(self, volume: HostVolume, near: FolderFiles, say: Callable[[str], None]) -> None:
-        super().__init__(volume, volume.login.name, near)
+class SshFiles(RemoteFiles):
+    def __init__(self, volume: SshVolume, cache: FolderFiles, say: Callable[[str], None]) -> None:
+        super().__init__(volume, volume.login.name, cache)
         self._call = volume.login.call
         self._say = say
 
@@ -31,9 +31,9 @@ class HostFiles(FarFiles):
         """Nothing here can open a file of the store, so it is fetched."""
         if _is_stored(path):
             copy = home_of(os.fsencode(path), os.path.basename(path))
-            self._near.provide(copy, partial(self.copy_to, path))
+            self._cache.provide(copy, partial(self.copy_to, path))
             path = copy
-        return self._near.locate(path)
+        return self._cache.locate(path)
 
     def copy_to(self, path: str, target: str) -> None:
         if not _is_stored(path):

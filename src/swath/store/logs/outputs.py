@@ -1,4 +1,4 @@
-"""Tasks' output stays in the logs. All that is kept of it in memory is a ticket: one integer."""
+"""Tasks' output stays in the logs. All that is kept of it in memory is a reference: one integer."""
 
 import threading
 from collections import deque
@@ -18,12 +18,12 @@ _BLOCK_BYTES = 32 * 1024
 _MOST_BLOCKS = 1024  # neighbouring tasks lie in as many places as there were elements
 
 
-class Outputs:
-    """A ticket is a log's number and the offset of the attempt's last record there."""
+class OutputReader:
+    """A output_ref is a log's number and the offset of the attempt's last record there."""
 
     def __init__(self, volume: Volume) -> None:
         self._volume = volume
-        self._logs: list[tuple[str, int]] = [("", 0)]  # so that no ticket is NO_OUTPUT
+        self._logs: list[tuple[str, int]] = [("", 0)]  # so that no output_ref is NO_OUTPUT
         self._numbers: dict[tuple[str, int], int] = {}
         self._chunks: dict[int, Sequence[int]] = {}  # for the few that have several records
         self._blocks: dict[tuple[str, int], bytes] = {}  # by log and start, the oldest first
@@ -35,32 +35,34 @@ class Outputs:
             self._logs.append((path, salt))
         return self._numbers[path, salt]
 
-    def ticket(self, log_number: int, offsets: Sequence[int]) -> int:
+    def output_ref(self, log_number: int, offsets: Sequence[int]) -> int:
         if not offsets:
             return NO_OUTPUT
-        ticket = log_number << _OFFSET_BITS | offsets[-1]
+        output_ref = log_number << _OFFSET_BITS | offsets[-1]
         if len(offsets) > 1:
-            self._chunks[ticket] = offsets
-        return ticket
+            self._chunks[output_ref] = offsets
+        return output_ref
 
-    def place(self, ticket: int) -> tuple[tuple[str, int], Sequence[int]]:
+    def place(self, output_ref: int) -> tuple[tuple[str, int], Sequence[int]]:
         """The log's path and salt, and the records' offsets."""
-        number, last = divmod(ticket, 1 << _OFFSET_BITS)
-        return self._logs[number], self._chunks.get(ticket, [last] if ticket else [])
+        number, last = divmod(output_ref, 1 << _OFFSET_BITS)
+        return self._logs[number], self._chunks.get(output_ref, [last] if output_ref else [])
 
     def result(self, entry: Attempts, attempt: Attempt) -> Result:
-        ticket = self.ticket(self.log_number(*entry.logs[attempt.log]), attempt.offsets)
-        return Result(attempt.cause, attempt.exit_code, attempt.seconds, attempt.message, ticket)
+        output_ref = self.output_ref(self.log_number(*entry.logs[attempt.log]), attempt.offsets)
+        return Result(
+            attempt.cause, attempt.exit_code, attempt.seconds, attempt.message, output_ref
+        )
 
-    def read(self, ticket: int, stream: Stream) -> Iterator[bytes]:
-        (path, salt), offsets = self.place(ticket)
+    def read(self, output_ref: int, stream: Stream) -> Iterator[bytes]:
+        (path, salt), offsets = self.place(output_ref)
         for offset in offsets:
             if data := _part(self._record(path, salt, offset), stream):
                 yield data
 
-    def expect(self, tickets: Iterable[int]) -> None:
+    def expect(self, output_refs: Iterable[int]) -> None:
         """These will be read one by one, so a store that is far away may fetch them together."""
-        places = map(self.place, tickets)
+        places = map(self.place, output_refs)
         blocks = ((path, at - at % _BLOCK_BYTES) for (path, _), offsets in places for at in offsets)
         self._volume.expect(
             (*block, _BLOCK_BYTES + _FIRST_READ_BYTES)
@@ -68,15 +70,15 @@ class Outputs:
             if block not in self._blocks
         )
 
-    def pieces(self, ticket: int) -> Iterator[tuple[int, bytes]]:
+    def pieces(self, output_ref: int) -> Iterator[tuple[int, bytes]]:
         """Of all streams, each with its number, in the order in which they were logged."""
-        (path, salt), offsets = self.place(ticket)
+        (path, salt), offsets = self.place(output_ref)
         for offset in offsets:
             record = self._record(path, salt, offset)
             yield from ((stream, data) for stream in Stream if (data := _part(record, stream)))
 
-    def end_of(self, ticket: int, stream: Stream, most_bytes: int) -> bytes:
-        (path, salt), offsets = self.place(ticket)
+    def end_of(self, output_ref: int, stream: Stream, most_bytes: int) -> bytes:
+        (path, salt), offsets = self.place(output_ref)
         parts: deque[bytes] = deque()
         with suppress(StoreError):  # it only illustrates a failure
             for offset in reversed(offsets):
@@ -85,8 +87,8 @@ class Outputs:
                     break
         return b"".join(parts)[-most_bytes:]
 
-    def is_readable(self, ticket: int) -> bool:
-        (path, salt), offsets = self.place(ticket)
+    def is_readable(self, output_ref: int) -> bool:
+        (path, salt), offsets = self.place(output_ref)
         try:
             for offset in offsets:
                 self._body(path, salt, offset)

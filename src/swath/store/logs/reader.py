@@ -9,7 +9,7 @@ from swath.formats.log import Chunk, ElementEnd, ElementStart, Record, TaskEnd, 
 from swath.model.errors import StoreError
 from swath.model.tasks import NO_OUTPUT
 from swath.store.layout import RunName
-from swath.store.logs.outputs import Outputs
+from swath.store.logs.outputs import OutputReader
 from swath.store.logs.tail import Frames, Tail
 from swath.store.volumes.volume import Volume
 
@@ -21,14 +21,14 @@ _MOST_UNKNOWN_HOSTS = 8
 class Event(NamedTuple):
     writer: Writer
     record: Record
-    output: int = NO_OUTPUT  # a ticket, for the end of a task all of whose output is there
+    output: int = NO_OUTPUT  # a reference, for the end of a task all of whose output is there
 
 
-class Remains(NamedTuple):
+class PartialOutput(NamedTuple):
     """What an element that is over left unfinished."""
 
     start: ElementStart | None
-    outputs: dict[int, int]  # tickets to the output of the tasks that were running
+    outputs: dict[int, int]  # output_refs to the output of the tasks that were running
 
 
 class _Execution:
@@ -48,7 +48,13 @@ class _Log(NamedTuple):
 
 class Logs:
     def __init__(
-        self, volume: Volume, run: RunName, salt: int, outputs: Outputs, *, with_data: bool = False
+        self,
+        volume: Volume,
+        run: RunName,
+        salt: int,
+        outputs: OutputReader,
+        *,
+        with_data: bool = False,
     ) -> None:
         """Unless `with_data`, chunks come empty."""
         self._with_data = with_data
@@ -111,20 +117,20 @@ class Logs:
                     execution.expected = min(execution.early)
                     yield from self._release(writer, execution)
 
-    def remains(self, array: int, element: int) -> Remains:
+    def partial_output(self, array: int, element: int) -> PartialOutput:
         """Of the element's latest execution. Its log is no longer followed for its sake."""
         executions = self._executions.get((array, element), {})
         for each in self._turns if executions else ():
             for writer in executions:
                 each.open.pop(writer, None)
         if not executions:
-            return Remains(None, {})
+            return PartialOutput(None, {})
         latest = list(executions.values())[-1]
-        tickets = {
-            task: self._outputs.ticket(latest.log_number, list(offsets))
+        output_refs = {
+            task: self._outputs.output_ref(latest.log_number, list(offsets))
             for task, offsets in latest.chunks.items()
         }
-        return Remains(latest.start, tickets)
+        return PartialOutput(latest.start, output_refs)
 
     def scheduler_output(self, host: str | None) -> str:
         """The end of what the scheduler and the job script wrote, on one host or on any."""
@@ -189,7 +195,7 @@ class Logs:
         if type(record) is TaskEnd:
             offsets = execution.chunks.pop(record.task, [])
             if len(offsets) == record.chunks:
-                output = self._outputs.ticket(execution.log_number, [*offsets, offset])
+                output = self._outputs.output_ref(execution.log_number, [*offsets, offset])
         elif type(record) is Chunk:
             execution.chunks.setdefault(record.task, []).append(offset)
         elif type(record) is ElementStart:

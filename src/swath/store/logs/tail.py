@@ -28,9 +28,11 @@ class Tail:
         data = self._volume.read(*self.next_block)
         self.behind = len(data) == _BLOCK_BYTES
         found, self._offset = self._sift(data, start, start + len(data))
-        if self.behind and self._offset < (hopeless := start + len(data) - MAX_FRAME_BYTES):
-            self._gaps.append((self._offset, hopeless))  # no frame from there is still unfinished
-            self._offset = hopeless
+        if self.behind and self._offset < (cannot_start := start + len(data) - MAX_FRAME_BYTES):
+            self._gaps.append(
+                (self._offset, cannot_start)
+            )  # no frame from there is still unfinished
+            self._offset = cannot_start
         return found
 
     def revisit_gaps(self) -> Frames:

@@ -22,7 +22,7 @@ _AHEAD_BYTES = 4 * PAGE_BYTES
 Range = tuple[str, int, int]
 
 
-class HostVolume:
+class SshVolume:
     pace_seconds = 0.0
 
     def __init__(self, login: Login, location: str) -> None:

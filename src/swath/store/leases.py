@@ -43,7 +43,7 @@ class Life(Enum):
     UNSURE = "unsure"  # the driver is on another host, and its last beat is not old
 
 
-class Glance(NamedTuple):
+class DriverStatus(NamedTuple):
     life: Life
     journal: int  # the latest one's number, or 0
     claim: Claim | None
@@ -63,7 +63,7 @@ class Glance(NamedTuple):
         )
 
 
-class Tenure:
+class Lease:
     """One driver's hold on one run."""
 
     def __init__(self, store: Store, run: RunName, number: int, claim: Claim) -> None:
@@ -90,26 +90,26 @@ class Tenure:
             raise Replaced(f"another driver has taken over run {self.run}, so this one stops.")
 
 
-def glance(store: Store, run: RunName, time: float, host: str) -> Glance:
+def driver_status(store: Store, run: RunName, time: float, host: str) -> DriverStatus:
     numbers = store.journals(run)
     if not numbers:
-        return Glance(Life.DEAD, 0, None)
+        return DriverStatus(Life.DEAD, 0, None)
     path = run.journal(numbers[-1])
     claim, last = journal.read_claim(store.volume, path), journal.read_last(store.volume, path)
     if last and isinstance(last[-1], End):
-        return Glance(Life.ENDED, numbers[-1], claim)
+        return DriverStatus(Life.ENDED, numbers[-1], claim)
     # A second journal without an end may hold a detached run's verdicts, damaged.
     first = last if len(numbers) == 1 else journal.read_last(store.volume, run.journal(1))
     if first and isinstance(first[-1], journal.Detached):
-        return Glance(Life.DETACHED, numbers[-1], claim)
+        return DriverStatus(Life.DETACHED, numbers[-1], claim)
     if _has_stopped(store, run, numbers[-1]):
-        return Glance(Life.DEAD, numbers[-1], claim)
+        return DriverStatus(Life.DEAD, numbers[-1], claim)
     if claim and claim.host == host:
-        return Glance(Life.LIVE if _is_running(claim) else Life.DEAD, numbers[-1], claim)
+        return DriverStatus(Life.LIVE if _is_running(claim) else Life.DEAD, numbers[-1], claim)
     # The last beat may lie before a long entry. With none at all, nothing looks live.
     beat = _last_beat(last) or _last_beat(entry for entry, _ in journal.read(store.volume, path))
     silent = time - beat if beat else _SILENT_SECONDS
-    return Glance(
+    return DriverStatus(
         Life.DEAD if silent > _SURELY_STALE_SECONDS else Life.UNSURE, numbers[-1], claim, silent
     )
 
@@ -123,7 +123,7 @@ def claim_run(
     *,
     adopt: bool,
     exclusive: bool,
-) -> Tenure:
+) -> Lease:
     """Take over the unfinished run with this stem if `adopt`, or else start a new one.
 
     If `exclusive`, a run with this stem whose driver lives is an error.
@@ -132,7 +132,7 @@ def claim_run(
         runs = store.runs(stem)
         run, number = RunName(stem, runs[-1].serial + 1 if runs else 1), 1
         for earlier in reversed(runs[-_RUNS_SEARCHED:]):
-            seen = glance(store, earlier, clock.time(), claim.host)
+            seen = driver_status(store, earlier, clock.time(), claim.host)
             if seen.life is Life.UNSURE and exclusive:
                 seen = _watch(store, earlier, seen, clock, say)
             if seen.life is Life.LIVE and exclusive:
@@ -147,7 +147,7 @@ def claim_run(
         if store.volume.create(run.journal(number), [journal.encode(own)]):
             for inherited in store.journals(run)[:-1]:  # what we build on must survive a power cut
                 store.volume.append(run.journal(inherited), [], sync=True)
-            return Tenure(store, run, number, own)
+            return Lease(store, run, number, own)
         clock.sleep(0.1)  # a rival was faster; see what it claimed
 
 
@@ -174,8 +174,8 @@ def _continuing(store: Store, run: RunName, claim: Claim) -> Claim:
 
 
 def _watch(
-    store: Store, run: RunName, seen: Glance, clock: Clock, say: Callable[[str], None]
-) -> Glance:
+    store: Store, run: RunName, seen: DriverStatus, clock: Clock, say: Callable[[str], None]
+) -> DriverStatus:
     """A journal that grows has a live driver, whatever the clocks of the two hosts say."""
     path = run.journal(seen.journal)
     size = store.volume.size(path)
@@ -185,12 +185,12 @@ def _watch(
     while clock.time() < give_up:
         clock.sleep(0.5)
         if store.volume.size(path) != size:
-            now = glance(store, run, clock.time(), "")
+            now = driver_status(store, run, clock.time(), "")
             return now if now.life in (Life.ENDED, Life.DETACHED) else now._replace(life=Life.LIVE)
     return seen._replace(life=Life.DEAD)
 
 
-def _refusal(run: RunName, seen: Glance) -> SwathError:
+def _refusal(run: RunName, seen: DriverStatus) -> SwathError:
     driver = f"pid {seen.claim.pid} on {seen.claim.host}" if seen.claim else "another process"
     return SwathError(
         f"run {run} is live: its driver is {driver}. "
