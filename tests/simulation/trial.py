@@ -1,18 +1,11 @@
 """Types the same command again and again until it has finished, and checks every promise."""
 
 import itertools
-from collections import Counter
-from contextlib import ExitStack, closing
-from functools import cache
 
-from swath.driver.context import Context, Site
-from swath.driver.loop import Driver
 from swath.model.errors import StoreError, SwathError
-from swath.plan.policy import Policy
 from swath.runner.archive import Archive
-from swath.store import journal, leases
-from swath.store.index import Index
 from swath.store.layout import Store
+from tests.simulation import driving
 from tests.simulation.cluster import Cluster
 from tests.simulation.commands import Commands
 from tests.simulation.disk import Disk, Mount
@@ -20,9 +13,7 @@ from tests.simulation.work import Source
 from tests.simulation.world import Killed, Lifetime, World
 
 _RUNNER = Archive().name
-_NO_SUCH_PID = 2**30
 _MOST_DRIVERS = 40
-_LONGEST_SECONDS = 100_000
 _START_FAULTS = ("element cannot start", "element is stuck", "element vanishes")
 _EARLY_DEATHS = (*_START_FAULTS, "status lies", "node crashes", "preemption")
 _HARMLESS = {"driver dies", "scheduler is down", "reply is lost", "submission is slow"}
@@ -39,7 +30,6 @@ class Trial:
         self.commands = Commands(self.cluster)
         self.said = []
         self.source = self.summary = None  # the latest driver's
-        self._checked_at = -1
 
     def run(self):
         for _ in range(_MOST_DRIVERS):
@@ -54,32 +44,10 @@ class Trial:
         world, scenario = self.world, self.scenario
         lifetime = self.commands.lifetime = Lifetime(world, scenario.oversleep_seconds)
         store = Store(Mount(world, self.disk, lifetime))
-        limits = self.commands.limits()
-        host = "login1" if limits.machine else world.random.choice(["login1", "login2"])
-        world.tell("a driver starts on", host)
-        salt = world.random.getrandbits(32)
-        claim = journal.Claim(
-            journal.VERSION, lifetime.time(), host, _NO_SUCH_PID, salt, "", "", ""
-        )
-        lease = leases.claim_run(
-            store, "work", claim, lifetime, self._say, adopt=True, exclusive=True
-        )
-        site = Site(
-            self.settings, self.commands, limits, store, "/", {}, lifetime, self._say, Policy()
-        )
-        context = Context(site, lease)
         by_process = {name: scenario.settings(name) for name in scenario.processes}
         self.source = Source(world, scenario.chores, by_process)
-        with ExitStack() as stack:
-
-            @cache
-            def earlier():
-                index = Index(store, context.outputs, ":memory:", lease.run)
-                return stack.enter_context(closing(index))
-
-            driver = Driver(context, self.source, earlier)
-            lifetime.on_sleep = lambda: self._look_in(driver, context.plan)
-            self.summary = driver.run()
+        site = driving.site_of(self.settings, self.commands, store, lifetime, self._say)
+        self.summary = driving.drive(world, site, self.source)
 
     def _try(self):
         """True if the user would not try again."""
@@ -117,14 +85,6 @@ class Trial:
         self.world.tell("swath:", text)
         self.said.append(text)
 
-    def _look_in(self, driver, plan):
-        assert self.world.now < _LONGEST_SECONDS, "the run does not end"
-        if self.world.strikes("ctrl-c"):
-            driver.interrupt()
-        if self._checked_at != len(self.world.story):
-            self._checked_at = len(self.world.story)
-            _check_places(plan)
-
     def _warned(self):
         return any("Cancel them by hand" in text for text in self.said)
 
@@ -156,19 +116,3 @@ class Trial:
         if self.world.faults.keys() <= _HARMLESS and summary.run == "work":
             for chore, outcome in outcomes.items():
                 assert chore.cut_short or chore.runs == outcome.attempt, f"{chore.name} ran again"
-
-
-def _check_places(plan):
-    ledger = plan.ledger
-    waiting = Counter(task for lane in ledger.lanes.values() for task in lane)
-    holders = Counter()
-    for task in range(len(ledger)):
-        holder = ledger.holder(task)
-        places = waiting[task] + bool(holder) + ledger.is_done(task)
-        assert places == 1 or (not places and not ledger.shape(task)), (
-            f"{task} is in {places} places"
-        )
-        assert not holder or (holder.live and task in holder.tasks), f"a dead element has {task}"
-        holders[holder] += 1
-    for array in plan.arrays.values():
-        assert all(element.held == holders[element] for element in array.elements)
