@@ -8,7 +8,7 @@ from swath.store.history import History, TaskState
 from swath.store.layout import RunName, Store
 from swath.store.logs.outputs import Outputs
 from swath.store.logs.reader import Logs
-from swath.store.volumes.volume import Folder
+from swath.store.volumes.folder import Folder
 
 MAP = ("map", "--resume", "--name", "work")
 

@@ -11,7 +11,7 @@ from swath.formats.log import Stream
 from swath.model.configuration import Configuration
 from swath.model.tasks import Outcome, Result
 from swath.store.files.folder import FolderFiles
-from swath.store.volumes.volume import Folder
+from swath.store.volumes.folder import Folder
 
 
 class Bench:

@@ -8,7 +8,7 @@ import pytest
 
 import swath
 from swath import STDOUT, Channel, SwathError
-from swath.store.volumes.volume import Folder
+from swath.store.volumes.folder import Folder
 
 pytestmark = pytest.mark.usefixtures("here")
 

@@ -13,7 +13,7 @@ from swath.formats import trees
 from swath.formats.ownership import Guard
 from swath.formats.spec import Item
 from swath.store.files.folder import FolderFiles
-from swath.store.volumes.volume import Folder
+from swath.store.volumes.folder import Folder
 
 pytestmark = pytest.mark.parametrize("bucket", ["gcs"], indirect=True)
 

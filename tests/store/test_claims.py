@@ -6,7 +6,7 @@ import pytest
 from swath.model.errors import StoreError, SwathError
 from swath.store import journal, leases
 from swath.store.layout import RunName, Store
-from swath.store.volumes.volume import Folder
+from swath.store.volumes.folder import Folder
 
 NO_SUCH_PID = 2**30
 

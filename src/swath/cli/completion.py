@@ -42,7 +42,7 @@ def run_names(context: click.Context, _: click.Parameter, start: str) -> list[st
     from swath.cli.options import configure
     from swath.model.settings import WHERE_RUNS_ARE, expand_here
     from swath.store.layout import Store
-    from swath.store.volumes.volume import Folder
+    from swath.store.volumes.folder import Folder
 
     with suppress(SwathError):
         flags = {name: context.params.get(name) for name in (*WHERE_RUNS_ARE, "profile")}

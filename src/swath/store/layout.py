@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from swath.buckets import is_url, split
 from swath.model.errors import StoreError, SwathError, did_you_mean
 from swath.model.tasks import StoredFiles, make_key
-from swath.store.volumes.volume import Folder, Volume
+from swath.store.volumes.folder import Folder
+from swath.store.volumes.volume import Volume
 
 if TYPE_CHECKING:
     from swath.runner.archive import Archive

@@ -16,7 +16,7 @@ from swath.model.tasks import Outcome, make_key
 from swath.store import journal
 from swath.store.history import History, TaskState
 from swath.store.layout import RunName, Store
-from swath.store.volumes.volume import Folder
+from swath.store.volumes.folder import Folder
 from swath.transport.private import private_folder
 
 _VERSION = 2

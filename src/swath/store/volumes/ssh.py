@@ -10,12 +10,12 @@ from swath.formats import ownership, walking
 from swath.model import faults
 from swath.model.errors import StoreError
 from swath.store.files import parcels
-from swath.store.volumes import ssh_side, volume
+from swath.store.volumes import folder, ssh_side
 from swath.store.volumes.mirror import PAGE_BYTES, Mirror
 from swath.transport.ssh.login import Login
 from swath.transport.ssh.session import Dropped
 
-TRAVELLING_MODULES = (faults, walking, ownership, volume, ssh_side, parcels)
+TRAVELLING_MODULES = (faults, walking, ownership, folder, ssh_side, parcels)
 _PIECE_BYTES = 4 * 1024 * 1024
 _AHEAD_BYTES = 4 * PAGE_BYTES
 
@@ -35,7 +35,7 @@ class SshVolume:
 
     @cached_property
     def lag_seconds(self) -> float:
-        return volume.lag_of(self._call(ssh_side.filesystem))
+        return folder.lag_of(self._call(ssh_side.filesystem))
 
     def locate(self, path: str) -> str:
         return os.path.join(self._root, path) if path else self._root

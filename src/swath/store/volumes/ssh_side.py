@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Sequence
 from typing import Any
 
-from swath.store.volumes.volume import Folder
+from swath.store.volumes.folder import Folder
 
 
 def on_folder(root: str, method: str, *arguments: Any) -> Any:

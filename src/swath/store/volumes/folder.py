@@ -1,0 +1,181 @@
+"""A `Volume` in a folder of this machine.
+
+This module also travels to login nodes: see `transport.ssh.agent`.
+"""
+
+import errno
+import os
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
+
+from swath.formats.ownership import STORE_FOLDERS, Guard
+from swath.model.errors import StoreError
+from swath.model.faults import cure_for
+
+_LOCAL_FILESYSTEMS = {
+    "ext2",
+    "ext3",
+    "ext4",
+    "xfs",
+    "btrfs",
+    "zfs",
+    "f2fs",
+    "tmpfs",
+    "overlay",
+    "apfs",
+}
+_NETWORK_LAG_SECONDS = 120.0  # NFS caches attributes and missing names for up to a minute
+_MOST_OPEN_FILES = 64
+
+
+class Folder:
+    pace_seconds = 0.0
+
+    def __init__(self, root: str) -> None:
+        self._root = os.path.abspath(os.path.expanduser(root))
+        self._open: dict[str, int] = {}  # the least recently used first
+        self._lock = threading.Lock()
+
+    @cached_property
+    def lag_seconds(self) -> float:
+        import psutil
+
+        root = os.path.realpath(self._root)
+        mounts = [
+            mount
+            for mount in psutil.disk_partitions(all=True)
+            if os.path.commonpath([root, os.path.abspath(mount.mountpoint)]) == mount.mountpoint
+        ]
+        nearest = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
+        return lag_of(nearest.fstype if nearest else "")
+
+    def locate(self, path: str) -> str:
+        return os.path.join(self._root, path) if path else self._root
+
+    def create(self, path: str, pieces: Iterable[bytes]) -> bool:
+        with self.explained("write", path):
+            try:
+                descriptor = os.open(self.locate(path), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            except FileExistsError:
+                return False
+            try:
+                _write(descriptor, pieces, sync=True)
+            except OSError:
+                os.unlink(self.locate(path))
+                raise
+        return True
+
+    def replace(self, path: str, data: bytes) -> None:
+        temporary = f"{path}.{os.urandom(4).hex()}"
+        self.create(temporary, [data])
+        with self.explained("write", path):
+            os.replace(self.locate(temporary), self.locate(path))
+
+    def append(self, path: str, pieces: Iterable[bytes], *, sync: bool) -> int:
+        with self.explained("write", path):
+            descriptor = os.open(self.locate(path), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+            offset = os.lseek(descriptor, 0, os.SEEK_END)
+            _write(descriptor, pieces, sync)
+        return offset
+
+    def remove(self, path: str) -> None:
+        with self.explained("remove", path), suppress(FileNotFoundError):
+            os.unlink(self.locate(path))
+
+    def make_folder(self, path: str) -> None:
+        with self.explained("create", path):
+            parts = path.split("/") if path else []
+            for depth in range(len(parts) + 1):  # makedirs gives its mode to the last one only
+                os.makedirs(os.path.join(self._root, *parts[:depth]), 0o700, exist_ok=True)
+
+    def link(self, folder: str, targets: Mapping[str, str]) -> None:
+        links = [(f"{folder}/{name}", self.locate(target)) for name, target in targets.items()]
+        while links:
+            path, target = links.pop()
+            with self.explained("create", path):
+                if os.path.isdir(target):
+                    os.mkdir(self.locate(path))
+                    links += ((f"{path}/{name}", f"{target}/{name}") for name in os.listdir(target))
+                else:
+                    os.symlink(target, self.locate(path))
+
+    def remove_folder(self, path: str) -> None:
+        with self.explained("remove", path):
+            Guard(self._root, *map(self.locate, STORE_FOLDERS)).remove(self.locate(path))
+
+    def list(self, folder: str) -> list[str]:
+        with self.explained("list", folder), suppress(FileNotFoundError):
+            return sorted(os.listdir(self.locate(folder)))
+        return []
+
+    def size(self, path: str) -> int:
+        # Opened, since NFS may answer a bare stat from its cache.
+        with (
+            self.explained("read", path),
+            suppress(FileNotFoundError),
+            open(self.locate(path), "rb") as file,
+        ):
+            return file.seek(0, os.SEEK_END)
+        return 0
+
+    def read(self, path: str, offset: int = 0, size: int | None = None) -> bytes:
+        with (
+            self.explained("read", path),
+            suppress(FileNotFoundError),
+            open(self.locate(path), "rb") as file,
+        ):
+            left = max(0, file.seek(0, os.SEEK_END) - offset)
+            file.seek(offset)
+            return file.read(left if size is None else min(size, left))
+        return b""
+
+    def reread(self, path: str, offset: int, size: int) -> bytes:
+        with self._lock:
+            try:
+                descriptor = self._open.pop(path, None)
+                if descriptor is None:
+                    descriptor = os.open(self.locate(path), os.O_RDONLY)
+                    if len(self._open) >= _MOST_OPEN_FILES:
+                        os.close(self._open.pop(next(iter(self._open))))
+                self._open[path] = descriptor
+                return os.pread(descriptor, size, offset)
+            except OSError as error:
+                raise self._error("read", path, error) from None
+
+    def expect(self, ranges: Iterable[tuple[str, int, int]]) -> None:
+        """The kernel reads ahead by itself."""
+
+    def close(self) -> None:
+        with self._lock:
+            while self._open:
+                os.close(self._open.popitem()[1])
+
+    @contextmanager
+    def explained(self, verb: str, path: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise self._error(verb, path, error) from None
+
+    def _error(self, verb: str, path: str, error: OSError) -> StoreError:
+        elsewhere = "or choose another store with --store."
+        cure = cure_for(error) or f"Check the path and its rights, {elsewhere}"
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            cure = f"Free some space, {elsewhere}"
+        elif error.errno in (errno.ENOENT, errno.ESTALE) and verb in ("read", "write"):
+            cure = "The store, or a part of it, has been removed. Run the same command again."
+        return StoreError(f"cannot {verb} {self.locate(path)}: {error.strerror}. {cure}")
+
+
+def lag_of(filesystem: str) -> float:
+    return 0.0 if filesystem in _LOCAL_FILESYSTEMS else _NETWORK_LAG_SECONDS
+
+
+def _write(descriptor: int, pieces: Iterable[bytes], sync: bool) -> None:
+    with open(descriptor, "wb", buffering=1024 * 1024) as file:
+        file.writelines(pieces)
+        file.flush()
+        if sync:
+            os.fsync(descriptor)
