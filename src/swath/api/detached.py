@@ -1,8 +1,8 @@
 """`swath.submit`, `swath.attach` and `swath.Run`."""
 
 import os
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Unpack
 
 from swath.api.config_files import load_configuration
 from swath.api.reports import Report, report_of
@@ -18,6 +18,7 @@ from swath.driver.preview import Preview
 from swath.model.configuration import Configuration
 from swath.model.errors import SwathError
 from swath.model.faults import explaining_faults
+from swath.model.keywords import CommandSettings
 from swath.model.settings import DEFINITIONS, Scope, parse_layer
 from swath.model.units import parse_count
 from swath.report.status import status_data
@@ -70,7 +71,7 @@ def submit(
     after_each: Run | str | None = None,
     name: str | None = None,
     profile: str | None = None,
-    **settings: Any,
+    **settings: Unpack[CommandSettings],
 ) -> Run:
     """Queue a shell command and return, as `swath submit` does. Nothing here need stay alive.
 
@@ -101,7 +102,9 @@ def submit(
 
 
 @explaining_faults()
-def attach(name: str | None = None, *, profile: str | None = None, **settings: Any) -> Run:
+def attach(
+    name: str | None = None, *, profile: str | None = None, **settings: Unpack[CommandSettings]
+) -> Run:
     """A run by its name; by default the latest. `settings` say where it is, such as `store`."""
     runs = Runs(_configure("attach", profile, settings))
     run = runs.find(name)
@@ -155,7 +158,7 @@ class CheckedRun:
         return Run(Runs(self._configuration, self._site), run, name)
 
 
-def _configure(call: str, profile: str | None, settings: dict[str, Any]) -> Configuration:
+def _configure(call: str, profile: str | None, settings: Mapping[str, object]) -> Configuration:
     layer = parse_layer(settings, call)
     for setting in layer:
         if DEFINITIONS[setting].scope is Scope.WORKFLOW:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future
 from functools import partial
 from types import TracebackType
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar, Unpack
 
 from swath.api.config_files import load_configuration
 from swath.api.session import Work, open_driver, open_site
@@ -21,6 +21,7 @@ from swath.executor.futures import CallSource
 from swath.flow.mistakes import Mistake, blame, callers_line
 from swath.model.errors import SwathError
 from swath.model.faults import explaining_faults
+from swath.model.keywords import ExecutorSettings
 from swath.model.settings import DEFINITIONS, Scope, parse_layer, refuse_placeholders
 from swath.model.tasks import Outcome
 from swath.report.text import one_line, what_happened
@@ -44,7 +45,11 @@ class Executor(concurrent.futures.Executor):
     """
 
     def __init__(
-        self, *, name: str | None = None, profile: str | None = None, **settings: Any
+        self,
+        *,
+        name: str | None = None,
+        profile: str | None = None,
+        **settings: Unpack[ExecutorSettings],
     ) -> None:
         """`settings` are such as `on`, `memory` and `retries`, and stand over swath.toml."""
         where = f"{callers_line()}: Executor"

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from threading import current_thread, main_thread
-from typing import Any
+from typing import Any, Unpack
 
 from swath.api.config_files import load_configuration
 from swath.api.reports import Report, report_of
@@ -19,6 +19,7 @@ from swath.flow.source import FlowSource, upstream_of
 from swath.model.configuration import Configuration
 from swath.model.errors import SwathError, did_you_mean
 from swath.model.faults import explaining_faults
+from swath.model.keywords import WorkflowSettings
 from swath.model.settings import DEFINITIONS, Scope, parse_layer
 from swath.report.ending import describe_ending
 from swath.report.watching import watching
@@ -34,7 +35,7 @@ def run(
     quiet: bool = False,
     name: str | None = None,
     profile: str | None = None,
-    **settings: Any,
+    **settings: Unpack[WorkflowSettings],
 ) -> Report:
     """Run all that a channel needs, or a list or dict of channels, and wait for the end.
 
@@ -58,7 +59,7 @@ def _run(
     quiet: bool,
     name: str | None,
     profile: str | None,
-    settings: dict[str, Any],
+    settings: Mapping[str, object],
 ) -> Report:
     where = f"{callers_line()}: swath.run"
     ends = ends_of(channels, f"{where} was given")

@@ -1,7 +1,7 @@
 """Processes as users write them: a function with its settings."""
 
-from collections.abc import Callable
-from typing import Any, overload
+from collections.abc import Callable, Mapping
+from typing import Any, Unpack, overload
 
 from swath.flow.binding import Parameters
 from swath.flow.channel import Channel, Recipe, channel_of, recipe_of
@@ -12,6 +12,7 @@ from swath.flow.outputs import DeclaredOutputs
 from swath.flow.template import Definition
 from swath.formats.manifest import Kind
 from swath.model.errors import SwathError
+from swath.model.keywords import ProcessSettings
 from swath.model.settings import DEFINITIONS, parse_layer
 
 _Function = Callable[..., Any]
@@ -51,7 +52,7 @@ class Process:
         details = (self._definition, items is not None, values, list(channels))
         return channel_of(Recipe(self.name, Step, list(map(recipe_of, inputs)), *details))
 
-    def options(self, **settings: Any) -> "Process":
+    def options(self, **settings: Unpack[ProcessSettings]) -> "Process":
         """A copy with other settings."""
         layer = dict(self._definition.layer)
         for name, value in _layer(settings, self.name).items():
@@ -75,10 +76,10 @@ class Process:
 
 
 @overload
-def shell(function: _Function, /) -> Process: ...
+def shell(function: _Function, /, **settings: Unpack[ProcessSettings]) -> Process: ...
 @overload
-def shell(**settings: Any) -> Callable[[_Function], Process]: ...
-def shell(function: _Function | None = None, /, **settings: Any) -> Any:
+def shell(**settings: Unpack[ProcessSettings]) -> Callable[[_Function], Process]: ...
+def shell(function: _Function | None = None, /, **settings: Unpack[ProcessSettings]) -> Any:
     """Make a process of a function that returns a bash script.
 
     The function runs in the driver. The script runs under `bash -euo pipefail` in a scratch folder,
@@ -88,10 +89,10 @@ def shell(function: _Function | None = None, /, **settings: Any) -> Any:
 
 
 @overload
-def python(function: _Function, /) -> Process: ...
+def python(function: _Function, /, **settings: Unpack[ProcessSettings]) -> Process: ...
 @overload
-def python(**settings: Any) -> Callable[[_Function], Process]: ...
-def python(function: _Function | None = None, /, **settings: Any) -> Any:
+def python(**settings: Unpack[ProcessSettings]) -> Callable[[_Function], Process]: ...
+def python(function: _Function | None = None, /, **settings: Unpack[ProcessSettings]) -> Any:
     """Make a process of a function that runs on the node, in a scratch folder.
 
     What it returns is its output, unless `output` is declared. `settings` are as for `shell`.
@@ -99,7 +100,7 @@ def python(function: _Function | None = None, /, **settings: Any) -> Any:
     return _decorate(Kind.CALL, function, settings)
 
 
-def _decorate(kind: Kind, function: _Function | None, settings: dict[str, Any]) -> Any:
+def _decorate(kind: Kind, function: _Function | None, settings: Mapping[str, object]) -> Any:
     def decorate(function: _Function) -> Process:
         name = getattr(function, "__name__", type(function).__name__).strip("<>")
         try:
@@ -115,7 +116,7 @@ def _decorate(kind: Kind, function: _Function | None, settings: dict[str, Any]) 
     return decorate if function is None else decorate(function)
 
 
-def _layer(settings: dict[str, Any], name: str) -> dict[str, Any]:
+def _layer(settings: Mapping[str, object], name: str) -> dict[str, Any]:
     where = f"{callers_line()}: {name}"
     layer = dict(parse_layer(settings, where, for_process=True))
     try:
