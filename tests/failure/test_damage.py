@@ -6,7 +6,7 @@ from swath.formats import frames, log
 from swath.model.errors import StoreError
 from swath.store.history import History, TaskState
 from swath.store.layout import RunName, Store
-from swath.store.logs.outputs import Outputs
+from swath.store.logs.outputs import OutputReader
 from swath.store.logs.reader import Logs
 from swath.store.volumes.folder import Folder
 
@@ -93,7 +93,7 @@ def test_an_intact_record_of_an_unknown_form_asks_for_an_upgrade(tmp_path, body)
     volume.make_folder(run.logs)
     volume.create(f"{run.logs}/node.log", [frames.frame(body, 7)])
     with pytest.raises(StoreError, match="Upgrade swath"):
-        list(Logs(volume, run, 7, Outputs(volume)).read_all())
+        list(Logs(volume, run, 7, OutputReader(volume)).read_all())
 
 
 def test_an_array_that_a_journal_has_lost_keeps_its_number(user):
