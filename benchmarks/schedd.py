@@ -11,7 +11,7 @@ from typing import NamedTuple
 import click
 import psutil
 
-from tests.sites import Visit, htcondor
+from tests.support.sites import Visit, htcondor
 from tests.support.waiting import until
 
 _TASK = "echo {} >> ran"

@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+import sys
 import tempfile
 from importlib import import_module
 from pathlib import Path
@@ -8,7 +9,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests import sites
+from swath.buckets.bucket import bucket_at
+from tests.support import buckets, sites
 
 # Installed schedulers must not go looking for a cluster. A visit points one at its testbed.
 os.environ.update(SLURM_CONF=os.devnull, CONDOR_CONFIG=os.devnull, SGE_ROOT="/nonexistent")
@@ -33,13 +35,40 @@ def home():
 @pytest.fixture
 def site(request, home):
     """A `Visit`: to the backends that the test is marked `on`, or else to this machine."""
-    with import_module(f"tests.sites.{getattr(request, 'param', 'local')}").visit(home) as visit:
+    name = getattr(request, "param", "local")
+    with import_module(f"tests.support.sites.{name}").visit(home) as visit:
         yield visit
 
 
 @pytest.fixture
 def user(site):
     return site.user
+
+
+@pytest.fixture
+def here(home, monkeypatch):
+    """An empty current folder, for tests that call swath in their own process."""
+    folder = home / "here"
+    for each in (folder, home / "temporary"):
+        each.mkdir()
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("PWD", str(folder))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(home))
+    monkeypatch.setenv("TMPDIR", str(home / "temporary"))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    return folder
+
+
+@pytest.fixture(params=["s3", "gcs"])
+def bucket(request, home, monkeypatch):
+    """Its variables are set in this process too, so that every `user` made later has them."""
+    with getattr(buckets, f"{request.param}_bucket")() as bucket:
+        bucket.variables["XDG_CACHE_HOME"] = str(home / "cache")
+        for name, value in bucket.variables.items():
+            monkeypatch.setenv(name, value)
+        yield bucket
+        bucket_at.cache_clear()
 
 
 def pytest_configure(config):
