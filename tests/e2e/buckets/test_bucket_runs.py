@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.buckets import bare_python
+from tests.support.sharing import share_a_value
 from tests.support.waiting import until
 
 only_gcs = pytest.mark.parametrize("bucket", ["gcs"], indirect=True)
@@ -258,3 +259,7 @@ def test_detached_runs_follow_each_other(site, store):
     second = submit("--after-each", first, "cat {}.txt")
     site.user.swath("wait", second)
     assert site.user.swath("logs", second).lines == ["made 0", "made 1"]
+
+
+def test_a_shared_value_reaches_workers_through_a_bucket(bucket, user):
+    share_a_value(user, store=f"{bucket.url}/store")

@@ -209,3 +209,23 @@ def test_a_daemon_in_a_container_ends_with_its_tasks_time(site, engine, image, h
     until(lambda: sleeping(seconds))
     assert "ran out of time" in site.user.finish(driver, code=1).stderr
     until(lambda: not sleeping(seconds))
+
+
+def test_debug_runs_the_task_in_its_container(user, engine, image):
+    command = "cat /etc/image; echo $GIVEN $SWATH_INDEX {}; exit 4"
+    flags = (*engine.flags, "--container", str(image), "--env", "GIVEN=given")
+    user.swath("map", *flags, command, ":::", "value", code=1)
+    done = user.swath("debug", code=1)
+    assert done.lines == ["in the image", "given 0 value"]
+    assert "here, map[0] failed with exit code 4" in done.stderr
+    assert user.swath("debug", "--shell", stdin=b"cat /etc/image\n").lines == ["in the image"]
+
+
+def test_path_in_env_is_the_images_own(user, engine, image):
+    flags = (*engine.flags, "--container", str(image))
+    command = 'echo "$PATH" "${LIBS-}"; exit {}'
+    user.environment["LIBS"] = "/of/the/caller"
+    (plain,) = user.swath("map", *flags, command, ":::", "0").lines
+    flags += ("--env", "PATH=/given:$PATH", "--env", "LIBS=/lib:$LIBS")
+    assert user.swath("map", *flags, command, ":::", "3", code=1).lines == [f"/given:{plain}/lib"]
+    assert user.swath("debug", code=1).lines == [f"/given:{plain}/lib"]

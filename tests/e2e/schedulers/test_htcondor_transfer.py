@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.sharing import share_a_value
 from tests.support.sites.htcondor import OVER_MEMORY, Pool
 
 pytestmark = pytest.mark.on("htcondor")
@@ -151,3 +152,8 @@ def test_a_new_driver_adopts_jobs_whose_files_are_yet_to_go_out(site, user):
     assert user.finish(second).lines == ["0", "1"]
     assert len(user.status()["jobs"]) == 1
     assert not left_in_store(user)
+
+
+def test_a_shared_value_is_transferred(site, user):
+    user.write("swath.toml", "[backend.htcondor]\ntransfer = true\n")
+    share_a_value(user, on="htcondor")

@@ -2,14 +2,16 @@
 
 import json
 import os
+import re
 import subprocess
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from tests.support import tester
+from tests.support import manual, tester
 from tests.support.needs import missing
+from tests.support.sharing import share_a_value
 from tests.support.waiting import until
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -307,3 +309,46 @@ def test_a_changed_host_key_is_refused_even_if_the_user_turned_checks_off(server
         config.write("  StrictHostKeyChecking no\n")
     assert "Host key verification failed" in laptop.swath("status", *HOST, code=2).stderr
     assert server.logins() == 0
+
+
+@pytest.mark.on("slurm")
+def test_variables_in_paths_and_in_env_are_the_login_nodes(server, laptop):
+    server.run("mkdir", "cluster")
+    server.run("ln", "-s", "/usr/bin/python3", "own-python")
+    laptop.environment |= {"PLACE": "laptop", "ONLY_HERE": "laptop"}
+    laptop.write(
+        "swath.toml",
+        'host = "cluster:$PLACE"\non = "slurm"\nstore = "~/$PLACE-store"\n'
+        'env = { DATA = "$PLACE/data" }\nbackend.slurm.python = "~/own-python"\n',
+    )
+    done = laptop.swath("map", "echo $PWD $DATA", ":::", "a")
+    assert done.lines == [f"{server.home}/cluster cluster/data a"]
+    assert (server.home / "cluster-store/runs").is_dir()
+    said = laptop.swath("status", "--store", "$ONLY_HERE", code=2).stderr
+    assert "on cluster: store: '$ONLY_HERE' has the variable ONLY_HERE, which is not set" in said
+
+
+@pytest.mark.on("slurm")
+def test_a_shared_value_is_sent_to_the_login_node(server, laptop):
+    laptop.write("swath.toml", f'[backend.slurm]\npython = "{tester.python()}"')
+    share_a_value(laptop, host="cluster")
+
+
+@pytest.mark.on("slurm")
+def test_a_run_on_a_host_is_reported_and_cleaned(server, laptop):
+    laptop.swath("map", *HOST, "false", ":::", "1", code=1)
+    assert b"map: 1 task failed" in laptop.swath("report", *HOST, "-o", "-").stdout
+    assert "swath debug --host cluster" in laptop.swath("status", *HOST).lines[-1]
+    laptop.swath("clean", *HOST, "--all")
+    assert not list(server.home.glob(".swath/runs/*"))
+
+
+@pytest.mark.on("slurm")
+@pytest.mark.parametrize(
+    "page", list(filter(manual.needs_a_host, manual.PAGES)), ids=lambda p: p.stem
+)
+def test_the_manuals_examples_run(server, laptop, page):
+    """The examples that name a host. See tests/e2e/docs/test_manual.py for the others."""
+    manual.furnish(laptop, page)
+    server.run("sh", "-c", "mkdir -p project/data; cd project/data; touch a.csv b.csv c.csv")
+    manual.run(laptop, re.sub(r"--host [^\s:]+", f"--host {server.host}", manual.script_of(page)))

@@ -100,3 +100,10 @@ def test_a_time_limit_on_a_cluster_shows_in_every_view(site, user):
     page = user.swath("report", "-o", "-").stdout.decode()
     assert "map: 1 task ran out of time" in page
     assert re.search(r"<b>\d+</b>status calls", page)
+
+
+@pytest.mark.parametrize("words", [("debug", "--into"), ("report", "--output")])
+def test_a_web_address_is_no_place_to_write(user, words):
+    """A web address where a view is to write."""
+    assert "is a web address" in user.swath(*words, "s3://bucket/name", code=2).stderr
+    assert not list(user.folder.iterdir())

@@ -5,9 +5,11 @@ from contextlib import suppress
 
 import psutil
 import pytest
+from msgspec import structs
 
 from swath.backends import (
     Cause,
+    Dependency,
     ElementState,
     Phase,
     QueueTimes,
@@ -16,9 +18,10 @@ from swath.backends import (
     SchedulerBusy,
     SchedulerError,
     SchedulerUnclear,
+    Until,
     registry,
 )
-from tests.support.canned import TAG, Canned, refusal
+from tests.support.canned import TAG, Canned, array_job, refusal
 from tests.support.standins.direct import direct
 from tests.support.waiting import until
 
@@ -257,3 +260,16 @@ def test_a_time_limit_is_named_even_if_the_scheduler_has_forgotten_the_job(grid)
     vanished = ElementState(Phase.ENDED)
     assert grid.backend.explain(vanished, job_in_script, grid.output).cause is Cause.TIME
     assert grid.backend.explain(vanished, job_in_script[1:], grid.output) == vanished
+
+
+@pytest.mark.parametrize("name", ["pbs", "torque", "lsf"])
+@pytest.mark.parametrize("until", [Until.SUCCESS, Until.PARTNER])
+def test_a_forgotten_jobs_follower_is_neither_lost_nor_left_in_the_queue(tmp_path, name, until):
+    """A predecessor can be forgotten between the look at it and its follower's submission."""
+    with direct(name, tmp_path) as site:
+        forgotten = site.submit()
+        site.scheduler.jobs.clear()
+        job = structs.replace(array_job(), detached=True, after=[Dependency(forgotten, until)])
+        with pytest.raises(SchedulerBusy):
+            site.backend.submit(job)
+        assert not site.scheduler.live_jobs()
