@@ -6,8 +6,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from swath.formats import trees
 from swath.formats.spec import Item
@@ -15,7 +13,6 @@ from swath.model.errors import SchedulerUnclear, StoreError
 from swath.model.hosts import Address, parse_address
 from swath.store.files import parcels
 from swath.store.layout import Store
-from swath.store.volumes import mirror
 from swath.store.volumes.ssh import TRAVELLING_MODULES, SshVolume
 from swath.transport.shell import Command, NoSuchProgram
 from swath.transport.ssh import session
@@ -225,22 +222,6 @@ def test_all_that_travels_runs_on_the_oldest_python(log_in):
     far = volume.login.call
     parcels.copy(far(parcels.members_of, "store/a"), far, "store/a", far, "store/c")
     assert LoginShell(volume.login, "store", 60).run(Command(["cat", "store/c/b"], "-")).stdout
-
-
-@given(st.lists(st.tuples(st.sampled_from("ab"), st.integers(0, 40), st.integers(0, 30))))
-def test_the_mirror_gives_only_true_bytes(ranges):
-    files = {"a": bytes(range(70)), "b": bytes(range(100, 170))}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(mirror, "PAGE_BYTES", 8)
-        patch.setattr(mirror, "_MOST_PAGES", 6)
-        kept = mirror.Mirror()
-        for name, offset, size in ranges:
-            data = files[name][offset : offset + size]
-            assert data.startswith(kept.read(name, offset, size))
-            kept.note(name, offset, data)
-            if offset % 8 == 0 and size <= 8:
-                assert kept.read(name, offset, size) == data
-        kept.close()
 
 
 @pytest.mark.parametrize(

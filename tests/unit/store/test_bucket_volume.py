@@ -15,7 +15,7 @@ from swath.formats import trees
 from swath.formats.spec import Item
 from swath.model.errors import StoreError, SwathError
 from swath.store.layout import Store
-from swath.store.volumes import blocks
+from swath.store.volumes import page_cache
 from swath.store.volumes.bucket import BucketVolume
 from tests.support.waiting import until
 
@@ -24,8 +24,8 @@ only_s3 = pytest.mark.parametrize("bucket", ["s3"], indirect=True)
 
 
 def test_reads_are_those_of_a_file_that_was_appended_to(bucket, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 100)
-    monkeypatch.setattr(blocks, "_MOST_KEPT_BYTES", 1000)
+    monkeypatch.setattr("swath.store.volumes.bucket._BLOCK_BYTES", 100)
+    monkeypatch.setattr(page_cache, "MOST_BYTES", 1000)
     choose, path = random.Random(1), "runs/é 100% #?+&=@1/journal-1"
     writer, reader = BucketVolume(f"{bucket.url}/a b/"), BucketVolume(f"{bucket.url}/a b")
     whole = b"first"

@@ -6,14 +6,18 @@ import threading
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import IO, NamedTuple
 
 from swath.buckets import join, segments
 from swath.buckets.bucket import PIECE_BYTES, Object, resolve
 from swath.model.errors import StoreError
-from swath.store.volumes.blocks import BLOCK_BYTES, Blocks, Span
+from swath.store.volumes.page_cache import MOST_BYTES, PageCache
 
+_BLOCK_BYTES = 4 * 1024 * 1024
+_BLOCKS_AT_A_TIME = 8
+_MOST_BYTES_AHEAD = MOST_BYTES // 4
 _PAGE = 1000  # keys in one reply to a listing
 _OVERLAP_SECONDS = 120.0  # for slow writes, and for clocks that differ
 _SECONDS_PER_PAGE = 10.0  # at this pace all is listed again, for what was later still
@@ -28,6 +32,18 @@ class _Segment(NamedTuple):
 
     def holds(self, other: "_Segment") -> bool:
         return self.offset <= other.offset and other.offset + other.size <= self.offset + self.size
+
+
+class _Span(NamedTuple):
+    """A span is a range of the bytes of one object."""
+
+    source: tuple[str, int]  # its key and size, so that the cache tells it from a longer successor
+    start: int
+    end: int
+
+    def blocks(self) -> Iterator["_Span"]:
+        for start in range(self.start - self.start % _BLOCK_BYTES, self.end, _BLOCK_BYTES):
+            yield _Span(self.source, start, min(start + _BLOCK_BYTES, self.source[1]))
 
 
 class _Folder:
@@ -59,7 +75,7 @@ class BucketVolume:
         self.url = join(url)
         self.bucket = resolve(self.url)[0]
         self.bucket.say = say or self.bucket.say
-        self._blocks = Blocks(self.bucket.read)
+        self._cache = PageCache(_BLOCK_BYTES)
         self._folders: dict[str, _Folder] = {}
         self._ends: dict[str, int] = {}  # of the files that are written here
         self._recent: dict[str, list[bytes]] = {}  # the latest small segments of a journal
@@ -75,7 +91,7 @@ class BucketVolume:
     def segment_at(self, path: str, offset: int) -> str:
         """The path of the one object that holds what `append` wrote there."""
         spans = self._spans(path, offset, 1)
-        return spans[0][1].key.removeprefix(self._key("")).lstrip("/") if spans else path
+        return spans[0][1].source[0].removeprefix(self._key("")).lstrip("/") if spans else path
 
     def create(self, path: str, pieces: Iterable[bytes]) -> bool:
         data = b"".join(pieces)
@@ -143,11 +159,11 @@ class BucketVolume:
         spans = self._spans(path, offset, size)
         data = bytearray()
         with self._explained("read"):
-            if len(spans) > 1 or (size or sys.maxsize) > BLOCK_BYTES:
-                self._blocks.expect(span for _, span in spans)
+            if len(spans) > 1 or (size or sys.maxsize) > _BLOCK_BYTES:
+                self._fetch_ahead(span for _, span in spans)
             for start, span in spans:
                 data += bytes(max(0, start - offset - len(data)))
-                data += self._blocks.read(span)
+                data += self._read_span(span)
         return bytes(data)
 
     def reread(self, path: str, offset: int, size: int) -> bytes:
@@ -158,10 +174,10 @@ class BucketVolume:
 
     def expect(self, ranges: Iterable[tuple[str, int, int]]) -> None:
         with self._explained("read"):
-            self._blocks.expect(span for each in ranges for _, span in self._spans(*each))
+            self._fetch_ahead(span for each in ranges for _, span in self._spans(*each))
 
     def close(self) -> None:
-        self._blocks.close()
+        self._cache.clear()
 
     def _key(self, path: str) -> str:
         return resolve(self.locate(path))[1]
@@ -191,7 +207,7 @@ class BucketVolume:
             self.list(folder)
         return self._folders[folder]
 
-    def _spans(self, path: str, offset: int, size: int | None) -> list[tuple[int, Span]]:
+    def _spans(self, path: str, offset: int, size: int | None) -> list[tuple[int, _Span]]:
         """Each with its offset in the file."""
         folder, _, name = path.rpartition("/")
         files, end = self._known(folder).files, sys.maxsize if size is None else offset + size
@@ -200,10 +216,41 @@ class BucketVolume:
             first = max(0, bisect_left(known, (offset + 1,)) - 1)
             touched = known[first : bisect_left(known, (end,))]
         return [
-            (max(at, offset), Span(key, max(0, offset - at), min(length, end - at), length))
+            (max(at, offset), _Span((key, length), max(0, offset - at), min(length, end - at)))
             for at, length, key in touched
             if at + length > offset
         ]
+
+    def _read_span(self, span: _Span) -> bytes:
+        """Fetch whole blocks, so that many small reads cost few requests."""
+        parts = []
+        for block in span.blocks():
+            start, end = max(span.start, block.start), min(span.end, block.end)
+            kept = self._cache.read(block.source, start, end - start)
+            parts.append(kept or self._fetch(block)[start - block.start : end - block.start])
+        return b"".join(parts)
+
+    def _fetch_ahead(self, spans: Iterable[_Span]) -> None:
+        """Fetch the blocks of these spans side by side, or the first ones if they are too much."""
+        missing: dict[_Span, None] = {}
+        room = _MOST_BYTES_AHEAD
+        for block in (block for span in spans for block in span.blocks()):
+            if room > 0 and not (block in missing or self._is_kept(block)):
+                missing[block] = None
+                room -= block.end - block.start
+        if len(missing) > 1:
+            with ThreadPoolExecutor(_BLOCKS_AT_A_TIME, "swath-read") as pool:
+                list(pool.map(lambda block: len(self._fetch(block)), missing))
+
+    def _is_kept(self, block: _Span) -> bool:
+        return bool(self._cache.read(block.source, block.start, 1))
+
+    def _fetch(self, block: _Span) -> bytes:
+        (key, size), start, end = block
+        data = self.bucket.read(key, start, end - start)
+        if len(data) == end - start:
+            self._cache.keep(block.source, start, data, size)
+        return data
 
     def _new_segments(self, key: str, known: _Folder) -> list[Object]:
         now, after = time.time(), None

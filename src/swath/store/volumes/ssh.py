@@ -11,13 +11,14 @@ from swath.model import faults
 from swath.model.errors import StoreError
 from swath.store.files import parcels
 from swath.store.volumes import folder, ssh_side
-from swath.store.volumes.mirror import PAGE_BYTES, Mirror
+from swath.store.volumes.page_cache import PageCache
 from swath.transport.ssh.login import Login
 from swath.transport.ssh.session import Dropped
 
 TRAVELLING_MODULES = (faults, walking, ownership, folder, ssh_side, parcels)
 _PIECE_BYTES = 4 * 1024 * 1024
-_AHEAD_BYTES = 4 * PAGE_BYTES
+_PAGE_BYTES = 256 * 1024
+_AHEAD_BYTES = 4 * _PAGE_BYTES
 
 Range = tuple[str, int, int]
 
@@ -28,7 +29,7 @@ class SshVolume:
     def __init__(self, login: Login, location: str) -> None:
         self.login = login
         self._root: str = login.call(ssh_side.on_folder, location, "locate", "")
-        self._mirror = Mirror()
+        self._cache = PageCache(_PAGE_BYTES)
         self._expected: dict[Range, bytes] = {}
         self._seen_ends: dict[str, int] = {}  # where files ended when they were last read
         self._own_ends: dict[str, int] = {}  # of the files that are written here
@@ -98,10 +99,10 @@ class SshVolume:
         return b"".join(parts)
 
     def reread(self, path: str, offset: int, size: int) -> bytes:
-        data = self._mirror.read(path, offset, size)
+        data = self._cache.read(path, offset, size)
         if len(data) == size or (data and offset + len(data) == self._seen_ends.get(path)):
             return data
-        within = offset % PAGE_BYTES
+        within = offset % _PAGE_BYTES
         return self.read(path, offset - within, within + size + _AHEAD_BYTES)[within:][:size]
 
     def expect(self, ranges: Iterable[Range]) -> None:
@@ -112,7 +113,7 @@ class SshVolume:
             self._note(*each, data)
 
     def close(self) -> None:
-        self._mirror.close()
+        self._cache.clear()
 
     def list(self, folder: str) -> list[str]:
         self._expected = {}
@@ -124,7 +125,7 @@ class SshVolume:
         return data
 
     def _note(self, path: str, offset: int, size: int, data: bytes) -> None:
-        self._mirror.note(path, offset, data)
+        self._cache.keep(path, offset, data)
         if len(data) < size:
             self._seen_ends[path] = offset + len(data)
 
