@@ -1,12 +1,13 @@
-"""The cells of an .ods workbook, as text.
+"""Reads the cells of an .ods workbook as text.
 
 calamine can read one too, but gives an error as an empty cell, and 007 as 7.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
 from swath.model.errors import SwathError
+from swath.tables.cells import HAS_NO_RESULT, MOST_CELLS, SHOWS_AN_ERROR, as_text
 
 _OFFICE, _STYLE, _TABLE, _TEXT = (
     f"{{urn:oasis:names:tc:opendocument:xmlns:{name}:1.0}}"
@@ -16,9 +17,7 @@ _CALC = "{urn:org:documentfoundation:names:experimental:calc:xmlns:calcext:1.0}"
 _MOST_SPACES = 1000
 
 
-def visible_sheets(
-    content: Element, name: str, most_cells: int, as_text: Callable[[object], str]
-) -> dict[str, list[list[str]]]:
+def visible_sheets(content: Element, name: str) -> dict[str, list[list[str]]]:
     """Return the rows of each sheet from A1 on, by its title."""
     hidden = {
         style.get(f"{_STYLE}name")
@@ -33,11 +32,11 @@ def visible_sheets(
         for rows, row in _repeated(table.iter(f"{_TABLE}table-row"), "rows"):
             for columns, cell in _repeated(iter(row), "columns"):
                 where = f"{name}, row {rows.start + 1}, column {columns.start + 1}"
-                if text := _value(cell, where, as_text):
+                if text := _value(cell, where):
                     width = max(width, columns.stop)
-                    if rows.stop * width > most_cells:
+                    if rows.stop * width > MOST_CELLS:
                         raise SwathError(
-                            f"{where}: with it, the sheet {title!r} has over {most_cells:,} cells, "
+                            f"{where}: with it, the sheet {title!r} has over {MOST_CELLS:,} cells, "
                             "which is the most. Clear what lies far from the table."
                         )
                     filled[rows, columns] = text
@@ -56,16 +55,13 @@ def _repeated(elements: Iterator[Element], what: str) -> Iterator[tuple[range, E
         start = stop
 
 
-def _value(cell: Element, where: str, as_text: Callable[[object], str]) -> str:
+def _value(cell: Element, where: str) -> str:
     shown = "\n".join(map(_text, cell.iterfind(f"{_TEXT}p")))
     kind = cell.get(f"{_OFFICE}value-type")
     if cell.get(f"{_CALC}value-type") == "error":
-        raise SwathError(f"{where}: it shows {shown}. Mend it or clear it.")
+        raise SwathError(f"{where}: {SHOWS_AN_ERROR.format(shown)}")
     if cell.get(f"{_TABLE}formula") and kind is None and not len(cell):
-        raise SwathError(
-            f"{where}: its formula has no stored result. "
-            "Open the workbook in a spreadsheet program, and save it again."
-        )
+        raise SwathError(f"{where}: {HAS_NO_RESULT}")
     if kind in ("float", "percentage", "currency"):
         digits = as_text(float(cell.get(f"{_OFFICE}value", "")))
         return shown if shown.lstrip("0") == digits else digits

@@ -1,11 +1,13 @@
-"""The cells of a workbook, as text."""
+"""Reads the one table of an .xlsx or .ods workbook, as text.
 
-import datetime
+calamine reads the values of an .xlsx sheet, and one pass over its XML finds what calamine hides.
+openpyxl shows it too, but refuses Excel's strict format and the styles that some programs write.
+"""
+
 import io
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
-from decimal import Decimal
 from xml.etree import ElementTree
 from zipfile import ZipFile
 
@@ -13,13 +15,12 @@ from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
 from swath.model.errors import SwathError
 from swath.model.units import format_size
+from swath.tables.cells import HAS_NO_RESULT, MOST_CELLS, SHOWS_AN_ERROR, as_text
 from swath.tables.opendocument import visible_sheets
-
-MOST_CELLS = 20_000_000
 
 
 def read_workbook(data: bytes, name: str, largest_bytes: int) -> list[list[str]]:
-    """The rows of its one visible table, from A1 on."""
+    """Return the rows of the workbook's one visible table, from A1 on."""
     try:
         archive = ZipFile(io.BytesIO(data))
         if sum(part.file_size for part in archive.infolist()) > largest_bytes:
@@ -48,7 +49,7 @@ def _open_document(archive: ZipFile, name: str) -> list[list[str]]:
     content = ElementTree.fromstring(archive.read("content.xml"))
     if content.find("{*}body/{*}spreadsheet") is None:
         raise ValueError("it is no spreadsheet")
-    sheets = visible_sheets(content, name, MOST_CELLS, _as_text)
+    sheets = visible_sheets(content, name)
     widths = {title: sum(map(any, zip(*rows, strict=True))) for title, rows in sheets.items()}
     title = _only_sheet(widths, name)
     return [] if title is None else sheets[title]
@@ -56,19 +57,23 @@ def _open_document(archive: ZipFile, name: str) -> list[list[str]]:
 
 def _excel(workbook: CalamineWorkbook, archive: ZipFile, name: str) -> list[list[str]]:
     visible = [s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
-    for title in visible:
-        _refuse_far_cells(archive, title, name)
+    surveys = {title: _survey(archive, title, name) for title in visible}
     sheets = {title: workbook.get_sheet_by_name(title) for title in visible}
     chosen = _only_sheet({title: s.width for title, s in sheets.items() if s.start}, name)
     if chosen is None:
         return []
-    rows = [list(map(_as_text, row)) for row in sheets[chosen].to_python(skip_empty_area=False)]
-    _mend(rows, archive, chosen, name)
+    rows = [list(map(as_text, row)) for row in sheets[chosen].to_python(skip_empty_area=False)]
+    flaw, padded = surveys[chosen]
+    if flaw:
+        raise SwathError(flaw)
+    for row, column, digits in padded:
+        if rows[row][column].isdigit():
+            rows[row][column] = rows[row][column].zfill(digits)
     return rows
 
 
 def _only_sheet(widths: Mapping[str, int], name: str) -> str | None:
-    """Beside a sheet of several columns, those of one column are notes."""
+    """Choose the sheet to read. Beside a sheet of several columns, those of one are notes."""
     sheets = [title for title in widths if widths[title] > 1] or [t for t in widths if widths[t]]
     if len(sheets) > 1:
         raise SwathError(
@@ -78,11 +83,22 @@ def _only_sheet(widths: Mapping[str, int], name: str) -> str | None:
     return sheets[0] if sheets else None
 
 
-def _refuse_far_cells(archive: ZipFile, sheet: str, name: str) -> None:
-    """calamine allocates the empty cells between the filled ones, and aborts if it cannot."""
+def _survey(archive: ZipFile, sheet: str, name: str) -> tuple[str, list[tuple[int, int, int]]]:
+    """Return a complaint about the first cell with no value, and the numbers that zeros pad.
+
+    calamine reads an error or an uncalculated formula as empty, and a 7 shown as 007 as 7. It also
+    aborts if it cannot allocate the empty cells between the filled ones, so those are limited here.
+    """
+    digits_by_style, flaw, padded = _padded_styles(archive), "", []
     height = width = 0
     for cell in _cells(archive, sheet):
-        if len(cell) and (place := cell.get("r")):
+        prefix = cell.tag.removesuffix("c")  # a wildcard for the namespace is slow
+        place, kind, value = cell.get("r", ""), cell.get("t", "n"), cell.findtext(f"{prefix}v")
+        if kind == "e":
+            flaw = flaw or f"{name}, cell {place}: {SHOWS_AN_ERROR.format(value)}"
+        elif not value and kind != "str" and cell.find(f"{prefix}f") is not None:
+            flaw = flaw or f"{name}, cell {place}: {HAS_NO_RESULT}"
+        if len(cell) and place:
             row, column = _position(place)
             height, width = max(height, row + 1), max(width, column + 1)
             if height * width > MOST_CELLS:
@@ -91,40 +107,13 @@ def _refuse_far_cells(archive: ZipFile, sheet: str, name: str) -> None:
                     f"{width:,} columns, and {MOST_CELLS:,} cells is the most. "
                     "Clear what lies far from the table."
                 )
+            if value and kind == "n" and (digits := digits_by_style.get(cell.get("s"))):
+                padded.append((row, column, digits))
+    return flaw, padded
 
 
-def _as_text(cell: object) -> str:
-    if isinstance(cell, bool):
-        return str(cell).upper()
-    if isinstance(cell, float):  # every number is one, and 12 was not typed as 12.0
-        digits = f"{cell:.0f}" if cell.is_integer() else f"{cell:.15g}"
-        return f"{Decimal(digits):f}" if 1e-9 <= abs(cell) < 1e21 else f"{cell:.15g}"
-    if isinstance(cell, datetime.timedelta):
-        minutes, seconds = divmod(round(cell.total_seconds()), 60)
-        return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
-    return str(cell)
-
-
-def _mend(rows: list[list[str]], archive: ZipFile, sheet: str, name: str) -> None:
-    """calamine reads an error or an uncalculated formula as empty, and a 7 shown as 007 as 7."""
-    widths = _padded_widths(archive)
-    for cell in _cells(archive, sheet):
-        place, value = cell.get("r", ""), cell.findtext("{*}v")
-        if cell.get("t") == "e":
-            raise SwathError(f"{name}, cell {place}: it shows {value}. Mend it or clear it.")
-        if not value and cell.get("t") != "str" and cell.find("{*}f") is not None:
-            raise SwathError(
-                f"{name}, cell {place}: its formula has no stored result. "
-                "Open the workbook in a spreadsheet program, and save it again."
-            )
-        if place and value and cell.get("t", "n") == "n" and (width := widths.get(cell.get("s"))):
-            row, column = _position(place)
-            if rows[row][column].isdigit():
-                rows[row][column] = rows[row][column].zfill(width)
-
-
-def _padded_widths(archive: ZipFile) -> dict[str | None, int]:
-    """By the number of each style whose format is only zeros."""
+def _padded_styles(archive: ZipFile) -> dict[str | None, int]:
+    """Return the length of each format that is only zeros, by the number of its style."""
     if "xl/styles.xml" not in archive.namelist():
         return {}
     styles = ElementTree.fromstring(archive.read("xl/styles.xml"))
@@ -147,7 +136,7 @@ def _cells(archive: ZipFile, sheet: str) -> Iterator[ElementTree.Element]:
 
 
 def _position(place: str) -> tuple[int, int]:
-    """B1 is (0, 1)."""
+    """Return a cell's row and column, so that B1 is (0, 1)."""
     letters, digits, _ = re.split(r"(\d+)", place)
     column = sum((ord(c) - ord("A") + 1) * 26**n for n, c in enumerate(reversed(letters)))
     return int(digits) - 1, column - 1

@@ -1,6 +1,9 @@
 """Sample sheets, as people and spreadsheets save them."""
 
 import datetime
+import io
+import re
+import zipfile
 
 import openpyxl
 import pytest
@@ -190,3 +193,44 @@ def test_a_workbook_with_two_tables_is_refused(read):
     book.create_sheet("Old").append(HEADER)
     with pytest.raises(SwathError, match="several sheets: 'Sheet', 'Old'"):
         read(book)
+
+
+def edited(book, pattern, replacement):
+    """Return the workbook's bytes, as a program that writes other XML would save them."""
+    book.save(plain := io.BytesIO())
+    changes = 0
+    with zipfile.ZipFile(plain) as old, zipfile.ZipFile(data := io.BytesIO(), "w") as new:
+        for part in old.namelist():
+            text, count = re.subn(pattern, replacement, old.read(part).decode())
+            new.writestr(part, text)
+            changes += count
+    assert changes
+    return data.getvalue()
+
+
+OTHER_XML = {
+    "strict": (
+        r"schemas.openxmlformats.org/(spreadsheetml|officeDocument)/2006/",
+        r"purl.oclc.org/ooxml/\1/",
+    ),
+    "an empty fill": (r"<fill>.*?</fill>", "<fill/>"),
+    "an unknown font family": (r'family val="2"', 'family val="34"'),
+    "rows out of order": (r'(<row r="2".*?</row>)(<row r="3".*?</row>)', r"\2\1"),
+    "wrong dimensions": (r'dimension ref="A1:B3"', 'dimension ref="A1"'),
+}
+
+
+@pytest.mark.parametrize("form", OTHER_XML)
+def test_a_workbook_from_another_program_is_read_and_checked_alike(read, form):
+    book = workbook(HEADER, (7, ROWS[0][1]), ROWS[1])
+    book.active["A2"].number_format = "000"
+    assert read(edited(book, *OTHER_XML[form])) == (HEADER, ROWS)
+    book.active["B3"] = "=1+1"
+    with pytest.raises(SwathError, match="cell B3: its formula has no stored result"):
+        read(edited(book, *OTHER_XML[form]))
+
+
+def test_an_error_among_the_notes_beside_the_table_does_no_harm(read):
+    book = workbook(HEADER, *ROWS)
+    book.create_sheet("Notes", 0).append(["#N/A"])
+    assert read(book) == (HEADER, ROWS)
