@@ -1,9 +1,11 @@
-"""A list of byte strings as one byte string."""
+"""Joins byte strings into one, which starts with their count and lengths, and splits it again."""
 
 from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
+
+PAIR = struct.Struct("<IQQ")  # how `join` begins two fields
 
 
 def join(fields: Sequence[bytes]) -> bytes:

@@ -1,4 +1,4 @@
-"""Framing for files that are only appended to, and may be torn or have holes.
+"""Frames keep records apart in a file that is only appended to, and may be torn or have holes.
 
 A frame is a marker, the body's length, its checksum and the body. The checksum starts from a salt,
 so a frame of another run that a task happens to print cannot pass for one of this run.
@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from zlib import crc32
 
 MARKER = b"\xf5SWF"
+_MARKER_BYTES = len(MARKER)
 _HEADER = struct.Struct("<4sII")
 HEADER_BYTES = _HEADER.size
 
@@ -20,14 +21,14 @@ def frame(body: bytes, salt: int) -> bytes:
 
 
 def claimed_size(data: bytes) -> int:
-    """The size of the frame that `data` starts with, as far as its header can be believed."""
+    """Return the size of the frame that `data` starts with, if its header can be believed."""
     if len(data) < HEADER_BYTES:
         return HEADER_BYTES
     return HEADER_BYTES + int(_HEADER.unpack_from(data)[1])
 
 
 def body_at(data: bytes, offset: int, salt: int) -> bytes | None:
-    """The body of the frame at `offset`, if that frame is intact."""
+    """Return the body of the frame at `offset`, if that frame is intact."""
     start = offset + HEADER_BYTES
     if start > len(data):
         return None
@@ -39,14 +40,12 @@ def body_at(data: bytes, offset: int, salt: int) -> bytes | None:
 
 
 def scan(data: bytes, salt: int) -> Iterator[tuple[int, bytes]]:
-    """The offset and body of every intact frame, whatever lies between them."""
-    offset = data.find(MARKER)
-    while offset >= 0:
-        body = body_at(data, offset, salt)
-        if body is None:
-            offset += 1
-        else:
+    """Yield the offset and body of every intact frame, whatever lies between them."""
+    size, offset = len(data), data.find(MARKER)
+    while offset >= 0 and (start := offset + HEADER_BYTES) <= size:
+        _, length, checksum = _HEADER.unpack_from(data, offset)
+        if (end := start + length) <= size and crc32(body := data[start:end], salt) == checksum:
             yield offset, body
             # A frame that lost its last bytes can be made whole by the next one's marker.
-            offset += HEADER_BYTES + len(body) - len(MARKER) + 1
-        offset = data.find(MARKER, offset)
+            offset = end - _MARKER_BYTES
+        offset = data.find(MARKER, offset + 1)

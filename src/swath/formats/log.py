@@ -1,7 +1,20 @@
-"""The records that runners append to their host's log.
+"""The log is the only account of what tasks did. This module has its records and their bytes.
 
-Each record says which execution of which element wrote it, and its place in that execution's
-sequence. So a reader can restore the order, drop repeats and tell that one is missing.
+Nodes never talk to the driver. Each runner appends records to its host's log, and whoever wants
+to know reads them: the driver, a driver that adopts the run, or `swath status`.
+
+- A task has succeeded only when its `TaskEnd` says so, and that is written after its outputs are
+  safe. A `TaskStart` is written before the task starts, so one that kills its element can be told.
+- All the elements of a host share one log, so files follow hosts and never tasks. Each record is
+  a frame (see `frames`) within one write, so a torn record costs no other.
+- A scheduler may run an element twice, and a network filesystem may show records late. So each
+  record names its `Writer`, which is one execution of one element, and its place in that writer's
+  sequence. A reader can then restore the order, drop repeats and tell that one is missing.
+- A short task costs two records, since its output travels in its `TaskEnd`. Only output that is
+  long or slow goes ahead in `Chunk` records.
+
+A writer's records are an `ElementStart`; for each task a `TaskStart`, its chunks and a `TaskEnd`;
+and an `ElementEnd`, unless it is killed. A task that a detached run passes over has only its end.
 """
 
 from __future__ import annotations
@@ -9,9 +22,9 @@ from __future__ import annotations
 import json
 import struct
 from enum import IntEnum
-from itertools import accumulate
+from functools import partial
 from operator import itemgetter
-from typing import NamedTuple, Union
+from typing import Any, NamedTuple, Union
 
 from .causes import Cause
 
@@ -22,6 +35,8 @@ MAX_FRAME_BYTES = 2 * 1024 * 1024
 
 
 class Stream(IntEnum):
+    """A task gives its output and its results in these four streams of bytes."""
+
     STDOUT = 0
     STDERR = 1
     VALUE = 2  # what a Python call returned or raised
@@ -29,7 +44,7 @@ class Stream(IntEnum):
 
 
 class Writer(NamedTuple):
-    """One execution of one element."""
+    """A writer is one execution of one element."""
 
     execution: int
     array: int
@@ -37,6 +52,8 @@ class Writer(NamedTuple):
 
 
 class ElementStart(NamedTuple):
+    """An element has started on a host, and is ready to run tasks."""
+
     time: float
     host: str
     job: str  # the scheduler's own id for this element
@@ -45,13 +62,15 @@ class ElementStart(NamedTuple):
 
 
 class TaskStart(NamedTuple):
+    """An attempt at a task is about to start."""
+
     task: int
     attempt: int
     time: float
 
 
 class Chunk(NamedTuple):
-    """Part of a stream of a task that is still running."""
+    """A chunk is a part of one stream of a task that is still running."""
 
     task: int
     stream: int
@@ -59,6 +78,8 @@ class Chunk(NamedTuple):
 
 
 class TaskEnd(NamedTuple):
+    """An attempt at a task has ended. It succeeded if it has no cause."""
+
     task: int
     attempt: int
     cause: Cause | None
@@ -78,12 +99,14 @@ class HandBack(NamedTuple):
 
 
 class Pulse(NamedTuple):
-    """A sign of life, from an element that no scheduler watches."""
+    """An element that no scheduler watches is still alive."""
 
     time: float
 
 
 class ElementEnd(NamedTuple):
+    """An element has ended, and its writer adds no more records."""
+
     time: float
     signal: int  # what stopped it early, or 0
 
@@ -92,58 +115,54 @@ Record = Union[ElementStart, TaskStart, Chunk, TaskEnd, HandBack, Pulse, Element
 
 UNREADABLE = (struct.error, ValueError, TypeError, LookupError)  # what `decode` can raise
 
-_KINDS = (ElementStart, TaskStart, Chunk, TaskEnd, HandBack, Pulse, ElementEnd)
+_PREFIX = "<BQIII"  # the kind's code, the writer and the sequence number
+# Each kind of record with its fixed fields. Its place here is its code.
+_KINDS: list[tuple[Any, struct.Struct]] = [
+    (ElementStart, struct.Struct(_PREFIX)),
+    (TaskStart, struct.Struct(_PREFIX + "IId")),
+    (Chunk, struct.Struct(_PREFIX + "IB")),
+    (TaskEnd, struct.Struct(_PREFIX + "IIBiffQI5I")),  # last, the lengths of message and tails
+    (HandBack, struct.Struct(_PREFIX + "I")),
+    (Pulse, struct.Struct(_PREFIX + "d")),
+    (ElementEnd, struct.Struct(_PREFIX + "dB")),
+]
+_PACKERS = {kind: partial(layout.pack, code) for code, (kind, layout) in enumerate(_KINDS)}
 _START_KEYS = ("time", "host", "job", "version", "homeless")  # as stored, in the fields' order
 _CAUSES = (None, *Cause)
-_PREFIX = struct.Struct("<BQIII")
-_CHUNK = struct.Struct("<IB")
-_TASK_END = struct.Struct("<IIBiffQI5I")
-_PARTS_START = _PREFIX.size + _TASK_END.size
-_FIXED: dict[type, struct.Struct] = {
-    TaskStart: struct.Struct("<IId"),
-    HandBack: struct.Struct("<I"),
-    Pulse: struct.Struct("<d"),
-    ElementEnd: struct.Struct("<dB"),
-}
+_new = tuple.__new__  # makes a named tuple in half the time that its class takes
 
 
 def encode(writer: Writer, sequence: int, record: Record) -> bytes:
-    prefix = _PREFIX.pack(_KINDS.index(type(record)), *writer, sequence)
-    if layout := _FIXED.get(type(record)):
-        return prefix + layout.pack(*record)
-    if isinstance(record, TaskEnd):
+    pack = _PACKERS[type(record)]
+    if type(record) is TaskEnd:
         parts = (record.message.encode(errors="replace")[:MESSAGE_BYTES], *record.tails)
         cause = _CAUSES.index(record.cause)
-        fixed = _TASK_END.pack(*record[:2], cause, *record[3:8], *map(len, parts))
-        return b"".join((prefix, fixed, *parts))
-    if isinstance(record, Chunk):
-        return b"".join((prefix, _CHUNK.pack(record.task, record.stream), record.data))
-    return prefix + json.dumps(dict(zip(_START_KEYS, record))).encode()
+        fixed = pack(*writer, sequence, *record[:2], cause, *record[3:8], *map(len, parts))
+        return b"".join((fixed, *parts))
+    if type(record) is Chunk:
+        return pack(*writer, sequence, record.task, record.stream) + record.data
+    if type(record) is ElementStart:
+        return pack(*writer, sequence) + json.dumps(dict(zip(_START_KEYS, record))).encode()
+    return pack(*writer, sequence, *record)
 
 
 def decode(body: bytes) -> tuple[Writer, int, Record]:
-    """The writer, the sequence number and the record."""
-    code, execution, array, element, sequence = _PREFIX.unpack_from(body)
-    kind = _KINDS[code]
-    record: Record
+    """Return the writer, the sequence number and the record. A driver spends much time here."""
+    kind, layout = _KINDS[body[0]]
+    fixed = layout.unpack_from(body)
     if kind is TaskEnd:
-        record = _decode_task_end(body)
-    elif kind is Chunk:
-        task, stream = _CHUNK.unpack_from(body, _PREFIX.size)
-        record = Chunk(task, stream, body[_PREFIX.size + _CHUNK.size :])
+        task, attempt, cause, code, seconds, cpu, peak, chunks, n0, n1, n2, n3, n4 = fixed[5:]
+        out = layout.size + n0
+        err = out + n1
+        value = err + n2
+        files = value + n3
+        message = body[layout.size : out].decode(errors="replace") if n0 else ""
+        tails = body[out:err], body[err:value], body[value:files], body[files : files + n4]
+        values = task, attempt, _CAUSES[cause], code, seconds, cpu, peak, chunks, message, tails
+        return _new(Writer, fixed[1:4]), fixed[4], _new(TaskEnd, values)
+    rest: tuple[Any, ...] = fixed[5:]
+    if kind is Chunk:
+        rest += (body[layout.size :],)
     elif kind is ElementStart:
-        record = ElementStart(*itemgetter(*_START_KEYS)(json.loads(body[_PREFIX.size :])))
-    else:
-        record = kind._make(_FIXED[kind].unpack_from(body, _PREFIX.size))
-    return Writer(execution, array, element), sequence, record
-
-
-def _decode_task_end(body: bytes) -> TaskEnd:
-    """Spelt out, since a driver spends more time here than anywhere else."""
-    task, attempt, cause, code, seconds, cpu, peak, chunks, *lengths = _TASK_END.unpack_from(
-        body, _PREFIX.size
-    )
-    start, stdout, stderr, value, files, end = accumulate(lengths, initial=_PARTS_START)
-    message = body[start:stdout].decode(errors="replace")
-    tails = body[stdout:stderr], body[stderr:value], body[value:files], body[files:end]
-    return TaskEnd(task, attempt, _CAUSES[cause], code, seconds, cpu, peak, chunks, message, tails)
+        rest = itemgetter(*_START_KEYS)(json.loads(body[layout.size :]))
+    return _new(Writer, fixed[1:4]), fixed[4], _new(kind, rest)

@@ -28,7 +28,6 @@ _SLICE = struct.Struct("<QI")
 _ENTRY = struct.Struct("<IQIQI")
 # `keeps_stdout`, and the header's checksum. Readers that know of no seal pass over it.
 _SEAL = struct.Struct("<?I")
-_TWO_FIELDS = struct.Struct("<IQQ")  # how `fields.join` begins the header
 _PIECE_BYTES = 16 * 1024 * 1024
 _FARTHEST_OFFSET = 2**62
 
@@ -169,22 +168,24 @@ class Slice:
 
     def _read(self, size: int) -> bytes:
         """Read in pieces, so that a damaged length claims no more memory than the file holds."""
-        pieces = []
-        while size:
-            pieces.append(self._file.read(min(size, _PIECE_BYTES)))
+        data = self._file.read(size if size < _PIECE_BYTES else _PIECE_BYTES)
+        if len(data) == size:
+            return data
+        pieces = [data]
+        while size := size - len(pieces[-1]):
             if not pieces[-1]:
                 raise ManifestError("it ends too soon")
-            size -= len(pieces[-1])
+            pieces.append(self._file.read(min(size, _PIECE_BYTES)))
         return b"".join(pieces)
 
 
 def _decode_header(head: bytes) -> Header:
     try:
-        count, *lengths = _TWO_FIELDS.unpack_from(head)
+        count, *lengths = fields.PAIR.unpack_from(head)
         if count != len(lengths):
             raise ValueError("it has other fields")
         described, program = fields.split(head)
-        end = _TWO_FIELDS.size + sum(lengths)
+        end = fields.PAIR.size + sum(lengths)
         keeps_stdout = False
         if end != len(head):
             keeps_stdout, checksum = _SEAL.unpack(head[end:])

@@ -1,11 +1,12 @@
-"""One task as the runner sees it, and the files that go in and come out."""
+"""A spec describes one task to the runner, with the files that go in and come out."""
 
 from __future__ import annotations
 
 import json
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import fields
 
@@ -15,10 +16,11 @@ if TYPE_CHECKING:  # most elements do without it
 PACKED_BYTES = 64 * 1024  # how much of a task's output files may travel inside records
 LABEL_BYTES = 4096
 OR = "//"  # between the alternatives of an output's glob, since no tidy path has it
+_NO_ITEMS = fields.join([])
 
 
 class Item(NamedTuple):
-    """A file or folder, which either lies at `path` or travels here as `packed`."""
+    """An item is a file or folder, which either lies at `path` or travels here as `packed`."""
 
     name: str  # relative to the task's folder
     path: str = ""  # absolute, or relative to the store
@@ -32,7 +34,7 @@ class Item(NamedTuple):
 
 
 class Pattern(NamedTuple):
-    """A declared output, which must have between `least` and `most` matches."""
+    """A pattern is a declared output, which must have between `least` and `most` matches."""
 
     glob: str
     least: int = 1
@@ -41,7 +43,7 @@ class Pattern(NamedTuple):
 
 
 class Copy(NamedTuple):
-    """A file or folder that the node itself copies in or out."""
+    """A copy is a file or folder that the node itself stages in or out."""
 
     name: str  # relative to the task's folder
     place: str  # an absolute path, or host:path if it is remote
@@ -49,6 +51,8 @@ class Copy(NamedTuple):
 
 
 class Spec(NamedTuple):
+    """A spec holds what is one task's own. The manifest's header holds what its array shares."""
+
     label: bytes  # what people are shown
     body: bytes  # a script, or what the process's program is called with
     check: bytes = b""  # a script that must succeed afterwards
@@ -61,21 +65,27 @@ class Spec(NamedTuple):
 
 
 def encode(spec: Spec) -> bytes:
-    parts = [spec.label[:LABEL_BYTES], spec.body]
-    if any(spec[2:]):
-        parts += spec.check, _encode_items(spec.inputs), json.dumps(spec[4:]).encode()
-    return fields.join(parts)
+    label, body = spec.label[:LABEL_BYTES], spec.body
+    if not any(spec[2:]):
+        return fields.PAIR.pack(2, len(label), len(body)) + label + body
+    described = json.dumps(spec[4:]).encode()
+    return fields.join([label, body, spec.check, _encode_items(spec.inputs), described])
 
 
 def decode(data: bytes) -> Spec:
-    label, body, *rest = fields.split(data)
-    if not rest:
-        return Spec(label, body)
-    check, inputs, described = rest
+    count, label_bytes, _ = fields.PAIR.unpack_from(data)
+    if count == 2:
+        body_at = fields.PAIR.size + label_bytes
+        return Spec(data[fields.PAIR.size : body_at], data[body_at:])
+    label, body, check, inputs, described = fields.split(data)
+    return Spec(label, body, check, _decode_items(inputs), *_decode_described(described))
+
+
+@lru_cache(1)  # the tasks of a process mostly have the same
+def _decode_described(described: bytes) -> tuple[Any, ...]:
     outputs, stage_in, stage_out, *plain = json.loads(described)
-    patterns = [Pattern(*values) for values in outputs]
     copies = ([Copy(*values) for values in each] for each in (stage_in, stage_out))
-    return Spec._make((label, body, check, _decode_items(inputs), patterns, *copies, *plain))
+    return [Pattern(*values) for values in outputs], *copies, *plain
 
 
 def decode_label(data: bytes) -> bytes:
@@ -83,7 +93,7 @@ def decode_label(data: bytes) -> bytes:
 
 
 def encode_outputs(matches: Sequence[Sequence[Item]]) -> bytes:
-    """What each pattern matched, in the order of the patterns."""
+    """Encode what each pattern matched, in the order of the patterns."""
     return fields.join([_encode_items(items) for items in matches])
 
 
@@ -92,6 +102,8 @@ def decode_outputs(data: bytes) -> list[list[Item]]:
 
 
 def _encode_items(items: Sequence[Item]) -> bytes:
+    if not items:
+        return _NO_ITEMS
     parts: list[bytes] = []
     for item in items:
         span = b"" if item.length is None else b"%d %d" % (item.start, item.length)
@@ -103,6 +115,8 @@ def _encode_items(items: Sequence[Item]) -> bytes:
 
 
 def _decode_items(data: bytes) -> list[Item]:
+    if data == _NO_ITEMS:
+        return []
     from .checksums import Checksums
 
     parts = fields.split(data)
