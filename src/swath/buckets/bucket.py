@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple
 
 from . import split
 from .client import connect
@@ -23,8 +23,6 @@ _LONGEST_PAUSE_SECONDS = 15.0
 _MOST_PARTS = 9000  # S3 allows 10,000
 _ORIGIN, _EXECUTABLE = "swath-origin", "swath-executable"  # names of an object's own metadata
 _ADOPTED: dict[str, tuple[str, str]] = {}  # by scheme: the endpoint and region that a node was told
-
-_T = TypeVar("_T")
 
 
 class Object(NamedTuple):
@@ -60,12 +58,9 @@ class Bucket:
         return scheme + mark + rest.rpartition("@")[2], config.get("region", "")
 
     def find(self, key: str) -> Object | None:
-        try:
-            reply = self._ask(lambda client: client.get(key, options={"head": True}))
-        except BucketError as error:
-            if error.status == 404:
-                return None
-            raise
+        reply = self._ask(lambda client: client.get(key, options={"head": True}), 404)
+        if reply is None:
+            return None
         own = reply.attributes
         return _object(reply.meta)._replace(
             origin=own.get(_ORIGIN, ""), executable=_EXECUTABLE in own
@@ -74,12 +69,7 @@ class Bucket:
     def read(self, key: str, start: int, size: int, version: str = "") -> bytes:
         """Fewer bytes at its end. With a `version`, an object that has changed is an error."""
         options = {"range": (start, start + size), **({"if_match": version} if version else {})}
-        try:
-            return self._ask(lambda client: bytes(client.get(key, options=options).bytes()))
-        except BucketError as error:
-            if error.status == 416:
-                return b""
-            raise
+        return self._ask(lambda client: bytes(client.get(key, options=options).bytes()), 416) or b""
 
     def write(self, key: str, data: bytes) -> None:
         self._ask(lambda client: client.put(key, data, use_multipart=False))
@@ -105,11 +95,7 @@ class Bucket:
 
     def create(self, key: str, data: bytes) -> bool:
         """Only if it does not exist. Rivals must differ in their data."""
-        try:
-            self._ask(lambda client: client.put(key, data, mode="create"))
-        except BucketError as error:
-            if error.status not in (304, 412):
-                raise
+        if self._ask(lambda client: client.put(key, data, mode="create"), 304, 412) is None:
             return self.read(key, 0, len(data) + 1) == data  # ours, if only the reply was lost
         return True
 
@@ -117,11 +103,7 @@ class Bucket:
         self._ask(lambda client: client.copy(source, key))
 
     def remove(self, key: str) -> None:
-        try:
-            self._ask(lambda client: client.delete(key))
-        except BucketError as error:
-            if error.status != 404:
-                raise
+        self._ask(lambda client: client.delete(key), 404)
 
     def below(self, folder: str, after: str | None = None) -> list[Object]:
         """At any depth. With `after`, only the keys that sort behind it."""
@@ -160,14 +142,19 @@ class Bucket:
         self._client = self._connect(endpoint, headers.get("x-amz-bucket-region", ""))
         return self._client
 
-    def _ask(self, request: Callable[[Any], _T]) -> _T:
+    def _ask(self, request: Callable[[Any], Any], *expected_statuses: int) -> Any:
+        """Return the reply, or None if the server refuses with one of these HTTP statuses."""
         try:
             return self._insist(request)
+        except BucketError as error:
+            if error.status in expected_statuses:
+                return None
+            raise
         except KeyboardInterrupt:
             self._patient = False  # nor should what follows Ctrl-C wait for it
             raise
 
-    def _insist(self, request: Callable[[Any], _T]) -> _T:
+    def _insist(self, request: Callable[[Any], Any]) -> Any:
         client, moved = self._connected(), False
         give_up, pause = time.monotonic() + PATIENCE_SECONDS, 0.5
         while True:

@@ -67,10 +67,10 @@ def output_folders(store: Store, runs: Collection[RunName]) -> dict[RunName, lis
     for folder in _stored_folders(store.volume):
         if match := _OUTPUT.fullmatch(folder):
             by_execution[int(match[1], 16)].append(folder)
+    if not by_execution:  # so no log need be read
+        return {run: [] for run in runs}
     return {
         run: [folder for each in _executions(store, run) for folder in by_execution.get(each, ())]
-        if by_execution
-        else []
         for run in runs
     }
 
@@ -96,12 +96,10 @@ class Cleaning:
             self._plan(run.exact, store.volume, [*self._folders[run], run.folder])
         if self._to_remove and not self._any_open:
             self._plan("shared files", store.volume, self._unneeded_shared_files())
-        if store.cache and self._to_remove.issuperset(self._runs):
-            self._plan("copies on this machine", store.cache, store.cache.list(""))
-        elif store.cache:
-            self._plan(
-                "copies on this machine", store.cache, [run.folder for run in self._to_remove]
-            )
+        if store.cache:
+            all_go = self._to_remove.issuperset(self._runs)
+            copies = store.cache.list("") if all_go else [run.folder for run in self._to_remove]
+            self._plan("copies on this machine", store.cache, copies)
 
     @property
     def removed(self) -> list[RunName]:
@@ -171,19 +169,17 @@ class Cleaning:
         here = leases.this_host()
         seen = {run: leases.driver_status(self._store, run, self._time, here) for run in self._runs}
         self._any_open = any(each.journal and each.life is not Life.ENDED for each in seen.values())
-        for run, driver_status in seen.items():
-            if driver_status.life is Life.DEAD and driver_status.journal:
+        for run, driver in seen.items():
+            if driver.life is Life.DEAD and driver.journal:
                 self._spare([run], "its driver is gone, but it may have jobs. Cancel it first")
-            elif driver_status.life not in (Life.ENDED, Life.DEAD):
+            elif driver.life not in (Life.ENDED, Life.DEAD):
                 self._spare([run], "it has not ended")
-        for run, driver_status in seen.items():
-            if driver_status.life in (Life.LIVE, Life.UNSURE) and (
-                not driver_status.claim or driver_status.claim.reuses
+        for run, driver in seen.items():
+            if driver.life in (Life.LIVE, Life.UNSURE) and (
+                not driver.claim or driver.claim.reuses
             ):
                 self._spare(self._runs, f"run {run} is live, and may yet reuse its results")
-            elif driver_status.life is Life.DETACHED and (
-                terms := detached.terms_of(self._store, run)
-            ):
+            elif driver.life is Life.DETACHED and (terms := detached.terms_of(self._store, run)):
                 self._spare((RunName(*wait.run) for wait in terms.waits), f"run {run} waits for it")
 
     def _spare_the_used(self) -> None:

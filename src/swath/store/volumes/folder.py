@@ -7,7 +7,7 @@ import errno
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property
 
 from swath.formats.ownership import STORE_FOLDERS, Guard
@@ -55,7 +55,7 @@ class Folder:
         return os.path.join(self._root, path) if path else self._root
 
     def create(self, path: str, pieces: Iterable[bytes]) -> bool:
-        with self.explained("write", path):
+        with self._explained("write", path):
             try:
                 descriptor = os.open(self.locate(path), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
             except FileExistsError:
@@ -70,22 +70,29 @@ class Folder:
     def replace(self, path: str, data: bytes) -> None:
         temporary = f"{path}.{os.urandom(4).hex()}"
         self.create(temporary, [data])
-        with self.explained("write", path):
+        with self._explained("write", path):
             os.replace(self.locate(temporary), self.locate(path))
 
     def append(self, path: str, pieces: Iterable[bytes], *, sync: bool) -> int:
-        with self.explained("write", path):
+        with self._explained("write", path):
             descriptor = os.open(self.locate(path), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
             offset = os.lseek(descriptor, 0, os.SEEK_END)
             _write(descriptor, pieces, sync)
         return offset
 
+    def write_at(self, path: str, offset: int, data: bytes, sync: bool) -> None:
+        """Write at an offset. Unlike `append`, this may be repeated after a connection drops."""
+        with self._explained("write", path):
+            descriptor = os.open(self.locate(path), os.O_WRONLY | os.O_CREAT, 0o600)
+            os.lseek(descriptor, offset, os.SEEK_SET)
+            _write(descriptor, [data], sync)
+
     def remove(self, path: str) -> None:
-        with self.explained("remove", path), suppress(FileNotFoundError):
+        with self._explained("remove", path, missing_ok=True):
             os.unlink(self.locate(path))
 
     def make_folder(self, path: str) -> None:
-        with self.explained("create", path):
+        with self._explained("create", path):
             parts = path.split("/") if path else []
             for depth in range(len(parts) + 1):  # makedirs gives its mode to the last one only
                 os.makedirs(os.path.join(self._root, *parts[:depth]), 0o700, exist_ok=True)
@@ -94,7 +101,7 @@ class Folder:
         links = [(f"{folder}/{name}", self.locate(target)) for name, target in targets.items()]
         while links:
             path, target = links.pop()
-            with self.explained("create", path):
+            with self._explained("create", path):
                 if os.path.isdir(target):
                     os.mkdir(self.locate(path))
                     links += ((f"{path}/{name}", f"{target}/{name}") for name in os.listdir(target))
@@ -102,30 +109,22 @@ class Folder:
                     os.symlink(target, self.locate(path))
 
     def remove_folder(self, path: str) -> None:
-        with self.explained("remove", path):
+        with self._explained("remove", path):
             Guard(self._root, *map(self.locate, STORE_FOLDERS)).remove(self.locate(path))
 
     def list(self, folder: str) -> list[str]:
-        with self.explained("list", folder), suppress(FileNotFoundError):
+        with self._explained("list", folder, missing_ok=True):
             return sorted(os.listdir(self.locate(folder)))
         return []
 
     def size(self, path: str) -> int:
         # Opened, since NFS may answer a bare stat from its cache.
-        with (
-            self.explained("read", path),
-            suppress(FileNotFoundError),
-            open(self.locate(path), "rb") as file,
-        ):
+        with self._explained("read", path, missing_ok=True), open(self.locate(path), "rb") as file:
             return file.seek(0, os.SEEK_END)
         return 0
 
     def read(self, path: str, offset: int = 0, size: int | None = None) -> bytes:
-        with (
-            self.explained("read", path),
-            suppress(FileNotFoundError),
-            open(self.locate(path), "rb") as file,
-        ):
+        with self._explained("read", path, missing_ok=True), open(self.locate(path), "rb") as file:
             left = max(0, file.seek(0, os.SEEK_END) - offset)
             file.seek(offset)
             return file.read(left if size is None else min(size, left))
@@ -153,11 +152,12 @@ class Folder:
                 os.close(self._open.popitem()[1])
 
     @contextmanager
-    def explained(self, verb: str, path: str) -> Iterator[None]:
+    def _explained(self, verb: str, path: str, *, missing_ok: bool = False) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise self._error(verb, path, error) from None
+            if not (missing_ok and isinstance(error, FileNotFoundError)):
+                raise self._error(verb, path, error) from None
 
     def _error(self, verb: str, path: str, error: OSError) -> StoreError:
         elsewhere = "or choose another store with --store."

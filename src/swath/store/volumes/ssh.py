@@ -57,34 +57,34 @@ class SshVolume:
 
     def replace(self, path: str, data: bytes) -> None:
         self._own_ends.pop(path, None)
-        self._call(ssh_side.on_folder, "replace", path, data)
+        self._on_folder("replace", path, data)
 
     def append(self, path: str, pieces: Iterable[bytes], *, sync: bool) -> int:
         # Forgotten meanwhile, since a write that fails may leave a part of itself.
         known = self._own_ends.pop(path, None)
         start = end = self.size(path) if known is None else known
         for batch in _batches(pieces):
-            self._call(ssh_side.write_at, path, end, batch, sync and len(batch) < _PIECE_BYTES)
+            self._on_folder("write_at", path, end, batch, sync and len(batch) < _PIECE_BYTES)
             end += len(batch)
         self._own_ends[path] = end
         return start
 
     def remove(self, path: str) -> None:
         self._own_ends.pop(path, None)
-        self._call(ssh_side.on_folder, "remove", path)
+        self._on_folder("remove", path)
 
     def make_folder(self, path: str) -> None:
-        self._call(ssh_side.on_folder, "make_folder", path)
+        self._on_folder("make_folder", path)
 
     def link(self, folder: str, targets: Mapping[str, str]) -> None:
-        self._call(ssh_side.on_folder, "link", folder, dict(targets))
+        self._on_folder("link", folder, dict(targets))
 
     def remove_folder(self, path: str) -> None:
-        self._call(ssh_side.on_folder, "remove_folder", path)
+        self._on_folder("remove_folder", path)
 
     def size(self, path: str) -> int:
         self._expected = {}
-        return int(self._call(ssh_side.on_folder, "size", path))
+        return int(self._on_folder("size", path))
 
     def read(self, path: str, offset: int = 0, size: int | None = None) -> bytes:
         left = sys.maxsize if size is None else size
@@ -117,10 +117,10 @@ class SshVolume:
 
     def list(self, folder: str) -> list[str]:
         self._expected = {}
-        return [*self._call(ssh_side.on_folder, "list", folder)]
+        return [*self._on_folder("list", folder)]
 
     def _fetch(self, path: str, offset: int, size: int) -> bytes:
-        data: bytes = self._call(ssh_side.on_folder, "read", path, offset, size)
+        data: bytes = self._on_folder("read", path, offset, size)
         self._note(path, offset, size, data)
         return data
 
@@ -128,6 +128,10 @@ class SshVolume:
         self._cache.keep(path, offset, data)
         if len(data) < size:
             self._seen_ends[path] = offset + len(data)
+
+    def _on_folder(self, method: str, *arguments: Any) -> Any:
+        """Call a method of the `Folder` on the login node."""
+        return self._call(ssh_side.on_folder, method, *arguments)
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         try:

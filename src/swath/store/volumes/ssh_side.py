@@ -3,7 +3,6 @@
 All of it may run twice, since a request is repeated if the connection drops.
 """
 
-import os
 import subprocess
 from collections.abc import Sequence
 from typing import Any
@@ -13,19 +12,6 @@ from swath.store.volumes.folder import Folder
 
 def on_folder(root: str, method: str, *arguments: Any) -> Any:
     return getattr(Folder(root), method)(*arguments)
-
-
-def write_at(root: str, path: str, offset: int, data: bytes, sync: bool) -> None:
-    """Not an append, which a repeat would double."""
-    folder = Folder(root)
-    with folder.explained("write", path):
-        descriptor = os.open(folder.locate(path), os.O_WRONLY | os.O_CREAT, 0o600)
-        with open(descriptor, "wb") as file:
-            file.seek(offset)
-            file.write(data)
-            file.flush()
-            if sync:
-                os.fsync(descriptor)
 
 
 def read_many(root: str, ranges: Sequence[tuple[str, int, int]], most_bytes: int) -> list[bytes]:
@@ -43,7 +29,3 @@ def filesystem(root: str) -> str:
     """The type of the one that holds it, or nothing if that is not known."""
     words = ["df", "--output=fstype", root]
     return "".join(subprocess.run(words, capture_output=True, text=True).stdout.split()[1:])
-
-
-def exists(path: str) -> bool:
-    return os.path.exists(path)

@@ -34,7 +34,8 @@ def serve() -> None:
             reply = ["value", getattr(sys.modules[module], function)(*arguments)]
         except OSError as error:
             # By name, since numbers differ from system to system.
-            reply = ["os", [_error_name(error), error.strerror or str(error), error.filename]]
+            name = errno.errorcode.get(error.errno or 0, "EIO")
+            reply = ["os", [name, error.strerror or str(error), error.filename]]
         except Exception as error:
             reply = ["error", str(error) if isinstance(error, StoreError) else repr(error)]
         with lock, suppress(OSError):
@@ -99,7 +100,3 @@ def _await_receipt(receipt: str, timeout_seconds: float) -> Any:
             return json.load(file)
         time.sleep(_RECEIPT_CHECK_SECONDS)
     return None, "", ""
-
-
-def _error_name(error: OSError) -> str:
-    return errno.errorcode.get(error.errno or 0, "EIO")
