@@ -47,7 +47,7 @@ def header_position(lines: Sequence[Line]) -> int:
     return wide - nameless
 
 
-class Layout(NamedTuple):
+class TableFinder(NamedTuple):
     """How to judge the rows of one sheet."""
 
     place: str  # goes before a line's number in messages

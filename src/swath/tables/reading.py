@@ -12,7 +12,7 @@ from itertools import islice
 
 from swath.model.errors import SwathError
 from swath.model.units import MIB, format_size
-from swath.tables.layout import Layout, Line, Table, header_position, is_aside
+from swath.tables.layout import Line, Table, TableFinder, header_position, is_aside
 from swath.tables.likeness import ROWS_EXAMINED
 from swath.tables.opening import Unpacked, format_of, name_of, open_input
 
@@ -47,7 +47,7 @@ def _parse(data: bytes, name: str) -> Table:
         from swath.tables.workbook import read_workbook
 
         rows = read_workbook(data, name, LARGEST_BYTES)
-        return Layout(f"{name}, row").table(list(_filled(enumerate(rows, 1))))
+        return TableFinder(f"{name}, row").table(list(_filled(enumerate(rows, 1))))
     text = _decode(data, name)
     for kind, start in _OTHER_TEXTS.items():
         if re.match(start, text[:4096].lstrip()):
@@ -56,12 +56,12 @@ def _parse(data: bytes, name: str) -> Table:
     if declared:
         text = text[declared.end() - 1 :]
     typed = cache(lambda: re.split(_LINE_END, text))
-    layout = Layout(f"{name}, line", lambda n: typed()[n - 1].lstrip().startswith('"'))
+    finder = TableFinder(f"{name}, line", lambda n: typed()[n - 1].lstrip().startswith('"'))
     if not declared and (lines := _aligned(text, name)):
-        return layout.table(lines)
+        return finder.table(lines)
     delimiter = declared[1] if declared else _delimiter(text, name)
     try:
-        return layout.table(list(_filled(_split(text, delimiter))))
+        return finder.table(list(_filled(_split(text, delimiter))))
     except csv.Error as error:
         raise SwathError(f"{name}, {error}") from None
 

@@ -16,14 +16,16 @@ _MEMBER_OVERHEAD_BYTES = 1024
 
 Member = Sequence[Any]  # its name below the root; its size, or None for a folder; mode; mtime
 Piece = Sequence[Any]  # a member's name, an offset and a size
-End = Callable[..., Any]  # calls a function of this module on one of the machines
+Machine = Callable[..., Any]  # calls a function of this module on one of the machines
 
 
 def here(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 
-def copy(members: Sequence[Member], giver: End, source: str, taker: End, target: str) -> None:
+def copy(
+    members: Sequence[Member], giver: Machine, source: str, taker: Machine, target: str
+) -> None:
     """`target` must be new. Files keep their time, and whether they are programs."""
     if folders := [name for name, size, _, _ in members if size is None]:
         taker(make_folders, target, folders)

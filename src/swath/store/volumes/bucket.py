@@ -18,7 +18,7 @@ from swath.store.volumes.page_cache import MOST_BYTES, PageCache
 _BLOCK_BYTES = 4 * 1024 * 1024
 _BLOCKS_AT_A_TIME = 8
 _MOST_BYTES_AHEAD = MOST_BYTES // 4
-_PAGE = 1000  # keys in one reply to a listing
+_KEYS_PER_PAGE = 1000  # keys in one reply to a listing
 _OVERLAP_SECONDS = 120.0  # for slow writes, and for clocks that differ
 _SECONDS_PER_PAGE = 10.0  # at this pace all is listed again, for what was later still
 _SEGMENTS_REPEATED = 64
@@ -46,7 +46,7 @@ class _Span(NamedTuple):
             yield _Span(self.source, start, min(start + _BLOCK_BYTES, self.source[1]))
 
 
-class _Folder:
+class _KnownFolder:
     """What is known of the files in one folder."""
 
     def __init__(self) -> None:
@@ -76,7 +76,7 @@ class BucketVolume:
         self.bucket = resolve(self.url)[0]
         self.bucket.say = say or self.bucket.say
         self._cache = PageCache(_BLOCK_BYTES)
-        self._folders: dict[str, _Folder] = {}
+        self._folders: dict[str, _KnownFolder] = {}
         self._ends: dict[str, int] = {}  # of the files that are written here
         self._recent: dict[str, list[bytes]] = {}  # the latest small segments of a journal
         self._lock = threading.Lock()
@@ -126,7 +126,7 @@ class BucketVolume:
     def remove(self, path: str) -> None:
         folder, _, name = path.rpartition("/")
         with self._lock:
-            self._folders.get(folder, _Folder()).files.pop(name, None)
+            self._folders.get(folder, _KnownFolder()).files.pop(name, None)
         self._ends.pop(path, None)
         self._recent.pop(path, None)
         with self._explained("clear"):
@@ -202,7 +202,7 @@ class BucketVolume:
         recent.clear()
         return repeated
 
-    def _known(self, folder: str) -> _Folder:
+    def _known(self, folder: str) -> _KnownFolder:
         if folder not in self._folders:
             self.list(folder)
         return self._folders[folder]
@@ -252,14 +252,14 @@ class BucketVolume:
             self._cache.keep(block.source, start, data, size)
         return data
 
-    def _new_segments(self, key: str, known: _Folder) -> list[Object]:
+    def _new_segments(self, key: str, known: _KnownFolder) -> list[Object]:
         now, after = time.time(), None
         if now - known.all_listed_at < known.pages * _SECONDS_PER_PAGE:
             after = segments.key_at(key, known.listed_at - _OVERLAP_SECONDS)
         found = self.bucket.below(f"{key}/{segments.FOLDER}", after)
         known.listed_at = now
         if not after:
-            known.all_listed_at, known.pages = now, len(found) // _PAGE
+            known.all_listed_at, known.pages = now, len(found) // _KEYS_PER_PAGE
         return found
 
     @contextmanager
@@ -270,7 +270,7 @@ class BucketVolume:
             raise StoreError(f"cannot {verb} {self.url}: {error.strerror or error}.") from None
 
     def list(self, folder: str) -> list[str]:
-        key, known = self._key(folder), self._folders.get(folder) or _Folder()
+        key, known = self._key(folder), self._folders.get(folder) or _KnownFolder()
         with self._explained("read"):
             objects, below = self.bucket.children(key)
             names = {each.rpartition("/")[2] for each in below}
