@@ -1,4 +1,4 @@
-"""Objects in S3 and Google Cloud Storage, for the driver and the runner alike.
+"""This package reads and writes objects in S3 and Google Cloud Storage, for driver and runner.
 
 It travels with the runner, so it keeps to Python 3.9 and relative imports. It is the only part of
 the runner that needs a library, obstore, which it imports only when a URL is used.
@@ -14,14 +14,14 @@ def is_url(path: object) -> bool:
 
 
 def url_in(path: str) -> str | None:
-    """Also where `pathlib` has made one slash of the two."""
+    """Return the URL that a path spells, also where `pathlib` has made one slash of the two."""
     return (
         join(f"{path[:3]}//{path[3:].lstrip('/')}") if path.startswith(("s3:/", "gs:/")) else None
     )
 
 
 def split(url: str) -> tuple[str, str]:
-    """The bucket's own URL, and the key. As in the clouds' own tools, nothing is %-escaped."""
+    """Return the bucket's own URL and the key. As in the clouds' tools, nothing is %-escaped."""
     scheme, _, rest = url.partition("://")
     name, _, key = rest.partition("/")
     return f"{scheme}://{name}", "/".join(filter(None, key.split("/")))

@@ -1,4 +1,4 @@
-"""Single requests to one bucket. Each outlasts a passing failure, or raises `BucketError`."""
+"""Makes single requests to a bucket. Each outlasts a passing failure, or raises `BucketError`."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ _ADOPTED: dict[str, tuple[str, str]] = {}  # by scheme: the endpoint and region 
 
 
 class Object(NamedTuple):
+    """Describes one object in a bucket."""
+
     key: str
     size: int
     time: float
@@ -35,7 +37,7 @@ class Object(NamedTuple):
 
 
 class Bucket:
-    """Any thread may call."""
+    """Holds the client for one bucket, and retries its requests. Any thread may call."""
 
     def __init__(self, url: str) -> None:
         self.url = url
@@ -52,7 +54,7 @@ class Bucket:
         _ADOPTED[self._scheme] = self.address()
 
     def address(self) -> tuple[str, str]:
-        """The endpoint and region, for `connect` on another host. Either may be empty."""
+        """Return the endpoint and region, for `connect` on another host. Either may be empty."""
         config = self._connected().config
         scheme, mark, rest = config.get("endpoint", config.get("base_url", "")).partition("://")
         return scheme + mark + rest.rpartition("@")[2], config.get("region", "")
@@ -67,7 +69,7 @@ class Bucket:
         )
 
     def read(self, key: str, start: int, size: int, version: str = "") -> bytes:
-        """Fewer bytes at its end. With a `version`, an object that has changed is an error."""
+        """Read a range, or less at the end. With a `version`, a changed object is an error."""
         options = {"range": (start, start + size), **({"if_match": version} if version else {})}
         return self._ask(lambda client: bytes(client.get(key, options=options).bytes()), 416) or b""
 
@@ -77,7 +79,7 @@ class Bucket:
     def write_file(
         self, key: str, file: IO[bytes], *, origin: str = "", executable: bool = False
     ) -> str:
-        """Return its version. It goes in parts if it is large, so that little is in memory."""
+        """Upload a file and return its version. A large one goes in parts, to spare memory."""
         part_bytes = max(PIECE_BYTES, file.seek(0, os.SEEK_END) // _MOST_PARTS)
         attributes = {_ORIGIN: origin, _EXECUTABLE: "yes" if executable else ""}
 
@@ -94,7 +96,7 @@ class Bucket:
         return str(self._ask(put)["e_tag"] or "")
 
     def create(self, key: str, data: bytes) -> bool:
-        """Only if it does not exist. Rivals must differ in their data."""
+        """Write an object unless it exists, and say if it is ours. Rivals' data must differ."""
         if self._ask(lambda client: client.put(key, data, mode="create"), 304, 412) is None:
             return self.read(key, 0, len(data) + 1) == data  # ours, if only the reply was lost
         return True
@@ -106,12 +108,12 @@ class Bucket:
         self._ask(lambda client: client.delete(key), 404)
 
     def below(self, folder: str, after: str | None = None) -> list[Object]:
-        """At any depth. With `after`, only the keys that sort behind it."""
+        """List the objects at any depth. With `after`, list only the keys that sort behind it."""
         found = self._ask(lambda client: client.list(folder or None, offset=after).collect())
         return list(map(_object, found))
 
     def children(self, folder: str) -> tuple[list[Object], list[str]]:
-        """The objects and the folders that lie directly in it."""
+        """Return the objects and the folders that lie directly in a folder."""
         found = self._ask(lambda client: client.list_with_delimiter(folder or None))
         return list(map(_object, found["objects"])), found["common_prefixes"]
 
@@ -129,7 +131,7 @@ class Bucket:
             raise cannot_connect(self.url, error) from None
 
     def _in_its_own_region(self) -> Any:
-        """S3 names it in a header of any reply, which obstore does not pass on."""
+        """Connect anew in the bucket's region. S3 names that in a header which obstore hides."""
         from urllib.request import Request, urlopen
 
         endpoint, name = self.address()[0], self.url.partition("://")[2]
@@ -184,7 +186,7 @@ def bucket_at(url: str) -> Bucket:
 
 
 def resolve(url: str) -> tuple[Bucket, str]:
-    """The bucket and the key."""
+    """Return the bucket and the key that a URL names."""
     bucket, key = split(url)
     return bucket_at(bucket), key
 

@@ -13,7 +13,7 @@ from typing import Any
 
 
 def connect(url: str, endpoint: str, region: str, retry_seconds: float) -> Any:
-    """This host's own endpoint wins over `endpoint`, and `region` over this host's own."""
+    """Return a client. This host's endpoint wins over `endpoint`, and `region` over this host's."""
     from obstore import store
 
     scheme, _, name = url.partition("://")

@@ -1,4 +1,4 @@
-"""Copies on the driver's host, for code that wants a path. They stay in the user's cache."""
+"""Copies objects to the user's cache on the driver's host, for code that wants a path."""
 
 from __future__ import annotations
 

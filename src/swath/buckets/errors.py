@@ -1,4 +1,4 @@
-"""What a bucket's failures mean, in words that name the cure."""
+"""Turns a bucket's failures into messages that name the cure."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ _PASSING_STATUSES = (408, 409, 429, 500, 502, 503, 504)
 
 
 class BucketError(OSError):
+    """A request to a bucket has failed. The message is fit to show to the user."""
+
     def __init__(self, words: str, *, status: int = 0, passing: bool = False) -> None:
         super().__init__(errno.EIO, words)
         self.status = status  # HTTP's, if there was a reply
@@ -35,7 +37,7 @@ def cannot_connect(bucket: str, error: Exception) -> BucketError:
 
 
 def explain(bucket: str, error: Exception) -> BucketError:
-    """Only a reply's code and message are kept: the rest can quote credentials."""
+    """Explain a failed request by the reply's code and message. The rest can quote credentials."""
     text, scheme = str(error).partition("\n\nDebug source")[0], bucket.partition(":")[0]
     status = int(_find(r"status code: (\d{3})", text) or 0)
     code, message = _find("<Code>(.*?)<", text), _find("<Message>(.*?)<", text).rstrip(".")

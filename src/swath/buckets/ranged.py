@@ -1,4 +1,4 @@
-"""A file to read, made of whatever gives ranges of bytes: an object, or a file of any store."""
+"""Makes a readable file of whatever gives ranges of bytes: an object, or a file of any store."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ _MOST_BYTES = 8 * 1024 * 1024  # in one request
 
 
 class RangedFile(io.RawIOBase):
+    """Reads and seeks like a file, by asking a function for each range of bytes."""
+
     def __init__(self, read: Callable[[int, int], bytes], size: Callable[[], int]) -> None:
         """`read` takes an offset and a length, and gives fewer bytes only at the end."""
         self._read = read

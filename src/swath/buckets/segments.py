@@ -14,7 +14,7 @@ FOLDER = "segments"
 
 
 def key_at(folder: str, time: float) -> str:
-    """It sorts before every segment that is written from `time` on."""
+    """Return a key that sorts before every segment that is written from `time` on."""
     return f"{folder}/{FOLDER}/{int(time):010}"
 
 
@@ -24,6 +24,6 @@ def key_of(file: str, offset: int, time: float) -> str:
 
 
 def parse(key: str) -> tuple[str, int] | None:
-    """The file's name and the offset."""
+    """Return the file's name and the offset, or None if the key is no segment's."""
     match = re.fullmatch(r"\d+-(\d+)-(.+)", key.rpartition("/")[2])
     return (match[2], int(match[1])) if match else None

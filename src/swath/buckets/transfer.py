@@ -1,4 +1,4 @@
-"""Files and folders to and from URLs, a piece at a time. A folder is the objects below its key."""
+"""Copies files and folders to and from URLs, in pieces. A folder is the objects below its key."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _R = TypeVar("_R")
 
 
 def members(url: str) -> dict[str, Object]:
-    """By path within the folder. A file is its own only member, with the path ""."""
+    """Return the objects at a URL by their paths below it. A lone file has the path ""."""
     bucket, key = resolve(url)
     if key and (found := bucket.find(key)):
         return {"": found}
@@ -56,7 +56,7 @@ def reader_of(url: str) -> Read:
 
 
 def state(url: str) -> bytes:
-    """It changes when the content does."""
+    """Return a digest that changes when the content at a URL does."""
     return state_of(members(url))
 
 
@@ -66,7 +66,7 @@ def state_of(found: dict[str, Object]) -> bytes:
 
 
 def download(url: str, target: str) -> None:
-    """Each file gets its object's time."""
+    """Copy a file or folder from a URL. Each file gets its object's time."""
     bucket, found = resolve(url)[0], members(url)
     if "" in found:
         _download(bucket, found[""], target)

@@ -27,11 +27,15 @@ _PIECE_BYTES = 4 * 1024 * 1024
 
 
 class Extent(NamedTuple):
+    """An extent counts files and their bytes."""
+
     files: int
     size: int
 
 
 class Removal(NamedTuple):
+    """A removal lists folders that go together, under the name that the user is shown."""
+
     name: str
     volume: Volume
     folders: list[str]
@@ -54,7 +58,7 @@ def extent_of(volume: Volume, paths: Iterable[str]) -> Extent:
 
 
 def ended_before(store: Store, run: RunName, time: float) -> bool:
-    """For a run that has not ended: whether it was last heard of before then."""
+    """Say whether a run's last journal has no sign of life from `time` on."""
     numbers = store.journals(run)
     last = journal.read_last(store.volume, run.journal(numbers[-1])) if numbers else []
     timed = journal.End | journal.Detached | journal.Beat | journal.Claim
@@ -62,7 +66,7 @@ def ended_before(store: Store, run: RunName, time: float) -> bool:
 
 
 def output_folders(store: Store, runs: Collection[RunName]) -> dict[RunName, list[str]]:
-    """The folders in `files` that each run's tasks made, whether their attempt won or not."""
+    """Return the folders in `files` that each run's tasks made, whether the attempt won or not."""
     by_execution = defaultdict(list)
     for folder in _stored_folders(store.volume):
         if match := _OUTPUT.fullmatch(folder):
@@ -76,6 +80,11 @@ def output_folders(store: Store, runs: Collection[RunName]) -> dict[RunName, lis
 
 
 class Cleaning:
+    """Plans the removal of the chosen runs, and spares those that are open, used or not swath's.
+
+    The constructor only reads the store. `carry_out` removes.
+    """
+
     def __init__(self, store: Store, chosen: Collection[RunName], time: float) -> None:
         self.kept: dict[RunName, str] = {}  # of the chosen, with the reason
         self.removals: list[Removal] = []
@@ -128,7 +137,7 @@ class Cleaning:
         self.removals.append(Removal(name, volume, folders, extent_of(volume, folders)))
 
     def _unneeded_shared_files(self) -> list[str]:
-        """Inputs that were gathered or sent. Any run may come upon them by their names."""
+        """Return the gathered or sent inputs that no kept run needs. Any run may share these."""
         owned = {folder for folders in self._folders.values() for folder in folders}
         others = set(_stored_folders(self._store.volume)) - owned
         if keepers := set(self._runs) - self._to_remove:
@@ -138,7 +147,7 @@ class Cleaning:
         return sorted(others)
 
     def _inputs_of(self, run: RunName) -> Iterator[str]:
-        """The folders in `files` that its manifests name, also within a command."""
+        """Yield the folders in `files` that a run's manifests name, also within a command."""
         volume = self._store.volume
         for name in volume.list(run.folder):
             path = f"{run.folder}/{name}"
@@ -154,7 +163,7 @@ class Cleaning:
         return spared
 
     def _spare_the_foreign(self) -> None:
-        """A run's folder may hold the user's own files, or may not be a run's at all."""
+        """Spare each run whose folder holds the user's own files, or is not a run's at all."""
         volume = self._store.volume
         for run in sorted(self._to_remove):
             names = [name for name in volume.list(run.folder) if not _RUNS_OWN.fullmatch(name)]

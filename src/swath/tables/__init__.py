@@ -1,1 +1,1 @@
-"""Sample sheets, for every task source that takes one."""
+"""This package reads sample sheets and other input files, for any task source that takes one."""

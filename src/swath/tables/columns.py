@@ -1,4 +1,4 @@
-"""How a name in a command or a function finds its column."""
+"""Matches a name in a command or a function to a sheet's column."""
 
 import re
 import unicodedata
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 
 def fold(name: str) -> str:
-    """The same for "Sample ID", "sample_id" and "sample-id"."""
+    """Return a form that is the same for "Sample ID", "sample_id" and "sample-id"."""
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
 
 

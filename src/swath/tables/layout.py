@@ -25,6 +25,8 @@ _COLOUR = re.compile(r"#([0-9A-Fa-f]{2}){3,4}")
 
 
 class Table(NamedTuple):
+    """A table holds the names of a sheet's columns and its rows of data, all as text."""
+
     columns: list[str]
     rows: list[tuple[str, ...]]
 
@@ -35,7 +37,7 @@ def is_aside(cells: list[str]) -> bool:
 
 
 def header_position(lines: Sequence[Line]) -> int:
-    """A title is a row with one cell filled, above the first row with several."""
+    """Return the header's position. Rows with one cell filled, above a wider row, are titles."""
     wide = next((n for n, (_, cells) in enumerate(lines) if _is_wide(cells)), 0)
     below = lines[wide + 1 :]
     # One wide row among narrow ones is a ragged row, not a header.
@@ -48,7 +50,7 @@ def header_position(lines: Sequence[Line]) -> int:
 
 
 class TableFinder(NamedTuple):
-    """How to judge the rows of one sheet."""
+    """Picks the header and the rows of data from one sheet, and refuses what is ambiguous."""
 
     place: str  # goes before a line's number in messages
     starts_with_a_quote: Callable[[int], bool] = lambda number: False
@@ -78,7 +80,7 @@ class TableFinder(NamedTuple):
         return Table([header[n] for n in used], [tuple(row[n] for n in used) for _, row in body])
 
     def _data_section(self, lines: list[Line]) -> list[Line]:
-        """Of a sheet in [sections], as Illumina's are. Any other is left whole."""
+        """Return the data of a sheet in [sections], as Illumina's are. Any other is left whole."""
         starts = [n for n, (_, c) in enumerate(lines) if c[0][:1] == "[" and _is_section(c)]
         if not starts:
             return lines
@@ -97,7 +99,7 @@ class TableFinder(NamedTuple):
         )
 
     def _from_the_header(self, lines: list[Line]) -> list[Line]:
-        """A line that starts with # may be a comment, or the header, as #CHROM is."""
+        """Drop what lies above the header. A line that starts with # may be the header: #CHROM."""
         unmarked = [line for line in lines if not line[1][0].startswith("#")]
         if len(unmarked) == len(lines):
             return lines[header_position(lines) :]
@@ -126,7 +128,7 @@ class TableFinder(NamedTuple):
         )
 
     def _less_comments(self, header: list[str], body: list[Line]) -> list[Line]:
-        """A row that starts with # may be a comment, or have a value such as #FF0000."""
+        """Drop the comments. A row that starts with # may instead have a value such as #FF0000."""
         first = next(n for n, name in enumerate(header) if name)
 
         def lead(cells: list[str]) -> str:
@@ -188,7 +190,7 @@ class TableFinder(NamedTuple):
             self._note(number, f"{', '.join(header[:3])!r} is taken as the header, and is no task.")
 
     def _tell_of_odd_rows(self, body: list[Line], first: int) -> None:
-        """A row of units or totals is a task like any other. `first` is the first column."""
+        """Warn of rows that look like comments, units or totals. `first` is the first column."""
         top, *below = (cells for _, cells in body[:ROWS_EXAMINED])
         marked = [number for number, cells in body if cells[first].startswith(("//", ";", "%"))]
         if 0 < len(marked) < len(body):

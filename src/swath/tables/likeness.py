@@ -12,7 +12,10 @@ _NUMBER = "a number"
 
 
 def is_like_a_header(cells: list[str], below: list[list[str]], *, surely: bool = False) -> bool:
-    """It has a usual name, or words above numbers and files. With `surely`, it has both."""
+    """Say whether a row has a usual column name, or words above numbers and files.
+
+    With `surely`, the row must have both.
+    """
     kinds = _shared_kinds(cells, below)
     words = [_kind(cell) is None and not re.fullmatch(_MISSING, fold(cell)) for cell, _ in kinds]
     signs = has_a_usual_name(cells), bool(words) and all(words)
@@ -20,7 +23,7 @@ def is_like_a_header(cells: list[str], below: list[list[str]], *, surely: bool =
 
 
 def is_like_data(cells: list[str], below: list[list[str]]) -> bool:
-    """It names a file as the rows below do, or differs from the next only in its digits."""
+    """Say whether a row names a file as those below do, or differs from the next only in digits."""
     if has_a_usual_name(cells):
         return False
     if not below:
@@ -41,7 +44,7 @@ def has_a_usual_name(cells: list[str]) -> bool:
 
 
 def _shared_kinds(cells: list[str], below: list[list[str]]) -> list[tuple[str, str]]:
-    """Each cell above a column whose values are all of one kind, with that kind."""
+    """Return each cell above a column whose values are all of one kind, with that kind."""
     found = []
     for position, cell in enumerate(cells):
         values = (row[position] for row in below if position < len(row))

@@ -95,7 +95,7 @@ def format_of(head: bytes) -> tuple[str, str] | None:
 
 
 class Unpacked:
-    """What a file holds, less any gzip, bzip2 or xz around it. It can be read once."""
+    """Gives a file's bytes, less any gzip, bzip2 or xz around them. `pieces` can be read once."""
 
     def __init__(self, file: BinaryIO, name: str) -> None:
         self.wrappings: list[str] = []  # the outermost first
@@ -122,7 +122,7 @@ class Unpacked:
             raise unreadable(self._name, error) from None
 
     def _unpack(self, pieces: Iterator[bytes], wrapping: str) -> Iterator[bytes]:
-        """Not through BZ2File or LZMAFile, which take a damaged later stream for the end."""
+        """Decompress by hand: BZ2File and LZMAFile take a damaged later stream for the end."""
         import bz2
         import lzma
         import zlib

@@ -34,7 +34,7 @@ _OTHER_TEXTS = {  # by how they start
 
 
 def read_table(path: str) -> Table:
-    """From separated text or a workbook, which may be compressed. `-` is standard input."""
+    """Read separated text or a workbook, which may be compressed. `-` is standard input."""
     name = name_of(path)
     table = _parse(_read(path, name), name)
     if sys.getfilesystemencoding() != "utf-8":  # commands and paths get its bytes in any locale
@@ -119,7 +119,7 @@ def _split(text: str, delimiter: str) -> Iterator[Line]:
 
 
 def _filled(lines: Iterable[Line]) -> Iterator[Line]:
-    """The rows that hold anything, less the spaces around their cells."""
+    """Yield the rows that hold anything, less the spaces around their cells."""
     for number, padded in lines:
         cells = [cell.strip(" \t\xa0") for cell in padded]
         if any(cells):
@@ -127,7 +127,7 @@ def _filled(lines: Iterable[Line]) -> Iterator[Line]:
 
 
 def _delimiter(text: str, name: str) -> str:
-    """The one that splits the header, and under which most rows are as wide as the header."""
+    """Return the delimiter that splits the header, and makes most rows as wide as the header."""
     scores = {}
     for delimiter in _DELIMITERS:
         lines: list[Line] = []

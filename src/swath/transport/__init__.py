@@ -1,1 +1,1 @@
-"""How a scheduler's commands get run."""
+"""This package runs a scheduler's commands, on this machine or on a login node."""

@@ -16,7 +16,10 @@ def run(
     unset_prefixes: Sequence[str],
     timeout_seconds: float,
 ) -> tuple[int | None, str, str]:
-    """Its exit code, or None if it took too long, and what it wrote. OSError: it never started."""
+    """Return the program's exit code, or None if it took too long, and its stdout and stderr.
+
+    An OSError means that the program never started.
+    """
     environment = {
         name: value
         for name, value in inherited_environment().items()

@@ -1,4 +1,4 @@
-"""A folder on this host that is the user's alone."""
+"""Provides a temporary folder on this host that is the user's alone."""
 
 import os
 import stat

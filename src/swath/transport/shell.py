@@ -1,4 +1,4 @@
-"""A scheduler's command, its reply, and running one on this machine with a time-out."""
+"""Defines a scheduler's command and its reply, and runs commands on this machine."""
 
 import errno
 import os
@@ -23,12 +23,16 @@ Arguments = tuple[list[str], str, dict[str, str], tuple[str, ...], float]  # of 
 
 
 class NoSuchProgram(SchedulerError):
+    """A command's program is not on the PATH, or may not be run."""
+
     def __init__(self, program: str, cure: str = "") -> None:
         super().__init__(f"{program} is not on the PATH. {cure}".strip())
         self.program = program
 
 
 class Command(Struct, frozen=True):
+    """A command is one call of a scheduler's program, with its input and environment."""
+
     words: list[str]
     stdin: str = ""
     set_variables: Mapping[str, str] = {}
@@ -40,6 +44,8 @@ class Command(Struct, frozen=True):
 
 
 class Reply(Struct, frozen=True):
+    """A reply holds the exit code and the output of a command that ran to its end."""
+
     exit_code: int
     stdout: str
     stderr: str
@@ -51,12 +57,14 @@ class Reply(Struct, frozen=True):
 
 
 class Transport(Protocol):
+    """A transport runs a backend's commands, wherever the scheduler is."""
+
     def run(self, command: Command) -> Reply:
-        """Raises SchedulerUnclear if no answer comes, and NoSuchProgram if there is none."""
+        """Run a command. Raise SchedulerUnclear if no answer comes, or NoSuchProgram."""
 
 
 class Shell(ABC):
-    """What a command's end means, wherever it ran."""
+    """Turns the way a command ended into a reply or an error. A subclass says where it runs."""
 
     def __init__(self, timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS) -> None:
         self._timeout_seconds = timeout_seconds
@@ -98,13 +106,15 @@ class Shell(ABC):
 
     @abstractmethod
     def _run(self, command: Command) -> tuple[int | None, str, str]:
-        """As `child.run`."""
+        """Run the command, and return what `child.run` does."""
 
     @abstractmethod
     def _missing(self, program: str) -> NoSuchProgram: ...
 
 
 class LocalShell(Shell):
+    """Runs commands on this machine, with a time-out."""
+
     def _run(self, command: Command) -> tuple[int | None, str, str]:
         return child.run(*self._arguments(command))
 

@@ -1,4 +1,4 @@
-"""The real files of a store in a bucket."""
+"""Handles the tasks' files for a store in a bucket."""
 
 import os
 from collections.abc import Sequence
@@ -18,6 +18,8 @@ _NOTABLE_BYTES = 256 * MIB
 
 
 class BucketFiles(RemoteFiles):
+    """Uploads the tasks' inputs to the bucket, unless the nodes see this machine's files."""
+
     def __init__(
         self, volume: BucketVolume, script_volume: FolderFiles, *, nodes_see_us: bool
     ) -> None:

@@ -1,4 +1,4 @@
-"""The real files in a store, as the driver's host sees them. See `model.tasks.StoredFiles`."""
+"""Handles the tasks' files for a store in a folder of the driver's host."""
 
 import json
 import os
@@ -25,6 +25,11 @@ from swath.store.volumes.volume import Volume
 
 
 class FolderFiles:
+    """Finds, checks and makes the files in a store's folder. See `model.tasks.StoredFiles`.
+
+    A remote store has one too, for its cache on this machine.
+    """
+
     def __init__(self, volume: Volume) -> None:
         self.folder = volume.locate("")
         self.published = PublishedLog(volume)
@@ -128,7 +133,7 @@ class FolderFiles:
         return False
 
     def _make(self, path: str, write: Callable[[str], None]) -> None:
-        """Its folder appears with the whole file in it, or not at all."""
+        """Have `write` make a file, whose folder appears with all of it or not at all."""
         locate = self._volume.locate
         folder, name = os.path.split(path)
         draft = f"{folder}.{os.urandom(4).hex()}"
@@ -156,10 +161,11 @@ def confirmed(item: Item, listing: Listing, read: Read) -> Item | None:
 
 
 def _record_name(path: str) -> str:
-    """Return the name of the file beside it that has its checksums. It cannot be its own."""
+    """Return the name of the file that holds a stored file's checksums. The two never clash."""
     return f".{os.path.basename(os.path.dirname(path))}"
 
 
 def home_of(identity: bytes, name: str) -> str:
+    """Return the path in the store for a shared file with this identity and name."""
     digest = make_key(identity, os.fsencode(name)).hex()
     return f"files/{digest[:2]}/{digest[2:]}/{name}"

@@ -16,17 +16,15 @@ _MEMBER_OVERHEAD_BYTES = 1024
 
 Member = Sequence[Any]  # its name below the root; its size, or None for a folder; mode; mtime
 Piece = Sequence[Any]  # a member's name, an offset and a size
-Machine = Callable[..., Any]  # calls a function of this module on one of the machines
+Side = Callable[..., Any]  # calls a function of this module on one of the machines
 
 
 def here(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 
-def copy(
-    members: Sequence[Member], giver: Machine, source: str, taker: Machine, target: str
-) -> None:
-    """`target` must be new. Files keep their time, and whether they are programs."""
+def copy(members: Sequence[Member], giver: Side, source: str, taker: Side, target: str) -> None:
+    """Copy `source` to `target`, which must be new. Files keep their time and executable bits."""
     if folders := [name for name, size, _, _ in members if size is None]:
         taker(make_folders, target, folders)
     for pieces in _parcels(members):
@@ -35,7 +33,7 @@ def copy(
 
 
 def members_of(root: str) -> list[Member]:
-    """Links are followed, and what is neither a file nor a folder is left out."""
+    """List the files and folders of a tree. Links are followed, and anything else is left out."""
     return [
         [name, None, 0, 0]
         if stat.S_ISDIR(status.st_mode)

@@ -1,4 +1,4 @@
-"""The store's record of the files that were published from it.
+"""Keeps the store's record of the files that were published from it.
 
 It is how a later run tells its own earlier copies from the user's files. Each run that publishes
 something new appends to one file of its own. An entry that is lost only makes swath more careful.
@@ -24,7 +24,7 @@ _Row = tuple[bytes, bytes, str, int, str]  # a place, then the fields of `Publis
 
 
 class PublishedLog:
-    """See `model.tasks.PublishedFiles`. The record is read only when it is first asked."""
+    """Implements `model.tasks.PublishedFiles`. It reads the record only when it is first asked."""
 
     def __init__(self, volume: Volume) -> None:
         self._volume = volume

@@ -1,4 +1,4 @@
-"""The real files of a store that is not on this machine. See `model.tasks.StoredFiles`."""
+"""Handles the tasks' files for a store that is not on this machine."""
 
 import os
 import threading
@@ -18,7 +18,10 @@ from swath.store.volumes.volume import Volume
 
 
 class RemoteFiles(ABC):
-    """A relative path is in the store. An absolute one is on this machine."""
+    """Sends each input to a remote store once, and fetches outputs. See `model.tasks.StoredFiles`.
+
+    A relative path is in the store. An absolute one is on this machine.
+    """
 
     def __init__(self, volume: Volume, name: str, cache: FolderFiles) -> None:
         """`name` is the store's, for messages. `cache` holds what is made or wanted here."""
@@ -50,7 +53,7 @@ class RemoteFiles(ABC):
         return self._cache.listing(self.locate(path))
 
     def keep(self, name: str, identity: bytes, pieces: Iterable[bytes]) -> Item:
-        """On this host, from where it is sent like any of the user's files if a task needs it."""
+        """Keep a file on this host. If a task needs it, it is sent like any of the user's files."""
         item = self._cache.keep(name, identity, pieces)
         return item._replace(path=item.path and self._cache.locate(item.path))
 
@@ -60,7 +63,7 @@ class RemoteFiles(ABC):
             self._volume.remove_folder(os.path.dirname(sent))
 
     def for_task(self, item: Item) -> Item:
-        """A small file travels in the manifest, unless a second task wants it too."""
+        """Send an input to the store. A small one travels in the manifest, unless wanted twice."""
         source = item.path
         if not os.path.isabs(source):
             return item
@@ -75,7 +78,7 @@ class RemoteFiles(ABC):
         return item._replace(path=path, checksums=None)
 
     def _send(self, source: str) -> str:
-        """Returns its path, which follows from its state, so that a later run finds it there."""
+        """Send a file and return its path, which follows from its state, so later runs find it."""
         members = members_of(source)
         return self._put(source, members, make_key(ascii((source, members)).encode()))
 
@@ -84,7 +87,7 @@ class RemoteFiles(ABC):
 
     @abstractmethod
     def _put(self, source: str, members: Sequence[Member], state: bytes) -> str:
-        """Copy it, unless the store has it in this state. Returns its path."""
+        """Copy `source` to the store, unless it is there in this state. Return its path."""
 
     @contextmanager
     def _explained(self, what: str) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""The real files of a store on a login node."""
+"""Handles the tasks' files for a store on a login node."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -22,13 +22,15 @@ _PIECE_BYTES = 4 * MIB
 
 
 class SshFiles(RemoteFiles):
+    """Copies the tasks' files to and from a login node, in parcels."""
+
     def __init__(self, volume: SshVolume, cache: FolderFiles, say: Callable[[str], None]) -> None:
         super().__init__(volume, volume.login.name, cache)
         self._call = volume.login.call
         self._say = say
 
     def locate(self, path: str) -> str:
-        """Nothing here can open a file of the store, so it is fetched."""
+        """Return a path on this machine. A file of the store is fetched first."""
         if _is_stored(path):
             copy = home_of(os.fsencode(path), os.path.basename(path))
             self._cache.provide(copy, partial(self.copy_to, path))
@@ -74,7 +76,7 @@ class SshFiles(RemoteFiles):
         return path
 
     def _upload(self, members: Sequence[Member], source: str, path: str) -> None:
-        """Its folder appears with the whole of it, or not at all."""
+        """Upload `source`, whose folder in the store appears with all of it or not at all."""
         locate = self._volume.locate
         folder, name = os.path.split(path)
         draft = f"{folder}.{os.urandom(4).hex()}"

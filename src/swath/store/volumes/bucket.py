@@ -1,4 +1,4 @@
-"""A `Volume` in a bucket. A file is an object, or segments, or an object that segments continue."""
+"""Keeps a store's bytes in a bucket. A file is an object, or segments, or both in that order."""
 
 import sys
 import tempfile
@@ -26,6 +26,8 @@ _SMALL_BYTES = 64 * 1024
 
 
 class _Segment(NamedTuple):
+    """A segment is an object that holds a file's bytes from an offset on."""
+
     offset: int
     size: int
     key: str
@@ -47,7 +49,7 @@ class _Span(NamedTuple):
 
 
 class _KnownFolder:
-    """What is known of the files in one folder."""
+    """Remembers the segments of each file in one folder, and when they were last listed."""
 
     def __init__(self) -> None:
         self.files: dict[str, list[_Segment]] = {}
@@ -66,7 +68,10 @@ class _KnownFolder:
 
 
 class BucketVolume:
-    """Reads are answered from the latest listing, so a file with no news costs no request."""
+    """Implements `Volume` on a bucket.
+
+    Reads are answered from the latest listing, so a file with no news costs no request.
+    """
 
     lag_seconds = 0.0
     pace_seconds = 0.5
@@ -89,7 +94,7 @@ class BucketVolume:
             return self.bucket.address()
 
     def segment_at(self, path: str, offset: int) -> str:
-        """The path of the one object that holds what `append` wrote there."""
+        """Return the path of the one object that holds what `append` wrote at this offset."""
         spans = self._spans(path, offset, 1)
         return spans[0][1].source[0].removeprefix(self._key("")).lstrip("/") if spans else path
 
@@ -136,7 +141,7 @@ class BucketVolume:
                     self.bucket.remove(each.key)
 
     def make_folder(self, path: str) -> None:
-        """A folder is only the start of its objects' keys."""
+        """Do nothing, since a folder is only the start of its objects' keys."""
 
     def link(self, folder: str, targets: Mapping[str, str]) -> None:
         raise StoreError(f"{self.url} is a bucket, which has no links.")
@@ -183,7 +188,7 @@ class BucketVolume:
         return resolve(self.locate(path))[1]
 
     def _repeat_recent(self, path: str, spool: IO[bytes]) -> int:
-        """Now and then, put the segments before this one in front of it. Returns their size.
+        """Now and then, put the segments before this one in front of it. Return their size.
 
         A day of heartbeats then costs a reader a few hundred requests.
         """
@@ -208,7 +213,7 @@ class BucketVolume:
         return self._folders[folder]
 
     def _spans(self, path: str, offset: int, size: int | None) -> list[tuple[int, _Span]]:
-        """Each with its offset in the file."""
+        """Return the spans that hold a range of a file, each with its offset in the file."""
         folder, _, name = path.rpartition("/")
         files, end = self._known(folder).files, sys.maxsize if size is None else offset + size
         with self._lock:

@@ -1,4 +1,4 @@
-"""A `Volume` in a folder of this machine.
+"""Keeps a store's bytes in a folder of this machine.
 
 This module also travels to login nodes: see `transport.ssh.agent`.
 """
@@ -31,6 +31,8 @@ _MOST_OPEN_FILES = 64
 
 
 class Folder:
+    """Implements `Volume` on a folder, which may be on a network filesystem."""
+
     pace_seconds = 0.0
 
     def __init__(self, root: str) -> None:
@@ -144,7 +146,7 @@ class Folder:
                 raise self._error("read", path, error) from None
 
     def expect(self, ranges: Iterable[tuple[str, int, int]]) -> None:
-        """The kernel reads ahead by itself."""
+        """Do nothing, since the kernel reads ahead by itself."""
 
     def close(self) -> None:
         with self._lock:

@@ -1,4 +1,4 @@
-"""A `Volume` in a folder of a login node. Each call is a round trip, so reads go in bulk."""
+"""Keeps a store's bytes in a folder of a login node."""
 
 import os
 import sys
@@ -24,6 +24,8 @@ Range = tuple[str, int, int]
 
 
 class SshVolume:
+    """Implements `Volume` over SSH. Each call is a round trip, so reads go in bulk."""
+
     pace_seconds = 0.0
 
     def __init__(self, login: Login, location: str) -> None:
@@ -141,7 +143,7 @@ class SshVolume:
 
 
 def _batches(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """All but the last, which may be empty, have at least `_PIECE_BYTES`."""
+    """Join pieces into batches of at least `_PIECE_BYTES`. The last is shorter, even empty."""
     batch = bytearray()
     for piece in pieces:
         batch += piece

@@ -1,6 +1,6 @@
-"""What a store on a login node does there. It travels: see `transport.ssh.agent`.
+"""`SshVolume` calls these functions on the login node. They travel: see `transport.ssh.agent`.
 
-All of it may run twice, since a request is repeated if the connection drops.
+Each may run twice, since a request is repeated if the connection drops.
 """
 
 import subprocess
@@ -15,7 +15,7 @@ def on_folder(root: str, method: str, *arguments: Any) -> Any:
 
 
 def read_many(root: str, ranges: Sequence[tuple[str, int, int]], most_bytes: int) -> list[bytes]:
-    """As many of the first ranges as it takes to pass `most_bytes`."""
+    """Read as many of the first ranges as it takes to pass `most_bytes`."""
     found = []
     for each in ranges:
         found.append(Folder(root).read(*each))
@@ -26,6 +26,6 @@ def read_many(root: str, ranges: Sequence[tuple[str, int, int]], most_bytes: int
 
 
 def filesystem(root: str) -> str:
-    """The type of the one that holds it, or nothing if that is not known."""
+    """Return the type of the filesystem that holds `root`, or nothing if that is not known."""
     words = ["df", "--output=fstype", root]
     return "".join(subprocess.run(words, capture_output=True, text=True).stdout.split()[1:])

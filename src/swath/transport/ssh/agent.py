@@ -1,4 +1,4 @@
-"""The end of a connection that runs on the login node, for as long as the connection lasts.
+"""The agent answers swath's requests on the login node, for as long as the connection lasts.
 
 It calls functions of the modules that were sent along. It is never installed, and like them it
 needs only the standard library of Python 3.9.
@@ -25,7 +25,7 @@ _RECEIPT_LAG_SECONDS = 10.0
 
 
 def serve() -> None:
-    """Each request has a thread, and one that has arrived whole is finished whatever happens."""
+    """Answer each request in a thread. One that has arrived whole is finished whatever happens."""
     signal.signal(signal.SIGHUP, lambda *_: None)
     lock = threading.Lock()
 
@@ -59,7 +59,7 @@ def expand(name: str, path: str) -> str:
 
 
 def enter(folder: str) -> tuple[str, dict[str, str]]:
-    """Change to it. Returns its absolute path, with links kept, and the login's environment."""
+    """Change to a folder. Return its absolute path, with links kept, and the environment."""
     path = os.path.normpath(os.path.join(os.path.expanduser("~"), expand("host", folder)))
     os.chdir(path)
     os.environ["PWD"] = path
@@ -67,9 +67,9 @@ def enter(folder: str) -> tuple[str, dict[str, str]]:
 
 
 def run_once(receipt: str, *command: Any) -> Any:
-    """As `child.run`. Asked again, even on another login node, it gives the first run's result.
+    """Call `child.run`, or if asked again, even on another login node, give the first result.
 
-    None says that no receipt can be kept there, and that nothing was run.
+    Return None if no receipt can be kept there. Nothing was run then.
     """
     try:
         descriptor = os.open(receipt, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)

@@ -1,4 +1,4 @@
-"""A login node, reached over one connection that is made again whenever it drops."""
+"""Calls functions and runs a scheduler's commands on a login node."""
 
 import os
 import subprocess
@@ -24,6 +24,8 @@ _MOST_DROPS_IN_ONE_CALL = 10  # then it is the call that ends the agent, and not
 
 
 class Login:
+    """Reaches a login node over one connection, which it makes again whenever that drops."""
+
     def __init__(
         self,
         address: Address,
@@ -48,7 +50,7 @@ class Login:
             ) from None
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """For a function that may safely run twice."""
+        """Call a function there, and again after a drop. It must be safe to run twice."""
         for _ in range(_MOST_DROPS_IN_ONE_CALL):
             try:
                 return self.call_once(function, *arguments)
@@ -57,7 +59,7 @@ class Login:
         raise self._give_up(f"it drops again and again. {words}")
 
     def call_once(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Waits for a connection, but raises Dropped if that ends before the answer."""
+        """Wait for a connection and call a function. Raise Dropped if no answer comes."""
         session = self._session
         if not session.is_open:
             try:
@@ -69,7 +71,7 @@ class Login:
         return self._session.call(function, *arguments)
 
     def run_python(self, arguments: Sequence[str]) -> int:
-        """In the foreground, with this terminal if there is one. Returns its exit status."""
+        """Run Python there in the foreground, with any terminal, and return its exit status."""
         (*options, dashes, destination), pythons, _ = self._opening
         terminal = ["-t"] * os.isatty(0)
         command = [*options, *terminal, dashes, destination, remote_python(pythons, arguments)]
@@ -79,7 +81,7 @@ class Login:
         return status
 
     def _open_first(self) -> Session:
-        """A drop comes after the login, so neither the host nor the key is wrong."""
+        """Connect, and retry after a drop, which shows that host and key are right."""
         try:
             return self._open()
         except Dropped:
@@ -132,6 +134,8 @@ class Login:
 
 
 class LoginShell(Shell):
+    """Runs commands on a login node. A receipt keeps a submission from running twice."""
+
     def __init__(self, login: Login, receipts: str, timeout_seconds: float) -> None:
         """`receipts` is a folder that all login nodes see."""
         super().__init__(timeout_seconds)

@@ -1,4 +1,4 @@
-"""The command line for the system's `ssh`. What the user has configured stands."""
+"""Builds the command line for the system's `ssh`. What the user has configured stands."""
 
 import os
 import subprocess
@@ -13,7 +13,7 @@ _LONGEST_SOCKET_PATH = 86  # macOS allows 103 bytes, and ssh adds 17 while it se
 
 
 def ssh_command(destination: str) -> list[str]:
-    """All but the remote command."""
+    """Return the words of the `ssh` command, all but the remote command."""
     listing = _configuration(destination)
     chosen = dict(line.partition(" ")[::2] for line in listing.splitlines())
     options = list(_ALWAYS)

@@ -1,4 +1,4 @@
-"""One `ssh` process, with the agent at its far end. Any thread may call through it."""
+"""Starts the agent on a login node through `ssh`, and exchanges messages with it."""
 
 import errno
 import inspect
@@ -60,12 +60,16 @@ class Dropped(Exception):
 
 
 class NoLogin(Exception):
+    """The login failed, or found no Python for the agent."""
+
     def __init__(self, words: str, *, lasting: bool) -> None:
         super().__init__(words)
         self.lasting = lasting  # trying again cannot help, and could lock the account
 
 
 class Session:
+    """A session is one `ssh` process, with the agent at its remote end. Any thread may call."""
+
     def __init__(
         self, ssh: Sequence[str], pythons: Sequence[str], modules: Sequence[ModuleType]
     ) -> None:
@@ -102,7 +106,7 @@ class Session:
         threading.Thread(target=self._listen, name="swath-ssh", daemon=True).start()
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Raises the function's OSError or StoreError, or Dropped."""
+        """Call a function in the agent. Raise the function's OSError or StoreError, or Dropped."""
         number, answer = next(self._numbers), Future[Any]()
         with self._sending:
             if not self.is_open:
@@ -122,7 +126,7 @@ class Session:
         self._process.terminate()
 
     def _log_in(self, pythons: Sequence[str]) -> None:
-        """What the account's start-up files print comes first, and is passed over."""
+        """Wait until the agent is ready, and skip what the account's start-up files print."""
         heard, give_up = b"", time.monotonic() + _LONGEST_LOGIN_SECONDS
         while not heard.endswith(_READY):
             if time.monotonic() > give_up:
@@ -142,7 +146,7 @@ class Session:
                 raise NoLogin(words, lasting=bool(_REFUSAL.search(words)))
 
     def _show_prompts(self) -> None:
-        """A login that waits may have said what for, such as a second factor's address."""
+        """Show what a waiting login has said, such as the address for a second factor."""
         said = os.pread(self._said.fileno(), 65536, self._shown)
         self._shown += len(said)
         with suppress(OSError):
@@ -182,7 +186,7 @@ class Session:
 
 
 def remote_python(pythons: Sequence[str], arguments: Sequence[str]) -> str:
-    """In a login shell, since that is where sites put their scheduler and `module` in reach."""
+    """Build a command that runs Python in a login shell, where the scheduler and `module` work."""
     new_enough = "import sys; sys.exit(sys.version_info < (3, 9))"
     # In double quotes, where only variables are filled in.
     words = (re.sub(r'["`\\]|\$(?![A-Za-z_]|\{\w+\})', r"\\\g<0>", each) for each in pythons)

@@ -1,6 +1,6 @@
-"""Messages between swath and its agent on a login node: JSON, with any bytes following it raw.
+"""Sends messages between swath and its agent as JSON, with any bytes following it raw.
 
-Not pickle, so that a cluster cannot make the caller's machine run code.
+They are not pickles, so that a cluster cannot make the caller's machine run code.
 """
 
 import json
@@ -24,7 +24,7 @@ def send(stream: IO[bytes], message: Any) -> None:
 
 
 def receive(stream: IO[bytes]) -> Any:
-    """Raises EOFError unless the whole message came."""
+    """Return the next message. Raise EOFError unless all of it came."""
 
     def read(size: int) -> bytes:
         data = stream.read(size)
