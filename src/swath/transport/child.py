@@ -1,5 +1,6 @@
 """Runs one program to its end. It also travels to a login node: see `transport.ssh.agent`."""
 
+import atexit
 import os
 import signal
 import subprocess
@@ -7,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from swath.formats.environment import inherited_environment
+
+_in_flight: set[subprocess.Popen[bytes]] = set()
 
 
 def run(
@@ -35,11 +38,25 @@ def run(
         start_new_session=True,
     ) as process:
         try:
+            _in_flight.add(process)
             stdout, stderr = process.communicate(os.fsencode(stdin), timeout_seconds)
         except subprocess.TimeoutExpired:
             return None, "", ""
         finally:
+            _in_flight.discard(process)
             if process.returncode is None:
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, signal.SIGKILL)
+                _kill(process)
     return process.returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace")
+
+
+def _kill(process: subprocess.Popen[bytes]) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+@atexit.register
+def _kill_all() -> None:
+    """End the programs that still run, since a daemon thread's `finally` is skipped at exit."""
+    for process in _in_flight.copy():
+        if process.poll() is None:  # in a fork it gives 0, which spares the parent's programs
+            _kill(process)
