@@ -67,17 +67,22 @@ def open_backend(name: str, tables: Tables, shell: OpenShell = LocalShell) -> Ba
 
 def survey(tables: Tables, shell: OpenShell = LocalShell) -> Survey:
     """Ask every grid scheduler at once, since one that is down can be slow to say so."""
-    from concurrent.futures import ThreadPoolExecutor
+    import threading
+    from concurrent.futures import Future
 
-    def attempt(name: str) -> Connection | SwathError:
+    def attempt(name: str) -> None:
         try:
-            return _ask(name, backends[name])
+            answers[name].set_result(_ask(name, backends[name]))
         except SwathError as error:
-            return error
+            answers[name].set_result(error)
+        except BaseException as error:
+            answers[name].set_exception(error)
 
     backends = {name: open_backend(name, tables, shell) for name in _ON_SITE}
-    with ThreadPoolExecutor(len(backends)) as pool:
-        return dict(zip(backends, pool.map(attempt, backends), strict=True))
+    answers = {name: Future[Connection | SwathError]() for name in backends}
+    for name in backends:  # a pool's threads would hold up the exit after Ctrl-C
+        threading.Thread(target=attempt, args=(name,), daemon=True).start()
+    return {name: answer.result() for name, answer in answers.items()}
 
 
 def choose(answers: Survey) -> Connection:

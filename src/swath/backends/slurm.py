@@ -70,7 +70,7 @@ class Slurm(Backend[BackendOptions]):
     def __init__(self, options: BackendOptions, transport: Transport) -> None:
         super().__init__(options, transport)
         self._queues: dict[str | None, QueueTimes] = {}
-        self._clusters = {""}  # this one, and those that cluster_options name
+        self._clusters = frozenset({""})  # this one, and those that cluster_options name
 
     def limits(self) -> Limits:
         self._ask("sbatch", "--version")  # the program whose absence people will understand
@@ -98,7 +98,7 @@ class Slurm(Backend[BackendOptions]):
     def check(self, resources: Resources) -> None:
         options = " ".join(resources.cluster_options)
         if clusters := re.search(r"(?:^| )(?:-M ?|--clusters?[ =])(\S+)", options):
-            self._clusters.update(clusters[1].split(","))
+            self._clusters |= set(clusters[1].split(","))
             return  # the partitions that we know are another cluster's
         queues = resources.queue.split(",") if resources.queue else [None]
         if len(queues) > 1 or re.search(r"(^| )(-[pq]|--(partition|qos))", options):

@@ -122,7 +122,6 @@ class HTCondor(Backend[HTCondorOptions]):
         return None
 
     def states(self, jobs: Sequence[str]) -> States:
-        self._removals.clear()
         procs = self._list(ProcAd, "condor_q", *_among(jobs))
         factories: list[ClusterAd] = []
         # A factory may have no procs just now. Then only its own listing tells of those to come.
@@ -143,6 +142,7 @@ class HTCondor(Backend[HTCondorOptions]):
         for job, elements in states.items():
             if elements and all(state == _PENDING for state in elements.values()):
                 states[job] = dict.fromkeys(elements, self._why_idle(job))
+        self._removals = {}  # only now, or `explain` could fill it with what predates this listing
         return states
 
     def cancel(self, job: str, elements: Sequence[int] | None = None) -> None:
@@ -183,9 +183,10 @@ class HTCondor(Backend[HTCondorOptions]):
         if state.phase is Phase.BLOCKED:
             return state
         job, _, proc = job_in_script.partition(".")
-        if job not in self._removals:
-            self._removals[job] = self._removal_reasons(job)
-        reason = self._removals[job].get(int(proc))
+        removals = self._removals  # `states` may replace it meanwhile
+        if job not in removals:
+            removals[job] = self._removal_reasons(job)
+        reason = removals[job].get(int(proc))
         if not reason:
             return state
         return ElementState(state.phase, f"removed: {reason}", ads.cause_in(reason))

@@ -153,14 +153,14 @@ class GridEngine(Backend[sge_site.GridEngineOptions]):
         job, _, task = job_in_script.partition(".")
         if state.phase is Phase.BLOCKED or self._accounting_delay is None:
             return state
-        if job not in self._records:
-            self._records[job] = self._accounts(job)
-            delay = min(self._accounting_delay, _LONGEST_ACCOUNTING_DELAY)
-            wait = self._listed_at + delay - time.monotonic()
-            if task not in self._records[job] and wait > 0:
-                time.sleep(wait + 1)
-                self._records[job] = self._accounts(job)
-        record = self._records[job].get(task)
+        due = self._listed_at + min(self._accounting_delay, _LONGEST_ACCOUNTING_DELAY)
+        records = self._records  # `states` may replace it meanwhile
+        if job not in records:
+            records[job] = self._accounts(job)
+        if task not in records[job] and (wait := due - time.monotonic()) > 0:
+            time.sleep(wait + 1)
+            records[job] = self._accounts(job)
+        record = records[job].get(task)
         return _ended(record, self._queues) if record else state
 
     def _qsub(self, job: ArrayJob) -> Command:
