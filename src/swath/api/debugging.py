@@ -1,15 +1,13 @@
 """`swath debug`: picks a task from a run's history, and has the runner's code rebuild it here."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import BinaryIO
 
 from swath.api.places import expander, open_place
 from swath.api.session import say
 from swath.buckets import is_url
 from swath.formats import spec
-from swath.formats.manifest import Header, Kind
+from swath.formats.manifest import Kind
 from swath.model.configuration import Configuration
 from swath.model.errors import SwathError
 from swath.report.selection import Selection
@@ -93,13 +91,18 @@ def rebuild(history: History, row: TaskRow, folder: str | None, *, pdb: bool) ->
         )
         if item.path and not is_url(place) and not os.path.exists(place):
             raise SwathError(f"{name} cannot be rebuilt here, since its input {place} is gone.")
-    header = _for_this_host(header, history.claims[0].folder)
-    with _explained(name):
+    # Where files were transferred, the header's folder was the element's own.
+    start = header.folder if os.path.isabs(header.folder) else history.claims[0].folder
+    python_path = list(filter(os.path.isabs, header.python_path))
+    header = header._replace(folder=start, python_path=python_path)
+    try:
         root = prepare(header.folder, intent.setup, folder)
-        return DebugTask(header, entry, _ReadingStore(volume), root)
+        return DebugTask(header, entry, _VolumeStore(volume), root)
+    except (OSError, CannotStart) as error:
+        raise SwathError(f"cannot rebuild {name}: {str(error).rstrip('.')}.") from None
 
 
-class _ReadingStore(ReadingStore):
+class _VolumeStore(ReadingStore):
     def __init__(self, volume: Volume) -> None:
         super().__init__(volume.locate(""))
         self._volume = volume
@@ -108,19 +111,3 @@ class _ReadingStore(ReadingStore):
         if os.path.isabs(path):
             return super().open(path)
         return open_stored(self._volume, path)
-
-
-def _for_this_host(header: Header, callers_folder: str) -> Header:
-    """Where files were transferred, its folder was the element's own."""
-    folder = header.folder if os.path.isabs(header.folder) else callers_folder
-    return header._replace(
-        folder=folder, python_path=list(filter(os.path.isabs, header.python_path))
-    )
-
-
-@contextmanager
-def _explained(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, CannotStart) as error:
-        raise SwathError(f"cannot rebuild {name}: {str(error).rstrip('.')}.") from None

@@ -18,8 +18,7 @@ from swath.model.settings import DEFINITIONS
 def examine(configuration: Configuration, *, with_job: bool) -> dict[str, Any]:
     check_backend(configuration.settings)
     store, shell, _ = open_place(configuration, say)
-    answers = _survey(configuration, shell)
-    chosen = _chosen(configuration, shell, answers)
+    answers, chosen = _survey(configuration, shell)
     answered = isinstance(chosen, Connection)
     return {
         "schedulers": {
@@ -37,31 +36,24 @@ def examine(configuration: Configuration, *, with_job: bool) -> dict[str, Any]:
     }
 
 
-def _survey(configuration: Configuration, shell: registry.OpenShell) -> registry.Survey:
-    """The schedulers of this site are of no concern to a cloud."""
+def _survey(
+    configuration: Configuration, shell: registry.OpenShell
+) -> tuple[registry.Survey, Connection | SwathError]:
+    """Return the answers of this site's schedulers, and that of the one which `on` chooses."""
     name, tables = configuration.settings.on, configuration.backends
-    if name != registry.AUTO and registry.open_backend(name, tables, shell).bucket_scheme:
-        return {name: _ask(configuration, shell)}
-    return registry.survey(tables, shell)
-
-
-def _chosen(
-    configuration: Configuration, shell: registry.OpenShell, answers: registry.Survey
-) -> Connection | SwathError:
-    name = configuration.settings.on
-    if name != registry.AUTO:
-        return answers.get(name) or _ask(configuration, shell)
+    if name == registry.AUTO:
+        answers = registry.survey(tables, shell)
+        try:
+            return answers, registry.choose(answers)
+        except SwathError as error:
+            return answers, error
+    is_cloud = registry.open_backend(name, tables, shell).bucket_scheme
+    answers = {} if is_cloud else registry.survey(tables, shell)  # they do not concern a cloud
     try:
-        return registry.choose(answers)
-    except SwathError as error:
-        return error
-
-
-def _ask(configuration: Configuration, shell: registry.OpenShell) -> Connection | SwathError:
-    try:
-        return registry.connect(configuration.settings.on, configuration.backends, shell)
+        chosen = answers.get(name) or registry.connect(name, tables, shell)
     except SchedulerError as error:
-        return error
+        chosen = error
+    return {name: chosen} if is_cloud else answers, chosen
 
 
 def _site(connection: Connection) -> dict[str, Any]:

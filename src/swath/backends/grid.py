@@ -2,31 +2,80 @@
 
 import math
 import re
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
+from typing import ClassVar
 
+from swath.backends.base import Backend, OptionsT
 from swath.model.errors import SchedulerBusy, SchedulerError, did_you_mean
 from swath.model.jobs import ArrayJob, Fate, QueueTimes
 from swath.model.resources import Resources
 from swath.model.units import format_time
+from swath.transport.shell import Command, Reply
 
 ONLY_LOWER = "Users may only lower a priority. Give the other tasks a negative one instead."
 _LONGEST_NAME = 100
 
 
-def check_queue(product: str, queues: Mapping[str | None, QueueTimes], wants: Resources) -> None:
-    """Refuse a queue that the site lacks, and more time than the queue allows."""
-    names = [name for name in queues if name]
-    if wants.queue and wants.queue not in names:
-        raise SchedulerError(
-            f"{product} has no queue {wants.queue!r}. {did_you_mean(wants.queue, names)}"
-        )
-    most = queues.get(wants.queue, QueueTimes()).most
-    if most and wants.time and wants.time > most:
-        queue = f"the queue {wants.queue!r}" if wants.queue else "the default queue"
-        raise SchedulerError(
-            f"time = {format_time(wants.time)} is over the {format_time(most)} that "
-            f"{queue} allows. Ask for less, or choose another queue."
-        )
+Queues = dict[str | None, QueueTimes]  # None is the default queue
+
+
+class GridBackend(Backend[OptionsT]):
+    """This is the base of the built-in backends that reach their scheduler through its commands."""
+
+    product: ClassVar[str]  # as messages name the scheduler
+    # For the environment of every command but the one that submits: see `Command`.
+    set_variables: ClassVar[Mapping[str, str]] = {}
+    unset_prefixes: ClassVar[tuple[str, ...]] = ()
+
+    _queues: Queues
+
+    @abstractmethod
+    def _submit_command(self, job: ArrayJob) -> Command: ...
+
+    def describe(self, job: ArrayJob) -> str:
+        return str(self._submit_command(job))
+
+    def _check_queue(self, wants: Resources) -> None:
+        """Refuse a queue that the site lacks, and more time than the queue allows."""
+        names = [name for name in self._queues if name]
+        if wants.queue and wants.queue not in names:
+            raise SchedulerError(
+                f"{self.product} has no queue {wants.queue!r}. {did_you_mean(wants.queue, names)}"
+            )
+        most = self._queues.get(wants.queue, QueueTimes()).most
+        if most and wants.time and wants.time > most:
+            queue = f"the queue {wants.queue!r}" if wants.queue else "the default queue"
+            raise SchedulerError(
+                f"time = {format_time(wants.time)} is over the {format_time(most)} that "
+                f"{queue} allows. Ask for less, or choose another queue."
+            )
+
+    def _check_id(self, job: str, pattern: str, like: str) -> None:
+        """Refuse a job id that a person typed, unless it has the scheduler's form."""
+        if not re.fullmatch(pattern, job, re.ASCII):
+            raise SchedulerError(f"{job!r} is not the id of a {self.product} job, such as {like}.")
+
+    def _ask(self, *words: str) -> str:
+        """Run a repeatable command and return its output. Raise `SchedulerBusy` if it fails."""
+        reply = self._run(*words)
+        if reply.exit_code:
+            raise failed(words[0], reply.complaint)
+        return reply.stdout
+
+    def _run(self, *words: str) -> Reply:
+        command = Command(list(words), "", self.set_variables, self.unset_prefixes, repeatable=True)
+        return self.transport.run(command)
+
+
+def option_words(options: Mapping[str, object]) -> list[str]:
+    """Return each option and its value as words, leaving out the options that have no value."""
+    return [str(word) for option in options.items() if option[1] for word in option]
+
+
+def queue_times(default: str, most: str) -> QueueTimes:
+    """Parse a queue's time limits. Without a default, a job gets the most."""
+    return QueueTimes(clock_seconds(default) or clock_seconds(most), clock_seconds(most))
 
 
 def failed(program: str, complaint: str) -> SchedulerBusy:
@@ -44,12 +93,6 @@ def tagged_name(job: ArrayJob) -> str:
     """A name that every scheduler takes. It ends in a dot and the tag."""
     name = re.sub(r"[^\w.+-]+", "_", job.name, flags=re.ASCII)[:_LONGEST_NAME]
     return f"{name if name[:1].isalpha() else 'j' + name}.{job.tag}"
-
-
-def check_id(product: str, job: str, pattern: str, examples: str) -> None:
-    """Of a job that a person names."""
-    if not re.fullmatch(pattern, job, re.ASCII):
-        raise SchedulerError(f"{job!r} is not the id of a {product} job, such as {examples}.")
 
 
 def fate_of(parts: Iterable[Fate]) -> Fate:

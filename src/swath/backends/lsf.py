@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from swath.backends import grid, host_output, ranges
-from swath.backends.base import Backend, BackendOptions, States
+from swath.backends.base import BackendOptions, States
 from swath.formats.causes import COULD_NOT_START, Cause
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
 from swath.model.jobs import (
@@ -20,7 +20,7 @@ from swath.model.jobs import (
     Until,
 )
 from swath.model.resources import Resources
-from swath.transport.shell import Command, Reply
+from swath.transport.shell import Command
 
 # These would move or hide the id of a new job, make bsub wait for it, or reshape bjobs.
 _CALLERS_VARIABLES = ("BSUB_QUIET", "BSUB_STDERR", "BSUB_BLOCK", "LSB_BJOBS_")
@@ -60,7 +60,7 @@ class LsfOptions(BackendOptions, frozen=True, kw_only=True):
     memory_reservation: Literal["job", "slot"] = "job"  # and rusage[]
 
 
-class Lsf(Backend[LsfOptions]):
+class Lsf(grid.GridBackend[LsfOptions]):
     options_type = LsfOptions
     index_in_script = "$((LSB_JOBINDEX - 1))"
     job_in_script = "${LSB_JOBID}[$LSB_JOBINDEX]"
@@ -68,9 +68,12 @@ class Lsf(Backend[LsfOptions]):
     # A job inherits the caller's variables, but not exported functions such as `module`.
     own_variables = r"LS[BF]?_\w+|TMPDIR|OMP_NUM_THREADS|CUDA_VISIBLE_DEVICES\w*"
 
+    product = "LSF"
+    set_variables = _TRY_ONCE
+    unset_prefixes = _CALLERS_VARIABLES
+
     _is_current: bool  # LSF 10 has units, -rn, -gpu and `bjobs -o`; older ones and OpenLava do not
     _most_priority: int
-    _queues: dict[str | None, QueueTimes]
 
     def limits(self) -> Limits:
         version = self._run("bsub", "-V")
@@ -87,13 +90,10 @@ class Lsf(Backend[LsfOptions]):
 
     def check(self, resources: Resources) -> None:
         if "-q" not in resources.cluster_options:
-            grid.check_queue("LSF", self._queues, resources)
-
-    def describe(self, job: ArrayJob) -> str:
-        return str(self._bsub(job))
+            self._check_queue(resources)
 
     def submit(self, job: ArrayJob) -> str:
-        reply = self.transport.run(self._bsub(job))
+        reply = self.transport.run(self._submit_command(job))
         if match := re.search(r"Job <(\d+)> is submitted", reply.stdout + reply.stderr):
             return match[1]
         # Every refusal has the same exit status.
@@ -122,7 +122,7 @@ class Lsf(Backend[LsfOptions]):
             self._bkill(f"{job}[{','.join(runs)}]")
 
     def look_up(self, job: str) -> tuple[str, Fate]:
-        grid.check_id("LSF", job, r"[1-9]\d*(\[[1-9]\d*\])?", "12345 or 12345[7]")
+        self._check_id(job, r"[1-9]\d*(\[[1-9]\d*\])?", "12345 or 12345[7]")
         row = rf"(?m)^{job.partition('[')[0]}(?:\[\d+\])? +\S+ +([A-Z]+) "
         ended = {"DONE": Fate.SUCCEEDED, "EXIT": Fate.FAILED}
         names = re.findall(row, self._bjobs("-w", job))
@@ -133,7 +133,7 @@ class Lsf(Backend[LsfOptions]):
             return ElementState(state.phase, f"it {_RUN_LIMIT}", Cause.TIME)
         return state
 
-    def _bsub(self, job: ArrayJob) -> Command:
+    def _submit_command(self, job: ArrayJob) -> Command:
         wants = job.resources
         name = grid.tagged_name(job).replace("+", "_")
         span = "span[hosts=1]" if (wants.cpus or 1) > 1 else ""
@@ -150,7 +150,7 @@ class Lsf(Backend[LsfOptions]):
             "-P": wants.account,
             "-sp": wants.priority and self._most_priority and self._priority(wants.priority),
         }
-        words = [str(word) for option in options.items() if option[1] for word in option]
+        words = grid.option_words(options)
         if job.after and self._is_current:
             words.append("-ti")  # or it would stay for ever once it can never start
         command = ["bsub", *words, *["-rn"] * self._is_current, *wants.cluster_options]
@@ -224,16 +224,6 @@ class Lsf(Backend[LsfOptions]):
         if reply.exit_code and not all(map(_ALREADY_ENDED.search, lines)):
             raise grid.failed("bkill", reply.complaint)
 
-    def _ask(self, *words: str) -> str:
-        reply = self._run(*words)
-        if reply.exit_code:
-            raise grid.failed(words[0], reply.complaint)
-        return reply.stdout
-
-    def _run(self, *words: str) -> Reply:
-        command = Command(list(words), "", _TRY_ONCE, _CALLERS_VARIABLES, repeatable=True)
-        return self.transport.run(command)
-
 
 def _state(job: str, name: str, exit_code: str = "-", reason: str = "-") -> ElementState:
     if name in ("DONE", "EXIT"):
@@ -248,9 +238,9 @@ def _state(job: str, name: str, exit_code: str = "-", reason: str = "-") -> Elem
     return ElementState(phase, name)
 
 
-def _queue_times(listing: str) -> dict[str | None, QueueTimes]:
+def _queue_times(listing: str) -> grid.Queues:
     """From `bqueues -l`, which puts a queue's default limits before its maximum ones."""
-    queues: dict[str | None, QueueTimes] = {}
+    queues: grid.Queues = {}
     for name, text in grid.sections(listing, r"QUEUE: *(\S+)"):
         defaults, _, maxima = text.rpartition("MAXIMUM LIMITS:")
         most = _run_limit(maxima)

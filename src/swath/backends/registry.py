@@ -20,15 +20,15 @@ OpenShell = Callable[[float], Transport]  # takes a time-out
 
 _ENTRY_POINT_GROUP = "swath.backends"
 _BUILT_IN = {
-    "local": "swath.backends.local.backend:Local",
-    "slurm": "swath.backends.slurm:Slurm",
-    "sge": "swath.backends.sge.backend:GridEngine",
-    "htcondor": "swath.backends.htcondor.backend:HTCondor",
-    "pbs": "swath.backends.pbs.openpbs:Pbs",
-    "torque": "swath.backends.pbs.torque:Torque",
-    "lsf": "swath.backends.lsf:Lsf",
-    "aws": "swath.backends.aws.backend:AwsBatch",
-    "google": "swath.backends.google.backend:GoogleBatch",
+    "local": "local.backend:Local",
+    "slurm": "slurm:Slurm",
+    "sge": "sge.backend:GridEngine",
+    "htcondor": "htcondor.backend:HTCondor",
+    "pbs": "pbs.openpbs:Pbs",
+    "torque": "pbs.torque:Torque",
+    "lsf": "lsf:Lsf",
+    "aws": "aws.backend:AwsBatch",
+    "google": "google.backend:GoogleBatch",
 }
 _ON_SITE = ("slurm", "sge", "htcondor", "pbs", "torque", "lsf")
 
@@ -115,7 +115,7 @@ def _ask(name: str, backend: Backend[Any]) -> Connection:
 def _backend_class(name: str) -> type[Backend[Any]]:
     if name in _BUILT_IN:
         module, _, attribute = _BUILT_IN[name].partition(":")
-        found: type[Backend[Any]] = getattr(import_module(module), attribute)
+        found: type[Backend[Any]] = getattr(import_module(f"swath.backends.{module}"), attribute)
         return found
     installed = _installed()
     if name not in installed.names:

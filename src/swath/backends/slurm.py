@@ -2,28 +2,20 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from typing import ClassVar
 
 from msgspec import structs
 
 from swath.backends import grid, ranges
-from swath.backends.base import Backend, BackendOptions, States
+from swath.backends.base import BackendOptions, States
 from swath.formats.causes import COULD_NOT_START, Cause
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
-from swath.model.jobs import (
-    ArrayJob,
-    Dependency,
-    ElementState,
-    Fate,
-    Limits,
-    Phase,
-    QueueTimes,
-    Until,
-)
+from swath.model.jobs import ArrayJob, Dependency, ElementState, Fate, Limits, Phase, Until
 from swath.model.resources import Resources
 from swath.model.units import MIB
-from swath.transport.shell import Command, Reply, Transport
+from swath.transport.shell import Command
 
 # SBATCH_* would override our options, SQUEUE_* and SCANCEL_* would filter, and a driver that is
 # itself in a job would pass that job's shape on. SLURM_CONF and its kind must stay.
@@ -62,15 +54,16 @@ _NOTABLE = re.compile(r"JobHeld|PartitionDown|PartitionInactive|ReqNodeNotAvail|
 _RANGES_PER_CANCEL = 500
 
 
-class Slurm(Backend[BackendOptions]):
+class Slurm(grid.GridBackend[BackendOptions]):
     index_in_script = "$SLURM_ARRAY_TASK_ID"
     job_in_script = "$SLURM_JOB_ID"
     requeue_guard = '[ "${SLURM_RESTART_COUNT:-0}" = 0 ] || exit 0'
 
-    def __init__(self, options: BackendOptions, transport: Transport) -> None:
-        super().__init__(options, transport)
-        self._queues: dict[str | None, QueueTimes] = {}
-        self._clusters = frozenset({""})  # this one, and those that cluster_options name
+    product = "Slurm"
+    set_variables: ClassVar[Mapping[str, str]] = {"SLURM_BITSTR_LEN": "0"}  # cut no list of indices
+    unset_prefixes = _CALLERS_VARIABLES
+
+    _clusters = frozenset({""})  # this one, and those that cluster_options name
 
     def limits(self) -> Limits:
         self._ask("sbatch", "--version")  # the program whose absence people will understand
@@ -80,15 +73,14 @@ class Slurm(Backend[BackendOptions]):
         )
         if "MaxArraySize" not in numbers:
             raise SchedulerError(f"scontrol show config gave no MaxArraySize: {config[:200]!r}")
-        size = min(int(numbers[name]) for name in numbers)
-        if not size:
+        if not (size := min(map(int, numbers.values()))):
             raise SchedulerError("this Slurm has job arrays turned off (MaxArraySize=0).")
+        self._queues = {}
         for line in self._ask("scontrol", "--all", "--oneliner", "show", "partition").splitlines():
             if line.startswith("PartitionName="):
                 partition = dict(re.findall(r"(\w+)=(\S*)", line))
-                most = grid.clock_seconds(partition.get("MaxTime", ""))
-                default = grid.clock_seconds(partition.get("DefaultTime", ""))
-                times = QueueTimes(default or most, most)
+                default, most = partition.get("DefaultTime", ""), partition.get("MaxTime", "")
+                times = grid.queue_times(default, most)
                 self._queues[partition["PartitionName"]] = times
                 if partition.get("Default") == "YES":
                     self._queues[None] = times
@@ -104,13 +96,10 @@ class Slurm(Backend[BackendOptions]):
         if len(queues) > 1 or re.search(r"(^| )(-[pq]|--(partition|qos))", options):
             resources = structs.replace(resources, time=None)  # another limit may apply
         for queue in queues:
-            grid.check_queue("Slurm", self._queues, structs.replace(resources, queue=queue))
-
-    def describe(self, job: ArrayJob) -> str:
-        return str(_sbatch(job))
+            self._check_queue(structs.replace(resources, queue=queue))
 
     def submit(self, job: ArrayJob) -> str:
-        reply = self.transport.run(_sbatch(job))
+        reply = self.transport.run(self._submit_command(job))
         ids: list[str] = re.findall(r"^\d+(?:;\S+)?$", reply.stdout, re.MULTILINE)
         if reply.exit_code == 0 and ids:
             return ids[-1]
@@ -153,9 +142,9 @@ class Slurm(Backend[BackendOptions]):
             self._act_on(job, "scancel", suffix=f"_[{','.join(batch)}]")
 
     def look_up(self, job: str) -> tuple[str, Fate]:
-        grid.check_id("Slurm", job, r"\d+(_\d+)?", "12345 or 12345_7")
+        self._check_id(job, r"\d+(_\d+)?", "12345 or 12345_7")
         listing = ("squeue", "--all", "--noheader", "--states=all", "--format=%T", f"--jobs={job}")
-        reply = self._run(listing)
+        reply = self._run(*listing)
         if reply.exit_code and not _ALREADY_ENDED.search(reply.complaint):
             raise grid.failed("squeue", reply.complaint)
         fates = _fates(reply.stdout)
@@ -184,59 +173,47 @@ class Slurm(Backend[BackendOptions]):
             cause = Cause.TIME
         return ElementState(state.phase, words, cause)
 
+    def _submit_command(self, job: ArrayJob) -> Command:
+        if "\\" in job.output_folder:
+            raise SchedulerError(
+                "Slurm cannot write to a path with a backslash. Choose another --store."
+            )
+        wants = job.resources
+        own_comment = any(word.startswith("--comment") for word in wants.cluster_options)
+        output = job.output_folder.replace("%", "%%") + "/%N.out"
+        options = {
+            "job-name": f"{job.name}.{job.tag}" if own_comment else job.name,
+            "comment": job.tag,
+            "array": f"0-{job.size - 1}" + (f"%{job.throttle}" if job.throttle else ""),
+            "output": output if job.output_folder else "/dev/null",
+            "open-mode": "append",
+            "export": "ALL",
+            "dependency": _dependency(job.after),
+            "kill-on-invalid-dep": job.after and "yes",
+            "cpus-per-task": wants.cpus,
+            "mem": wants.memory and f"{math.ceil(wants.memory / MIB)}M",
+            "time": wants.time and math.ceil(wants.time / 60),
+            "tmp": wants.disk and f"{math.ceil(wants.disk / MIB)}M",
+            "gres": wants.gpus and f"gpu:{wants.gpus}",
+            "partition": wants.queue,
+            "account": wants.account,
+            "nice": wants.priority and -wants.priority,
+        }
+        words = [f"--{name}={value}" for name, value in options.items() if value]
+        command = ["sbatch", "--parsable", *words, *wants.cluster_options]
+        kept = {name: job.environment[name] for name in _USERS_DEFAULTS if name in job.environment}
+        return Command(command, job.script, kept, _CALLERS_VARIABLES)
+
     def _squeue(self, cluster: str, columns: str) -> str:
         options = ("--me", "--all", "--noheader", "--states=all", f"--Format={columns}")
         return self._ask("squeue", *_on(cluster), *options)
 
-    def _ask(self, *words: str) -> str:
-        reply = self._run(words)
-        if reply.exit_code:
-            raise grid.failed(words[0], reply.complaint)
-        return reply.stdout
-
     def _act_on(self, job: str, program: str, *words: str, suffix: str = "") -> None:
         number, _, cluster = job.partition(";")
-        reply = self._run([program, *_on(cluster), *words, number + suffix])
+        reply = self._run(program, *_on(cluster), *words, number + suffix)
         harmless = _ALREADY_ENDED.search(reply.complaint) and not _TROUBLE.search(reply.complaint)
         if reply.exit_code and not harmless:
             raise grid.failed(program, reply.complaint)
-
-    def _run(self, words: Sequence[str]) -> Reply:
-        whole_ranges = {"SLURM_BITSTR_LEN": "0"}
-        command = Command(list(words), "", whole_ranges, _CALLERS_VARIABLES, repeatable=True)
-        return self.transport.run(command)
-
-
-def _sbatch(job: ArrayJob) -> Command:
-    if "\\" in job.output_folder:
-        raise SchedulerError(
-            "Slurm cannot write to a path with a backslash. Choose another --store."
-        )
-    wants = job.resources
-    own_comment = any(word.startswith("--comment") for word in wants.cluster_options)
-    output = job.output_folder.replace("%", "%%") + "/%N.out"
-    options = {
-        "job-name": f"{job.name}.{job.tag}" if own_comment else job.name,
-        "comment": job.tag,
-        "array": f"0-{job.size - 1}" + (f"%{job.throttle}" if job.throttle else ""),
-        "output": output if job.output_folder else "/dev/null",
-        "open-mode": "append",
-        "export": "ALL",
-        "dependency": _dependency(job.after),
-        "kill-on-invalid-dep": job.after and "yes",
-        "cpus-per-task": wants.cpus,
-        "mem": wants.memory and f"{math.ceil(wants.memory / MIB)}M",
-        "time": wants.time and math.ceil(wants.time / 60),
-        "tmp": wants.disk and f"{math.ceil(wants.disk / MIB)}M",
-        "gres": wants.gpus and f"gpu:{wants.gpus}",
-        "partition": wants.queue,
-        "account": wants.account,
-        "nice": wants.priority and -wants.priority,
-    }
-    words = [f"--{name}={value}" for name, value in options.items() if value]
-    command = ["sbatch", "--parsable", *words, *wants.cluster_options]
-    kept = {name: job.environment[name] for name in _USERS_DEFAULTS if name in job.environment}
-    return Command(command, job.script, kept, _CALLERS_VARIABLES)
 
 
 def _dependency(after: Sequence[Dependency]) -> str:

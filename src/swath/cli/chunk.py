@@ -1,19 +1,11 @@
 """`swath chunk`."""
 
 import os
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from swath.cli.options import (
-    OptionsFirst,
-    configure,
-    quiet_flag,
-    run_flags,
-    setting_flags,
-    settings_in,
-)
+from swath.cli import options
 from swath.model.errors import SwathError
 from swath.model.settings import Scope
 from swath.model.units import parse_count, parse_size
@@ -23,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @click.command(
-    "chunk", cls=OptionsFirst, short_help="Pipe a large file through a command, in parts."
+    "chunk", cls=options.OptionsFirst, short_help="Pipe a large file through a command, in parts."
 )
 @click.argument("words", nargs=-1, metavar="COMMAND...")
 @click.option(
@@ -36,9 +28,9 @@ if TYPE_CHECKING:
 @click.option("--record-lines", metavar="N", help="Keep records of N lines whole: 4 for FASTQ.")
 @click.option("--header", is_flag=True, help="Give every part the first row, and print it once.")
 @click.option("--resume", is_flag=True, help="Skip what has succeeded, and take over live jobs.")
-@quiet_flag
-@run_flags
-@setting_flags(settings_in(Scope.RUN, Scope.TASKS))
+@options.quiet_flag
+@options.run_flags
+@options.setting_flags(options.settings_in(Scope.RUN, Scope.TASKS))
 def chunk_command(
     words: tuple[str, ...],
     input_path: str | None,
@@ -68,9 +60,8 @@ def chunk_command(
     from swath.commands.chunk.input import ChunkInput
     from swath.commands.chunk.output import ChunkOutput
     from swath.commands.chunk.source import ChunkSource
-    from swath.commands.printer import ReaderGone
 
-    configuration = configure(flags)
+    configuration = options.configure(flags)
     command = " ".join(words).strip()
     if not command:
         raise SwathError("there is no command. Try: swath chunk --lines 1000 -i in.txt 'wc -w'")
@@ -80,15 +71,8 @@ def chunk_command(
     if header:
         whole.check_header()
     output = ChunkOutput(output_path, whole.status)
-    source = ChunkSource(
-        command,
-        whole,
-        cutting,
-        None if dry_run else output,
-        configuration,
-        site.folder,
-        resume=resume,
-    )
+    target = None if dry_run else output
+    source = ChunkSource(command, whole, cutting, target, configuration, site.folder, resume=resume)
     identity = os.fsencode("\0".join(["chunk", command, whole.name]))
     work = Work(f"chunk {command}", os.path.basename(command.split()[0]), identity, name, resume)
     if dry_run and whole.needs_spool:
@@ -99,8 +83,6 @@ def chunk_command(
         whole.spool(site.files())
     try:
         status = run_to_end(configuration, site, source, work, source.finish_output, quiet=quiet)
-    except ReaderGone:
-        raise BrokenPipeError from None
     finally:
         source.discard_unfinished_output()
     if status is Exit.OK or whole.is_a_pipe:
@@ -113,19 +95,13 @@ def _choose_cutting(
 ) -> "Cutting":
     from swath.commands.chunk.cuts import Cutting
 
-    def read(flag: str, text: str | None, parse: Callable[[str], int] = parse_count) -> int | None:
-        try:
-            return None if text is None else parse(text)
-        except ValueError as error:
-            raise SwathError(f"{flag}: {error}.") from None
-
     if [lines, chunks, size].count(None) != 2:
         raise SwathError("say how to cut the input, with one of --lines, --chunks and --size.")
     cutting = Cutting(
-        read("--lines", lines),
-        read("--chunks", chunks),
-        read("--size", size, lambda text: parse_size(f"{text}B" if text.isdigit() else text)),
-        read("--record-lines", record_lines) or 1,
+        options.parse_flag("--lines", lines, parse_count),
+        options.parse_flag("--chunks", chunks, parse_count),
+        options.parse_flag("--size", f"{size}B" if size and size.isdigit() else size, parse_size),
+        options.parse_flag("--record-lines", record_lines, parse_count) or 1,
         header,
     )
     if cutting.lines and cutting.lines % cutting.record_lines:

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from swath.cli.completion import run_names
-from swath.cli.options import configure, setting_flags
+from swath.cli.options import configure, parse_flag, setting_flags
 from swath.model.errors import SwathError
 from swath.model.settings import WHERE_RUNS_ARE
 from swath.model.units import format_size, parse_time, plural
@@ -43,10 +43,7 @@ def clean_command(
 
     if [bool(names), older_than is not None, every_run].count(True) != 1:
         raise SwathError("say which runs to remove, by one of: their names, --older-than, --all.")
-    try:
-        age = None if older_than is None else parse_time(older_than)
-    except ValueError as error:
-        raise SwathError(f"--older-than: {error}.") from None
+    age = parse_flag("--older-than", older_than, parse_time)
     runs = Runs(configure(flags))
     chosen = [runs.find(name) for name in names] or runs.store.runs()
     runs.notice_endings()

@@ -6,17 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from swath.cli import options
 from swath.cli.completion import run_names
 from swath.cli.map import choose_values
-from swath.cli.options import (
-    OptionsFirst,
-    configure,
-    quiet_flag,
-    run_flags,
-    setting_flags,
-    settings_in,
-    value_flags,
-)
 from swath.model.errors import SwathError
 from swath.model.settings import WHERE_RUNS_ARE, Scope
 from swath.model.units import parse_time, plural
@@ -28,17 +20,19 @@ if TYPE_CHECKING:
 _TIMED_OUT = 124  # as timeout(1) has it
 
 
-@click.command("submit", cls=OptionsFirst, short_help="Queue a command for each value, and return.")
+@click.command(
+    "submit", cls=options.OptionsFirst, short_help="Queue a command for each value, and return."
+)
 @click.argument("words", nargs=-1, metavar="COMMAND... [::: VALUE...]...")
-@value_flags
+@options.value_flags
 @click.option(
     "--after", metavar="RUN", multiple=True, help="Start once this run, or job:ID, has succeeded."
 )
 @click.option(
     "--after-each", metavar="RUN", multiple=True, help="Start task i once its task i has succeeded."
 )
-@run_flags
-@setting_flags(settings_in(Scope.RUN, Scope.TASKS, Scope.COMMANDS))
+@options.run_flags
+@options.setting_flags(options.settings_in(Scope.RUN, Scope.TASKS, Scope.COMMANDS))
 def submit_command(
     words: tuple[str, ...],
     table: str | None,
@@ -66,7 +60,7 @@ def submit_command(
     from swath.commands.map.values import split_words
     from swath.report.ending import describe_preview
 
-    configuration = configure(flags)
+    configuration = options.configure(flags)
     command_words, sources = split_words(words)
     command = " ".join(command_words).strip()
     if len(after_each) > 1:
@@ -100,8 +94,8 @@ def submit_command(
 @click.command("wait", short_help="Wait for runs to end.")
 @click.argument("names", nargs=-1, metavar="[RUN]...", shell_complete=run_names)
 @click.option("--timeout", metavar="TIME", help="Give up after this long, with exit status 124.")
-@quiet_flag
-@setting_flags([*WHERE_RUNS_ARE, "on", "poll"])
+@options.quiet_flag
+@options.setting_flags([*WHERE_RUNS_ARE, "on", "poll"])
 def wait_command(names: tuple[str, ...], timeout: str | None, quiet: bool, **flags: Any) -> int:
     """Wait for runs to end; by default the latest.
 
@@ -117,11 +111,8 @@ def wait_command(names: tuple[str, ...], timeout: str | None, quiet: bool, **fla
     from swath.model.jobs import Fate
     from swath.report.watching import showing_progress
 
-    try:
-        seconds = None if timeout is None else parse_time(timeout)
-    except ValueError as error:
-        raise SwathError(f"--timeout: {error}.") from None
-    configuration = configure(flags)
+    seconds = options.parse_flag("--timeout", timeout, parse_time)
+    configuration = options.configure(flags)
     runs = Runs(configuration)
     jobs = [name.removeprefix(JOB_PREFIX) for name in names if name.startswith(JOB_PREFIX)]
     own = [runs.find(name) for name in names if not name.startswith(JOB_PREFIX)]
@@ -142,7 +133,7 @@ def wait_command(names: tuple[str, ...], timeout: str | None, quiet: bool, **fla
 
 @click.command("cancel", short_help="Cancel runs, and all that waits for them.")
 @click.argument("names", nargs=-1, metavar="[RUN]...", shell_complete=run_names)
-@setting_flags(WHERE_RUNS_ARE)
+@options.setting_flags(WHERE_RUNS_ARE)
 def cancel_command(names: tuple[str, ...], **flags: Any) -> None:
     """Cancel runs and all that waits for them; by default the latest.
 
@@ -154,7 +145,7 @@ def cancel_command(names: tuple[str, ...], **flags: Any) -> None:
     from swath.api.runs import Runs
     from swath.api.session import say
 
-    configuration = configure(flags)
+    configuration = options.configure(flags)
     runs = Runs(configuration)
     cancelled: set[object] = set()
     for run in [runs.find(name) for name in names or [None]]:

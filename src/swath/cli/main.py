@@ -10,7 +10,7 @@ from importlib import import_module
 import click
 
 from swath.cli import completion
-from swath.model.errors import SwathError
+from swath.model.errors import ReaderGone, SwathError
 from swath.model.faults import explaining_faults
 
 _WRONG_CALL = 2
@@ -81,7 +81,7 @@ def main() -> int:
         return _WRONG_CALL
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except BrokenPipeError:
+    except (BrokenPipeError, ReaderGone):
         return 128 + signal.SIGPIPE
     finally:
         _drop_unwritable_output()

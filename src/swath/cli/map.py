@@ -2,19 +2,12 @@
 
 import gc
 import os
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from swath.cli.options import (
-    OptionsFirst,
-    configure,
-    quiet_flag,
-    run_flags,
-    setting_flags,
-    settings_in,
-    value_flags,
-)
+from swath.cli import options
 from swath.model.errors import SwathError
 from swath.model.settings import Scope
 from swath.model.units import parse_count
@@ -23,16 +16,16 @@ if TYPE_CHECKING:
     from swath.commands.map.values import Values
 
 
-@click.command("map", cls=OptionsFirst, short_help="Run a command for each value.")
+@click.command("map", cls=options.OptionsFirst, short_help="Run a command for each value.")
 @click.argument("words", nargs=-1, metavar="[COMMAND]... [::: VALUE...]...")
-@value_flags
+@options.value_flags
 @click.option(
     "-k", "--keep-order/--unordered", default=True, help="Print in input order, or as tasks finish."
 )
 @click.option("--resume", is_flag=True, help="Skip what has succeeded, and take over live jobs.")
-@quiet_flag
-@run_flags
-@setting_flags(settings_in(Scope.RUN, Scope.TASKS, Scope.COMMANDS))
+@options.quiet_flag
+@options.run_flags
+@options.setting_flags(options.settings_in(Scope.RUN, Scope.TASKS, Scope.COMMANDS))
 def map_command(
     words: tuple[str, ...],
     table: str | None,
@@ -67,9 +60,8 @@ def map_command(
     from swath.cli.running import run_to_end, show_dry_run
     from swath.commands.map.source import MapSource
     from swath.commands.map.values import split_words
-    from swath.commands.printer import ReaderGone
 
-    configuration = configure(flags)
+    configuration = options.configure(flags)
     command_words, sources = split_words(words)
     command = " ".join(command_words).strip()
     values = choose_values(command, sources, table, count, null)
@@ -89,8 +81,6 @@ def map_command(
         return show_dry_run(site, source, work)
     try:
         return run_to_end(configuration, site, source, work, source.print_the_rest, quiet=quiet)
-    except ReaderGone:
-        raise BrokenPipeError from None
     finally:
         # Skips the search for cycles at exit. Only here: workflows need it to close their files.
         gc.freeze()
@@ -107,13 +97,13 @@ def choose_values(
         raise SwathError(f"values can come from {' or from '.join(chosen)}, but only from one.")
     if chosen and not sources and null:
         raise SwathError(f"-0 is for lists of values, and has no use with {chosen[0]}.")
-    if count is not None:
-        if not command:
-            raise SwathError("--count needs a command, such as: swath map --count 10 'simulate {}'")
-        try:
-            return values.from_count(parse_count(count, least=0, most=values.MOST_TASKS))
-        except ValueError as error:
-            raise SwathError(f"--count: {error}.") from None
+    if count is not None and not command:
+        raise SwathError("--count needs a command, such as: swath map --count 10 'simulate {}'")
+    number = options.parse_flag(
+        "--count", count, partial(parse_count, least=0, most=values.MOST_TASKS)
+    )
+    if number is not None:
+        return values.from_count(number)
     if table is not None:
         if not command:
             raise SwathError(

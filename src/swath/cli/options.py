@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from swath.model.configuration import Configuration
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+_T = TypeVar("_T")
 
 
 class OptionsFirst(click.Command):
@@ -68,9 +69,8 @@ def setting_flags(names: Collection[str]) -> Callable[[_F], _F]:
                 help=definition.help,
                 shell_complete=_backend_names if name == "on" else None,
             )(command)
-        return click.option("--profile", metavar="NAME", help="Use [profile.NAME] of swath.toml.")(
-            command
-        )
+        profile = "Use [profile.NAME] of swath.toml."
+        return click.option("--profile", metavar="NAME", help=profile)(command)
 
     return add
 
@@ -99,15 +99,22 @@ def task_flags(command: _F) -> _F:
 
 def run_flags(command: _F) -> _F:
     """For every command that starts a run."""
-    command = click.option(
-        "--dry-run", is_flag=True, help="Show the first submission; change nothing."
-    )(command)
+    dry_run = "Show the first submission; change nothing."
+    command = click.option("--dry-run", is_flag=True, help=dry_run)(command)
     return click.option("--name", metavar="NAME", help="A name for the run and its jobs.")(command)
 
 
 quiet_flag = click.option(
     "-q", "--quiet", is_flag=True, help="Show no progress, and no summary if all goes well."
 )
+
+
+def parse_flag(flag: str, text: str | None, parse: Callable[[str], _T]) -> _T | None:
+    """Parse a flag's value, if it was given. A ValueError becomes a message that names the flag."""
+    try:
+        return None if text is None else parse(text)
+    except ValueError as error:
+        raise SwathError(f"{flag}: {error}.") from None
 
 
 def configure(flags: dict[str, Any]) -> "Configuration":

@@ -1,6 +1,8 @@
 """`swath run`."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from shlex import join
 from typing import Any
 
@@ -11,6 +13,19 @@ from swath.model.errors import SwathError
 from swath.model.settings import Scope
 
 
+@contextmanager
+def _showing_users_traceback() -> Iterator[None]:
+    """Add the workflow's own lines to an error that its code has caused."""
+    from swath.flow.mistakes import users_traceback
+
+    try:
+        yield
+    except SwathError as error:
+        if error.__cause__:
+            raise SwathError(f"{error}\n{users_traceback(error.__cause__)}") from None
+        raise
+
+
 @click.command("run", short_help="Run a workflow from a Python file.")
 @click.argument("target", metavar="FILE[:FUNCTION]")
 @click.argument("words", nargs=-1, metavar="[NAME=VALUE]...")
@@ -18,6 +33,7 @@ from swath.model.settings import Scope
 @quiet_flag
 @run_flags
 @setting_flags(settings_in(Scope.RUN, Scope.TASKS, Scope.WORKFLOW))
+@_showing_users_traceback()
 def run_command(
     target: str,
     words: tuple[str, ...],
@@ -36,25 +52,6 @@ def run_command(
     Each NAME=VALUE is an argument of the function, converted by its annotation. Finished tasks
     are reused, and the jobs of a driver that died are taken over.
     """
-    from swath.flow.mistakes import users_traceback
-
-    try:
-        return _run(target, words, fresh, quiet, name, dry_run, flags)
-    except SwathError as error:
-        if error.__cause__:
-            raise SwathError(f"{error}\n{users_traceback(error.__cause__)}") from None
-        raise
-
-
-def _run(
-    target: str,
-    words: tuple[str, ...],
-    fresh: bool,
-    quiet: bool,
-    name: str | None,
-    dry_run: bool,
-    flags: dict[str, Any],
-) -> int:
     from swath.api.session import Work, callers_folder, open_site
     from swath.api.workflow_file import build_workflow, split_target
     from swath.api.workflows import open_source

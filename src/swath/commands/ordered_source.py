@@ -10,21 +10,21 @@ from swath.model.tasks import Outcome, Task
 
 _T = TypeVar("_T")
 
-UNSETTLED = -1
+UNFINISHED = -1
 
 
 class OrderedSource(ABC, Generic[_T]):
     def __init__(self, feed: Feed[_T]) -> None:
         self._feed = feed
         self._printer = Printer()
-        self._tickets = array("q")  # by task
+        self._outputs = array("q")  # by task
         self._finished = 0
         self._printed = 0
 
     def take(self, most: int) -> list[Task]:
         items = self._feed.take(most)
-        first = len(self._tickets)
-        self._tickets.extend([UNSETTLED] * len(items))
+        first = len(self._outputs)
+        self._outputs.extend([UNFINISHED] * len(items))
         return [self._task(index, item) for index, item in enumerate(items, first)]
 
     def more_can_come(self, process: str) -> bool:
@@ -32,7 +32,7 @@ class OrderedSource(ABC, Generic[_T]):
 
     def is_done(self) -> bool:
         self._printer.raise_if_broken()
-        return self._feed.exhausted and self._finished == len(self._tickets)
+        return self._feed.exhausted and self._finished == len(self._outputs)
 
     def objection(self, outcome: Outcome) -> str | None:
         return None
@@ -41,10 +41,10 @@ class OrderedSource(ABC, Generic[_T]):
         return True
 
     def _print_in_turn(self, outcome: Outcome) -> None:
-        tickets = self._tickets
-        tickets[outcome.index] = outcome.result.output
-        while self._printed < len(tickets) and tickets[self._printed] != UNSETTLED:
-            self._printer.print(tickets[self._printed])
+        outputs = self._outputs
+        outputs[outcome.index] = outcome.result.output
+        while self._printed < len(outputs) and outputs[self._printed] != UNFINISHED:
+            self._printer.print(outputs[self._printed])
             self._printed += 1
 
     @abstractmethod

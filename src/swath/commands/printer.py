@@ -5,25 +5,20 @@ import threading
 from collections import deque
 from contextlib import suppress
 
-from swath.commands.screen import screen
+from swath.commands.screen import STDERR, STDOUT, screen
 from swath.formats.log import Stream
-from swath.model.errors import SwathError
+from swath.model.errors import ReaderGone, SwathError
 from swath.model.tasks import DriverLink
 
-_STDOUT, _STDERR = 1, 2
 _BUFFER_BYTES = 64 * 1024
 _READER_CHECK_SECONDS = 0.5
 
 
-class ReaderGone(Exception):
-    """Nobody reads our standard output any more, as after `| head`."""
-
-
 class Printer:
-    def __init__(self, descriptor: int = _STDOUT, name: str | None = None) -> None:
+    def __init__(self, descriptor: int = STDOUT, name: str | None = None) -> None:
         self._descriptor = descriptor
         self._name = name or "standard output"
-        self._tickets: deque[int] = deque()
+        self._outputs: deque[int] = deque()
         self._buffer = bytearray()
         self._has_written = False
         self._closing = False
@@ -35,8 +30,8 @@ class Printer:
         self._link = link
         self._thread.start()
 
-    def print(self, ticket: int) -> None:
-        self._tickets.append(ticket)
+    def print(self, output: int) -> None:
+        self._outputs.append(output)
         if not self._changed.is_set():
             self._changed.set()
 
@@ -54,12 +49,12 @@ class Printer:
 
     def _run(self) -> None:
         try:
-            while not self._closing or self._tickets:
+            while not self._closing or self._outputs:
                 if not self._changed.wait(_READER_CHECK_SECONDS):
                     self._check_reader()
                 self._changed.clear()
-                while self._tickets:
-                    self._copy(self._tickets.popleft())
+                while self._outputs:
+                    self._copy(self._outputs.popleft())
                 self._flush()
         except BrokenPipeError:
             self._error = ReaderGone()
@@ -69,15 +64,15 @@ class Printer:
             self._error = error
         self._link.wake()
 
-    def _copy(self, ticket: int) -> None:
-        for data in self._link.read(ticket, Stream.STDOUT):
+    def _copy(self, output: int) -> None:
+        for data in self._link.read(output, Stream.STDOUT):
             self._buffer += data
             if len(self._buffer) >= _BUFFER_BYTES:
                 self._flush()
-        for data in self._link.read(ticket, Stream.STDERR):
+        for data in self._link.read(output, Stream.STDERR):
             self._flush()
             with suppress(OSError):
-                screen.write(_STDERR, data)
+                screen.write(STDERR, data)
 
     def _flush(self) -> None:
         if self._buffer:

@@ -50,8 +50,11 @@ def quoting_by_position(text: str) -> list[Quoting]:
 
 def continues(line: str) -> bool:
     """Say whether a line ends in a backslash that joins the next line to it."""
-    backslashes = len(line) - len(line.rstrip("\\"))
-    return backslashes % 2 == 1 and _by_quotes(line)[-1] is not Quoting.COMMENT
+    return ends_in_escape(line) and _by_quotes(line)[-1] is not Quoting.COMMENT
+
+
+def ends_in_escape(text: str) -> bool:
+    return (len(text) - len(text.rstrip("\\"))) % 2 == 1
 
 
 def _by_quotes(text: str) -> list[Quoting]:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import Any, TextIO
 
-_STDOUT, _STDERR = 1, 2
+STDOUT, STDERR = 1, 2
 _ERASE_BELOW = "\x1b[J"
 _NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"
 
@@ -52,14 +52,14 @@ class _Screen:
         with ExitStack() as stack:
             stack.callback(self._release)
             for descriptor, stream, original, redirect in (
-                (_STDOUT, sys.stdout, sys.__stdout__, redirect_stdout),
-                (_STDERR, sys.stderr, sys.__stderr__, redirect_stderr),
+                (STDOUT, sys.stdout, sys.__stdout__, redirect_stdout),
+                (STDERR, sys.stderr, sys.__stderr__, redirect_stderr),
             ):
-                if os.path.sameopenfile(descriptor, _STDERR):
+                if os.path.sameopenfile(descriptor, STDERR):
                     self._descriptors.append(descriptor)
                     if stream is original and stream is not None:  # or it leads elsewhere
                         stream.flush()
-                        stack.enter_context(redirect(_passing_through(stream, descriptor)))
+                        stack.enter_context(redirect(_through_screen(stream, descriptor)))
             yield
 
     def _release(self) -> None:
@@ -76,20 +76,20 @@ class _Screen:
 screen = _Screen()
 
 
-class _Passage(io.FileIO):
+class _ScreenFile(io.FileIO):
     def write(self, data: Any) -> int:
         screen.write(self.fileno(), bytes(data))
         return len(data)
 
 
-def _passing_through(stream: TextIO, descriptor: int) -> TextIO:
-    passage = _Passage(descriptor, "w", closefd=False)
-    return io.TextIOWrapper(passage, stream.encoding, stream.errors, write_through=True)
+def _through_screen(stream: TextIO, descriptor: int) -> TextIO:
+    file = _ScreenFile(descriptor, "w", closefd=False)
+    return io.TextIOWrapper(file, stream.encoding, stream.errors, write_through=True)
 
 
 def _tell(text: str) -> None:
     with suppress(OSError):  # a lost terminal must not end a run
-        _write_all(_STDERR, text.encode(errors="backslashreplace"))
+        _write_all(STDERR, text.encode(errors="backslashreplace"))
 
 
 def _write_all(descriptor: int, data: bytes) -> None:

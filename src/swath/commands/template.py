@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from shlex import quote
 from typing import NamedTuple
 
-from swath.commands.quoting import Quoting, quoting_by_position
+from swath.commands.quoting import Quoting, ends_in_escape, quoting_by_position
 from swath.model.errors import SwathError, did_you_mean
 from swath.model.units import plural
 from swath.tables.columns import find_column
@@ -49,7 +49,7 @@ _REFERENCES = {
 }
 
 
-class _Use(NamedTuple):
+class _Placeholder(NamedTuple):
     """One value's place in the command."""
 
     column: int | None  # None is the task's number
@@ -84,13 +84,17 @@ class CommandTemplate:
 
     @property
     def names_a_column(self) -> bool:
-        uses = (part for part in self._parts if isinstance(part, _Use))
+        uses = (part for part in self._parts if isinstance(part, _Placeholder))
         return any(not re.fullmatch(r"\{(#|-?\d*[./]*)\}", use.written) for use in uses)
 
     def check(self, values_of: Callable[[int], Iterable[str]]) -> None:
         """Refuse now, from each column's values, what `expand` would refuse later."""
         for use in self._parts:
-            if isinstance(use, _Use) and use.quoting not in _REFERENCES and use.column is not None:
+            if (
+                isinstance(use, _Placeholder)
+                and use.quoting not in _REFERENCES
+                and use.column is not None
+            ):
                 for value in values_of(use.column):
                     _harmless(use.edit(value), use)
 
@@ -119,17 +123,17 @@ class CommandTemplate:
         prefix = " ".join(assignments) + "; " if assignments else ""
         return "".join(shown), prefix + "".join(script)
 
-    def _parse(self, text: str) -> list[str | _Use]:
+    def _parse(self, text: str) -> list[str | _Placeholder]:
         kinds = quoting_by_position(_SIMPLE_BRACES.sub(lambda match: "0" * len(match[0]), text))
-        parts: list[str | _Use] = []
+        parts: list[str | _Placeholder] = []
         done = 0
         for match in _BRACES.finditer(text):
             before, quoting = text[: match.start()], kinds[match.start()]
             if self._is_path:
                 quoting = Quoting.SINGLE
             literal = text[done : match.start()]
-            escaped = _ends_in_escape(before) and quoting is not Quoting.SINGLE
-            after_dollar = before.endswith("$") and not _ends_in_escape(before[:-1])
+            escaped = ends_in_escape(before) and quoting is not Quoting.SINGLE
+            after_dollar = before.endswith("$") and not ends_in_escape(before[:-1])
             if not self._width and "#" not in match.groups():
                 continue
             if match[1] is not None:
@@ -137,8 +141,7 @@ class CommandTemplate:
             elif quoting is Quoting.COMMENT or (after_dollar and match[2]):
                 continue
             else:
-                uses = self._uses(match[2], quoting)
-                if not uses:
+                if not (uses := self._placeholders(match[2], quoting)):
                     continue
                 # A $ or \ just before it must not act on what replaces the placeholder.
                 if escaped:
@@ -151,18 +154,18 @@ class CommandTemplate:
             done = match.end()
         return [*parts, text[done:]]
 
-    def _uses(self, inside: str, quoting: Quoting) -> list[_Use]:
+    def _placeholders(self, inside: str, quoting: Quoting) -> list[_Placeholder]:
         """Empty for braces that are not a placeholder."""
         written = f"{{{inside}}}"
         if inside == "#":
-            return [_Use(None, str, quoting, written)]
+            return [_Placeholder(None, str, quoting, written)]
         if (column := find_column(self._columns, inside)) is not None:
-            return [_Use(column, str, quoting, written)]
+            return [_Placeholder(column, str, quoting, written)]
         parsed = _NAME_AND_EDIT.fullmatch(inside)
         assert parsed
         name, edit = parsed[1], _EDITS[parsed[2]]
         if not name:
-            return [_Use(column, edit, quoting, written) for column in range(self._width)]
+            return [_Placeholder(column, edit, quoting, written) for column in range(self._width)]
         column = find_column(self._columns, name)
         literal_hint = f"For literal braces write {{{written}}}."
         if _ONLY_IN_PARALLEL.fullmatch(inside):
@@ -182,11 +185,7 @@ class CommandTemplate:
                 f"the command has {written}, but the table has no such column. "
                 f"{did_you_mean(name, self._columns)} {literal_hint}"
             )
-        return [] if column is None else [_Use(column, edit, quoting, written)]
-
-
-def _ends_in_escape(text: str) -> bool:
-    return (len(text) - len(text.rstrip("\\"))) % 2 == 1
+        return [] if column is None else [_Placeholder(column, edit, quoting, written)]
 
 
 def _as_typed(value: str, quoting: Quoting) -> str:
@@ -199,7 +198,7 @@ def _as_typed(value: str, quoting: Quoting) -> str:
     return value.replace("'", "'\\''")
 
 
-def _harmless(value: str, use: _Use) -> str:
+def _harmless(value: str, use: _Placeholder) -> str:
     """Where no variable will do, only a value that means nothing to the shell may stand."""
     if use.quoting is Quoting.ARITHMETIC and not _NUMBER.fullmatch(value):
         raise SwathError(

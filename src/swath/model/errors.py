@@ -25,6 +25,10 @@ class SchedulerUnclear(SchedulerBusy):
     """No clear answer came, so the request may or may not have taken effect."""
 
 
+class ReaderGone(Exception):
+    """Nobody reads standard output any more, as after `| head`. The command ends in silence."""
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that points from an unknown name to the nearest known one, or lists them."""
     from difflib import get_close_matches

@@ -21,13 +21,13 @@ def describe_ending(summary: Summary, where: Sequence[str] = ()) -> str:
         "failed and ignored": summary.ignored,
         "cancelled": summary.cancelled,
     }
-    tally = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count) or "no tasks"
+    totals = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count) or "no tasks"
     effort = [plural(summary.submissions, "submission")]
     if summary.retries:
         effort.append(f"{summary.retries:,} {'retry' if summary.retries == 1 else 'retries'}")
     verb = "finished in" if summary.ending == "finished" else f"{summary.ending} after"
     lines = [
-        f"run {summary.run} {verb} {format_time(summary.seconds)}: {tally} ({', '.join(effort)})"
+        f"run {summary.run} {verb} {format_time(summary.seconds)}: {totals} ({', '.join(effort)})"
     ]
     for failure in summary.first_failures:
         lines += _describe_failure(failure)
@@ -56,11 +56,8 @@ def describe_preview(preview: Preview) -> bytes:
     if not preview.job:
         return b"\n".join([b"# No tasks.", *steps, b""])
     count = ("At least " if preview.more_can_come else "") + plural(preview.tasks, "task")
-    shown = (
-        ""
-        if len(preview.labels) == preview.tasks
-        else f", of which the first {len(preview.labels)}"
-    )
+    listed = len(preview.labels)
+    shown = "" if listed == preview.tasks else f", of which the first {listed}"
     parts = [
         f"# {count}{shown}:".encode(),
         *preview.labels,

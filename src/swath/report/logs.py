@@ -29,11 +29,11 @@ class LogPrinter:
         self._tasks = tasks
         self._attempt = attempt
         self._failed = failed
-        self._names_all = stdout.isatty() and stderr.isatty()  # for a person, who wants to know
-        self._latest = stdout
+        self._heads_all_output = stdout.isatty() and stderr.isatty()  # a person is reading
+        self._last_file = stdout
         self._mid_line = False
         self._labels: dict[int, str] = {}
-        self._speaker: tuple[int, int] | None = None
+        self._last_headed: tuple[int, int] | None = None
 
     def print_stored(self, history: History) -> None:
         self._tasks.check(history)
@@ -55,7 +55,7 @@ class LogPrinter:
                         self._print_attempt(history, row, attempt, result, is_over)
                     except StoreError as error:  # the others are still worth having
                         damage = damage or error
-        self._latest.flush()
+        self._last_file.flush()
         if damage:
             raise damage
         if self._attempt and not found:
@@ -99,7 +99,7 @@ class LogPrinter:
                         told.add((record.task, record.attempt))
                         result = Result(record.cause, record.exit_code, 0, record.message, output)
                         self._print_failure(history, row, record.attempt, result)
-            self._latest.flush()
+            self._last_file.flush()
             if is_last:
                 break
             age = time.monotonic() - began_at
@@ -141,12 +141,12 @@ class LogPrinter:
     ) -> None:
         for stream, data in pieces:
             if data and stream in self._streams:
-                if self._names_all and self._speaker != (row.task, attempt):
+                if self._heads_all_output and self._last_headed != (row.task, attempt):
                     self._head(row, attempt, "")
                 self._write(self._streams[stream], data)
 
     def _head(self, row: TaskRow, attempt: int, words: str) -> None:
-        self._speaker = row.task, attempt
+        self._last_headed = row.task, attempt
         name = task_name(row.process, row.source_index) + f" (attempt {attempt})" * (attempt > 1)
         self._tell(f"{name} {words}".rstrip())
 
@@ -156,9 +156,9 @@ class LogPrinter:
         stderr.flush()
 
     def _write(self, file: BinaryIO, data: bytes) -> None:
-        if file is not self._latest:  # keeps their order where both lead to one place
-            self._latest.flush()
-            self._latest = file
+        if file is not self._last_file:  # keeps their order where both lead to one place
+            self._last_file.flush()
+            self._last_file = file
         file.write(data)
-        if self._names_all or file is self._streams[Stream.STDERR]:
+        if self._heads_all_output or file is self._streams[Stream.STDERR]:
             self._mid_line = not data.endswith(b"\n")

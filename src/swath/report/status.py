@@ -38,7 +38,10 @@ def describe_status(overview: Overview, where: Sequence[str] = ()) -> str:
     """`where` has the flags that other commands need to find the run."""
     lines = [f"run {overview.name}: {overview.state}"]
     if overview.claims:
-        lines += [f"  {one_line(overview.claims[-1].title)}", f"  {describe_setting(overview)}"]
+        lines += [
+            f"  {one_line(overview.claims[-1].title)}",
+            f"  {describe_backend_and_time(overview)}",
+        ]
     lines += (f"  {line}" for line in _circumstances(overview))
     rows = (
         [one_line(name), *(f"{counts[state]:,}" for state in _STATES)]
@@ -48,10 +51,8 @@ def describe_status(overview: Overview, where: Sequence[str] = ()) -> str:
     if overview.first_failures:
         lines.append("")
         for failure in overview.first_failures:
-            lines.append(
-                f"{task_name(failure.process, failure.index)} {what_happened(failure.result)}"
-            )
-            lines.append(f"  $ {one_line(failure.label)}")
+            name = task_name(failure.process, failure.index)
+            lines += [f"{name} {what_happened(failure.result)}", f"  $ {one_line(failure.label)}"]
         if more := overview.total(TaskState.FAILED) - len(overview.first_failures):
             lines.append(f"{more:,} more failed.")
         run = join([*where, overview.name])
@@ -63,7 +64,7 @@ def describe_status(overview: Overview, where: Sequence[str] = ()) -> str:
     return "\n".join(lines)
 
 
-def describe_setting(overview: Overview) -> str:
+def describe_backend_and_time(overview: Overview) -> str:
     started, end = overview.claims[0].time, overview.end
     parts = [f"on {overview.claims[-1].backend}", f"started {_local_time(started)}"]
     parts += [f"took {format_time(max(0, end.time - started))}"] if end else []

@@ -8,6 +8,7 @@ from contextlib import suppress
 from swath.backends import ArrayJob, BackendOptions, Cause, Phase, Resources
 from swath.backends.local.backend import Local
 from swath.transport.shell import LocalShell
+from tests.e2e.runner.conftest import is_alive
 from tests.support.waiting import until
 from tests.unit.backends import test_htcondor_replies as htcondor
 from tests.unit.backends import test_sge_replies as sge
@@ -71,9 +72,11 @@ def test_ctrl_c_ends_a_survey_whose_command_hangs(user):
     user.write("swath.toml", '[backend.slurm]\ncommand_timeout = "1h"\n')
     process = user.start_swath("map", "--on", "auto", "true", ":::", "1")
     until(lambda: user.lines_of("pid"))
+    pid = int(user.lines_of("pid")[0])
     try:
         process.send_signal(signal.SIGINT)
         user.finish(process, code=130)
+        until(lambda: not is_alive(pid))
     finally:
         with suppress(ProcessLookupError):
-            os.kill(int(user.lines_of("pid")[0]), signal.SIGKILL)
+            os.kill(pid, signal.SIGKILL)

@@ -51,7 +51,7 @@ class AwsBatch(Backend[AwsOptions]):
     def __init__(self, options: AwsOptions, transport: Transport) -> None:
         super().__init__(options, transport)
         self._definitions: dict[str, str] = {}  # each one's ARN, which pins a revision, by name
-        self._array_statuses: dict[str, ArrayStatus] = {}
+        self._arrays: dict[str, ArrayStatus] = {}
 
     @_needing_fields()
     def limits(self) -> Limits:
@@ -101,27 +101,27 @@ class AwsBatch(Backend[AwsOptions]):
     @_needing_fields()
     def states(self, jobs: Sequence[str]) -> States:
         parents = self._describe(jobs)
-        self._array_statuses = {job: self._count(parent) for job, parent in parents.items()}
+        self._arrays = {job: self._count(parent) for job, parent in parents.items()}
         # It may be only the children that say why they wait.
         waiting = {
             job: f"{job}:{live[-1]}"
             for job, parent in parents.items()
-            if _counts(parent).get("RUNNABLE") and (live := self._array_statuses[job].live())
+            if _counts(parent).get("RUNNABLE") and (live := self._arrays[job].live())
         }
         children = self._describe(list(waiting.values()))
         states: States = {job: {} for job in jobs}
-        for job, array_status in self._array_statuses.items():
+        for job, array in self._arrays.items():
             child = children.get(waiting.get(job, ""), {})
-            states[job] = array_status.states(_waiting(parents[job], child))
+            states[job] = array.states(_waiting(parents[job], child))
         return states
 
     @_needing_fields()
     def cancel(self, job: str, elements: Sequence[int] | None = None) -> None:
         targets = [job]
         if elements is not None:
-            if job not in self._array_statuses and (parent := self._describe([job]).get(job)):
-                self._array_statuses[job] = self._count(parent)
-            live = set(self._array_statuses[job].live() if job in self._array_statuses else ())
+            if job not in self._arrays and (parent := self._describe([job]).get(job)):
+                self._arrays[job] = self._count(parent)
+            live = set(self._arrays[job].live() if job in self._arrays else ())
             if not live or not live.issubset(elements):
                 targets = [f"{job}:{index}" for index in sorted(live.intersection(elements))]
         for target in targets:
@@ -179,15 +179,9 @@ class AwsBatch(Backend[AwsOptions]):
     def _register(self, definition: Mapping[str, Any]) -> str:
         name = definition["jobDefinitionName"]
         if name not in self._definitions:
-            known = self._client.rows(
-                "describe_job_definitions",
-                "jobDefinitions",
-                jobDefinitionName=name,
-                status="ACTIVE",
-            )
-            found = (
-                known[0] if known else self._client.call("register_job_definition", **definition)
-            )
+            active = {"jobDefinitionName": name, "status": "ACTIVE"}
+            known = self._client.rows("describe_job_definitions", "jobDefinitions", **active)
+            found = (known or [self._client.call("register_job_definition", **definition)])[0]
             self._definitions[name] = found["jobDefinitionArn"]
         return self._definitions[name]
 
@@ -202,27 +196,25 @@ class AwsBatch(Backend[AwsOptions]):
     def _count(self, parent: Job) -> ArrayStatus:
         job, status = parent["jobId"], parent["status"]
         size = parent.get("arrayProperties", {}).get("size", 1)
-        array_status = self._array_statuses.get(job) or ArrayStatus(size)
+        array = self._arrays.get(job) or ArrayStatus(size)
         if status == SUCCEEDED:
-            array_status.end_the_rest(cloud.DONE)
+            array.end_the_rest(cloud.DONE)
         elif size == 1:
-            array_status.update({status: 1}, lambda _: self._states_of({0: parent}, {}))
+            array.update({status: 1}, lambda _: self._states_of({0: parent}, {}))
         elif status != FAILED:
-            array_status.update(_counts(parent), partial(self._children, job, array_status))
-        elif array_status.live():
+            array.update(_counts(parent), partial(self._children, job, array))
+        elif array.live():
             # Children that are being terminated can outlast their parent.
-            stopping = self._children(job, array_status, RUNNING)
-            array_status.update(None, partial(self._children, job, array_status))
+            stopping = self._children(job, array, RUNNING)
+            array.update(None, partial(self._children, job, array))
             if not stopping:
-                array_status.end_the_rest(self._death(parent, {}))
-        return array_status
+                array.end_the_rest(self._death(parent, {}))
+        return array
 
-    def _children(
-        self, job: str, array_status: ArrayStatus, status: str
-    ) -> dict[int, ElementState]:
+    def _children(self, job: str, array: ArrayStatus, status: str) -> dict[int, ElementState]:
         rows = self._list_jobs(arrayJobId=job, jobStatus=status, maxResults=_ROWS_PER_PAGE)
         jobs = {row["arrayProperties"]["index"]: row for row in rows if row["status"] == status}
-        return self._states_of(jobs, array_status.ended)
+        return self._states_of(jobs, array.ended)
 
     def _states_of(
         self, jobs: Mapping[int, Job], known: Mapping[int, ElementState]

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from http import HTTPStatus
 from typing import Any
 
 import boto3
@@ -12,9 +13,6 @@ from botocore.config import Config
 from botocore.parsers import ResponseParserError
 
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
-
-_TOO_MANY_REQUESTS = 429
-_SERVER_ERROR = 500
 
 
 class Client:
@@ -66,29 +64,26 @@ def _never_submit_twice(response: Any, caught_exception: Exception | None, **_: 
     """SubmitJob has no idempotency token, so boto3 may repeat only what surely did nothing."""
     if isinstance(caught_exception, exceptions.HTTPClientError):
         raise SchedulerUnclear(f"AWS Batch: {caught_exception}")
-    if response and response[0].status_code >= _SERVER_ERROR:
+    if response and response[0].status_code >= HTTPStatus.INTERNAL_SERVER_ERROR:
         raise SchedulerUnclear(f"AWS Batch answered with HTTP {response[0].status_code}.")
 
 
 @contextmanager
 def _translated(operation: str) -> Iterator[None]:
+    action = operation.replace("_", " ")
     try:
         yield
     except exceptions.ClientError as error:
         status = error.response["ResponseMetadata"]["HTTPStatusCode"]
         said = error.response["Error"].get("Message") or f"HTTP {status}"
-        if status == _TOO_MANY_REQUESTS:
+        if status == HTTPStatus.TOO_MANY_REQUESTS:
             raise SchedulerBusy(f"AWS Batch: {said}") from None
-        if status >= _SERVER_ERROR:
+        if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
             raise SchedulerUnclear(f"AWS Batch: {said}") from None
-        raise SchedulerError(f"AWS Batch refused to {_words(operation)}: {said}") from None
+        raise SchedulerError(f"AWS Batch refused to {action}: {said}") from None
     except exceptions.ConnectionError as error:
         raise SchedulerBusy(f"AWS Batch: {error}") from None
     except (exceptions.HTTPClientError, ResponseParserError) as error:
         raise SchedulerUnclear(f"AWS Batch: {error}") from None
     except exceptions.BotoCoreError as error:
-        raise SchedulerError(f"AWS Batch: cannot {_words(operation)}: {error}") from None
-
-
-def _words(operation: str) -> str:
-    return operation.replace("_", " ")
+        raise SchedulerError(f"AWS Batch: cannot {action}: {error}") from None

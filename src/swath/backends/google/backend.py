@@ -46,7 +46,7 @@ class GoogleBatch(Backend[GoogleOptions]):
 
     def __init__(self, options: GoogleOptions, transport: Transport) -> None:
         super().__init__(options, transport)
-        self._array_statuses: dict[str, ArrayStatus] = {}
+        self._arrays: dict[str, ArrayStatus] = {}
 
     def limits(self) -> Limits:
         self._client.ping()
@@ -70,9 +70,9 @@ class GoogleBatch(Backend[GoogleOptions]):
 
     def states(self, jobs: Sequence[str]) -> States:
         found = self._fetch(jobs)
-        self._array_statuses = {name: self._count(name, job) for name, job in found.items()}
+        self._arrays = {name: self._count(name, job) for name, job in found.items()}
         return {
-            name: self._array_statuses[name].states(_waiting(found[name])) if name in found else {}
+            name: self._arrays[name].states(_waiting(found[name])) if name in found else {}
             for name in jobs
         }
 
@@ -104,9 +104,9 @@ class GoogleBatch(Backend[GoogleOptions]):
         return Client(self.options.project, region, timeout_seconds(self.options))
 
     def _are_all_that_live(self, elements: Sequence[int], name: str) -> bool:
-        if name not in self._array_statuses and (job := self._client.job(name)):
-            self._array_statuses[name] = self._count(name, job)
-        live = set(self._array_statuses[name].live() if name in self._array_statuses else ())
+        if name not in self._arrays and (job := self._client.job(name)):
+            self._arrays[name] = self._count(name, job)
+        live = set(self._arrays[name].live() if name in self._arrays else ())
         return bool(live) and live.issubset(elements)
 
     def _fetch(self, names: Sequence[str]) -> "dict[str, Job]":
@@ -129,20 +129,20 @@ class GoogleBatch(Backend[GoogleOptions]):
     def _count(self, name: str, job: "Job") -> ArrayStatus:
         if not job.task_groups:
             raise SchedulerUnclear(f"Google Batch shows the job {name} without its tasks")
-        array_status = self._array_statuses.get(name) or ArrayStatus(job.task_groups[0].task_count)
+        array = self._arrays.get(name) or ArrayStatus(job.task_groups[0].task_count)
         state = _state_of(job)
-        list_those = partial(self._tasks, name, job, array_status)
+        list_those = partial(self._tasks, name, job, array)
         if state == SUCCEEDED:
-            array_status.end_the_rest(cloud.DONE)
+            array.end_the_rest(cloud.DONE)
         elif state in cloud.FATES:
-            array_status.update(None, list_those)
-            array_status.end_the_rest(_unexecuted(job, some_ran=bool(array_status.ended)))
+            array.update(None, list_those)
+            array.end_the_rest(_unexecuted(job, some_ran=bool(array.ended)))
         elif group := job.status.task_groups.get("group0"):
-            array_status.update(dict(group.counts), list_those)
-        return array_status
+            array.update(dict(group.counts), list_those)
+        return array
 
     def _tasks(
-        self, name: str, job: "Job", array_status: ArrayStatus, state: str
+        self, name: str, job: "Job", array: ArrayStatus, state: str
     ) -> dict[int, ElementState]:
         tasks = self._client.tasks(name, state)
         if state != FAILED:
@@ -151,9 +151,9 @@ class GoogleBatch(Backend[GoogleOptions]):
         states = {}
         for index, status in tasks.items():
             code = _exit_code(status)
-            if index not in array_status.ended and code not in by_exit_code:
+            if index not in array.ended and code not in by_exit_code:
                 by_exit_code[code] = self._death(job, index, code)
-            states[index] = array_status.ended.get(index) or by_exit_code[code]
+            states[index] = array.ended.get(index) or by_exit_code[code]
         return states
 
     def _death(self, job: "Job", index: int, code: int) -> ElementState:
@@ -178,7 +178,6 @@ def _exit_code(status: "TaskStatus") -> int:
 
 
 def _newest_first(events: "Iterable[StatusEvent]") -> "list[StatusEvent]":
-    """They come in any order."""
     return sorted(events, key=lambda event: str(event.event_time), reverse=True)
 
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from swath.backends import grid, ranges
-from swath.backends.base import Backend, BackendOptions, States
-from swath.backends.htcondor import ads, supervisor
+from swath.backends.base import BackendOptions, States
+from swath.backends.htcondor import ads, description, supervisor
 from swath.backends.htcondor.ads import AdT, ClusterAd, ProcAd, SlotAd, Status
-from swath.backends.htcondor.description import TAG, describe, describe_supervisor, trial
+from swath.backends.htcondor.description import TAG
 from swath.formats.causes import Cause
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
 from swath.model.jobs import ArrayJob, ElementState, Fate, Limits, Phase
@@ -26,14 +26,15 @@ _UNCLEAR = re.compile(r"Failed to commit job submission into the queue\.\s*\Z|CE
 _ALREADY_ENDED = re.compile(r"Couldn't find/(remove|hold) all jobs|no jobs in the queue")
 _THE_FACTORY = "ProcId is undefined"  # a constraint is also tried on the cluster itself
 _RANGES_PER_CANCEL = 200
-_HISTORY_ADS_SCANNED = 20_000
+_RECENT_HISTORY = ("-scanlimit", "20000")
 
 
 class HTCondorOptions(BackendOptions, frozen=True, kw_only=True):
     transfer: bool = False  # the nodes do not see the store
 
 
-class HTCondor(Backend[HTCondorOptions]):
+class HTCondor(grid.GridBackend[HTCondorOptions]):
+    product = "HTCondor"
     options_type = HTCondorOptions
     index_in_script = "$2"
     job_in_script = "$1.$2"
@@ -85,7 +86,7 @@ class HTCondor(Backend[HTCondorOptions]):
     def check(self, resources: Resources) -> None:
         lines = resources.cluster_options
         if lines and lines not in self._checked_lines:
-            self._check_spelling(trial(resources, transfers=self.options.transfer))
+            self._check_spelling(resources)
             self._checked_lines.add(lines)
         if self.options.transfer or re.search(r"(?i)FileSystemDomain|should_transfer", str(lines)):
             return
@@ -98,10 +99,11 @@ class HTCondor(Backend[HTCondorOptions]):
             )
 
     def describe(self, job: ArrayJob) -> str:
-        return f"{Command(_SUBMIT)} <<'END'\n{self._description(job)}END"
+        command = self._submit_command(job)
+        return f"{command} <<'END'\n{command.stdin}END"
 
     def submit(self, job: ArrayJob) -> str:
-        reply = self.transport.run(Command(_SUBMIT, self._description(job)))
+        reply = self.transport.run(self._submit_command(job))
         queued = re.search(r"^(\d+)\.\d+ - \d+\.\d+$", reply.stdout, re.MULTILINE)
         if reply.exit_code or not queued:
             refusal = _refusal(reply, was_let_in=bool(self._requests))
@@ -158,12 +160,11 @@ class HTCondor(Backend[HTCondorOptions]):
             self._act("condor_rm", job, " || ".join([broken, *tests]))
 
     def look_up(self, job: str) -> tuple[str, Fate]:
-        grid.check_id("HTCondor", job, r"\d+(\.\d+)?", "12345 or 12345.7")
+        self._check_id(job, r"\d+(\.\d+)?", "12345 or 12345.7")
         which = ("-constraint", supervisor.constraint(job))
         if any(self._list(ClusterAd, "condor_q", *view, *which) for view in (["-factory"], [])):
             return job, Fate.LIVE
-        scan = ("-scanlimit", str(_HISTORY_ADS_SCANNED))
-        procs = self._list(ProcAd, "condor_history", *which, *scan)
+        procs = self._list(ProcAd, "condor_history", *which, *_RECENT_HISTORY)
         well = (proc.job_status == Status.COMPLETED and proc.exit_code == 0 for proc in procs)
         return job, grid.fate_of(Fate.SUCCEEDED if each else Fate.FAILED for each in well)
 
@@ -197,7 +198,7 @@ class HTCondor(Backend[HTCondorOptions]):
             reply = self.transport.run(Command(write, supervisor.script(job, cluster)))
             if reply.exit_code:
                 raise SchedulerError(f"cannot write a supervisor's script: {reply.complaint}")
-            reply = self.transport.run(Command(_SUBMIT, describe_supervisor(job, cluster)))
+            reply = self.transport.run(Command(_SUBMIT, description.of_supervisor(job, cluster)))
             if reply.exit_code:
                 raise _refusal(reply, was_let_in=True)
         except (SchedulerBusy, SchedulerError) as error:
@@ -206,8 +207,8 @@ class HTCondor(Backend[HTCondorOptions]):
                 raise SchedulerBusy(str(error)) from None
             raise
 
-    def _description(self, job: ArrayJob) -> str:
-        return describe(job, factories=self._has_factories)
+    def _submit_command(self, job: ArrayJob) -> Command:
+        return Command(_SUBMIT, description.of_array(job, factories=self._has_factories))
 
     def _factories(self, jobs: Sequence[str]) -> list[ClusterAd]:
         return self._list(ClusterAd, "condor_q", "-factory", *_among(jobs))
@@ -239,17 +240,16 @@ class HTCondor(Backend[HTCondorOptions]):
     def _removal_reasons(self, job: str) -> dict[int, str]:
         removed = ("-constraint", f"ClusterId == {job} && RemoveReason =!= undefined")
         try:
-            procs = self._list(
-                ProcAd, "condor_history", *removed, "-scanlimit", str(_HISTORY_ADS_SCANNED)
-            )
+            procs = self._list(ProcAd, "condor_history", *removed, *_RECENT_HISTORY)
         except (SchedulerBusy, SchedulerError):
             return {}
         return {proc.proc_id: ads.why_removed(proc) for proc in procs}
 
-    def _check_spelling(self, description: str) -> None:
+    def _check_spelling(self, wants: Resources) -> None:
         """A command that HTCondor does not know is otherwise only a warning."""
         dry_run = ["condor_submit", "-dry-run", "/dev/null", "-"]
-        reply = self.transport.run(Command(dry_run, description))
+        text = description.of_requests(wants, transfers=self.options.transfer)
+        reply = self.transport.run(Command(dry_run, text))
         if unused := re.search(r"the line '(.*)' was unused", reply.stderr):
             raise SchedulerError(
                 f"cluster_options: HTCondor has no use for {unused[1]!r}. Is it misspelt?"
@@ -259,7 +259,7 @@ class HTCondor(Backend[HTCondorOptions]):
         return ads.read(self._ask(*words, *ads.listing_options(kind)), kind)
 
     def _ask(self, *words: str) -> str:
-        reply = self.transport.run(Command(list(words), repeatable=True))
+        reply = self._run(*words)
         if reply.exit_code:
             complaint = reply.complaint.partition("Extra Info:")[0].strip()  # for administrators
             raise grid.failed(words[0], complaint)

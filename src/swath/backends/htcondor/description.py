@@ -35,7 +35,7 @@ _RESERVED = re.compile(
 _EXAMPLE = """cluster_options = ["+WantGlidein=true", "'+JobFlavour = \\"espresso\\"'"]"""
 
 
-def describe(job: ArrayJob, *, factories: bool) -> str:
+def of_array(job: ArrayJob, *, factories: bool) -> str:
     """`factories` says that the schedd can make a cluster's procs as they are needed."""
     held = supervisor.is_needed(job)  # and held procs would count as idle
     gradual = factories and job.size > _LEAST_IDLE and not held
@@ -66,7 +66,7 @@ def describe(job: ArrayJob, *, factories: bool) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def describe_supervisor(job: ArrayJob, cluster: str) -> str:
+def of_supervisor(job: ArrayJob, cluster: str) -> str:
     folder, script = posixpath.split(supervisor.script_path(job))
     commands = {
         "universe": "scheduler",
@@ -82,7 +82,7 @@ def describe_supervisor(job: ArrayJob, cluster: str) -> str:
     return "\n".join([*_lines(commands, Resources()), "queue\n"])
 
 
-def trial(wants: Resources, *, transfers: bool) -> str:
+def of_requests(wants: Resources, *, transfers: bool) -> str:
     """For trying the user's own lines. HTCondor reads some of them only beside a request."""
     commands = {"executable": "/bin/bash", **_requests(wants, transfers=transfers)}
     return "\n".join([*_lines(commands, wants), "queue\n"])

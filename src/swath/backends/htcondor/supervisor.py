@@ -5,7 +5,6 @@ releases its procs as those that they wait for leave the queue, and then ends.
 """
 
 import posixpath
-from collections.abc import Mapping
 from shlex import quote
 
 from swath.backends.htcondor.ads import Hold, Status
@@ -86,8 +85,9 @@ def script(job: ArrayJob, cluster: str) -> str:
         for name, source in job.transfer.receipts.items():
             target = posixpath.join(job.transfer.folder, name)
             gathering.append(f"gather {quote(source)} {quote(target)}")
+    names = (name for name in ("PATH", "CONDOR_CONFIG") if name in job.environment)
     return _SCRIPT.format(
-        variables=_exports(job.environment),
+        variables="\n".join(f"export {name}={quote(job.environment[name])}" for name in names),
         follower=cluster,
         whole=" && ".join(whole) or "true",
         partner=" && ".join(partner) or "true",
@@ -105,8 +105,3 @@ def script_path(job: ArrayJob) -> str:
 def constraint(job: str) -> str:
     cluster, _, proc = job.partition(".")
     return f"ClusterId == {cluster}" + (f" && ProcId == {proc}" if proc else "")
-
-
-def _exports(environment: Mapping[str, str]) -> str:
-    names = (name for name in ("PATH", "CONDOR_CONFIG") if name in environment)
-    return "\n".join(f"export {name}={quote(environment[name])}" for name in names)

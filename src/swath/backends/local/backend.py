@@ -2,7 +2,7 @@
 
 Each element leads a session of its own, so it outlives the driver as a scheduler's job would.
 Its command line carries its tag and index, by which a later driver finds it again.
-A detached run has no plan to hold it back, so each of its arrays gets a `local_queue`.
+A detached run has no plan to hold it back, so each of its arrays gets a `local.detached`.
 """
 
 import os

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import ClassVar
 
 from swath.backends import grid, host_output
-from swath.backends.base import Backend, OptionsT, States
+from swath.backends.base import OptionsT, States
 from swath.formats.causes import COULD_NOT_START, Cause
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
 from swath.model.jobs import ArrayJob, Dependency, ElementState, Fate, Phase, QueueTimes
@@ -35,16 +35,15 @@ _GONE = re.compile(
 )
 
 
-class PbsFamily(Backend[OptionsT]):
+class PbsFamily(grid.GridBackend[OptionsT]):
     job_in_script = "$PBS_JOBID"
     # With -V, anyone could read the caller's variables in `qstat -f`.
     own_variables = r"PBS_(?!CONF_FILE|DEFAULT|SERVER\Z)\w+|TMPDIR|NCPUS|CUDA_VISIBLE_DEVICES"
 
-    product: ClassVar[str]
+    unset_prefixes = _CALLERS_VARIABLES
+
     version_pattern: ClassVar[str]  # of `qstat --version`
     causes: ClassVar[Mapping[int, Cause]]  # by exit status
-
-    _queues: dict[str | None, QueueTimes]
 
     @abstractmethod
     def _options(self, job: ArrayJob) -> list[str]:
@@ -73,13 +72,10 @@ class PbsFamily(Backend[OptionsT]):
     def check(self, resources: Resources) -> None:
         # The queues that we know are this server's.
         if "-q" not in resources.cluster_options and "@" not in (resources.queue or ""):
-            grid.check_queue(self.product, self._queues, resources)
-
-    def describe(self, job: ArrayJob) -> str:
-        return str(self._qsub(job))
+            self._check_queue(resources)
 
     def submit(self, job: ArrayJob) -> str:
-        reply = self.transport.run(self._qsub(job))
+        reply = self.transport.run(self._submit_command(job))
         ids = [line for line in reply.stdout.splitlines() if re.fullmatch(_JOB_ID, line.strip())]
         if reply.exit_code == 0 and ids:
             return ids[-1].strip()  # sites print notices first
@@ -108,11 +104,10 @@ class PbsFamily(Backend[OptionsT]):
             self._delete(job)
 
     def look_up(self, job: str) -> tuple[str, Fate]:
-        grid.check_id(self.product, job, r"\d+(\[\])?([.@][\w.@-]+)?", "12345 or 12345[].server")
+        self._check_id(job, r"\d+(\[\])?([.@][\w.@-]+)?", "12345 or 12345[].server")
         number = number_of(job)
-        for typed in dict.fromkeys(
-            [job, job if "[" in job else job.replace(number, f"{number}[]", 1)]
-        ):
+        as_array = job if "[" in job else job.replace(number, f"{number}[]", 1)
+        for typed in dict.fromkeys([job, as_array]):
             listing = self._unless_gone("qstat", self._listing([typed]))
             found = {index: record for n, index, record in job_records(listing) if n == number}
             if found:
@@ -149,7 +144,7 @@ class PbsFamily(Backend[OptionsT]):
         cause = Cause.START if status == COULD_NOT_START else self.causes.get(status)
         return ElementState(Phase.ENDED, f"exit status {status}", cause)
 
-    def _qsub(self, job: ArrayJob) -> Command:
+    def _submit_command(self, job: ArrayJob) -> Command:
         wants = job.resources
         options = {
             "-N": grid.tagged_name(job),
@@ -159,8 +154,7 @@ class PbsFamily(Backend[OptionsT]):
             "-A": wants.account,
             "-p": wants.priority and max(-1024, min(wants.priority, 1023)),
         }
-        words = [str(word) for option in options.items() if option[1] for word in option]
-        command = ["qsub", *words, *self._options(job), *wants.cluster_options]
+        command = ["qsub", *grid.option_words(options), *self._options(job), *wants.cluster_options]
         # Jobs start under umask 077, and Torque's option for that affects only its own files.
         script = host_output.redirected(job, f"umask {self._umask}", self._opening(job))
         return Command(command, script, unset_prefixes=_CALLERS_VARIABLES)
@@ -184,16 +178,6 @@ class PbsFamily(Backend[OptionsT]):
         if reply.exit_code and not (complaints and all(map(_GONE.search, complaints))):
             raise grid.failed(program, reply.complaint)
         return reply.stdout
-
-    def _ask(self, *words: str) -> str:
-        reply = self._run(*words)
-        if reply.exit_code:
-            raise grid.failed(words[0], reply.complaint)
-        return reply.stdout
-
-    def _run(self, *words: str) -> Reply:
-        command = Command(list(words), unset_prefixes=_CALLERS_VARIABLES, repeatable=True)
-        return self.transport.run(command)
 
 
 def records(listing: str, heading: str) -> Iterator[tuple[str, Record]]:
@@ -228,6 +212,5 @@ def _fate(record: Record) -> Fate:
 
 
 def _times(attributes: Record) -> QueueTimes:
-    default = grid.clock_seconds(attributes.get("resources_default.walltime", ""))
-    most = grid.clock_seconds(attributes.get("resources_max.walltime", ""))
-    return QueueTimes(default or most, most)
+    names = ("resources_default.walltime", "resources_max.walltime")
+    return grid.queue_times(*(attributes.get(name, "") for name in names))

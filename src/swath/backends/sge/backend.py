@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 from xml.etree import ElementTree
@@ -11,14 +11,15 @@ from xml.etree import ElementTree
 from msgspec import structs
 
 from swath.backends import grid, host_output, ranges
-from swath.backends.base import Backend, States
-from swath.backends.sge import vocabulary as sge_site
+from swath.backends.base import States
+from swath.backends.sge import vocabulary
+from swath.backends.sge.vocabulary import GridEngineOptions, Vocabulary
 from swath.formats.causes import Cause
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
 from swath.model.jobs import ArrayJob, ElementState, Fate, Limits, Phase, QueueTimes, Until
 from swath.model.resources import Resources
 from swath.model.units import format_time
-from swath.transport.shell import Command, Reply, Transport
+from swath.transport.shell import Command, Transport
 
 # These also overrule a site's and a user's defaults in sge_request.
 _ALWAYS = (
@@ -47,8 +48,9 @@ class _Row(NamedTuple):
     tasks: str
 
 
-class GridEngine(Backend[sge_site.GridEngineOptions]):
-    options_type = sge_site.GridEngineOptions
+class GridEngine(grid.GridBackend[GridEngineOptions]):
+    product = "Grid Engine"
+    options_type = GridEngineOptions
     index_in_script = "$((SGE_TASK_ID - 1))"
     job_in_script = "$JOB_ID.$SGE_TASK_ID"
     requeue_guard = '[ "${RESTARTED:-0}" = 0 ] || exit 0'
@@ -58,23 +60,22 @@ class GridEngine(Backend[sge_site.GridEngineOptions]):
         r"|PE_HOSTFILE|REQNAME|REQUEST|RESTARTED|ENVIRONMENT|ARC|TMP|TMPDIR|CUDA_VISIBLE_DEVICES"
     )
 
-    def __init__(self, options: sge_site.GridEngineOptions, transport: Transport) -> None:
+    def __init__(self, options: GridEngineOptions, transport: Transport) -> None:
         super().__init__(options, transport)
         self.unsupported = frozenset(() if options.disk_resource else {"disk"})
-        self._vocabulary = sge_site.Vocabulary(options, lambda *words: self._ask("qconf", *words))
-        self._queues: dict[str | None, QueueTimes] = {}
+        self._vocabulary = Vocabulary(options, lambda *words: self._ask("qconf", *words))
         self._doubted: set[str] = set()  # jobs that qsub warned of, until an element starts
         self._accounting_delay: float | None = None
         self._records: dict[str, dict[str, dict[str, str]]] = {}  # by job, then by task
         self._listed_at = 0.0
 
     def limits(self) -> Limits:
-        configuration = sge_site.fields(self._ask("qconf", "-sconf"))
+        configuration = vocabulary.fields(self._ask("qconf", "-sconf"))
         if grid.number(configuration.get("max_aj_tasks")) is None:
             raise SchedulerError("`qconf -sconf` gave no max_aj_tasks, so this is no Grid Engine.")
         self._rows()  # another scheduler's qstat and qsub may come first on the PATH
-        self._queues = sge_site.queue_times(self._ask("qconf", "-sq", "*"))
-        self._accounting_delay = sge_site.accounting_delay(configuration)
+        self._queues = vocabulary.queue_times(self._ask("qconf", "-sq", "*"))
+        self._accounting_delay = vocabulary.accounting_delay(configuration)
         size = grid.least([configuration["max_aj_tasks"]]) or _NO_LIMIT
         return Limits(size, None, self._queues, throttles=True, withdraws=True, chains=True)
 
@@ -82,13 +83,10 @@ class GridEngine(Backend[sge_site.GridEngineOptions]):
         self._vocabulary.request(resources)
         is_pattern = re.search(r"[@*?\[,|&!]", resources.queue or "")
         if not is_pattern and "-q" not in resources.cluster_options:
-            grid.check_queue("Grid Engine", self._queues, resources)
-
-    def describe(self, job: ArrayJob) -> str:
-        return str(self._qsub(job))
+            self._check_queue(resources)
 
     def submit(self, job: ArrayJob) -> str:
-        reply = self.transport.run(self._qsub(job))
+        reply = self.transport.run(self._submit_command(job))
         if ids := _SUBMITTED.findall(reply.stdout):
             if "no suitable queues" in reply.stdout + reply.stderr:
                 self._doubted.add(ids[-1])
@@ -126,7 +124,7 @@ class GridEngine(Backend[sge_site.GridEngineOptions]):
             self._ask("qdel", *(f"{job}.{tasks}" for tasks in batch))
 
     def look_up(self, job: str) -> tuple[str, Fate]:
-        grid.check_id("Grid Engine", job, r"\d+", "12345")
+        self._check_id(job, r"\d+", "12345")
         reply = self._run("qstat", "-j", job)
         if not reply.exit_code:
             return job, Fate.LIVE
@@ -163,7 +161,7 @@ class GridEngine(Backend[sge_site.GridEngineOptions]):
         record = records[job].get(task)
         return _ended(record, self._queues) if record else state
 
-    def _qsub(self, job: ArrayJob) -> Command:
+    def _submit_command(self, job: ArrayJob) -> Command:
         script, output = job.script, f":{job.output_folder}/$HOSTNAME.out"
         if not job.output_folder:
             output = "/dev/null"
@@ -171,18 +169,16 @@ class GridEngine(Backend[sge_site.GridEngineOptions]):
             script, output = host_output.redirected(job), "/dev/null"
         for other in (each.job for each in job.after if each.until is Until.OTHERS_SUCCESS):
             script = script.replace("\n", f"\n{self._unless_succeeded(other)}\n", 1)
-        whole = ",".join(each.job for each in job.after if each.until is not Until.PARTNER)
-        partner = ",".join(each.job for each in job.after if each.until is Until.PARTNER)
-        words = [
-            *("qsub", "-N", grid.tagged_name(job), "-t", f"1-{job.size}"),
-            *(("-tc", str(job.throttle)) if job.throttle else ()),
-            *(("-hold_jid", whole) if whole else ()),
-            *(("-hold_jid_ad", partner) if partner else ()),
-            *(*_ALWAYS, "-o", output),
-            *self._vocabulary.request(job.resources),
-            *job.resources.cluster_options,
-        ]
-        return Command(words, script)
+        options = {
+            "-N": grid.tagged_name(job),
+            "-t": f"1-{job.size}",
+            "-tc": job.throttle,
+            "-hold_jid": ",".join(d.job for d in job.after if d.until is not Until.PARTNER),
+            "-hold_jid_ad": ",".join(d.job for d in job.after if d.until is Until.PARTNER),
+        }
+        words = ["qsub", *grid.option_words(options), *_ALWAYS, "-o", output]
+        words += self._vocabulary.request(job.resources)
+        return Command([*words, *job.resources.cluster_options], script)
 
     def _unless_succeeded(self, job: str) -> str:
         """Bash that ends an element. A hold ends however its job did, and only accounting tells."""
@@ -235,7 +231,7 @@ class GridEngine(Backend[sge_site.GridEngineOptions]):
         text = ""
         with suppress(SchedulerBusy, SchedulerError):
             text = self._run("qacct", "-j", job).stdout
-        records = map(sge_site.fields, re.split(r"^=+$", text, flags=re.MULTILINE))
+        records = map(vocabulary.fields, re.split(r"^=+$", text, flags=re.MULTILINE))
         return {record["taskid"]: record for record in records if "taskid" in record}
 
     def _ask(self, *words: str) -> str:
@@ -246,9 +242,6 @@ class GridEngine(Backend[sge_site.GridEngineOptions]):
             raise grid.failed(words[0], reply.complaint)
         return reply.stdout
 
-    def _run(self, *words: str) -> Reply:
-        return self.transport.run(Command(list(words), repeatable=True))
-
 
 def _document(text: str) -> ElementTree.Element:
     match = re.search(r"<job_info\b.*</job_info>", text, re.DOTALL)  # sites print notices
@@ -258,7 +251,7 @@ def _document(text: str) -> ElementTree.Element:
     raise SchedulerUnclear(f"`qstat -xml` did not answer as Grid Engine does: {text[:200]!r}")
 
 
-def _ended(record: dict[str, str], queues: Mapping[str | None, QueueTimes]) -> ElementState:
+def _ended(record: dict[str, str], queues: grid.Queues) -> ElementState:
     failed, _, why = (part.strip() for part in record.get("failed", "0").partition(":"))
     if failed != _ENFORCED_LIMIT:
         status = " ".join(record.get("exit_status", "unknown").split())

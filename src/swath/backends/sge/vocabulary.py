@@ -14,7 +14,6 @@ from swath.model.units import MIB
 
 _USUAL_MEMORY = ("h_vmem", "m_mem_free", "mem_free", "virtual_free", "h_rss", "h_data", "mem")
 _USUAL_GPUS = ("gpu", "gpus", "ngpus", "gpu_card")
-_PRIORITIES = range(-1023, 1025)
 # The runner holds a task to a shorter time itself, and needs a moment to start.
 _SHORTEST_SECONDS = 60
 
@@ -47,14 +46,12 @@ class Vocabulary:
         if wants.gpus:
             limits |= self._gpus(wants.gpus, slots)
         words = ["-pe", self._parallel_environment, str(slots)] if slots > 1 else []
-        if limits:
-            words += ["-l", ",".join(f"{name}={value}" for name, value in limits.items())]
-        if wants.queue:
-            words += ["-q", wants.queue]
+        request = ",".join(f"{name}={value}" for name, value in limits.items())
+        words += grid.option_words({"-l": request, "-q": wants.queue})
         if wants.account:
             words += self._account(wants.account)
         if wants.priority:
-            words += ["-p", str(min(max(wants.priority, _PRIORITIES[0]), _PRIORITIES[-1]))]
+            words += ["-p", str(max(-1023, min(wants.priority, 1024)))]
         return words
 
     def _memory_resources(self) -> list[str]:
@@ -130,7 +127,7 @@ def fields(listing: str) -> dict[str, str]:
     return dict(re.findall(r"^(\w+) +(.*\S)", listing.replace("\\\n", ""), re.MULTILINE))
 
 
-def queue_times(listing: str) -> dict[str | None, QueueTimes]:
+def queue_times(listing: str) -> grid.Queues:
     """From `qconf -sq`. A job that names no queue may land in any that allows its time."""
     limits: dict[str, list[float]] = {}
     for text in re.split(r"^(?=qname )", listing, flags=re.MULTILINE)[1:]:

@@ -9,7 +9,7 @@ from swath.formats.log import Stream
 from swath.model.tasks import DriverLink
 from swath.tables.opening import say
 
-END = -2  # the ticket that follows the last part's
+END = -2  # the output that follows the last part's
 LONGEST_HEADER_BYTES = 16 * 1024 * 1024
 
 _NUMBER = re.compile(rb"[-+]?[\d.]+(e[-+]?\d+)?%?")
@@ -30,8 +30,8 @@ class OneHeader:
         self._read_input = read_input
         self._row: bytes | None = None
         self._is_header: bool | None = None  # None while it is in doubt
-        self._first = END  # the ticket of the output that has that row
-        self._waiting: list[tuple[int, int]] = []  # tickets, with the length of their first rows
+        self._first = END  # the output that has that row
+        self._waiting: list[tuple[int, int]] = []  # outputs, with the length of their first rows
 
     def read(self, output: int, stream: Stream) -> Iterator[bytes]:
         if output == END:
@@ -53,7 +53,7 @@ class OneHeader:
         elif self._is_header is None:
             self._is_header = False
             waiting, self._waiting = [*self._waiting, (output, 0)], []
-            return chain.from_iterable(self._after(ticket, 0) for ticket, _ in waiting)
+            return chain.from_iterable(self._after(each, 0) for each, _ in waiting)
         return self._link.read(output, stream)
 
     def _judge(self, row: bytes, output: int) -> bool | None:
@@ -73,12 +73,12 @@ class OneHeader:
     def _settle(self) -> Iterator[bytes]:
         if not self._waiting:
             return iter(())
-        tickets = [self._first, *(ticket for ticket, _ in self._waiting)]
-        rows = sum(_count_rows(self._after(ticket, 0)) for ticket in tickets)
+        outputs = [self._first, *(output for output, _ in self._waiting)]
+        rows = sum(_count_rows(self._after(output, 0)) for output in outputs)
         shown = (self._row or b"")[:80].decode(errors="replace").strip()
-        if rows in (len(tickets), _count_rows(self._read_input()) - 1):  # one a part, or one a row
-            self._waiting = [(ticket, 0) for ticket in tickets[1:]]
-            if rows > len(tickets):
+        if rows in (len(outputs), _count_rows(self._read_input()) - 1):  # one a part, or one a row
+            self._waiting = [(output, 0) for output in outputs[1:]]
+            if rows > len(outputs):
                 say(
                     f"every part's output starts with {shown!r}, which is kept as data, since "
                     "that gives a row for each row of input. If it is a header, have it name "

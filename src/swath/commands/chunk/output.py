@@ -4,11 +4,10 @@ import os
 import stat
 from contextlib import suppress
 
+from swath.commands.screen import STDOUT
 from swath.model.errors import SwathError
 from swath.model.slips import placeholder_in_text
 from swath.tables.opening import refuse_address, with_home
-
-_STDOUT = 1
 
 
 class ChunkOutput:
@@ -23,13 +22,13 @@ class ChunkOutput:
                 f"-o has {found}, but names the one merged output. For a file of each part, "
                 "leave it out and end the command with: > part_{#}"
             )
-        self.descriptor = _STDOUT
+        self.descriptor = STDOUT
         self._draft: str | None = None
         self._existing: os.stat_result | None = None
         with suppress(OSError):
-            self._existing = os.stat(self.name or _STDOUT)
+            self._existing = os.stat(self.name or STDOUT)
         is_file = not self._existing or stat.S_ISREG(self._existing.st_mode)
-        written: list[str | int] = [self.name or _STDOUT] * is_file
+        written: list[str | int] = [self.name or STDOUT] * is_file
         if self.name and is_file and not self.name.startswith("/dev/std"):
             self._target = os.path.realpath(self.name)
             folder, name = os.path.split(self._target)

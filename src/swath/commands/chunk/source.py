@@ -86,7 +86,7 @@ class ChunkSource(OrderedSource[Part]):
         if self._cutting.header:
             self._printer.print(END)
         self._printer.close()
-        if self._writing and self._feed.exhausted and self._printed == len(self._tickets):
+        if self._writing and self._feed.exhausted and self._printed == len(self._outputs):
             self._stop_if_changed(self._whole.change())
             self._writing.keep()
 

@@ -3,7 +3,7 @@
 import os
 
 from swath.commands.map.values import Row, Values
-from swath.commands.ordered_source import UNSETTLED, OrderedSource
+from swath.commands.ordered_source import UNFINISHED, OrderedSource
 from swath.commands.template import CommandTemplate
 from swath.formats import spec
 from swath.formats.manifest import Kind
@@ -67,9 +67,9 @@ class MapSource(OrderedSource[Row]):
 
     def print_the_rest(self) -> None:
         """Also the output that waits behind a task that will never finish."""
-        for ticket in self._tickets[self._printed :]:
-            if ticket != UNSETTLED:
-                self._printer.print(ticket)
+        for output in self._outputs[self._printed :]:
+            if output != UNFINISHED:
+                self._printer.print(output)
         self._printer.close()
 
     def _task(self, index: int, row: Row) -> Task:

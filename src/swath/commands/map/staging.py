@@ -28,6 +28,8 @@ _REMOTE = re.compile(r"(?:[^/:{]|\{[^{}]*\})+:")
 _ARRIVALS = ".swath-inputs"
 _ITEM_IN_KEY = "Item(name={!r}, path={!r}, packed=b'', start=0, length=None, lineage='')"
 
+_Path = tuple[CommandTemplate, bool]  # with whether it is on another host
+
 
 class Staging:
     def __init__(
@@ -96,9 +98,7 @@ class Staging:
                 "Run again without --resume."
             )
 
-    def _copies(
-        self, setting: str, paths: Sequence[tuple[CommandTemplate, bool]], row: Row, index: int
-    ) -> list[Copy]:
+    def _copies(self, setting: str, paths: Sequence[_Path], row: Row, index: int) -> list[Copy]:
         copies: dict[str, Copy] = {}
         for template, remote in paths:
             path = template.fill(row, index + 1).rstrip("/")
@@ -116,10 +116,7 @@ class Staging:
         return list(copies.values())
 
 
-def _paths(
-    setting: str, texts: Sequence[str], values: Values
-) -> list[tuple[CommandTemplate, bool]]:
-    """Each with whether it is on another host."""
+def _paths(setting: str, texts: Sequence[str], values: Values) -> list[_Path]:
     for text in texts:
         if "://" in text and not is_url(text):
             raise SwathError(
@@ -130,13 +127,8 @@ def _paths(
         expanded = [expand_path(text, _as_text) for text in texts]
     except ValueError as error:
         raise SwathError(f"{setting}: {error}.") from None
-    return [
-        (
-            CommandTemplate(text, values.width, values.columns, append=False, is_path=True),
-            bool(_REMOTE.match(text)),
-        )
-        for text in (expanded if values.width else ())
-    ]
+    parse = partial(CommandTemplate, columns=values.columns, append=False, is_path=True)
+    return [(parse(t, values.width), bool(_REMOTE.match(t))) for t in expanded if values.width]
 
 
 def _as_text(value: str) -> str:

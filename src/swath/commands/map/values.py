@@ -71,13 +71,10 @@ def from_words(words: Sequence[str], null: bool) -> Values:
     if sum(items.count("-") for separator, items in sources if separator.startswith("::::")) > 1:
         raise SwathError("standard input can be read only once, so give - only once after ::::.")
     for separator, items in sources:
-        if separator.startswith("::::") and not items:
+        of_files = separator.startswith("::::")
+        if of_files and not items:
             raise SwathError(f"{separator} needs a file after it, or - for standard input.")
-        columns = (
-            [_file(path, null) for path in items]
-            if separator.startswith("::::")
-            else [_listed(items)]
-        )
+        columns = [_file(path, null) for path in items] if of_files else [_listed(items)]
         for column in columns:
             if separator.endswith("+") and groups:
                 groups[-1].append(column)
@@ -174,7 +171,8 @@ def _file(path: str, null: bool) -> _Column:
     file = open_input(path)
     status = os.fstat(file.fileno())
     if not stat.S_ISREG(status.st_mode):
-        return _Column(lambda: _lines(file, name, null), None)
+        arriving = map(os.fsdecode, chain.from_iterable(_batches(file, name, null)))
+        return _Column(lambda: arriving, None)
     if status.st_size > LARGEST_LIST_BYTES:
         raise SwathError(
             f"{name} is over {format_size(LARGEST_LIST_BYTES)}, which is the most that a file of "
@@ -185,10 +183,6 @@ def _file(path: str, null: bool) -> _Column:
         values = [b"\0".join(batch) for batch in _batches(file, name, null) if batch]
     count = sum(joined.count(b"\0") + 1 for joined in values)
     return _Column(lambda: (v for joined in values for v in os.fsdecode(joined).split("\0")), count)
-
-
-def _lines(file: BinaryIO, name: str, null: bool) -> Iterator[str]:
-    return map(os.fsdecode, chain.from_iterable(_batches(file, name, null)))
 
 
 def _batches(file: BinaryIO, name: str, null: bool) -> Iterator[list[bytes]]:

@@ -20,7 +20,7 @@ def timeline(usages: Mapping[str, Usage], start: float, end: float) -> Element:
     """A lane for each process, whose height is the number of tasks at work."""
     span, bottom = max(end - start, 0.001), _LANE * len(usages)
     tick = next((each for each in _TICKS if span / each <= 10), span / 10)
-    drawing = _canvas("Timeline", _LEFT + _PLOT + _RIGHT, bottom + 24)
+    drawing = []
     for n in range(int(span / tick) + 1):
         x = _LEFT + _PLOT * n * tick / span
         drawing.append(tag("line", x1=x, x2=x, y1=0, y2=bottom, class_="grid"))
@@ -32,14 +32,13 @@ def timeline(usages: Mapping[str, Usage], start: float, end: float) -> Element:
         heights = "".join(f"V{base - n / peak * (_LANE - 10):.1f}h{step:g}" for n in levels)
         marks = {int(_place(moment, start, span)) for moment in usage.failed_at}
         failures = "".join(f"M{_LEFT + n * step:g} {base + 3}v-12" for n in sorted(marks))
-        parts = [
+        drawing += [
             tag("text", one_line(process, 18), x=_LEFT - 10, y=base - 12, text_anchor="end"),
             tag("path", d=f"M{_LEFT} {base}{heights}V{base}Z", class_="work"),
             tag("path", d=failures, class_="mark"),
             tag("text", f"{round(peak):,}", x=_LEFT + _PLOT + 8, y=base - 24, class_="small"),
         ]
-        drawing.extend(parts)
-    return drawing
+    return _canvas("Timeline", _LEFT + _PLOT + _RIGHT, bottom + 24, drawing)
 
 
 def graph(feeders: Mapping[str, Sequence[str]], counts: Mapping[str, Mapping[str, int]]) -> Element:
@@ -59,25 +58,24 @@ def graph(feeders: Mapping[str, Sequence[str]], counts: Mapping[str, Mapping[str
             curve = f"M{x0} {y0}C{x0 + 30} {y0 + over} {x - 30} {y1 + over} {x} {y1}m-7-4l7 4l-7 4"
             edges.append(tag("path", d=curve, class_="edge"))
         own = counts.get(process, {})
-        tally = ", ".join(f"{n:,} {state}" for state, n in own.items() if n) or "no tasks"
+        totals = ", ".join(f"{n:,} {state}" for state, n in own.items() if n) or "no tasks"
         kind = "failed" if own.get("failed") else "done" if own else "idle"
         boxes.append(
             tag(
                 "g",
-                tag("title", f"{one_line(process)}: {tally}"),
+                tag("title", f"{one_line(process)}: {totals}"),
                 tag("rect", x=x, y=y, width=_BOX_WIDTH, height=_BOX_HEIGHT, rx=6, class_=kind),
                 tag("text", one_line(process, 17), x=x + 10, y=y + 19),
-                tag("text", one_line(tally, 23), x=x + 10, y=y + 35, class_="small"),
+                tag("text", one_line(totals, 23), x=x + 10, y=y + 35, class_="small"),
             )
         )
     width, height = max(heights) + _BOX_WIDTH + 2, max(heights.values()) * _ROW
-    drawing = _canvas("Process graph", width, height)
-    drawing.extend([*edges, *boxes])
-    return drawing
+    return _canvas("Process graph", width, height, [*edges, *boxes])
 
 
-def _canvas(label: str, width: int, height: int) -> Element:
-    return tag("svg", width=width, height=height, role="img", aria_label=label)
+def _canvas(label: str, width: int, height: int, parts: Sequence[Element]) -> Element:
+    svg = tag("svg", *parts, width=width, height=height, role="img", aria_label=label)
+    return tag("div", svg, class_="wide")
 
 
 def _place(moment: float, start: float, span: float) -> float:

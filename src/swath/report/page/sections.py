@@ -18,7 +18,7 @@ from swath.model.units import format_size, format_time, plural
 from swath.report.page import drawings
 from swath.report.page.markup import Content, note, table, tag
 from swath.report.page.usage import Spread, Usage, measure, suggestions
-from swath.report.status import describe_setting
+from swath.report.status import describe_backend_and_time
 from swath.report.text import one_line, task_name, what_happened
 from swath.store.cleaning import extent_of, output_folders
 from swath.store.history import History, TaskRow, TaskState
@@ -50,9 +50,7 @@ def render_page(history: History, now: float) -> bytes:
         body.append(note(f"Only the first {len(feeders)} of {len(names):,} processes are drawn."))
     sections = {
         "Timeline": _timeline(history, usages, now),
-        "Processes": [tag("div", drawings.graph(feeders, overview.counts), class_="wide")]
-        if feeders
-        else [],
+        "Processes": [drawings.graph(feeders, overview.counts)] if feeders else [],
         "Failures": _failures(history),
         "Requested and used": _resources(usages, is_workflow=bool(history.feeders)),
         "Load": _load(history, measured),
@@ -68,7 +66,7 @@ def _heading(overview: Overview) -> Iterator[Element]:
     yield tag("h1", f"{overview.name}: {overview.state}")
     if overview.claims:
         yield tag("p", tag("code", one_line(overview.claims[-1].title, 1000)))
-        yield note(describe_setting(overview))
+        yield note(describe_backend_and_time(overview))
     if overview.end and overview.end.reason:
         yield tag("pre", overview.end.reason[:_OUTPUT_END_BYTES])
     yield _figures({state.word: f"{n:,}" for state in TaskState if (n := overview.total(state))})
@@ -84,7 +82,7 @@ def _timeline(history: History, usages: Mapping[str, Usage], now: float) -> Iter
         end = max(
             history.end.time if history.end else now, *(max(u.ends) for u in started.values())
         )
-        yield tag("div", drawings.timeline(started, history.claims[0].time, end), class_="wide")
+        yield drawings.timeline(started, history.claims[0].time, end)
         yield note("Tasks at work, with each lane's scale at its right. Red marks are failures.")
 
 
@@ -95,8 +93,8 @@ def _resources(usages: Mapping[str, Usage], *, is_workflow: bool) -> Iterator[El
         rows.append(
             [
                 one_line(process, 30),
-                *_against((each.memory for each in asked), usage.memory, format_size),
-                *_against((each.time for each in asked), usage.time, _precise_time),
+                *_asked_and_used((each.memory for each in asked), usage.memory, format_size),
+                *_asked_and_used((each.time for each in asked), usage.time, _precise_time),
                 f"{'?' if cpus is None else round(cpus, 1)} of {max(r.cpus or 1 for r in asked)}",
             ]
         )
@@ -123,20 +121,20 @@ def _as_flags(_process: str, settings: Mapping[str, str | int]) -> str:
     return " ".join(f"--{name} {value}" for name, value in settings.items())
 
 
-def _against(
-    requests: Iterable[float | None], used: Spread | None, say: Callable[[float], str]
+def _asked_and_used(
+    requests: Iterable[float | None], used: Spread | None, show: Callable[[float], str]
 ) -> list[Content]:
     limits = sorted(set(filter(None, requests)))
-    asked = " to ".join(dict.fromkeys(map(say, limits[:1] + limits[-1:]))) or "not set"
+    asked = " to ".join(dict.fromkeys(map(show, limits[:1] + limits[-1:]))) or "not set"
     if not used:
         return [asked, "", ""]
-    most = tag("span", say(used.most))
+    most = tag("span", show(used.most))
     if limits:
         share = f"{min(1, used.most / limits[-1]):.0%}"
         most.append(tag("span", tag("span", style=f"width:{share}"), class_="bar", title=share))
     else:
         most.append(tag("span", class_="bar none"))
-    return [asked, say(used.median), most]
+    return [asked, show(used.median), most]
 
 
 def _precise_time(seconds: float) -> str:
