@@ -1,1 +1,1 @@
-"""The front doors for Python, and the wiring that the command line shares with them."""
+"""This package has the front doors for Python, and the wiring that the command line shares."""

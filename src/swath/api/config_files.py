@@ -1,4 +1,4 @@
-"""Reads the user's and the project's swath.toml."""
+"""This module reads the user's and the project's swath.toml."""
 
 import os
 from typing import Any
@@ -12,7 +12,7 @@ _LARGEST_BYTES = 1024 * 1024
 
 
 def load_configuration(given: Layer, origin: str, profile: str | None = None) -> Configuration:
-    """`given` holds the flags or a call's arguments, which go over the files."""
+    """Read the files, and lay over them what is `given` by flags or a call's arguments."""
     own_folder = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
     paths = (os.path.join(own_folder, "swath", _FILE_NAME), _FILE_NAME)
     documents = [(path, _read(path)) for path in paths if os.path.lexists(path)]

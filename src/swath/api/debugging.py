@@ -1,4 +1,4 @@
-"""`swath debug`: picks a task from a run's history, and has the runner's code rebuild it here."""
+"""This module picks a task for `swath debug`, and has the runner's code rebuild it."""
 
 import os
 from typing import BinaryIO
@@ -22,7 +22,7 @@ from swath.store.volumes.volume import Volume
 
 
 def choose_task(history: History, selection: Selection) -> TaskRow:
-    """Unless one is named, the first that failed."""
+    """Return the task that is named, or else the first that failed."""
     selection.check(history)
     failed = list(filter(selection.has, history.tasks(TaskState.FAILED)))
     if selection.source_index is None:
@@ -57,7 +57,7 @@ def debug_on_host(
     shell: bool,
     pdb: bool,
 ) -> int:
-    """On the login node, since its files and programs are there. Returns the exit status."""
+    """Debug a task on the login node, where its files and programs are. Return the exit status."""
     intent, element, _, _ = _submitted(history, row, pdb)
     store, _, login = open_place(configuration, say)
     assert login
@@ -81,7 +81,7 @@ def debug_on_host(
 
 
 def rebuild(history: History, row: TaskRow, folder: str | None, *, pdb: bool) -> DebugTask:
-    """This process changes to the run's folder, and takes on what its `setup` exports."""
+    """Rebuild a task here. This process enters the run's folder and takes `setup`'s exports."""
     name = task_name(row.process, row.source_index)
     intent, _, header, entry = _submitted(history, row, pdb)
     volume = history.store.volume
@@ -103,6 +103,8 @@ def rebuild(history: History, row: TaskRow, folder: str | None, *, pdb: bool) ->
 
 
 class _VolumeStore(ReadingStore):
+    """This store lets a rebuilt task read stored files through the driver's volume."""
+
     def __init__(self, volume: Volume) -> None:
         super().__init__(volume.locate(""))
         self._volume = volume

@@ -1,4 +1,4 @@
-"""Gathers what `swath doctor` shows. The result is its --json."""
+"""This module gathers what `swath doctor` shows."""
 
 from typing import Any
 
@@ -16,6 +16,7 @@ from swath.model.settings import DEFINITIONS
 
 
 def examine(configuration: Configuration, *, with_job: bool) -> dict[str, Any]:
+    """Return the findings, in the form that `swath doctor --json` prints."""
     check_backend(configuration.settings)
     store, shell, _ = open_place(configuration, say)
     answers, chosen = _survey(configuration, shell)

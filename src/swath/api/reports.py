@@ -1,4 +1,4 @@
-"""What a run gives back to Python, whether it was watched or detached."""
+"""This module defines what a run gives back to Python, whether it was watched or detached."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -11,37 +11,37 @@ from swath.model.tasks import Outcome
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Failure:
-    """A task that failed at its last attempt or, from `Run.wait`, was cancelled."""
+    """A failure is a task that failed at its last attempt or, from `Run.wait`, was cancelled."""
 
     process: str
     index: int
-    """From 0 within its process, as in `SWATH_INDEX`."""
+    """The index counts from 0 within its process, as in `SWATH_INDEX`."""
     cause: str
-    """`exit`, `memory`, `time`, `output`, `check`, `lost`, `start` or `cancelled`."""
+    """It is `exit`, `memory`, `time`, `output`, `check`, `lost`, `start` or `cancelled`."""
     exit_code: int | None
-    """Minus the signal's number if one killed it, and None if it never ended by itself."""
+    """It is minus the signal's number if one killed the task, and None if it did not end itself."""
     message: str = ""
-    """A Python task's exception, or the words of the runner or the scheduler."""
+    """This is a Python task's exception, or the words of the runner or the scheduler."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """How a run went."""
+    """A report says how a run went."""
 
     name: str
-    """The run's, for `swath status` and `swath logs`."""
+    """This is the run's name, for `swath status` and `swath logs`."""
     ok: bool
-    """It ran to its end, and no task failed but those with `on_error="ignore"`."""
+    """The run reached its end, and no task failed but those with `on_error="ignore"`."""
     succeeded: int
-    """Tasks that ran and succeeded in this run."""
+    """This many tasks ran and succeeded in this run."""
     reused: int
     failed: int
     cancelled: int
     submissions: int
     failures: list[Failure] = field(repr=False)
-    """By process and index."""
+    """The failures are sorted by process and index."""
     results: Any = field(repr=False, default_factory=list)
-    """A channel's items in source order. For a list or dict of channels, one such for each."""
+    """These are a channel's items in source order, or a list or dict of such for several."""
 
 
 def report_of(summary: Summary, failed: Iterable[Outcome], results: Any) -> Report:

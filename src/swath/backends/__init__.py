@@ -1,4 +1,7 @@
-"""The backend interface. Another package adds a backend under the entry point `swath.backends`."""
+"""This package drives schedulers. These names are the public interface for writing a backend.
+
+`base.Backend` says how to add one.
+"""
 
 from swath.backends.base import Backend, BackendOptions, States
 from swath.formats.causes import COULD_NOT_START, Cause

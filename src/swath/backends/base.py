@@ -1,4 +1,10 @@
-"""What the driver needs from a scheduler: a few bulk operations on whole arrays."""
+"""This module defines what the driver needs from a scheduler: a few operations on whole arrays.
+
+To add a scheduler, subclass `Backend`. Set `index_in_script` and `job_in_script`, and write the six
+abstract methods; all else has a default. Another package then names its class under the entry point
+`swath.backends`. A backend in swath itself is listed in `registry.py` instead, and if it works
+through commands it starts from `grid.GridBackend`. docs/backends/writing.md has a whole example.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -16,7 +22,7 @@ States = dict[str, dict[int, ElementState]]  # by job id, then by element
 
 
 class BackendOptions(Struct, frozen=True, kw_only=True):
-    """The settings under [backend.NAME]. A backend adds its own in a subclass."""
+    """These are the settings under [backend.NAME]. A backend adds its own in a subclass."""
 
     python: str | None = None  # the runner's interpreter on the nodes
     command_timeout: str | None = None  # how long a scheduler's command may take
@@ -31,11 +37,19 @@ OptionsT = TypeVar("OptionsT", bound=BackendOptions)
 
 
 class Backend(ABC, Generic[OptionsT]):
-    """Elements count from 0 here, whatever the scheduler does. A job id is any text.
+    """A backend builds one scheduler's commands and parses its replies.
+
+    Elements count from 0 here, whatever the scheduler does. A job id is any text.
 
     Every operation may raise `SchedulerError` for a lasting refusal, which ends the run, or
     `SchedulerBusy` for a passing one, after which it is tried again. `submit` must raise
     `SchedulerUnclear` unless it is sure that nothing was queued; the driver then calls `find`.
+
+    Once `limits` has returned, the driver calls the operations one at a time from a worker thread.
+    Meanwhile its main thread may call `check`, `describe` and `explain`, so those three must not
+    rely on state that the others change under them. A backend may not install signal handlers, or
+    tie a process's life to the thread that started it. swath may exit with a call in flight, so any
+    thread that a backend starts must be a daemon.
     """
 
     options_type: ClassVar[type[BackendOptions]] = BackendOptions
@@ -66,7 +80,7 @@ class Backend(ABC, Generic[OptionsT]):
 
     @abstractmethod
     def limits(self) -> Limits:
-        """Called once, before anything else.
+        """Ask what the site allows. This is called once, before anything else.
 
         It must raise unless this very scheduler answers, since `on = "auto"` relies on that.
         """
@@ -76,7 +90,7 @@ class Backend(ABC, Generic[OptionsT]):
 
     @abstractmethod
     def describe(self, job: ArrayJob) -> str:
-        """What `submit` would do, for --dry-run."""
+        """Say what `submit` would do, for --dry-run."""
 
     @abstractmethod
     def submit(self, job: ArrayJob) -> str:
@@ -87,11 +101,11 @@ class Backend(ABC, Generic[OptionsT]):
 
     @abstractmethod
     def find(self, tag: str) -> str | None:
-        """The id of the job with this tag, if the scheduler knows one."""
+        """Return the id of the job with this tag, if the scheduler knows one."""
 
     @abstractmethod
     def states(self, jobs: Sequence[str]) -> States:
-        """Every element of these jobs that the scheduler still knows, in one call.
+        """Return every element of these jobs that the scheduler still knows, from one call.
 
         An element that is left out counts as gone. So raise if the answer is in any doubt.
         """
@@ -101,7 +115,10 @@ class Backend(ABC, Generic[OptionsT]):
         """End these elements, or the whole array. What has already ended is no error."""
 
     def look_up(self, job: str) -> tuple[str, Fate]:
-        """Any job, by its id as a person types it. Gives the id that a `Dependency` needs too."""
+        """Find any job by its id as a person types it.
+
+        Return the id that a `Dependency` needs, and the job's fate.
+        """
         raise SchedulerError(f"job:{job} cannot be followed here. Name a run instead.")
 
     def withdraw(self, job: str) -> Sequence[int]:
@@ -113,8 +130,8 @@ class Backend(ABC, Generic[OptionsT]):
         raise NotImplementedError
 
     def explain(self, state: ElementState, job_in_script: str, output: str) -> ElementState:
-        """Sharpen why an element died, from the scheduler's own output on its host."""
+        """Sharpen why an element died. `output` is the scheduler's own, from the element's host."""
         return state
 
     def on_change(self, wake: Callable[[], None]) -> None:
-        """A backend that learns of changes without being asked calls `wake` then."""
+        """Arrange to call `wake`, from any thread, on learning of a change without being asked."""

@@ -1,4 +1,4 @@
-"""What the backends of clouds do alike. It imports no cloud's library."""
+"""This module holds what the backends of clouds do alike. It imports no cloud's library."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -27,7 +27,11 @@ _NO_SUCH_IMAGE = re.compile(
 
 
 class ArrayStatus:
-    """One array's elements. Only what the cloud's counts show to have changed is listed again."""
+    """An array status remembers the states of one array's elements between polls.
+
+    Listing elements is costly, so only what the cloud's counts show to have changed is listed
+    again.
+    """
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -44,7 +48,10 @@ class ArrayStatus:
         counts: Mapping[str, int] | None,
         list_those: Callable[[str], Mapping[int, ElementState]],
     ) -> None:
-        """Counts lag, so give None once the job is over."""
+        """List the elements in each status whose count has changed.
+
+        Counts lag, so give None once the job is over.
+        """
         for status, known in self._listed.items():
             if len(self.ended) < self.size and (counts is None or counts.get(status, 0) > known):
                 listed = list_those(status)
@@ -67,7 +74,10 @@ class ArrayStatus:
 
 
 def exited(code: int, output: str) -> ElementState:
-    """The job script ended by itself, which it does with 0 whatever became of the tasks."""
+    """Return the state of an element whose job script failed by itself.
+
+    The script exits with 0 whatever became of the tasks, so `code` is never a task's.
+    """
     words = "\n  ".join([f"exit status {code}", *output.splitlines()])
     if code == COULD_NOT_START:
         return could_not_start(words)
@@ -89,11 +99,12 @@ def script_of(job: ArrayJob) -> str:
 
 
 def given(**fields: Any) -> dict[str, Any]:
+    """Return the fields that have a value."""
     return {name: value for name, value in fields.items() if value}
 
 
 def merged(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
-    """Theirs win, table by table."""
+    """Merge two nested tables. Where both have a value, `theirs` wins."""
     result = dict(ours)
     for name, value in theirs.items():
         both_tables = isinstance(value, Mapping) and isinstance(result.get(name), Mapping)
@@ -112,6 +123,6 @@ def needing_extra(name: str) -> Iterator[None]:
 
 
 def registry_image(container: str | None) -> str | None:
-    """As Docker names it. None for a file, a folder, or a reference that only Apptainer takes."""
+    """Return the image's name for Docker, or None for a path or a reference only for Apptainer."""
     image = (container or "").removeprefix("docker://")
     return None if re.search(r"^[/.~]|://|\.sif$|^$", image) else image

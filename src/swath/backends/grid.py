@@ -1,4 +1,4 @@
-"""What the backends of grid schedulers do alike."""
+"""This module holds what the backends of grid schedulers do alike."""
 
 import math
 import re
@@ -21,7 +21,7 @@ Queues = dict[str | None, QueueTimes]  # None is the default queue
 
 
 class GridBackend(Backend[OptionsT]):
-    """This is the base of the built-in backends that reach their scheduler through its commands."""
+    """A grid backend reaches its scheduler through commands such as `sbatch` or `qstat`."""
 
     product: ClassVar[str]  # as messages name the scheduler
     # For the environment of every command but the one that submits: see `Command`.
@@ -31,7 +31,8 @@ class GridBackend(Backend[OptionsT]):
     _queues: Queues
 
     @abstractmethod
-    def _submit_command(self, job: ArrayJob) -> Command: ...
+    def _submit_command(self, job: ArrayJob) -> Command:
+        """Build the command that submits the array."""
 
     def describe(self, job: ArrayJob) -> str:
         return str(self._submit_command(job))
@@ -79,47 +80,50 @@ def queue_times(default: str, most: str) -> QueueTimes:
 
 
 def failed(program: str, complaint: str) -> SchedulerBusy:
-    """For a command that may be tried again. Some name themselves, and some do not."""
+    """Return the error for a command that may be tried again, with its program named once."""
     return SchedulerBusy(f"{program}: {complaint.removeprefix(f'{program}: ')}")
 
 
 def sections(listing: str, heading: str) -> Iterator[tuple[str, str]]:
-    """Each one's name and text. `heading` matches a line's start, and its one group is the name."""
+    """Cut a listing at its headings, and return each section's name and text.
+
+    The pattern `heading` matches a line's start, and its one group is the name.
+    """
     parts = re.split(f"^{heading}", listing, flags=re.MULTILINE)
     return zip(parts[1::2], parts[2::2], strict=True)
 
 
 def tagged_name(job: ArrayJob) -> str:
-    """A name that every scheduler takes. It ends in a dot and the tag."""
+    """Return a job name that every scheduler takes. It ends in a dot and the tag."""
     name = re.sub(r"[^\w.+-]+", "_", job.name, flags=re.ASCII)[:_LONGEST_NAME]
     return f"{name if name[:1].isalpha() else 'j' + name}.{job.tag}"
 
 
 def fate_of(parts: Iterable[Fate]) -> Fate:
-    """Of a job, from those of its elements."""
+    """Return a job's fate, from the fates of its elements."""
     seen = set(parts)
     order = (Fate.LIVE, Fate.FAILED, Fate.UNKNOWN, Fate.SUCCEEDED)
     return next((fate for fate in order if fate in seen), Fate.UNKNOWN)
 
 
 def number(text: str | None) -> int | None:
-    """None for a word, or for anything else that is no whole number."""
+    """Parse a whole number, or return None for any other text."""
     return int(text) if text and re.fullmatch(r"-?[0-9]{1,18} *", text) else None
 
 
 def least(texts: Iterable[str | None]) -> int | None:
-    """Of the limits among these. Zero, a word and a negative number set none."""
+    """Return the lowest of these limits. Zero, a word and a negative number set none."""
     return min((limit for text in texts if (limit := number(text)) and limit > 0), default=None)
 
 
 def clock(seconds: float) -> str:
-    """Such as 36:00:00."""
+    """Format a time as in 36:00:00."""
     minutes, rest = divmod(math.ceil(seconds), 60)
     return f"{minutes // 60:02}:{minutes % 60:02}:{rest:02}"
 
 
 def clock_seconds(text: str) -> int | None:
-    """From [[[days-]hours:]minutes:]seconds. None for zero, and for a word such as INFINITY."""
+    """Parse [[[days-]hours:]minutes:]seconds. Return None for zero, or a word such as INFINITY."""
     if not re.fullmatch(r"(\d{1,18}[-:])?(\d{1,18}:){0,2}\d{1,18}", text):
         return None
     parts = reversed(re.split("[-:]", text))

@@ -1,6 +1,6 @@
-"""For schedulers that cannot append all elements' output to one file per host.
+"""This module has the job script append its own output to one file for each host.
 
-They are told to discard it, and the job script does the appending.
+It serves the schedulers that cannot do so themselves, which are told to discard the output.
 """
 
 from shlex import quote
@@ -10,7 +10,10 @@ from swath.model.jobs import ArrayJob
 
 
 def redirected(job: ArrayJob, *opening: str) -> str:
-    """The job's script. The `opening` lines run first, with the scheduler's own output streams."""
+    """Return the job's script with its output redirected.
+
+    The `opening` lines run first, with the scheduler's own output streams.
+    """
     if not job.output_folder:
         return job.script
     first, _, rest = job.script.partition("\n")
@@ -25,7 +28,7 @@ def redirected(job: ArrayJob, *opening: str) -> str:
 
 
 def on_signal(signal: str, command: str) -> str:
-    """An opening line: when the scheduler sends `signal`, what `command` prints goes to the file.
+    """Return an opening line that appends what `command` prints to the host's file on `signal`.
 
     The script's own shell becomes the runner, so a second one listens. It waits on a pipe, which
     closes when the element's last process ends.

@@ -1,4 +1,4 @@
-"""IBM LSF, and OpenLava: builds their commands and parses their replies."""
+"""This module is the backend for IBM LSF and OpenLava."""
 
 import math
 import re
@@ -54,6 +54,8 @@ _RANGES_PER_CANCEL = 20
 
 
 class LsfOptions(BackendOptions, frozen=True, kw_only=True):
+    """These are the settings under [backend.lsf], which say how the site counts memory."""
+
     # The site's LSF_UNIT_FOR_LIMITS, for an LSF that takes only bare numbers.
     memory_unit: Literal["KB", "MB", "GB", "TB"] | None = None
     memory_limit: Literal["job", "slot"] = "job"  # what the site applies -M to
@@ -61,6 +63,8 @@ class LsfOptions(BackendOptions, frozen=True, kw_only=True):
 
 
 class Lsf(grid.GridBackend[LsfOptions]):
+    """The LSF backend submits with `bsub` and polls `bjobs`. LSF counts elements from 1."""
+
     options_type = LsfOptions
     index_in_script = "$((LSB_JOBINDEX - 1))"
     job_in_script = "${LSB_JOBID}[$LSB_JOBINDEX]"
@@ -183,7 +187,7 @@ class Lsf(grid.GridBackend[LsfOptions]):
         return f"rusage[{':'.join(parts)}]" if parts else ""
 
     def _size(self, size: float, bare_unit: str) -> str:
-        """`bare_unit` is what the option counts in while the site has set no larger unit."""
+        """Format a size. `bare_unit` is the option's own unit, unless the site's is larger."""
         unit = self.options.memory_unit
         if self._is_current and not unit:
             return f"{math.ceil(size / _UNIT_BYTES['MB'])}MB"
@@ -197,7 +201,7 @@ class Lsf(grid.GridBackend[LsfOptions]):
         return f"num={wants.gpus.count}{scope}:j_exclusive=yes{model}"
 
     def _priority(self, priority: int) -> int:
-        """A job that names none gets the middle of the range."""
+        """Count a priority from the middle of LSF's range, which a job gets if it names none."""
         return max(1, min(self._most_priority // 2 + priority, self._most_priority))
 
     def _elements(self, jobs: Sequence[str]) -> Iterator[tuple[str, str, ElementState]]:
@@ -239,7 +243,7 @@ def _state(job: str, name: str, exit_code: str = "-", reason: str = "-") -> Elem
 
 
 def _queue_times(listing: str) -> grid.Queues:
-    """From `bqueues -l`, which puts a queue's default limits before its maximum ones."""
+    """Parse `bqueues -l`, which puts a queue's default limits before its maximum ones."""
     queues: grid.Queues = {}
     for name, text in grid.sections(listing, r"QUEUE: *(\S+)"):
         defaults, _, maxima = text.rpartition("MAXIMUM LIMITS:")
@@ -251,7 +255,7 @@ def _queue_times(listing: str) -> grid.Queues:
 
 
 def _run_limit(text: str) -> float | None:
-    """Its value stands under its heading, after that of CPULIMIT if there is one."""
+    """Parse RUNLIMIT, whose value stands under its heading, after that of any CPULIMIT."""
     match = re.search(r"^ *(CPULIMIT +)?RUNLIMIT.*\n(.*)", text, re.MULTILINE)
     minutes = re.findall(r"(\d+(?:\.\d*)?) min", match[2]) if match else []
     return float(minutes[-1]) * 60 if minutes else None

@@ -1,4 +1,4 @@
-"""Lists of indices as schedulers write them: 0,2-7,9-15:2."""
+"""This module reads and writes lists of indices as schedulers have them: 0,2-7,9-15:2."""
 
 import re
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ def expand(text: str) -> list[int]:
 
 
 def in_answer(program: str, text: str) -> list[int]:
-    """A list that cannot be read must not pass for one with no elements."""
+    """Expand a list in a program's answer. An unreadable one must not pass for an empty one."""
     try:
         return expand(text)
     except ValueError as error:
@@ -27,7 +27,7 @@ def in_answer(program: str, text: str) -> list[int]:
 
 
 def condense(indices: Iterable[int]) -> list[str]:
-    """Such as ["0", "2-7"]."""
+    """Join indices into ranges, as in ["0", "2-7"]."""
     runs: list[list[int]] = []
     for index in sorted(indices):
         if runs and runs[-1][1] == index - 1:
@@ -38,6 +38,6 @@ def condense(indices: Iterable[int]) -> list[str]:
 
 
 def batches(indices: Iterable[int], most: int) -> list[list[str]]:
-    """Condensed, and cut so that no command gets more than `most` ranges."""
+    """Condense indices, and cut the list so that no command gets more than `most` ranges."""
     runs = condense(indices)
     return [runs[start : start + most] for start in range(0, len(runs), most)]

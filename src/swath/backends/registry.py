@@ -1,4 +1,4 @@
-"""Finds a backend: by name, importing only that one, or by asking which scheduler answers."""
+"""This module finds a backend: by name, importing only that one, or by which scheduler answers."""
 
 from collections.abc import Callable, Mapping
 from importlib import import_module
@@ -34,7 +34,7 @@ _ON_SITE = ("slurm", "sge", "htcondor", "pbs", "torque", "lsf")
 
 
 class Connection(NamedTuple):
-    """A backend whose scheduler has answered."""
+    """A connection is a backend whose scheduler has answered, with the limits that it gave."""
 
     name: str
     backend: Backend[Any]
@@ -45,7 +45,7 @@ Survey = dict[str, Connection | SwathError]
 
 
 def names() -> set[str]:
-    """What `on` can be."""
+    """Return every value that the setting `on` can have."""
     return {*_BUILT_IN, *_installed().names, AUTO}
 
 
@@ -56,7 +56,10 @@ def connect(name: str, tables: Tables, shell: OpenShell = LocalShell) -> Connect
 
 
 def open_backend(name: str, tables: Tables, shell: OpenShell = LocalShell) -> Backend[Any]:
-    """All the tables are checked, so that no mistake lies in wait."""
+    """Make a backend without asking its scheduler anything.
+
+    The tables of all backends are checked, so that no mistake lies in wait.
+    """
     options = {each: _options(each, tables.get(each, {})) for each in (name, *tables)}
     try:
         seconds = timeout_seconds(options[name])
@@ -86,6 +89,7 @@ def survey(tables: Tables, shell: OpenShell = LocalShell) -> Survey:
 
 
 def choose(answers: Survey) -> Connection:
+    """Return the only scheduler that answered, or raise an error that says why there is none."""
     found = [answer for answer in answers.values() if isinstance(answer, Connection)]
     if len(found) == 1:
         return found[0]

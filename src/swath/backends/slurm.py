@@ -1,4 +1,4 @@
-"""Slurm: builds its commands and parses its replies. It needs no accounting database."""
+"""This module is the backend for Slurm."""
 
 import math
 import re
@@ -55,6 +55,11 @@ _RANGES_PER_CANCEL = 500
 
 
 class Slurm(grid.GridBackend[BackendOptions]):
+    """The Slurm backend submits with `sbatch` and polls `squeue`. It needs no accounting database.
+
+    The id of a job on another cluster is `NUMBER;CLUSTER`, as `sbatch --parsable` prints it.
+    """
+
     index_in_script = "$SLURM_ARRAY_TASK_ID"
     job_in_script = "$SLURM_JOB_ID"
     requeue_guard = '[ "${SLURM_RESTART_COUNT:-0}" = 0 ] || exit 0'

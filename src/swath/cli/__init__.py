@@ -1,1 +1,1 @@
-"""The command line. Each command imports what it needs when it runs, so that --help is quick."""
+"""This package is the command line. A command imports only when it runs, so --help is quick."""

@@ -1,4 +1,4 @@
-"""`swath chunk`."""
+"""This module defines `swath chunk`."""
 
 import os
 from typing import TYPE_CHECKING, Any

@@ -1,4 +1,4 @@
-"""`swath clean`."""
+"""This module defines `swath clean`."""
 
 import time
 from typing import Any

@@ -1,4 +1,4 @@
-"""`swath completion`, and what the shell is told when Tab is pressed."""
+"""This module defines `swath completion`, and answers the shell when Tab is pressed."""
 
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -28,7 +28,7 @@ def completion_command(context: click.Context, shell: str) -> None:
 
 
 def complete(command: click.Command, request: str) -> None:
-    """Where swath has nothing to offer, the shell goes on offering files."""
+    """Print the completions. Where swath has none to offer, the shell goes on offering files."""
     from click.shell_completion import CompletionItem
 
     completer = _completer(command, request.partition("_")[0])
@@ -38,7 +38,7 @@ def complete(command: click.Command, request: str) -> None:
 
 
 def run_names(context: click.Context, _: click.Parameter, start: str) -> list[str]:
-    """Only from a folder here, since Tab must not wait for a network."""
+    """Complete a run's name, but only from a folder here, since Tab must not wait for a network."""
     from swath.cli.options import configure
     from swath.model.settings import WHERE_RUNS_ARE, expand_here
     from swath.store.layout import Store

@@ -1,4 +1,4 @@
-"""`swath debug`."""
+"""This module defines `swath debug`."""
 
 from typing import Any
 

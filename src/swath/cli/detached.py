@@ -1,4 +1,4 @@
-"""`swath submit`, `swath wait` and `swath cancel`."""
+"""This module defines the commands for detached runs: `swath submit`, `wait` and `cancel`."""
 
 import sys
 from contextlib import nullcontext
@@ -159,7 +159,7 @@ def cancel_command(names: tuple[str, ...], **flags: Any) -> None:
 def _tell_endings(
     histories: "list[History]", configuration: "Configuration", *, quiet: bool = False
 ) -> bool:
-    """True if all went well."""
+    """Say how each run ended, and return whether all went well."""
     from swath.api.session import say
     from swath.report.ending import describe_ending
     from swath.report.text import one_line, task_name, what_happened

@@ -1,4 +1,4 @@
-"""`swath doctor`."""
+"""This module defines `swath doctor`."""
 
 from typing import Any
 

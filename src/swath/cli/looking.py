@@ -1,4 +1,4 @@
-"""The commands that look at a run: `swath status`, `swath logs` and `swath report`."""
+"""This module defines the commands that look at a run: `swath status`, `logs` and `report`."""
 
 import sys
 import time

@@ -1,4 +1,4 @@
-"""The `swath` command, and the one place where errors become messages and exit statuses."""
+"""This module is the `swath` command, and the one place where errors become exit statuses."""
 
 import gc
 import os
@@ -33,7 +33,7 @@ _MODULES = {  # of the commands, in the order of --help
 
 
 class _Commands(click.Group):
-    """Loads only the command that is called, so that each new one costs the others nothing."""
+    """This group loads only the command that is called, so each costs the others nothing."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
@@ -106,7 +106,7 @@ def _run_command() -> int:
 
 
 def _drop_unwritable_output() -> None:
-    """Python would try again on its way out, complain, and change the exit status."""
+    """Close a stream that cannot be flushed, or Python would complain and change the status."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()

@@ -1,4 +1,4 @@
-"""`swath map`."""
+"""This module defines `swath map`."""
 
 import gc
 import os
@@ -89,6 +89,7 @@ def map_command(
 def choose_values(
     command: str, sources: list[str], table: str | None, count: str | None, null: bool
 ) -> "Values":
+    """Return the values of `map` or `submit`, from the one place that the flags name."""
     from swath.commands.map import values
 
     given = {"--table": table is not None, "--count": count is not None, ":::": bool(sources)}

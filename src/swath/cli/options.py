@@ -1,4 +1,4 @@
-"""Flags that several commands share. Those for settings come from their one definition."""
+"""This module has the flags that commands share. Those for settings come from `DEFINITIONS`."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -16,7 +16,7 @@ _T = TypeVar("_T")
 
 
 class OptionsFirst(click.Command):
-    """For a command whose `words` are a user's command line and its values.
+    """This command takes options only before `words`, a user's command line and its values.
 
     An option typed after them would become one of them: `::: *.csv --dry-run` would really run.
     """
@@ -55,7 +55,7 @@ def settings_in(*scopes: Scope) -> list[str]:
 
 
 def setting_flags(names: Collection[str]) -> Callable[[_F], _F]:
-    """Adds --profile too. The command passes its `**flags` on to `configure`."""
+    """Add --profile and a flag for each setting. The command passes `**flags` to `configure`."""
 
     def add(command: _F) -> _F:
         for name in reversed(list(names)):
@@ -82,7 +82,7 @@ def _backend_names(_context: click.Context, _option: click.Parameter, start: str
 
 
 def value_flags(command: _F) -> _F:
-    """For every command that takes values."""
+    """Add the flags of a command that takes values."""
     null = "Values in files and pipes end in NUL, not newline."
     table = "Take values from a CSV, TSV, .xlsx or .ods sheet."
     command = click.option("-0", "--null", is_flag=True, help=null)(command)
@@ -91,14 +91,14 @@ def value_flags(command: _F) -> _F:
 
 
 def task_flags(command: _F) -> _F:
-    """For every command that picks tasks from a run."""
+    """Add the flags of a command that picks tasks from a run."""
     task = "One task, by its index from 0 or its name: 3, 'align[3]'."
     command = click.option("--process", metavar="NAME", help="The tasks of this process.")(command)
     return click.option("--task", metavar="TASK", help=task)(command)
 
 
 def run_flags(command: _F) -> _F:
-    """For every command that starts a run."""
+    """Add the flags of a command that starts a run."""
     dry_run = "Show the first submission; change nothing."
     command = click.option("--dry-run", is_flag=True, help=dry_run)(command)
     return click.option("--name", metavar="NAME", help="A name for the run and its jobs.")(command)
@@ -118,6 +118,7 @@ def parse_flag(flag: str, text: str | None, parse: Callable[[str], _T]) -> _T | 
 
 
 def configure(flags: dict[str, Any]) -> "Configuration":
+    """Load the settings, with the flags that were given over those of the files."""
     from swath.api.config_files import load_configuration
 
     layer = {

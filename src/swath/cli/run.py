@@ -1,4 +1,4 @@
-"""`swath run`."""
+"""This module defines `swath run`."""
 
 import os
 from collections.abc import Iterator

@@ -1,1 +1,1 @@
-"""The task source of `swath map`: a command line and its values."""
+"""This package has the task sources of `swath map` and `swath chunk`, and what they share."""

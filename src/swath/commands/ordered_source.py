@@ -1,4 +1,4 @@
-"""What `map` and `chunk` share: a task for each item of a feed, and their outputs in order."""
+"""This module holds the base of the task sources of `map` and `chunk`."""
 
 from abc import ABC, abstractmethod
 from array import array
@@ -14,6 +14,8 @@ UNFINISHED = -1
 
 
 class OrderedSource(ABC, Generic[_T]):
+    """An ordered source makes a task of each item of a feed, and prints their outputs in order."""
+
     def __init__(self, feed: Feed[_T]) -> None:
         self._feed = feed
         self._printer = Printer()
@@ -41,6 +43,7 @@ class OrderedSource(ABC, Generic[_T]):
         return True
 
     def _print_in_turn(self, outcome: Outcome) -> None:
+        """Note a task's output, and print all outputs that no unfinished task now stands before."""
         outputs = self._outputs
         outputs[outcome.index] = outcome.result.output
         while self._printed < len(outputs) and outputs[self._printed] != UNFINISHED:

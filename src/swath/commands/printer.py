@@ -1,4 +1,4 @@
-"""Copies tasks' output from the store to ours, in a thread, so a slow reader stalls nothing."""
+"""This module copies tasks' output from the store to the command's own."""
 
 import select
 import threading
@@ -15,6 +15,8 @@ _READER_CHECK_SECONDS = 0.5
 
 
 class Printer:
+    """A printer copies outputs on a thread of its own, so that a slow reader stalls nothing."""
+
     def __init__(self, descriptor: int = STDOUT, name: str | None = None) -> None:
         self._descriptor = descriptor
         self._name = name or "standard output"
@@ -40,7 +42,7 @@ class Printer:
             raise self._error
 
     def close(self) -> None:
-        """Returns when all has been printed."""
+        """Wait until all has been printed."""
         self._closing = True
         self._changed.set()
         if self._thread.is_alive():  # a run can fail before it starts its source
@@ -81,7 +83,7 @@ class Printer:
             self._has_written = True
 
     def _check_reader(self) -> None:
-        """The next write could be hours away, and the jobs would run until then for nobody."""
+        """Raise if the reader is gone. The next write could be hours of needless work away."""
         watch = select.poll()
         watch.register(self._descriptor, select.POLLERR)
         if self._has_written and [events for _, events in watch.poll(0)] == [select.POLLERR]:

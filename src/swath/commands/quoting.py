@@ -1,4 +1,4 @@
-"""Follows bash's quoting far enough to say in what kind of text each position stands.
+"""This module follows bash's quoting far enough to say in what kind of text a position stands.
 
 Values never enter a command's text: they are in variables, and only the way to write the variable
 depends on this. Arithmetic is the exception, since bash evaluates a variable's content there.
@@ -15,6 +15,8 @@ _OPERAND = r"[^\s()`]+"
 
 
 class Quoting(Enum):
+    """These are the kinds of text in a command, which differ in how bash reads a variable there."""
+
     BARE = auto()
     SINGLE = auto()
     DOUBLE = auto()  # also a here-document that expands
@@ -37,7 +39,7 @@ _COMPARISON = re.compile(rf"({_OPERAND})?\s+-(eq|ne|lt|le|gt|ge)\s+({_OPERAND})?
 
 
 def quoting_by_position(text: str) -> list[Quoting]:
-    """Each placeholder in `text` must have been overwritten with digits."""
+    """Return each character's kind. Placeholders must have been overwritten with digits."""
     kinds = _by_quotes(text)
     sums = [m for pattern, at in _SUMS for m in pattern.finditer(text) if kinds[m.start()] in at]
     for test in _TEST.finditer(text):
@@ -87,7 +89,7 @@ def _by_quotes(text: str) -> list[Quoting]:
 
 
 def _opening(text: str, at: int, kind: Quoting) -> tuple[int, Quoting, str] | None:
-    """The width of what opens at this position, the kind of text inside, and what closes it."""
+    """Return the width of what opens at this position, the kind of text inside, and its closer."""
     if kind not in (Quoting.BARE, Quoting.DOUBLE, Quoting.ARITHMETIC):
         return None
     openers = [

@@ -1,4 +1,4 @@
-"""The file or terminal that standard error leads to, which progress shares with tasks' output.
+"""This module lets progress and tasks' output share the terminal or file of standard error.
 
 Output always goes first. Progress is taken away before it, and stays away while a line is open.
 """
@@ -18,6 +18,8 @@ _NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"
 
 
 class _Screen:
+    """The screen orders all writes to standard error's file, and keeps a footer below them."""
+
     def __init__(self) -> None:
         self._descriptors: list[int] = []  # those that lead here, while it is shared
         self._lock = threading.RLock()
@@ -39,7 +41,7 @@ class _Screen:
                 _tell(f"{line}\n")
 
     def set_footer(self, lines: list[str]) -> None:
-        """The cursor is left before it, so that erasing can never hit another program's output."""
+        """Draw the footer. The cursor stays before it, so erasing spares others' output."""
         with self._lock:
             if not self._mid_line:
                 text = "".join(f"{line}\x1b[K\n" for line in lines)
@@ -48,7 +50,7 @@ class _Screen:
 
     @contextmanager
     def shared(self) -> Iterator[None]:
-        """Meanwhile, what Python code prints passes through here too."""
+        """Share the screen within this block, also with what Python code prints."""
         with ExitStack() as stack:
             stack.callback(self._release)
             for descriptor, stream, original, redirect in (
@@ -77,6 +79,8 @@ screen = _Screen()
 
 
 class _ScreenFile(io.FileIO):
+    """This file writes through the screen."""
+
     def write(self, data: Any) -> int:
         screen.write(self.fileno(), bytes(data))
         return len(data)

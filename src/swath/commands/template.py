@@ -1,4 +1,4 @@
-"""A command with placeholders, and the script that it gives for one row of values.
+"""This module turns a command with placeholders into a script for each row of values.
 
     gzip -c {} > {.}.gz
     _swath1='a b.txt' _swath2='a b'; gzip -c "${_swath1}" > "${_swath2}".gz
@@ -50,7 +50,7 @@ _REFERENCES = {
 
 
 class _Placeholder(NamedTuple):
-    """One value's place in the command."""
+    """A placeholder is one value's place in the command."""
 
     column: int | None  # None is the task's number
     edit: Callable[[str], str]
@@ -62,6 +62,8 @@ class _Placeholder(NamedTuple):
 
 
 class CommandTemplate:
+    """A command template is parsed once, and then expanded for each task."""
+
     def __init__(
         self,
         text: str,
@@ -71,9 +73,9 @@ class CommandTemplate:
         append: bool = True,
         is_path: bool = False,
     ) -> None:
-        """For rows of `width` values. With `append`, a command that names none gets them all.
+        """Parse a command for rows of `width` values. With a width of 0, only {#} is filled.
 
-        With a width of 0, the only placeholder is {#}.
+        With `append`, a command that names no value gets them all at its end.
         """
         self._is_path = is_path  # so no quote in it means anything
         self._width = width
@@ -99,11 +101,11 @@ class CommandTemplate:
                     _harmless(use.edit(value), use)
 
     def fill(self, row: Sequence[str], number: int) -> str:
-        """With the values as they are, for a path."""
+        """Return the text with the values in it unquoted, as a path needs."""
         return "".join(p if isinstance(p, str) else p.value(row, number) for p in self._parts)
 
     def expand(self, row: Sequence[str], number: int) -> tuple[str, str]:
-        """The command as a person would write it, and the script that runs it."""
+        """Return the command as a person would write it, and the script that runs it."""
         shown, script = [], []
         assignments: list[str] = []
         for part in self._parts:
@@ -155,7 +157,7 @@ class CommandTemplate:
         return [*parts, text[done:]]
 
     def _placeholders(self, inside: str, quoting: Quoting) -> list[_Placeholder]:
-        """Empty for braces that are not a placeholder."""
+        """Return what the text inside a pair of braces stands for: nothing, if it is literal."""
         written = f"{{{inside}}}"
         if inside == "#":
             return [_Placeholder(None, str, quoting, written)]
@@ -199,7 +201,7 @@ def _as_typed(value: str, quoting: Quoting) -> str:
 
 
 def _harmless(value: str, use: _Placeholder) -> str:
-    """Where no variable will do, only a value that means nothing to the shell may stand."""
+    """Return a value for a place where no variable will do. Refuse one that bash would act on."""
     if use.quoting is Quoting.ARITHMETIC and not _NUMBER.fullmatch(value):
         raise SwathError(
             f"{use.written} stands where the shell calculates, so its value must be a whole "

@@ -1,4 +1,4 @@
-"""Errors that end in a message for the user, never in a traceback."""
+"""These errors end in a message for the user, never in a traceback."""
 
 from collections.abc import Iterable
 
@@ -14,11 +14,11 @@ class StoreError(SwathError):
 
 
 class SchedulerError(SwathError):
-    """A lasting refusal: asking again would get the same answer."""
+    """The scheduler has refused for good: asking again would get the same answer."""
 
 
 class SchedulerBusy(SwathError):
-    """A passing refusal. Nothing happened, and the same request may work later."""
+    """The scheduler has refused for now. Nothing happened, and the same request may work later."""
 
 
 class SchedulerUnclear(SchedulerBusy):
@@ -30,7 +30,7 @@ class ReaderGone(Exception):
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence that points from an unknown name to the nearest known one, or lists them."""
+    """Return a sentence that points from an unknown name to the nearest one, or lists them all."""
     from difflib import get_close_matches
 
     names = sorted(known)

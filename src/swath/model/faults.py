@@ -1,4 +1,4 @@
-"""Turns a fault of this machine, such as a full disk or a process limit, into a `SwathError`.
+"""This module turns a fault of this machine, such as a full disk, into a `SwathError`.
 
 Such a fault can strike at any line, so every front door passes through `explaining_faults`.
 This module also travels to login nodes: see `transport.ssh.agent`.

@@ -1,4 +1,4 @@
-"""Hands a task source its input, without ever making the driver wait for it."""
+"""A feed hands a task source its input, without ever making the driver wait for it."""
 
 import threading
 from collections import deque
@@ -12,7 +12,7 @@ _T = TypeVar("_T")
 
 
 class Feed(Generic[_T]):
-    """Over items that are all at hand."""
+    """This feed serves items that are all at hand."""
 
     def __init__(self, items: Callable[[], Iterable[_T]]) -> None:
         self.exhausted = False
@@ -28,7 +28,7 @@ class Feed(Generic[_T]):
 
 
 class ThreadFeed(Feed[_T]):
-    """Over items that may be slow to come, which a thread awaits."""
+    """This feed serves items that may be slow to come, which a thread awaits."""
 
     def start(self, wake: Callable[[], None]) -> None:
         self._ready: deque[_T] = deque()

@@ -1,4 +1,4 @@
-"""The `host` setting: a login node, and the folder there in which tasks run."""
+"""This module parses the `host` setting."""
 
 import os
 import re
@@ -11,12 +11,14 @@ _AS_URL = re.compile(rf"(ssh://{_LOGIN}{_NAME}(?::\d+)?)(?:/([^\0]*))?")
 
 
 class Address(NamedTuple):
+    """An address names a login node, and the folder there in which tasks run."""
+
     destination: str  # as ssh takes it
     folder: str  # relative to the home folder
 
 
 def place_in_key(folder: str, host: str | None) -> bytes:
-    """Where a command runs, as its key counts that. `folder` is the caller's."""
+    """Return the place where a command runs, as its key counts that. `folder` is the caller's."""
     there = ["", parse_address(host).folder] if host else []
     return os.fsencode("\0".join([os.path.realpath(folder), *there]))
 

@@ -1,9 +1,11 @@
-"""What a task, or an element, asks of the scheduler."""
+"""This module describes what a task, or an element, asks of the scheduler."""
 
 from msgspec import Struct, structs
 
 
 class Gpus(Struct, frozen=True):
+    """This is a request for a number of GPUs, of one model or of any."""
+
     count: int
     model: str | None = None
 
@@ -12,7 +14,10 @@ class Gpus(Struct, frozen=True):
 
 
 class Resources(Struct, frozen=True, cache_hash=True):
-    """Each field has the name of its setting. None leaves the choice to the site."""
+    """This is the request of one task or element.
+
+    Each field has the name of its setting. None leaves the choice to the site.
+    """
 
     cpus: int | None = None
     memory: int | None = None  # bytes
@@ -25,7 +30,7 @@ class Resources(Struct, frozen=True, cache_hash=True):
     cluster_options: tuple[str, ...] = ()  # words for the submit command
 
     def side_by_side(self, tasks: int) -> "Resources":
-        """What that many such tasks need at once."""
+        """Return what that many such tasks need at once."""
         if tasks == 1:
             return self
         return structs.replace(

@@ -1,4 +1,4 @@
-"""Finds what a setting or a command cannot have been meant to hold.
+"""This module finds what a setting or a command cannot have been meant to hold.
 
 That is characters that come along with text from a web page, and placeholders that nothing fills.
 """

@@ -1,4 +1,4 @@
-"""Counts, sizes, times and rates as people type them. A bad one raises ValueError."""
+"""This module reads and writes counts, sizes, times and rates. A bad one raises ValueError."""
 
 import math
 import re
@@ -16,7 +16,7 @@ def parse_count(value: object, least: int = 1, most: int = _LARGEST_COUNT) -> in
 
 
 def parse_size(value: object) -> int:
-    """Bytes. Every prefix is binary, and a bare number is refused: schedulers disagree on it."""
+    """Return bytes. Prefixes are binary. A bare number is refused: schedulers disagree on it."""
     match = re.fullmatch(
         r"(\d{1,18}(?:\.\d+)?) *(?:([KMGTP])(?:I?B)?|B)", str(value).strip().upper()
     )
@@ -26,7 +26,7 @@ def parse_size(value: object) -> int:
 
 
 def parse_time(value: object) -> float:
-    """Seconds. Slurm reads 1:30 as minutes and LSF as hours, so that form is refused."""
+    """Return seconds. Slurm reads 1:30 as minutes and LSF as hours, so that form is refused."""
     import pytimeparse2
 
     text = str(value).strip()
@@ -40,7 +40,7 @@ def parse_time(value: object) -> float:
 
 
 def parse_rate(value: object) -> float:
-    """The seconds between events, from a rate such as 10/min or 1/30s."""
+    """Return the seconds between events, from a rate such as 10/min or 1/30s."""
     count, _, period = str(value).partition("/")
     period = period.strip()
     try:

@@ -1,1 +1,1 @@
-"""Views of a run, as text for people or as data for programs."""
+"""This package shows runs, as text for people or as data for programs."""

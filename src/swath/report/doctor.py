@@ -1,4 +1,4 @@
-"""`swath doctor`, for people."""
+"""This module lays out the findings of `swath doctor` for people."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any

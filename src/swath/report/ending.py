@@ -1,4 +1,4 @@
-"""What is said when a run ends, and what --dry-run shows."""
+"""This module words what is said when a run ends, and what --dry-run shows."""
 
 import os
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ _STDERR_LINES = 10
 
 
 def describe_ending(summary: Summary, where: Sequence[str] = ()) -> str:
-    """`where` has the flags that another command needs to find the run."""
+    """Sum up a run. `where` has the flags that another command needs to find it."""
     counts = {
         "done": summary.succeeded,
         "reused": summary.reused,

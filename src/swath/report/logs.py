@@ -1,4 +1,4 @@
-"""`swath logs`. Each stream of a task goes to the same stream of ours, and headings to stderr."""
+"""This module prints tasks' output for `swath logs`."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -17,6 +17,8 @@ _PAUSE_PER_RELOAD = 10  # times what the last one took
 
 
 class LogPrinter:
+    """A log printer sends each stream of a task to the same one of ours, and headings to stderr."""
+
     def __init__(
         self,
         stdout: BinaryIO,
@@ -36,6 +38,7 @@ class LogPrinter:
         self._last_headed: tuple[int, int] | None = None
 
     def print_stored(self, history: History) -> None:
+        """Print the chosen attempts as the logs have them now, in the order of their tasks."""
         self._tasks.check(history)
         found, damage = False, None
         failures = (task for task, _, _ in history.failed_attempts())
@@ -64,7 +67,7 @@ class LogPrinter:
             self._tell(f"{self._tasks.none_of(history)} has failed")
 
     def follow(self, history: History, reload: Callable[[], History]) -> None:
-        """All attempts as their output comes, until the run can bring no more."""
+        """Print all attempts as their output comes, until the run can bring no more."""
         if history.end or not (history.claims and history.driver_status.claim):
             self.print_stored(history)
             return

@@ -1,4 +1,4 @@
-"""A run's progress: as a table that is redrawn on a terminal, or else as a line now and then."""
+"""This module shows progress: as a table redrawn on a terminal, or else as a line now and then."""
 
 import os
 import stat
@@ -21,7 +21,7 @@ _UNFINISHED = STATES[:3]
 
 
 class Forecast:
-    """Each process is taken to go on at its rate since it was first seen at work."""
+    """A forecast takes each process to go on at its rate since it was first seen at work."""
 
     def __init__(self) -> None:
         # In the order of their appearance: the age at that time, and the tasks that had ended.
@@ -76,7 +76,7 @@ def draw_line(progress: Progress, forecast: Forecast, age: float) -> str:
 
 
 class Display:
-    """It writes from a thread of its own, so that a terminal that is paused stalls no run."""
+    """A display draws the latest progress on its own thread, so a paused terminal stalls no run."""
 
     def __init__(self) -> None:
         self._forecast = Forecast()
@@ -114,7 +114,7 @@ class Display:
 
 
 def _can_redraw() -> bool:
-    """Not where a pipe leads to another program, which may write to the terminal at any time."""
+    """Say whether to draw a table. A program that we pipe to may write to the terminal too."""
     is_piped = stat.S_ISFIFO(os.fstat(1).st_mode)
     return os.isatty(2) and os.environ.get("TERM", "dumb") != "dumb" and not is_piped
 

@@ -1,4 +1,4 @@
-"""Which tasks a command is about."""
+"""This module reads --task and --process."""
 
 import re
 from typing import NamedTuple
@@ -8,12 +8,14 @@ from swath.store.history import History, TaskRow
 
 
 class Selection(NamedTuple):
+    """A selection says which tasks a command is about. A field that is None matches all."""
+
     process: str | None = None
     source_index: int | None = None
 
     @classmethod
     def parse(cls, task: str | None, process: str | None) -> "Selection":
-        """`task` is an index, or a name as every view prints it."""
+        """Read the two flags. `task` is an index, or a name as every view prints it."""
         if task is None:
             return cls(process)
         match = re.fullmatch(r"(\d{1,18})|(.+)\[(\d{1,18})\]", task.strip(), re.ASCII)

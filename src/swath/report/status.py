@@ -1,4 +1,4 @@
-"""`swath status`."""
+"""This module lays out `swath status`."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -15,7 +15,7 @@ _STATES = [state.word for state in TaskState]
 
 
 def status_data(overview: Overview) -> dict[str, Any]:
-    """The fields of --json."""
+    """Return the fields of --json."""
     first, last = (overview.claims[0], overview.claims[-1]) if overview.claims else (None, None)
     return {
         "name": overview.name,
@@ -35,7 +35,7 @@ def status_data(overview: Overview) -> dict[str, Any]:
 
 
 def describe_status(overview: Overview, where: Sequence[str] = ()) -> str:
-    """`where` has the flags that other commands need to find the run."""
+    """Describe a run. `where` has the flags that other commands need to find it."""
     lines = [f"run {overview.name}: {overview.state}"]
     if overview.claims:
         lines += [

@@ -1,4 +1,4 @@
-"""One row for each task, as CSV or JSON Lines."""
+"""This module writes one row for each task, as CSV or JSON Lines."""
 
 import csv
 from collections.abc import Iterator
@@ -15,6 +15,8 @@ _FORMULA_STARTS = frozenset("=+-@\t\r\n")
 
 
 class _Row(msgspec.Struct, gc=False):
+    """A row describes one task. Its fields are the columns, which users rely on."""
+
     process: str
     index: int
     state: str
@@ -43,7 +45,7 @@ def write_csv(history: History, file: TextIO) -> None:
 
 
 def _cells(row: _Row) -> list[object]:
-    """A spreadsheet would run what looks like a formula."""
+    """Return a row's cells. What a spreadsheet would run as a formula gets a quote before it."""
     return [
         f"'{cell}" if type(cell) is str and cell[:1] in _FORMULA_STARTS else cell
         for cell in msgspec.structs.astuple(row)
@@ -76,7 +78,7 @@ def _rows(history: History) -> Iterator[_Row]:
 
 
 def _timestamp(seconds: float) -> str:
-    """In the form that `isoformat` gives, at a fraction of its cost."""
+    """Format a time as `isoformat` does, at a fraction of its cost."""
     whole, milliseconds = divmod(int(seconds * 1000), 1000)
     return f"{_second(whole)}.{milliseconds:03}+00:00"
 

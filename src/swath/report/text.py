@@ -1,4 +1,4 @@
-"""Words that every view shares."""
+"""This module has the wording and layout that every view shares."""
 
 import re
 import signal
@@ -22,13 +22,13 @@ _CAUSES = {
 
 
 def one_line(text: str, most: int = 300) -> str:
-    """A user's text, so that it cannot move the cursor or pass for a line of ours."""
+    """Escape and shorten a user's text, so it cannot move the cursor or pass for a line of ours."""
     escaped = _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
     return escaped if len(escaped) <= most else f"{escaped[: most - 3]}..."
 
 
 def table(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
-    """The first `left` columns are set to the left, and the others to the right."""
+    """Line up the rows: the first `left` columns to the left, and the others to the right."""
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
     lines = []
     for row in rows:

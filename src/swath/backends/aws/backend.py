@@ -1,4 +1,4 @@
-"""AWS Batch: an array is an array job, or a plain job if it has one element."""
+"""This module follows jobs on AWS Batch, and says why their elements ended."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from swath.backends import cloud
 from swath.backends.aws import requests
-from swath.backends.aws.requests import AwsOptions, Queue
+from swath.backends.aws.requests import AwsOptions, JobQueue
 from swath.backends.base import Backend, States, timeout_seconds
 from swath.backends.cloud import FAILED, RUNNING, SUCCEEDED, ArrayStatus
 from swath.formats.causes import Cause
@@ -18,7 +18,7 @@ from swath.model.resources import Resources
 from swath.transport.shell import Transport
 
 if TYPE_CHECKING:
-    from swath.backends.aws.client import Client
+    from swath.backends.aws.client import AwsClient
 
 Job = Mapping[str, Any]  # as Batch describes or lists it
 
@@ -32,7 +32,7 @@ _LOG_GROUP = "/aws/batch/job"
 
 @contextmanager
 def _needing_fields() -> Iterator[None]:
-    """boto3 leaves out of an answer whatever it could not read."""
+    """Take a missing field for an unclear answer, since boto3 leaves out what it cannot read."""
     try:
         yield
     except KeyError as error:
@@ -40,13 +40,18 @@ def _needing_fields() -> Iterator[None]:
 
 
 class AwsBatch(Backend[AwsOptions]):
+    """The AWS Batch backend submits an array job, or a plain job for an array of one element.
+
+    Batch calls the array job the parent, and its elements the children.
+    """
+
     options_type = AwsOptions
     index_in_script = "${AWS_BATCH_JOB_ARRAY_INDEX:-0}"
     job_in_script = "$AWS_BATCH_JOB_ID"
     runs_the_container = True
     bucket_scheme = "s3"
 
-    _queues: dict[str, Queue]
+    _queues: dict[str, JobQueue]
 
     def __init__(self, options: AwsOptions, transport: Transport) -> None:
         super().__init__(options, transport)
@@ -134,12 +139,12 @@ class AwsBatch(Backend[AwsOptions]):
         return job, cloud.FATES.get(found["status"], Fate.LIVE) if found else Fate.UNKNOWN
 
     @cached_property
-    def _client(self) -> "Client":
+    def _client(self) -> "AwsClient":
         with cloud.needing_extra("aws"):
-            from swath.backends.aws.client import Client
-        return Client(self.options.region, timeout_seconds(self.options))
+            from swath.backends.aws.client import AwsClient
+        return AwsClient(self.options.region, timeout_seconds(self.options))
 
-    def _list_queues(self) -> dict[str, Queue]:
+    def _list_queues(self) -> dict[str, JobQueue]:
         environments = self._client.rows("describe_compute_environments", "computeEnvironments")
         on_fargate = {
             environment["computeEnvironmentArn"]
@@ -147,7 +152,7 @@ class AwsBatch(Backend[AwsOptions]):
             if environment.get("computeResources", {}).get("type", "").startswith("FARGATE")
         }
         return {
-            row["jobQueueName"]: Queue(
+            row["jobQueueName"]: JobQueue(
                 row["jobQueueName"],
                 enabled=row["state"] == "ENABLED",
                 fair_share=bool(row.get("schedulingPolicyArn")),
@@ -160,7 +165,7 @@ class AwsBatch(Backend[AwsOptions]):
             if row.get("jobQueueType", "ECS").startswith("ECS")  # not EKS or SageMaker
         }
 
-    def _queue(self, wants: Resources) -> Queue:
+    def _queue(self, wants: Resources) -> JobQueue:
         enabled = [queue.name for queue in self._queues.values() if queue.enabled]
         if not wants.queue and len(enabled) != 1:
             raise SchedulerError(
@@ -194,6 +199,7 @@ class AwsBatch(Backend[AwsOptions]):
         return self._client.rows("list_jobs", "jobSummaryList", **which)
 
     def _count(self, parent: Job) -> ArrayStatus:
+        """Bring an array's status up to date from its parent's counts."""
         job, status = parent["jobId"], parent["status"]
         size = parent.get("arrayProperties", {}).get("size", 1)
         array = self._arrays.get(job) or ArrayStatus(size)
@@ -227,7 +233,7 @@ class AwsBatch(Backend[AwsOptions]):
         }
 
     def _death(self, job: Job, by_exit_code: dict[int, ElementState]) -> ElementState:
-        """Those with the same exit code share one look at the logs."""
+        """Return why a job failed. Jobs with the same exit code share one look at the logs."""
         container = job.get("container", {})
         reason, detail = job.get("statusReason", FAILED), container.get("reason", "")
         if reason.startswith(requests.SPOT_LOSS):

@@ -1,4 +1,4 @@
-"""AWS through boto3: whose account, and what each kind of failure means for the driver."""
+"""This module calls AWS through boto3."""
 
 import os
 from collections.abc import Iterator
@@ -15,7 +15,9 @@ from botocore.parsers import ResponseParserError
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
 
 
-class Client:
+class AwsClient:
+    """The client signs in to AWS, and turns each failure of a call into a scheduler's error."""
+
     def __init__(self, region: str | None, timeout_seconds: float) -> None:
         self._config = Config(
             retries={"mode": "standard"},
@@ -43,13 +45,13 @@ class Client:
             return getattr(self._batch, operation)(**request)
 
     def rows(self, operation: str, key: str, **request: Any) -> list[Any]:
-        """From every page."""
+        """Return the rows of every page of a listing."""
         with _translated(operation):
             pages = self._batch.get_paginator(operation).paginate(**request)
             return [row for page in pages for row in page.get(key, [])]
 
     def last_lines(self, group: str, stream: str, count: int) -> list[str]:
-        """None if CloudWatch does not have them yet, or this user may not read them."""
+        """Return the end of a log, or nothing if CloudWatch lacks it or denies it to this user."""
         with suppress(exceptions.ClientError, exceptions.BotoCoreError):
             reply = self._logs.get_log_events(logGroupName=group, logStreamName=stream, limit=count)
             return [event["message"] for event in reply["events"]]

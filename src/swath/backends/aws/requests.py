@@ -1,4 +1,4 @@
-"""What AWS Batch is asked for: a job definition for each image, and a job for each array."""
+"""This module builds AWS Batch's requests: a job definition for each image, and a job per array."""
 
 import json
 import math
@@ -43,20 +43,24 @@ _FARGATE_DISK_GIB = range(20, 201)  # the least is what every job has
 
 
 class AwsOptions(BackendOptions, frozen=True, kw_only=True):
+    """These are the settings under [backend.aws]."""
+
     region: str | None = None
     job_role: str | None = None  # what tasks act as; on EC2 the default is the instance's role
     execution_role: str | None = None  # what Fargate pulls the image as
     container_properties: Mapping[str, Any] = {}  # more of them, for the job definition
 
 
-class Queue(NamedTuple):
+class JobQueue(NamedTuple):
+    """A job queue of AWS Batch has these traits, which decide what a job may ask for."""
+
     name: str
     enabled: bool
     fair_share: bool
     fargate: bool
 
 
-def check(wants: Resources, queue: Queue, options: AwsOptions) -> None:
+def check(wants: Resources, queue: JobQueue, options: AwsOptions) -> None:
     if not 0 <= (wants.priority or 0) <= _MOST_PRIORITY:
         raise SchedulerError(f"on AWS Batch, priority goes from 0 to {_MOST_PRIORITY}.")
     if wants.gpus and wants.gpus.model:
@@ -76,8 +80,8 @@ def check(wants: Resources, queue: Queue, options: AwsOptions) -> None:
     _fargate_size(wants)
 
 
-def definition(job: ArrayJob, queue: Queue, options: AwsOptions) -> dict[str, Any]:
-    """It holds only what a job cannot override. Its name follows from its content."""
+def definition(job: ArrayJob, queue: JobQueue, options: AwsOptions) -> dict[str, Any]:
+    """Build a job definition, with only what a job cannot override. Its content gives its name."""
     disk = _gib(job.resources.disk or 0)
     properties = cloud.given(
         image=_image(job),
@@ -98,8 +102,8 @@ def definition(job: ArrayJob, queue: Queue, options: AwsOptions) -> dict[str, An
     return {"jobDefinitionName": f"swath-{name}-{digest.hexdigest()}", **content}
 
 
-def submission(job: ArrayJob, queue: Queue) -> dict[str, Any]:
-    """All but its `jobDefinition`."""
+def submission(job: ArrayJob, queue: JobQueue) -> dict[str, Any]:
+    """Build the request for SubmitJob, all but its `jobDefinition`."""
     wants = job.resources
     overrides = {
         "environment": [{"name": SCRIPT, "value": cloud.script_of(job)}],
@@ -127,12 +131,15 @@ def submission(job: ArrayJob, queue: Queue) -> dict[str, Any]:
 
 
 def name_prefix(tag: str) -> str:
-    """Batch finds jobs by the start of their names, and no tag has an underscore."""
+    """Return the start of a job's name, by which Batch finds it. No tag has an underscore."""
     return f"{tag}_"
 
 
 def _dependencies(job: ArrayJob) -> list[dict[str, str]]:
-    """Each waits for success. A partner fails if all its tasks do, and then none could follow."""
+    """Build `dependsOn`, which can only wait for success.
+
+    That does for a partner too: it fails only if all its tasks do, and then none could follow.
+    """
     if any(dependency.until is Until.END for dependency in job.after):
         raise SchedulerError(
             "AWS Batch cannot have a job wait for one that may fail. So leave out max_running, "
@@ -167,7 +174,7 @@ def _image(job: ArrayJob) -> str:
     return image
 
 
-def _requirements(wants: Resources, queue: Queue) -> list[dict[str, str]]:
+def _requirements(wants: Resources, queue: JobQueue) -> list[dict[str, str]]:
     cpus = wants.cpus or 1
     mib = max(_LEAST_MEMORY_MIB, math.ceil((wants.memory or cloud.DEFAULT_MEMORY) / MIB))
     if queue.fargate:
@@ -177,7 +184,7 @@ def _requirements(wants: Resources, queue: Queue) -> list[dict[str, str]]:
 
 
 def _fargate_size(wants: Resources) -> tuple[int, int]:
-    """The smallest pair of cores and MiB that Fargate offers and that is enough."""
+    """Return the smallest pair of cores and MiB that Fargate offers and that is enough."""
     for cpus, sizes in _FARGATE_MEMORY_GIB.items():
         for gib in sizes:
             if cpus >= (wants.cpus or 1) and gib * _GIB >= (wants.memory or 0):

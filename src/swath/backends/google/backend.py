@@ -1,4 +1,4 @@
-"""Google Batch: an array is a job whose id is its tag, and each element is one of its tasks."""
+"""This module follows jobs on Google Batch, and says why their elements ended."""
 
 import json
 import os
@@ -21,7 +21,7 @@ from swath.transport.shell import Transport
 if TYPE_CHECKING:
     from google.cloud.batch_v1 import Job, StatusEvent, TaskStatus
 
-    from swath.backends.google.client import Client
+    from swath.backends.google.client import GoogleClient
 
 _ARRAY_SIZE = 100_000
 _QUEUES: dict[str | None, QueueTimes] = {None: QueueTimes(most=requests.MOST_SECONDS)}
@@ -38,6 +38,11 @@ _BY_EXIT_CODE = {
 
 
 class GoogleBatch(Backend[GoogleOptions]):
+    """The Google Batch backend submits an array as a job whose id is the array's tag.
+
+    Batch calls an element a task.
+    """
+
     options_type = GoogleOptions
     index_in_script = "$BATCH_TASK_INDEX"
     job_in_script = "$BATCH_JOB_UID-group0-$BATCH_TASK_INDEX"
@@ -77,7 +82,7 @@ class GoogleBatch(Backend[GoogleOptions]):
         }
 
     def cancel(self, job: str, elements: Sequence[int] | None = None) -> None:
-        """No call ends one task, so elements are ended only if no other is left in their job."""
+        """Cancel a job. No call ends one element, so some are ended only if no other is left."""
         if elements is not None and not self._are_all_that_live(elements, job):
             return
         try:
@@ -92,16 +97,16 @@ class GoogleBatch(Backend[GoogleOptions]):
         return job, cloud.FATES.get(_state_of(found), Fate.LIVE) if found else Fate.UNKNOWN
 
     @cached_property
-    def _client(self) -> "Client":
+    def _client(self) -> "GoogleClient":
         with cloud.needing_extra("google"):
-            from swath.backends.google.client import Client
+            from swath.backends.google.client import GoogleClient
         region = self.options.region or os.environ.get("CLOUDSDK_BATCH_LOCATION")
         if not region:
             raise SchedulerError(
                 "no Google Cloud region is set. Set region under [backend.google], or "
                 "CLOUDSDK_BATCH_LOCATION."
             )
-        return Client(self.options.project, region, timeout_seconds(self.options))
+        return GoogleClient(self.options.project, region, timeout_seconds(self.options))
 
     def _are_all_that_live(self, elements: Sequence[int], name: str) -> bool:
         if name not in self._arrays and (job := self._client.job(name)):
@@ -127,6 +132,7 @@ class GoogleBatch(Backend[GoogleOptions]):
         return found
 
     def _count(self, name: str, job: "Job") -> ArrayStatus:
+        """Bring an array's status up to date from its job's counts."""
         if not job.task_groups:
             raise SchedulerUnclear(f"Google Batch shows the job {name} without its tasks")
         array = self._arrays.get(name) or ArrayStatus(job.task_groups[0].task_count)
@@ -168,7 +174,7 @@ class GoogleBatch(Backend[GoogleOptions]):
 
 
 def _state_of(job: "Job") -> str:
-    """A state that is newer than the library comes as a bare number."""
+    """Name a job's state. One that is newer than the library comes as a bare number."""
     return getattr(job.status.state, "name", f"state {job.status.state}")
 
 
@@ -178,6 +184,7 @@ def _exit_code(status: "TaskStatus") -> int:
 
 
 def _newest_first(events: "Iterable[StatusEvent]") -> "list[StatusEvent]":
+    """Sort events, which come in any order."""
     return sorted(events, key=lambda event: str(event.event_time), reverse=True)
 
 
@@ -193,7 +200,7 @@ def _waiting(job: "Job") -> ElementState:
 
 
 def _unexecuted(job: "Job", some_ran: bool) -> ElementState:
-    """Of a task that has no word of its own on why it ended."""
+    """Return the state of an element that has no word of its own on why it ended."""
     events = _events(job)
     errors = [text for text in events if _ERROR in text]
     words = (errors or events or [_state_of(job)])[0]

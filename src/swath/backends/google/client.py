@@ -1,4 +1,4 @@
-"""Google Batch through its client library: whose project, and what each kind of failure means."""
+"""This module calls Google Batch through its client library."""
 
 import os
 import re
@@ -23,7 +23,9 @@ _TASKS_PER_PAGE = 500
 _JOBS_PER_PAGE = 100
 
 
-class Client:
+class GoogleClient:
+    """The client signs in to Google Cloud, and turns each failed call into a scheduler's error."""
+
     def __init__(self, project: str | None, region: str, timeout_seconds: float) -> None:
         try:
             self._credentials, own_project = google.auth.default(_SCOPES)
@@ -56,7 +58,7 @@ class Client:
             self._batch.list_jobs({"parent": self.parent, "page_size": 1}, **self._patience)
 
     def create(self, job_id: str, job: Mapping[str, Any]) -> None:
-        """Safe to repeat, since an id is taken only once."""
+        """Create a job. That is safe to repeat, since an id is taken only once."""
         request = {
             "parent": self.parent,
             "job_id": job_id,
@@ -97,7 +99,7 @@ class Client:
             self._batch.cancel_job(name=self._name(job_id), **self._patience)
 
     def last_lines(self, query: str, count: int) -> list[str]:
-        """None if Cloud Logging does not have them yet, or this user may not read them."""
+        """Return the end of a log, or nothing if Cloud Logging lacks it or denies access."""
         request = {
             "resourceNames": [f"projects/{self.project}"],
             "filter": query,
@@ -122,7 +124,7 @@ def _parse(job: Mapping[str, Any]) -> batch_v1.Job:
 
 
 def _endpoint(service: str) -> str:
-    """It can be moved as for gcloud."""
+    """Return a service's address, which the same variable moves as for gcloud."""
     moved = os.environ.get(f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{service.upper()}")
     return (moved or f"https://{service}.googleapis.com").rstrip("/")
 

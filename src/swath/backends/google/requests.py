@@ -1,4 +1,4 @@
-"""What Google Batch is asked for: a job with one task for each element, in the API's JSON."""
+"""This module builds Google Batch's request, in the API's JSON: a job with a task per element."""
 
 import math
 import re
@@ -43,13 +43,15 @@ _PREPARE_SECONDS = 600  # also for pulling an image
 
 
 class Machines(msgspec.Struct, frozen=True):
-    """What `cluster_options` may choose for one process."""
+    """These are the settings that `cluster_options` may overrule for one process."""
 
     machine_type: str | None
     spot: bool
 
 
 class GoogleOptions(BackendOptions, frozen=True, kw_only=True):
+    """These are the settings under [backend.google]."""
+
     project: str | None = None
     region: str | None = None
     machine_type: str | None = None  # otherwise Batch picks one that fits
@@ -73,7 +75,7 @@ def check(wants: Resources, options: GoogleOptions) -> None:
 
 
 def run_of(tag: str) -> str:
-    """What the tags of one run have in common."""
+    """Return the part of a tag that all the tags of its run share."""
     return tag.rpartition("-")[0]
 
 
@@ -111,7 +113,10 @@ def job_request(job: ArrayJob, options: GoogleOptions) -> dict[str, Any]:
 
 
 def _runnables(job: ArrayJob, options: GoogleOptions) -> list[dict[str, Any]]:
-    """The job script comes last. It says best what is wrong, so the others may fail."""
+    """List what an element runs. The job script is last, and the steps before it may fail.
+
+    That is because the job script says best what is wrong.
+    """
     before: list[dict[str, Any]] = []
     if not options.python:
         before.append({"script": {"text": _PREPARE_THE_VM}})

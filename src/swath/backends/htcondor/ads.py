@@ -1,4 +1,4 @@
-"""What HTCondor says of its jobs and machines, in records that it calls ads."""
+"""This module reads what HTCondor says of its jobs and machines, in records that it calls ads."""
 
 import re
 from enum import IntEnum
@@ -27,12 +27,16 @@ _Count = Annotated[int, msgspec.Meta(ge=0, le=MOST_ELEMENTS)]
 
 
 class Status(IntEnum):
+    """These are the values of JobStatus that swath tells apart."""
+
     IDLE = 1
     COMPLETED = 4
     HELD = 5
 
 
 class Hold(IntEnum):
+    """These are the values of HoldReasonCode that swath tells apart."""
+
     BY_USER = 1
     JOB_POLICY = 3
     OUTPUT_TRANSFER = 12
@@ -50,11 +54,14 @@ _POLICIES = {Hold.JOB_POLICY, Hold.NODE_POLICY, Hold.SITE_POLICY, Hold.OVER_RESO
 
 
 class Ad(Struct, frozen=True, rename="pascal", gc=False):
-    """Each field is an attribute to ask for."""
+    """An ad is one record of a listing. Each field of a subclass is an attribute to ask for."""
 
 
 class ClusterAd(Ad, frozen=True):
-    """All but the id is for a factory: a cluster whose procs are made as they are needed."""
+    """A cluster ad describes an array.
+
+    All but the id is for a factory: a cluster whose procs are made as they are needed.
+    """
 
     cluster_id: int
     total_submit_procs: _Count = 0
@@ -63,13 +70,13 @@ class ClusterAd(Ad, frozen=True):
     job_materialize_pause_reason: str = ""
 
     def to_come(self) -> range:
-        """The procs that no listing shows yet."""
+        """Return the procs that no listing shows yet."""
         made = self.job_materialize_next_proc_id
         return range(0) if made is None else range(made, self.total_submit_procs)
 
 
 class ProcAd(ClusterAd, frozen=True, kw_only=True):
-    """It has its cluster's attributes too."""
+    """A proc ad describes one element, and has its cluster's attributes too."""
 
     proc_id: int
     job_status: int
@@ -85,6 +92,8 @@ class ProcAd(ClusterAd, frozen=True, kw_only=True):
 
 
 class SlotAd(Ad, frozen=True):
+    """A slot ad describes what one node offers."""
+
     file_system_domain: str = ""
     total_slot_cpus: float = 0
     total_slot_memory: float = 0  # MiB
@@ -110,7 +119,7 @@ def listing_options(kind: type[Ad]) -> list[str]:
 
 
 def read(listing: str, kind: type[AdT]) -> list[AdT]:
-    """With no match there is no list at all. A site's notice may come first."""
+    """Parse a JSON listing. With no match there is no list at all, and a notice may come first."""
     start = re.search(r"^\[$", listing, re.MULTILINE)
     if not start:
         if re.search(r'^\]$|"ClusterId"', listing, re.MULTILINE):
@@ -142,13 +151,13 @@ def state_to_come(factory: ClusterAd) -> ElementState:
 
 
 def why_removed(proc: ProcAd) -> str:
-    """A detached run's element removes itself once it has been held for a while."""
+    """Return why a proc was removed. For a detached one that removed itself, that is its hold."""
     by_itself = proc.swath_detached and "job attribute PeriodicRemove" in proc.remove_reason
     return (by_itself and (proc.hold_reason or proc.last_hold_reason)) or proc.remove_reason
 
 
 def cause_in(reason: str) -> Cause | None:
-    """A site words its own policies, for holding and for removing."""
+    """Guess the cause from a reason for holding or removing, which each site words itself."""
     if re.search(r"memory|ResidentSetSize", reason, re.IGNORECASE):
         return Cause.MEMORY
     over_time = re.search(r"(wall|run) ?(clock|time)|time limit|duration", reason, re.IGNORECASE)

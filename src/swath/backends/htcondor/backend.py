@@ -1,4 +1,4 @@
-"""HTCondor: an array is one cluster, and an element is one of its procs."""
+"""This module builds HTCondor's commands and parses its replies."""
 
 import re
 from collections.abc import Sequence
@@ -30,10 +30,17 @@ _RECENT_HISTORY = ("-scanlimit", "20000")
 
 
 class HTCondorOptions(BackendOptions, frozen=True, kw_only=True):
+    """These are the settings under [backend.htcondor]."""
+
     transfer: bool = False  # the nodes do not see the store
 
 
 class HTCondor(grid.GridBackend[HTCondorOptions]):
+    """The HTCondor backend submits an array as one cluster, whose procs are the elements.
+
+    A large cluster is a factory, whose procs are listed only once the schedd has made them.
+    """
+
     product = "HTCondor"
     options_type = HTCondorOptions
     index_in_script = "$2"
@@ -221,7 +228,10 @@ class HTCondor(grid.GridBackend[HTCondorOptions]):
         return ads.state_of(proc)
 
     def _why_idle(self, job: str) -> ElementState:
-        """What no node can give is not refused, since a pool may grow or pass jobs to another."""
+        """Return the state of a job that waits, with any request that no node can meet.
+
+        Such a request is not refused, since a pool may grow or pass jobs to another.
+        """
         wants = self._requests.get(job, Resources())
         shortages = [slot.lacks(wants) for slot in self._slots]
         if not shortages or not all(shortages):
@@ -231,7 +241,7 @@ class HTCondor(grid.GridBackend[HTCondorOptions]):
 
     @cached_property
     def _slots(self) -> set[SlotAd]:
-        """The kinds of node. Empty if the collector, which jobs can do without, does not say."""
+        """Return the kinds of node, or none if the collector, which jobs do not need, is silent."""
         try:
             return set(self._list(SlotAd, "condor_status", "-constraint", "DynamicSlot =!= true"))
         except (SchedulerBusy, SchedulerError):
@@ -246,7 +256,7 @@ class HTCondor(grid.GridBackend[HTCondorOptions]):
         return {proc.proc_id: ads.why_removed(proc) for proc in procs}
 
     def _check_spelling(self, wants: Resources) -> None:
-        """A command that HTCondor does not know is otherwise only a warning."""
+        """Refuse a line of `cluster_options` that HTCondor would only warn of as unknown."""
         dry_run = ["condor_submit", "-dry-run", "/dev/null", "-"]
         text = description.of_requests(wants, transfers=self.options.transfer)
         reply = self.transport.run(Command(dry_run, text))
@@ -266,7 +276,7 @@ class HTCondor(grid.GridBackend[HTCondorOptions]):
         return reply.stdout
 
     def _act(self, program: str, job: str, constraint: str, *options: str) -> str:
-        """Returns a line for each proc that it acted on."""
+        """Run a program on the procs that meet a constraint, and return a line for each."""
         return self._act_where(program, f"ClusterId == {job} && ({constraint})", *options)
 
     def _act_where(self, program: str, within: str, *options: str) -> str:

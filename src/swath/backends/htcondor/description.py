@@ -1,4 +1,4 @@
-"""The submit description of one array, which HTCondor calls a cluster."""
+"""This module writes submit descriptions, the text that `condor_submit` reads."""
 
 import math
 import posixpath
@@ -36,7 +36,7 @@ _EXAMPLE = """cluster_options = ["+WantGlidein=true", "'+JobFlavour = \\"espress
 
 
 def of_array(job: ArrayJob, *, factories: bool) -> str:
-    """`factories` says that the schedd can make a cluster's procs as they are needed."""
+    """Describe an array. `factories` says that the schedd can make procs as they are needed."""
     held = supervisor.is_needed(job)  # and held procs would count as idle
     gradual = factories and job.size > _LEAST_IDLE and not held
     commands = {
@@ -67,6 +67,7 @@ def of_array(job: ArrayJob, *, factories: bool) -> str:
 
 
 def of_supervisor(job: ArrayJob, cluster: str) -> str:
+    """Describe the supervisor that releases a cluster's procs."""
     folder, script = posixpath.split(supervisor.script_path(job))
     commands = {
         "universe": "scheduler",
@@ -83,7 +84,7 @@ def of_supervisor(job: ArrayJob, cluster: str) -> str:
 
 
 def of_requests(wants: Resources, *, transfers: bool) -> str:
-    """For trying the user's own lines. HTCondor reads some of them only beside a request."""
+    """Describe a bare job on which to try `cluster_options`. Some count only beside a request."""
     commands = {"executable": "/bin/bash", **_requests(wants, transfers=transfers)}
     return "\n".join([*_lines(commands, wants), "queue\n"])
 
@@ -94,7 +95,7 @@ def _lines(commands: Mapping[str, object], wants: Resources) -> list[str]:
 
 
 def _own_lines(cluster_options: Sequence[str]) -> list[str]:
-    """Each word is a line, which comes after ours and so wins."""
+    """Check `cluster_options` and return them as lines, which come after ours and so win."""
     lines = [word for word in cluster_options if word not in ("-a", "-append")]
     for line in lines:
         command = re.fullmatch(r"(\+?[\w.]+) *= *([^\n]*[^\n\\ ])", line.strip())

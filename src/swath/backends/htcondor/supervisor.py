@@ -1,4 +1,4 @@
-"""Dependencies on HTCondor, which has none outside DAGMan, and DAGMan has none between procs.
+"""A supervisor gives HTCondor dependencies, which only DAGMan has, and not between procs.
 
 A follower is submitted on hold. A small script, which the schedd runs itself and so takes no slot,
 releases its procs as those that they wait for leave the queue, and then ends.

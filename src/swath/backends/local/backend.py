@@ -1,8 +1,7 @@
-"""This machine. It has no queue: the plan submits only what fits, and all of that starts at once.
+"""This backend runs elements as processes of this machine.
 
-Each element leads a session of its own, so it outlives the driver as a scheduler's job would.
-Its command line carries its tag and index, by which a later driver finds it again.
-A detached run has no plan to hold it back, so each of its arrays gets a `local.detached`.
+It has no queue: the plan submits only what fits, and all of that starts at once. A detached run has
+no plan to hold it back, so each of its arrays gets a queue process (`local.detached`).
 """
 
 import os
@@ -33,12 +32,20 @@ _Elements = dict[int, tuple[int, ElementState]]  # pid and state, by index
 
 
 class Leader(NamedTuple):
+    """A leader is the process at the head of an element's session, or of an array's queue."""
+
     job: str
     element: int | None  # None for the queue of a detached array
     pid: int
 
 
 class Local(Backend[BackendOptions]):
+    """The local backend starts each element in a session of its own.
+
+    So an element outlives the driver, as a scheduler's job would. Its command line carries its tag
+    and index, by which a later driver finds it again.
+    """
+
     index_in_script = "${0##*.}"
     job_in_script = "$0"
     unsupported = frozenset({"disk", "gpus", "queue", "account", "priority", "cluster_options"})
@@ -112,7 +119,7 @@ class Local(Backend[BackendOptions]):
         self._wake = wake
 
     def _start_element(self, job: ArrayJob, index: int, elements: _Elements) -> None:
-        """Its thread comes first, so that no element runs without one to see it end."""
+        """Start an element's thread and then its process, so that none runs unwatched."""
         started: SimpleQueue[subprocess.Popen[bytes] | None] = SimpleQueue()
         threading.Thread(target=self._await, args=(started, elements, index), daemon=True).start()
         process = None
@@ -137,7 +144,7 @@ class Local(Backend[BackendOptions]):
             threading.Thread(target=process.wait, daemon=True).start()
 
     def _leaders(self, job: str, elements: Sequence[int] | None) -> set[int]:
-        """A queue ends only with its whole array."""
+        """Return the pids to signal for these elements. A queue ends only with its whole array."""
         return {
             pid
             for index, (pid, state) in self._elements([job])[job].items()
@@ -180,6 +187,7 @@ def why_not_started(error: Exception) -> str:
 
 
 def find_leaders(jobs: Collection[str]) -> list[Leader]:
+    """Search this machine's processes for the leaders of these jobs."""
     if not jobs:
         return []
     import psutil

@@ -1,4 +1,4 @@
-"""Stands in for a queue on this machine, for one array of a detached run.
+"""This program stands in for a queue on this machine, for one array of a detached run.
 
 It waits for the arrays that this one depends on, and then starts elements as earlier ones end. It
 gets the job on standard input, and `Local` finds it by the last word of its command line.

@@ -1,4 +1,4 @@
-"""What PBS and Torque still share: `qsub`, the long form of `qstat`, and most of their messages."""
+"""This module holds what PBS and Torque share: `qsub`, the long form of `qstat`, and messages."""
 
 import math
 import re
@@ -36,6 +36,11 @@ _GONE = re.compile(
 
 
 class PbsFamily(grid.GridBackend[OptionsT]):
+    """This base of `Pbs` and `Torque` submits with `qsub` and polls `qstat -f`.
+
+    The abstract methods are the places where the two differ.
+    """
+
     job_in_script = "$PBS_JOBID"
     # With -V, anyone could read the caller's variables in `qstat -f`.
     own_variables = r"PBS_(?!CONF_FILE|DEFAULT|SERVER\Z)\w+|TMPDIR|NCPUS|CUDA_VISIBLE_DEVICES"
@@ -47,27 +52,30 @@ class PbsFamily(grid.GridBackend[OptionsT]):
 
     @abstractmethod
     def _options(self, job: ArrayJob) -> list[str]:
-        """The words for `qsub` in which the dialects differ."""
+        """Return the words for `qsub` in which the dialects differ."""
 
     @abstractmethod
     def _opening(self, job: ArrayJob) -> str:
-        """A line of bash that deals with the output that the node has spooled."""
+        """Return a line of bash that deals with the output that the node has spooled."""
 
     @abstractmethod
     def _listing(self, jobs: Sequence[str]) -> Reply:
-        """The long form of `qstat`, with a record for each element."""
+        """Run the long form of `qstat`, with a record for each element."""
 
     @abstractmethod
     def _elements(self, job: str, listed: Mapping[int | None, Record]) -> dict[int, ElementState]:
-        """The record of a whole array, or of a plain job, is under None."""
+        """Return a job's states from its records. That of a whole array or plain job is at None."""
 
     @abstractmethod
     def _delete_some(self, job: str, elements: Set[int]) -> None:
-        """Others of the array live on."""
+        """Delete these elements, while others of the array live on."""
 
     @abstractmethod
     def _condition(self, dependency: Dependency) -> str:
-        """Such as afterok. Neither has one for pairs of elements, so those wait for the array."""
+        """Return the word for a dependency, such as afterok.
+
+        Neither scheduler has one for pairs of elements, so those wait for the whole array.
+        """
 
     def check(self, resources: Resources) -> None:
         # The queues that we know are this server's.
@@ -127,7 +135,7 @@ class PbsFamily(grid.GridBackend[OptionsT]):
         return match[1]
 
     def _learn_site(self) -> list[Record]:
-        """The attributes of the server, and those of its default queue."""
+        """Note the queues' limits. Return the attributes of the server and its default queue."""
         servers = [record for _, record in records(self._ask("qstat", "-B", "-f"), "Server")]
         if not servers:
             raise SchedulerUnclear("`qstat -B -f` described no server")
@@ -173,7 +181,7 @@ class PbsFamily(grid.GridBackend[OptionsT]):
         self._unless_gone("qdel", self._run("qdel", *words))
 
     def _unless_gone(self, program: str, reply: Reply) -> str:
-        """The output of a command that may fail only because some of its jobs have ended."""
+        """Return a command's output. Raise if it failed, unless only because jobs have ended."""
         complaints = re.findall(rf"^{program}: .*", reply.stderr, re.MULTILINE)
         if reply.exit_code and not (complaints and all(map(_GONE.search, complaints))):
             raise grid.failed(program, reply.complaint)
@@ -181,13 +189,16 @@ class PbsFamily(grid.GridBackend[OptionsT]):
 
 
 def records(listing: str, heading: str) -> Iterator[tuple[str, Record]]:
-    """Each starts with `heading: name`, has indented `key = value` lines, and folds at a tab."""
+    """Parse the long form of `qstat` into names and records.
+
+    A record starts with `heading: name`, has indented `key = value` lines, and folds at a tab.
+    """
     for name, body in grid.sections(listing.replace("\n\t", ""), rf"{heading}: *(\S+) *$"):
         yield name, dict(re.findall(r"^    (\S+) = (.*)", body, re.MULTILINE))
 
 
 def job_records(listing: str) -> Iterator[tuple[str, int | None, Record]]:
-    """With each one's job number, and its index unless it is a whole array or a plain job."""
+    """Yield each record with its job number and index. A whole array or a plain job has None."""
     for name, record in records(listing, "Job Id"):
         match = re.fullmatch(_JOB_ID, name)
         if not match or not re.fullmatch("[A-Z]", record.get("job_state", "")):
@@ -196,7 +207,7 @@ def job_records(listing: str) -> Iterator[tuple[str, int | None, Record]]:
 
 
 def number_of(job: str) -> str:
-    """Commands differ in how much of the server's name they add to it."""
+    """Return a job's bare number. Commands differ in how much of the server's name they add."""
     return re.split(r"\D", job)[0]
 
 

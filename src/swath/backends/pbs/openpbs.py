@@ -1,4 +1,4 @@
-"""OpenPBS and PBS Pro: builds their commands and parses their replies. It needs no job history."""
+"""This module is the backend for OpenPBS and PBS Pro."""
 
 import re
 from collections.abc import Mapping, Sequence, Set
@@ -26,12 +26,16 @@ _COPY_THE_REASON = 'sed -n "s/^=>> PBS: /$PBS_JOBID: /p" </dev/stderr'
 
 
 class PbsOptions(BackendOptions, frozen=True, kw_only=True):
+    """These are the settings under [backend.pbs], which name the site's own resources."""
+
     disk_resource: str | None = None  # the site's name for a node's scratch space
     gpu_model_resource: str | None = None  # and for the model of its GPUs
     chunk: str | None = None  # more for the select statement, such as "model=rome"
 
 
 class Pbs(PbsFamily[PbsOptions]):
+    """The PBS backend asks for one chunk for each element. It needs no job history."""
+
     options_type = PbsOptions
     index_in_script = "${PBS_ARRAY_INDEX:-0}"
     own_variables = f"{PbsFamily.own_variables}|OMP_NUM_THREADS"

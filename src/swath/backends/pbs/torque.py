@@ -1,4 +1,4 @@
-"""Torque: builds its commands and parses its replies, under any of its schedulers."""
+"""This module is the backend for Torque."""
 
 import re
 from collections.abc import Mapping, Sequence, Set
@@ -22,6 +22,8 @@ _REMOVE_THE_SPOOL_FILE = (
 
 
 class Torque(PbsFamily[BackendOptions]):
+    """The Torque backend talks only to the server, so it works under any of Torque's schedulers."""
+
     index_in_script = "$PBS_ARRAYID"
     # Its `file` resource caps the size of every file, which would include the run's shared log.
     unsupported = frozenset({"disk"})
@@ -116,7 +118,7 @@ class Torque(PbsFamily[BackendOptions]):
 
 
 def _node(wants: Resources) -> str:
-    """A GPU's model is a property of its node."""
+    """Return what follows `nodes=1:` in a request. A GPU's model is a property of its node."""
     parts = [f"ppn={wants.cpus}"] if wants.cpus else []
     if wants.gpus:
         parts += filter(None, [f"gpus={wants.gpus.count}", wants.gpus.model])

@@ -1,4 +1,4 @@
-"""Grid Engine: builds its commands and parses its replies. Its tasks count from 1."""
+"""This module builds Grid Engine's commands and parses its replies."""
 
 import math
 import re
@@ -42,6 +42,8 @@ _LONGEST_ACCOUNTING_DELAY = 30.0
 
 
 class _Row(NamedTuple):
+    """A row of `qstat -xml` stands for some elements of one job that are in the same state."""
+
     job: str
     name: str
     state: str
@@ -49,6 +51,11 @@ class _Row(NamedTuple):
 
 
 class GridEngine(grid.GridBackend[GridEngineOptions]):
+    """The Grid Engine backend submits with `qsub`, polls `qstat`, and asks `qacct` about deaths.
+
+    Grid Engine calls an element a task, and counts from 1.
+    """
+
     product = "Grid Engine"
     options_type = GridEngineOptions
     index_in_script = "$((SGE_TASK_ID - 1))"
@@ -181,7 +188,10 @@ class GridEngine(grid.GridBackend[GridEngineOptions]):
         return Command([*words, *job.resources.cluster_options], script)
 
     def _unless_succeeded(self, job: str) -> str:
-        """Bash that ends an element. A hold ends however its job did, and only accounting tells."""
+        """Return bash that ends an element unless another job has succeeded.
+
+        A hold ends however its job did, and only accounting tells.
+        """
         if self._accounting_delay is None:
             raise SchedulerError(
                 f"this Grid Engine keeps no accounts, so nothing can tell whether job {job} "
@@ -218,7 +228,7 @@ class GridEngine(grid.GridBackend[GridEngineOptions]):
         ]
 
     def _errors(self, jobs: set[str]) -> dict[tuple[str, int], str]:
-        """Why elements are in an error state, without the time and process that differ."""
+        """Return why elements are in an error state, without the time and process that differ."""
         reasons: dict[tuple[str, int], str] = {}
         text = self._run("qstat", "-j", ",".join(sorted(jobs))).stdout if jobs else ""
         for job, body in grid.sections(text, r"job_number: +(\S+)"):
@@ -227,7 +237,7 @@ class GridEngine(grid.GridBackend[GridEngineOptions]):
         return reasons
 
     def _accounts(self, job: str) -> dict[str, dict[str, str]]:
-        """The last attempt of each task. Not every submit host can read them."""
+        """Return the last accounting record of each element. Not every host can read them."""
         text = ""
         with suppress(SchedulerBusy, SchedulerError):
             text = self._run("qacct", "-j", job).stdout
@@ -235,7 +245,7 @@ class GridEngine(grid.GridBackend[GridEngineOptions]):
         return {record["taskid"]: record for record in records if "taskid" in record}
 
     def _ask(self, *words: str) -> str:
-        """An empty list, or a job that has ended, makes these commands fail. That is no error."""
+        """Return a command's output. A failure for an empty list or an ended job is no error."""
         reply = self._run(*words)
         text = f"{reply.stdout}\n{reply.stderr}"
         if reply.exit_code and (_TROUBLE.search(text) or not _NOTHING_THERE.search(text)):

@@ -1,4 +1,4 @@
-"""What a Grid Engine site calls things. Each names its own resources and parallel environments."""
+"""This module learns a Grid Engine site's own names for resources and parallel environments."""
 
 import math
 import re
@@ -19,6 +19,8 @@ _SHORTEST_SECONDS = 60
 
 
 class GridEngineOptions(BackendOptions, frozen=True, kw_only=True):
+    """These are the settings under [backend.sge], which overrule what swath would guess."""
+
     parallel_environment: str | None = None
     memory_resource: str | tuple[str, ...] = ()
     disk_resource: str | None = None
@@ -27,7 +29,10 @@ class GridEngineOptions(BackendOptions, frozen=True, kw_only=True):
 
 
 class Vocabulary:
-    """Turns resources into options of `qsub`. It asks `qconf` only what it needs, and only once."""
+    """A vocabulary turns resources into options of `qsub`, in the site's own names.
+
+    It asks `qconf` only what it needs, and only once.
+    """
 
     def __init__(self, options: GridEngineOptions, qconf: Callable[..., str]) -> None:
         self._options = options
@@ -81,7 +86,7 @@ class Vocabulary:
         return {name: str(each), self._options.gpu_model_resource: gpus.model}
 
     def _multiplier(self, setting: str, name: str, slots: int) -> int:
-        """How many times over a job gets what it asks of this resource."""
+        """Return how many times over a job gets what it asks of this resource."""
         if name not in self._consumable:
             raise SchedulerError(
                 f"[backend.sge]: {setting}: this Grid Engine has no resource {name!r}. "
@@ -90,7 +95,7 @@ class Vocabulary:
         return 1 if self._consumable[name] in ("JOB", "HOST") else slots
 
     def _account(self, name: str) -> list[str]:
-        """Sites that have projects charge by them. Elsewhere an account is only a label."""
+        """Ask for a project if the site has any, since it charges by them, or else a label."""
         if self._projects and name not in self._projects:
             raise SchedulerError(
                 f"Grid Engine has no project {name!r}. {did_you_mean(name, self._projects)}"
@@ -103,14 +108,14 @@ class Vocabulary:
 
     @cached_property
     def _consumable(self) -> dict[str, str]:
-        """For each resource that a job may ask for, by name and by shortcut."""
+        """Map each resource that a job may ask for, by name and shortcut, to how it is consumed."""
         row = r"^(\w\S*) +(\S+) +[A-Z]+ +\S+ +(?:YES|FORCED) +([A-Z]+) "
         rows = re.findall(row, self._qconf("-sc"), re.MULTILINE)
         return {name: consumable for *both, consumable in rows for name in both}
 
     @cached_property
     def _parallel_environment(self) -> str:
-        """One that keeps all of a job's slots on one host."""
+        """Find a parallel environment that keeps all of a job's slots on one host."""
         if self._options.parallel_environment:
             return self._options.parallel_environment
         for name in sorted(names(self._qconf("-spl")), key=lambda name: name != "smp"):
@@ -128,7 +133,7 @@ def fields(listing: str) -> dict[str, str]:
 
 
 def queue_times(listing: str) -> grid.Queues:
-    """From `qconf -sq`. A job that names no queue may land in any that allows its time."""
+    """Parse `qconf -sq`. A job that names no queue may land in any that allows its time."""
     limits: dict[str, list[float]] = {}
     for text in re.split(r"^(?=qname )", listing, flags=re.MULTILINE)[1:]:
         queue = fields(text)
@@ -140,7 +145,7 @@ def queue_times(listing: str) -> grid.Queues:
 
 
 def accounting_delay(configuration: Mapping[str, str]) -> float | None:
-    """How late the record of an ended job can be. None if the site keeps none."""
+    """Return how late the record of an ended job can be, or None if the site keeps none."""
     values = dict(re.findall(r"(\w+)=([\w:]+)", configuration.get("reporting_params", "")))
     if values.get("accounting", "true").lower() != "true":
         return None

@@ -1,4 +1,4 @@
-"""Where to cut a file into parts of whole lines or records, without holding them in memory."""
+"""This module finds where to cut a file into whole lines or records, without holding it all."""
 
 import os
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ _SMALLEST_READ, _LARGEST_READ = 4096, 1024 * 1024
 
 
 class Cutting(NamedTuple):
-    """Exactly one of `lines`, `chunks` and `size` is given."""
+    """A cutting says how large parts are, by exactly one of `lines`, `chunks` and `size`."""
 
     lines: int | None = None
     chunks: int | None = None
@@ -20,13 +20,15 @@ class Cutting(NamedTuple):
 
 
 class Part(NamedTuple):
+    """A part is the range of the input's bytes that one task gets."""
+
     header_bytes: int  # the start of the file, which every part gets first
     start: int
     length: int
 
 
 class _Rows:
-    """A table, read with one line a row. It seeks back only within what was read last."""
+    """This reader shows a table with one line a row. It seeks back only within its last block."""
 
     def __init__(self, file: BinaryIO) -> None:
         file.seek(0)
@@ -46,7 +48,7 @@ class _Rows:
 
 
 def cut(whole: BinaryIO, cutting: Cutting) -> Iterator[Part]:
-    """No part is empty, but for the one that a file gets which has only a header."""
+    """Yield a file's parts. None is empty, but for the one of a file that has only a header."""
     total = whole.seek(0, os.SEEK_END)
     file = _Rows(whole) if cutting.header else whole
     start = header = _after_lines(file, 0, 1) if cutting.header else 0
@@ -67,7 +69,7 @@ def cut(whole: BinaryIO, cutting: Cutting) -> Iterator[Part]:
 
 
 def _after_record(file: BinaryIO | _Rows, start: int, inside: int, record_lines: int) -> int:
-    """The end of the record that holds the byte at `inside`. One begins at `start`."""
+    """Return the end of the record that holds the byte at `inside`. One begins at `start`."""
     lines_before = 0
     if record_lines > 1:
         file.seek(start)
@@ -78,7 +80,7 @@ def _after_record(file: BinaryIO | _Rows, start: int, inside: int, record_lines:
 
 
 def _after_lines(file: BinaryIO | _Rows, offset: int, count: int) -> int:
-    """Or the end of the file, if that comes first."""
+    """Return the offset after `count` more lines, or the end of the file if that comes first."""
     file.seek(offset)
     size = _SMALLEST_READ
     while block := file.read(size):
@@ -92,7 +94,7 @@ def _after_lines(file: BinaryIO | _Rows, offset: int, count: int) -> int:
 
 
 def _after_newline(block: bytes, number: int) -> int:
-    """By halving, since counting is far quicker than finding one after another."""
+    """Return the offset after the nth LF. Counting in halves is far quicker than finding each."""
     low, high = 0, len(block)
     while high - low > 1:
         middle = (low + high) // 2

@@ -1,4 +1,4 @@
-"""The input of `swath chunk`, as one plain file in which parts can be byte ranges."""
+"""This module opens the input of `swath chunk`."""
 
 import os
 import re
@@ -21,10 +21,13 @@ from swath.tables.opening import (
 
 
 class ChunkInput:
-    """A plain file is used where it lies. A pipe or a compressed file needs `spool` first."""
+    """The input is offered as one plain file, so that parts can be ranges of its bytes.
+
+    A plain file is used where it lies. A pipe or a compressed file needs `spool` first.
+    """
 
     def __init__(self, given: str | None, folder: str) -> None:
-        """None or - is standard input."""
+        """Open the file that is `given`, or standard input for None or -."""
         given = "-" if given is None else given
         self.name = name_of(given)
         self._source = os.path.join(folder, with_home(self.name))
@@ -66,7 +69,7 @@ class ChunkInput:
             say(f"every part gets {shown!r} as its header. If that is a title, remove it first.")
 
     def spool(self, files: StoredFiles) -> None:
-        """Into the store. A pipe then counts by its content, and a file still by its stamp."""
+        """Copy the input into the store. A pipe then counts by content, and a file by its stamp."""
         digest = blake2b(digest_size=16)
         identity = os.urandom(16) if self.is_a_pipe else self.identity
         item = files.keep("input", identity, self._pieces(digest))
@@ -124,5 +127,5 @@ class ChunkInput:
 
 
 def _state(status: os.stat_result) -> tuple[int, ...]:
-    """The time of the last change also tells of a file that was moved away and back."""
+    """Return what tells of a change. The ctime also tells of a file moved away and back."""
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,4 +1,4 @@
-"""Leaves one header in the merged output of `swath chunk --header`, and drops nothing else."""
+"""This module leaves one header in the output of `swath chunk --header`, and drops nothing else."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ _NUMBER = re.compile(rb"[-+]?[\d.]+(e[-+]?\d+)?%?")
 
 
 class OneHeader:
-    """Reads the parts' outputs in order, less each first row that repeats the output's header.
+    """This link reads the parts' outputs in order, less each first row that repeats the header.
 
     The first row of all is a header if it names the input's columns. Otherwise it is one only if
     every output starts with it and has it nowhere else, and the rows are not simply one for each

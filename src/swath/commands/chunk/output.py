@@ -1,4 +1,4 @@
-"""The output of `swath chunk`: the parts' outputs, in a file that appears whole."""
+"""This module writes the merged output of `swath chunk`."""
 
 import os
 import stat
@@ -11,10 +11,13 @@ from swath.tables.opening import refuse_address, with_home
 
 
 class ChunkOutput:
-    """A draft beside the file, until `keep`. A device or a pipe is written to directly."""
+    """The output goes to a draft beside its file until `keep`, so that the file appears whole.
+
+    A device or a pipe is written to directly.
+    """
 
     def __init__(self, given: str | None, input_status: os.stat_result) -> None:
-        """None or - is standard output."""
+        """Check the file that is `given`, or standard output for None or -."""
         self.name = with_home(given) if given and given != "-" else None
         refuse_address(self.name or "", "Give -o a path, or pipe the output to what uploads it.")
         if found := placeholder_in_text(self.name or "", lambda name: False):
@@ -38,7 +41,7 @@ class ChunkOutput:
             raise SwathError("the output is the same file as the input. Give another with -o.")
 
     def open(self) -> None:
-        """Only once the run is ours, since a live one may be writing to the same draft."""
+        """Start the draft. Claim the run first, since a live one may be writing the same."""
         if not self.name:
             return
         try:

@@ -1,4 +1,4 @@
-"""Tells the ends of a table's rows from the line breaks within its quoted cells."""
+"""This module tells the ends of a table's rows from the line breaks within its quoted cells."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -52,7 +52,7 @@ def _cells_with_breaks(separators: bytes) -> re.Pattern[bytes]:
 
 
 def first_row(pieces: Iterable[bytes], longest: int) -> bytes | None:
-    """Return it with its LF, if it has one. It is None if it is over `longest` bytes."""
+    """Return the first row with any LF, or None if it is over `longest` bytes."""
     seen, length = bytearray(), 0
 
     def kept() -> Iterator[bytes]:

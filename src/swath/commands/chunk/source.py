@@ -1,4 +1,4 @@
-"""The task source of `swath chunk`: one command for each part of a file, merged in order."""
+"""This module is the task source of `swath chunk`."""
 
 import os
 import re
@@ -27,6 +27,8 @@ from swath.tables.opening import unreadable
 
 
 class ChunkSource(OrderedSource[Part]):
+    """The chunk source runs a command for each part of a file, and merges the outputs in order."""
+
     def __init__(
         self,
         command: str,
@@ -38,7 +40,7 @@ class ChunkSource(OrderedSource[Part]):
         *,
         resume: bool,
     ) -> None:
-        """`output` is None for a dry run."""
+        """Check the command and the settings. `output` is None for a dry run."""
         settings = configuration.settings
         if settings.on_error == "ignore":  # a result with a hole is never a success
             settings = settings.with_layer({"on_error": "finish"})
@@ -67,7 +69,7 @@ class ChunkSource(OrderedSource[Part]):
         self._feed.start(link.wake)
 
     def objection(self, outcome: Outcome) -> str | None:
-        """A part that may have read another version is neither printed nor reused."""
+        """Object if the input has changed, so that such a part is neither printed nor reused."""
         self._change = self._change or self._whole.change()
         return self._change
 

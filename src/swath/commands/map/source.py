@@ -1,4 +1,4 @@
-"""The task source of `swath map`: one command per row of values, printed in order."""
+"""This module is the task source of `swath map`."""
 
 import os
 
@@ -18,6 +18,8 @@ from swath.tables.opening import say
 
 
 class MapSource(OrderedSource[Row]):
+    """The map source runs one command for each row of values, and prints the outputs."""
+
     def __init__(
         self,
         command: str,
@@ -29,7 +31,7 @@ class MapSource(OrderedSource[Row]):
         ordered: bool,
         files: StoredFiles | None = None,
     ) -> None:
-        """With an empty `command`, each row is one. See `Staging` for `files`."""
+        """Check the command. If it is empty, each row is a command. See `Staging` for `files`."""
         settings = configuration.settings
         refuse_placeholders(
             settings, lambda name: find_column(values.columns, name) is not None, in_check=False
@@ -66,7 +68,7 @@ class MapSource(OrderedSource[Row]):
             self._printer.print(outcome.result.output)
 
     def print_the_rest(self) -> None:
-        """Also the output that waits behind a task that will never finish."""
+        """Finish printing, also the output that waits behind a task that will never finish."""
         for output in self._outputs[self._printed :]:
             if output != UNFINISHED:
                 self._printer.print(output)

@@ -1,8 +1,4 @@
-"""Which files a command takes to its scratch folder and back, and who copies them.
-
-The node does, where it sees them or they are on another host. Otherwise they travel as a workflow's
-inputs and outputs do, and the driver puts the outputs in their places.
-"""
+"""This module carries out `stage_in` and `stage_out` for commands."""
 
 import glob
 import os
@@ -32,10 +28,16 @@ _Path = tuple[CommandTemplate, bool]  # with whether it is on another host
 
 
 class Staging:
+    """Staging decides which files a command takes to its scratch folder and back, and who copies.
+
+    The node copies the files that it sees or that are on another host. The others travel as a
+    workflow's inputs and outputs do, and the driver puts the outputs in their places.
+    """
+
     def __init__(
         self, settings: Settings, values: Values, folder: str, files: StoredFiles | None
     ) -> None:
-        """`files` is given if the nodes do not see the caller's."""
+        """Parse the paths. `files` is given if the nodes do not see the caller's files."""
         self._inputs = _paths("stage_in", settings.stage_in, values)
         self._outputs = _paths("stage_out", settings.stage_out, values)
         self._folder = folder
@@ -117,6 +119,7 @@ class Staging:
 
 
 def _paths(setting: str, texts: Sequence[str], values: Values) -> list[_Path]:
+    """Parse a setting's paths into templates."""
     for text in texts:
         if "://" in text and not is_url(text):
             raise SwathError(

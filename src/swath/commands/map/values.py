@@ -1,4 +1,4 @@
-"""Where values come from: the command line, files, a pipe, a table or a count."""
+"""This module reads values from the command line, files, a pipe, a table or a count."""
 
 import codecs
 import math
@@ -26,6 +26,8 @@ Row = tuple[str, ...]
 
 
 class Values(NamedTuple):
+    """The values of a command are rows of equal width, one for each task."""
+
     rows: Callable[[], Iterable[Row]]
     width: int
     columns: Sequence[str] = ()
@@ -35,12 +37,14 @@ class Values(NamedTuple):
 
 
 class _Column(NamedTuple):
+    """A column holds the values of one source."""
+
     values: Callable[[], Iterable[str]]
     length: int | None  # None for a pipe
 
 
 def split_words(words: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The command, and everything from the first ::: on."""
+    """Return the command's words, and the words from the first ::: on."""
     cut = next((n for n, word in enumerate(words) if word in SEPARATORS), len(words))
     return list(words[:cut]), list(words[cut:])
 
@@ -64,7 +68,7 @@ def from_table(path: str) -> Values:
 
 
 def from_words(words: Sequence[str], null: bool) -> Values:
-    """Sources as GNU parallel takes them: every combination, except that + pairs with the last."""
+    """Read sources as GNU parallel does: in every combination, but + pairs with the one before."""
     groups: list[list[_Column]] = []
     starts = [n for n, word in enumerate(words) if word in SEPARATORS]
     sources = [(words[a], words[a + 1 : b]) for a, b in pairwise([*starts, len(words)])]
@@ -186,7 +190,7 @@ def _file(path: str, null: bool) -> _Column:
 
 
 def _batches(file: BinaryIO, name: str, null: bool) -> Iterator[list[bytes]]:
-    """The values in each piece of input, as soon as it arrives."""
+    """Yield the values in each piece of input, as soon as it arrives."""
     unfinished, seen = b"", 0
     while True:
         try:

@@ -1,1 +1,1 @@
-"""`swath report`: one HTML page with no script, whose size does not follow the number of tasks."""
+"""This package writes `swath report`: one HTML page with no script, and of bounded size."""

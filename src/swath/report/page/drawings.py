@@ -1,4 +1,4 @@
-"""The timeline and the process graph, as SVG."""
+"""This module draws the timeline and the process graph, as SVG."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ _BOX_WIDTH, _BOX_HEIGHT, _COLUMN, _ROW = 150, 44, 200, 62
 
 
 def timeline(usages: Mapping[str, Usage], start: float, end: float) -> Element:
-    """A lane for each process, whose height is the number of tasks at work."""
+    """Draw a lane for each process, whose height is the number of tasks at work."""
     span, bottom = max(end - start, 0.001), _LANE * len(usages)
     tick = next((each for each in _TICKS if span / each <= 10), span / 10)
     drawing = []
@@ -42,7 +42,7 @@ def timeline(usages: Mapping[str, Usage], start: float, end: float) -> Element:
 
 
 def graph(feeders: Mapping[str, Sequence[str]], counts: Mapping[str, Mapping[str, int]]) -> Element:
-    """`feeders` lists the processes upstream first."""
+    """Draw the processes as boxes with arrows between them. `feeders` lists them upstream first."""
     places: dict[str, tuple[int, int]] = {}
     heights: Counter[int] = Counter()
     edges, boxes = [], []
@@ -83,7 +83,7 @@ def _place(moment: float, start: float, span: float) -> float:
 
 
 def _levels(usage: Usage, start: float, span: float) -> list[float]:
-    """The mean number of running tasks in each slice of time."""
+    """Return the mean number of running tasks in each slice of time."""
     changes = [0.0] * (_SLICES + 1)
     for moments, sign in ((usage.starts, 1), (usage.ends, -1)):
         for moment in moments:

@@ -1,4 +1,4 @@
-"""The page is built as a tree, so that whatever text goes into it stays text."""
+"""This module builds the page as a tree, so that whatever text goes into it stays text."""
 
 from collections.abc import Iterable, Sequence
 from xml.etree.ElementTree import Element
@@ -7,7 +7,7 @@ Content = Element | str
 
 
 def tag(name: str, /, *children: Content, **attributes: object) -> Element:
-    """An attribute's underscores stand for hyphens, but for a last one, as in `class_`."""
+    """Build an element. Underscores in attributes become hyphens, but for a last one: `class_`."""
     element = Element(name)
     for key, value in attributes.items():
         text = f"{value:.1f}" if isinstance(value, float) else str(value)

@@ -1,4 +1,4 @@
-"""The page, section by section."""
+"""This module puts the page together, section by section."""
 
 import json
 from collections import defaultdict
@@ -160,7 +160,7 @@ def _failures(history: History) -> Iterator[Element]:
 
 
 def _kind_of(result: Result) -> str:
-    """An exception counts by its class, and any other failure without its message."""
+    """Name a failure's kind: an exception's class, or else what happened without its message."""
     exception = result.message.partition(":")[0] if result.cause is Cause.EXIT else ""
     if exception.isidentifier():
         return f"raised {one_line(exception, 100)}"

@@ -1,4 +1,4 @@
-"""What each process asked for and used, summed up in one pass over the logs."""
+"""This module sums up what each process asked for and used, in one pass over the logs."""
 
 import math
 import re
@@ -19,12 +19,14 @@ _LEAST_MEMORY = 128 * MIB
 
 
 class Spread(NamedTuple):
+    """A spread has the median and the largest of some measurements."""
+
     median: float
     most: float
 
 
 class Usage:
-    """Of one process."""
+    """A usage sums up what one process's attempts asked for and used, and when they ran."""
 
     def __init__(self) -> None:
         self.requests: set[Resources] = set()
@@ -49,7 +51,7 @@ class Usage:
             self.failed_at.append(end)
 
     def include(self, other: "Usage") -> None:
-        """As far as `suggest` needs it."""
+        """Add another process's usage, as far as `suggest` needs it."""
         self.requests |= other.requests
         self.cpu_seconds += other.cpu_seconds
         self._seconds += other._seconds
@@ -71,7 +73,7 @@ class Usage:
         return self.cpu_seconds / seconds if seconds else None
 
     def suggest(self) -> dict[str, str | int]:
-        """Settings under which every success would have fitted, and above any limit that killed."""
+        """Return settings that every success would have fitted, above any limit that killed."""
         settings: dict[str, str | int] = {}
         memory = max(self._peaks, default=0) * _MEMORY_MARGIN
         if memory := max(memory, 2 * self.outgrown.get(Cause.MEMORY, 0)):
@@ -88,7 +90,10 @@ class Usage:
 
 
 def measure(history: History, now: float) -> dict[str, Usage]:
-    """An attempt with no last record or verdict is taken to have run until the end, or `now`."""
+    """Return each process's usage.
+
+    An attempt with no last record or verdict is taken to have run until the run's end, or `now`.
+    """
     usages: defaultdict[str, Usage] = defaultdict(Usage)
     for intent in history.intents.values():
         usages[intent.process].requests.add(intent.resources)
@@ -106,7 +111,7 @@ def measure(history: History, now: float) -> dict[str, Usage]:
 
 
 def suggestions(usages: Mapping[str, Usage]) -> dict[str, dict[str, str | int]]:
-    """By the name that swath.toml knows: `NAME-2` is a second use of `NAME`, with its settings."""
+    """Suggest settings by the names in swath.toml, where `NAME-2` has the settings of `NAME`."""
     shared: defaultdict[str, Usage] = defaultdict(Usage)
     for process, usage in usages.items():
         shared[re.sub(r"-\d+\Z", "", process)].include(usage)
