@@ -16,6 +16,7 @@ from types import SimpleNamespace
 from swath.driver.poll_timer import PollTimer
 from swath.formats.manifest import Budget, Kind
 from swath.model.jobs import ElementState, Limits, Phase
+from swath.model.policy import Policy
 from swath.model.resources import Resources
 from swath.model.settings import Settings
 from swath.model.tasks import ProcessInfo, Result
@@ -24,7 +25,6 @@ from swath.plan.batching import Supply
 from swath.plan.decisions import Submit, Withdraw
 from swath.plan.ledger import Shape
 from swath.plan.plan import Plan
-from swath.plan.policy import Policy
 from swath.store.layout import Store
 
 _STARTING_SECONDS = 1.0

@@ -4,9 +4,10 @@ from collections import Counter
 from contextlib import ExitStack, closing
 from functools import cache
 
-from swath.driver.context import Context, Site
+from swath.driver.context import Context
 from swath.driver.loop import Driver
-from swath.plan.policy import Policy
+from swath.model.policy import Policy
+from swath.sites.base import Site
 from swath.store import journal, leases
 from swath.store.index import Index
 
@@ -15,7 +16,10 @@ _LONGEST_SECONDS = 100_000
 
 
 def site_of(settings, backend, store, lifetime, say):
-    return Site(settings, backend, backend.limits(), store, "/", {}, lifetime, say, Policy())
+    limits, policy = backend.limits(), Policy()
+    if limits.machine:
+        settings, policy = settings.replace(poll=None), policy.without_queue()
+    return Site(settings, backend, limits, store, "/", {}, lifetime, say, policy)
 
 
 def claim(world, site, *, adopt):

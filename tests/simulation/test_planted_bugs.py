@@ -19,9 +19,7 @@ def intent_is_not_synced(monkeypatch):
 
 def late_records_are_not_awaited(monkeypatch):
     dead_at = Element.dead_at
-    monkeypatch.setattr(
-        Element, "dead_at", lambda self, policy, _, certain: dead_at(self, policy, 0, certain)
-    )
+    monkeypatch.setattr(Element, "dead_at", lambda self, policy, _: dead_at(self, policy, 0))
 
 
 def unclear_submissions_take_no_room(monkeypatch):

@@ -11,7 +11,6 @@ from swath.api.session import Work, heartbeat, hold_run, interrupt_on_ctrl_c, op
 from swath.commands.map import values as sources
 from swath.commands.map.source import MapSource
 from swath.commands.map.values import Values
-from swath.driver.context import Site
 from swath.driver.detached.dependencies import Predecessors
 from swath.driver.detached.launch import Launch
 from swath.driver.preview import Preview
@@ -23,6 +22,7 @@ from swath.model.settings import DEFINITIONS, Scope, parse_layer
 from swath.model.units import parse_count
 from swath.report.status import status_data
 from swath.report.verdicts import summarise, unsuccessful
+from swath.sites.base import Site
 from swath.store.layout import RunName
 from swath.store.overview import recall_overview
 
@@ -141,7 +141,7 @@ class CheckedRun:
             site.folder,
             resume=False,
             ordered=False,
-            files=None if site.nodes_see_our_files else site.files(),
+            files=site.files_to_send,
         )
         self.launch = Launch(site, source, self.predecessors, values.length if values else 1)
         source.print_the_rest()  # there is nothing to print, but its printer ends

@@ -11,9 +11,9 @@ from swath.formats.log import Stream
 from swath.formats.manifest import Kind
 from swath.model.configuration import Configuration
 from swath.model.errors import SwathError
+from swath.model.policy import Policy
 from swath.model.rules import resources_by_attempt
 from swath.model.tasks import DriverLink, Outcome, ProcessInfo, Task, TaskSource
-from swath.plan.policy import Policy
 
 _NO_SECOND_TRY = Policy(most_failed_starts=1, most_losses=0)
 _QUESTIONS = """
@@ -71,10 +71,10 @@ def try_a_job(configuration: Configuration) -> dict[str, Any]:
 def _run(configuration: Configuration) -> dict[str, str]:
     site = open_site(configuration, policy=_NO_SECOND_TRY)
     settings = site.settings.replace(retries=0, check=None, pack=1)
-    chosen = site.backend.options.python or ("python3" if site.store.host else sys.executable)
+    chosen = site.chosen_python() or sys.executable
     script = _QUESTIONS.format(
         chosen=quote(chosen),
-        own='"$python"' if site.is_remote else quote(sys.executable),
+        own=quote(sys.executable) if site.nodes_have_our_python else '"$python"',
         version=sys.version_info[:2],
     )
     process = ProcessInfo("doctor", settings, Kind.SCRIPT, in_scratch=True)

@@ -14,7 +14,6 @@ from typing import ParamSpec, TypeVar, Unpack
 
 from swath.api.config_files import load_configuration
 from swath.api.session import Work, open_driver, open_site
-from swath.driver.context import Site
 from swath.driver.loop import Driver
 from swath.executor.callables import Callables
 from swath.executor.futures import CallSource
@@ -25,6 +24,7 @@ from swath.model.keywords import ExecutorSettings
 from swath.model.settings import DEFINITIONS, Scope, parse_layer, refuse_placeholders
 from swath.model.tasks import Outcome
 from swath.report.text import one_line, what_happened
+from swath.sites.base import Site
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -60,7 +60,7 @@ class Executor(concurrent.futures.Executor):
         self._callables = Callables()
         refuse_placeholders(configuration.settings, in_check=True)
         site = open_site(configuration)
-        self._source = CallSource(configuration, site.files, _describe)
+        self._source = CallSource(configuration, lambda: site.files, _describe)
         for resources in self._source.fixed_resources:
             site.backend.check(resources)
         work = Work("Executor", "executor", os.urandom(8), name)

@@ -38,7 +38,8 @@ def open_place(configuration: Configuration, say: Callable[[str], None]) -> Plac
 
     login = _log_in(parse_address(settings.host), configuration, say)
     volume = SshVolume(login, expander(login)("store", settings.store))
-    return Place(Store.on_host(volume, say), partial(LoginShell, login, volume.locate("")), login)
+    store = Store(volume, login.name, remote=True)
+    return Place(store, partial(LoginShell, login, volume.locate("")), login)
 
 
 def expander(login: "Login | None") -> Expand:

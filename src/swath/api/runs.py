@@ -8,10 +8,10 @@ from copy import copy
 
 from msgspec import structs
 
-from swath.api.session import open_site, open_store, say
+from swath.api.places import open_place
+from swath.api.session import open_site, say
 from swath.driver.cancelling import cancel_jobs
-from swath.driver.clock import SystemClock
-from swath.driver.context import Context, Site
+from swath.driver.context import Context
 from swath.driver.detached.dependencies import JOB_PREFIX
 from swath.driver.detached.tally import Tally
 from swath.driver.detached.watch import Watch
@@ -21,10 +21,12 @@ from swath.model.errors import SchedulerBusy, SchedulerError, SwathError
 from swath.model.jobs import Fate, Phase
 from swath.report.waiting import progress_of
 from swath.report.watching import Offer
+from swath.sites.base import Site
 from swath.store import detached, journal, leases
 from swath.store.history import History, latest_run
 from swath.store.layout import RunName
 from swath.store.leases import Life
+from swath.transport.clock import SystemClock
 
 _DRIVER_SECONDS = 150.0  # for a driver to cancel its own jobs
 _QUEUE_SECONDS = 150.0  # for cancelled jobs to leave the queue
@@ -33,7 +35,7 @@ _QUEUE_SECONDS = 150.0  # for cancelled jobs to leave the queue
 class Runs:
     def __init__(self, configuration: Configuration, site: Site | None = None) -> None:
         """`site` saves asking a scheduler for its limits again."""
-        self.store = site.store if site else open_store(configuration)
+        self.store = site.store if site else open_place(configuration, say).store
         self._configuration = configuration
         self._clock = SystemClock()
         self._sites = {site.settings.on: site} if site else {}
@@ -194,7 +196,7 @@ class Runs:
         if on not in self._sites:
             configuration = copy(self._configuration)
             configuration.settings = configuration.settings.replace(on=on)
-            self._sites[on] = structs.replace(open_site(configuration), store=self.store)
+            self._sites[on] = open_site(configuration, self.store)
         return self._sites[on]
 
     def _driver_status(self, run: RunName) -> leases.DriverStatus:

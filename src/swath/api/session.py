@@ -5,7 +5,7 @@ import re
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from typing import NamedTuple, Protocol
@@ -14,19 +14,22 @@ from msgspec import structs
 
 from swath.api.places import check_backend, expander, open_place
 from swath.backends.registry import connect
+from swath.buckets import is_url
 from swath.driver.cancelling import cancel_jobs
-from swath.driver.clock import SystemClock
-from swath.driver.context import Context, Site
+from swath.driver.context import Context
 from swath.driver.intake import EarlierSuccesses
 from swath.driver.loop import Driver
 from swath.formats.environment import inherited_environment
 from swath.model.configuration import Configuration
 from swath.model.errors import SwathError
 from swath.model.faults import explaining_faults
+from swath.model.jobs import Limits
+from swath.model.policy import Policy
 from swath.model.tasks import TaskSource, make_key
-from swath.plan.policy import Policy
+from swath.sites.base import Site
 from swath.store import detached, journal, leases
 from swath.store.layout import Store, check_name
+from swath.transport.clock import SystemClock
 
 _LONGEST_TITLE = 1000
 
@@ -61,43 +64,47 @@ def say(text: str) -> None:
         print(f"swath: {text}", file=sys.stderr, flush=True)
 
 
-def open_store(configuration: Configuration) -> Store:
-    return open_place(configuration, say).store
-
-
 @explaining_faults()
 def open_site(
-    configuration: Configuration, say: Callable[[str], None] = say, policy: Policy | None = None
+    configuration: Configuration, store: Store | None = None, policy: Policy | None = None
 ) -> Site:
+    """Ask the scheduler for its limits, and choose the kind of site and the policy."""
     check_backend(configuration.settings)
-    store, shell, login = open_place(configuration, say)
+    opened, shell, login = open_place(configuration, say)
+    store = store or opened
     name, backend, limits = connect(configuration.settings.on, configuration.backends, shell)
-    if store.bucket:  # nodes fetch all by themselves
-        limits = structs.replace(limits, transfers=False)
     expand = expander(login)
     configuration.expand_images_with(expand)
     if python := backend.options.python:
         backend.options = structs.replace(backend.options, python=expand("python", python))
-    settings = configuration.settings.replace(on=name)
-    if backend.bucket_scheme and not store.bucket:
+    settings, policy = configuration.settings.replace(on=name), policy or Policy()
+    if limits.machine:
+        settings, policy = settings.replace(poll=None), policy.without_queue()
+    if backend.bucket_scheme and not is_url(store.volume.locate("")):
         raise SwathError(
             f"the nodes of {name} cannot see the folder {settings.store}. "
             f"Give a bucket, as in --store {backend.bucket_scheme}://BUCKET/swath."
         )
     environment = login.environment if login else inherited_environment()
-    folder = callers_folder()
-    return Site(
-        settings,
-        backend,
-        limits,
-        store,
-        folder,
-        environment,
-        SystemClock(),
-        say,
-        policy or Policy(),
-        login.folder if login else None,
-    )
+    kind, folder = _kind_of_site(store, limits), callers_folder()
+    return kind(settings, backend, limits, store, folder, environment, SystemClock(), say, policy)
+
+
+def _kind_of_site(store: Store, limits: Limits) -> type[Site]:
+    """Import only the kind that is needed, to keep the start quick."""
+    if is_url(store.volume.locate("")):
+        from swath.sites.bucket import BucketSite, LocalBucketSite
+
+        return LocalBucketSite if limits.machine else BucketSite
+    if store.host:
+        from swath.sites.ssh import SshSite, SshTransferSite
+
+        return SshTransferSite if limits.transfers else SshSite
+    if limits.transfers:
+        from swath.sites.transfer import TransferSite
+
+        return TransferSite
+    return Site
 
 
 def callers_folder() -> str:

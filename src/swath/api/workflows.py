@@ -10,7 +10,6 @@ from typing import Any, Unpack
 from swath.api.config_files import load_configuration
 from swath.api.reports import Report, report_of
 from swath.api.session import Work, interrupt_on_ctrl_c, open_driver, open_site, say
-from swath.driver.context import Site
 from swath.flow.channel import Channel, Recipe, recipe_of
 from swath.flow.graph.step import Step
 from swath.flow.mistakes import brief, callers_line
@@ -23,6 +22,7 @@ from swath.model.keywords import WorkflowSettings
 from swath.model.settings import DEFINITIONS, Scope, parse_layer
 from swath.report.ending import describe_ending
 from swath.report.watching import watching
+from swath.sites.base import Site
 
 Channels = Channel[Any] | Sequence[Channel[Any]] | Mapping[str, Channel[Any]]
 
@@ -120,7 +120,7 @@ def open_source(
 ) -> FlowSource:
     for name in sorted(configuration.processes.keys() - NAMES):
         say(f"swath.toml has [process.{name}], but there is none. {did_you_mean(name, NAMES)}")
-    files = site.files()
+    files = site.files
     return FlowSource(
         ends, configuration, site.folder, files, say, reuse=not fresh, keep_results=keep_results
     )

@@ -80,7 +80,7 @@ def chunk_command(
     if dry_run:
         return show_dry_run(site, source, work)
     if whole.needs_spool:
-        whole.spool(site.files())
+        whole.spool(site.files)
     try:
         status = run_to_end(configuration, site, source, work, source.finish_output, quiet=quiet)
     finally:

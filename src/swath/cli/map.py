@@ -73,7 +73,7 @@ def map_command(
         site.folder,
         resume=resume,
         ordered=keep_order,
-        files=None if site.nodes_see_our_files else site.files(),
+        files=site.files_to_send,
     )
     word = os.path.basename(command.split()[0]) if command else "commands"
     work = Work(f"map {command}".strip(), word, os.fsencode(f"map {command}"), name, adopt=resume)

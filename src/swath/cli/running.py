@@ -6,13 +6,13 @@ from contextlib import nullcontext, suppress
 from enum import IntEnum
 
 from swath.api.session import Work, interrupt_on_ctrl_c, open_driver, say
-from swath.driver.context import Site
 from swath.driver.preview import preview
 from swath.model.configuration import Configuration
 from swath.model.errors import SwathError
 from swath.model.tasks import TaskSource
 from swath.report.ending import describe_ending, describe_preview
 from swath.report.watching import watching
+from swath.sites.base import Site
 
 
 class Exit(IntEnum):

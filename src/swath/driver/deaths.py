@@ -3,15 +3,11 @@
 import re
 from collections.abc import Iterable
 
-from swath.driver.context import Site
 from swath.formats.log import ElementStart
 from swath.model.jobs import ElementState, Phase
+from swath.sites.base import Site
 
 _LINES_OF_REASON = 8
-_SILENT_IN_BUCKET = (
-    "It left no word in the bucket. A node needs credentials, a way to the bucket, "
-    "and a Python with obstore (pip install obstore)."
-)
 
 
 def cause_of_death(
@@ -20,8 +16,8 @@ def cause_of_death(
     """`output` is the scheduler's, on the element's host. `begun` says that it started a task."""
     state = state or ElementState(Phase.ENDED, "it vanished from the scheduler")
     if not start or not begun:
-        if site.store.bucket and not (start or output or state.lasting):
-            output = _SILENT_IN_BUCKET
+        if not (start or output or state.lasting):
+            output = site.silence_hint
         lines = [*state.words.splitlines(), *output.splitlines()[-_LINES_OF_REASON:]]
         words = "\n  ".join(_distinct(lines))
         return ElementState(state.phase, words, state.cause)

@@ -8,12 +8,13 @@ from typing import Protocol
 from msgspec import structs
 
 from swath.driver.adoption import Adoption
-from swath.driver.context import Context, Site
+from swath.driver.context import Context
 from swath.driver.results import Results
 from swath.formats import spec as specs
 from swath.model.resources import Resources
 from swath.model.tasks import ProcessInfo, Result, StoredFiles, Task, TaskSource
 from swath.plan.ledger import EndedAttempt, Shape
+from swath.sites.base import Site
 from swath.store import journal
 
 _TASKS_AT_A_TIME = 5000
@@ -69,7 +70,7 @@ class Intake:
         self._adoption = adoption
         self._earlier = earlier
         self._shapes = Shapes(context.site)
-        self._files = None if context.site.nodes_see_our_files else context.site.files()
+        self._files = context.site.files_to_send
         self._postponed: dict[tuple[bytes, int], int] = {}  # inherited tasks that cannot run yet
 
     def pull(self) -> bool:

@@ -6,15 +6,16 @@ from functools import cached_property
 
 from swath.driver.context import Context
 from swath.driver.deaths import cause_of_death
-from swath.driver.script import JobFiles, environment_script, make_header, make_job
-from swath.driver.transfer_files import TransferFiles
 from swath.formats.causes import Cause
 from swath.formats.log import ElementStart
+from swath.formats.manifest import Entry
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
 from swath.model.jobs import ArrayJob, ElementState, Phase
 from swath.plan.arrays import Array, Element
 from swath.plan.decisions import Submit
 from swath.runner.archive import Archive
+from swath.sites.base import JobFiles
+from swath.sites.script import environment_script, make_header, make_job
 from swath.store import journal
 
 _BEYOND_DOUBT = (Cause.START, Cause.MEMORY, Cause.TIME)
@@ -26,7 +27,6 @@ class Jobs:
         self.polls = 0
         self.tags: dict[int, str] = {}  # by array number, as are the ids
         self.ids: dict[int, str] = {}
-        self.outgoing = TransferFiles(context)
         self._context = context
         self._site = context.site
         self._backend = context.site.backend
@@ -43,13 +43,15 @@ class Jobs:
         try:
             self._accept(array, self._backend.submit(job))
         except SchedulerUnclear as error:
-            context.say_now_and_then(
+            context.site.say_now_and_then(
                 f"a submission had no clear result, so swath looks for it: {error}"
             )
             self._plan.batching.refused(job.size, context.clock.now())
         except SchedulerBusy as error:
             self.drop(array)
-            context.say_now_and_then(f"waiting, since the scheduler takes no more for now: {error}")
+            context.site.say_now_and_then(
+                f"waiting, since the scheduler takes no more for now: {error}"
+            )
             self._plan.batching.refused(job.size, context.clock.now())
         except SchedulerError:
             self.drop(array)
@@ -60,7 +62,7 @@ class Jobs:
         """Store all that the job needs, and all that a later driver needs to find it."""
         context, array = self._context, submit.array
         run, salt = context.lease.run, context.lease.salt
-        local = self._site.limits.machine is not None
+        local = self._site.policy.shares_manifest
         # Here arrays are many and small, so they share a file.
         manifest = f"{run.folder}/manifest-{'local' if local else array.number}"
         groups = [list(element.tasks) for element in array.elements]
@@ -72,9 +74,15 @@ class Jobs:
             lambda task: (context.indices[task], self._plan.ledger.standing(task).attempt),
             sync=not local,
         )
-        files = JobFiles(self._runner, self._environment, manifest, offset)
-        job = make_job(self._site, run, salt, submit, files)
-        job = self.outgoing.provide(job, header, groups, files)
+        files = JobFiles(run, context.lease.number, array.number, self._runner, manifest, offset)
+        self._environment  # noqa: B018
+        self._site.tidy(run, self._plan.arrays)
+        standing, get = self._plan.ledger.standing, context.spec_cache.get
+        entries = [
+            (Entry(t, context.indices[t], standing(t).attempt, get(t)) for t in group)
+            for group in groups
+        ]
+        job = self._site.send(make_job(self._site, submit, header, files), header, files, entries)
         self.tags[array.number] = job.tag
         context.checked[array.number] = callable(submit.process.settings.check)
         context.journal.add(
@@ -114,7 +122,9 @@ class Jobs:
             return False
         self._plan.observed({n: states.get(self.ids.get(n, ""), {}) for n in arrays}, asked_at)
         for words in {s.words for listed in states.values() for s in listed.values() if s.notable}:
-            self._context.say_now_and_then(f"jobs are waiting, and the scheduler says: {words}")
+            self._context.site.say_now_and_then(
+                f"jobs are waiting, and the scheduler says: {words}"
+            )
         return True
 
     def withdraw(self, array: Array) -> bool:
@@ -188,8 +198,8 @@ class Jobs:
         path = lease.run.environment(lease.number)
         if (own_variables := self._backend.own_variables) is not None:
             script = environment_script(self._site.environment, own_variables)
-            self._site.store.script_volume.make_folder(lease.run.folder)
-            self._site.store.script_volume.create(path, [script])
+            self._site.script_volume.make_folder(lease.run.folder)
+            self._site.script_volume.create(path, [script])
         return path
 
     def _accept(self, array: Array, job: str) -> None:
@@ -203,4 +213,4 @@ class Jobs:
         self._plan.drop(array, self._context.clock.now())
 
     def _report(self, error: SchedulerBusy) -> None:
-        self._context.say_now_and_then(f"waiting for the scheduler to answer: {error}")
+        self._context.site.say_now_and_then(f"waiting for the scheduler to answer: {error}")

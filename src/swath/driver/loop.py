@@ -147,7 +147,7 @@ class Driver:
         context.journal.flush()
         if self._plan.batching.held_back_by_max_jobs:
             self._plan.batching.held_back_by_max_jobs = False
-            context.say_now_and_then(
+            context.site.say_now_and_then(
                 "tasks are waiting only because of max_jobs. Raise it to go faster."
             )
         if news:
@@ -215,14 +215,19 @@ class Driver:
                 )
         hosts = {start and start.host for start, _ in remains}
         outputs = {host: logs.scheduler_output(host) for host in hosts}
-        batched = self._context.site.store.bucket is not None
         for element, (start, output_refs) in zip(dead, remains, strict=True):
             state = self._jobs.explain(element, start, outputs)
             if element.state and element.state.phase is Phase.BLOCKED and element.held:
-                self._context.say_now_and_then(
+                self._context.site.say_now_and_then(
                     f"clearing away a stuck element: {element.state.words}"
                 )
-            self._plan.died(element, state, output_refs, self._clock.now(), batched=batched)
+            self._plan.died(
+                element,
+                state,
+                output_refs,
+                self._clock.now(),
+                lost_records=self._context.site.lost_records,
+            )
         self._results.pass_on_verdicts()
         self._context.journal.add(journal.Died(names))
         return True

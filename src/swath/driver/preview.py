@@ -4,16 +4,17 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from swath.driver.context import Site
 from swath.driver.intake import Shapes
-from swath.driver.script import JobFiles, make_job
 from swath.formats import spec
 from swath.formats.log import Stream
 from swath.model.jobs import ArrayJob
 from swath.model.tasks import Task, TaskSource
 from swath.plan.batching import Supply
 from swath.plan.decisions import Submit
+from swath.plan.plan import Plan
 from swath.runner.archive import Archive
+from swath.sites.base import JobFiles, Site
+from swath.sites.script import make_header, make_job
 from swath.store.layout import RunName
 
 _TASKS_SHOWN = 10
@@ -55,7 +56,8 @@ class IdleLink:
 def preview(
     site: Site, source: TaskSource, stem: str, feeders: Mapping[str, Sequence[str]]
 ) -> Preview:
-    clock, plan, shapes = site.clock, site.new_plan(), Shapes(site)
+    clock, shapes = site.clock, Shapes(site)
+    plan = Plan(site.settings, site.limits, site.policy, site.store_lag, clock.now())
     source.start(IdleLink(site))
     first: list[Task] = []
     counts = Counter[str]()
@@ -93,7 +95,7 @@ def preview_of(
     if not submit:
         return Preview(labels, 0, more, None, "")
     run = RunName(stem, 1 + max((run.serial for run in site.store.runs(stem)), default=0))
-    files = JobFiles(Archive().name, run.environment(1), f"{run.folder}/manifest-1", 0)
-    job = make_job(site, run, 0, submit, files)
+    files = JobFiles(run, 1, 1, Archive().name, f"{run.folder}/manifest-1", 0)
+    job = make_job(site, submit, make_header(site, run, 0, submit), files)
     may_reuse = any(task.reuse for task in first) and bool(site.store.runs())
     return Preview(labels, count, more, job, site.backend.describe(job), may_reuse)

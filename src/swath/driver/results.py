@@ -53,7 +53,7 @@ class Results:
                 elif type(record) is log.ElementStart:
                     plan.element_started(element, now)
                     if record.folder_missing and not self._is_call_on_a_cloud(element.tasks[0]):
-                        self._context.say_now_and_then(_FOLDER_MISSING)
+                        self._context.site.say_now_and_then(_FOLDER_MISSING)
                 elif type(record) is log.HandBack:
                     plan.handed_back(element, record.kept, now)
                 elif type(record) is log.ElementEnd:

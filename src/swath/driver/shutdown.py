@@ -3,11 +3,10 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
-from swath.driver.context import Context, Site
+from swath.driver.context import Context
 from swath.driver.jobs import Jobs
 from swath.driver.results import Results
 from swath.driver.summary import Ending
-from swath.driver.transfer_files import tidy
 from swath.formats.causes import Cause
 from swath.model.errors import SchedulerError, StoreError
 from swath.model.jobs import Phase
@@ -16,7 +15,6 @@ from swath.model.units import plural
 from swath.plan.arrays import Array
 from swath.plan.ledger import EndedAttempt
 from swath.store import journal
-from swath.store.layout import RunName
 
 _LONGEST_WAIT_SECONDS = 120.0
 _LAST_BREATH_SECONDS = 10.0  # for an element that has run all its tasks, and is ending by itself
@@ -47,21 +45,15 @@ def shut_down(context: Context, jobs: Jobs, results: Results, ending: Ending, re
             context.journal.end(
                 journal.End(now, ending, words, jobs.polls, results.summary.ignored)
             )
-        tidy(context.site, context.lease.run, keep=[array.number for array in left])
+        context.site.tidy(context.lease.run, keep=[array.number for array in left])
         if not left:
-            remove_secrets(context.site, context.lease.run, context.lease.number)
+            context.site.remove_secrets(context.lease.run, context.lease.number)
     except StoreError:
         if not reason:  # otherwise an error is already on its way to the user
             raise
     finally:
         if not (left or context.journal.has_ended):
             context.lease.mark_stop()
-
-
-def remove_secrets(site: Site, run: RunName, drivers: int) -> None:
-    """The caller's variables may hold some."""
-    for number in range(1, drivers + 1) if site.backend.own_variables is not None else ():
-        site.store.script_volume.remove(run.environment(number))
 
 
 def _clear_queue(context: Context, jobs: Jobs, ending: Ending) -> list[Array]:
@@ -72,8 +64,8 @@ def _clear_queue(context: Context, jobs: Jobs, ending: Ending) -> list[Array]:
         context.site.say(f"cancelling {plural(len(left), 'array')}.")
     began_at = clock.now()
     cancelled: set[Array] = set()
-    grace = 0 if context.site.limits.machine else context.site.policy.unclear_grace
-    pause = 0.01 if context.site.limits.machine else 0.2
+    grace = context.site.policy.unclear_grace
+    pause = context.site.policy.cancel_pause
     while left and (waited := clock.now() - began_at) < _LONGEST_WAIT_SECONDS:
         for array in left:
             unneeded = (

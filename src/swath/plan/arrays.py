@@ -12,8 +12,8 @@ from enum import Enum, auto
 
 from swath.formats.causes import Cause
 from swath.model.jobs import ElementState, Phase
+from swath.model.policy import Policy
 from swath.model.resources import Resources
-from swath.plan.policy import Policy
 
 _ALIVE = (Phase.PENDING, Phase.RUNNING)
 _SILENT_PULSES = 4
@@ -105,7 +105,7 @@ class Element:
         # Silence may be a lie, so the log must agree.
         return self.array.accepted and bool(self.begun) and not self.running
 
-    def dead_at(self, policy: Policy, store_lag: float, certain: bool) -> float:
+    def dead_at(self, policy: Policy, store_lag: float) -> float:
         """When to stop waiting for its records. `certain` says that the backend cannot be wrong."""
         if self.gone_since is None:
             return math.inf
@@ -114,9 +114,7 @@ class Element:
         if self.ended_at is not None or never_ran:
             grace = 0.0
         elif phase is Phase.UNREACHABLE:
-            grace = _SILENT_PULSES * policy.pulse_seconds + store_lag
-        elif certain:
-            grace = 0.0
+            grace = _SILENT_PULSES * (policy.pulse_seconds or 0) + store_lag
         elif phase:
             grace = policy.ended_grace + store_lag
         else:

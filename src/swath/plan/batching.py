@@ -8,13 +8,13 @@ from typing import NamedTuple
 from msgspec import structs
 
 from swath.model.jobs import Limits
+from swath.model.policy import Policy
 from swath.model.settings import Settings
 from swath.plan.arrays import Array, Element, Withdrawal
 from swath.plan.decisions import Submit
 from swath.plan.grouping import Grouping, deal
 from swath.plan.ledger import TaskQueue, TaskTable
 from swath.plan.measures import ProcessStats, Queue
-from swath.plan.policy import Policy
 from swath.plan.room import Room
 
 _LOCAL_INTAKE_LIMIT = 50_000

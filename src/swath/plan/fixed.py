@@ -7,10 +7,10 @@ from msgspec import structs
 
 from swath.model.errors import SwathError
 from swath.model.jobs import Limits, QueueTimes
+from swath.model.policy import Policy
 from swath.model.resources import Resources
 from swath.model.settings import Settings
 from swath.plan.grouping import KILL_SECONDS, deal
-from swath.plan.policy import Policy
 from swath.plan.room import Room
 
 Arrays = list[list[list[int]]]  # the tasks of each element of each array

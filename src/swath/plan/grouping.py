@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from swath.formats.manifest import Budget
 from swath.model.jobs import Limits, QueueTimes
+from swath.model.policy import Policy
 from swath.model.resources import Resources
 from swath.model.settings import Settings
 from swath.plan.measures import ProcessStats, Queue
-from swath.plan.policy import Policy
 
 KILL_SECONDS = 6.0  # what ending a task at its time limit may add
 
@@ -44,8 +44,6 @@ class Grouping:
 
     @property
     def aim_seconds(self) -> float:
-        if self._limits.machine:
-            return self._policy.local_element_seconds
         return max(self._policy.element_seconds, self._queue.wait_seconds)
 
     def size(

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterable, Mapping
 
 from swath.formats.causes import Cause
 from swath.model.jobs import ElementState, Limits, Phase
+from swath.model.policy import Policy
 from swath.model.settings import Settings
 from swath.model.tasks import Result
 from swath.plan.arrays import Array, Element, Withdrawal
 from swath.plan.batching import Batching, Supply
 from swath.plan.decisions import ConfirmDead, Decision, GiveUp, Recall, Withdraw
 from swath.plan.ledger import TaskTable
-from swath.plan.policy import Policy
 
 
 class Plan:
@@ -158,7 +158,7 @@ class Plan:
         outputs: Mapping[int, int],
         now: float,
         *,
-        batched: bool = False,
+        lost_records: Callable[[Element, Cause], bool],
     ) -> None:
         """Share out the blame. `outputs` has the output_refs to what its running tasks had written.
 
@@ -168,7 +168,7 @@ class Plan:
         cause = Cause.LOST  # also if it ran twice, since then it is unknown which execution died
         if state.cause in (Cause.MEMORY, Cause.TIME) and element.executions <= 1:
             cause = state.cause
-        if batched and element.begun and element.ended_at is None and element.held > 1:
+        if lost_records(element, cause):
             self._blame_without_log(element, Result(cause, message=state.words), now)
         running = {
             t: turn for t, turn in element.running.items() if self.ledger.holder(t) is element
@@ -181,8 +181,6 @@ class Plan:
                 self.ledger.retry_for_free(task, result, now, apart=True)
             else:
                 self.ledger.fail(task, result, now)
-        if self._limits.transfers and element.started_at is None and cause is not Cause.LOST:
-            self._blame_without_log(element, Result(cause, message=state.words), now)
         stats = self.batching.stats_by_process[array.process]
         expected = not array.accepted or array.withdrawal is Withdrawal.ASKED
         if element.held and not expected and stats.progress_at < array.submitted_at:
@@ -261,10 +259,9 @@ class Plan:
         return recalls
 
     def _deadlines(self) -> Iterable[tuple[Element, float]]:
-        certain = self._limits.machine is not None
         for element in self._gone:
             if not element.is_over():
-                yield element, element.dead_at(self._policy, self._store_lag(), certain)
+                yield element, element.dead_at(self._policy, self._store_lag())
 
     def _reason_to_give_up(self) -> str | None:
         for process, stats in self.batching.stats_by_process.items():

@@ -9,14 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from swath.buckets import is_url, split
 from swath.model.errors import StoreError, SwathError, did_you_mean
-from swath.model.tasks import StoredFiles, make_key
+from swath.model.tasks import make_key
 from swath.store.volumes.folder import Folder
 from swath.store.volumes.volume import Volume
 
 if TYPE_CHECKING:
     from swath.runner.archive import Archive
-    from swath.store.volumes.bucket import BucketVolume
-    from swath.store.volumes.ssh import SshVolume
 
 VERSION = 1
 _MARKER = re.compile(r"store-(\d+)-([0-9a-f]+)")
@@ -63,25 +61,23 @@ def check_name(name: str) -> str:
 
 
 def _cache_folder(store: str) -> Folder:
-    """What this machine keeps for a store that is elsewhere."""
     from platformdirs import user_cache_dir
 
     return Folder(f"{user_cache_dir('swath')}/{make_key(os.fsencode(store)).hex()}")
 
 
 class Store:
-    def __init__(self, volume: Volume) -> None:
+    """A store holds runs on a volume, and knows their names."""
+
+    def __init__(self, volume: Volume, host: str | None = None, *, remote: bool = False) -> None:
         self.volume = volume
-        self.host: str | None = None  # the login node that it lies behind
-        self.bucket: BucketVolume | None = None  # the volume, if it is one
-        # For what only a scheduler reads, or must not go to a bucket: scripts and environments.
-        self.script_volume = volume
-        self.cache: Volume | None = None  # what this machine keeps of a store that is elsewhere
-        self._files: StoredFiles | None = None
+        self.host = host  # the login node that it lies behind
+        # What this machine keeps of a store that is elsewhere.
+        self.cache: Volume | None = _cache_folder(str(self)) if remote else None
 
     @classmethod
     def at(cls, location: str, say: Callable[[str], None] | None = None) -> "Store":
-        """`say` is told when the store keeps its caller waiting."""
+        """Open a folder or a bucket. `say` is told when the store keeps its caller waiting."""
         if not re.match(r"\w+://", location):
             return cls(Folder(location))
         if not (is_url(location) and re.fullmatch(r"\w+://[\w.-]+", split(location)[0], re.A)):
@@ -91,39 +87,10 @@ class Store:
             )
         from swath.store.volumes.bucket import BucketVolume
 
-        bucket = BucketVolume(location, say)
-        store = cls(bucket)
-        store.bucket = bucket
-        store.script_volume = store.cache = _cache_folder(bucket.url)
-        return store
-
-    @classmethod
-    def on_host(cls, volume: "SshVolume", say: Callable[[str], None]) -> "Store":
-        from swath.store.files.folder import FolderFiles
-        from swath.store.files.ssh import SshFiles
-
-        store = cls(volume)
-        store.host = volume.login.name
-        store.cache = _cache_folder(str(store))
-        store._files = SshFiles(volume, FolderFiles(store.cache), say)
-        return store
+        return cls(BucketVolume(location, say), remote=True)
 
     def __str__(self) -> str:
         return ":".join(filter(None, [self.host, self.volume.locate("")]))
-
-    def files(self, *, nodes_see_us: bool) -> StoredFiles:
-        """The same one each time, since it remembers what it has sent."""
-        from swath.store.files.folder import FolderFiles
-
-        if not self.bucket:
-            return self._files or FolderFiles(self.volume)
-        from swath.store.files.bucket import BucketFiles
-
-        script_volume = FolderFiles(self.script_volume)
-        self._files = self._files or BucketFiles(
-            self.bucket, script_volume, nodes_see_us=nodes_see_us
-        )
-        return self._files
 
     def exists(self) -> bool:
         """Whether swath has made a store here. Asking makes none."""

@@ -14,7 +14,7 @@ IMPATIENT_SWATH = """
 import functools, sys
 from swath.api import session
 from swath.cli.main import main
-from swath.plan.policy import Policy
+from swath.model.policy import Policy
 session.open_site = functools.partial(session.open_site, policy=Policy(stall_seconds=1))
 sys.exit(main())
 """

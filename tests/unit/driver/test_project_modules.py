@@ -5,7 +5,7 @@ import sys
 import sysconfig
 import zipfile
 
-from swath.driver.project_modules import archive
+from swath.sites.project_modules import archive
 
 
 def test_the_projects_source_goes_and_nothing_else(tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from swath.formats.manifest import Kind
 from swath.model.jobs import ElementState, Limits, Machine, Phase, QueueTimes
+from swath.model.policy import Policy
 from swath.model.rules import resources_by_attempt
 from swath.model.settings import Settings, parse_layer
 from swath.model.tasks import ProcessInfo, Result
@@ -14,7 +15,6 @@ from swath.plan.decisions import Recall, Submit, Withdraw
 from swath.plan.grouping import deal
 from swath.plan.ledger import Shape
 from swath.plan.plan import Plan
-from swath.plan.policy import Policy
 
 
 class Planner:
@@ -22,7 +22,8 @@ class Planner:
         self.settings = Settings().with_layer(parse_layer(settings, "the test"))
         self.process = ProcessInfo("p", self.settings, Kind.COMMAND)
         limits = limits or Limits(1000, throttles=True, withdraws=True)
-        self.plan = Plan(self.settings, limits, Policy(), lambda: 0, 0)
+        policy = Policy().without_queue() if limits.machine else Policy()
+        self.plan = Plan(self.settings, limits, policy, lambda: 0, 0)
 
     def add(self, count, now=0, **resources):
         settings = self.settings.with_layer(parse_layer(resources, "the test"))

@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from swath.model.jobs import Limits, QueueTimes
+from swath.model.policy import Policy
 from swath.model.resources import Resources
 from swath.model.settings import Settings
 from swath.plan import fixed
-from swath.plan.policy import Policy
 
 SITE = Limits(1000, throttles=True)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from swath.driver.context import Site
 from swath.driver.detached.tally import Tally
 from swath.driver.detached.watch import Watch
 from swath.formats.manifest import Gate
@@ -10,6 +9,7 @@ from swath.model.errors import SwathError
 from swath.model.jobs import Dependency, Fate, Until
 from swath.model.units import plural
 from swath.plan.fixed import Arrays
+from swath.sites.base import Site
 from swath.store import journal
 from swath.store.history import History
 from swath.store.layout import RunName

@@ -6,7 +6,7 @@ from itertools import islice
 from msgspec import structs
 
 from swath.driver.adoption import Adoption
-from swath.driver.context import Context, Site
+from swath.driver.context import Context
 from swath.driver.detached.dependencies import Predecessors
 from swath.driver.intake import Shapes, specs_for_node, tasks_entry
 from swath.driver.jobs import Jobs
@@ -24,6 +24,7 @@ from swath.model.units import format_time
 from swath.plan import fixed
 from swath.plan.arrays import Array
 from swath.plan.decisions import Submit
+from swath.sites.base import Site
 from swath.store import journal
 
 _TASKS_AT_A_TIME = 5000
@@ -106,7 +107,7 @@ class Launch:
             raise
 
     def _admit(self, context: Context) -> None:
-        files = None if self._site.nodes_see_our_files else self._site.files()
+        files = self._site.files_to_send
         for start in range(0, len(self._tasks), _TASKS_AT_A_TIME):
             tasks = self._tasks[start : start + _TASKS_AT_A_TIME]
             context.journal.add(tasks_entry(context, _PROCESS, tasks))
@@ -130,7 +131,7 @@ class Launch:
                 if self._was_taken(context, jobs, submit.array):
                     return jobs.ids.get(submit.array.number)
             except SchedulerBusy as error:
-                context.say_now_and_then(f"waiting for the scheduler to answer: {error}")
+                context.site.say_now_and_then(f"waiting for the scheduler to answer: {error}")
             if clock.now() > give_up:
                 raise SwathError(
                     "the scheduler did not take the whole run, so none of it stays queued. "

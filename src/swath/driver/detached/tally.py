@@ -8,7 +8,6 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 
-from swath.driver.context import Site
 from swath.driver.deaths import cause_of_death
 from swath.driver.results import attempts_entry
 from swath.formats import log
@@ -16,6 +15,7 @@ from swath.formats.causes import Cause
 from swath.model.jobs import ElementState, Phase
 from swath.model.tasks import NO_OUTPUT, Result
 from swath.plan.ledger import EndedAttempt, RetryState
+from swath.sites.base import Site
 from swath.store import detached, journal
 from swath.store.detached import Submission
 from swath.store.logs.outputs import OutputReader
@@ -206,9 +206,7 @@ class Tally:
             state = cause_of_death(self.site, word, start, element.begun, outputs[host])
             cause = state.cause if element.begun else state.cause or Cause.START
             return ElementState(state.phase, state.words.replace("\n  ", "; "), cause)
-        if self.site.limits.transfers:
-            return ElementState(Phase.ENDED, "its log never came back", Cause.LOST)
-        return ElementState(Phase.ENDED, "it left the queue before it started", Cause.CANCELLED)
+        return self.site.unheard_of
 
 
 def _share_of(death: ElementState, was_running: bool, begun: bool, output: int) -> Result:

@@ -4,12 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
-from swath.driver.context import Site
 from swath.driver.detached.tally import Element, Tally
-from swath.driver.shutdown import remove_secrets
-from swath.driver.transfer_files import tidy
 from swath.model.errors import StoreError
 from swath.model.jobs import Fate, Phase
+from swath.sites.base import Site
 from swath.store import detached
 from swath.store.layout import RunName, Store
 
@@ -69,8 +67,8 @@ class Watch:
                 with suppress(StoreError):  # it may be somebody else's, to read only
                     detached.write_verdicts(self._store, tally.submission, tally.entries())
                     tally.recorded = True
-                    remove_secrets(tally.site, tally.submission.run, 1)
-                    tidy(tally.site, tally.submission.run, keep=())
+                    tally.site.remove_secrets(tally.submission.run, 1)
+                    tally.site.tidy(tally.submission.run, keep=())
 
     def guess(self) -> None:
         """For a last look: judge what has left the queue, without waiting for late records."""

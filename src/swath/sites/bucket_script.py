@@ -1,4 +1,4 @@
-"""The part of a job script that gets the runner from a bucket, and starts it."""
+"""This module writes the part of a job script that gets the runner from a bucket, and starts it."""
 
 import ast
 import inspect
@@ -13,7 +13,7 @@ from swath.store.volumes.bucket import BucketVolume
 
 
 def opening(bucket: BucketVolume, logs: str, manifest: str, choose_python: list[str]) -> list[str]:
-    """Lines that define `swath_start RUNNER`. With '' it only sends what the script has printed."""
+    """Return lines that define `swath_start RUNNER`. With '' it only sends the script's output."""
     return [
         f'swath_tmp=$(mktemp -d) && mkdir "$swath_tmp/work" || exit {COULD_NOT_START}',
         'exec 7>&2 >"$swath_tmp/out" 2>&1',
@@ -28,12 +28,12 @@ def opening(bucket: BucketVolume, logs: str, manifest: str, choose_python: list[
 
 
 def _quoted(source: str) -> str:
-    """In double quotes, since `ast` writes so many single ones."""
+    """Put it in double quotes, since `ast` writes so many single ones."""
     return '"' + re.sub(r'["$`\\]', r"\\\g<0>", source) + '"'
 
 
 class _Shrink(ast.NodeTransformer):
-    """Drops what only readers need. AWS Batch takes a command of at most 8,192 characters."""
+    """This drops what only readers need. AWS Batch takes a command of at most 8,192 characters."""
 
     def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
         return None if isinstance(node.value, ast.Constant) else node
@@ -51,7 +51,7 @@ class _Shrink(ast.NodeTransformer):
 
 @cache
 def _program() -> str:
-    """Python source, which takes the arguments of `runner.boot.boot`."""
+    """Return Python source that takes the arguments of `runner.boot.boot`."""
     source = "\n".join(
         [
             "import sys",

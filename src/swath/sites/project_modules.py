@@ -1,4 +1,4 @@
-"""The user's own Python modules as one archive, for nodes that do not see them."""
+"""This module packs the user's own Python modules for nodes that do not see them."""
 
 import io
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 
 
 def archive() -> bytes:
-    """All the source on the import path that is not installed, since a call may import late."""
+    """Pack all source on the import path that is not installed, since a call may import late."""
     sources: dict[str, Path] = {}
     for folder in map(Path, map(os.path.abspath, sys.path)):
         installed = folder.name in ("site-packages", "dist-packages")
