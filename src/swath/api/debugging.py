@@ -13,9 +13,9 @@ from swath.model.errors import SwathError
 from swath.report.selection import Selection
 from swath.report.text import one_line, task_name
 from swath.runner.archive import Archive
-from swath.runner.children import CannotStart
 from swath.runner.debug import Order, ReadingStore, prepare
 from swath.runner.debug_task import DebugTask
+from swath.runner.endings import CannotStart
 from swath.store.history import History, Submitted, TaskRow, TaskState
 from swath.store.manifests import open_stored
 from swath.store.volumes.volume import Volume

@@ -29,7 +29,7 @@ def pack(path: str, most_bytes: int) -> bytes | None:
             parts += os.fsencode(name), _FOLDER, b""
             continue
         kind = _PROGRAM if status.st_mode & stat.S_IXUSR else _FILE
-        with open(below(path, name), "rb") as file:
+        with open(below(path, name), "rb", buffering=0) as file:
             parts += os.fsencode(name), kind, file.read()
     return fields.join(parts)
 

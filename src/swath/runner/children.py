@@ -1,8 +1,7 @@
-"""Starting, watching and ending the runner's child processes, all from one thread."""
+"""Starts, watches and ends the runner's child processes, all from one thread."""
 
 from __future__ import annotations
 
-import errno
 import math
 import os
 import select
@@ -17,7 +16,7 @@ from .leftovers.processes import RSS_UNIT_BYTES, LinuxProcess
 
 _READ_BYTES = 64 * 1024
 # A short task's output waits in its pipes until it has ended, so that it wakes the runner once.
-_UNHEARD_SECONDS = 0.05
+_UNREAD_SECONDS = 0.05
 _SMALLEST_PIPE_BYTES = 4096  # what Linux gives a user who has very many
 _MOST_DRAIN_READS = 16  # a pipe holds 1 MiB at the most
 _MOST_SET_ASIDE = 100  # pairs of pipes that only leftovers hold
@@ -26,17 +25,9 @@ _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 Sink = Callable[[int, bytes], None]  # takes the number of one of a child's pipes, and what came
 
 
-class CannotStart(Exception):
-    """Nothing can run in this element."""
-
-
-def why_no_start(error: Exception) -> str:
-    if isinstance(error, OSError) and error.errno == errno.EAGAIN:
-        return "the limit on processes is reached. Run fewer tasks at a time, or raise `ulimit -u`"
-    return str(error)
-
-
 class Child:
+    """A child is one process that the runner has started, with its pipes and how it ended."""
+
     def __init__(self, pid: int, pipes: dict[int, int], sink: Sink, slot: bytes | None) -> None:
         self.pid = pid
         self.pipes = pipes  # their numbers by descriptor, while they are open
@@ -55,6 +46,8 @@ class Child:
 
 
 class Children:
+    """Starts an element's children, passes on what they print and notes when they exit."""
+
     def __init__(self, *, adopts: bool = False) -> None:
         """With `adopts`, it also keeps track of the processes that its children leave behind."""
         self._orphans = Orphans() if adopts else None
@@ -62,7 +55,7 @@ class Children:
         self._set_aside: list[Child] = []
         self._by_pid: dict[int, Child] = {}
         self._by_pipe: dict[int, Child] = {}
-        self._unheard: dict[Child, float] = {}  # each until when, the earliest first
+        self._unread: dict[Child, float] = {}  # each until when, the earliest first
         self._pipes_can_fill = False  # once that is known, no child is kept waiting
         self._poll = select.poll()
         self._null = os.open(os.devnull, os.O_RDONLY)
@@ -105,12 +98,12 @@ class Children:
                 os.close(write)
         child = self._by_pid[pid] = Child(pid, numbers, sink, environment.get(SLOT_VARIABLE))
         self._childless = False
-        self._unheard[child] = monotonic() + (0 if self._pipes_can_fill else _UNHEARD_SECONDS)
+        self._unread[child] = monotonic() + (0 if self._pipes_can_fill else _UNREAD_SECONDS)
         return child
 
     def wait(self, seconds: float) -> None:
-        """Until output comes, a child exits, a signal arrives or the time is up."""
-        for child, until in list(self._unheard.items()) if self._unheard else ():
+        """Wait until output comes, a child exits, a signal arrives or the time is up."""
+        for child, until in list(self._unread.items()) if self._unread else ():
             if (left := until - monotonic()) > 0:
                 seconds = min(seconds, left)
                 break
@@ -128,16 +121,15 @@ class Children:
 
     def drain(self, child: Child) -> None:
         """Take what the child has written so far."""
-        if self._unheard:
+        if self._unread:
             self._listen(child)
-        if not (child.pipes and self._poll.poll(0)):
-            return
-        for _ in range(_MOST_DRAIN_READS):
-            ready = child.pipes and [each for each in self._poll.poll(0) if each[0] in child.pipes]
-            if not ready:
+        reads_left = _MOST_DRAIN_READS
+        while child.pipes and reads_left and (ready := self._poll.poll(0)):
+            if not (ready := [each for each in ready if each[0] in child.pipes]):
                 return
             for descriptor, events in ready:
                 self._read(descriptor, events)
+            reads_left -= 1
 
     def close(self, child: Child) -> None:
         """Stop listening, although a background process may still hold the pipes."""
@@ -177,7 +169,7 @@ class Children:
                 return found
 
     def disown(self, child: Child) -> None:
-        """What it has left so far is nothing to later tasks."""
+        """Keep what the child has left so far from counting as a later task's."""
         if self._orphans:
             self._orphans.disown(child.pid)
 
@@ -202,7 +194,7 @@ class Children:
         return self._orphans.of_all_tasks(self._by_pid) if self._orphans else []
 
     def _listen(self, child: Child) -> None:
-        if self._unheard.pop(child, None):
+        if self._unread.pop(child, None):
             for descriptor in child.pipes:
                 self._by_pipe[descriptor] = child
                 self._poll.register(descriptor, select.POLLIN)
@@ -232,15 +224,14 @@ class Children:
                 return
             if not pid:
                 return
-            child = self._by_pid.pop(pid, None)
-            if not child and self._orphans:
-                self._orphans.forget(pid)
-            if child:
+            if child := self._by_pid.pop(pid, None):
                 child.exit_code = os.waitstatus_to_exitcode(status)
                 child.exited_at = monotonic()
                 child.cpu_seconds = usage.ru_utime + usage.ru_stime
                 child.peak_memory_bytes = usage.ru_maxrss * RSS_UNIT_BYTES
                 self.drain(child)
+            elif self._orphans:
+                self._orphans.forget(pid)
 
 
 def send(number: int, targets: Iterable[int]) -> None:

@@ -14,9 +14,8 @@ from typing import NamedTuple
 
 from ..formats.manifest import Entry, Header, ManifestError, Slice
 from ..formats.setup import setup_lines
-from .children import CannotStart
 from .debug_task import DebugTask
-from .launcher import Ending
+from .endings import CannotStart, Ending
 from .storage.node_store import FolderStore, NodeStore
 
 

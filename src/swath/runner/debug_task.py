@@ -23,13 +23,14 @@ from ..formats import fields, shared, spec
 from ..formats.causes import Cause
 from ..formats.manifest import Entry, Header, Kind
 from . import piping
-from .children import CannotStart, Children
+from .children import Children
 from .containers import images
 from .containers.container import Container
-from .launcher import Ending, Launcher
+from .endings import Ending, OutputError
+from .launcher import Launcher
 from .storage import staging
 from .storage.folders import Scratch
-from .storage.matching import OutputError, match_outputs
+from .storage.matching import match_outputs
 from .storage.node_store import NodeStore
 from .variables import task_environment
 
@@ -138,13 +139,8 @@ class DebugTask:
         if self._task.stage_in:
             children = Children()
             launcher = Launcher(self._header, "bash", self._environment, children, None)
-            steps = staging.stage_in(self._task.stage_in, self.folder, launcher, _to_stderr)
-            try:
-                while True:
-                    children.wait(next(steps) - time.monotonic())
-            except StopIteration as end:
-                if end.value.cause:
-                    raise CannotStart(end.value.message) from None
+            for resume_at in staging.stage_in(self._task, self.folder, launcher, _to_stderr):
+                children.wait(resume_at - time.monotonic())
 
     def _write(self, name: str, data: bytes) -> None:
         with open(f"{self.root}/{name}", "wb") as file:

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 from ..formats import log
 from ..formats.manifest import Header, Slice
 from .chain import ChainStep
-from .children import CannotStart, Children
+from .children import Children
+from .endings import CannotStart
 from .launcher import Launcher, Steps, temporary_folder
 from .leftovers.orphans import SLOT_VARIABLE
 from .log_writer import LogWriter

@@ -11,13 +11,13 @@ import os
 import signal
 import time
 from collections.abc import Callable, Generator, Sequence
-from contextlib import ExitStack
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import IO, TYPE_CHECKING, TypeVar
 
 from ..formats.causes import Cause
 from ..formats.manifest import Header, Kind
 from ..formats.spec import Spec
-from .children import Child, Children, Sink, send, why_no_start
+from .children import Child, Children, Sink, send
+from .endings import Ending, why_no_start
 from .leftovers import processes
 from .memory_kills import MemoryKills
 
@@ -38,15 +38,9 @@ _T = TypeVar("_T")
 Steps = Generator[float, None, _T]
 
 
-class Ending(NamedTuple):
-    cause: Cause | None
-    exit_code: int = 0
-    message: str = ""
-    cpu_seconds: float = 0.0
-    peak_memory_bytes: int = 0
-
-
 class Launcher:
+    """Runs scripts for one slot, with one set of variables and in one container, if any."""
+
     def __init__(
         self,
         header: Header,
@@ -75,18 +69,43 @@ class Launcher:
         mounts: Sequence[str] = (),
         task: Spec | None = None,
     ) -> Steps[Ending]:
-        """`mounts` has the paths beyond its folder that it must see from a container.
+        """Run a script. `mounts` has the paths beyond its folder that a container must show it.
 
         If the script is that of `task`, it has ended only when the writers of its outputs have.
         """
         if self._header.scratch is not None:
             self.environment[b"PWD"] = os.fsencode(folder)
-        if self.container or len(script) > _LONGEST_ARGUMENT:
-            return self._shell_with_files(script, folder, sink, stdin, mounts, task)
-        return self._shell([*self._bash, b"-c", script, b"bash"], folder, sink, stdin, task)
+        command, environment = [*self._bash, b"-c", script, b"bash"], self.environment
+        file, container = None, self.container
+        try:
+            try:
+                if len(script) > _LONGEST_ARGUMENT:
+                    file = self._script_file()
+                    file.write(script)
+                    file.flush()
+                    command = [*self._bash, os.fsencode(file.name)]
+                if container:
+                    command, stdin = container.wrap(command, environment, folder, mounts)
+                    environment = dict(os.environb)  # `env` is for the task, not for the engine
+                if self._header.scratch is not None:
+                    os.chdir(folder)
+                child = self._children.spawn(command, environment, sink, stdin)
+            except (OSError, ValueError) as error:
+                return Ending(Cause.START, 1, f"cannot start bash: {why_no_start(error)}")
+            if container:
+                return (yield from self._await_container(child, container, task, folder))
+            in_time = yield from self.within_time(child)
+            if self._children.left_by(child):
+                return (yield from self._await_leftovers(child, in_time, stdin, task, folder))
+            return (yield from self.after_exit(child, in_time))
+        finally:
+            if container:
+                container.stop()
+            if file:
+                file.close()
 
     def program(self, command: Sequence[str], sink: Sink) -> Steps[Ending]:
-        """Outside any container, and with no time limit of its own."""
+        """Run a program outside any container, and with no time limit."""
         try:
             child = self._children.spawn(list(map(os.fsencode, command)), self.environment, sink)
         except OSError as error:
@@ -110,7 +129,7 @@ class Launcher:
         return True
 
     def end(self, child: Child) -> Steps[None]:
-        """End it with all that it has started."""
+        """End the child with all that it has started."""
 
         def left() -> list[int]:
             if self.container:
@@ -147,7 +166,7 @@ class Launcher:
         return Ending(cause, 0, complaint)
 
     def after_exit(self, child: Child, in_time: bool, *, awaited: bool = False) -> Steps[Ending]:
-        """`awaited` says that what it left running has had its time."""
+        """Return how the child ended. With `awaited`, what it left running has had its time."""
         give_up = child.exited_at + _BACKGROUND_OUTPUT_SECONDS
         while child.pipes and not awaited and time.monotonic() < give_up:
             yield give_up
@@ -165,42 +184,29 @@ class Launcher:
                 cause, message = Cause.MEMORY, "the kernel killed it for lack of memory"
         return Ending(cause, code, message, child.cpu_seconds, child.peak_memory_bytes)
 
-    def _shell(
-        self, command: list[bytes], folder: str, sink: Sink, stdin: int | None, task: Spec | None
+    def _await_leftovers(
+        self, child: Child, in_time: bool, stdin: int | None, task: Spec | None, folder: str
     ) -> Steps[Ending]:
-        # `env` is for the task, not for its container's engine.
-        environment = dict(os.environb) if self.container else self.environment
-        try:
-            if self._header.scratch is not None:
-                os.chdir(folder)
-            child = self._children.spawn(command, environment, sink, stdin)
-        except (OSError, ValueError) as error:
-            return _no_start(error)
-        if self.container:
-            return (yield from self._contained(child, self.container, task, folder))
-        in_time = yield from self.within_time(child)
-        if not self._children.left_by(child):
-            return (yield from self.after_exit(child, in_time))
         self.leftovers_seen += 1
-        verdict, awaited = Ending(None), False
+        failure, awaited = Ending(None), False
         if task and in_time and not child.exit_code:
             from .leftovers.writers import Leftovers
 
             source = "" if stdin is None else processes.pipe_name(stdin)
             streams, awaited = [source, *child.stream_names()], True
             leftovers = Leftovers(lambda: self._children.left_by(child), streams, os.getsid(0))
-            verdict = yield from self.await_writers(child, leftovers, task, folder)
+            failure = yield from self.await_writers(child, leftovers, task, folder)
         self._children.disown(child)
         ending = yield from self.after_exit(child, in_time, awaited=awaited)
-        return verdict if verdict.cause else ending
+        return failure if failure.cause else ending
 
-    def _contained(
+    def _await_container(
         self, child: Child, container: Container, task: Spec | None, folder: str
     ) -> Steps[Ending]:
         in_time = yield from self.within_time(child, container.has_status)
-        verdict, awaited = Ending(None), False
+        failure, awaited = Ending(None), False
         if task and in_time and not container.outcome(1)[0] and (left := container.leftovers()):
-            verdict, awaited = (yield from self.await_writers(child, left, task, folder)), True
+            failure, awaited = (yield from self.await_writers(child, left, task, folder)), True
             self.leftovers_seen += 1
         container.stop()
         in_time = (yield from self.within_time(child)) and in_time
@@ -208,45 +214,17 @@ class Launcher:
         ending = yield from self.after_exit(child, in_time, awaited=awaited)
         if ending.cause is Cause.EXIT and not started:
             return ending._replace(cause=Cause.START, message="its container did not start")
-        return verdict if verdict.cause else ending
+        return failure if failure.cause else ending
 
-    def _shell_with_files(
-        self,
-        script: bytes,
-        folder: str,
-        sink: Sink,
-        stdin: int | None,
-        mounts: Sequence[str],
-        task: Spec | None,
-    ) -> Steps[Ending]:
-        with ExitStack() as files:
-            try:
-                command = self._bash + self._arguments(script, files)
-                if self.container:
-                    files.callback(self.container.stop)
-                    command, stdin = self.container.wrap(command, self.environment, folder, mounts)
-            except (OSError, ValueError) as error:
-                return _no_start(error)
-            return (yield from self._shell(command, folder, sink, stdin, task))
-
-    def _arguments(self, script: bytes, files: ExitStack) -> list[bytes]:
-        if len(script) <= _LONGEST_ARGUMENT:
-            return [b"-c", script, b"bash"]
+    def _script_file(self) -> IO[bytes]:
         import tempfile
 
         folder = self.container.own_folder() if self.container else temporary_folder()
-        file = files.enter_context(tempfile.NamedTemporaryFile(prefix="swath-", dir=folder))  # noqa: SIM115
-        file.write(script)
-        file.flush()
-        return [os.fsencode(file.name)]
-
-
-def _no_start(error: Exception) -> Ending:
-    return Ending(Cause.START, 1, f"cannot start bash: {why_no_start(error)}")
+        return tempfile.NamedTemporaryFile(prefix="swath-", dir=folder)
 
 
 def temporary_folder() -> str:
-    """Return the node's, which is made again if a cleaner has removed it."""
+    """Return the node's temporary folder, which is made again if a cleaner has removed it."""
     import tempfile
 
     os.makedirs(tempfile.gettempdir(), 0o700, exist_ok=True)

@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 from ..formats.causes import COULD_NOT_START
 from ..formats.manifest import ManifestError, Slice
-from .children import CannotStart
 from .element import ElementLoop
+from .endings import CannotStart
 from .log_writer import LogWriter
 from .storage.node_store import FolderStore, NodeStore
 

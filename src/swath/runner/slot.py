@@ -1,7 +1,4 @@
-"""A place for one task at a time. An element has `pack` of them.
-
-`Slot.run` tells one task's story from start to end, in the steps that `launcher` describes.
-"""
+"""Takes one task after another from its first record to its last."""
 
 from __future__ import annotations
 
@@ -15,8 +12,9 @@ from typing import TYPE_CHECKING
 from ..formats import log, spec
 from ..formats.causes import Cause
 from ..formats.manifest import Entry, Header, Kind
-from .children import Children, Sink, send, why_no_start
-from .launcher import Ending, Launcher, Steps
+from .children import Children, Sink, send
+from .endings import CannotStart, Ending, OutputError, hint_for, why_no_start
+from .launcher import Launcher, Steps
 from .log_writer import LogWriter, TaskOutput
 from .storage.node_store import NodeStore
 
@@ -25,9 +23,15 @@ if TYPE_CHECKING:
     from .workers.caller import Caller
 
 _STATUS_CAUSES = (Cause.EXIT, Cause.CHECK)
+_SUCCESS = Ending(None)
 
 
 class Slot:
+    """A slot runs one task at a time, and an element has `pack` of them.
+
+    Its methods that wait are generators, as `launcher` describes, so that all slots share a thread.
+    """
+
     def __init__(
         self,
         header: Header,
@@ -43,7 +47,6 @@ class Slot:
         self._header = header
         self._time_seconds = header.time_seconds or math.inf
         self._launcher = launcher
-        self._environment = launcher.environment
         self._writer = writer
         self._store = store
         self._scratch = scratch
@@ -54,7 +57,7 @@ class Slot:
             self.caller = caller.Caller(header, launcher, children, store)
 
     def run(self, entry: Entry) -> Steps[bool]:
-        """True if the task succeeded."""
+        """Run the task, log it, and say whether it succeeded."""
         self.started_at = time.monotonic()
         self._launcher.deadline = self.started_at + self._time_seconds
         self.output = output = TaskOutput(self._writer, entry.task)
@@ -64,19 +67,20 @@ class Slot:
         self._writer.flush()
         task = spec.decode(entry.spec)
         if not self.caller or task.check or self._launcher.container:  # a worker sets its own
-            self._environment[b"SWATH_INDEX"] = b"%d" % entry.source_index
-            self._environment[b"SWATH_ATTEMPT"] = b"%d" % entry.attempt
+            self._launcher.environment[b"SWATH_INDEX"] = b"%d" % entry.source_index
+            self._launcher.environment[b"SWATH_ATTEMPT"] = b"%d" % entry.attempt
         if self.caller:
             task = self.caller.take_values(task)
-        if task.piped:
-            ending = yield from self._run_piped(task)
-        elif self._scratch:
-            ending = yield from self._run_in_scratch(entry.task, task, self._scratch)
-        else:
-            ending = yield from self._run_and_check(task, self._header.folder, output.write)
+        try:
+            if task.piped:
+                ending = yield from self._run_piped(task)
+            elif self._scratch:
+                ending = yield from self._run_in_scratch(entry.task, task, self._scratch)
+            else:
+                ending = yield from self._run_and_check(task, self._header.folder, output.write)
+        except CannotStart as error:
+            ending = Ending(Cause.START, 1, str(error))
         if ending.cause in _STATUS_CAUSES and not (ending.message or self.caller):
-            from .hints import hint_for
-
             ending = ending._replace(message=hint_for(task, ending.exit_code, output.latest_error))
         self._writer.add(
             log.TaskEnd(
@@ -105,48 +109,35 @@ class Slot:
             yield from self.caller.close()
 
     def _run_in_scratch(self, number: int, task: spec.Spec, scratch: Scratch) -> Steps[Ending]:
-        from .storage import staging
-        from .storage.matching import OutputError
-
-        leftovers_seen = self._launcher.leftovers_seen
+        launcher = self._launcher
+        leftovers_seen, ending = launcher.leftovers_seen, _SUCCESS
         try:
-            try:
-                folder = scratch.prepare(number, task.inputs, task.outputs)
-                os.chdir(folder)
-            except OSError as error:
-                return Ending(Cause.START, 1, f"cannot set up the task's folder: {error}")
-            ending = yield from staging.stage_in(task.stage_in, folder, self._launcher, self._aside)
-            if ending.cause:
-                return ending
-            self._launcher.deadline = time.monotonic() + self._time_seconds
+            folder = scratch.prepare(number, task.inputs, task.outputs)
+            if task.stage_in:
+                from .storage.staging import stage_in
+
+                yield from stage_in(task, folder, launcher, self._aside)
+            launcher.deadline = time.monotonic() + self._time_seconds
             ending = yield from self._run_and_check(task, folder, self.output.write)
             if ending.cause:
                 return ending
-            try:
-                if task.inputs:
-                    scratch.check_inputs(number, task.inputs)
-            except OutputError as error:
-                return ending._replace(cause=Cause.OUTPUT, message=str(error))
+            if task.inputs:
+                scratch.check_inputs(number, task.inputs)
             if task.stage_out:
-                guard = scratch.guard_for(task.stage_in, task.stage_out)
-                copy = yield from staging.stage_out(
-                    task.stage_out, folder, self._launcher, self._aside, guard
-                )
-                if copy.cause:
-                    return ending._replace(cause=copy.cause, message=copy.message)
-            if not task.outputs:
-                return ending
-            try:
-                files = scratch.collect(number, task.inputs, task.outputs)
-            except OutputError as error:
-                return ending._replace(cause=Cause.OUTPUT, message=str(error))
-            except OSError as error:
-                message = f"cannot keep an output: {error}"
-                return ending._replace(cause=Cause.OUTPUT, message=message)
-            self.output.write(log.Stream.FILES, files)
+                from .storage.staging import stage_out
+
+                yield from stage_out(task, folder, launcher, self._aside, self._store.locate(""))
+            if task.outputs:
+                try:
+                    files = scratch.collect(number, task.inputs, task.outputs)
+                except OSError as error:
+                    raise OutputError(f"cannot keep an output: {error}") from None
+                self.output.write(log.Stream.FILES, files)
             return ending
+        except OutputError as error:
+            return ending._replace(cause=Cause.OUTPUT, message=str(error))
         finally:
-            in_use = self._launcher.leftovers_seen > leftovers_seen
+            in_use = launcher.leftovers_seen > leftovers_seen
             scratch.remove(number, reusable=not (task.outputs or task.stage_out or in_use))
 
     def _run_piped(self, task: spec.Spec) -> Steps[Ending]:
@@ -157,20 +148,20 @@ class Slot:
             try:
                 feeder = piping.Feeder(data)
             except OSError as error:
-                return Ending(Cause.START, 1, f"cannot feed it its input: {why_no_start(error)}")
+                raise CannotStart(f"cannot feed it its input: {why_no_start(error)}") from None
             with closing(feeder):
                 ending = yield from self._launcher.shell(
                     task.body, folder, self.output.write, feeder.stdin, task=task
                 )
             if feeder.error:
-                return Ending(Cause.START, 1, f"cannot read its input: {feeder.error}")
+                raise CannotStart(f"cannot read its input: {feeder.error}")
             return ending
         try:
             part = piping.PartFiles(data, self.output.write)
         except OSError as error:
-            return Ending(Cause.START, 1, f"cannot copy its input to this node: {error}")
+            raise CannotStart(f"cannot copy its input to this node: {error}") from None
         with closing(part):
-            self._environment.update(part.variables)
+            self._launcher.environment.update(part.variables)
             task = task._replace(
                 body=b'exec <"$SWATH_IN"; ' + task.body, inputs=(), mounts=[part.input]
             )
@@ -196,5 +187,5 @@ class Slot:
         return ending._replace(cause=check.cause, exit_code=check.exit_code, message=check.message)
 
     def _aside(self, _pipe: int, data: bytes) -> None:
-        """What a check or a copy prints is never part of the task's result."""
+        """Take what a check or a copy prints, which is never part of the task's result."""
         self.output.write(log.Stream.STDERR, data)

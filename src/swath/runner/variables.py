@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from ..formats import env_values
 from ..formats.environment import inherited_environment
 from ..formats.manifest import Header
-from .children import CannotStart
+from .endings import CannotStart
 
 _PASSED = r"(SWATH|SLURM|PBS|SGE|LSB|_CONDOR|BATCH)_\w+|JOB_ID|NSLOTS|(CUDA|ROCR)_VISIBLE_DEVICES"
 

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from swath.runner import piping
-from swath.runner.children import why_no_start
+from swath.runner.endings import why_no_start
 from tests.e2e.runner.conftest import is_alive
 from tests.support.waiting import until
 

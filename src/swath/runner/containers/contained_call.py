@@ -13,7 +13,7 @@ from ...formats.log import CHUNK_BYTES, Stream
 from ...formats.manifest import Entry, Header
 from ...formats.spec import Spec
 from ..children import Sink
-from ..launcher import Ending
+from ..endings import Ending
 from ..workers.worker import REPLY
 from ..workers.worker_link import ending_of, first_request, request
 

@@ -21,7 +21,7 @@ from contextlib import suppress
 from shlex import join, quote
 
 from ...formats.manifest import Header
-from ..children import CannotStart
+from ..endings import CannotStart
 from ..leftovers import processes
 from ..leftovers.processes import LinuxProcess
 from ..leftovers.writers import Leftovers

@@ -12,7 +12,7 @@ from hashlib import blake2b
 from typing import NamedTuple
 
 from ...formats.manifest import CONTAINER_ENGINES, ContainerChoice
-from ..children import CannotStart
+from ..endings import CannotStart
 
 _LIKE_APPTAINER = ("apptainer", "singularity")
 _SILENT_CLAIM_SECONDS = 120.0  # allows for clocks that differ, and for cached attributes

@@ -12,7 +12,8 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from ...formats.spec import OR, Pattern, Spec
-from ..storage.matching import OutputError, match_outputs
+from ..endings import OutputError
+from ..storage.matching import match_outputs
 from . import processes
 
 PATIENCE_SECONDS = 20.0  # how long a writer may do next to nothing

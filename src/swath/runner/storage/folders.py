@@ -1,4 +1,4 @@
-"""A workflow task's folder in scratch: inputs go in, outputs come out, and it is removed.
+"""Gives a task its folder in scratch, puts its inputs in, takes its outputs out and removes it.
 
 An input is a link, so whatever writes to its name writes to the original. The driver keeps inputs
 off the plain names of outputs. One that an output's glob fits is copied to the node instead.
@@ -8,17 +8,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ...buckets import is_url
 from ...formats import globs, spec, trees
 from ...formats.checksums import Checksums, Listing, checksums_of, content_of, listing_of, reader_of
-from ...formats.ownership import Guard
-from ...formats.placing import staging_guard
-from ...formats.spec import Copy, Item, Pattern
+from ...formats.spec import Item, Pattern
 from ...formats.walking import is_within
-from .matching import OutputError, match_outputs
+from ..endings import CannotStart, OutputError
+from .matching import match_outputs
 from .node_store import NodeStore
 from .scratch_root import ScratchRoot
 
@@ -46,16 +44,93 @@ class Scratch:
         self._spare: list[str] = []
 
     def prepare(self, task: int, inputs: Sequence[Item], outputs: Sequence[Pattern] = ()) -> str:
-        folder = self._folders[task] = self._new_folder(task)
-        if not inputs:
-            return folder
+        try:
+            folder = self._folders[task] = self._new_folder(task)
+            if inputs:
+                self._place_inputs(task, inputs, outputs)
+        except OSError as error:
+            raise CannotStart(f"cannot set up the task's folder: {error}") from None
+        return folder
+
+    def check_inputs(self, task: int, inputs: Sequence[Item]) -> None:
+        """Raise `OutputError` if the task may not have read what it was given."""
+        for name, (identity, before) in self._exposed.get(task, {}).items():
+            path = os.path.join(self._folders[task], name)
+            if _identity(path) == identity and os.path.exists(path) and _was_written(path, before):
+                raise OutputError(
+                    f"it wrote to its input {name!r}, whose name fits an output too. The original "
+                    "is unharmed. Give the output another name."
+                )
+        for item in inputs:
+            if item.checksums and not self._is_intact(item, item.checksums):
+                raise OutputError(
+                    f"its input {item.name!r} was changed in the store, by this task or another. "
+                    "A task must copy an input before it writes to it. The next run makes it again."
+                )
+
+    def collect(self, task: int, inputs: Sequence[Item], patterns: Sequence[Pattern]) -> bytes:
+        """Make the outputs safe, and describe them. Small ones are inside the description."""
+        folder = self._folders[task]
+        exposed = self._exposed.get(task, {}).items()
+        replaced = {name for name, (was, _) in exposed if _identity(f"{folder}/{name}") != was}
+        matches = match_outputs(folder, inputs, patterns, replaced)
+        items, contents = {}, {}
+        room = spec.PACKED_BYTES
+        # An execution's own path, since an element may run twice.
+        own_name = f"{self._execution:016x}-{task}"
+        home = f"files/{(self._execution + task) % 256:02x}/{own_name}"
+        lineage = patterns[0].lineage or own_name
+        for name in sorted({name for names in matches for name in names}):
+            source = os.path.join(folder, name)
+            packed = trees.pack(source, room) or b""
+            room -= len(packed)
+            items[name] = Item(name, packed=packed, modified_ns=trees.last_modified_ns(source))
+            if not packed:
+                items[name] = items[name]._replace(path=f"{home}/{name}", lineage=lineage)
+                contents[name] = content_of(listing_of(source), reader_of(source))
+        for name, checksums in self._keep(folder, home, contents).items() if contents else ():
+            items[name] = items[name]._replace(checksums=checksums)
+        return spec.encode_outputs([[items[name] for name in names] for names in matches])
+
+    def remove(self, task: int, reusable: bool = False) -> None:
+        if self._copies:
+            self._copies.end(task)
+        self._exposed.pop(task, None)
+        if folder := self._folders.pop(task, None):
+            try:  # `suppress` would add a twentieth to a short call
+                if reusable and not os.listdir(folder) and os.access(folder, os.W_OK | os.X_OK):
+                    self._spare.append(folder)
+                else:
+                    self._root.guard.remove(folder)
+            except OSError:
+                pass
+
+    def close(self) -> None:
+        self._root.close()
+
+    def _new_folder(self, task: int) -> str:
+        folder = f"{self._root.path}/{task}"
+        try:
+            if self._spare:
+                os.rename(self._spare.pop(), folder)
+            else:
+                os.mkdir(folder)
+        except FileNotFoundError:  # a cleaner has been at work
+            self._spare.clear()
+            if not os.path.isdir(self._root.path):
+                self._root.make()
+                self._copies = None
+            os.mkdir(folder := f"{self._root.path}/{task}")
+        return folder
+
+    def _place_inputs(self, task: int, inputs: Sequence[Item], outputs: Sequence[Pattern]) -> None:
+        folder = self._folders[task]
         places = {item.name: self._store.locate(item.path) for item in inputs if item.path}
         exposed = [item for item in inputs if _is_exposed(item, places.get(item.name), outputs)]
         copied = {name: place for name, place in places.items() if is_url(place)}
-        for item in (
-            item for item in exposed if item.path and item.length is None and not item.copied
-        ):
-            if os.path.isdir(place := places[item.name]) or os.access(place, os.W_OK):
+        for item in exposed:
+            place = item.length is None and not item.copied and places.get(item.name)
+            if place and (os.path.isdir(place) or os.access(place, os.W_OK)):
                 copied[item.name] = place
         if copied:
             from .input_copies import InputCopies
@@ -78,80 +153,8 @@ class Scratch:
                 trees.unpack(item.packed, target, item.modified_ns)
         paths = {item.name: os.path.join(folder, item.name) for item in exposed}
         self._exposed[task] = {
-            name: (_entry(path), listing_of(path)) for name, path in paths.items()
+            name: (_identity(path), listing_of(path)) for name, path in paths.items()
         }
-        return folder
-
-    def check_inputs(self, task: int, inputs: Sequence[Item]) -> None:
-        """Raise `OutputError` if the task may not have read what it was given."""
-        for name, (entry, before) in self._exposed.get(task, {}).items():
-            path = os.path.join(self._folders[task], name)
-            if _entry(path) == entry and os.path.exists(path) and _was_written(path, before):
-                raise OutputError(
-                    f"it wrote to its input {name!r}, whose name fits an output too. The original "
-                    "is unharmed. Give the output another name."
-                )
-        for item in inputs:
-            if item.checksums and not self._is_intact(item, item.checksums):
-                raise OutputError(
-                    f"its input {item.name!r} was changed in the store, by this task or another. "
-                    "A task must copy an input before it writes to it. The next run makes it again."
-                )
-
-    def guard_for(self, stage_in: Sequence[Copy], stage_out: Sequence[Copy]) -> Guard:
-        return staging_guard(self._store.locate("").rstrip("/"), stage_in, stage_out)
-
-    def collect(self, task: int, inputs: Sequence[Item], patterns: Sequence[Pattern]) -> bytes:
-        """Make the outputs safe, and describe them. Small ones are inside the description."""
-        folder = self._folders[task]
-        exposed = self._exposed.get(task, {}).items()
-        replaced = {name for name, (entry, _) in exposed if _entry(f"{folder}/{name}") != entry}
-        matches = match_outputs(folder, inputs, patterns, replaced)
-        items, contents = {}, {}
-        room = spec.PACKED_BYTES
-        # An execution's own path, since an element may run twice.
-        own_name = f"{self._execution:016x}-{task}"
-        home = f"files/{(self._execution + task) % 256:02x}/{own_name}"
-        lineage = patterns[0].lineage or own_name
-        for name in sorted({name for names in matches for name in names}):
-            source = os.path.join(folder, name)
-            packed = trees.pack(source, room) or b""
-            room -= len(packed)
-            items[name] = Item(name, packed=packed, modified_ns=trees.last_modified_ns(source))
-            if not packed:
-                items[name] = items[name]._replace(path=f"{home}/{name}", lineage=lineage)
-                contents[name] = content_of(listing_of(source), reader_of(source))
-        for name, checksums in self._keep(folder, home, contents).items():
-            items[name] = items[name]._replace(checksums=checksums)
-        return spec.encode_outputs([[items[name] for name in names] for names in matches])
-
-    def remove(self, task: int, reusable: bool = False) -> None:
-        if self._copies:
-            self._copies.end(task)
-        self._exposed.pop(task, None)
-        folder = self._folders.pop(task, None)
-        with suppress(OSError):
-            if folder and reusable and not os.listdir(folder) and os.access(folder, os.W_OK):
-                self._spare.append(folder)
-            elif folder:
-                self._root.guard.remove(folder)
-
-    def close(self) -> None:
-        self._root.close()
-
-    def _new_folder(self, task: int) -> str:
-        folder = f"{self._root.path}/{task}"
-        with suppress(FileNotFoundError):
-            if self._spare:
-                os.rename(self._spare.pop(), folder)
-                return folder
-        try:
-            os.mkdir(folder)
-        except FileNotFoundError:  # a cleaner has been at work
-            self._root.make()
-            self._copies = None
-            os.mkdir(folder := f"{self._root.path}/{task}")
-        return folder
 
     def _keep(self, folder: str, home: str, contents: dict[str, int]) -> dict[str, Checksums]:
         """Store these outputs. One that lies in another comes along with that."""
@@ -206,7 +209,7 @@ def _outermost(name: str, names: Collection[str]) -> str:
     return next((each for each in above if each in names), name)
 
 
-def _entry(path: str) -> object:
+def _identity(path: str) -> object:
     """Return what tells a name in a folder from a new one that has taken its place."""
     try:
         return os.readlink(path) if os.path.islink(path) else os.lstat(path).st_ino
@@ -215,7 +218,7 @@ def _entry(path: str) -> object:
 
 
 def _was_written(path: str, before: Listing) -> bool:
-    """An index that a tool has added beside its file, or bytecode, does not count."""
+    """Say whether it has changed. An index added beside a file, or bytecode, does not count."""
     now = listing_of(path)
     stems = {os.path.splitext(name)[0] for name, each in before.items() if each.size is not None}
     for name in (name for name in now.keys() - before.keys() if "__pycache__" not in name):

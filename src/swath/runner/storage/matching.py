@@ -8,12 +8,9 @@ from collections.abc import Collection, Iterator, Sequence
 from ...formats import globs
 from ...formats.spec import OR, Item, Pattern
 from ...formats.walking import is_within
+from ..endings import OutputError
 
 _MOST_NAMES_SHOWN = 20
-
-
-class OutputError(Exception):
-    """A task's outputs are not as declared, or cannot be trusted."""
 
 
 def match_outputs(
@@ -31,22 +28,22 @@ def _match(folder: str, pattern: Pattern, inputs: set[str], replaced: Collection
     found = sorted(_without(inputs, folder, names))
     if replaced and not (found and pattern.most == 1):
         found = sorted(_without(inputs.difference(replaced), folder, names))
+    if len(found) >= pattern.least and (pattern.most is None or len(found) <= pattern.most):
+        return found
     shown = " or ".join(map(repr, choices))
     if len(found) < pattern.least:
         made = sorted(_without(inputs, folder, set(os.listdir(folder))))
         hint = " An input is never an output." * bool(names)
         hint += "".join(f" {name!r} is a link to nothing." for name in sorted(matches - names)[:1])
         raise OutputError(f"no output matches {shown}. The task made {_list(made)}.{hint}")
-    if pattern.most is not None and len(found) > pattern.most:
-        raise OutputError(
-            f"the output {shown} must match one file, but matches {_list(found)}. "
-            f"Write [{', '.join(map(repr, choices))}] for a list."
-        )
-    return found
+    raise OutputError(
+        f"the output {shown} must match one file, but matches {_list(found)}. "
+        f"Write [{', '.join(map(repr, choices))}] for a list."
+    )
 
 
 def _is_usable(folder: str, name: str) -> bool:
-    """Say that it is not a link that dangles, or that leads back to the task's folder or above."""
+    """Refuse a link that dangles, or that leads back to the task's folder or above."""
     path = os.path.join(folder, name)
     if not os.path.islink(path):
         return True
@@ -55,6 +52,8 @@ def _is_usable(folder: str, name: str) -> bool:
 
 def _without(inputs: set[str], folder: str, names: set[str]) -> set[str]:
     """Leave out inputs. A numbered subfolder of inputs stands for what the task added to it."""
+    if not inputs:
+        return names
     subfolders = {os.path.dirname(name) for name in inputs}
 
     def own(name: str) -> Iterator[str]:

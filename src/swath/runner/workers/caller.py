@@ -12,8 +12,9 @@ from ...formats import shared
 from ...formats.causes import Cause
 from ...formats.manifest import Entry, Header
 from ...formats.spec import Item, Spec
-from ..children import CannotStart, Children, Sink, send
-from ..launcher import KILL_DELAY_SECONDS, Ending, Launcher, Steps
+from ..children import Children, Sink, send
+from ..endings import CannotStart, Ending
+from ..launcher import KILL_DELAY_SECONDS, Launcher, Steps
 from ..leftovers import processes
 from ..leftovers.processes import LinuxProcess
 from ..storage.node_store import NodeStore

@@ -14,8 +14,8 @@ from ...formats.causes import Cause
 from ...formats.log import Stream
 from ...formats.manifest import Entry, Header
 from ...formats.spec import Item, Spec
-from ..children import CannotStart, Children, Sink, why_no_start
-from ..launcher import Ending
+from ..children import Children, Sink
+from ..endings import CannotStart, Ending, why_no_start
 from ..storage.node_store import NodeStore
 from .worker import FIRST_TAG, OUTPUT_UNSAFE, PROGRAM, REPLY, REQUEST, SUCCEEDED, write_all
 
