@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import fields
+from .manifest import ContainerChoice
 
 if TYPE_CHECKING:  # most elements do without it
     from .checksums import Checksums
@@ -62,13 +63,16 @@ class Spec(NamedTuple):
     stage_out: Sequence[Copy] = ()
     mounts: Sequence[str] = ()  # what may be paths, which a container should then see
     piped: bool = False  # the inputs, one after another, are its standard input
+    env: dict[str, str] = {}  # noqa: RUF012  # laid over its process's
+    container: ContainerChoice | None = None  # in place of its process's
 
 
 def encode(spec: Spec) -> bytes:
     label, body = spec.label[:LABEL_BYTES], spec.body
     if not any(spec[2:]):
         return fields.PAIR.pack(2, len(label), len(body)) + label + body
-    described = json.dumps(spec[4:]).encode()
+    # Stores hold the bytes of specs, so the last two fields are left out unless they are set.
+    described = json.dumps(spec[4:] if spec.env or spec.container else spec[4:-2]).encode()
     return fields.join([label, body, spec.check, _encode_items(spec.inputs), described])
 
 
@@ -83,9 +87,11 @@ def decode(data: bytes) -> Spec:
 
 @lru_cache(1)  # the tasks of a process mostly have the same
 def _decode_described(described: bytes) -> tuple[Any, ...]:
-    outputs, stage_in, stage_out, *plain = json.loads(described)
+    outputs, stage_in, stage_out, mounts, piped, *own = json.loads(described)
+    env, container = own or ({}, None)
+    patterns = [Pattern(*values) for values in outputs]
     copies = ([Copy(*values) for values in each] for each in (stage_in, stage_out))
-    return [Pattern(*values) for values in outputs], *copies, *plain
+    return patterns, *copies, mounts, piped, env, container and ContainerChoice(*container)
 
 
 def decode_label(data: bytes) -> bytes:

@@ -168,6 +168,11 @@ class Children:
             if (found := processes.with_descendants(roots)) or not roots or roots == before:
                 return found
 
+    def expect_engine(self) -> None:
+        """Keep the helpers that a container's engine leaves from counting as a task's."""
+        if self._orphans:
+            self._orphans.any_foreign = True
+
     def disown(self, child: Child) -> None:
         """Keep what the child has left so far from counting as a later task's."""
         if self._orphans:

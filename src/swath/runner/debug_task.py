@@ -32,7 +32,7 @@ from .storage import staging
 from .storage.folders import Scratch
 from .storage.matching import match_outputs
 from .storage.node_store import NodeStore
-from .variables import task_environment
+from .variables import header_for, task_environment
 
 _MAKE_CALL = """\
 import sys
@@ -47,9 +47,9 @@ class DebugTask:
         """`root` is empty. Raises `CannotStart` or `OSError`."""
         self.root = root
         self.folder = header.folder if header.scratch is None else f"{root}/work"
-        self._header = header
         task, values = shared.take_values(spec.decode(entry.spec))
         self._task = task
+        self._header = header = header_for(task, header)
         self._values = shared.read_values(values, store.open)
         self._environment = task_environment(header, 0)
         self._own = {"SWATH_INDEX": str(entry.source_index), "SWATH_ATTEMPT": str(entry.attempt)}

@@ -1,4 +1,4 @@
-"""One element's loop: deal its group to its slots, hand back when late, stop when told."""
+"""Deals an element's group to its slots, hands tasks back when late, and stops when told."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import os
 import signal
 import time
 from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ..formats import log
@@ -14,7 +15,7 @@ from ..formats.manifest import Header, Slice
 from .chain import ChainStep
 from .children import Children
 from .endings import CannotStart
-from .launcher import Launcher, Steps, temporary_folder
+from .launcher import Launcher, Steps
 from .leftovers.orphans import SLOT_VARIABLE
 from .log_writer import LogWriter
 from .slot import Slot
@@ -22,7 +23,7 @@ from .storage.node_store import NodeStore
 from .variables import task_environment
 
 if TYPE_CHECKING:
-    from .containers.container import Container
+    from .containers.container import Containers
     from .storage.folders import Scratch
 
 RECALL_SIGNAL = signal.SIGUSR1
@@ -31,6 +32,8 @@ _STOP_SECONDS = 2.0
 
 
 class ElementLoop:
+    """Runs one element from its first record to its last, with all its slots on one thread."""
+
     def __init__(self, group: Slice, writer: LogWriter, store: NodeStore, bash: str) -> None:
         self.started = 0
         self._group = group
@@ -39,27 +42,27 @@ class ElementLoop:
         self._kept = group.count
         self._stop_signal = 0
         self._recalled = False
-        self._link = header.chain and ChainStep(header.chain, store, writer)
-        environments = [task_environment(header, n) for n in range(min(header.pack, group.count))]
-        with ExitStack() as leftovers:
-            self._scratch = _enter_folder(header, store, writer.writer.execution)
-            if self._scratch:
-                leftovers.callback(self._scratch.close)
-            containers = _containers(header, len(environments), leftovers)
-            self._leftovers = leftovers.pop_all()
+        self._chain = header.chain and ChainStep(header.chain, store, writer)
+        self._store = store
+        self._bash = bash
+        self._slot_count = min(header.pack, group.count)
         self._children = Children(adopts=not header.container)  # an engine's helpers are not ours
+        self._containers: Containers | None = None
+        self._cleanup = ExitStack()
+        with ExitStack() as on_failure:
+            on_failure.push(self._cleanup)
+            if scratch := _enter_folder(header, store, writer.writer.execution):
+                self._cleanup.callback(scratch.close)
+            launchers = [partial(self._new_launcher, n) for n in range(self._slot_count)]
+            self._slots = [Slot(header, each, writer, store, scratch) for each in launchers]
+            if container := self._slots[0].launcher.container:
+                container.try_out()
+            on_failure.pop_all()
         for number in _STOP_SIGNALS:
             signal.signal(number, self._on_stop)
         signal.signal(RECALL_SIGNAL, self._on_recall)
         if "SLURM_JOB_ID" in os.environ:  # where it is only a warning that the user has asked for
             signal.signal(signal.SIGUSR2, self._on_recall)
-        self._slots: list[Slot] = []
-        for environment, container in zip(environments, containers):
-            environment.pop(SLOT_VARIABLE, None)
-            if len(environments) > 1:
-                environment[SLOT_VARIABLE] = b"%d.%d" % (os.getpid(), len(self._slots))
-            launcher = Launcher(header, bash, environment, self._children, container)
-            self._slots.append(Slot(header, launcher, self._children, writer, store, self._scratch))
         now = time.monotonic()
         waited = time.time() - header.submitted
         element_seconds, task_seconds, last_start_seconds = header.budget
@@ -72,34 +75,48 @@ class ElementLoop:
 
     @property
     def exit_status(self) -> int:
-        """1 only where nothing that waits for the element can run, as a scheduler may conclude."""
-        return int(self._link is not None and not self._link.any_succeeded)
+        """Return 1 only if nothing that waits for the element can run, as a scheduler concludes."""
+        return int(self._chain is not None and not self._chain.any_succeeded)
 
     def run(self, host: str, job: str, *, folder_missing: bool = False) -> None:
         self._writer.add(log.ElementStart(time.time(), host, job, folder_missing=folder_missing))
         self._writer.flush()
-        stories = [self._work(slot) for slot in self._slots]
+        busy = [self._work(slot) for slot in self._slots]
         try:
-            while stories and not self._stop_signal:
+            while busy and not self._stop_signal:
                 due = math.inf
-                for story in list(stories):
-                    resume_at = next(story, None)
+                for work in list(busy):
+                    resume_at = next(work, None)
                     if resume_at is None:
-                        stories.remove(story)
+                        busy.remove(work)
                     elif resume_at < due:
                         due = resume_at
-                if stories:
+                if busy:
                     self._children.wait(self._do_chores(due))
-            if stories:
+            if busy:
                 self._interrupt_tasks()
         finally:
-            if stories:
+            if busy:
                 for slot in self._slots:
                     slot.stop_container(signal.SIGKILL)
                 self._children.signal_all(signal.SIGKILL)
-            self._leftovers.close()
+            self._cleanup.close()
         self._writer.add(log.ElementEnd(time.time(), self._stop_signal))
         self._writer.sync()
+
+    def _new_launcher(self, slot: int, header: Header) -> Launcher:
+        environment, container = task_environment(header, slot), None
+        environment.pop(SLOT_VARIABLE, None)
+        if self._slot_count > 1:
+            environment[SLOT_VARIABLE] = b"%d.%d" % (os.getpid(), slot)
+        if header.container:
+            from .containers.container import Containers
+
+            if not self._containers:
+                self._containers = Containers(self._store.locate("images"))
+                self._cleanup.callback(self._containers.close)
+            container = self._containers.for_slot(slot, header)
+        return Launcher(header, self._bash, environment, self._children, container)
 
     def _work(self, slot: Slot) -> Steps[None]:
         while self.started < self._kept and not self._stop_signal:
@@ -109,16 +126,16 @@ class ElementLoop:
             if self.started < self._kept:
                 entry = self._group.next_entry()
                 self.started += 1
-                steps = self._link.run(slot, entry) if self._link else slot.run(entry)
+                steps = self._chain.run(slot, entry) if self._chain else slot.run(entry)
                 succeeded = yield from steps
                 self._recalled |= not succeeded and entry.attempt == self._header.fatal_attempt
         self._writer.flush()
         yield from slot.close()
 
     def _hand_back_if_late(self, now: float) -> float:
-        """Returns when it will be late."""
+        """Hand back the unstarted tasks if the element is late, or return when it will be."""
         # Every slot starts its first task whatever the time, so that handing back always ends.
-        if not len(self._slots) <= self.started < self._kept:
+        if not self._slot_count <= self.started < self._kept:
             return math.inf
         late_at = self._hand_back_at
         for slot in self._slots:
@@ -148,7 +165,7 @@ class ElementLoop:
         return min(due, late_at, self._pulse_at, self._writer.sync_due) - time.monotonic()
 
     def _interrupt_tasks(self) -> None:
-        """Their output is kept, but they get no result: the scheduler's word decides that."""
+        """End the running tasks and keep their output. The scheduler's word gives their result."""
         for slot in self._slots:
             slot.stop_container(signal.SIGTERM)
         self._children.signal_all(signal.SIGTERM)
@@ -165,7 +182,7 @@ class ElementLoop:
 
     def _on_recall(self, _number: int, _frame: object) -> None:
         """Without a driver nobody would take what is handed back, so the tasks go on."""
-        self._recalled |= not self._link
+        self._recalled |= not self._chain
 
 
 def _enter_folder(header: Header, store: NodeStore, execution: int) -> Scratch | None:
@@ -183,20 +200,3 @@ def _enter_folder(header: Header, store: NodeStore, execution: int) -> Scratch |
         raise CannotStart(f"cannot make a scratch folder: {error}. Set `scratch`.") from None
     except ValueError as error:
         raise CannotStart(f"scratch: {error}.") from None
-
-
-def _containers(header: Header, count: int, leftovers: ExitStack) -> list[Container | None]:
-    if not header.container:
-        return [None] * count
-    import shutil
-    import tempfile
-
-    from .containers import images
-    from .containers.container import Container
-
-    folder = tempfile.mkdtemp(prefix="swath-", dir=temporary_folder())
-    leftovers.callback(shutil.rmtree, folder, ignore_errors=True)
-    image = images.provide(header.container, folder)
-    containers = [Container(image, header, tempfile.mkdtemp(dir=folder)) for _ in range(count)]
-    containers[0].try_out()
-    return [*containers]

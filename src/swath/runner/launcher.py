@@ -19,6 +19,7 @@ from ..formats.spec import Spec
 from .children import Child, Children, Sink, send
 from .endings import Ending, why_no_start
 from .leftovers import processes
+from .leftovers.orphans import SLOT_VARIABLE
 from .memory_kills import MemoryKills
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ class Launcher:
         self._header = header
         strictness = b"-euo" if header.kind is Kind.SCRIPT else b"-o"
         self._bash = [os.fsencode(bash), strictness, b"pipefail"]
-        self._children = children
+        self.children = children
         self._memory_kills = MemoryKills()
         self._known_memory_kills = self._memory_kills.count()
 
@@ -86,16 +87,19 @@ class Launcher:
                     command = [*self._bash, os.fsencode(file.name)]
                 if container:
                     command, stdin = container.wrap(command, environment, folder, mounts)
-                    environment = dict(os.environb)  # `env` is for the task, not for the engine
+                    # `env` is for the task, and not for the engine.
+                    slot = environment.get(SLOT_VARIABLE, b"")
+                    environment = {**os.environb, SLOT_VARIABLE: slot}
+                    self.children.expect_engine()
                 if self._header.scratch is not None:
                     os.chdir(folder)
-                child = self._children.spawn(command, environment, sink, stdin)
+                child = self.children.spawn(command, environment, sink, stdin)
             except (OSError, ValueError) as error:
                 return Ending(Cause.START, 1, f"cannot start bash: {why_no_start(error)}")
             if container:
                 return (yield from self._await_container(child, container, task, folder))
             in_time = yield from self.within_time(child)
-            if self._children.left_by(child):
+            if self.children.left_by(child):
                 return (yield from self._await_leftovers(child, in_time, stdin, task, folder))
             return (yield from self.after_exit(child, in_time))
         finally:
@@ -107,7 +111,7 @@ class Launcher:
     def program(self, command: Sequence[str], sink: Sink) -> Steps[Ending]:
         """Run a program outside any container, and with no time limit."""
         try:
-            child = self._children.spawn(list(map(os.fsencode, command)), self.environment, sink)
+            child = self.children.spawn(list(map(os.fsencode, command)), self.environment, sink)
         except OSError as error:
             return Ending(Cause.START, 1, f"cannot start {command[0]}: {why_no_start(error)}")
         while child.exit_code is None:
@@ -134,18 +138,18 @@ class Launcher:
         def left() -> list[int]:
             if self.container:
                 return [each.pid for each in self.container.members()]
-            return [each.pid for each in self._children.left_by(child, surely=True)]
+            return [each.pid for each in self.children.left_by(child, surely=True)]
 
         if self.container:
             send(signal.SIGTERM, left())
             self.container.stop()
         else:
-            self._children.signal(child, signal.SIGTERM)
+            self.children.signal(child, signal.SIGTERM)
         kill_at = time.monotonic() + KILL_DELAY_SECONDS
         while (child.exit_code is None or child.pipes or left()) and time.monotonic() < kill_at:
             yield min(kill_at, time.monotonic() + _LOOK_SECONDS)
         send(signal.SIGKILL, left())
-        self._children.signal(child, signal.SIGKILL)
+        self.children.signal(child, signal.SIGKILL)
         while child.exit_code is None:
             yield math.inf
 
@@ -170,7 +174,7 @@ class Launcher:
         give_up = child.exited_at + _BACKGROUND_OUTPUT_SECONDS
         while child.pipes and not awaited and time.monotonic() < give_up:
             yield give_up
-        self._children.close(child)
+        self.children.close(child)
         code = child.exit_code or 0
         cause, message = Cause.EXIT if code else None, ""
         if not in_time:
@@ -194,9 +198,9 @@ class Launcher:
 
             source = "" if stdin is None else processes.pipe_name(stdin)
             streams, awaited = [source, *child.stream_names()], True
-            leftovers = Leftovers(lambda: self._children.left_by(child), streams, os.getsid(0))
+            leftovers = Leftovers(lambda: self.children.left_by(child), streams, os.getsid(0))
             failure = yield from self.await_writers(child, leftovers, task, folder)
-        self._children.disown(child)
+        self.children.disown(child)
         ending = yield from self.after_exit(child, in_time, awaited=awaited)
         return failure if failure.cause else ending
 
@@ -210,6 +214,8 @@ class Launcher:
             self.leftovers_seen += 1
         container.stop()
         in_time = (yield from self.within_time(child)) and in_time
+        if self.children.left_by(child):
+            self.children.disown(child)
         child.exit_code, started = container.outcome(child.exit_code or 0)
         ending = yield from self.after_exit(child, in_time, awaited=awaited)
         if ending.cause is Cause.EXIT and not started:

@@ -5,18 +5,19 @@ from __future__ import annotations
 import math
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING
 
 from ..formats import log, spec
 from ..formats.causes import Cause
 from ..formats.manifest import Entry, Header, Kind
-from .children import Children, Sink, send
+from .children import Sink, send
 from .endings import CannotStart, Ending, OutputError, hint_for, why_no_start
 from .launcher import Launcher, Steps
 from .log_writer import LogWriter, TaskOutput
 from .storage.node_store import NodeStore
+from .variables import header_for
 
 if TYPE_CHECKING:
     from .storage.folders import Scratch
@@ -35,8 +36,7 @@ class Slot:
     def __init__(
         self,
         header: Header,
-        launcher: Launcher,
-        children: Children,
+        new_launcher: Callable[[Header], Launcher],
         writer: LogWriter,
         store: NodeStore,
         scratch: Scratch | None,
@@ -46,32 +46,33 @@ class Slot:
         self._entry = Entry(0, 0, 0, b"")
         self._header = header
         self._time_seconds = header.time_seconds or math.inf
-        self._launcher = launcher
+        self._new_launcher = new_launcher
         self._writer = writer
         self._store = store
         self._scratch = scratch
         self.caller: Caller | None = None
-        if header.kind is Kind.CALL:
-            from .workers import caller
-
-            self.caller = caller.Caller(header, launcher, children, store)
+        self._own: tuple[object, ...] = {}, None  # the `env` and `container` that it is set up for
+        self._set_up(header)
 
     def run(self, entry: Entry) -> Steps[bool]:
         """Run the task, log it, and say whether it succeeded."""
         self.started_at = time.monotonic()
-        self._launcher.deadline = self.started_at + self._time_seconds
         self.output = output = TaskOutput(self._writer, entry.task)
         self._entry = entry
         # Written before the task starts, so that one which kills its element can be told.
         self._writer.add(log.TaskStart(entry.task, entry.attempt, time.time()))
         self._writer.flush()
         task = spec.decode(entry.spec)
-        if not self.caller or task.check or self._launcher.container:  # a worker sets its own
-            self._launcher.environment[b"SWATH_INDEX"] = b"%d" % entry.source_index
-            self._launcher.environment[b"SWATH_ATTEMPT"] = b"%d" % entry.attempt
-        if self.caller:
-            task = self.caller.take_values(task)
         try:
+            if (task.env, task.container) != self._own:
+                yield from self._set_up_for(task)
+            launcher = self.launcher
+            launcher.deadline = time.monotonic() + self._time_seconds
+            if not self.caller or task.check or launcher.container:  # a worker sets its own
+                launcher.environment[b"SWATH_INDEX"] = b"%d" % entry.source_index
+                launcher.environment[b"SWATH_ATTEMPT"] = b"%d" % entry.attempt
+            if self.caller:
+                task = self.caller.take_values(task)
             if task.piped:
                 ending = yield from self._run_piped(task)
             elif self._scratch:
@@ -100,7 +101,7 @@ class Slot:
         return not ending.cause
 
     def stop_container(self, signal_number: int) -> None:
-        if container := self._launcher.container:
+        if container := self.launcher.container:
             send(signal_number, [each.pid for each in container.members()])
             container.stop()
 
@@ -108,8 +109,29 @@ class Slot:
         if self.caller:
             yield from self.caller.close()
 
+    def _set_up(self, header: Header) -> None:
+        self.launcher = self._new_launcher(header)
+        if header.kind is Kind.CALL:
+            from .workers.caller import Caller
+
+            self.caller = Caller(header, self.launcher, self._store)
+
+    def _set_up_for(self, task: spec.Spec) -> Steps[None]:
+        """Change to the task's `env` and `container`, and keep them until a task has others."""
+        try:
+            yield from self.close()
+            os.chdir(self._header.folder)
+            self._set_up(header_for(task, self._header))
+            if self.caller and self.caller.lacks_worker():
+                yield from self.caller.start_worker(self._aside)
+            self._own = task.env, task.container
+        except (CannotStart, OSError, ValueError) as error:
+            yield from self.close()
+            self.caller, self._own = None, ()
+            raise CannotStart(str(error)) from None
+
     def _run_in_scratch(self, number: int, task: spec.Spec, scratch: Scratch) -> Steps[Ending]:
-        launcher = self._launcher
+        launcher = self.launcher
         leftovers_seen, ending = launcher.leftovers_seen, _SUCCESS
         try:
             folder = scratch.prepare(number, task.inputs, task.outputs)
@@ -144,13 +166,13 @@ class Slot:
         from . import piping
 
         data, folder = piping.pieces(self._store, task.inputs), self._header.folder
-        if not (task.check or self._launcher.container):
+        if not (task.check or self.launcher.container):
             try:
                 feeder = piping.Feeder(data)
             except OSError as error:
                 raise CannotStart(f"cannot feed it its input: {why_no_start(error)}") from None
             with closing(feeder):
-                ending = yield from self._launcher.shell(
+                ending = yield from self.launcher.shell(
                     task.body, folder, self.output.write, feeder.stdin, task=task
                 )
             if feeder.error:
@@ -161,7 +183,7 @@ class Slot:
         except OSError as error:
             raise CannotStart(f"cannot copy its input to this node: {error}") from None
         with closing(part):
-            self._launcher.environment.update(part.variables)
+            self.launcher.environment.update(part.variables)
             task = task._replace(
                 body=b'exec <"$SWATH_IN"; ' + task.body, inputs=(), mounts=[part.input]
             )
@@ -172,16 +194,16 @@ class Slot:
 
     def _run_and_check(self, task: spec.Spec, folder: str, sink: Sink) -> Steps[Ending]:
         mounts: Sequence[str] = ()
-        if self._launcher.container:
+        if self.launcher.container:
             paths = (*task.mounts, *(item.name for item in task.inputs))
             mounts = [os.path.join(folder, path) for path in paths]
         if self.caller:
             ending = yield from self.caller.call(self._entry, task, folder, mounts, sink)
         else:
-            ending = yield from self._launcher.shell(task.body, folder, sink, None, mounts, task)
+            ending = yield from self.launcher.shell(task.body, folder, sink, None, mounts, task)
         if ending.cause or not task.check:
             return ending
-        check = yield from self._launcher.shell(task.check, folder, self._aside, None, mounts)
+        check = yield from self.launcher.shell(task.check, folder, self._aside, None, mounts)
         if check.cause is Cause.EXIT:
             check = check._replace(cause=Cause.CHECK)
         return ending._replace(cause=check.cause, exit_code=check.exit_code, message=check.message)

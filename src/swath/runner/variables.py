@@ -1,16 +1,26 @@
-"""The environment variables that a task gets, on the node and in a container."""
+"""Works out a task's variables, and lays its own `env` and `container` over its process's."""
 
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping
 
-from ..formats import env_values
 from ..formats.environment import inherited_environment
 from ..formats.manifest import Header
+from ..formats.spec import Spec
 from .endings import CannotStart
 
-_PASSED = r"(SWATH|SLURM|PBS|SGE|LSB|_CONDOR|BATCH)_\w+|JOB_ID|NSLOTS|(CUDA|ROCR)_VISIBLE_DEVICES"
+
+def header_for(task: Spec, header: Header) -> Header:
+    """Return the header that the task would have if its process had its `env` and `container`."""
+    from ..formats.env_values import merge
+
+    if task.container:  # the image brings its own Python and packages
+        own = (p for p in header.python_path if not p.startswith(f"{sys.base_prefix}/"))
+        python_path = [path for path in own if "site-packages" not in path]
+        header = header._replace(container=task.container, python_path=python_path)
+    return header._replace(env=merge(header.env, task.env))
 
 
 def task_environment(header: Header, slot: int) -> dict[bytes, bytes]:
@@ -25,31 +35,19 @@ def task_environment(header: Header, slot: int) -> dict[bytes, bytes]:
         "SWATH_MEMORY_MB": str(header.memory_mb or 0),
         "SWATH_GPUS": str(header.gpus),
     }
-    given = {name: text for name, text in header.env.items() if env_values.is_literal(name, text)}
-    if len(given) < len(header.env) and not header.container:  # or the image's variables count
-        given = _filled_in(header.env, {**environment, **ours})
+    given = _filled_in(header, {**environment, **ours}) if header.env else {}
     environment.update(given, **ours)
     return {os.fsencode(name): os.fsencode(value) for name, value in environment.items() if name}
 
 
-def container_exports(header: Header, environment: Mapping[bytes, bytes]) -> str:
-    """Return bash that sets those of these variables that a container gets."""
-    import re
-    from shlex import quote
+def _filled_in(header: Header, environment: Mapping[str, str]) -> dict[str, str]:
+    """Return the values of `env`. Those that name variables are left to a container, if any."""
+    from ..formats import env_values
 
-    variables = ((os.fsdecode(name), os.fsdecode(value)) for name, value in environment.items())
-    passed = {name: value for name, value in variables if re.fullmatch(_PASSED, name, re.A)}
-    lines = [f"export {name}={quote(value)}" for name, value in passed.items()]
-    given = {
-        name: value
-        for name, value in header.env.items()
-        if not (name.startswith("SWATH_") and name in passed)
-    }
-    # An engine's trial has no environment, and must not fail for a variable that tasks will have.
-    return "\n".join([*lines, env_values.exports(given)]) if environment else ""
-
-
-def _filled_in(env: Mapping[str, str], environment: Mapping[str, str]) -> dict[str, str]:
+    env = header.env
+    literal = {name: text for name, text in env.items() if env_values.is_literal(name, text)}
+    if len(literal) == len(env) or header.container:
+        return literal
     import subprocess
 
     values = " ".join(f'"${name}"' for name in env)

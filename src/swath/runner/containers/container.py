@@ -13,21 +13,26 @@ import csv
 import io
 import os
 import re
+import shutil
 import signal
 import subprocess
+import tempfile
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from shlex import join, quote
 
+from ...buckets import is_url
+from ...formats import env_values
 from ...formats.manifest import Header
 from ..endings import CannotStart
+from ..launcher import temporary_folder
 from ..leftovers import processes
 from ..leftovers.processes import LinuxProcess
 from ..leftovers.writers import Leftovers
-from ..variables import container_exports
-from .images import Image, complaint
+from .images import Image, complaint, provide
 
+_PASSED = r"(SWATH|SLURM|PBS|SGE|LSB|_CONDOR|BATCH)_\w+|JOB_ID|NSLOTS|(CUDA|ROCR)_VISIBLE_DEVICES"
 # Mounted from the host, these would hide the image's own.
 _SYSTEM = re.compile(r"/(|opt|var|run|(usr|s?bin|lib\w*|etc|dev|proc|sys)(/.*)?)", re.DOTALL)
 _SCRIPT = """\
@@ -53,9 +58,30 @@ echo $status >{own}/status
 """
 
 
+class Containers:
+    """Holds the images that an element has used, and the folders of its slots' containers."""
+
+    def __init__(self, stores_images: str) -> None:
+        self._folder = tempfile.mkdtemp(prefix="swath-", dir=temporary_folder())
+        self._cache = self._folder if is_url(stores_images) else stores_images
+        self._images: dict[tuple[str, str | None], Image] = {}
+
+    def for_slot(self, slot: int, header: Header) -> Container:
+        choice = header.container
+        assert choice
+        if (key := (choice.image, choice.engine)) not in self._images:
+            self._images[key] = provide(choice, self._cache)
+        return Container(self._images[key], header, f"{self._folder}/{slot}")
+
+    def close(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
 class Container:
+    """Starts one image for each of a slot's commands, and tells what runs inside it."""
+
     def __init__(self, image: Image, header: Header, folder: str) -> None:
-        """`folder` is empty and on this node."""
+        """`folder` is on this node, and no other container uses it meanwhile."""
         assert header.container
         self.folder = folder
         self._image = image
@@ -112,8 +138,17 @@ class Container:
         return list(map(os.fsencode, words)), self._lifeline[0]
 
     def exports(self, environment: Mapping[bytes, bytes]) -> str:
-        """Bash that sets those of these variables that a container gets."""
-        return container_exports(self._header, environment)
+        """Return bash that sets those of these variables that a container gets."""
+        variables = ((os.fsdecode(name), os.fsdecode(value)) for name, value in environment.items())
+        passed = {name: value for name, value in variables if re.fullmatch(_PASSED, name, re.A)}
+        lines = [f"export {name}={quote(value)}" for name, value in passed.items()]
+        given = {
+            name: value
+            for name, value in self._header.env.items()
+            if not (name.startswith("SWATH_") and name in passed)
+        }
+        # `try_out` has no environment, and must not fail for a variable that tasks will have.
+        return "\n".join([*lines, env_values.exports(given)]) if environment else ""
 
     def command_line(
         self, script: str, folder: str, mounts: Sequence[str], *, terminal: bool = False

@@ -29,11 +29,11 @@ class Image(NamedTuple):
         return self.engine in _LIKE_APPTAINER
 
 
-def provide(choice: ContainerChoice, own_folder: str) -> Image:
-    """Relative paths start at the current folder. `own_folder` lasts as long as the element."""
+def provide(choice: ContainerChoice, cache: str) -> Image:
+    """Find or pull the image. A path starts at the current folder, and `cache` is the fallback."""
     path = os.path.abspath(os.path.expanduser(choice.image))
     if not _is_path(choice.image):
-        return _pull(choice, *_find_engine(choice, CONTAINER_ENGINES), choice.cache or own_folder)
+        return _pull(choice, *_find_engine(choice, CONTAINER_ENGINES), choice.cache or cache)
     if not os.path.exists(path):
         raise CannotStart(f"this node has no container image at {path}")
     able = (*_LIKE_APPTAINER, "podman") if os.path.isdir(path) else _LIKE_APPTAINER

@@ -12,25 +12,25 @@ from ...formats import shared
 from ...formats.causes import Cause
 from ...formats.manifest import Entry, Header
 from ...formats.spec import Item, Spec
-from ..children import Children, Sink, send
+from ..children import Sink, send
 from ..endings import CannotStart, Ending
 from ..launcher import KILL_DELAY_SECONDS, Launcher, Steps
 from ..leftovers import processes
 from ..leftovers.processes import LinuxProcess
 from ..storage.node_store import NodeStore
 from .worker import HAD_CHILDREN, IS_LAST
-from .worker_link import WorkerLink
+from .worker_link import WorkerLink, to_own_stderr
 
 _UNSETTLED = HAD_CHILDREN | IS_LAST
 
 
 class Caller:
-    def __init__(
-        self, header: Header, launcher: Launcher, children: Children, store: NodeStore
-    ) -> None:
+    """Passes calls to a worker, or to a container, and waits for what each leaves at work."""
+
+    def __init__(self, header: Header, launcher: Launcher, store: NodeStore) -> None:
         self._header = header
         self._launcher = launcher
-        self._children = children
+        self._children = launcher.children
         self._store = store
         self._worker: WorkerLink | None = None
         self._values: Sequence[Item] = ()  # that the present task shares with others
@@ -41,12 +41,11 @@ class Caller:
             return worker.child.exit_code is not None or worker.is_confused or worker.is_closed
         return not self._launcher.container
 
-    def start_worker(self) -> Steps[None]:
-        if self._worker:
-            yield from self.close()
-            self._children.close(self._worker.child)
+    def start_worker(self, sink: Sink = to_own_stderr) -> Steps[None]:
+        """`sink` takes what the worker prints as it loads the function."""
+        yield from self.close()
         os.chdir(self._header.folder)
-        worker = self._worker = WorkerLink(self._children, self._header, self._launcher.environment)
+        worker = self._worker = WorkerLink(self._launcher, self._header, sink)
         while not worker.has_answered() and worker.child.exit_code is None:
             yield math.inf
         self._children.drain(worker.child)
@@ -90,6 +89,7 @@ class Caller:
             yield from self._let_end(worker)
             if worker.child.exit_code is None:
                 self._children.signal(worker.child, signal.SIGKILL)
+            self._children.close(worker.child)
 
     def _let_end(self, worker: WorkerLink) -> Steps[None]:
         if not worker.is_closed:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import count
@@ -14,8 +14,9 @@ from ...formats.causes import Cause
 from ...formats.log import Stream
 from ...formats.manifest import Entry, Header
 from ...formats.spec import Item, Spec
-from ..children import Children, Sink
+from ..children import Sink
 from ..endings import CannotStart, Ending, why_no_start
+from ..launcher import Launcher
 from ..storage.node_store import NodeStore
 from .worker import FIRST_TAG, OUTPUT_UNSAFE, PROGRAM, REPLY, REQUEST, SUCCEEDED, write_all
 
@@ -61,20 +62,20 @@ def request(
 
 
 class WorkerLink:
-    def __init__(
-        self, children: Children, header: Header, environment: Mapping[bytes, bytes]
-    ) -> None:
+    """Starts one worker, sends it requests and pieces its replies together."""
+
+    def __init__(self, launcher: Launcher, header: Header, sink: Sink) -> None:
         self.reply: Ending | None = None  # to the latest request, once it is whole
         self.flags = 0  # of that reply
         self.is_confused = False  # something else than that reply has come
         self.is_closed = False
-        self._children = children
+        self._children = launcher.children
         self._header = header
         self._tag = FIRST_TAG
         self._tags = count(int.from_bytes(os.urandom(7), "little"))
         self._values: dict[str, int] = {}  # the sizes of those that it has, the latest used last
         self._new_pipes: list[int] = []
-        self._sink: Sink = _to_own_stderr
+        self._sink = sink
         self._front = b""
         self._unfinished: Ending | None = None
         self._value_bytes_left = 0
@@ -87,7 +88,7 @@ class WorkerLink:
         read, self._requests = os.pipe()
         command = [os.fsencode(word) for word in (self.python, sys.argv[0], "worker")]
         try:
-            self.child = children.spawn(command, environment, self._receive, read, pipes=3)
+            self.child = self._children.spawn(command, launcher.environment, self._receive, read, 3)
         except BlockingIOError as error:
             raise CannotStart(f"cannot start {self.python}: {why_no_start(error)}.") from None
         except OSError as error:
@@ -121,12 +122,12 @@ class WorkerLink:
 
     def detach(self) -> None:
         """What is printed between calls belongs to no task."""
-        self._sink = _to_own_stderr
+        self._sink = to_own_stderr
 
     def renew_streams(self) -> None:
         """Leave its present streams to the processes that a call left behind."""
         self._close_new_pipes()
-        self._new_pipes = self._children.replace_streams(self.child, _to_own_stderr)
+        self._new_pipes = self._children.replace_streams(self.child, to_own_stderr)
 
     def close(self) -> None:
         """Tell it to end."""
@@ -184,6 +185,6 @@ class WorkerLink:
                 self._close_new_pipes()
 
 
-def _to_own_stderr(_pipe: int, data: bytes) -> None:
+def to_own_stderr(_pipe: int, data: bytes) -> None:
     with suppress(OSError):
         os.write(2, data)
