@@ -302,7 +302,10 @@ def test_a_process_that_holds_an_output_and_does_nothing_is_given_up(outputs):
         holder.wait()
 
 
-def test_and_so_is_a_thread_that_writes_for_ever(outputs):
+def test_and_so_is_a_thread_that_writes_for_ever(outputs, monkeypatch):
+    # A worker has only a call's threads, but this process may have some from earlier tests.
+    earlier, listed = set(threading.enumerate()) - {threading.current_thread()}, threading.enumerate
+    monkeypatch.setattr(threading, "enumerate", lambda: list(set(listed()) - earlier))
     over = threading.Event()
 
     def log(file):
