@@ -1,3 +1,5 @@
+"""This module is the command `python -m benchmarks`."""
+
 import json
 import os
 import platform
@@ -7,12 +9,13 @@ from statistics import median
 import click
 
 from benchmarks.contest import PEERS, PROGRAMS, hold, table
+from benchmarks.driver import driver
 from benchmarks.scale import scale
 from benchmarks.simulated import simulated
 from benchmarks.waiting import waiting
 from benchmarks.workloads import CORES, WORKLOADS
 
-_WITHOUT_PEERS = {study.__name__: study for study in (scale, waiting, simulated)}
+_WITHOUT_PEERS = {study.__name__: study for study in (scale, driver, waiting, simulated)}
 _ON_SLURM = ("slurm", "waiting")
 
 
@@ -22,8 +25,20 @@ _ON_SLURM = ("slurm", "waiting")
 @click.option("--tasks", type=click.IntRange(1), help="Instead of each benchmark's own number.")
 @click.option("--skip", metavar="PEER", multiple=True, help="Leave out this contender.")
 @click.option("--plot", metavar="FILE", help="Draw the contenders' times per task.")
+@click.option(
+    "--against",
+    metavar="CHECKOUT",
+    multiple=True,
+    type=click.Path(exists=True, file_okay=False),
+    help="In `driver`, also measure the swath in this checkout's .venv.",
+)
 def main(
-    names: tuple[str, ...], rounds: int, tasks: int | None, skip: tuple[str, ...], plot: str | None
+    names: tuple[str, ...],
+    rounds: int,
+    tasks: int | None,
+    skip: tuple[str, ...],
+    plot: str | None,
+    against: tuple[str, ...],
 ) -> None:
     """Run these benchmarks, or all that need no scheduler. swath and its peers take turns."""
     print(
@@ -34,7 +49,8 @@ def main(
     for name in names or [n for n in (*WORKLOADS, *_WITHOUT_PEERS) if n not in _ON_SLURM]:
         print()
         if name in _WITHOUT_PEERS:
-            for line in _WITHOUT_PEERS[name](*size):
+            options = {"rounds": rounds, "against": against} if name == "driver" else {}
+            for line in _WITHOUT_PEERS[name](*size, **options):
                 print(line, flush=True)
             continue
         workload = WORKLOADS[name](*size)

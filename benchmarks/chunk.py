@@ -1,4 +1,4 @@
-"""`swath chunk` beside GNU parallel on one large file: `python -m benchmarks.chunk`."""
+"""Times `swath chunk` beside GNU parallel on one large file: `python -m benchmarks.chunk`."""
 
 import filecmp
 import os
@@ -23,7 +23,7 @@ _CONTENDERS = {
 
 
 def measure(command: str, folder: Path) -> tuple[float, int]:
-    """Seconds, and the peak memory of the process itself, without its children."""
+    """Return the seconds, and the peak memory of the process itself, without its children."""
     peak, began_at = 0, time.perf_counter()
     with psutil.Popen(command, shell=True, cwd=folder, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None:

@@ -17,6 +17,8 @@ PEERS = Path(__file__).parents[1] / ".peers" / "bin"
 
 
 class Contender(NamedTuple):
+    """A contender is one program's way to run a workload."""
+
     name: str
     command: Sequence[str | Path]  # run in an empty folder, with a line of input for each task
     tasks: int  # one that would take hours gets fewer, so times are compared per task
@@ -26,6 +28,8 @@ class Contender(NamedTuple):
 
 
 class Workload(NamedTuple):
+    """A workload is a set of tasks that several contenders run."""
+
     title: str
     answer: Callable[[int], str]  # the line that a task prints
     contenders: list[Contender]  # the others are measured against the first
@@ -33,6 +37,8 @@ class Workload(NamedTuple):
 
 
 class Measurement(NamedTuple):
+    """A measurement is what one run of one contender took and left."""
+
     tasks: int
     seconds: float
     cpu_seconds: float  # of the processes that it waited for
@@ -93,7 +99,7 @@ def measure(workload: Workload, contender: Contender, home: str) -> Measurement:
 
 
 def table(workload: Workload, results: Results) -> str:
-    """Medians, in Markdown. A ratio is taken within each round, since a machine's speed drifts."""
+    """Return medians in Markdown. A ratio is taken within each round, as speeds drift."""
     base_name, base = next(iter(results.items()))
     lines = [
         f"| {workload.title} | tasks | seconds | time per task ÷ that of {base_name} (range) "

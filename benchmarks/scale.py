@@ -1,4 +1,4 @@
-"""A very large workflow: running it, looking at it, and running it again."""
+"""Times a very large workflow: its run, the commands that look at it, and a rerun."""
 
 import json
 import os
@@ -17,13 +17,15 @@ from swath.model.units import format_size
 
 
 class Cost(NamedTuple):
+    """A cost is what one command took, with the processes that it waited for."""
+
     seconds: float
     cpu_seconds: float
     peak_bytes: int  # of the largest of its processes
 
 
 def measure(folder: Path, command: list[str], expected: str) -> Cost:
-    """What it prints is left in the file `out`."""
+    """Run a command that must print `expected`. What it prints is left in the file `out`."""
     began_at = time.perf_counter()
     with open(folder / "out", "wb") as out:
         environment = {**environment_with(folder), "TMPDIR": str(folder)}

@@ -1,4 +1,7 @@
-"""What tasks cost HTCondor's schedd: `testbed/htcondor up`, then `python -m benchmarks.schedd`."""
+"""Measures what tasks cost HTCondor's schedd.
+
+Run `testbed/htcondor up`, and then `python -m benchmarks.schedd`.
+"""
 
 import os
 import tempfile
@@ -19,6 +22,8 @@ _LONGEST_WAIT_SECONDS = 3600
 
 
 class Cost(NamedTuple):
+    """A cost is what one way of submitting the tasks took from the schedd."""
+
     schedd_seconds: float
     children_seconds: float  # a shadow for each claim, and the workers that answer queries
     wall_seconds: float

@@ -1,4 +1,4 @@
-"""How close the plan comes to the best possible finish."""
+"""Measures how close the plan comes to the best possible finish, on a model of a cluster."""
 
 import heapq
 import math
@@ -12,6 +12,8 @@ _SEEDS = 20
 
 
 class Row(NamedTuple):
+    """A row of the table is one set of tasks on one cluster, with the ratio to aim at."""
+
     title: str
     durations: Callable[[Random], list[float]]
     slots: int
@@ -64,7 +66,7 @@ ROWS = [
 
 
 def simulated(tasks: float = math.inf) -> Iterator[str]:
-    """The rows of up to that many tasks. Each figure is the worst over the seeds."""
+    """Yield the rows of up to that many tasks. Each figure is the worst over the seeds."""
     yield (
         "| simulated tasks | slots | finish ÷ bound | target | submissions | elements "
         "| scheduler calls/s | file operations/s |"

@@ -7,17 +7,19 @@ _SCHEDULER_COMMANDS = ("squeue", "sbatch", "scontrol", "scancel", "sacct", "sinf
 
 
 class Calls(NamedTuple):
+    """A trace holds this many calls on the store and of the scheduler's commands."""
+
     store: int  # file system calls that name it
     scheduler: int
 
 
 def traced(trace: Path) -> list[str]:
-    """The words to put before a command. Only the calls that take a path are slowed."""
+    """Return the words to put before a command. Only the calls that take a path are slowed."""
     return ["strace", "-f", "--seccomp-bpf", "-qq", "-s4096", "-e", "trace=%file", "-o", str(trace)]
 
 
 def calls_in(trace: Path, start: int = 0) -> Calls:
-    """From that byte on."""
+    """Count the calls in a trace from the byte `start` on."""
     lines = trace.read_bytes()[start:].decode(errors="replace").splitlines()
     programs = [line for line in lines if "execve(" in line and "ENOENT" not in line]
     return Calls(

@@ -1,4 +1,4 @@
-"""What a driver costs while all of its jobs wait in Slurm's queue."""
+"""Measures what a driver costs while all of its jobs wait in Slurm's queue."""
 
 import signal
 import subprocess
@@ -18,7 +18,7 @@ _SECONDS = 60
 
 
 def measure(folder: Path, tasks: int) -> tuple[float, Calls]:
-    """The share of a core, with that of the scheduler's commands, in the run's second minute."""
+    """Return the share of a core, with the scheduler's commands, in the run's second minute."""
     trace = folder / "trace"
     held = ["map", "--on", "slurm", "--cluster-options=--hold", "--count", str(tasks), "true"]
     with psutil.Popen(

@@ -1,4 +1,4 @@
-"""What is timed. A workload is a function of the number of tasks; a peer is one more contender."""
+"""Defines the workloads. Each is a function of the number of tasks, and a peer is a contender."""
 
 import os
 import subprocess
@@ -19,7 +19,7 @@ _ON_LOOPBACK = [
 
 
 def commands(tasks: int = 10_000) -> Workload:
-    """The cost of a task. xargs keeps no order, result or log, so it is the floor."""
+    """Time a command. xargs keeps no order, result or log, so it is the floor."""
     hyperqueue = [*_ON_LOOPBACK, _PEERS_PYTHON, PROGRAMS / "with_hyperqueue.py"]
     return Workload(
         "commands, local",
@@ -45,7 +45,7 @@ def commands(tasks: int = 10_000) -> Workload:
 
 
 def slurm(tasks: int = 10_000) -> Workload:
-    """The same through the Slurm cluster that the environment names."""
+    """Time a command through the Slurm cluster that the environment names."""
     slots, few = slurm_slots(), _share(tasks, 100)
     array = (
         f"sbatch --wait --quiet --array=0-{few - 1} --output=%a "
@@ -67,7 +67,7 @@ def slurm(tasks: int = 10_000) -> Workload:
 
 
 def calls(tasks: int = 100_000) -> Workload:
-    """The cost of a Python call."""
+    """Time a Python call."""
     program = [sys.executable, PROGRAMS / "calls.py"]
     return Workload(
         "Python calls, local",
@@ -80,7 +80,7 @@ def calls(tasks: int = 100_000) -> Workload:
 
 
 def startup(tasks: int = 1) -> Workload:
-    """The cost of a run."""
+    """Time the start and end of a run."""
     words = ["true", ":::", *(str(n + 1) for n in range(tasks))]
     return Workload(
         "start-up",

@@ -1,4 +1,4 @@
-"""A trivial call for each line of input: calls.py swath|pool."""
+"""Makes a trivial call for each line of input: calls.py swath|pool."""
 
 import sys
 from concurrent.futures import ProcessPoolExecutor

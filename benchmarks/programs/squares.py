@@ -1,4 +1,4 @@
-"""A workflow of trivial Python tasks, which prints the sum of their results."""
+"""This workflow runs trivial Python tasks, and prints the sum of their results."""
 
 import atexit
 

@@ -1,4 +1,4 @@
-"""`echo hello I` for each line of input: with_hyperqueue.py kept|discarded WORKERS."""
+"""Runs `echo hello I` for each line of input: with_hyperqueue.py kept|discarded WORKERS."""
 
 import os
 import sys

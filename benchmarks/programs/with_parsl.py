@@ -1,4 +1,4 @@
-"""`echo hello I` for each line of input: with_parsl.py local|slurm WORKERS."""
+"""Runs `echo hello I` for each line of input: with_parsl.py local|slurm WORKERS."""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`echo hello I` for each line of input, as one Slurm array."""
+"""Runs `echo hello I` for each line of input, as one Slurm array."""
 
 import logging
 import sys

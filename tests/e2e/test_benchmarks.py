@@ -1,8 +1,10 @@
 """The benchmarks' method, and their counts at a small size. Their times are not tested."""
 
+import sys
+
 import pytest
 
-from benchmarks import contest
+from benchmarks import contest, driver
 from benchmarks.contest import Contender, Measurement, Workload
 from benchmarks.scale import run_squares
 from benchmarks.tracing import Calls, calls_in, traced
@@ -49,3 +51,20 @@ def test_a_workflow_leaves_few_files_and_a_rerun_makes_few_calls_and_no_submissi
     run_squares(user.folder, 3000, traced(user.folder / "trace"))
     assert 1 <= calls_in(user.folder / "trace").store <= 80
     assert user.status()["jobs"] == []
+
+
+@pytest.mark.parametrize("command", [driver.workflow, driver.resumed_map])
+def test_the_drivers_cpu_leaves_out_that_of_its_jobs(command):
+    first, _ = driver.run_twice(sys.executable, command, 5)
+    assert 0 < first.driver < first.total
+
+
+def test_a_rerun_that_submits_gets_no_figure():
+    with pytest.raises(SystemExit, match="submitted tasks again"):
+        driver.run_twice(sys.executable, lambda _: (["map", "echo {}", ":::", "a"], "a"), 1)
+
+
+def test_checkouts_are_compared_within_rounds():
+    base = [driver.Cpu(micro * 1e-6, 1e-4) for micro in (1, 10, 4)]
+    other = [driver.Cpu(micro * 1e-6, 5e-5) for micro in (2, 10, 12)]
+    assert driver.cells(other, base) == "10.0 | 2.00 | 50.0 | 0.50"
