@@ -1,21 +1,25 @@
-"""A model scheduler with its nodes, and the limits that no driver may exceed on it."""
+"""A model scheduler with its nodes."""
 
-import io
 import math
-import shlex
+from collections import defaultdict
 from dataclasses import dataclass
 
 from swath.formats.causes import Cause
-from swath.formats.manifest import Slice
-from swath.model.jobs import ElementState, Limits, Phase
-from tests.simulation.node import Execution, chore_name
+from swath.model.jobs import ElementState, Limits, Phase, Until
+from tests.simulation.jobs import PENDING, RUNNING, Job
+from tests.simulation.logs import BatchedLog, SharedLog, TransferredLog
+from tests.simulation.node import Execution
 
-PENDING = ElementState(Phase.PENDING, "Priority")
-RUNNING = ElementState(Phase.RUNNING)
+_INVALID_DEPENDENCY = "DependencyNeverSatisfied"
+_COMPLETED = "COMPLETED"
+_HELD_FOR = (Cause.START, Cause.MEMORY, Cause.TIME)
+_HELD_SECONDS = 600.0
 
 
 @dataclass(frozen=True)
 class Traits:
+    """Describes one cluster, including what it does not tell a driver."""
+
     limits: Limits
     slots: float = 4
     queue_seconds: float = 0.0
@@ -25,58 +29,34 @@ class Traits:
     lag_seconds: float = 0.0
     secret_job_limit: float = math.inf
     setup_is_broken: bool = False
-
-
-class Job:
-    def __init__(self, number, submitted, disk):
-        self.id = str(number)
-        self.tag = submitted.tag
-        self.throttle = submitted.throttle or math.inf
-        self.seconds = submitted.resources.time
-        self.queue = submitted.resources.queue
-        self.logs = submitted.output_folder.removeprefix("/store/")
-        words = shlex.split(submitted.script.splitlines()[-1])
-        at = next(n for n, word in enumerate(words) if "/manifest-" in word)
-        manifest, offset = io.BytesIO(disk.files[words[at]]), int(words[at + 1])
-        self.elements = [
-            Element(self, n, Slice(manifest, offset, n)) for n in range(submitted.size)
-        ]
-
-
-class Element:
-    def __init__(self, job, index, group):
-        self.job = job
-        self.index = index
-        self.id = f"{job.id}_{index}"
-        self.header = group.header
-        self.entries = [group.next_entry() for _ in range(group.count)]
-        self.state = PENDING
-        self.eligible_at = self.forgotten_at = math.inf
-        self.executions = []
-        self.disowned = False  # a status call has wrongly left it out or called it ended
-
-    @property
-    def alive(self):
-        return self.state.phase is not Phase.ENDED
+    removes_followers: bool = False  # of a failed job, where they asked for its success
 
 
 class Cluster:
-    def __init__(self, world, disk, traits, chores, settings):
+    """Queues, starts and mistreats elements. It tells the `referee` of every job and task."""
+
+    def __init__(self, name, world, disk, traits, referee, *, in_bucket):
+        self.name = name
         self.world = world
         self.disk = disk
         self.traits = traits
-        self.chores = {chore.name: chore for chore in chores}
+        self.referee = referee
+        self.chores = referee.chores
+        self.kind_of_log = BatchedLog if in_bucket else SharedLog
+        if traits.limits.transfers:
+            self.kind_of_log = TransferredLog
+        self.shares_logs = self.kind_of_log is SharedLog
         self.jobs = {}
         self.alive = []
         self.on_change = lambda: None
-        self._settings = settings
+        self._receipts = defaultdict(list)  # by a run's folder of logs
 
     def enqueue(self, submitted, delay=0.0):
-        job = Job(len(self.jobs) + 1, submitted, self.disk)
-        self.world.tell(
-            "queued", job.id, [[chore_name(t) for t in e.entries] for e in job.elements]
-        )
-        self._check_submission(job)
+        job = Job(len(self.jobs) + 1, submitted, self)
+        names = [[chore.name for chore in element.chores] for element in job.elements]
+        self.world.tell("queued", f"{self.name}-{job.id}", names, *submitted.after)
+        assert len(job.elements) <= self.traits.limits.array_size, "the array is too large"
+        self.referee.job_arrives(self, job)
         self.jobs[job.id] = job
         self.alive += job.elements
         for element in job.elements:
@@ -90,56 +70,37 @@ class Cluster:
         self.world.tell(element.id, words)
         for execution in element.executions:
             execution.stop()
-        element.state = ElementState(Phase.ENDED, words, cause)
-        element.forgotten_at = self.world.now + self.traits.memory_seconds
-        self.alive.remove(element)
+        if self.traits.limits.transfers and cause in _HELD_FOR:
+            self._hold(element, words, cause)
+        else:
+            element.state = ElementState(Phase.ENDED, words, cause)
+            element.forgotten_at = self.world.now + self.traits.memory_seconds
+            self.alive.remove(element)
         self.on_change()
         self._dispatch()
 
-    def forgive_unseen(self, executions=None):
-        """No driver can be expected to wait for the successes that are not yet visible."""
-        for chore in self.chores.values():
-            for success in chore.successes:
-                if executions is None or success.execution in executions:
-                    success.binds &= all(w.visible_at <= self.world.now for w in success.writes)
+    def scheduler_writes(self, element, host, text):
+        """Only a shared folder gets the output of an element that is killed."""
+        if self.shares_logs:
+            line = f"{element.id} {text}\n".encode()
+            self.disk.write_from_node(f"{element.job.logs}/{host}.out", line)
 
-    def scheduler_writes(self, host, text):
-        element_id = text.split()[0]
-        logs = self.jobs[element_id.partition("_")[0]].logs
-        self.disk.write_from_node(f"{logs}/{host}.out", text.encode())
+    def add_receipt(self, logs, index, writes):
+        self._receipts[logs].append((index, writes))
 
-    def task_starts(self, chore, execution):
-        chore.runs += 1
-        if execution.rogue:
-            return
-        running = [
-            each
-            for element in self.alive
-            for other in element.executions
-            if not other.rogue
-            for each in other.running.values()
-        ]
-        assert running.count(chore) == 1, f"{chore.name} runs twice at once"
-        assert len(running) <= (self._settings.max_running or math.inf), "max_running is exceeded"
+    def receipts(self, logs):
+        """A receipt is synced with the log, so it is sent or lost with its task's records."""
+        return {
+            index
+            for index, writes in self._receipts[logs]
+            if all(write.visible_at < math.inf for write in writes)
+        }
 
-    def _check_submission(self, job):
-        limits = self.traits.limits
-        assert len(job.elements) <= limits.array_size, "the array is too large"
-        counted = [e for e in self.alive if not e.disowned or self.has_work(e)]
-        most = min(self._settings.max_jobs, limits.jobs or math.inf)
-        assert len(counted) + len(job.elements) <= most, "max_jobs is exceeded"
-        for entry in (entry for element in job.elements for entry in element.entries):
-            chore = self.chores[chore_name(entry)]
-            recorded = chore.settled or any(
-                success.binds
-                and not success.execution.rogue
-                and all(write.visible_at < math.inf for write in success.writes)
-                for success in chore.successes
-            )
-            assert not recorded, f"{chore.name} is submitted again after its success"
-
-    def has_work(self, element):
-        return not element.executions or any(e.has_work and not e.rogue for e in element.executions)
+    def _hold(self, element, words, cause):
+        """With no log to come back, the hold's reason is all that HTCondor has to tell."""
+        element.state = ElementState(Phase.BLOCKED, words, cause)
+        if element.job.is_detached:
+            self.world.after(_HELD_SECONDS, self.end, element, "removed itself")
 
     def _queue(self, element, delay=0.0):
         world = self.world
@@ -154,23 +115,38 @@ class Cluster:
             if len(running) >= self.traits.slots:
                 return
             ready = element.state is PENDING and element.eligible_at <= self.world.now
-            if ready and running.count(element.job) < element.job.throttle:
+            if ready and running.count(element.job) < element.job.throttle and self._free(element):
                 element.state = RUNNING
                 running.append(element.job)
                 self._launch(element)
 
+    def _free(self, element):
+        """Say whether its dependencies let it start, and remove it if they never will."""
+        for job, until in element.job.after:
+            awaited = [job.elements[element.index]] if until is Until.PARTNER else job.elements
+            if any(each.alive for each in awaited):
+                return False
+            strict = until is Until.SUCCESS and self.traits.removes_followers
+            if strict and any(each.state.words != _COMPLETED for each in awaited):
+                element.eligible_at = math.inf
+                self.world.after(0, self.end, element, _INVALID_DEPENDENCY)
+                return False
+        return True
+
     def _launch(self, element):
         world = self.world
-        if self.traits.setup_is_broken or world.strikes("element cannot start"):
-            self.scheduler_writes("node0", f"{element.id} module: command not found\n")
-            self.forgive_unseen(element.executions)  # it is said never to have run
+        missing = [path for path in element.needs if not self.disk.has(path)]
+        assert element.disowned or not missing, f"{element.id} starts without {missing}"
+        if missing or self.traits.setup_is_broken or world.strikes("element cannot start"):
+            self.scheduler_writes(element, f"{self.name}-node0", "module: command not found")
             world.after(0.1, self.end, element, "FAILED", Cause.START)
         elif world.strikes("element is stuck"):
             element.state = ElementState(Phase.BLOCKED, "held after a launch failure")
         elif world.strikes("element vanishes"):
             world.after(0, self._vanish, element)
         else:
-            self._execute(element, rogue=bool(element.executions))
+            # An evicted execution whose log was to be transferred has left no trace.
+            self._execute(element, rogue=any(e.rogue or _was_heard(e) for e in element.executions))
             if world.strikes("element is doubled"):
                 world.after(world.up_to(60), self._double, element)
 
@@ -178,7 +154,9 @@ class Cluster:
         world = self.world
 
         def ended(cause):
-            words = {None: "COMPLETED", Cause.MEMORY: "OUT_OF_MEMORY"}.get(cause, "FAILED")
+            words = {None: _COMPLETED, Cause.MEMORY: "OUT_OF_MEMORY"}.get(cause, "FAILED")
+            if not cause and element.job.is_detached and not execution.any_succeeded:
+                words = "FAILED"
             world.after(world.up_to(self.traits.completing_seconds), finish, words, cause)
 
         def finish(words, cause):
@@ -194,13 +172,13 @@ class Cluster:
         times = self.traits.limits.queues.get(element.job.queue)
         seconds = element.job.seconds or (times and times.default) or math.inf
         world.after(seconds + self.traits.startup_seconds + 1, strike, self._time_out)
-        work = sum(self.chores[chore_name(entry)].seconds for entry in element.entries)
+        work = sum(chore.seconds for chore in element.chores)
         for fault, blow in (("preemption", self._preempt), ("node crashes", self._crash)):
             if world.strikes(fault):
                 world.after(world.random.uniform(0, work), strike, blow)
 
     def _double(self, element):
-        if element.state is RUNNING:
+        if element.state is RUNNING and element.executions:
             element.executions[-1].rogue = True
             element.executions.insert(0, Execution(self, element, lambda _: None, rogue=True))
 
@@ -217,7 +195,7 @@ class Cluster:
 
     def _crash(self, element, execution):
         self.world.tell(element.id, "its node crashes")
-        execution.crash()
+        execution.kill(crash=True)
         if self.traits.limits.machine:
             self.end(element, "killed by signal 9")
         elif self.world.random.random() < 0.5:
@@ -228,3 +206,7 @@ class Cluster:
     def _vanish(self, element):
         self.end(element, "vanishes")
         element.forgotten_at = self.world.now
+
+
+def _was_heard(execution):
+    return any(write.visible_at < math.inf for write in execution.writes)

@@ -6,25 +6,28 @@ from swath.backends.base import Backend, BackendOptions
 from swath.formats.causes import Cause
 from swath.model.errors import SchedulerBusy, SchedulerUnclear
 from swath.model.jobs import ElementState, Phase
-from tests.simulation.cluster import PENDING
+from tests.simulation.jobs import PENDING
 
 _LATEST_APPEARANCE_SECONDS = 20.0
+_HANG_SECONDS = 60.0
 
 
 class Commands(Backend):
-    """Outlives the drivers, each of which sets `lifetime`."""
+    """Outlives the processes that call it, each of which sets `lifetime`."""
 
     index_in_script = job_in_script = ""
 
     def __init__(self, cluster):
         super().__init__(BackendOptions(), None)
         self.lifetime = None
+        self.may_lie = True
         self.submitted_at = []
         self.polled_at = []
         self._cluster = cluster
         self._world = cluster.world
         self._down_until = -math.inf
-        self._shown_at = {}  # by job id
+        if self.limits().transfers:  # as on HTCondor
+            self.script_as_file, self.own_variables = True, "_CONDOR_.*"
 
     def limits(self):
         return self._cluster.traits.limits
@@ -40,18 +43,25 @@ class Commands(Backend):
         world, cluster = self._world, self._cluster
         self._begin("submit")
         assert all(known.tag != job.tag for known in cluster.jobs.values()), "a tag is used twice"
-        if len(cluster.alive) + job.size > cluster.traits.secret_job_limit:
+        most = cluster.traits.secret_job_limit
+        if job.detached:  # other runs take room that this one does not know of
+            most = min(most, self.limits().jobs or math.inf)
+        if len(cluster.alive) + job.size > most:
             raise SchedulerBusy("QOSMaxSubmitJobPerUserLimit")
         self.submitted_at.append(world.now)
+        hangs = world.strikes("submit hangs") and world.random.choice(["before", "after"])
+        if hangs == "before":
+            self._hang()
+        if not all(self._listed(cluster.jobs[each.job]) for each in job.after):
+            raise SchedulerBusy("Job dependency problem")
         if world.strikes("submission is slow"):
             delay = world.up_to(_LATEST_APPEARANCE_SECONDS)
-            queued = cluster.enqueue(job, delay)
-            self._shown_at[queued.id] = world.now + delay
-            for element in queued.elements:
-                element.disowned = True
+            cluster.enqueue(job, delay).shown_at = world.now + delay
             self.lifetime.step()
             raise SchedulerUnclear("timed out")
         job_id = cluster.enqueue(job).id
+        if hangs == "after":
+            self._hang()
         self._end()
         return job_id
 
@@ -69,8 +79,10 @@ class Commands(Backend):
             job: {element.index: element.state for element in self._listed(self._cluster.jobs[job])}
             for job in jobs
         }
-        if self._world.strikes("status lies"):
+        truth = {job: dict(listed) for job, listed in states.items()}
+        if self.may_lie and self._world.strikes("status lies"):
             self._lie(states)
+        self._note_what_misleads(truth, states)
         self._end(weight=0.2)
         return states
 
@@ -83,7 +95,7 @@ class Commands(Backend):
             element.eligible_at = math.inf
         for element in chosen:
             if element.disowned:
-                self._cluster.forgive_unseen(element.executions)
+                self._cluster.referee.forgive_unseen(element.executions)
             self._cluster.end(element, "CANCELLED")
         self._end()
 
@@ -109,8 +121,12 @@ class Commands(Backend):
 
     def _listed(self, job):
         now = self._world.now
-        shown = self._shown_at.get(job.id, now) <= now
-        return [element for element in job.elements if shown and element.forgotten_at > now]
+        return [element for element in job.elements if job.shown_at <= now < element.forgotten_at]
+
+    def _hang(self):
+        lifetime = self.lifetime
+        self._world.run_for(_HANG_SECONDS + self._world.up_to(_HANG_SECONDS))
+        lifetime.step()
 
     def _lie(self, states):
         random = self._world.random
@@ -124,11 +140,27 @@ class Commands(Backend):
                 else:
                     del listed[index]
 
+    def _note_what_misleads(self, truth, states):
+        now = self._world.now
+        for job, listed in truth.items():
+            for index, state in listed.items():
+                element = self._cluster.jobs[job].elements[index]
+                lied = element.alive and states[job].get(index) is not state
+                element.lies_in_a_row = element.lies_in_a_row + 1 if lied else 0
+                element.most_lies_in_a_row = max(element.most_lies_in_a_row, element.lies_in_a_row)
+                # The promise is weaker here. A requeued element that cannot start, and of whose
+                # earlier execution no record shows yet, looks just like one that never ran. To wait
+                # for records then would delay every report of a broken setup by the store's lag.
+                if state.cause is Cause.START and not any(
+                    each.writes and each.writes[0].visible_at <= now for each in element.executions
+                ):
+                    self._cluster.referee.forgive_unseen(element.executions)
+
     def _begin(self, *words, weight=1.0):
         world = self._world
         self.lifetime.step(weight)
         if weight == 1:
-            world.tell("command", *words)
+            world.tell("command", self._cluster.name, *words)
         if self.limits().machine:
             return
         world.run_for(world.up_to(0.5))

@@ -8,6 +8,8 @@ from swath.driver.context import Context
 from swath.driver.loop import Driver
 from swath.model.policy import Policy
 from swath.sites.base import Site
+from swath.sites.bucket import BucketSite, LocalBucketSite
+from swath.sites.transfer import TransferSite
 from swath.store import journal, leases
 from swath.store.index import Index
 
@@ -19,7 +21,10 @@ def site_of(settings, backend, store, lifetime, say):
     limits, policy = backend.limits(), Policy()
     if limits.machine:
         settings, policy = settings.replace(poll=None), policy.without_queue()
-    return Site(settings, backend, limits, store, "/", {}, lifetime, say, policy)
+    kind = TransferSite if limits.transfers else Site
+    if store.cache:
+        kind = LocalBucketSite if limits.machine else BucketSite
+    return kind(settings, backend, limits, store, "/", {}, lifetime, say, policy)
 
 
 def claim(world, site, *, adopt):

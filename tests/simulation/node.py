@@ -3,41 +3,45 @@
 import math
 from dataclasses import dataclass
 
-from swath.formats import frames, log, spec
+from swath.formats import frames, log
 from swath.formats.causes import Cause
 from swath.model.resources import Resources
 
-_SYNC_SECONDS = 3.0
 _SIGTERM = 15
 
 
 @dataclass
 class Success:
+    """A task has really succeeded, and these writes say so."""
+
     execution: "Execution"
     writes: list
-    binds: bool = True  # the task must not be submitted again
+    at: float
+    binds: bool = True  # the task must not be submitted again, or be called failed
 
-
-def chore_name(entry):
-    return spec.decode(entry.spec).label.decode()
+    @property
+    def visible_at(self):
+        return max(write.visible_at for write in self.writes)
 
 
 class Execution:
-    """One run of one element. `on_end` gets the cause of its death, or None."""
+    """Runs one element once. `on_end` gets the cause of its death, or None."""
 
     def __init__(self, cluster, element, on_end, *, rogue):
         self.rogue = rogue  # the scheduler has let it run twice, so no promise holds for it
         self.running = {}  # chores, by task number
+        self.writes = []
         self.over = False
+        self.is_complete = False  # it has ended by itself
+        self.any_succeeded = False
+        self.element = element
         self._cluster = cluster
         self._world = world = cluster.world
-        self._element = element
         self._header = header = element.header
         self._on_end = on_end
-        self._host = f"node{world.random.randrange(3)}"
+        self._host = f"{cluster.name}-node{world.random.randrange(3)}"
         self._writer = log.Writer(world.random.getrandbits(64), header.array, element.index)
-        self._writes = []
-        self._finished = []  # each chore with the write of its end
+        self._finished = []  # each chore with the writes of its attempt
         self._started = 0
         self._kept = len(element.entries)
         self._slots = min(header.pack, self._kept)
@@ -53,32 +57,33 @@ class Execution:
         self._hand_back_if_late()
 
     def stop(self):
-        """With a signal that the runner can catch."""
-        if not self.over and self._writes:
+        """Send a signal that the runner can catch."""
+        if not self.over and self.writes:
             self._write(log.ElementEnd(0, _SIGTERM))
+            self._log.close(by_itself=False)
         self.kill()
 
-    def kill(self):
+    def kill(self, *, crash=False):
+        if self.over:
+            return
+        self.over = True
+        if self.writes:
+            self._log.abandon(crash=crash)
         for chore in self.running.values():
             chore.cut_short += 1
         self.running.clear()
-        self.over = True
-
-    def crash(self):
-        """The node is gone, and with it what had not yet left its cache."""
-        now = self._world.now
-        for at, write in self._writes:
-            if now - at < _SYNC_SECONDS and write.visible_at > now and not self.over:
-                write.visible_at = math.inf
-        for chore, first, last in self._finished:
-            chore.cut_short += any(w.visible_at == math.inf for _, w in self._writes[first:last])
-        self.kill()
+        for chore, writes in self._finished:
+            chore.cut_short += any(write.visible_at == math.inf for write in writes)
 
     def _begin(self):
         if self.over:
             return
-        world, header = self._world, self._header
-        self._write(log.ElementStart(0, self._host, self._element.id))
+        world, header, cluster, job = self._world, self._header, self._cluster, self.element.job
+        stem = f"{job.logs}/{self._host}"
+        self._log = cluster.kind_of_log(world, cluster.disk, stem, self._writer.execution)
+        self._write(log.ElementStart(0, self._host, self.element.id))
+        gates = header.chain.gates if header.chain else ()
+        self._gates = [(gate, cluster.receipts(job.logs_behind(gate))) for gate in gates]
         waited = 1e9 + world.now - header.submitted
         element_seconds, task_seconds, last_start_seconds = header.budget
         self._longest_task = max(task_seconds or math.inf, waited)
@@ -95,17 +100,35 @@ class Execution:
 
     def _start_next(self):
         self._hand_back_if_late()
-        if self._started == self._kept:
-            if not self.running:
-                self._write(log.ElementEnd(0, 0))
-                self.over = True
-                self._on_end(None)
-            return
-        world, header, entry = self._world, self._header, self._element.entries[self._started]
-        chore = self.running[entry.task] = self._cluster.chores[chore_name(entry)]
-        self._started += 1
-        self._cluster.task_starts(chore, self)
-        first_write = len(self._writes)
+        while self._started < self._kept:
+            entry, chore = self.element.entries[self._started], self.element.chores[self._started]
+            self._started += 1
+            if self._passes_gates(entry):
+                self._start_task(entry, chore)
+                return
+        if not (self.running or self.over):
+            self._write(log.ElementEnd(0, 0))
+            self._log.close(by_itself=True)
+            self.over = self.is_complete = True
+            self._on_end(None)
+
+    def _passes_gates(self, entry):
+        """A task of a detached run needs its predecessors' receipts, as in `ChainStep`."""
+        for gate, succeeded in self._gates:
+            if entry.source_index not in succeeded if gate.paired else len(succeeded) < gate.tasks:
+                reason, tails = f"run {gate.run} did not succeed", (b"",) * 4
+                self._write(
+                    log.TaskEnd(entry.task, 1, Cause.CANCELLED, 0, 0, 0, 0, 0, reason, tails)
+                )
+                return False
+        return True
+
+    def _start_task(self, entry, chore):
+        world, header = self._world, self._header
+        self.running[entry.task] = chore
+        chore.runs += 1
+        self._cluster.referee.task_starts(chore, self)
+        first_write = len(self.writes)
         self._write(log.TaskStart(entry.task, entry.attempt, 0))
         early = chore.output(entry.attempt)[: world.random.choice([0, 0, 4])]
         if early:
@@ -122,10 +145,10 @@ class Execution:
     def _end_task(self, entry, fate, seconds, early, first_write):
         if self.over:
             return
-        chore = self.running[entry.task]
+        world, chore, chain = self._world, self.running[entry.task], self._header.chain
         if fate is Cause.MEMORY:
-            self._world.random.choice([self.stop, self.kill])()
-            self._cluster.scheduler_writes(self._host, f"{self._element.id} ran out of memory\n")
+            world.random.choice([self.stop, self.kill])()
+            self._cluster.scheduler_writes(self.element, self._host, "ran out of memory")
             self._on_end(Cause.MEMORY)
             return
         cause = None if fate is Cause.CHECK else fate
@@ -133,23 +156,27 @@ class Execution:
         end = log.TaskEnd(
             entry.task, entry.attempt, cause, bool(cause), seconds, 0, 0, bool(early), "", tails
         )
-        if self._world.strikes("log is torn"):
+        if self._cluster.shares_logs and world.strikes("log is torn"):
             self._write(end, torn=True)
             self.kill()
             self._on_end(Cause.LOST)
             return
         self._write(end)
         del self.running[entry.task]
-        self._finished.append((chore, first_write, len(self._writes)))
+        writes = self.writes[first_write:]
+        self._finished.append((chore, writes))
         if not fate:
-            chore.successes.append(Success(self, [w for _, w in self._writes[first_write:]]))
-        self._start_next()
+            self.any_succeeded = True
+            chore.successes.append(Success(self, writes, world.now))
+            self._cluster.add_receipt(self.element.job.logs, entry.source_index, writes)
+        if fate and chain and entry.attempt <= chain.retries:
+            self._start_task(entry._replace(attempt=entry.attempt + 1), chore)
+        else:
+            self._start_next()
 
     def _write(self, record, torn=False):
-        world, run = self._world, self._element.job.logs
-        world.tell(self._element.id, record[:3] if type(record) is log.TaskEnd else record)
-        data = frames.frame(log.encode(self._writer, len(self._writes), record), self._header.salt)
+        self._world.tell(self.element.id, record[:3] if type(record) is log.TaskEnd else record)
+        data = frames.frame(log.encode(self._writer, len(self.writes), record), self._header.salt)
         if torn:
-            data = data[: world.random.randrange(len(data) - 8)]
-        write = self._cluster.disk.write_from_node(f"{run}/{self._host}.log", data)
-        self._writes.append((world.now, write))
+            data = data[: self._cluster.disk.somewhere(0, len(data) - 9)]
+        self.writes.append(self._log.add(record, data))

@@ -1,7 +1,8 @@
-"""What a seed stands for."""
+"""Turns a seed into the work, the site and the faults that it stands for."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from random import Random
 
 from swath.model.jobs import Limits, Machine, QueueTimes
@@ -27,12 +28,25 @@ _ON_A_GRID = {
     "scheduler is down": 0.03,
     "reply is lost": 0.15,
     "submission is slow": 0.2,
+    "submit hangs": 0.1,
 }
 FAULTS = _ANYWHERE | _ON_A_GRID
+KINDS = ("local", "shared folder", "transfer", "bucket", "detached")
+
+
+@dataclass
+class Step:
+    """One detached run of a chain. It has the settings and the chores of its process."""
+
+    process: str
+    after: list[str] = field(default_factory=list)
+    after_each: str | None = None
 
 
 @dataclass
 class Scenario:
+    """Describes the work, the site and the chances of each fault."""
+
     chores: list[Chore]
     traits: Traits
     run: dict = field(default_factory=dict)  # settings, as users give them
@@ -40,6 +54,17 @@ class Scenario:
     chances: dict[str, float] = field(default_factory=dict)
     most_faults: int = 4  # of each kind
     oversleep_seconds: float = 0.0
+    in_bucket: bool = False
+    second: Traits | None = None  # of another cluster, which runs the process "b"
+    lies_to_submitter: bool = True
+    steps: list[Step] = field(default_factory=list)  # with any, no run has a driver
+
+    @property
+    def kinds(self):
+        limits = self.traits.limits
+        shared = not (limits.machine or limits.transfers or self.in_bucket)
+        holds = (limits.machine, shared, limits.transfers, self.in_bucket, self.steps)
+        return [kind for kind, is_so in zip(KINDS, holds, strict=True) if is_so]
 
     def settings(self, process=None):
         given = self.run | self.processes.get(process, {})
@@ -47,7 +72,7 @@ class Scenario:
 
 
 def draw(seed):
-    """Only some faults are on in each, since all at once would hide each other's effects."""
+    """Turn on only some faults, since all at once would hide each other's effects."""
     random = Random(f"scenario {seed}")
     local = random.random() < 0.15
     scale = random.choice([0.01, 1]) if local else random.choice([0.1, 3, 40])
@@ -60,14 +85,41 @@ def draw(seed):
         "submit_rate": random.choice([None, None, None, "20/min"]),
         "poll": random.choice([None, None, None, "20s"]),
     }
-    return Scenario(
+    store = random.choice(["folder"] * 3 + ["bucket", "folder" if local else "transfer"])
+    scenario = Scenario(
         _chores(random, scale, processes),
-        _machine(random) if local else _grid(random),
+        _machine(random) if local else _grid(random, store),
         run,
         processes,
         {fault: chance for fault, chance in faults.items() if random.random() < share},
         oversleep_seconds=random.choice([0] + [5] * 9),
+        in_bucket=store == "bucket",
     )
+    other_store = store if scenario.in_bucket else random.choice(["folder", "folder", "transfer"])
+    second = replace(_grid(random, other_store), lag_seconds=scenario.traits.lag_seconds)
+    if not local and random.choice([False, False, True]):
+        return _detached(random, scale, scenario)
+    if "b" in processes and random.random() < 0.5:
+        scenario.second = second
+    return scenario
+
+
+def _detached(random, scale, scenario):
+    names, count = "abcd"[: random.randint(1, 4)], random.choice([1, 3, 6, 12])
+    processes, chores, steps = {}, [], []
+    for position, name in enumerate(names):
+        processes[name] = _process(random, scale) | {"check": None, "on_error": "finish"}
+        if scenario.traits.limits.jobs or any(map(scenario.run.get, ("max_jobs", "max_running"))):
+            processes[name]["group"] = None  # or most would be refused for their size
+        calm = random.choice([16, 200])
+        chores += [_chore(random, scale, processes, name, n, calm=calm) for n in range(count)]
+        earlier = list(names[:position])
+        partner = random.choice([None, *earlier, *earlier[-1:]])
+        after = [each for each in earlier if random.random() < (0.15 if partner else 0.7)]
+        steps.append(Step(name, after, partner))
+    # A submitter believes one answer. The expected failures of test_rare_orders.py show the cost.
+    scenario.lies_to_submitter = False
+    return replace(scenario, chores=chores, processes=processes, steps=steps)
 
 
 def _process(random, scale):
@@ -84,20 +136,23 @@ def _process(random, scale):
     }
 
 
-def _chores(random, scale, processes):
-    def chore(process, number, arrives_at):
-        trouble = random.choice(["memory", "exit", "check", "long"] + [None] * 16)
-        checked = trouble == "check" and processes[process]["check"]
-        return Chore(
-            name=f"{process}{number}",
-            process=process,
-            seconds=scale * random.uniform(0.1, 1) * (12 if trouble == "long" else 1),
-            arrives_at=arrives_at,
-            memory=2 * _GB if trouble == "memory" else 0,
-            exits_until=random.randint(1, 2) if trouble == "exit" else 0,
-            refused_until=random.randint(1, 2) if checked else 0,
-        )
+def _chore(random, scale, processes, process, number, arrives_at=0, calm=16):
+    trouble = random.choice(["memory", "exit", "check", "long"] + [None] * calm)
+    checked = trouble == "check" and processes[process]["check"]
+    return Chore(
+        name=f"{process}{number}",
+        process=process,
+        seconds=scale * random.uniform(0.1, 1) * (12 if trouble == "long" else 1),
+        arrives_at=arrives_at,
+        inputs=[f"files/{number % 2}/input"] if number % 3 == 0 else [],
+        memory=2 * _GB if trouble == "memory" else 0,
+        exits_until=random.randint(1, 2) if trouble == "exit" else 0,
+        refused_until=random.randint(1, 2) if checked else 0,
+    )
 
+
+def _chores(random, scale, processes):
+    chore = partial(_chore, random, scale, processes)
     gap = random.choice([0, 0, scale / 2])
     firsts = [chore("a", n, n * gap) for n in range(random.choice([1, 5, 12, 30]))]
     if "b" in processes:
@@ -111,13 +166,15 @@ def _machine(random):
     return Traits(Limits(1000, machine=machine), slots=math.inf, startup_seconds=0.1)
 
 
-def _grid(random):
+def _grid(random, store):
     limits = Limits(
         array_size=random.choice([4, 1000]),
         jobs=random.choice([None, None, 8]),
         queues=random.choice([{}, {None: QueueTimes(600, 600)}]),
         throttles=random.random() < 0.7,
         withdraws=random.random() < 0.7,
+        chains=True,
+        transfers=store == "transfer",
     )
     return Traits(
         limits,
@@ -126,6 +183,7 @@ def _grid(random):
         startup_seconds=random.choice([0.1, 3]),
         completing_seconds=random.choice([0, 5]),
         memory_seconds=random.choice([0, 30, 300]),
-        lag_seconds=random.choice([0, 0, 5, 60]),
+        lag_seconds=0 if store == "bucket" else random.choice([0, 0, 5, 60]),
         secret_job_limit=random.choice([math.inf] * 4 + [3]),
+        removes_followers=random.random() < 0.5,
     )

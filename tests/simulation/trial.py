@@ -3,35 +3,30 @@
 import itertools
 
 from swath.model.errors import StoreError, SwathError
-from swath.runner.archive import Archive
-from swath.store.layout import Store
 from tests.simulation import driving
-from tests.simulation.cluster import Cluster
-from tests.simulation.commands import Commands
-from tests.simulation.disk import Disk, Mount
+from tests.simulation.chains import ChainUser
+from tests.simulation.stage import Stage
 from tests.simulation.work import Source
-from tests.simulation.world import Killed, Lifetime, World
+from tests.simulation.world import Killed
 
-_RUNNER = Archive().name
 _MOST_DRIVERS = 40
 _START_FAULTS = ("element cannot start", "element is stuck", "element vanishes")
 _EARLY_DEATHS = (*_START_FAULTS, "status lies", "node crashes", "preemption")
-_HARMLESS = {"driver dies", "scheduler is down", "reply is lost", "submission is slow"}
+_SLOW_COMMANDS = {"scheduler is down", "reply is lost", "submission is slow", "submit hangs"}
+_HARMLESS = {"driver dies", *_SLOW_COMMANDS}
 
 
-class Trial:
+class Trial(Stage):
+    """Plays one scenario to its end."""
+
     def __init__(self, scenario, seed=0):
-        self.scenario = scenario
-        self.world = world = World(seed, scenario.chances, scenario.most_faults)
-        self.disk = Disk(world, scenario.traits.lag_seconds)
-        self.disk.enter(_RUNNER)  # so that no seed pays for building it
-        self.settings = scenario.settings()
-        self.cluster = Cluster(world, self.disk, scenario.traits, scenario.chores, self.settings)
-        self.commands = Commands(self.cluster)
-        self.said = []
+        super().__init__(scenario, seed)
         self.source = self.summary = None  # the latest driver's
 
     def run(self):
+        if self.scenario.steps:
+            ChainUser(self).run()
+            return self
         for _ in range(_MOST_DRIVERS):
             if self._try():
                 self._check_end()
@@ -40,25 +35,22 @@ class Trial:
         raise AssertionError("the run does not end")
 
     def drive(self):
-        """One driver, from its claim to its end."""
+        """Run one driver, from its claim to its end."""
         world, scenario = self.world, self.scenario
-        lifetime = self.commands.lifetime = Lifetime(world, scenario.oversleep_seconds)
-        store = Store(Mount(world, self.disk, lifetime))
+        lifetime, store = self.start_process()
         by_process = {name: scenario.settings(name) for name in scenario.processes}
         self.source = Source(world, scenario.chores, by_process)
-        site = driving.site_of(self.settings, self.commands, store, lifetime, self._say)
+        site = driving.site_of(self.settings, self.commands, store, lifetime, self.say)
         self.summary = driving.drive(world, site, self.source)
 
     def _try(self):
-        """True if the user would not try again."""
+        """Return True if the user would not try again."""
         world = self.world
         self.said.clear()
         try:
             self.drive()
         except Killed:
-            if world.random.random() < 0.5:
-                world.tell("the login node reboots")
-                self.disk.lose_unsynced()
+            self.maybe_reboot()
             return False
         except StoreError as error:
             assert "No space" in str(error), error
@@ -71,30 +63,21 @@ class Trial:
             self._ended_early()
             return False
         self._check_queue()
+        if not self.was_warned:
+            self.check_tidy(f"runs/work@{self.summary.run.partition('@')[2] or 1}")
         self._ended_early()
         return self.summary.ending != "interrupted"
 
     def _ended_early(self):
-        self.cluster.forgive_unseen()
+        self.referee.forgive_unseen()
         for chore in self.scenario.chores:
             if self.scenario.processes[chore.process].get("check"):
                 for success in chore.successes:
                     success.binds = False  # it is none until the check has passed it
 
-    def _say(self, text):
-        self.world.tell("swath:", text)
-        self.said.append(text)
-
-    def _warned(self):
-        return any("Cancel them by hand" in text for text in self.said)
-
     def _check_queue(self):
-        if not self._warned():
-            left = [e.id for e in self.cluster.alive if not e.disowned and self._would_work(e)]
-            assert not left, f"the driver has left {left} in the queue"
-
-    def _would_work(self, element):
-        return element.state.phase.value != "running" or self.cluster.has_work(element)
+        if not self.was_warned:
+            self.check_queue()
 
     def _check_end(self):
         outcomes, chores = self.source.outcomes, self.scenario.chores

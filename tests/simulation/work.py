@@ -14,13 +14,15 @@ from swath.model.tasks import ProcessInfo, Task, make_key
 
 @dataclass(eq=False)
 class Chore:
-    """A task's nature, and what has really become of it."""
+    """Holds a task's nature, and what has really become of it."""
 
     name: str
     process: str
     seconds: float
     arrives_at: float = 0.0
     follower: "Chore | None" = None  # comes once this one has succeeded
+    inputs: list[str] = field(default_factory=list)  # files in the store
+    needs: list["Chore"] = field(default_factory=list)  # in other detached runs
     memory: int = 0  # with less, it gets its whole element killed
     exits_until: int = 0  # it fails up to this attempt
     refused_until: int = 0  # the check fails up to this attempt
@@ -30,8 +32,13 @@ class Chore:
     successes: list = field(default_factory=list)
     settled: bool = False  # a driver has told its source of the success
 
+    def __repr__(self):
+        nature = ("arrives_at", "memory", "exits_until", "refused_until")
+        odd = [f"{name} {value:g}" for name in nature if (value := getattr(self, name))]
+        return f"{self.name}({', '.join([f'{self.seconds:.3g} s', *odd])})"
+
     def fate(self, attempt, resources):
-        """Why this attempt fails, if nothing else goes wrong."""
+        """Return why this attempt fails, if nothing else goes wrong."""
         if self.memory > (resources.memory or math.inf):
             return Cause.MEMORY
         if self.seconds > (resources.time or math.inf):
@@ -45,6 +52,8 @@ class Chore:
 
 
 class Source:
+    """Gives the chores to one driver, and judges every outcome that it gets back."""
+
     def __init__(self, world, chores, settings_by_process):
         self.outcomes = {}  # by chore
         self._world = world
@@ -73,8 +82,8 @@ class Source:
         return [self._task(self._ready.popleft()) for _ in range(min(most, len(self._ready)))]
 
     def more_can_come(self, process):
-        first = next(iter(self._given))
-        fed = process != first and any(c not in self.outcomes for c in self._given[first])
+        first, *later = self._given
+        fed = process in later and any(c not in self.outcomes for c in self._given[first])
         return bool(self._coming or self._ready or fed)
 
     def finished(self, outcome):
@@ -123,7 +132,9 @@ class Source:
         return Task(
             process=self._processes[chore.process],
             index=len(given) - 1,
-            spec=spec.encode(spec.Spec(name, name)),
+            spec=spec.encode(
+                spec.Spec(name, name, inputs=[spec.Item("in", p) for p in chore.inputs])
+            ),
             resources=self._ladders[chore.process],
             key=make_key(name),
             reuse=True,

@@ -1,0 +1,85 @@
+"""What the model scheduler knows of a job, read from the real script and manifest."""
+
+import io
+import math
+import re
+
+from swath.formats import spec
+from swath.formats.manifest import Slice
+from swath.model.jobs import ElementState, Phase
+from tests.simulation.disk import ROOT
+
+PENDING = ElementState(Phase.PENDING, "Priority")
+RUNNING = ElementState(Phase.RUNNING)
+
+_MANIFEST = re.compile(r"((runs/[^/ ]+)/manifest-\w+)(?:\+| )(\d+)")
+
+
+class Job:
+    """One array in the model scheduler."""
+
+    def __init__(self, number, submitted, cluster):
+        self.id = str(number)
+        self.tag = submitted.tag
+        self.throttle = submitted.throttle or math.inf
+        self.seconds = submitted.resources.time
+        self.queue = submitted.resources.queue
+        self.is_detached = submitted.detached
+        self.after = [(cluster.jobs[each.job], each.until) for each in submitted.after]
+        self.shown_at = -math.inf  # no listing has it earlier
+        self._transfer = transfer = submitted.transfer
+        if transfer:
+            folder = transfer.folder.removeprefix(ROOT)
+            self.run = folder.rpartition("/")[0]
+            needs = [
+                [f"{folder}/{name}" for name in (*transfer.for_all, *own)]
+                for own in transfer.by_element
+            ]
+            manifests = [next(p for p in paths if "/manifest-" in p) for paths in needs]
+            offset = 0
+        else:
+            manifest, self.run, offset = _MANIFEST.search(submitted.script).groups()
+            needs, manifests = [[manifest]] * submitted.size, [manifest] * submitted.size
+        self.logs = f"{self.run}/logs"
+        self.elements = []
+        for index in range(submitted.size):
+            group = Slice(io.BytesIO(cluster.disk.files[manifests[index]]), int(offset), index)
+            self.elements.append(Element(cluster, self, index, group, needs[index]))
+
+    def logs_behind(self, gate):
+        """Return the folder in the store whose receipts a node finds at this gate."""
+        if self._transfer:
+            return self._transfer.receipts[gate.logs].removeprefix(ROOT)
+        return gate.logs
+
+
+class Element:
+    """One index of a job, and what has really become of it."""
+
+    def __init__(self, cluster, job, index, group, needs):
+        self.job = job
+        self.index = index
+        self.id = f"{cluster.name}-{job.id}_{index}"
+        self.header = group.header
+        self.entries = [group.next_entry() for _ in range(group.count)]
+        self.needs = needs  # files of the store, without which it cannot start
+        specs = [spec.decode(entry.spec) for entry in self.entries]
+        self.chores = [cluster.chores[each.label.decode()] for each in specs]
+        self.state = PENDING
+        self.eligible_at = self.forgotten_at = math.inf
+        self.executions = []
+        self.disowned = False  # a status call has wrongly left it out or called it ended
+        self.lies_in_a_row = self.most_lies_in_a_row = 0
+        if cluster.traits.limits.transfers:
+            sent = {path.rpartition("/")[2]: cluster.disk.links.get(path) for path in needs}
+            for chore, each in zip(self.chores, specs, strict=True):
+                inputs = [sent.get(item.path) for item in each.inputs]
+                assert inputs == chore.inputs, f"{chore.name} gets the inputs {inputs}"
+
+    @property
+    def alive(self):
+        return self.state.phase is not Phase.ENDED
+
+    @property
+    def has_work(self):
+        return not self.executions or any(e.has_work and not e.rogue for e in self.executions)

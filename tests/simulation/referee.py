@@ -1,0 +1,55 @@
+"""The promises that are checked whenever a job arrives or a task starts."""
+
+import math
+
+
+class Referee:
+    """Sees all clusters, and holds a driver to the limits of its run."""
+
+    def __init__(self, world, chores, settings):
+        self.chores = {chore.name: chore for chore in chores}
+        self.clusters = []
+        self._world = world
+        self._settings = settings
+
+    def job_arrives(self, cluster, job):
+        def count(elements):
+            return len(job.elements) + sum(not e.disowned or e.has_work for e in elements)
+
+        assert count(self._rivals(job)) <= self._settings.max_jobs, "max_jobs is exceeded"
+        most = cluster.traits.limits.jobs or math.inf
+        own = [e for e in self._rivals(job) if e in cluster.alive]
+        assert count(own) <= most, "the site's limit on jobs is exceeded"
+        for chore in (chore for element in job.elements for chore in element.chores):
+            recorded = chore.settled or any(
+                success.binds and not success.execution.rogue and success.visible_at < math.inf
+                for success in chore.successes
+            )
+            assert not recorded, f"{chore.name} is submitted again after its success"
+
+    def task_starts(self, chore, execution):
+        for needed in chore.needs:
+            assert needed.successes, f"{chore.name} runs, and {needed.name} has not succeeded"
+        if execution.rogue:
+            return
+        running = [
+            each
+            for element in self._rivals(execution.element.job)
+            for other in element.executions
+            if not other.rogue
+            for each in other.running.values()
+        ]
+        assert running.count(chore) == 1, f"{chore.name} runs twice at once"
+        assert len(running) <= (self._settings.max_running or math.inf), "max_running is exceeded"
+
+    def forgive_unseen(self, executions=None):
+        """No driver can be expected to wait for the successes that are not yet visible."""
+        for chore in self.chores.values():
+            for success in chore.successes:
+                if executions is None or success.execution in executions:
+                    success.binds &= success.visible_at <= self._world.now
+
+    def _rivals(self, job):
+        """Return the elements that share its limits. Each detached run has limits of its own."""
+        alive = [element for cluster in self.clusters for element in cluster.alive]
+        return [e for e in alive if e.job.run == job.run] if job.is_detached else alive

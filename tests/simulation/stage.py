@@ -1,0 +1,82 @@
+"""Builds the world of one scenario: its store, its clusters and their commands."""
+
+from functools import cache
+
+from swath.runner.archive import Archive
+from tests.simulation.cluster import Cluster
+from tests.simulation.commands import Commands
+from tests.simulation.disk import Disk, open_store
+from tests.simulation.referee import Referee
+from tests.simulation.world import Lifetime, World
+
+
+@cache
+def _runner():
+    """Build the archive once, since that takes longer than a whole seed."""
+    archive = Archive()
+    return archive.name, archive.build()
+
+
+class Stage:
+    """Holds all that outlives a swath process, and checks what such a process has left."""
+
+    def __init__(self, scenario, seed):
+        self.scenario = scenario
+        self.settings = scenario.settings()
+        self.world = world = World(seed, scenario.chances, scenario.most_faults)
+        self.said = []
+        self.disk = Disk(world, scenario.traits.lag_seconds)
+        self.disk.put(*_runner())
+        self._cache = Disk(world, 0) if scenario.in_bucket else None
+        self.referee = Referee(world, scenario.chores, self.settings)
+        for path in {path for chore in scenario.chores for path in chore.inputs}:
+            self.disk.put(path, b"")
+        self.pools = {}  # the commands of each cluster
+        self.cluster = self._add_cluster("main", scenario.traits)
+        self.commands = self.pools["main"]
+        if scenario.second:
+            self._add_cluster("second", scenario.second)
+
+    def start_process(self):
+        """Return the lifetime of a new swath process, and its view of the store."""
+        lifetime = Lifetime(self.world, self.scenario.oversleep_seconds)
+        for commands in self.pools.values():
+            commands.lifetime = lifetime
+        return lifetime, open_store(self.disk, lifetime, self._cache)
+
+    def say(self, text):
+        self.world.tell("swath:", text)
+        self.said.append(text)
+
+    def maybe_reboot(self):
+        """A process has been killed, perhaps by a power cut."""
+        if self.world.random.random() < 0.5:
+            self.world.tell("the login node reboots")
+            self.disk.lose_unsynced()
+
+    @property
+    def was_warned(self):
+        return any("Cancel them by hand" in text for text in self.said)
+
+    def check_queue(self, run=None):
+        """Nothing of this run's folder, or else of any run, may still have work ahead."""
+        left = [
+            element.id
+            for cluster in self.referee.clusters
+            for element in cluster.alive
+            if run in (None, element.job.run) and not element.disowned
+            if element.state.phase.value != "running" or element.has_work
+        ]
+        assert not left, f"swath has left {left} in the queue"
+
+    def check_tidy(self, run):
+        """What went out to the nodes of this run's folder must be gone."""
+        left = [n for n in self.disk.list(run) if n.startswith(("outgoing-", "environment-"))]
+        assert not left, f"swath has left {left} in {run}"
+
+    def _add_cluster(self, name, traits):
+        in_bucket = self.scenario.in_bucket
+        cluster = Cluster(name, self.world, self.disk, traits, self.referee, in_bucket=in_bucket)
+        self.referee.clusters.append(cluster)
+        self.pools[name] = Commands(cluster)
+        return cluster
