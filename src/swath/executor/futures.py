@@ -12,11 +12,10 @@ from typing import Any
 
 from swath.executor.callables import PickledFunction
 from swath.flow import calls
-from swath.flow.binding import Check
+from swath.flow.binding import Check, Requests
 from swath.flow.calls import SCALARS
 from swath.flow.mistakes import Mistake, blame, brief
 from swath.flow.source import show
-from swath.flow.specs.requests import Requests
 from swath.flow.specs.sharing import LARGE_BYTES, Sharing
 from swath.formats import fields, spec
 from swath.formats.causes import Cause

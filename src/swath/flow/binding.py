@@ -4,8 +4,8 @@ import dis
 import inspect
 import traceback
 import typing
-from collections.abc import Callable, Collection, Mapping
-from functools import cached_property
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache, cached_property
 from inspect import Parameter
 from pathlib import PurePath
 from typing import Any
@@ -14,7 +14,10 @@ from swath.flow.calls import SCALARS
 from swath.flow.conversion import annotations_of, converter, mentions
 from swath.flow.items import ABSENT, find_field, with_files
 from swath.flow.mistakes import Mistake, brief, line_of
-from swath.model.errors import did_you_mean
+from swath.model.errors import SwathError, did_you_mean
+from swath.model.resources import Resources
+from swath.model.rules import Rule, has_resource_functions, resources_by_attempt
+from swath.model.settings import Settings
 
 _NAMED = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
 
@@ -194,3 +197,28 @@ def _returns_nothing(function: Callable[..., Any]) -> bool:
         if source and not (source.opname.endswith("_CONST") and source.argval is None):
             return False
     return True
+
+
+class Requests:
+    def __init__(self, settings: Settings, rules: Sequence[Rule]) -> None:
+        self.fixed = (
+            () if has_resource_functions(settings) else resources_by_attempt(settings, rules)
+        )
+        self._settings = settings
+        self._rules = rules
+        self._by_name = cache(self._wrap)
+
+    def of(self, arguments: Mapping[str, Any]) -> tuple[Resources, ...]:
+        """By attempt."""
+
+        def evaluate(function: Callable[..., Any], attempt: int) -> Any:
+            return self._by_name(function)({**arguments, "attempt": attempt})
+
+        try:
+            return resources_by_attempt(self._settings, self._rules, evaluate)
+        except SwathError as error:
+            raise Mistake(str(error)) from None
+
+    def _wrap(self, function: Callable[..., Any]) -> ByName:
+        name = next(name for name, value in vars(self._settings).items() if value is function)
+        return ByName(name, function)

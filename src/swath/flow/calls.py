@@ -19,8 +19,7 @@ import cloudpickle
 
 from swath.flow.files import File
 from swath.flow.workers import pools
-from swath.flow.workers.bodies import run_body
-from swath.flow.workers.input_links import guard_inputs
+from swath.flow.workers.bodies import guard_inputs, run_body
 from swath.formats import fields
 
 Reply = tuple[bool, bytes, str]  # whether it succeeded, what it returned or raised, and a message
@@ -224,7 +223,7 @@ def _load_split(body: bytes, values: Values) -> list[Any]:
 
 
 @lru_cache(16)
-def _load_once(data: bytes) -> tuple[Any, list[pools.Definition]]:
+def _load_once(data: bytes) -> tuple[Any, list[pools.NamedValue]]:
     return pools.remember(_load, data)
 
 

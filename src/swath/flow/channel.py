@@ -228,7 +228,7 @@ def _source(run: WorkflowRun, where: str, inputs: Sequence[Node], given: _Items)
         run.say(f"{where}: {note}")
     if given.sheet:
         run.stamps.add_sheet(given.sheet)
-    return operators.Source(run, where, inputs, feed(lambda: given.items), given.fields)
+    return operators.ItemSource(run, where, inputs, feed(lambda: given.items), given.fields)
 
 
 def _matching(pattern: str) -> tuple[list[str], list[str]]:

@@ -81,10 +81,10 @@ def file_named(text: str) -> File:
 
 def with_files(value: Any) -> Any:
     """With each `Path` made a `File`, also inside lists, tuples and dicts."""
-    return value if type(value) in SCALARS else _Copier().copy(value)
+    return value if type(value) in SCALARS else _FileMaker().copy(value)
 
 
-class _Copier:
+class _FileMaker:
     """Gives each mention of a list its own copy, until that has cost too much."""
 
     def __init__(self) -> None:

@@ -8,11 +8,11 @@ from typing import Any, cast
 
 from swath.flow.channel import Recipe
 from swath.flow.graph.node import Node, WorkflowRun
-from swath.flow.graph.operators import Sink, Source
+from swath.flow.graph.operators import ItemSource, Sink
 from swath.flow.graph.step import Step
 from swath.flow.keys.modules import Modules
 from swath.flow.keys.stamps import Stamps
-from swath.flow.keys.watching import Watch
+from swath.flow.keys.watching import FileWatch
 from swath.flow.results.publishing import Publisher
 from swath.formats.ownership import Guard
 from swath.model.configuration import Configuration
@@ -51,7 +51,7 @@ class FlowSource:
         self._link = link = _LateLink()
         guard = Guard(store=files.locate(""))
         stamps = Stamps(files.folder, guard, say)
-        watch = Watch(stamps, files.published)
+        watch = FileWatch(stamps, files.published)
         self._publisher = Publisher(folder, files, guard, stamps, link.wake)
         self._run = run = WorkflowRun(
             configuration,
@@ -72,7 +72,7 @@ class FlowSource:
             nodes[recipe] = recipe.kind(run, recipe.where, inputs, *recipe.details)
         self._sinks = [Sink(run, end.where, [nodes[end]], keep_results) for end in ends]
         self._nodes = [*nodes.values(), *self._sinks]
-        self._sources = [node for node in self._nodes if isinstance(node, Source)]
+        self._sources = [node for node in self._nodes if isinstance(node, ItemSource)]
         self._readers = [node for node in self._nodes if node.reads_files]
         self._steps: dict[str, Step] = {}
         uses: Counter[str] = Counter()

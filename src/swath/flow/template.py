@@ -10,21 +10,21 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from swath.flow.binding import Parameters
+from swath.flow.binding import Parameters, Requests
 from swath.flow.files import File, Given, content_of
 from swath.flow.graph.node import Position, WorkflowRun
 from swath.flow.items import files_in, merged
+from swath.flow.keys.clues import NO_CLUES, Clue
 from swath.flow.keys.definitions import Detail
-from swath.flow.keys.fingerprint import Clue
-from swath.flow.keys.named_scripts import ENDINGS, NamedScripts
-from swath.flow.keys.reach import NO_CLUES, Reach
+from swath.flow.keys.named_scripts import NamedScripts
+from swath.flow.keys.reach import Reach
+from swath.flow.keys.script_reading import ENDINGS
 from swath.flow.mistakes import Mistake, brief
 from swath.flow.outputs import DeclaredOutputs, plain_names
 from swath.flow.results.destinations import folder_for
 from swath.flow.specs import scripts
 from swath.flow.specs.link_copies import inputs_to_copy
 from swath.flow.specs.packing import CallPacker
-from swath.flow.specs.requests import Requests
 from swath.flow.specs.staging import choose_names
 from swath.flow.workers.snapshot import arguments_with_snapshot, with_snapshot
 from swath.formats import env_values, spec

@@ -10,7 +10,7 @@ import pytest
 
 import swath
 from swath import Channel, SwathError
-from swath.flow.keys import fingerprint
+from swath.flow.keys import tree_walk
 from tests.support.bench import keys
 from tests.support.random_projects import HEAD, in_another_process, only_task
 
@@ -210,9 +210,9 @@ def takes(x): ...
 
 @pytest.mark.parametrize("make", [layers, clique, nested_lists])
 def test_a_graph_has_one_key_at_a_bounded_cost(make, monkeypatch):
-    visits, add = [], fingerprint._Walk._add_composite
+    visits, add = [], tree_walk.TreeWalk._add_composite
     monkeypatch.setattr(
-        fingerprint._Walk, "_add_composite", lambda *given: visits.append(0) or add(*given)
+        tree_walk.TreeWalk, "_add_composite", lambda *given: visits.append(0) or add(*given)
     )
     one, same, other = keys(Channel([make(40), make(40), make(40, first=-1)]) | takes)
     assert one == same != other

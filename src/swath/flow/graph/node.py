@@ -19,7 +19,7 @@ from swath.flow.files import Content
 from swath.flow.items import Row
 from swath.flow.keys.modules import Modules
 from swath.flow.keys.stamps import Stamps
-from swath.flow.keys.watching import Watch
+from swath.flow.keys.watching import FileWatch
 from swath.flow.mistakes import blame
 from swath.flow.results.contents import Gone
 from swath.flow.results.publishing import Publisher
@@ -56,7 +56,7 @@ class WorkflowRun:
     files: StoredFiles
     guard: Guard
     stamps: Stamps
-    watch: Watch
+    watch: FileWatch
     modules: Modules
     publisher: Publisher
     say: Callable[[str], None]

@@ -12,11 +12,11 @@ from swath.flow.files import File, content_of, file_of
 from swath.flow.graph.node import END, Node, Position, WorkflowRun, nth
 from swath.flow.items import field, file_named, files_in, merged, own_name
 from swath.flow.mistakes import Mistake, brief
-from swath.flow.results.contents import Concatenation, Part, Produced
+from swath.flow.results.contents import Concatenation, FilePart, Produced
 from swath.model.feed import Feed
 
 
-class Source(Node):
+class ItemSource(Node):
     numbered = True
 
     def __init__(
@@ -70,7 +70,7 @@ class Sink(Node):
             for content in map(content_of, files_in(item)):
                 if isinstance(content, Produced):
                     content.require()
-                elif isinstance(content, Concatenation | Part):
+                elif isinstance(content, Concatenation | FilePart):
                     content.item()
         if not self._keep:
             return
@@ -171,7 +171,9 @@ class SplitLines(Node):
         self.run.identity(whole)  # its state before it is read, and a clear error if it is absent
         start = 0
         for n, length in enumerate(list(self._lengths(file))):
-            part = Part(f"{file.stem}.{n + 1}{file.suffix}", whole, start, length, self.run.files)
+            part = FilePart(
+                f"{file.stem}.{n + 1}{file.suffix}", whole, start, length, self.run.files
+            )
             start += length
             self.emit(
                 position + nth(n),

@@ -49,7 +49,7 @@ class Step(Node):
         self._constants = dict(values)
         self._channel_names = channel_names
         self._template: Template | None = None
-        self._doomed = False  # a keyword argument will never come
+        self._cannot_run = False  # a keyword argument will never come
         self._check = Check(settings.check) if callable(settings.check) else None
         self._queue: deque[tuple[Position, Any]] = deque()
         self._again: deque[Job] = deque()  # complete, and to be given once more
@@ -72,7 +72,7 @@ class Step(Node):
         if not port:
             if self.lacks_fields and isinstance(item, dict):
                 item = self._with_blanks(item)
-            if not self._doomed:
+            if not self._cannot_run:
                 self._queue.append((position, item))
             return
         name = self._channel_names[port - 1]
@@ -94,7 +94,7 @@ class Step(Node):
         return merged(item, {name: None for name in needed if find_field(item, name) is ABSENT})
 
     def proceed(self) -> None:
-        if self._template or self._doomed or not all(node.closed for node in self.inputs[1:]):
+        if self._template or self._cannot_run or not all(node.closed for node in self.inputs[1:]):
             return
         for name, node in zip(self._channel_names, self.inputs[1:], strict=True):
             if not node.is_whole():
@@ -104,7 +104,7 @@ class Step(Node):
             elif not node.has_ignored_failure:
                 raise Mistake(f"the channel for {name} has no item, and needs exactly one.")
             self.run.say(f"{self.where} does not run, since the task behind {name} failed.")
-            self._doomed = True
+            self._cannot_run = True
             self._queue.clear()
             return
         self._template = Template(

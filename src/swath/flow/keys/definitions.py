@@ -11,11 +11,12 @@ import inspect
 import os
 import sys
 from collections.abc import Iterator
-from enum import IntFlag, auto
-from types import CodeType, FunctionType, MethodType
+from enum import Enum, IntFlag, auto
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from swath.flow.calls import TRAVELLING_MODULES
+from swath.flow.keys.clues import LOADERS
 from swath.flow.keys.modules import is_projects
 
 
@@ -179,3 +180,13 @@ def _was_executed(value: object) -> bool:
     return any(name in vars(value) for name in ("__dict__", "__slots__")) or any(
         isinstance(each, FunctionType) for each in vars(value).values()
     )
+
+
+def is_renamed_loader(name: str, value: object) -> bool:
+    is_named = isinstance(value, FunctionType | BuiltinFunctionType | type)
+    return is_named and getattr(value, "__name__", name) in LOADERS - {name}
+
+
+def is_mutable(value: object) -> bool:
+    has_state = hasattr(value, "__dict__") and not isinstance(value, Enum | ModuleType)
+    return isinstance(value, list | dict | set) or (has_state and not callable(value))

@@ -10,7 +10,7 @@ from enum import Enum, auto
 from types import CodeType
 from typing import Any
 
-from swath.flow.keys.usage import ATTRIBUTES
+from swath.flow.keys.clues import ATTRIBUTES
 
 _KEEP_THE_TOP = ("POP_", "JUMP", "STORE_", "DELETE_", "END_FOR", "NOP", "NOT_TAKEN", "CONVERT_")
 _NO_WAY_ON = ("JUMP_FORWARD", "JUMP_BACKWARD", "RETURN_", "RAISE_", "RERAISE")

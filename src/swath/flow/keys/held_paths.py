@@ -14,10 +14,9 @@ from functools import cached_property, lru_cache
 from itertools import takewhile
 from typing import Any
 
-from swath.flow.keys.fingerprint import Text
-from swath.flow.keys.path_uses import ACCESS, Field, Part, PathUses, Use
-from swath.flow.keys.project import is_software, workflow_files
-from swath.flow.results.listings import Listings
+from swath.flow.keys.clues import HeldText
+from swath.flow.keys.path_uses import ACCESS, Field, PathUses, TailPiece, Use
+from swath.flow.keys.project import Listings, is_software, workflow_files
 
 _PLACEHOLDER = re.compile(r"\{[^{}]*\}|%(?:\(\w+\))?[\d.]*[sdif]")
 _LIKE_A_PATH = re.compile(r"/|\*[._-]\w")
@@ -31,17 +30,19 @@ class HeldPaths:
     """
 
     def __init__(
-        self, state_of: Callable[[str], bytes | None], uses: PathUses, texts: list[Text]
+        self, state_of: Callable[[str], bytes | None], uses: PathUses, texts: list[HeldText]
     ) -> None:
         self._state_of = state_of
         self.uses = uses
-        self._code_texts = texts + [Text(text, text, False) for text in uses.texts]
+        self._code_texts = texts + [HeldText(text, text, False) for text in uses.texts]
         self._listings = Listings()
         self._sorted = lru_cache(256)(lambda folder: sorted(self._listings.names_in(folder)))
         self._is_busy = lru_cache(256)(_is_busy)
         self._matches = lru_cache(4096)(_matches)
 
-    def of_texts(self, texts: list[Text], shared: list[Text], inputs: set[str]) -> list[bytes]:
+    def of_texts(
+        self, texts: list[HeldText], shared: list[HeldText], inputs: set[str]
+    ) -> list[bytes]:
         """The texts that all tasks share may complete those of one."""
         held = {each for each in (*texts, *shared) if each.is_path}
         read = {each for each in held if may_read(self.uses, each)}
@@ -61,7 +62,7 @@ class HeldPaths:
         return self._parts(paths - inputs - (outputs - {each.text for each in read}))
 
     def of_tails(
-        self, path: str, tails: list[list[Part]], arguments: Mapping[str, Any]
+        self, path: str, tails: list[list[TailPiece]], arguments: Mapping[str, Any]
     ) -> list[bytes] | None:
         """The code reads only these below a folder. Return None unless all of them are there."""
         paths = set()
@@ -110,7 +111,7 @@ class HeldPaths:
         longer = takewhile(lambda name: name.startswith(start), later)
         return [path, *(f"{folder}/{name}" for name in longer if not name[len(start)].isalpha())]
 
-    def _named_in(self, folder: str, texts: list[Text]) -> Iterator[str]:
+    def _named_in(self, folder: str, texts: list[HeldText]) -> Iterator[str]:
         """Yield what the texts may name within a folder, but for what the code writes there."""
         written = [f"{folder}/{pattern}" for pattern in self._written]
         for each in texts:
@@ -125,7 +126,7 @@ class HeldPaths:
         texts = (each for each in self._code_texts if self.uses.only_writes(each.name))
         return [pattern for each in texts for pattern in self._patterns(each)]
 
-    def _patterns(self, text: Text) -> Iterator[str]:
+    def _patterns(self, text: HeldText) -> Iterator[str]:
         """Yield the relative paths that a text may stand for, with `*` for what varies."""
         use, whole = self.uses.of(text.name), _PLACEHOLDER.sub("*", text.text)
         if not use & ACCESS or "\0" in whole:
@@ -142,7 +143,7 @@ class HeldPaths:
                     yield f"{word}*"
 
 
-def may_read(uses: PathUses, path: Text) -> bool:
+def may_read(uses: PathUses, path: HeldText) -> bool:
     if path.owners and not uses.of(path.name, Use.NONE):  # it can only be got at through its object
         return any(Use.WHOLE in uses.of(each) for each in (*path.owners, "self"))
     return not uses.only_writes(path.name)

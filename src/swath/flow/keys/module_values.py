@@ -12,10 +12,9 @@ from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, cast
 
+from swath.flow.keys.clues import LONGEST_NAME, HeldText, texts_in
 from swath.flow.keys.expressions import Expression, Form, expressions_of
-from swath.flow.keys.fingerprint import Text
-from swath.flow.keys.modules import Source
-from swath.flow.keys.usage import LONGEST_NAME, texts_in
+from swath.flow.keys.modules import ProjectModule
 
 _MAKE_OBJECTS = ("__init__", "__post_init__", "__new__")
 _READS_FILES = re.compile(r"open|read(?:_\w+|lines)?|(?:safe_)?load(?:txt)?|genfromtxt")
@@ -34,7 +33,9 @@ _LOADED = (Form.SHARED, Form.ATTRIBUTE)
 _MOST_MEMBERS = 20_000  # of one global
 
 
-def reached_functions(sources: Mapping[str, Source], codes: list[CodeType]) -> list[CodeType]:
+def reached_functions(
+    sources: Mapping[str, ProjectModule], codes: list[CodeType]
+) -> list[CodeType]:
     """Return the code with those of the modules' functions that it names, or that need no name."""
     reached, names = list(codes), set[str]()
     waiting: dict[str, list[CodeType]] = {}
@@ -58,14 +59,14 @@ def globals_named(modules: Iterable[str], names: set[str]) -> dict[tuple[str, st
     }
 
 
-def texts_within(name: str, value: object, names: set[str]) -> Iterator[Text]:
+def texts_within(name: str, value: object, names: set[str]) -> Iterator[HeldText]:
     """Yield the paths and texts in a global, through containers and the attributes named."""
     members: list[tuple[Any, object]] = [(name, value)]
     for key, each in members:
         kind, room = type(each), max(0, _MOST_MEMBERS - len(members))
         if issubclass(kind, str | PurePath):
             if 0 < len(text := str(each)) <= LONGEST_NAME:
-                yield Text(text, key, isinstance(each, PurePath) and each.is_absolute())
+                yield HeldText(text, key, isinstance(each, PurePath) and each.is_absolute())
         elif issubclass(kind, list | tuple | set | frozenset | dict):
             inner = dict.values(each) if isinstance(each, dict) else cast("Iterable[object]", each)
             members += islice(zip(repeat(key), inner), room)
@@ -75,7 +76,7 @@ def texts_within(name: str, value: object, names: set[str]) -> Iterator[Text]:
 
 
 def read_on_import(
-    sources: Mapping[str, Source], values: Mapping[tuple[str, str], object]
+    sources: Mapping[str, ProjectModule], values: Mapping[tuple[str, str], object]
 ) -> dict[tuple[str, str], object]:
     """Return those of the values that may have come from a file, as a configuration does."""
     if not (values := {key: value for key, value in values.items() if not callable(value)}):

@@ -20,8 +20,8 @@ from typing import Any, NamedTuple
 from zipimport import zipimporter
 
 from swath.flow.calls import TRAVELLING_MODULES
+from swath.flow.keys.clues import ANY_FILE, ATTRIBUTES, Usage, nested, steps_of, usage_of
 from swath.flow.keys.project import is_installed, module_name, python_files
-from swath.flow.keys.usage import ANY_FILE, ATTRIBUTES, Usage, nested, steps_of, usage_of
 from swath.model.tasks import make_key
 
 _DECORATORS = {"swath.shell", "swath.python", "shell", "python"}
@@ -62,7 +62,7 @@ def names_used(code: CodeType) -> NamesUsed:
     return NamesUsed(sorted(names), sorted(attributes), imported)
 
 
-class Source(NamedTuple):
+class ProjectModule(NamedTuple):
     """One of the project's modules."""
 
     path: str
@@ -81,8 +81,8 @@ class Modules:
         self.python_files = cache(python_files)
         self.digest_of_file = cache(lambda path: make_key(_shown(path), self.read(path) or b""))
         self._digests: dict[str, bytes] = {}
-        self._reached: dict[str, dict[str, Source]] = {}
-        self._sources: dict[str, Source | None] = {}
+        self._reached: dict[str, dict[str, ProjectModule]] = {}
+        self._sources: dict[str, ProjectModule | None] = {}
 
     def digest(self, name: str) -> bytes:
         if name not in self._digests:
@@ -92,7 +92,7 @@ class Modules:
             )
         return self._digests[name]
 
-    def reached(self, name: str) -> dict[str, Source]:
+    def reached(self, name: str) -> dict[str, ProjectModule]:
         """Return the project's modules among this one and all that it imports."""
         if name not in self._reached:
             reached, names = {}, [name]
@@ -121,13 +121,13 @@ class Modules:
             for each, source in self.reached(name).items()
         )
 
-    def _source(self, name: str) -> Source | None:
+    def _source(self, name: str) -> ProjectModule | None:
         if name not in self._sources:
             spec = _find(name) if is_projects(name) else None
             self._sources[name] = self._parse(spec) if spec and spec.has_location else None
         return self._sources[name]
 
-    def _parse(self, spec: ModuleSpec) -> Source | None:
+    def _parse(self, spec: ModuleSpec) -> ProjectModule | None:
         path = os.path.abspath(spec.origin or "")
         if (data := self.read(path)) is None:
             return None
@@ -142,7 +142,7 @@ class Modules:
                 _drop_settings(tree)
                 usage = usage_of(compile(tree, path, "exec", dont_inherit=True))
         except (SyntaxError, ValueError):  # an extension module
-            return Source(path, make_key(data), [], Usage(), [])
+            return ProjectModule(path, make_key(data), [], Usage(), [])
         (body, *functions), usage.codes = usage.codes, []
         imports = [*_imported_names(spec.name, (), None), *imports_in(tree, spec.parent)]
         tops = {name.partition(".")[0] for name in imports}
@@ -151,7 +151,7 @@ class Modules:
         usage.words.discard("sys.path")
         usage.loads.update(name[:-1] for name in imports if name.endswith(".*") and _has_all(name))
         digest = make_key(ast.dump(tree).encode(errors="surrogatepass"))
-        return Source(path, digest, imports, usage, functions, body)
+        return ProjectModule(path, digest, imports, usage, functions, body)
 
 
 def note_import(function: Callable[..., Any]) -> None:

@@ -12,8 +12,8 @@ from enum import Flag, auto
 from types import CodeType
 from typing import NamedTuple
 
+from swath.flow.keys.clues import texts_in
 from swath.flow.keys.expressions import Expression, Form, expressions_of
-from swath.flow.keys.usage import texts_in
 
 _WRITES = {
     *("mkdir", "makedirs", "touch", "unlink", "rmtree", "imwrite", "imsave", "write_csv"),
@@ -71,7 +71,7 @@ class Field(NamedTuple):
     spec: str
 
 
-Part = str | Field
+TailPiece = str | Field
 
 
 class PathUses:
@@ -101,7 +101,7 @@ class PathUses:
     def only_writes(self, name: str) -> bool:
         return self.of(name) & ACCESS is Use.WRITE
 
-    def tails(self, name: str, task: CodeType | None) -> list[list[Part]] | None:
+    def tails(self, name: str, task: CodeType | None) -> list[list[TailPiece]] | None:
         """Return what is joined to a path wherever it is read, or None if that is not plain.
 
         The files that the task itself writes are left out.
@@ -121,9 +121,9 @@ class PathUses:
 
     def _tail(
         self, code: CodeType, value: Expression, task: CodeType | None
-    ) -> tuple[list[Part], bool]:
+    ) -> tuple[list[TailPiece], bool]:
         """Return the steps below a path that the task's arguments tell, and whether that is all."""
-        tail: list[Part] = []
+        tail: list[TailPiece] = []
         while (user := value.user) and user.form is Form.OPERATION and user.word in ("", "[]"):
             value = user  # an entry
         while user := value.user:
@@ -145,7 +145,9 @@ class PathUses:
             value = user
         return tail, False
 
-    def _parts(self, code: CodeType, value: Expression, task: CodeType | None) -> list[Part | None]:
+    def _parts(
+        self, code: CodeType, value: Expression, task: CodeType | None
+    ) -> list[TailPiece | None]:
         """Return the pieces of a text, with None for one that is not known."""
         form, inner = value.form, value.parts
         if form is Form.CONSTANT and isinstance(value.word, str):

@@ -5,7 +5,7 @@ import site
 import sys
 import sysconfig
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 
 from swath.flow.calls import TRAVELLING_MODULES
 
@@ -80,3 +80,30 @@ def _installed_folders() -> tuple[str, ...]:
     folders += [*site.getsitepackages(), site.getusersitepackages()]
     folders += [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
     return tuple(os.path.realpath(folder) + os.sep for folder in folders)
+
+
+class Listings:
+    def __init__(self) -> None:
+        self._listing = lru_cache(1024)(self._list)
+        self._is_mount = lru_cache(256)(os.path.ismount)
+
+    def names_in(self, folder: str) -> frozenset[str]:
+        return self._listing(folder) or frozenset()
+
+    def may_exist(self, path: str) -> bool:
+        folder, _, name = path.rpartition("/")
+        names = self._listing(folder or "/")
+        return names is None or name in names or not name
+
+    def _list(self, folder: str) -> frozenset[str] | None:
+        """Return None for a folder that can be entered but not listed."""
+        above, name = os.path.split(folder)
+        # An automounter does not list all that it has.
+        if above and name and not self.may_exist(folder) and not self._is_mount(above):
+            return frozenset()
+        try:
+            return frozenset(os.listdir(folder))
+        except PermissionError:
+            return None
+        except (OSError, ValueError):
+            return frozenset()

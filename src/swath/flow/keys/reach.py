@@ -14,8 +14,18 @@ from typing import Any
 
 from swath.flow.calls import SCALARS, TRAVELLING_MODULES
 from swath.flow.files import File
+from swath.flow.keys.clues import (
+    ANY_FILE,
+    LONGEST_NAME,
+    NO_CLUES,
+    Clue,
+    HeldText,
+    Import,
+    Usage,
+    texts_in,
+)
 from swath.flow.keys.definitions import WORDS, Detail
-from swath.flow.keys.fingerprint import Clue, Fingerprint, Fingerprints, Import, Text
+from swath.flow.keys.fingerprint import Fingerprints
 from swath.flow.keys.held_paths import HeldPaths, may_read
 from swath.flow.keys.module_values import (
     globals_named,
@@ -23,16 +33,15 @@ from swath.flow.keys.module_values import (
     read_on_import,
     texts_within,
 )
-from swath.flow.keys.modules import Modules, Source
+from swath.flow.keys.modules import Modules, ProjectModule
 from swath.flow.keys.path_uses import PathUses, Use
 from swath.flow.keys.project import import_folders, module_name, workflow_files
-from swath.flow.keys.usage import ANY_FILE, LONGEST_NAME, Usage, texts_in
-from swath.flow.keys.watching import Watch
+from swath.flow.keys.tree_walk import Fingerprint
+from swath.flow.keys.watching import FileWatch
 from swath.flow.mistakes import Mistake
 from swath.flow.workers.snapshot import Snapshot
 from swath.model.tasks import make_key
 
-NO_CLUES: frozenset[Clue] = frozenset()
 # With these, code can get at any part of its module.
 _COMPUTES_NAMES = {"globals", "eval", "exec", "vars", "modules", "__globals__", "__subclasses__"}
 _STARTS_PROGRAMS = {"subprocess", "system", "popen", "Popen", "check_call", "check_output"}
@@ -42,12 +51,12 @@ _MOST_SPELT = 16  # of the shared folders in which each task has its own files l
 _KNOWN = {*sys.stdlib_module_names, *TRAVELLING_MODULES, "swath", ""}
 
 
-class Code:
+class ReachedCode:
     """The functions and modules that some clues lead to."""
 
     def __init__(self, modules: Modules, clues: Iterable[Clue]) -> None:
         self.usage = usage = Usage()
-        self.sources: dict[str, Source] = {}  # all that a worker may import
+        self.sources: dict[str, ProjectModule] = {}  # all that a worker may import
         self._modules = modules
         self._counted: set[str] = set()
         self._packages: set[str] = set()
@@ -117,7 +126,7 @@ class Reach:
     def __init__(
         self,
         modules: Modules,
-        watch: Watch,
+        watch: FileWatch,
         process: str,
         function: Callable[..., Any],
         settings: list[Any],
@@ -134,7 +143,7 @@ class Reach:
         self._of_texts = lru_cache(256)(self._find_of_texts)
         self._loaded = lru_cache(256)(self._fingerprint_loaded)
         self._fingerprints = Fingerprints(modules, function)
-        self._code_of = lru_cache(256)(lambda clues: Code(modules, clues))
+        self._code_of = lru_cache(256)(lambda clues: ReachedCode(modules, clues))
         self._of_common = lru_cache(None)(self._fingerprint_common)
         # A script counts as it is written out, so its function does not.
         self._common = [None if is_script else function, settings], constants
@@ -150,7 +159,7 @@ class Reach:
         # Most tasks of a process have the same clues.
         self._code_with = lru_cache(256)(self._find_code)
         self.outside = lru_cache(256)(self._outside)
-        self._texts = [each for each in clues if isinstance(each, Text)] + self._sent.paths
+        self._texts = [each for each in clues if isinstance(each, HeldText)] + self._sent.paths
         self._met = dict(self._sent.sources)  # the modules that any task so far may import
         self._loose: set[str] = set()  # the Python files that any task so far may load
         read = {each for each in self._texts if each.is_path and may_read(self._sent.uses, each)}
@@ -191,7 +200,7 @@ class Reach:
         if not (own or self.reads_paths or code is not self._sent):
             return []
         self._catch_up()
-        spelt: dict[Text, list[bytes]] = {}
+        spelt: dict[HeldText, list[bytes]] = {}
         for path in (*self._spelt, *own) if code is self._sent else ():
             if (tails := self._tails(path.name)) is not None:
                 parts = self._paths(code).of_tails(path.text, tails, arguments)
@@ -202,18 +211,20 @@ class Reach:
             *(self._of_texts(clues, frozenset(spelt)) if clues else ()),
         ]
 
-    def _find_of_texts(self, clues: frozenset[Clue], done: frozenset[Text]) -> list[bytes]:
+    def _find_of_texts(self, clues: frozenset[Clue], done: frozenset[HeldText]) -> list[bytes]:
         code, *both = self._texts_of(clues)
         texts, shared = ([each for each in some if each not in done] for some in both)
         parts = self._paths(code).of_texts(texts, shared, self.inputs) if texts else []
         return [make_key(*parts)] if parts else []
 
-    def _texts_of(self, clues: frozenset[Clue]) -> tuple[Code, list[Text], list[Text]]:
+    def _texts_of(
+        self, clues: frozenset[Clue]
+    ) -> tuple[ReachedCode, list[HeldText], list[HeldText]]:
         """Return the code, the texts that the clues bring, and those that all tasks have."""
         if not clues:
             return self._sent, self._texts, []
         code = self._code_with(clues)
-        texts = [each for each in clues if isinstance(each, Text)]
+        texts = [each for each in clues if isinstance(each, HeldText)]
         if code is not self._sent:
             texts += (each for each in code.paths if each not in self._sent.paths)
         return code, texts, self._texts
@@ -235,12 +246,12 @@ class Reach:
         code = self._code_with(clues)
         if not code.starts_programs:
             return []
-        held = [each for each in (*clues, *self._texts) if isinstance(each, Text)]
+        held = [each for each in (*clues, *self._texts) if isinstance(each, HeldText)]
         uses = code.uses
         # A piece of a text that is built and written to is no text of its own.
         written = [text for text in uses.texts if "*" in text and Use.WRITE in uses.of(text)]
         texts = code.usage.texts.difference(*(text.split("*") for text in written)) | uses.texts
-        held += (Text(text, text, False) for text in texts if "\n" not in text)
+        held += (HeldText(text, text, False) for text in texts if "\n" not in text)
         read = (each for each in held if Use.WRITE not in uses.of(each.name))
         return sorted({each.text for each in read if each.name != "__file__"})
 
@@ -266,11 +277,11 @@ class Reach:
         lacking = {name: each for name, each in code.sources.items() if name not in sources}
         files = set()
         if code.loads_any_file:
-            texts = [each for each in clues if isinstance(each, Text)]
+            texts = [each for each in clues if isinstance(each, HeldText)]
             files = set(self._python_files(code, texts, self._texts, code is not self._sent))
         return self._snapshot(lacking, files - loose)
 
-    def _snapshot(self, sources: dict[str, Source], loose: set[str]) -> Snapshot:
+    def _snapshot(self, sources: dict[str, ProjectModule], loose: set[str]) -> Snapshot:
         paths = {name: source.path for name, source in sources.items()}
         for folder in import_folders() if loose else ():
             for path in sorted(loose):
@@ -294,10 +305,12 @@ class Reach:
         with suppress(Mistake):  # it need not be fit to be pickled
             clues = self._fingerprints.of(function, _TEXTS).clues
             held = [*clues, *self._code_of(_of_code(clues)).paths]
-            return tuple({each.text for each in held if isinstance(each, Text) and each.is_path})
+            return tuple(
+                {each.text for each in held if isinstance(each, HeldText) and each.is_path}
+            )
         return ()
 
-    def _fingerprint_loaded(self, code: Code) -> list[bytes]:
+    def _fingerprint_loaded(self, code: ReachedCode) -> list[bytes]:
         with suppress(Mistake):
             return [self._fingerprints.of(code.loaded, 0).digest] if code.loaded else []
         return []
@@ -311,13 +324,13 @@ class Reach:
     def _fingerprint_common(self, details: int) -> list[Fingerprint]:
         return [self._fingerprints.of(each, details) for each in self._common]
 
-    def _find_code(self, clues: frozenset[Clue]) -> Code:
+    def _find_code(self, clues: frozenset[Clue]) -> ReachedCode:
         code = self._code_of(self._code_clues | _of_code(clues))
         self._met |= code.sources
         return code
 
     def _python_files(
-        self, code: Code, texts: list[Text], shared: list[Text], with_project: bool
+        self, code: ReachedCode, texts: list[HeldText], shared: list[HeldText], with_project: bool
     ) -> list[str]:
         """Return the project's Python files, and those wherever the code or a text points."""
         named = {each.text for each in texts}
@@ -338,13 +351,13 @@ class Reach:
 
 def _texts_in(arguments: dict[str, Any]) -> frozenset[Clue]:
     texts = ((name, each) for name, each in arguments.items() if type(each) is str)
-    return frozenset(Text(t, name, False) for name, t in texts if 0 < len(t) <= LONGEST_NAME)
+    return frozenset(HeldText(t, name, False) for name, t in texts if 0 < len(t) <= LONGEST_NAME)
 
 
 def _of_code(clues: frozenset[Clue]) -> frozenset[Clue]:
-    return frozenset(each for each in clues if type(each) is not Text)
+    return frozenset(each for each in clues if type(each) is not HeldText)
 
 
-def _details(code: Code, clues: frozenset[Clue]) -> int:
-    has_paths = any(type(each) is Text and each.is_path for each in clues)
+def _details(code: ReachedCode, clues: frozenset[Clue]) -> int:
+    has_paths = any(type(each) is HeldText and each.is_path for each in clues)
     return code.details | _TEXTS * has_paths

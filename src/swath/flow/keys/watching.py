@@ -14,7 +14,7 @@ from swath.model.tasks import Published, PublishedFiles
 _NOTE = "changed:"
 
 
-class Watch:
+class FileWatch:
     """For one run. Each path is looked at when a process first needs it, and again at the end."""
 
     def __init__(self, stamps: Stamps, published: PublishedFiles) -> None:

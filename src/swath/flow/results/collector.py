@@ -29,15 +29,15 @@ class OutputCollector:
 
     def output(self, job: Job | None, outcome: Outcome) -> tuple[Any, Sequence[Produced]]:
         """With the files in it. A task that takes and makes none needs no job."""
-        outputs, ticket = self._template.outputs, outcome.result.output
+        outputs, output_ref = self._template.outputs, outcome.result.output
         if not outputs:
-            return self._returned(job, ticket), ()
+            return self._returned(job, output_ref), ()
         text = ""
         if outputs.has_text:
-            text = self._read(ticket, Stream.STDOUT).decode(errors="surrogateescape")
+            text = self._read(output_ref, Stream.STDOUT).decode(errors="surrogateescape")
         if not (job and outputs.has_files):
             return outputs.assemble((), text), ()
-        matches = self.matches(ticket)
+        matches = self.matches(output_ref)
         items = {item.name: item for items in matches for item in items}
         origin = Origin(self, job.key, outcome)
         contents = {
@@ -66,25 +66,25 @@ class OutputCollector:
                 targets.append((content.item(), path))
         self._run.publisher.publish(targets, template.process.name)
 
-    def matches(self, ticket: int) -> list[list[Item]]:
-        return spec.decode_outputs(self._read(ticket, Stream.FILES))
+    def matches(self, output_ref: int) -> list[list[Item]]:
+        return spec.decode_outputs(self._read(output_ref, Stream.FILES))
 
-    def _returned(self, job: Job | None, ticket: int) -> Any:
+    def _returned(self, job: Job | None, output_ref: int) -> Any:
         if self._template.process.kind is Kind.SCRIPT:
             return None
         try:
-            return calls.unpickled(self._read(ticket, Stream.VALUE), job.names if job else None)
+            return calls.unpickled(self._read(output_ref, Stream.VALUE), job.names if job else None)
         except (AttributeError, ImportError) as error:
             raise Mistake(f"cannot load what it returned: {error}.") from None
 
-    def _read(self, ticket: int, stream: Stream) -> bytes:
-        return b"".join(self._run.link.read(ticket, stream))
+    def _read(self, output_ref: int, stream: Stream) -> bytes:
+        return b"".join(self._run.link.read(output_ref, stream))
 
 
 class Origin:
     """The task that made some files. See `contents.Producer`."""
 
-    __slots__ = ("_collector", "_ticket", "_waiting", "contents", "doubtful", "job", "key")
+    __slots__ = ("_collector", "_output_ref", "_waiting", "contents", "doubtful", "job", "key")
 
     def __init__(self, collector: OutputCollector, key: bytes, outcome: Outcome) -> None:
         self.key = key
@@ -92,12 +92,12 @@ class Origin:
         self.job: Job | None = None  # only while there is doubt, as are the contents
         self.contents: Sequence[Produced] = ()
         self._collector = collector
-        self._ticket = outcome.result.output
+        self._output_ref = outcome.result.output
         self._waiting: Sequence[Callable[[bool], None]] = ()
 
     def items(self) -> Mapping[str, Item]:
         return {
-            item.name: item for items in self._collector.matches(self._ticket) for item in items
+            item.name: item for items in self._collector.matches(self._output_ref) for item in items
         }
 
     def run_again(self, then: Callable[[bool], None]) -> None:
@@ -108,11 +108,11 @@ class Origin:
         if len(self._waiting) == 1:
             self._collector.run_again(self, self.job)
 
-    def ran_again(self, ticket: int | None) -> None:
+    def ran_again(self, output_ref: int | None) -> None:
         """None if it failed."""
         waiting, self._waiting, self.job = self._waiting, (), None
-        if ticket is not None:
-            self._ticket, self.doubtful = ticket, False
+        if output_ref is not None:
+            self._output_ref, self.doubtful = output_ref, False
             items = self.items()
             for content in self.contents:
                 if content.relative not in items:
@@ -122,4 +122,4 @@ class Origin:
                     )
                 content.renew(items[content.relative])
         for then in waiting:
-            then(ticket is not None)
+            then(output_ref is not None)

@@ -99,7 +99,7 @@ class Produced(Content):
         return _open(self.item(), self._files)
 
 
-class Part(Content):
+class FilePart(Content):
     """A range of another file's bytes. A task's copy is cut on the node."""
 
     __slots__ = ("_files", "_length", "_start", "_whole")

@@ -1,23 +1,26 @@
 """A shell process's arguments as bash variables, ahead of its script."""
 
 import re
+import zlib
 from collections.abc import Mapping
 from datetime import date, time
 from enum import Enum
 from numbers import Number
-from shlex import quote
+from shlex import join, quote
 from typing import Any
 from uuid import UUID
 
 from swath.flow.calls import SCALARS
 from swath.flow.files import File, content_of, file_of
 from swath.flow.mistakes import Mistake, brief
+from swath.flow.workers.snapshot import EDITED, IS_DEBUG_TASK
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # What bash does not expand, and then a bare variable.
 _UNEXPANDED = r"\\.|'[^']*'|(?<!\S)\#[^\n]*"
 _PIECES = re.compile(rf'{_UNEXPANDED}|(?P<live>"(?:\\.|[^"\\])*"|\$\{{?\w+[\[]?)', re.DOTALL)
 _BARE = re.compile(r"\\.|\$(?P<plain>\w+)|\$\{(?P<braced>\w+)(?![\w\[])", re.DOTALL)
+_REVERSED_BITS = bytes(int(f"{n:08b}"[::-1], 2) for n in range(256))
 # Bash ignores or refuses a value for these, or soon gives them another.
 _SET_BY_BASH = {
     *("_", "UID", "EUID", "PPID", "GROUPS", "RANDOM", "SRANDOM", "SECONDS", "LINENO", "HISTCMD"),
@@ -128,3 +131,24 @@ def _word(value: Any, names: Mapping[File, str]) -> str:
     if "\0" in str(value):
         raise ValueError("it has a NUL character")
     return str(value)
+
+
+def edit_guard(checksums: Mapping[str, str]) -> str:
+    """Return the start of a line of bash that fails if a file no longer has its `cksum`.
+
+    A file that the node does not have is passed over.
+    """
+    known = join(word for path, each in checksums.items() for word in ("-e", f"{each} {path}"))
+    return (
+        f"[[ ${{{IS_DEBUG_TASK}-}} ]] || "
+        f"! swath_edited=$({{ command -p cksum {join(checksums)} || :; }} 2>/dev/null | "
+        f"command -p grep -vxF {known} 2>/dev/null) || "
+        f'{{ echo "/${{swath_edited#*/}} {EDITED}" >&2; exit 1; }}; '
+    )
+
+
+def cksum(data: bytes) -> str:
+    """Return what POSIX cksum prints, whose CRC is zlib's with the bits in the other order."""
+    length = len(data).to_bytes((len(data).bit_length() + 7) // 8, "little")
+    crc = zlib.crc32((data + length).translate(_REVERSED_BITS), 0xFFFFFFFF)
+    return f"{int(f'{crc:032b}'[::-1], 2)} {len(data)}"

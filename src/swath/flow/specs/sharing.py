@@ -36,7 +36,7 @@ class Split(NamedTuple):
     values: Sequence[tuple[bytes, bytes]]  # each pickle with its name
 
 
-class _Part(NamedTuple):
+class _LargeValue(NamedTuple):
     value: Any
     data: bytes
     name: bytes
@@ -62,7 +62,7 @@ class Sharing:
         """`whole` is its plain pickle, or None to get an empty split if nothing is shared."""
         if whole is not None and len(whole) < LARGE_BYTES:
             return Split(whole, ())
-        parts = _Search(names).parts_of(value, depth=int(is_shared))[0]
+        parts = _LargeValueSearch(names).parts_of(value, depth=int(is_shared))[0]
         with self._lock:
             if len(self._uses) > _MOST_COUNTED:
                 self._uses.clear()
@@ -98,7 +98,7 @@ class Sharing:
             self._functions[data] = self.keep(padded := _padded(data), name_of(padded))
         return self._functions.get(data)
 
-    def _is_worth_a_file(self, part: _Part) -> bool:
+    def _is_worth_a_file(self, part: _LargeValue) -> bool:
         return len(part.data) >= _HUGE_BYTES or self._uses[part.name] > 1
 
     def keep(self, data: bytes, name: bytes) -> Item:
@@ -110,14 +110,14 @@ class Sharing:
             return self._kept[name]
 
 
-class _Search:
+class _LargeValueSearch:
     """Looks for the innermost large values, since what lies around them may differ by task."""
 
     def __init__(self, names: Mapping[File, str]) -> None:
         self._names = names
         self._seen: dict[int, Any] = {}
 
-    def parts_of(self, value: Any, depth: int) -> tuple[list[_Part], int]:
+    def parts_of(self, value: Any, depth: int) -> tuple[list[_LargeValue], int]:
         """Return them, and about how many bytes of its pickle they leave.
 
         What is at depth 0 is one task's own, so it is never a part itself.
@@ -139,7 +139,7 @@ class _Search:
         if buffer.tell() < LARGE_BYTES:
             return [], buffer.tell()
         data = _padded(buffer.getvalue())
-        return [_Part(value, data, name_of(data), pickler, buffer)], 0
+        return [_LargeValue(value, data, name_of(data), pickler, buffer)], 0
 
 
 def _padded(data: bytes) -> bytes:

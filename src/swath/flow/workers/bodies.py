@@ -3,13 +3,22 @@
 Calling an `async def` or a generator function only makes an object. Workers import this module.
 """
 
+import errno
+import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType
 from typing import Any
 
+from swath.formats.walking import is_within
+
 _LAZY_CODE = 0x20 | 0x80 | 0x200  # the flags of generators, coroutines and async generators
 _EAGER = frozenset({int, float, str, bytes, bool, type(None), list, tuple, dict})
+
+_folder = ""
+_originals: dict[str, str] = {}  # of the running task's inputs, by name
 
 
 def run_body(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -73,3 +82,34 @@ def _never_ran(name: str, kind: str) -> str:
         f"{name} is {kind}, and calling it did not run its body. "
         "Use a function that runs it to its end, and returns a list in place of yielding."
     )
+
+
+def guard_inputs(names: Iterable[str]) -> None:
+    """Guard these inputs in the current folder, in place of the last task's."""
+    global _folder
+    _originals.clear()
+    for name in names:
+        with suppress(OSError):  # it is no link
+            _originals[name] = os.readlink(name)
+    if _originals:
+        _folder = os.getcwd()
+        _watch_opens()
+
+
+@cache
+def _watch_opens() -> None:
+    sys.addaudithook(_refuse_other_names)
+
+
+def _refuse_other_names(event: str, arguments: tuple[Any, ...]) -> None:
+    if event != "open" or not arguments[2] & (os.O_WRONLY | os.O_RDWR):
+        return
+    if isinstance(arguments[0], int) or not _originals:
+        return
+    path = os.path.abspath(os.fsdecode(arguments[0]))
+    if not is_within(path, _folder) or is_within(real := os.path.realpath(path), _folder):
+        return
+    for name, original in _originals.items():
+        if is_within(real, os.path.realpath(original)) and not is_within(path, f"{_folder}/{name}"):
+            words = f"it is a link to the input {name}. Copy that, and write to the copy"
+            raise PermissionError(errno.EACCES, words, os.path.relpath(path, _folder))

@@ -15,26 +15,26 @@ from typing import Any, NamedTuple, TypeVar
 _T = TypeVar("_T")
 
 
-class Definition(NamedTuple):
+class NamedValue(NamedTuple):
     module: str
     name: str
     value: Any
 
 
-_new: list[Definition] = []  # unpickled, and not yet in their modules
-_lasting: list[Definition] = []  # the program's
-_published: list[Definition] = []  # the latest call's
+_new: list[NamedValue] = []  # unpickled, and not yet in their modules
+_lasting: list[NamedValue] = []  # the program's
+_published: list[NamedValue] = []  # the latest call's
 _program = b""
 _call: tuple[Any, ...] = ()  # the arguments of the latest `load_call`
 
 
 def define(module: str, name: str, make: Callable[..., _T], parts: tuple[Any, ...]) -> _T:
     """Make a function or class that has this name in the driver. Pickles call this."""
-    _new.append(Definition(module, name, value := make(*parts)))
+    _new.append(NamedValue(module, name, value := make(*parts)))
     return value
 
 
-def remember(load: Callable[[bytes], _T], data: bytes) -> tuple[_T, list[Definition]]:
+def remember(load: Callable[[bytes], _T], data: bytes) -> tuple[_T, list[NamedValue]]:
     """Load what later calls will use too, and return it with its definitions, for `recall`."""
     before = len(_new)
     value, definitions = load(data), _new[before:]
@@ -42,7 +42,7 @@ def remember(load: Callable[[bytes], _T], data: bytes) -> tuple[_T, list[Definit
     return value, definitions
 
 
-def recall(value: _T, definitions: list[Definition]) -> _T:
+def recall(value: _T, definitions: list[NamedValue]) -> _T:
     _new.extend(definitions)
     return value
 

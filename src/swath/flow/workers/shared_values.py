@@ -70,7 +70,7 @@ class _Loaded:
         self._file = io.BytesIO()
         self._unpickler = pickle.Unpickler(self._file)
         self._state: bytes | None = None
-        self._definitions: list[pools.Definition] = []
+        self._definitions: list[pools.NamedValue] = []
         self._objects = []
         for data in pickles:
             value, definitions = pools.remember(self._next, data)

@@ -30,7 +30,7 @@ class Snapshot(NamedTuple):
 def with_snapshot(program: bytes, snapshot: Snapshot) -> bytes:
     """Return a pickle that puts the snapshot in place, and then loads the program's pickle."""
     packed = _packed(snapshot)
-    return pickle.dumps(_Call(_load, packed, program), 5) if packed else program
+    return pickle.dumps(_CallOnLoad(_load, packed, program), 5) if packed else program
 
 
 def arguments_with_snapshot(arguments: dict[str, Any], snapshot: Snapshot) -> dict[Any, Any]:
@@ -38,7 +38,7 @@ def arguments_with_snapshot(arguments: dict[str, Any], snapshot: Snapshot) -> di
     if not (packed := _packed(snapshot)):
         return arguments
     (name, value), *others = arguments.items()
-    return dict([(_Call(_load, packed, pickle.dumps(name)), value), *others])
+    return dict([(_CallOnLoad(_load, packed, pickle.dumps(name)), value), *others])
 
 
 def _packed(snapshot: Snapshot) -> bytes:
@@ -46,7 +46,7 @@ def _packed(snapshot: Snapshot) -> bytes:
     return b"" if is_empty else zlib.compress(marshal.dumps(tuple(snapshot)), 1)
 
 
-class _Call:
+class _CallOnLoad:
     """Is called when it is unpickled."""
 
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:

@@ -5,6 +5,7 @@ import dis
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType
+from typing import NamedTuple
 
 ANY_FILE = ""  # among `Usage.loads`
 LONGEST_NAME = 1024  # longer text names no file
@@ -34,6 +35,28 @@ class Usage:
         self.texts |= other.texts
         self.loads |= other.loads
         self.codes += other.codes
+
+
+class Import(NamedTuple):
+    """A module that a worker will import."""
+
+    module: str
+    counted: bool  # whole; otherwise only by what is reached of it, as the driver has that
+
+
+class HeldText(NamedTuple):
+    """A path, or text that may be part of one."""
+
+    text: str
+    name: str  # of the variable, attribute or key that holds it
+    is_path: bool
+    owners: tuple[str, ...] = ()  # the names of the user's objects that it is an attribute of
+
+
+Clue = Import | HeldText | Usage
+NO_CLUES: frozenset[Clue] = frozenset()
+OPAQUE = Usage(words={"globals"})  # an object that cannot be looked into may stand for anything
+LOADS_ANYTHING = Usage(loads={ANY_FILE})
 
 
 def usage_of(code: CodeType) -> Usage:
