@@ -15,8 +15,8 @@ from swath.flow import calls
 from swath.flow.binding import Check, Requests
 from swath.flow.calls import SCALARS
 from swath.flow.mistakes import Mistake, blame, brief
-from swath.flow.source import show
 from swath.flow.specs.sharing import LARGE_BYTES, Sharing
+from swath.flow.workflow_run import show
 from swath.formats import fields, spec
 from swath.formats.causes import Cause
 from swath.formats.log import Stream

@@ -66,7 +66,7 @@ class Parameters:
             raise Mistake(f"cannot use {brief(value)} for {name}: {error}.") from None
 
     def argument(self, name: str, value: Any) -> Any:
-        if type(value) in SCALARS and type(value) is not str:
+        if type(value) in SCALARS and (type(value) is not str or name not in self._converters):
             return value
         value = self.convert(name, value)
         try:
@@ -77,7 +77,9 @@ class Parameters:
     def fill(self, item: Any, names: list[str]) -> dict[str, Any]:
         """The arguments that an item gives. `names` are the parameters that no keyword fills."""
         if not isinstance(item, dict) or self.wants_whole(item, names):
-            return self._fill_first(item, names)
+            if len(names) != 1:
+                self._check_first_is_enough(item, names)
+            return {names[0]: self.argument(names[0], item)} if names else {}
         arguments = {}
         for name in names:
             value = find_field(item, name)
@@ -97,18 +99,15 @@ class Parameters:
             arguments.update(with_files(rest))
         return arguments
 
-    def _fill_first(self, item: Any, names: list[str]) -> dict[str, Any]:
-        if not names:
-            if self.names:
-                raise Mistake(f"no parameter is left for the item {brief(item)}. Add one.")
-            return {}
+    def _check_first_is_enough(self, item: Any, names: list[str]) -> None:
+        if self.names and not names:
+            raise Mistake(f"no parameter is left for the item {brief(item)}. Add one.")
         for name in names[1:]:
             if name not in self.defaults:
                 raise Mistake(
                     f"nothing gives {name!r}, as the item {brief(item)} fills only {names[0]!r}. "
                     f"Make each item a dict, or pass {name}=..."
                 )
-        return {names[0]: self.argument(names[0], item)}
 
     def wants_whole(self, item: dict[Any, Any], names: list[str]) -> bool:
         if not names or names[0] in item:

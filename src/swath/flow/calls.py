@@ -139,15 +139,16 @@ class ProcessProgram:
         _inputs.clear()
         try:
             arguments = pools.load_call(self._arguments, body, values)
-            for name in self.wanting_paths & arguments.keys():
-                arguments[name] = _as_paths(arguments[name])
+            for name in self.wanting_paths:
+                if name in arguments:
+                    arguments[name] = _as_paths(arguments[name])
             if not self.keeps_value:  # so it has outputs
                 guard_inputs(_inputs)
             value = run_body(self.function, (), arguments)
         except BaseException as error:
             return False, b"", _report(error)[0]
         try:
-            return True, _result(value, os.getcwd()) if self.keeps_value else b"", ""
+            return True, _result(value, in_scratch=True) if self.keeps_value else b"", ""
         except Exception as error:
             return False, b"", f"cannot pickle what it returned: {error}"
 
@@ -265,12 +266,12 @@ def _as_paths(value: Any) -> Any:
     return Path(value) if isinstance(value, File) else value
 
 
-def _result(value: Any, folder: str | None = None) -> bytes:
+def _result(value: Any, *, in_scratch: bool = False) -> bytes:
     if type(value) in SCALARS or _is_flat(value):
         return pickle.dumps(value, 5)
     buffer = io.BytesIO()
     pickler = _ResultPickler(buffer)
-    pickler.folder = folder
+    pickler.folder = os.getcwd() if in_scratch else None
     pickler.dump(value)
     return buffer.getvalue()
 

@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from swath.buckets import url_in
 from swath.flow.files import File
 from swath.flow.graph import gathers, joins, operators
-from swath.flow.graph.node import Node, WorkflowRun
+from swath.flow.graph.node import Node
 from swath.flow.items import Cell, Row
 from swath.flow.keys.stamps import web_address_refusal
 from swath.flow.mistakes import brief, callers_line
+from swath.flow.workflow_run import WorkflowRun
 from swath.formats import globs
 from swath.formats.walking import Walk
 from swath.model.errors import SwathError

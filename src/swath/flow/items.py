@@ -47,6 +47,13 @@ class Row(dict[str, Any]):
         return dict, (dict(self),)
 
 
+def are_scalars(arguments: Mapping[str, Any]) -> bool:
+    for value in arguments.values():  # noqa: SIM110 - for a few, a loop is fastest
+        if type(value) not in SCALARS:
+            return False
+    return True
+
+
 def merged(item: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     both = {**item, **changes}
     return Row(both) if isinstance(item, Row) else both

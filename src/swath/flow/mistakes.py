@@ -10,8 +10,9 @@ from swath.model.errors import SwathError
 
 _OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
+LONGEST_BRIEF = 60
 _BRIEF = reprlib.Repr()
-_BRIEF.maxstring = _BRIEF.maxother = 60
+_BRIEF.maxstring = _BRIEF.maxother = LONGEST_BRIEF
 brief = _BRIEF.repr
 
 

@@ -54,11 +54,9 @@ class DeclaredOutputs:
             self._slots = {str(name): _slot(each) for name, each in declared.items()}
         elif declared is not None:
             self._slots = {"": _slot(declared)}
+        self.are_declared = bool(self._slots)
         self.has_files = any(slot.globs for slot in self._slots.values())
         self.has_text = any(not slot.globs for slot in self._slots.values())
-
-    def __bool__(self) -> bool:
-        return bool(self._slots)
 
     def patterns(self, fields: Mapping[str, Any]) -> list[Pattern]:
         def filled(choice: str) -> str:

@@ -1,22 +1,18 @@
 """The task source of a workflow: the nodes of one run."""
 
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
-from typing import Any, cast
+from typing import Any
 
 from swath.flow.channel import Recipe
-from swath.flow.graph.node import Node, WorkflowRun
+from swath.flow.graph.node import Node
 from swath.flow.graph.operators import ItemSource, Sink
 from swath.flow.graph.step import Step
-from swath.flow.keys.modules import Modules
-from swath.flow.keys.stamps import Stamps
-from swath.flow.keys.watching import FileWatch
-from swath.flow.results.publishing import Publisher
-from swath.formats.ownership import Guard
+from swath.flow.keys.parts import NamedPart
+from swath.flow.workflow_run import WorkflowRun
 from swath.model.configuration import Configuration
-from swath.model.tasks import DriverLink, Outcome, StoredFiles, Task, WorkflowLink
+from swath.model.tasks import DriverLink, Outcome, StoredFiles, Task
 
 _ITEMS_AT_A_TIME = 1000
 _ROUNDS_AT_A_TIME = 10  # then the driver has its turn, even if no task came of them
@@ -48,24 +44,7 @@ class FlowSource:
     ) -> None:
         self.failures: list[Outcome] = []
         self._keep_results = keep_results
-        self._link = link = _LateLink()
-        guard = Guard(store=files.locate(""))
-        stamps = Stamps(files.folder, guard, say)
-        watch = FileWatch(stamps, files.published)
-        self._publisher = Publisher(folder, files, guard, stamps, link.wake)
-        self._run = run = WorkflowRun(
-            configuration,
-            reuse,
-            files,
-            guard,
-            stamps,
-            watch,
-            Modules(),
-            self._publisher,
-            say,
-            show,
-            link,
-        )
+        self._run = run = WorkflowRun(configuration, folder, files, say, reuse)
         nodes: dict[Recipe, Node] = {}
         for recipe in upstream_of(ends):
             inputs = [nodes[each] for each in recipe.inputs]
@@ -84,13 +63,13 @@ class FlowSource:
         upstream: dict[str, set[str]] = {}
         for name, nearest in self.feeders().items():
             upstream[name] = set(nearest).union(*(upstream[each] for each in nearest))
-        watch.upstream = upstream
+        run.watch.upstream = upstream
         # A source that some keyword argument comes from must never wait for a step.
         constants = [each for r in nodes if r.kind is Step for each in r.inputs[1:]]
         self._urgent = {nodes[recipe] for recipe in upstream_of(constants)}
 
     def start(self, link: DriverLink) -> None:
-        self._link.connect(cast(WorkflowLink, link))
+        self._run.link = link
 
     def take(self, most: int) -> list[Task]:
         tasks: list[Task] = []
@@ -105,9 +84,13 @@ class FlowSource:
             if not self._pump():
                 break
         else:
-            self._link.wake()
+            self._run.link.wake()
         self._advance()
         return tasks
+
+    def key_parts(self, task: Task) -> dict[str, NamedPart]:
+        """Return the parts of the key of a task that `take` has just given."""
+        return self._steps[task.process.name].key_parts(task)
 
     def more_can_come(self, process: str) -> bool:
         return self._steps[process].more_can_come()
@@ -124,8 +107,8 @@ class FlowSource:
         if all(node.inputs_whole() for node in self._readers) and not any(
             step.waiting for step in self._steps.values()
         ):
-            self._publisher.inputs_are_known()
-        return self._publisher.is_idle() and all(node.closed for node in self._nodes)
+            self._run.publisher.inputs_are_known()
+        return self._run.publisher.is_idle() and all(node.closed for node in self._nodes)
 
     def objection(self, outcome: Outcome) -> str | None:
         return self._steps[outcome.process].objection(outcome)
@@ -135,7 +118,7 @@ class FlowSource:
 
     def close(self, *, finish: bool) -> None:
         """With `finish`, wait for the files that are still being published."""
-        self._publisher.close(self._run.say, finish=finish)
+        self._run.publisher.close(self._run.say, finish=finish)
         if finish:
             self._run.watch.finish(self._run.say)
             self._run.files.published.flush()
@@ -162,25 +145,3 @@ class FlowSource:
         crowded = any(step.waiting > _MOST_BLOCKED_ITEMS for step in self._steps.values())
         sources = [each for each in self._sources if not crowded or each in self._urgent]
         return sum(source.pump(_ITEMS_AT_A_TIME) for source in sources)
-
-
-class _LateLink:
-    """Nodes are made before there is a driver, so that a mistake leaves no run behind."""
-
-    def connect(self, link: WorkflowLink) -> None:
-        self._link = link
-        self.read = link.read
-        self.knows = link.knows
-        self.call_back_unstarted = link.call_back_unstarted
-
-    def wake(self) -> None:
-        self._link.wake()
-
-
-def show(data: bytes) -> None:
-    if buffer := getattr(sys.stdout, "buffer", None):
-        sys.stdout.flush()
-        buffer.write(data)
-        buffer.flush()
-    else:  # a notebook's
-        sys.stdout.write(data.decode(errors="replace"))

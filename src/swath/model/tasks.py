@@ -83,8 +83,6 @@ class DriverLink(Protocol):
     def call_back_unstarted(self) -> None:
         """Take back what is queued, where the backend can, so that `still_wants` is asked again."""
 
-
-class WorkflowLink(DriverLink, Protocol):
     def knows(self, key: bytes) -> bool:
         """Whether an earlier run or driver had a task with this key. Only its thread may ask."""
 

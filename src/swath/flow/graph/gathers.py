@@ -5,11 +5,12 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from swath.flow.files import Content, File, content_of, file_of
-from swath.flow.graph.node import END, START, Node, Position, WorkflowRun, nth
+from swath.flow.graph.node import END, START, Node, Position, nth
 from swath.flow.graph.operators import in_order, the_file_in
 from swath.flow.items import Row, field, own_name
 from swath.flow.mistakes import Mistake, brief
 from swath.flow.results.contents import Concatenation
+from swath.flow.workflow_run import WorkflowRun
 from swath.model.units import parse_count, plural
 
 Placed = tuple[Position, Any]

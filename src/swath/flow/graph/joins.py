@@ -4,9 +4,10 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from swath.flow.graph.gathers import Gather, Placed, describe_key, key_of, some_of
-from swath.flow.graph.node import Node, OpenRow, Position, WorkflowRun, nth
+from swath.flow.graph.node import Node, OpenRow, Position, nth
 from swath.flow.items import merged
 from swath.flow.mistakes import Mistake, brief
+from swath.flow.workflow_run import WorkflowRun
 from swath.model.units import plural
 
 _SIDES = ("left", "right")

@@ -12,21 +12,13 @@ it may run when the horizon has passed all that it takes.
 from collections import deque
 from collections.abc import Callable, Sequence
 from copy import copy
-from dataclasses import dataclass
 from typing import Any
 
-from swath.flow.files import Content
 from swath.flow.items import Row
-from swath.flow.keys.modules import Modules
-from swath.flow.keys.stamps import Stamps
-from swath.flow.keys.watching import FileWatch
 from swath.flow.mistakes import blame
 from swath.flow.results.contents import Gone
-from swath.flow.results.publishing import Publisher
-from swath.formats.ownership import Guard
-from swath.model.configuration import Configuration
+from swath.flow.workflow_run import WorkflowRun
 from swath.model.errors import SwathError
-from swath.model.tasks import StoredFiles, WorkflowLink
 
 Position = bytes  # a path of counts, none of which in one channel starts with another
 START: Position = b""
@@ -47,27 +39,6 @@ class OpenRow(Row):
         return super().__missing__(name) if name in self else None
 
 
-@dataclass
-class WorkflowRun:
-    """What the nodes of one run share."""
-
-    configuration: Configuration
-    reuse: bool
-    files: StoredFiles
-    guard: Guard
-    stamps: Stamps
-    watch: FileWatch
-    modules: Modules
-    publisher: Publisher
-    say: Callable[[str], None]
-    show: Callable[[bytes], None]  # on standard output
-    link: WorkflowLink
-    publishes: bool = False  # whether any step does
-
-    def identity(self, content: Content) -> bytes:
-        return content.identity(self.stamps)
-
-
 class Node:
     numbered = False  # its positions are nth(0), nth(1) and so on, with none left out
     reads_files = False  # the user's files among its items are inputs of the run
@@ -79,13 +50,12 @@ class Node:
         self.consumers: list[tuple[Node, int]] = []
         self.closed = False
         self.horizon = START
-        self.has_ignored_failure = (
-            False  # an item is missing since its task failed and that was ignored
-        )
+        self.has_ignored_failure = False  # so an item is missing
         self.exact = False  # the horizon matters even before it closes
         self._failed_at = END
         self._parked: list[Position] = []  # items that wait for a file to be made again
         self.depth: int = max((node.depth + 1 for node in inputs), default=0)
+        self.tier = self.depth // _MOST_NESTED  # an item for another tier waits for `advance`
         self.fields: Sequence[str] = ()  # those that its items are known to have, before any comes
         self.lacks_fields = False  # an outer join could not tell which fields to fill with None
         self._held: deque[tuple[Node, int, Position, Any]] = deque()  # emitted, and not yet pushed
@@ -108,13 +78,13 @@ class Node:
         return self.inputs[0].horizon
 
     def emit(self, position: Position, item: Any) -> None:
-        last = self.consumers[-1] if self.consumers else None
-        for consumer in self.consumers:
+        for node, port in self.consumers:
             # So that a function which changes its item does not change a neighbour's.
-            own = item if consumer is last or type(item) not in _MUTABLE else _copy(item)
-            node, port = consumer
-            node.lacks_fields |= self.lacks_fields
-            if node.depth // _MOST_NESTED == self.depth // _MOST_NESTED:
+            is_shared = type(item) in _MUTABLE and (node, port) != self.consumers[-1]
+            own = _copy(item) if is_shared else item
+            if self.lacks_fields:
+                node.lacks_fields = True
+            if node.tier == self.tier:
                 node.receive(port, position, own)
             else:
                 self._held.append((node, port, position, own))
@@ -193,7 +163,7 @@ class Node:
         )
 
 
-_MUTABLE = (dict, list, Row, OpenRow)
+_MUTABLE = {dict, list, Row, OpenRow}
 
 
 def _copy(item: Any) -> Any:

@@ -9,10 +9,11 @@ from typing import Any
 
 from swath.flow.calls import SCALARS
 from swath.flow.files import File, content_of, file_of
-from swath.flow.graph.node import END, Node, Position, WorkflowRun, nth
+from swath.flow.graph.node import END, Node, Position, nth
 from swath.flow.items import field, file_named, files_in, merged, own_name
 from swath.flow.mistakes import Mistake, brief
 from swath.flow.results.contents import Concatenation, FilePart, Produced
+from swath.flow.workflow_run import WorkflowRun, show
 from swath.model.feed import Feed
 
 
@@ -114,7 +115,7 @@ class View(Map):
 
     def accept(self, port: int, position: Position, item: Any) -> None:
         text = str(self._function(item)).removesuffix("\n")
-        self.run.show(f"{text}\n".encode(errors="surrogateescape"))
+        show(f"{text}\n".encode(errors="surrogateescape"))
         self.emit(position, item)
 
 

@@ -3,19 +3,21 @@
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
-from functools import partial
+from types import MethodType
 from typing import Any
 from zlib import crc32
 
 from swath.flow.binding import Check
-from swath.flow.files import content_of
-from swath.flow.graph.node import END, START, Node, Position, WorkflowRun, nth
+from swath.flow.files import File, content_of
+from swath.flow.graph.node import END, START, Node, Position, nth
 from swath.flow.items import ABSENT, find_field, merged
+from swath.flow.keys.parts import NamedPart
 from swath.flow.mistakes import Mistake
 from swath.flow.outputs import DeclaredOutputs
 from swath.flow.results.collector import Origin, OutputCollector
 from swath.flow.results.contents import Gone, Produced
-from swath.flow.template import Definition, Job, Template
+from swath.flow.template import Definition, Template
+from swath.flow.workflow_run import FlowTask, WorkflowRun, show
 from swath.formats.log import Stream
 from swath.model.tasks import Outcome, Task
 
@@ -52,9 +54,9 @@ class Step(Node):
         self._cannot_run = False  # a keyword argument will never come
         self._check = Check(settings.check) if callable(settings.check) else None
         self._queue: deque[tuple[Position, Any]] = deque()
-        self._again: deque[Job] = deque()  # complete, and to be given once more
+        self._again: deque[FlowTask] = deque()  # complete, and to be given once more
         self._repairs: dict[int, Origin] = {}
-        # By index, for tasks that are out: the job, or only the item if no more will be needed.
+        # By index, for tasks that are out: the task, or only the item if no more will be needed.
         self._out: list[Any] = []
         self._positions: dict[int, Position] = {}  # of those, unless the index tells
         self._out_count = 0
@@ -111,6 +113,7 @@ class Step(Node):
             self.run, self.name, self._definition, self.settings, self._constants, self._has_items
         )
         self._collector = OutputCollector(self.run, self._template, self._run_again)
+        self._salt = crc32(self.name.encode()) << 31
 
     @property
     def waiting(self) -> int:
@@ -127,15 +130,14 @@ class Step(Node):
 
     def least_ahead(self) -> Position:
         least = min((position for position, _ in self._queue), default=END)
-        least = min(least, self.inputs[0].horizon, *(job.position for job in self._again))
+        least = min(least, self.inputs[0].horizon, *(task.position for task in self._again))
         if not self.numbered:
             return min(least, min(self._positions.values(), default=END))
         # Only as far as all has come, or a later item would fill a slot that was passed.
-        while nth(self._first_out) < least and self._first_out < len(self._out):
-            if self._out[self._first_out] is not ABSENT:
-                return nth(self._first_out)
+        end = len(self._out) if least == END else min(len(self._out), int.from_bytes(least))
+        while self._first_out < end and self._out[self._first_out] is ABSENT:
             self._first_out += 1
-        return least
+        return nth(self._first_out) if self._first_out < end else least
 
     # Tasks out
 
@@ -143,87 +145,95 @@ class Step(Node):
         template = self._template
         if not template:
             return []
-        tasks = [self._task(self._again.popleft()) for _ in range(min(most, len(self._again)))]
-        jobs, room, item = [], _MOST_PACKED_BYTES, None
+        given = [self._give(self._again.popleft()) for _ in range(min(most, len(self._again)))]
+        begun, inputs, room = [], list[File](), _MOST_PACKED_BYTES
         try:
-            for _ in range(min(most - len(tasks), len(self._queue))):
+            for _ in range(min(most - len(given), len(self._queue))):
                 position, item = self._queue.popleft()
                 index = int.from_bytes(position) if self.numbered else len(self._out)
                 self._out += [ABSENT] * (index + 1 - len(self._out))
-                jobs.append(job := template.begin(index, position, item))
-                if job.files or template.constants:
-                    room -= template.packed_bytes(job)
+                begun.append(task := template.begin(index, position, item))
+                if task.files or template.constant_files:
+                    inputs += task.files
+                    room -= template.packed_bytes(task)
                     if room < 0:
                         break
-            self.run.stamps.look_ahead(content_of(file) for job in jobs for file in job.files)
-            for job in jobs:
-                index = job.index
-                if self._complete(job):
-                    tasks.append(self._task(job))
+            self.run.stamps.look_ahead(map(content_of, inputs))
+            for task in begun:
+                index = task.index
+                if self._complete(task):
+                    given.append(self._give(task))
         except (Exception, SystemExit) as error:
             raise self.blame(error, f"[{index}]")  # noqa: B904 - it has its cause
-        return tasks
+        return given
 
-    def _run_again(self, origin: Origin, job: Job) -> None:
+    def key_parts(self, task: Task) -> dict[str, NamedPart]:
+        assert self._template and isinstance(task.write_spec, MethodType)
+        own: Any = task.write_spec.__self__
+        return self._template.keys.named_parts(own)
+
+    def _run_again(self, origin: Origin, task: FlowTask) -> None:
         self.run.say(
-            f"an output of {self.name}[{job.index}] is gone or has changed, so it runs again."
+            f"an output of {self.name}[{task.index}] is gone or has changed, so it runs again."
         )
-        self._repairs[job.index] = origin
-        self._again.append(job)
+        self._repairs[task.index] = origin
+        self._again.append(task)
 
-    def _complete(self, job: Job) -> bool:
+    def _complete(self, task: FlowTask) -> bool:
         """False if it has to wait, since the user's function opened a file that is gone."""
         assert self._template
         try:
-            self._template.complete(job)
+            self._template.complete(task)
         except Gone as gone:
-            self._wait_for(gone, job)
+            self._wait_for(gone, task)
             return False
         if self.run.publishes:
-            for path in _absolute_paths([job.script, *self._template.all_arguments(job).values()]):
+            for path in _absolute_paths(
+                [task.script, *self._template.all_arguments(task).values()]
+            ):
                 self.run.guard.protect_named(path)
         return True
 
-    def _task(self, job: Job) -> Task:
-        template, index = self._template, job.index
+    def _give(self, task: FlowTask) -> Task:
+        template, index = self._template, task.index
         assert template
-        needs_job = template.outputs.has_files or job.names or self._check
-        self._out[index] = job if needs_job else job.item
+        needs_task = template.outputs.has_files or task.names or self._check
+        self._out[index] = task if needs_task else task.item
         self._out_count += 1
         if not self.numbered:
-            self._positions[index] = job.position
+            self._positions[index] = task.position
         # With a leading 1, or positions of different lengths could be the same number.
-        place = (crc32(self.name.encode()) << 31 ^ int.from_bytes(b"\1" + job.position)) % _PLACES
+        place = (self._salt ^ int.from_bytes(b"\1" + task.position)) % _PLACES
         reuse = self.run.reuse and self.settings.cache and index not in self._repairs
-        write = partial(self._spec, job)
-        return Task(template.process, index, b"", job.resources, job.key, place, reuse, write)
+        write = MethodType(self._spec, task)  # as a partial, at half the cost
+        return Task(template.process, index, b"", task.resources, task.key, place, reuse, write)
 
-    def _spec(self, job: Job) -> bytes | None:
+    def _spec(self, task: FlowTask) -> bytes | None:
         assert self._template
         try:
-            return self._template.spec(job)
+            return self._template.spec(task)
         except Gone as gone:
-            self._withdraw(job.index)
-            self._wait_for(gone, job)
+            self._withdraw(task.index)
+            self._wait_for(gone, task)
             return None
         except Exception as error:
-            raise self.blame(error, f"[{job.index}]")  # noqa: B904
+            raise self.blame(error, f"[{task.index}]")  # noqa: B904
 
-    def _wait_for(self, gone: Gone, job: Job) -> None:
+    def _wait_for(self, gone: Gone, task: FlowTask) -> None:
         def again() -> None:
             try:
-                if self._complete(job):
-                    self._again.append(job)
+                if self._complete(task):
+                    self._again.append(task)
             except Exception as error:
-                raise self.blame(error, f"[{job.index}]")  # noqa: B904
+                raise self.blame(error, f"[{task.index}]")  # noqa: B904
 
         def give_up() -> None:
-            if origin := self._repairs.pop(job.index, None):
+            if origin := self._repairs.pop(task.index, None):
                 origin.ran_again(None)
             else:
-                self.fail_at(job.position)
+                self.fail_at(task.position)
 
-        self.park(gone, job.position, again, give_up)
+        self.park(gone, task.position, again, give_up)
 
     def _withdraw(self, index: int) -> tuple[Position, Any]:
         kept, self._out[index] = self._out[index], ABSENT
@@ -234,12 +244,14 @@ class Step(Node):
 
     def objection(self, outcome: Outcome) -> str | None:
         assert self._template and self._check
-        job = self._out[outcome.index]
+        task = self._out[outcome.index]
         try:
-            output, _ = self._collector.output(job, outcome)
-            named = output if isinstance(output, dict) and self._template.outputs else {}
-            values = {"attempt": outcome.attempt, "output": job.item if output is None else output}
-            return self._check.objection({**self._template.fields(job), **values, **named})
+            output, _ = self._collector.output(task, outcome)
+            named = (
+                output if isinstance(output, dict) and self._template.outputs.are_declared else {}
+            )
+            values = {"attempt": outcome.attempt, "output": task.item if output is None else output}
+            return self._check.objection({**self._template.fields(task), **values, **named})
         except Gone:
             return "it opened a file that is no input of the task, and is gone from the store"
         except Exception as error:
@@ -254,7 +266,7 @@ class Step(Node):
                 return
             if self.settings.echo:
                 for piece in self.run.link.read(outcome.result.output, Stream.STDOUT):
-                    self.run.show(piece)
+                    show(piece)
             if not failed:
                 self._pass_on(position, kept, outcome)
             elif self.settings.on_error == "ignore":
@@ -265,25 +277,25 @@ class Step(Node):
             raise self.blame(error, f"[{outcome.index}]")  # noqa: B904
 
     def _pass_on(self, position: Position, kept: Any, outcome: Outcome) -> None:
-        job = kept if type(kept) is Job else None
-        item = job.item if job else kept
-        output, contents = self._collector.output(job, outcome)
+        task = kept if type(kept) is FlowTask else None
+        item = task.item if task else kept
+        output, contents = self._collector.output(task, outcome)
         if isinstance(output, dict) and isinstance(item, dict):
             item = merged(item, output)
         elif output is not None or self.settings.output is not None:
             item = output
-        if job and contents and self.settings.publish:
-            self._publish_and_emit(job, item, contents)
+        if task and contents and self.settings.publish:
+            self._publish_and_emit(task, item, contents)
         else:
             self.emit(position, item)
 
-    def _publish_and_emit(self, job: Job, item: Any, contents: Sequence[Produced]) -> None:
+    def _publish_and_emit(self, task: FlowTask, item: Any, contents: Sequence[Produced]) -> None:
         try:
-            self._collector.publish(job, item, contents)
+            self._collector.publish(task, item, contents)
         except Gone as gone:
-            self.park(gone, job.position, lambda: self._publish_and_emit(job, item, contents))
+            self.park(gone, task.position, lambda: self._publish_and_emit(task, item, contents))
         else:
-            self.emit(job.position, item)
+            self.emit(task.position, item)
 
 
 def _absolute_paths(values: Iterable[object]) -> Iterator[str]:

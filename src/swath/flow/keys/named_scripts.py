@@ -54,6 +54,7 @@ class NamedScripts:
         self._scripts_at = lru_cache(4096)(self._find_at)
         self._is_suspect = lru_cache(4096)(self._may_lead_to_script)
         self._is_folder = lru_cache(4096)(os.path.isdir)
+        self._is_worth_reading = lru_cache(256)(self._may_name_any)
         self._in_text = lru_cache(256)(self._find)
         self._with_nested = lru_cache(256)(self._add_nested)
         self.guard = lru_cache(256)(self._guard)
@@ -75,12 +76,11 @@ class NamedScripts:
         return set(map(as_pattern, read)), set(map(as_pattern, reading.written))
 
     def in_script(self, script: str, arguments: Mapping[str, object]) -> tuple[str, ...]:
-        given = tuple(
-            (name, texts)
-            for name, value in arguments.items()
-            if type(value) is not int and name in script and (texts := _texts_of(value))
-        )
-        return self._in_text(script, given, ()) if self._may_name_any(script, given) else ()
+        given: _Assigned = ()
+        for name, value in arguments.items():
+            if type(value) is not int and name in script and (texts := _texts_of(value)):
+                given += ((name, texts),)
+        return self._in_text(script, given, ()) if self._is_worth_reading(script, given) else ()
 
     def in_texts(self, texts: list[str]) -> tuple[str, ...]:
         """Return those that a function with these texts may start."""

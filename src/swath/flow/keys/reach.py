@@ -7,13 +7,14 @@ that are loaded by name or path, paths that are no inputs, and scripts that a fu
 import os
 import sys
 import zlib
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
-from swath.flow.calls import SCALARS, TRAVELLING_MODULES
+from swath.flow.calls import TRAVELLING_MODULES
 from swath.flow.files import File
+from swath.flow.items import are_scalars
 from swath.flow.keys.clues import (
     ANY_FILE,
     LONGEST_NAME,
@@ -131,7 +132,6 @@ class Reach:
         function: Callable[..., Any],
         settings: list[Any],
         constants: Mapping[str, Any],
-        *,
         is_script: bool,
     ) -> None:
         self._modules = modules
@@ -171,14 +171,16 @@ class Reach:
         # The paths that the function may write into its script.
         self.script_paths = self._held_by(function) if is_script else ()
 
-    def of_constants(self, constants: Mapping[str, Any]) -> bytes:
-        return self._fingerprints.of(constants, self.details).digest
+    def digest_of(self, value: Any) -> bytes:
+        return self._fingerprints.of(value, self.details).digest
 
-    def of_arguments(self, arguments: dict[str, Any]) -> tuple[bytes, list[File], frozenset[Clue]]:
-        if SCALARS.issuperset(map(type, arguments.values())):
+    def of_arguments(
+        self, arguments: dict[str, Any]
+    ) -> tuple[bytes, Sequence[File], frozenset[Clue]]:
+        if are_scalars(arguments):
             try:
                 texts = _texts_in(arguments) if self.details & _TEXTS else NO_CLUES
-                return ascii(arguments).encode(), [], texts
+                return ascii(arguments).encode(), (), texts
             except ValueError:  # an int of thousands of digits
                 pass
         details = self.details

@@ -1,7 +1,7 @@
 """The files that count in keys though they are no inputs, and which of them a run has changed."""
 
 import os
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import cache, partial
@@ -22,7 +22,7 @@ class FileWatch:
         self._stamps = stamps
         self._published = published
         self._states: dict[tuple[str, str], bytes | None] = {}  # as first seen
-        self._ran: Counter[str] = Counter()
+        self._ran: dict[str, int] = defaultdict(int)
         self._scripts: dict[str, tuple[str, bytes | None]] = {}
         self._resolved = cache(os.path.realpath)
 

@@ -9,7 +9,7 @@ from swath.flow.files import File
 from swath.flow.mistakes import Mistake
 from swath.flow.specs.sharing import LARGE_BYTES, Sharing, Split
 from swath.flow.workers.shared_values import name_of
-from swath.formats.spec import PACKED_BYTES, Spec
+from swath.formats.spec import PACKED_BYTES, Item
 from swath.model.tasks import StoredFiles
 
 
@@ -53,22 +53,21 @@ class CallPacker:
         self._large_program = data, name_of(data)  # or every array would hold a copy
         return calls.pickled(calls.StoredProgram(self._large_program[1]))
 
-    def with_arguments(
-        self, task: Spec, arguments: dict[str, Any], names: Mapping[File, str]
-    ) -> Spec:
-        """Return the task with the arguments that its item gave as its body."""
+    def body(
+        self, arguments: dict[str, Any], names: Mapping[File, str]
+    ) -> tuple[bytes, list[Item]]:
+        """Pickle the arguments that an item gave. Also return the stored values that they need."""
         body = _pickled_arguments(arguments, names)
-        if self._large_program:
-            task = task._replace(inputs=[*task.inputs, self._sharing.keep(*self._large_program)])
+        program = [self._sharing.keep(*self._large_program)] if self._large_program else []
         if self._constants_in_program and len(body) < LARGE_BYTES:
-            return task._replace(body=body)
+            return body, program
         splits = [] if self._constants_in_program else [self._constants_for(names)]
         # A name that is no text acts as it is unpickled, and has to before any shared value is.
         if acting := {name: None for name in arguments if not isinstance(name, str)}:
             splits.append(Split(calls.pickled(acting), ()))
         splits.append(self._sharing.split(arguments, body, names))
         body, values = self._sharing.join(splits)
-        return task._replace(body=body, inputs=[*task.inputs, *values])
+        return body, program + values
 
     def _constants_for(self, names: Mapping[File, str]) -> Split:
         if self._constant_files is None:

@@ -15,7 +15,6 @@ from swath.flow.files import File, content_of, file_of
 from swath.flow.mistakes import Mistake, brief
 from swath.flow.workers.snapshot import EDITED, IS_DEBUG_TASK
 
-_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # What bash does not expand, and then a bare variable.
 _UNEXPANDED = r"\\.|'[^']*'|(?<!\S)\#[^\n]*"
 _PIECES = re.compile(rf'{_UNEXPANDED}|(?P<live>"(?:\\.|[^"\\])*"|\$\{{?\w+[\[]?)', re.DOTALL)
@@ -42,19 +41,21 @@ def assignments(arguments: Mapping[str, Any], names: Mapping[File, str], *, stri
 
     Unless `strict`, an argument that bash cannot hold is left out.
     """
-    parts = []
+    line = ""
     for name, value in arguments.items():
         try:
-            if _NAME.fullmatch(name) and name not in BASH_NAMES:
-                parts.append(_assignment(name, value, names))
+            if name.isascii() and name.isidentifier() and name not in BASH_NAMES:
+                line += f"{_assignment(name, value, names)}; "
         except ValueError as error:
             if strict:
                 raise Mistake(f"{name} cannot be a shell variable: {error}.") from None
-    return "".join(f"{part}; " for part in parts)
+    return line
 
 
 def refuse_bash_names(script: str, arguments: Mapping[str, Any], *, is_check: bool) -> None:
     """An argument with such a name is no variable, so a script must not rely on one."""
+    if BASH_NAMES.isdisjoint(arguments):
+        return
     for name in sorted(BASH_NAMES.intersection(arguments)):
         is_obeyed = name in _OBEYED_BY_BASH
         if (is_obeyed and not is_check) or re.search(rf"(?:\$\{{?[#!]?|\(\(.*\b){name}\b", script):
@@ -109,6 +110,8 @@ def as_staged(value: Any, names: Mapping[File, str]) -> Any:
 
 
 def _assignment(name: str, value: Any, names: Mapping[File, str]) -> str:
+    if type(value) is int:
+        return f"{name}={value}"
     if isinstance(value, list | tuple):
         return f"{name}=({' '.join(quote(_word(each, names)) for each in value)})"
     if isinstance(value, dict):

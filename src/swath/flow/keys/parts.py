@@ -1,0 +1,220 @@
+"""A task's key is a hash of named parts. Start here to learn why a task ran again.
+
+A task is reused if an earlier success has the same key. So it runs again for one of four reasons:
+
+- No earlier task with its key succeeded, or equal tasks of this run have used up those that did.
+- Reuse was off, by `--fresh` or `cache=False`.
+- One of its output files was needed, and is gone from the store or has changed there.
+- A part of its key has changed. `differences` names that part, from the `named_parts` of two keys.
+
+These are the parts, each with the module beside this one that works it out:
+
+    code               a `python` function, with the functions and values it reaches  fingerprint
+    script             a `shell` process's script, as its function returned it
+    argument NAME      the value, from the item or from a keyword                     fingerprint
+    input NAME         a user's file by path, size and time; an output by its task    stamps
+    input names        where the inputs lie in the task's folder
+    outputs            the patterns, with their fields filled in
+    setting NAME       one of `SETTINGS_IN_KEY`                                       fingerprint
+    variables in env   the caller's variables that a value of `env` names
+    container          its options, and the image if that is a file                   stamps
+    annotations        which parameters get a `Path`, if the code can tell
+    modules            the project's modules that are loaded by name or path          reach
+    script PATH        each of the project's scripts that the task names              named_scripts
+    held paths         files that are no inputs, but whose `Path` the task holds      held_paths
+
+An output counts by the key of the task that made it, so a change reaches all tasks downstream.
+Where it is unclear whether something matters, it counts: that costs a rerun, never a stale result.
+
+Stores hold these keys, so the bytes of the parts and their order must never change. Names are not
+hashed. A new part must be empty for every task whose key was complete without it.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+from swath.flow.binding import Parameters
+from swath.flow.files import File, content_of
+from swath.flow.items import are_scalars, files_in
+from swath.flow.keys.clues import NO_CLUES
+from swath.flow.keys.definitions import Detail
+from swath.flow.keys.named_scripts import NamedScripts
+from swath.flow.keys.reach import Reach
+from swath.flow.specs.scripts import sorted_dicts
+from swath.flow.workflow_run import FlowTask, WorkflowRun
+from swath.formats import env_values, fields
+from swath.formats.manifest import Kind
+from swath.model.settings import Settings
+from swath.model.tasks import KEY_BYTES, make_key
+
+# These can change what a task gives. Resources and `on` cannot.
+SETTINGS_IN_KEY = ("container", "env", "setup", "output", "check")
+_OF_A_SESSION = ("PATH", "TMPDIR", "LD_LIBRARY_PATH")  # which differ from one login to the next
+
+Parts = dict[str, Sequence[bytes]]  # by name, in the order in which they are hashed
+
+
+def key_of(parts: Parts) -> bytes:
+    if len(parts) == 2:  # as for most Python tasks: the same bytes, in a third of the time
+        (process,), (arguments,) = parts["process"], parts["arguments"]
+        joined = fields.PAIR.pack(2, len(process), len(arguments)) + process + arguments
+        return blake2b(joined, digest_size=KEY_BYTES).digest()
+    data: list[bytes] = []
+    for part in parts.values():
+        data += part
+    return make_key(*data)
+
+
+class NamedPart(NamedTuple):
+    """Holds one part of a key. If that covers several things, such as arguments, it has members."""
+
+    digest: bytes
+    members: Mapping[str, "NamedPart"] = {}
+
+
+def differences(one: Mapping[str, NamedPart], other: Mapping[str, NamedPart]) -> list[str]:
+    """Return the names of the smallest parts in which two keys differ."""
+    names, absent = [], NamedPart(b"")
+    for name in {**one, **other}:
+        first, second = one.get(name, absent), other.get(name, absent)
+        if first.digest != second.digest:
+            names += differences(first.members, second.members) or [name]
+    return list(dict.fromkeys(names))
+
+
+class KeyMaker:
+    """Makes the keys of one process in one run. What its tasks share is hashed only once."""
+
+    def __init__(
+        self,
+        run: WorkflowRun,
+        name: str,
+        kind: Kind,
+        function: Callable[..., Any],
+        parameters: Parameters,
+        settings: Settings,
+        constants: Mapping[str, Any],
+    ) -> None:
+        self._run = run
+        self._constants = constants
+        self._is_script = is_script = kind is Kind.SCRIPT
+        self._check = settings.check if isinstance(settings.check, str) else ""
+        values = {each: getattr(settings, each) for each in SETTINGS_IN_KEY}
+        self._code_and_settings = {f"setting {each}": value for each, value in values.items()}
+        self._code_and_settings["code"] = None if is_script else function
+        self.reach = reach = Reach(
+            run.modules, run.watch, name, function, list(values.values()), constants, is_script
+        )
+        self.scripts = NamedScripts(run.modules, run.watch, name, settings.env, settings.setup)
+        run.stamps.look_ahead(map(content_of, reach.constants.files))
+        paths = [each for each in parameters.defaults.values() if not isinstance(each, str)]
+        reach.inputs.update(map(str, files_in([parameters.argument("", each) for each in paths])))
+        sees_types = not is_script and reach.details & Detail.TYPES
+        self._shared: Parts = {
+            "kind": [kind.encode()],
+            "code and settings": [reach.code.digest],
+            "keyword arguments": [reach.constants.digest],
+            "inputs in the code": self.identities(reach.code.files),
+            "keyword inputs": self.identities(reach.constants.files),
+            "modules": reach.outside(NO_CLUES),
+            "variables in env": _callers_variables(settings.env),
+            "container": self._container(settings),
+            "annotations": _encoded(sorted(parameters.wanting_paths) if sees_types else ()),
+        }
+        self._process = [key_of(self._shared)]
+        self._process_when_sorted = cache(self._sort_constants)
+
+    def identities(self, files: Iterable[File]) -> list[bytes]:
+        """Return what each input counts as. Raise `Mistake` for one that is not there."""
+        return [content_of(file).identity(self._run.stamps) for file in files]
+
+    def parts(self, task: FlowTask, arguments: dict[str, Any], inputs: Sequence[bytes]) -> Parts:
+        """Return a task's parts, given all its arguments and the identities of its own files."""
+        reach = self.reach
+        parts: Parts = {"process": self._process, "arguments": (task.digest,)}
+        if task.patterns:
+            parts["outputs"] = _encoded(pattern.glob for pattern in task.patterns)
+        if task.names:
+            parts["inputs"] = inputs
+            parts["input names"] = _encoded(task.names.values())
+        if self._is_script:
+            parts["script"] = (os.fsencode(task.script),)
+        if task.clues:
+            parts["modules"] = reach.outside(task.clues)
+        if task.clues or reach.reads_paths:
+            parts["held paths"] = reach.of_paths(task.clues, arguments)
+        if task.named:
+            parts["scripts"] = list(map(self._run.modules.digest_of_file, task.named))
+        if reach.script_paths and any(map(task.script.__contains__, reach.script_paths)):
+            named, written = self.scripts.paths_in(task.script, arguments)
+            parts["held paths in the script"] = reach.of_script(named, written, task.named)
+        if self._is_script and not are_scalars(arguments):
+            self._disregard_order(task, arguments, parts)
+        return parts
+
+    def named_parts(self, task: FlowTask) -> dict[str, NamedPart]:
+        """Return a task's parts with their members, for `differences`. No run pays for this."""
+        arguments, digest_of = {**task.arguments, **self._constants}, self.reach.digest_of
+        parts = self.parts(task, arguments, self.identities(task.files))
+        if self._is_script:
+            arguments |= sorted_dicts(task.script + self._check, arguments)
+
+        def of_arguments(names: Iterable[str]) -> Parts:
+            return {f"argument {name}": [digest_of(arguments[name])] for name in names}
+
+        def of_files(files: Iterable[File]) -> Parts:
+            return {f"input {task.names[file]}": self.identities([file]) for file in files}
+
+        members: dict[str, Parts] = {
+            "process": self._shared,
+            "code and settings": {n: [digest_of(v)] for n, v in self._code_and_settings.items()},
+            "keyword arguments": of_arguments(self._constants),
+            "keyword inputs": of_files(self.reach.constants.files),
+            "arguments": of_arguments(task.arguments),
+            "inputs": of_files(task.files),
+            "scripts": {f"script {p}": [self._run.modules.digest_of_file(p)] for p in task.named},
+        }
+
+        def named(some: Parts) -> dict[str, NamedPart]:
+            present = ((name, data) for name, data in some.items() if data)
+            return {n: NamedPart(make_key(*data), named(members.get(n, {}))) for n, data in present}
+
+        return named(parts)
+
+    def _container(self, settings: Settings) -> list[bytes]:
+        if not settings.container:
+            return []
+        parts = list(settings.container_options)
+        if os.path.isfile(image := os.path.expanduser(settings.container)):
+            parts.append(repr(self._run.stamps.state_of(os.path.abspath(image))))
+        return _encoded(parts)
+
+    def _disregard_order(self, task: FlowTask, arguments: dict[str, Any], parts: Parts) -> None:
+        """Count a script's dicts as if they were sorted, unless the task has run as it is."""
+        dicts = sorted_dicts(task.script + self._check, arguments)
+        if dicts and not self._run.link.knows(key_of(parts)):
+            own = {name: dicts.get(name, each) for name, each in task.arguments.items()}
+            parts["process"] = [self._process_when_sorted(frozenset(dicts.keys() - own.keys()))]
+            parts["arguments"] = [self.reach.of_arguments(own)[0]]
+
+    def _sort_constants(self, names: frozenset[str]) -> bytes:
+        dicts = sorted_dicts("", {name: self._constants[name] for name in names})
+        digest = self.reach.digest_of({**self._constants, **dicts})
+        return key_of(self._shared | {"keyword arguments": [digest]})
+
+
+def _callers_variables(env: Mapping[str, str]) -> list[bytes]:
+    parts = []
+    for name, value in env.items():
+        if not env_values.is_literal(name, value):
+            others = set(re.findall(r"\$\{?(\w+)", value)) - {name, *_OF_A_SESSION}
+            parts += [name, *(os.environ.get(each, "") for each in sorted(others))]
+    return _encoded(parts)
+
+
+def _encoded(texts: Iterable[str]) -> list[bytes]:
+    return list(map(os.fsencode, texts))

@@ -1,0 +1,77 @@
+"""The nodes of a running workflow share these: one object for the run, and one for each task."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+from msgspec import Struct
+
+from swath.flow.files import Content, File
+from swath.flow.keys.clues import Clue
+from swath.flow.keys.modules import Modules
+from swath.flow.keys.stamps import Stamps
+from swath.flow.keys.watching import FileWatch
+from swath.flow.results.publishing import Publisher
+from swath.formats.ownership import Guard
+from swath.formats.spec import Pattern
+from swath.model.configuration import Configuration
+from swath.model.resources import Resources
+from swath.model.tasks import DriverLink, StoredFiles
+
+
+class WorkflowRun:
+    """Holds all that the nodes of one run share."""
+
+    # It is set later. Nodes are made before there is a driver, so that a mistake leaves no run.
+    link: DriverLink
+
+    def __init__(
+        self,
+        configuration: Configuration,
+        folder: str,
+        files: StoredFiles,
+        say: Callable[[str], None],
+        reuse: bool,
+    ) -> None:
+        self.configuration = configuration
+        self.files = files
+        self.say = say
+        self.reuse = reuse
+        self.guard = Guard(store=files.locate(""))
+        self.stamps = Stamps(files.folder, self.guard, say)
+        self.watch = FileWatch(self.stamps, files.published)
+        self.modules = Modules()
+        self.publisher = Publisher(folder, files, self.guard, self.stamps, lambda: self.link.wake())
+        self.publishes = False  # whether any step does
+
+    def identity(self, content: Content) -> bytes:
+        return content.identity(self.stamps)
+
+
+class FlowTask(Struct, gc=False):
+    """Holds what a workflow knows of one task. A `Template` fills it in."""
+
+    index: int
+    position: bytes  # of its item, in source order
+    item: Any
+    arguments: dict[str, Any]  # those that the item gave
+    digest: bytes  # of those arguments
+    files: Sequence[File]  # in those arguments
+    clues: frozenset[Clue]  # from those arguments
+    key: bytes = b""
+    names: Mapping[File, str] = MappingProxyType({})  # of all its inputs, in its folder
+    patterns: Sequence[Pattern] = ()
+    script: str = ""
+    named: tuple[str, ...] = ()  # the paths of the project's scripts that it may run
+    resources: tuple[Resources, ...] = ()
+    lineage: str = ""  # of its files, if it may have to make them again
+
+
+def show(data: bytes) -> None:
+    if buffer := getattr(sys.stdout, "buffer", None):
+        sys.stdout.flush()
+        buffer.write(data)
+        buffer.flush()
+    else:  # a notebook's
+        sys.stdout.write(data.decode(errors="replace"))
