@@ -107,7 +107,8 @@ def test_the_right_values_work_at_run_time():
     for name, values in RIGHT.items():
         for value in values:
             assert name in parse_layer({name: eval(value, scope)}, "here")
-    assert scope["process"].options(**{"cpus": 2, "memory": None}).name == "script"
+    given = {"cpus": 2, "memory": None}
+    assert scope["process"].options(**given).name == "script"
 
 
 def test_mypy_passes_right_settings_and_rejects_wrong_ones(tmp_path):
