@@ -107,9 +107,7 @@ def _find(module: ModuleType, path: str, name: str) -> Callable[..., Any]:
 
 def _arguments(function: Callable[..., Any], values: dict[str, str]) -> dict[str, Any]:
     parameters = Parameters(function)
-    for name in values:
-        if name not in parameters.names and not parameters.takes_any:
-            raise Mistake(f"it has no parameter {name!r}. {did_you_mean(name, parameters.names)}")
+    parameters.check_call(values, has_items=True)
     missing = [n for n in parameters.names if n not in values and n not in parameters.defaults]
     if missing:
         raise Mistake(f"it needs a value. Add: {' '.join(f'{name}=...' for name in missing)}")

@@ -23,7 +23,7 @@ from swath.formats.log import Stream
 from swath.formats.manifest import Kind
 from swath.model.configuration import Configuration
 from swath.model.errors import SwathError
-from swath.model.tasks import DriverLink, Outcome, ProcessInfo, StoredFiles, Task
+from swath.model.tasks import DriverLink, Outcome, ProcessInfo, StoredFiles, Task, TaskSource
 
 # A partial array leaves once the calls have paused this long.
 _PAUSE_SECONDS = 0.5
@@ -59,7 +59,7 @@ class CallFuture(Future[Any]):
         return self.called_back or super().cancelled()
 
 
-class CallSource:
+class CallSource(TaskSource):
     def __init__(
         self,
         configuration: Configuration,

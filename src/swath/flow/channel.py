@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import GeneratorType
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from swath.buckets import url_in
 from swath.flow.files import File
-from swath.flow.graph import gathers, joins, operators
+from swath.flow.graph import gathers, operators
 from swath.flow.graph.node import Node
 from swath.flow.items import Cell, Row
 from swath.flow.keys.stamps import web_address_refusal
@@ -24,14 +24,19 @@ from swath.model.errors import SwathError
 from swath.model.feed import Feed, ThreadFeed
 from swath.tables.columns import fold
 
-if TYPE_CHECKING:
-    from swath.flow.process import Process
-
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
 
 _serials = itertools.count()
 _recorded: ContextVar[list["Recipe"] | None] = ContextVar("recorded", default=None)
+
+
+class BaseProcess:
+    """Lets an operator recognise a `Process`, whose module imports this one."""
+
+    @property
+    def name(self) -> str:
+        raise NotImplementedError
 
 
 class Recipe:
@@ -162,13 +167,13 @@ class Channel(Generic[T]):
         An item with no partner is an error. With `outer` it passes, its partner's fields `None`.
         """
         inputs = _recipes("join", [self, other])
-        return channel_of(Recipe("join", joins.Join, inputs, _fields("join", fields), outer))
+        return channel_of(Recipe("join", gathers.Join, inputs, _fields("join", fields), outer))
 
     def product(self, other: "Channel[Any]") -> "Channel[Any]":
         """Each item with each of `other`: merged if both are dicts, and otherwise as a pair."""
-        return channel_of(Recipe("product", joins.Product, _recipes("product", [self, other])))
+        return channel_of(Recipe("product", gathers.Product, _recipes("product", [self, other])))
 
-    def __or__(self, process: "Process | Callable[[Channel[T]], Channel[Any]]") -> "Channel[Any]":
+    def __or__(self, process: "Callable[[Channel[T]], Channel[Any]]") -> "Channel[Any]":
         """`channel | process` is `process(channel)`. A function of a channel works too."""
         result = process(self) if callable(process) else None
         if not isinstance(result, Channel):
@@ -257,9 +262,7 @@ def _mistake(name: str, words: str) -> SwathError:
 
 
 def _function(name: str, function: Any) -> Any:
-    from swath.flow.process import Process
-
-    if isinstance(function, Process):
+    if isinstance(function, BaseProcess):
         raise _mistake(name, f"{function.name} is a process. Write channel | {function.name}.")
     if not callable(function):
         raise _mistake(name, f"{brief(function)} is not a function.")

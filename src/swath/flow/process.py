@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Unpack, overload
 
 from swath.flow.binding import Parameters
-from swath.flow.channel import Channel, Recipe, channel_of, recipe_of
+from swath.flow.channel import BaseProcess, Channel, Recipe, channel_of, recipe_of
 from swath.flow.graph.step import Step
 from swath.flow.keys.modules import note_import
 from swath.flow.mistakes import Mistake, blame, brief, callers_line
@@ -20,7 +20,7 @@ _Function = Callable[..., Any]
 NAMES: set[str] = set()  # of all processes so far, to tell a misspelt [process.NAME] by
 
 
-class Process:
+class Process(BaseProcess):
     """A template for tasks, made by `swath.shell` or `swath.python`."""
 
     def __init__(self, definition: Definition) -> None:

@@ -12,7 +12,7 @@ from swath.flow.graph.step import Step
 from swath.flow.keys.parts import NamedPart
 from swath.flow.workflow_run import WorkflowRun
 from swath.model.configuration import Configuration
-from swath.model.tasks import DriverLink, Outcome, StoredFiles, Task
+from swath.model.tasks import DriverLink, Outcome, StoredFiles, Task, TaskSource
 
 _ITEMS_AT_A_TIME = 1000
 _ROUNDS_AT_A_TIME = 10  # then the driver has its turn, even if no task came of them
@@ -30,7 +30,7 @@ def upstream_of(ends: Iterable[Recipe]) -> list[Recipe]:
     return sorted(found, key=lambda recipe: recipe.serial)
 
 
-class FlowSource:
+class FlowSource(TaskSource):
     def __init__(
         self,
         ends: Sequence[Recipe],
@@ -112,9 +112,6 @@ class FlowSource:
 
     def objection(self, outcome: Outcome) -> str | None:
         return self._steps[outcome.process].objection(outcome)
-
-    def still_wants(self, process: str, index: int) -> bool:
-        return True
 
     def close(self, *, finish: bool) -> None:
         """With `finish`, wait for the files that are still being published."""

@@ -6,7 +6,7 @@ Flags, files, decorators and the manual's table all come from `Settings`.
 import os
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from functools import partial, reduce
 from typing import Any, Literal
@@ -33,7 +33,7 @@ class Scope(Enum):
     COMMANDS = "commands"  # for command lines with values, and not for workflows
 
 
-class Definition(Struct, frozen=True):
+class SettingDefinition(Struct, frozen=True):
     default: Any
     help: str
     metavar: str
@@ -115,16 +115,9 @@ def _group(value: object) -> int | None:
         raise ValueError(f"expected auto or a number of tasks, not {value!r}") from None
 
 
-def _on_error(value: object) -> object:
-    choices = ("finish", "stop", "ignore")
+def _choice(choices: Sequence[str], value: object) -> object:
     if value not in choices:
         raise ValueError(f"{value!r} is not known. {did_you_mean(str(value), choices)}")
-    return value
-
-
-def _engine(value: object) -> object:
-    if value not in CONTAINER_ENGINES:
-        raise ValueError(f"{value!r} is not known. {did_you_mean(str(value), CONTAINER_ENGINES)}")
     return value
 
 
@@ -157,7 +150,9 @@ def _command_or_function(value: object) -> object:
     return value if callable(value) else slips.refuse_pasted_shell(_text(value))
 
 
-_setting: Callable[..., Any] = Definition
+_on_error = partial(_choice, ("finish", "stop", "ignore"))
+_engine = partial(_choice, CONTAINER_ENGINES)
+_setting: Callable[..., Any] = SettingDefinition
 _for_run = partial(_setting, scope=Scope.RUN)
 _for_workflows = partial(_setting, scope=Scope.WORKFLOW)
 _resource = partial(_setting, (None,), resource=True)
@@ -257,7 +252,9 @@ class Settings:
         return self.replace(**changes)
 
 
-DEFINITIONS = {name: each for name, each in vars(Settings).items() if isinstance(each, Definition)}
+DEFINITIONS = {
+    name: each for name, each in vars(Settings).items() if isinstance(each, SettingDefinition)
+}
 WHERE_RUNS_ARE = ("host", "store")  # the settings of a command that finds a run by its name
 
 

@@ -5,16 +5,16 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from swath.flow.files import Content, File, content_of, file_of
-from swath.flow.graph.node import END, START, Node, Position, nth
+from swath.flow.graph.node import END, START, Node, OpenRow, Position, nth
 from swath.flow.graph.operators import in_order, the_file_in
-from swath.flow.items import Row, field, own_name
+from swath.flow.items import Row, field, merged, own_name
 from swath.flow.mistakes import Mistake, brief
 from swath.flow.results.contents import Concatenation
-from swath.flow.workflow_run import WorkflowRun
 from swath.model.units import parse_count, plural
 
 Placed = tuple[Position, Any]
 _MOST_KEYS_SHOWN = 10
+_SIDES = ("left", "right")
 
 
 class Gather(Node):
@@ -35,8 +35,8 @@ class Gather(Node):
 class Collect(Gather):
     numbered = True
 
-    def __init__(self, run: WorkflowRun, where: str, inputs: Sequence[Node]) -> None:
-        super().__init__(run, where, inputs)
+    def set_up(self, name: str = "") -> None:
+        self._name = name  # of what it makes, if that is a file
         self._placed: list[Placed] = []
 
     def accept(self, port: int, position: Position, item: Any) -> None:
@@ -56,10 +56,6 @@ class Collect(Gather):
 class ConcatFiles(Collect):
     reads_files = True
 
-    def __init__(self, run: WorkflowRun, where: str, inputs: Sequence[Node], name: str) -> None:
-        super().__init__(run, where, inputs)
-        self._name = name
-
     def accept(self, port: int, position: Position, item: Any) -> None:
         value = the_file_in(item)[1]
         if isinstance(value, str):
@@ -78,13 +74,12 @@ class Batch(Node):
 
     numbered = True
 
-    def __init__(self, run: WorkflowRun, where: str, inputs: Sequence[Node], size: int) -> None:
-        super().__init__(run, where, inputs)
+    def set_up(self, size: int) -> None:
         self._size = size
         self._early: list[Placed] = []  # a heap; no two positions are equal
         self._batch: list[Any] = []
         self._count = 0
-        inputs[0].need_exact_horizon()
+        self.inputs[0].need_exact_horizon()
 
     def accept(self, port: int, position: Position, item: Any) -> None:
         heapq.heappush(self._early, (position, item))
@@ -111,25 +106,17 @@ class Batch(Node):
 class GroupBy(Gather):
     """A group stands where its first item stood."""
 
-    def __init__(
-        self,
-        run: WorkflowRun,
-        where: str,
-        inputs: Sequence[Node],
-        names: tuple[str, ...],
-        size: int | str | None,
-    ) -> None:
-        super().__init__(run, where, inputs)
+    def set_up(self, names: tuple[str, ...], size: int | str | None) -> None:
         self._names = names
         self._size = size
         self._groups: dict[Hashable, list[Placed]] = {}
         self._left: dict[Hashable, int] = {}  # the groups that reached their size
 
     def accept(self, port: int, position: Position, item: Any) -> None:
-        key = key_of(item, self._names)
+        key = _key_of(item, self._names)
         if key in self._left:
             raise Mistake(
-                f"the group {describe_key(item, self._names)} has more items than its size, "
+                f"the group {_describe_key(item, self._names)} has more items than its size, "
                 f"{self._left[key]}."
             )
         group = self._groups.setdefault(key, [])
@@ -137,7 +124,7 @@ class GroupBy(Gather):
         size = self._size_of(item)
         if size != self._size_of(group[0][1]):
             raise Mistake(
-                f"the items of the group {describe_key(item, self._names)} differ in {self._size}."
+                f"the items of the group {_describe_key(item, self._names)} differ in {self._size}."
             )
         if len(group) == size:
             self._left[key] = len(group)
@@ -150,7 +137,7 @@ class GroupBy(Gather):
                 self.withhold(plural(len(groups), "group"))
             return
         if self._size and groups:
-            named = some_of([describe_key(group[0][1], self._names) for group in groups])
+            named = _some_of([_describe_key(group[0][1], self._names) for group in groups])
             cause = ", after a failure that was ignored" * self.has_ignored_failure
             self.run.say(
                 f"{self.where}: {plural(len(groups), 'group')} ended short of the size{cause}: "
@@ -179,21 +166,117 @@ class GroupBy(Gather):
         self.emit(min(p for p, _ in group), Row(result) if type(first) is Row else result)
 
 
-def key_of(item: Any, names: Sequence[str]) -> Hashable:
+class Join(Gather):
+    """Pairs stand in the left channel's order, and then come the right's that have no partner."""
+
+    def set_up(self, names: tuple[str, ...], outer: bool) -> None:
+        self._names = names
+        self._outer = outer
+        self._single: tuple[dict[Hashable, Placed], ...] = ({}, {})
+        self._paired: set[Hashable] = set()
+        self._fields: tuple[set[str], ...] = tuple(set(node.fields) for node in self.inputs)
+
+    def accept(self, port: int, position: Position, item: Any) -> None:
+        key = _key_of(item, self._names)
+        if key in self._paired or key in self._single[port]:
+            raise Mistake(
+                f"{_describe_key(item, self._names)} comes twice in the {_SIDES[port]} channel. "
+                "Join on more fields, or use group_by first."
+            )
+        if self._outer:
+            self._fields[port].update(item)
+        partner = self._single[1 - port].pop(key, None)
+        if partner is None:
+            self._single[port][key] = position, item
+            return
+        self._paired.add(key)
+        left, right = (partner, (position, item)) if port else ((position, item), partner)
+        self.emit(nth(0) + left[0], _both(left[1], right[1]))
+
+    def finish(self, whole: bool) -> None:
+        for port, single in enumerate(self._single):
+            placed, other = sorted(single.values()), self.inputs[1 - port]
+            if not placed:
+                continue
+            if not other.is_whole():
+                self.withhold(plural(len(placed), "item"))
+            elif self._outer:
+                self._pass_on_alone(port, placed)
+            elif not other.has_ignored_failure:
+                raise Mistake(self._unmatched(port, placed))
+            else:
+                keys = _some_of([_describe_key(item, self._names) for _, item in placed])
+                self.run.say(
+                    f"{self.where} drops {plural(len(placed), 'item')} without a partner, after a "
+                    f"failure that was ignored: {keys}."
+                )
+
+    def _pass_on_alone(self, port: int, placed: list[Placed]) -> None:
+        absent = sorted(self._fields[1 - port], key=str)
+        if not absent:
+            self.lacks_fields = True
+            self.run.say(
+                f"{self.where}: the {_SIDES[1 - port]} channel is empty, so any field that an item "
+                "lacks counts as None."
+            )
+        for position, item in placed:
+            blanks = {name: None for name in absent if name not in item}
+            self.emit(nth(port) + position, merged(item, blanks) if absent else OpenRow(item))
+
+    def _unmatched(self, port: int, placed: list[Placed]) -> str:
+        more = f", nor have {len(placed) - 1:,} more" if len(placed) > 1 else ""
+        others = [_describe_key(item, self._names) for _, item in self._single[1 - port].values()]
+        return (
+            f"{_describe_key(placed[0][1], self._names)} has no partner in the {_SIDES[1 - port]} "
+            f"channel{more}. "
+            + (f"Left over there: {others[0]}. " if others else "")
+            + "To keep such items, pass outer=True."
+        )
+
+
+class Product(Gather):
+    def set_up(self) -> None:
+        self._seen: tuple[list[Placed], ...] = ([], [])
+
+    def accept(self, port: int, position: Position, item: Any) -> None:
+        if not self.inputs[1 - port].closed:
+            self._seen[port].append((position, item))
+        for other in self._seen[1 - port]:
+            left, right = (other, (position, item)) if port else ((position, item), other)
+            dicts = isinstance(left[1], dict) and isinstance(right[1], dict)
+            self.emit(
+                left[0] + right[0], _both(left[1], right[1]) if dicts else (left[1], right[1])
+            )
+
+    def finish(self, whole: bool) -> None:
+        self._seen = ([], [])
+
+
+def _both(left: dict[str, Any], right: dict[str, Any]) -> dict[str, Any]:
+    for name in left.keys() & right.keys():
+        if left[name] is not right[name] and left[name] != right[name]:
+            raise Mistake(
+                f"both items have the field {name!r}, as {brief(left[name])} and as "
+                f"{brief(right[name])}. Rename or drop one with map."
+            )
+    return merged(left, right)
+
+
+def _key_of(item: Any, names: Sequence[str]) -> Hashable:
     key = tuple([field(item, name) for name in names])
     try:
         hash(key)
     except TypeError:
         raise Mistake(
-            f"{describe_key(item, names)} cannot be a key. Use a tuple for a list."
+            f"{_describe_key(item, names)} cannot be a key. Use a tuple for a list."
         ) from None
     return key
 
 
-def describe_key(item: Any, names: Sequence[str]) -> str:
+def _describe_key(item: Any, names: Sequence[str]) -> str:
     return ", ".join(f"{name}={brief(field(item, name))}" for name in names)
 
 
-def some_of(keys: Sequence[str]) -> str:
+def _some_of(keys: Sequence[str]) -> str:
     more = len(keys) - _MOST_KEYS_SHOWN
     return "; ".join(keys[:_MOST_KEYS_SHOWN]) + (f"; and {more:,} more" if more > 0 else "")

@@ -43,7 +43,9 @@ class Node:
     numbered = False  # its positions are nth(0), nth(1) and so on, with none left out
     reads_files = False  # the user's files among its items are inputs of the run
 
-    def __init__(self, run: WorkflowRun, where: str, inputs: Sequence["Node"]) -> None:
+    def __init__(
+        self, run: WorkflowRun, where: str, inputs: Sequence["Node"], *details: Any
+    ) -> None:
         self.run = run
         self.where = where  # the user's line, and the operator or process
         self.inputs = inputs
@@ -61,6 +63,10 @@ class Node:
         self._held: deque[tuple[Node, int, Position, Any]] = deque()  # emitted, and not yet pushed
         for port, node in enumerate(inputs):
             node.consumers.append((self, port))
+        self.set_up(*details)
+
+    def set_up(self, *details: Any, **_: Any) -> None:
+        """Take what the user gave the operator or process, and make this kind of node's state."""
 
     def accept(self, port: int, position: Position, item: Any) -> None:
         """Deal with an item. If this raises `Gone`, it is called again when the file is back."""

@@ -13,22 +13,14 @@ from swath.flow.graph.node import END, Node, Position, nth
 from swath.flow.items import field, file_named, files_in, merged, own_name
 from swath.flow.mistakes import Mistake, brief
 from swath.flow.results.contents import Concatenation, FilePart, Produced
-from swath.flow.workflow_run import WorkflowRun, show
+from swath.flow.workflow_run import show
 from swath.model.feed import Feed
 
 
 class ItemSource(Node):
     numbered = True
 
-    def __init__(
-        self,
-        run: WorkflowRun,
-        where: str,
-        inputs: Sequence[Node],
-        feed: Feed[Any],
-        fields: Sequence[str],
-    ) -> None:
-        super().__init__(run, where, inputs)
+    def set_up(self, feed: Feed[Any], fields: Sequence[str]) -> None:
         self.fields = fields
         self._feed = feed
         self._count = 0
@@ -60,8 +52,7 @@ class ItemSource(Node):
 class Sink(Node):
     """The end of a channel that was returned."""
 
-    def __init__(self, run: WorkflowRun, where: str, inputs: Sequence[Node], keep: bool) -> None:
-        super().__init__(run, where, inputs)
+    def set_up(self, keep: bool) -> None:
         self._keep = keep
         self._numbered: list[Any] = []  # by position, which need not be stored then
         self._placed: list[tuple[Position, Any]] = []
@@ -94,12 +85,9 @@ class _WithFunction(Node):
     keeps_count = False  # it gives one item for each
     keeps_fields = False
 
-    def __init__(
-        self, run: WorkflowRun, where: str, inputs: Sequence[Node], function: Callable[[Any], Any]
-    ) -> None:
-        super().__init__(run, where, inputs)
-        self.numbered = self.keeps_count and inputs[0].numbered
-        self.fields = inputs[0].fields if self.keeps_fields else ()
+    def set_up(self, function: Callable[[Any], Any]) -> None:
+        self.numbered = self.keeps_count and self.inputs[0].numbered
+        self.fields = self.inputs[0].fields if self.keeps_fields else ()
         self._function = function
 
 
@@ -128,10 +116,7 @@ class Filter(_WithFunction):
 
 
 class Flatten(Node):
-    def __init__(
-        self, run: WorkflowRun, where: str, inputs: Sequence[Node], name: str | None
-    ) -> None:
-        super().__init__(run, where, inputs)
+    def set_up(self, name: str | None) -> None:
         self._name = name
 
     def accept(self, port: int, position: Position, item: Any) -> None:
@@ -161,8 +146,7 @@ class Mix(Node):
 class SplitLines(Node):
     reads_files = True
 
-    def __init__(self, run: WorkflowRun, where: str, inputs: Sequence[Node], lines: int) -> None:
-        super().__init__(run, where, inputs)
+    def set_up(self, lines: int) -> None:
         self._lines = lines
 
     def accept(self, port: int, position: Position, item: Any) -> None:

@@ -17,7 +17,7 @@ from swath.flow.outputs import DeclaredOutputs
 from swath.flow.results.collector import Origin, OutputCollector
 from swath.flow.results.contents import Gone, Produced
 from swath.flow.template import Definition, Template
-from swath.flow.workflow_run import FlowTask, WorkflowRun, show
+from swath.flow.workflow_run import FlowTask, show
 from swath.formats.log import Stream
 from swath.model.tasks import Outcome, Task
 
@@ -31,21 +31,17 @@ class Step(Node):
 
     reads_files = True
 
-    def __init__(
+    def set_up(
         self,
-        run: WorkflowRun,
-        where: str,
-        inputs: Sequence[Node],
         definition: Definition,
         has_items: bool,
         values: Mapping[str, Any],
         channel_names: Sequence[str],
     ) -> None:
-        super().__init__(run, where, inputs)
         self.name = definition.name  # the source makes it unique
-        self.numbered = inputs[0].numbered
-        self.settings = settings = run.configuration.for_process(self.name, definition.layer)
-        run.publishes |= bool(settings.publish)
+        self.numbered = self.inputs[0].numbered
+        self.settings = settings = self.run.configuration.for_process(self.name, definition.layer)
+        self.run.publishes |= bool(settings.publish)
         self._definition = definition
         self._has_items = has_items
         self._constants = dict(values)

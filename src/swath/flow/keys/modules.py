@@ -80,28 +80,22 @@ class Modules:
         self.read = cache(_bytes_of)
         self.python_files = cache(python_files)
         self.digest_of_file = cache(lambda path: make_key(_shown(path), self.read(path) or b""))
-        self._digests: dict[str, bytes] = {}
-        self._reached: dict[str, dict[str, ProjectModule]] = {}
-        self._sources: dict[str, ProjectModule | None] = {}
+        self.digest = cache(self._digest)
+        self.reached = cache(self._reached)
+        self._source = cache(self._parse)
 
-    def digest(self, name: str) -> bytes:
-        if name not in self._digests:
-            reached = self.reached(name)
-            self._digests[name] = make_key(
-                name.encode(), *(reached[each].digest for each in sorted(reached))
-            )
-        return self._digests[name]
+    def _digest(self, name: str) -> bytes:
+        reached = self.reached(name)
+        return make_key(name.encode(), *(reached[each].digest for each in sorted(reached)))
 
-    def reached(self, name: str) -> dict[str, ProjectModule]:
+    def _reached(self, name: str) -> dict[str, ProjectModule]:
         """Return the project's modules among this one and all that it imports."""
-        if name not in self._reached:
-            reached, names = {}, [name]
-            for each in names:
-                if each not in reached and (source := self._source(each)):
-                    reached[each] = source
-                    names += source.imports
-            self._reached[name] = reached
-        return self._reached[name]
+        reached, names = {}, [name]
+        for each in names:
+            if each not in reached and (source := self._source(each)):
+                reached[each] = source
+                names += source.imports
+        return reached
 
     def within(self, package: str) -> list[str]:
         """Return the names of the modules in one of the project's packages, at any depth."""
@@ -121,13 +115,9 @@ class Modules:
             for each, source in self.reached(name).items()
         )
 
-    def _source(self, name: str) -> ProjectModule | None:
-        if name not in self._sources:
-            spec = _find(name) if is_projects(name) else None
-            self._sources[name] = self._parse(spec) if spec and spec.has_location else None
-        return self._sources[name]
-
-    def _parse(self, spec: ModuleSpec) -> ProjectModule | None:
+    def _parse(self, name: str) -> ProjectModule | None:
+        if not (is_projects(name) and (spec := _find(name)) and spec.has_location):
+            return None
         path = os.path.abspath(spec.origin or "")
         if (data := self.read(path)) is None:
             return None

@@ -7,12 +7,12 @@ import re
 import stat
 import warnings
 from collections import ChainMap
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cache, lru_cache
 from shlex import quote
 
 from swath.flow.keys.clues import LOADERS
-from swath.flow.keys.modules import Modules, imports_in
+from swath.flow.keys.modules import imports_in
 from swath.flow.keys.project import Listings, is_software, workflow_files
 from swath.flow.keys.script_reading import (
     ENDINGS,
@@ -27,8 +27,9 @@ from swath.flow.keys.script_reading import (
     variables_in,
     words_in,
 )
-from swath.flow.keys.watching import FileWatch
 from swath.flow.specs.scripts import cksum, edit_guard
+from swath.flow.workflow_run import WorkflowRun
+from swath.model.settings import Settings
 
 _Assigned = tuple[tuple[str, tuple[str, ...]], ...]
 
@@ -36,16 +37,9 @@ _Assigned = tuple[tuple[str, tuple[str, ...]], ...]
 class NamedScripts:
     """For one process in one run. Its methods return the scripts' paths, in order."""
 
-    def __init__(
-        self,
-        modules: Modules,
-        watch: FileWatch,
-        process: str,
-        env: Mapping[str, str],
-        setup: Iterable[str],
-    ) -> None:
-        self._modules = modules
-        self._watch = watch
+    def __init__(self, run: WorkflowRun, process: str, settings: Settings) -> None:
+        self._modules = modules = run.modules
+        self._watch = run.watch
         self._process = process
         self._project = sorted({os.getcwd(), *map(os.path.dirname, workflow_files())})
         self._run: set[str] = set()  # those that are surely run, and not only mentioned
@@ -60,9 +54,9 @@ class NamedScripts:
         self.guard = lru_cache(256)(self._guard)
         self._checksum = cache(lambda path: cksum(modules.read(path) or b""))
         self._variables: Variables = {name: (value,) for name, value in os.environ.items()}
-        for name, value in env.items():
+        for name, value in settings.env.items():
             self._variables[name] = tuple(expanded(value, self._variables))
-        reading = reader.read("\n".join(setup), Reading(self._variables, [os.getcwd()]))
+        reading = reader.read("\n".join(settings.setup), Reading(self._variables, [os.getcwd()]))
         self.in_setup = self._add_nested(self._scripts(reading), (), reading.bases)
         for path in self.in_setup:  # what these set holds for the tasks
             text = os.fsdecode(modules.read(path) or b"")

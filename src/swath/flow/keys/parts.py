@@ -106,10 +106,8 @@ class KeyMaker:
         values = {each: getattr(settings, each) for each in SETTINGS_IN_KEY}
         self._code_and_settings = {f"setting {each}": value for each, value in values.items()}
         self._code_and_settings["code"] = None if is_script else function
-        self.reach = reach = Reach(
-            run.modules, run.watch, name, function, list(values.values()), constants, is_script
-        )
-        self.scripts = NamedScripts(run.modules, run.watch, name, settings.env, settings.setup)
+        self.reach = reach = Reach(run, name, function, list(values.values()), constants, is_script)
+        self.scripts = NamedScripts(run, name, settings)
         run.stamps.look_ahead(map(content_of, reach.constants.files))
         paths = [each for each in parameters.defaults.values() if not isinstance(each, str)]
         reach.inputs.update(map(str, files_in([parameters.argument("", each) for each in paths])))

@@ -9,7 +9,7 @@ import sys
 import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
 from swath.flow.calls import TRAVELLING_MODULES
@@ -38,9 +38,9 @@ from swath.flow.keys.modules import Modules, ProjectModule
 from swath.flow.keys.path_uses import PathUses, Use
 from swath.flow.keys.project import import_folders, module_name, workflow_files
 from swath.flow.keys.tree_walk import Fingerprint
-from swath.flow.keys.watching import FileWatch
 from swath.flow.mistakes import Mistake
 from swath.flow.workers.snapshot import Snapshot
+from swath.flow.workflow_run import WorkflowRun
 from swath.model.tasks import make_key
 
 # With these, code can get at any part of its module.
@@ -126,25 +126,24 @@ class Reach:
 
     def __init__(
         self,
-        modules: Modules,
-        watch: FileWatch,
+        run: WorkflowRun,
         process: str,
         function: Callable[..., Any],
         settings: list[Any],
         constants: Mapping[str, Any],
         is_script: bool,
     ) -> None:
-        self._modules = modules
-        self._watch = watch
+        self._modules = modules = run.modules
+        self._watch = run.watch
         self._process = process
         self._progress = 0
-        self._state_of = state_of = lru_cache(None)(partial(watch.state_of, process))
+        self._state_of = state_of = cache(partial(run.watch.state_of, process))
         self._paths = lru_cache(256)(lambda code: HeldPaths(state_of, code.uses, code.texts))
         self._of_texts = lru_cache(256)(self._find_of_texts)
         self._loaded = lru_cache(256)(self._fingerprint_loaded)
         self._fingerprints = Fingerprints(modules, function)
-        self._code_of = lru_cache(256)(lambda clues: ReachedCode(modules, clues))
-        self._of_common = lru_cache(None)(self._fingerprint_common)
+        self._code_of = lru_cache(256)(partial(ReachedCode, modules))
+        self._of_common = cache(self._fingerprint_common)
         # A script counts as it is written out, so its function does not.
         self._common = [None if is_script else function, settings], constants
         self.details = 0

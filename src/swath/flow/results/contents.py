@@ -40,17 +40,27 @@ class Gone(BaseException):
         self.producer = producer
 
 
-class Produced(Content):
-    __slots__ = (
-        "_digest",
-        "_files",
-        "_item",
-        "_packed_bytes",
-        "_producer",
-        "_seen",
-        "made_for",
-        "relative",
-    )
+class _InStore(Content):
+    """Is a file that the store has or can make, and so is read through the store."""
+
+    __slots__ = ("_files",)
+    _files: StoredFiles
+
+    def local_path(self) -> str:
+        return self._files.local_path(self.item())
+
+    def open(self) -> IO[bytes]:
+        item = self.item()
+        if item.path and is_url(place := self._files.locate(item.path)):
+            from swath.buckets.transfer import open_url
+
+            return open_url(place)
+        data = trees.file_bytes(item.packed) if item.packed else None
+        return super().open() if data is None else io.BytesIO(data)
+
+
+class Produced(_InStore):
+    __slots__ = ("_digest", "_item", "_packed_bytes", "_producer", "_seen", "made_for", "relative")
 
     def __init__(
         self, item: Item, producer: Producer, files: StoredFiles, made_for: Content | None
@@ -92,17 +102,11 @@ class Produced(Content):
         self.require()
         return self._item or self._producer.items()[self.relative]
 
-    def local_path(self) -> str:
-        return self._files.local_path(self.item())
 
-    def open(self) -> IO[bytes]:
-        return _open(self.item(), self._files)
-
-
-class FilePart(Content):
+class FilePart(_InStore):
     """A range of another file's bytes. A task's copy is cut on the node."""
 
-    __slots__ = ("_files", "_length", "_start", "_whole")
+    __slots__ = ("_length", "_start", "_whole")
 
     def __init__(
         self, name: str, whole: Content, start: int, length: int, files: StoredFiles
@@ -130,17 +134,14 @@ class FilePart(Content):
         data = (trees.file_bytes(whole.packed) or b"")[self._start : self._start + self._length]
         return Item(self.name, packed=trees.pack_bytes(data))
 
-    def local_path(self) -> str:
-        return self._files.local_path(self.item())
-
     def open(self) -> IO[bytes]:
         with self._whole.open() as file:
             file.seek(self._start)
             return io.BytesIO(file.read(self._length))
 
 
-class Concatenation(Content):
-    __slots__ = ("_files", "_item", "_parts", "_stamp")
+class Concatenation(_InStore):
+    __slots__ = ("_item", "_parts", "_stamp")
 
     def __init__(
         self,
@@ -172,12 +173,6 @@ class Concatenation(Content):
             self._item = self._files.keep(self.name, home, self._pieces())
         return self._item
 
-    def local_path(self) -> str:
-        return self._files.local_path(self.item())
-
-    def open(self) -> IO[bytes]:
-        return _open(self.item(), self._files)
-
     def _pieces(self) -> Iterator[bytes]:
         for part in self._parts:
             if isinstance(part, bytes):
@@ -195,12 +190,3 @@ class Concatenation(Content):
 
 def _place(content: Content) -> bytes:
     return b"" if content.packed_bytes else os.fsencode(content.item().path)
-
-
-def _open(item: Item, files: StoredFiles) -> IO[bytes]:
-    if item.path and is_url(place := files.locate(item.path)):
-        from swath.buckets.transfer import open_url
-
-        return open_url(place)
-    data = trees.file_bytes(item.packed) if item.packed else None
-    return open(files.local_path(item), "rb") if data is None else io.BytesIO(data)

@@ -91,9 +91,8 @@ class LocalDelivery:
 
     def remove(self, place: str) -> None:
         os.unlink(place)
-        with suppress(
-            OSError
-        ):  # with the folders that this leaves empty, unless the output has them
+        # The folders that this leaves empty go too, unless the output has them.
+        with suppress(OSError):
             while is_within(place := os.path.dirname(place), self.root):
                 if any(self._placement.places[n] == place for n, f in self._folders.items() if f):
                     return
