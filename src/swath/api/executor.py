@@ -1,4 +1,4 @@
-"""`swath.Executor`."""
+"""`swath.Executor` runs Python calls as tasks, with a driver on a thread of its own."""
 
 import atexit
 import concurrent.futures
@@ -51,7 +51,7 @@ class Executor(concurrent.futures.Executor):
         profile: str | None = None,
         **settings: Unpack[ExecutorSettings],
     ) -> None:
-        """`settings` are such as `on`, `memory` and `retries`, and stand over swath.toml."""
+        """Start a run. `settings`, such as `on` and `memory`, stand over swath.toml."""
         where = f"{callers_line()}: Executor"
         layer = parse_layer(settings, where)
         for unused in (n for n in layer if n != "echo" and DEFINITIONS[n].scope in _OTHERS):
@@ -99,7 +99,7 @@ class Executor(concurrent.futures.Executor):
 
 
 class _DriverThread(threading.Thread):
-    """It never refers to its executor, so that one which is dropped can be shut down."""
+    """Runs an executor's driver. It never refers to the executor, so a dropped one shuts down."""
 
     def __init__(self, site: Site, source: CallSource, work: Work) -> None:
         super().__init__(name="swath-driver", daemon=True)
@@ -151,7 +151,7 @@ class _DriverThread(threading.Thread):
                 self._over.set()
 
     def _at_exit(self, pid: int) -> None:
-        """Like the standard executors, wait for what is pending; but not after Ctrl-C."""
+        """Wait for what is pending, as the standard executors do, but not after Ctrl-C."""
         if pid == os.getpid():
             if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
                 self.interrupt()

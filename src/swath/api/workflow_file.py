@@ -23,7 +23,7 @@ from swath.model.errors import SwathError, did_you_mean
 
 
 def split_target(target: str) -> tuple[str, str]:
-    """FILE[:FUNCTION]."""
+    """Split FILE[:FUNCTION] into the path and the function's name."""
     if re.match(r"\w+://", target):
         raise SwathError(f"{target} is a web address, not a file. Download it, and give its path.")
     path, colon, name = target.rpartition(":")
@@ -31,7 +31,7 @@ def split_target(target: str) -> tuple[str, str]:
 
 
 def build_workflow(path: str, name: str, words: Sequence[str]) -> list[Recipe]:
-    """The ends of what the function returns, and of the views that it left dangling."""
+    """Return the recipes of the channels that the function returns, and of its loose views."""
     values = _split_words(words)
     module = _load(path)
     function = _find(module, path, name)

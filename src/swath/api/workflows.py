@@ -1,4 +1,4 @@
-"""`swath.run`, and what `swath run` shares with it."""
+"""`swath.run` runs a workflow from Python. The command `swath run` shares its helpers."""
 
 import os
 import sys

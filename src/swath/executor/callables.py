@@ -18,12 +18,16 @@ _MOST_PARTS = 200
 
 
 class PickledFunction(NamedTuple):
+    """Holds the pickle of a call's function, and its name for the label."""
+
     name: bytes
     data: bytes
     stateless: bool  # so a worker may unpickle it once for all calls
 
 
 class Callables:
+    """Pickles functions, and keeps the pickles of those that cannot have changed."""
+
     def __init__(self) -> None:
         self._kept: dict[tuple[int, ...], tuple[list[Any], PickledFunction]] = {}
 
@@ -43,7 +47,7 @@ class Callables:
 
 
 def _unchanging_parts(function: Any) -> list[Any] | None:
-    """All that its pickle is made of, or None if any of that can be changed in place."""
+    """Return all that a function's pickle is made of, or None if any can change in place."""
     parts: list[Any] = []
     members = [function]
     seen: dict[int, int] = {}
@@ -77,7 +81,7 @@ def _unchanging_parts(function: Any) -> list[Any] | None:
 
 
 def _is_named(value: Any) -> bool:
-    """Whether it is a function that a worker imports."""
+    """Say whether a value is a function that a worker imports."""
     if type(value) not in (FunctionType, BuiltinFunctionType):
         return False
     module = value.__module__

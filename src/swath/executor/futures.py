@@ -1,4 +1,4 @@
-"""The task source of an `Executor`: calls come from any thread, and leave as resolved futures."""
+"""An `Executor`'s calls come to this task source from any thread, and leave as resolved futures."""
 
 import inspect
 import threading
@@ -31,14 +31,14 @@ _PAUSE_WHILE_AWAITED_SECONDS = 0.05
 
 
 class RemoteTraceback(Exception):
-    """The cause of an exception from a call: where it was raised."""
+    """Shows where a call raised its exception on the node, as the cause of that exception."""
 
     def __str__(self) -> str:
         return f'\n"""\n{self.args[0]}\n"""'
 
 
 class CallFuture(Future[Any]):
-    """It counts as running once it is in an array, since then it may start at any time."""
+    """Is the future of one call. It counts as running once in an array, where it may start."""
 
     source: "CallSource"
     values: dict[str, Any]  # for a check function
@@ -60,6 +60,8 @@ class CallFuture(Future[Any]):
 
 
 class CallSource(TaskSource):
+    """Turns calls into tasks for the driver, and the tasks' outcomes into results of futures."""
+
     def __init__(
         self,
         configuration: Configuration,
@@ -91,7 +93,7 @@ class CallSource(TaskSource):
     def add(
         self, function: Any, pickled: PickledFunction, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Future[Any]:
-        """If this raises, nothing has been added."""
+        """Queue a call, and return its future. If this raises, nothing has been added."""
         arguments = calls.pickled((args, kwargs))
         values: list[spec.Item] = []
         parts = [pickled.data, b"1" * pickled.stateless, arguments]
@@ -204,7 +206,7 @@ class CallSource(TaskSource):
         return self._refusal is not None and not self._futures
 
     def abandon(self, error: Callable[[], Exception] | None) -> None:
-        """The run is over, so every future that is left gets `error`, or else is cancelled."""
+        """Give every future that is left at the run's end the `error`, or else cancel it."""
         with self._lock:
             self._refusal = error or self._refusal or _after_shutdown
             futures, self._futures = self._futures, {}

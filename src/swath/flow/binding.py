@@ -23,7 +23,10 @@ _NAMED = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
 
 
 class Parameters:
-    """Those of a process's function."""
+    """Knows the parameters of a process's function, and fills them from items and keywords.
+
+    Keys hash its attributes where a function names a process, so they must stay as they are.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
@@ -37,7 +40,7 @@ class Parameters:
 
     @cached_property
     def _annotations(self) -> dict[str, Any]:
-        """Not at once: they may name what is defined further down."""
+        """Evaluate the annotations late, since they may name what is defined further down."""
         return annotations_of(self._function)
 
     @cached_property
@@ -75,7 +78,7 @@ class Parameters:
             return value
 
     def fill(self, item: Any, names: list[str]) -> dict[str, Any]:
-        """The arguments that an item gives. `names` are the parameters that no keyword fills."""
+        """Return the arguments that an item gives to `names`, which no keyword fills."""
         if not isinstance(item, dict) or self.wants_whole(item, names):
             if len(names) != 1:
                 self._check_first_is_enough(item, names)
@@ -118,12 +121,12 @@ class Parameters:
 
 
 def _blank(value: Any) -> bool:
-    """An empty cell of a table."""
+    """Say whether a value is an empty cell of a table."""
     return isinstance(value, str) and not value
 
 
 class ByName:
-    """A setting's function, which takes what it needs of a task's values by naming them."""
+    """Calls a setting's function with those of a task's values that its parameters name."""
 
     def __init__(
         self, setting: str, function: Callable[..., Any], *, first_is_output: bool = False
@@ -165,7 +168,7 @@ class ByName:
 
 
 class Check:
-    """`check` as a function. It passes by returning something true, or by only asserting."""
+    """Calls a `check` function, which passes by returning something true, or by only asserting."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._call = ByName("check", function, first_is_output=True)
@@ -185,7 +188,7 @@ class Check:
 
 
 def _returns_nothing(function: Callable[..., Any]) -> bool:
-    """None from any other function is a failure: think of `re.search`."""
+    """Say whether a function can only return None. From any other, None is a failure."""
     if not inspect.isfunction(function := inspect.unwrap(function)):
         return False
     steps = list(dis.get_instructions(function))
@@ -199,6 +202,8 @@ def _returns_nothing(function: Callable[..., Any]) -> bool:
 
 
 class Requests:
+    """Works out the resources of a process's tasks, which may be functions of their arguments."""
+
     def __init__(self, settings: Settings, rules: Sequence[Rule]) -> None:
         self.fixed = (
             () if has_resource_functions(settings) else resources_by_attempt(settings, rules)
@@ -208,7 +213,7 @@ class Requests:
         self._by_name = cache(self._wrap)
 
     def of(self, arguments: Mapping[str, Any]) -> tuple[Resources, ...]:
-        """By attempt."""
+        """Return the resources of each attempt of a task with these arguments."""
 
         def evaluate(function: Callable[..., Any], attempt: int) -> Any:
             return self._by_name(function)({**arguments, "attempt": attempt})

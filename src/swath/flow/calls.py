@@ -1,6 +1,6 @@
-"""Python calls as bytes: what the driver sends, what a worker does with it, and what comes back.
+"""Turns Python calls into bytes in the driver, makes them in a worker, and sends results back.
 
-Workers import this module, so it imports little.
+Workers import this module, so it imports little. Stored pickles name what it defines.
 """
 
 import io
@@ -38,7 +38,7 @@ _NO_VALUES: Values = {}
 
 
 def pickled(value: Any, names: Mapping[File, str] | None = None) -> bytes:
-    """`names` has the names of the task's inputs in its folder."""
+    """Pickle a value for a worker. `names` has the names of the task's inputs in its folder."""
     if _is_flat(value):
         return pickle.dumps(value, 5)
     buffer = io.BytesIO()
@@ -55,6 +55,8 @@ def unpickled(data: bytes, names: Mapping[File, str] | None = None) -> Any:
 
 
 class ArgumentPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles inputs by their names in the task's folder, and the workflow's own code whole."""
+
     def __init__(self, file: Any, names: Mapping[File, str] | None, protocol: int = 5) -> None:
         super().__init__(file, protocol)
         self._names = names or {}
@@ -84,6 +86,8 @@ class ArgumentPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class _ResultUnpickler(pickle.Unpickler):
+    """Loads a result, in which each input that the task returned is the driver's `File` again."""
+
     inputs: dict[str, File]
 
     def find_class(self, module: str, name: str) -> Any:
@@ -115,7 +119,7 @@ def _code(path: str, make: Callable[..., CodeType], parts: tuple[Any, ...]) -> C
 
 
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
-    """`functools.cache` pickles by name, and a worker has no module to find that in."""
+    """Wrap a function in a cache again. A cache pickles by a name that a worker cannot find."""
     return lru_cache(**parameters)(function)
 
 
@@ -153,7 +157,7 @@ class ProcessProgram:
             return False, b"", f"cannot pickle what it returned: {error}"
 
     def _arguments(self, body: bytes, values: Values) -> Any:
-        """A split body has the constants too. They come first, as they do in a plain one."""
+        """Unpickle a task's arguments. The constants come first, also in a split body."""
         if not body.startswith(SPLIT_MARK):
             arguments = pickle.loads(body)
             return pickle.loads(self.constants) | arguments if self.constants else arguments
@@ -188,7 +192,7 @@ class StoredProgram:
 
 
 def run_call(body: bytes, values: Values = _NO_VALUES) -> Reply:
-    """Runs the calls of an `Executor`."""
+    """Make one call of an `Executor`."""
     try:
         value = run_body(*pools.load_call(_function_and_arguments, body, values))
         return True, _result(value), ""
@@ -277,6 +281,8 @@ def _result(value: Any, *, in_scratch: bool = False) -> bytes:
 
 
 class _ResultPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles a result, and refuses a path into the task's folder unless that is an input."""
+
     folder: str | None  # the task's own, which is about to be removed
 
     def reducer_override(self, value: Any) -> Any:
@@ -300,7 +306,7 @@ class _ResultPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def _is_flat(value: Any) -> bool:
-    """Whether plain pickle will do, which is several times as fast."""
+    """Say whether plain pickle will do, which is several times as fast."""
     kind = type(value)
     if kind is dict:
         return SCALARS.issuperset(map(type, value.values())) and SCALARS.issuperset(

@@ -1,4 +1,4 @@
-"""Channels as users write them: a description of a stream, from which each run makes its nodes."""
+"""A channel, as users write it, describes a stream. Each run makes its own nodes from that."""
 
 import itertools
 import os
@@ -40,7 +40,7 @@ class BaseProcess:
 
 
 class Recipe:
-    """How to make one node."""
+    """Holds what a run needs to make one node, and the user's line that asked for it."""
 
     def __init__(
         self, name: str, kind: Callable[..., Node], inputs: Sequence["Recipe"], *details: Any
@@ -57,7 +57,7 @@ class Recipe:
 
 @contextmanager
 def recording() -> Iterator[list[Recipe]]:
-    """Every recipe made inside the block, whether it leads anywhere or not."""
+    """Gather every recipe that is made inside the block, whether it leads anywhere or not."""
     recorded: list[Recipe] = []
     token = _recorded.set(recorded)
     try:
@@ -67,13 +67,14 @@ def recording() -> Iterator[list[Recipe]]:
 
 
 class Channel(Generic[T]):
-    """A lazy stream of items. Nothing happens until it is run, and it may feed several consumers.
+    """A channel is a lazy stream of items, which may feed several consumers.
 
-    Items flow on as their tasks finish. Whatever gathers them gives source order.
+    Nothing happens until it is run. Items flow on as their tasks finish. Whatever gathers them
+    gives source order.
     """
 
     def __init__(self, items: Iterable[T]) -> None:
-        """One item for each of `items`. A generator is read as the run goes, on its own thread."""
+        """Give each of `items`. A generator is read as the run goes, on its own thread."""
         if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
             raise _mistake("Channel", f"{brief(items)} is not a list. For one item, write [item].")
         if isinstance(items, set | frozenset):
@@ -82,7 +83,7 @@ class Channel(Generic[T]):
 
     @staticmethod
     def from_glob(pattern: str | os.PathLike[str]) -> "Channel[File]":
-        """The files that match, sorted. `**` and `{a,b}` work, and no match is an error."""
+        """Give the files that match, sorted. `**` and `{a,b}` work, and no match is an error."""
         try:
             paths, notes = _matching(os.path.expanduser(pattern))
         except (OSError, ValueError) as error:
@@ -91,7 +92,7 @@ class Channel(Generic[T]):
 
     @staticmethod
     def from_table(path: str | os.PathLike[str]) -> "Channel[dict[str, Any]]":
-        """A dict of text for each row of a table with a header.
+        """Give a dict of text for each row of a table with a header.
 
         A column `Sample ID` is the field `sample_id`. A cell that fills a `File` parameter is a
         path that starts at the table's own folder.
@@ -113,19 +114,19 @@ class Channel(Generic[T]):
         return _channel(_Items(rows, sheet=sheet, fields=names))
 
     def map(self, function: Callable[[T], U]) -> "Channel[U]":
-        """`function(item)` for each item. It runs in the driver, so keep it quick."""
+        """Give `function(item)` for each item. It runs in the driver, so keep it quick."""
         return self._then("map", operators.Map, _function("map", function))
 
     def filter(self, keep: Callable[[T], object]) -> "Channel[T]":
-        """The items for which `keep(item)` is true."""
+        """Give the items for which `keep(item)` is true."""
         return self._then("filter", operators.Filter, _function("filter", keep))
 
     def flatten(self, field: str | None = None) -> "Channel[Any]":
-        """An item for each member of a list; or a copy of a dict for each member of its `field`."""
+        """Give each member of a list, or a copy of a dict for each member of its `field`."""
         return self._then("flatten", operators.Flatten, field and _fields("flatten", [field])[0])
 
     def mix(self, *others: "Channel[Any]") -> "Channel[Any]":
-        """The items of all. In source order, this channel's come first."""
+        """Give the items of all the channels. In source order, this channel's come first."""
         return channel_of(Recipe("mix", operators.Mix, _recipes("mix", [self, *others])))
 
     def view(self, describe: Callable[[T], object] = str) -> "Channel[T]":
@@ -133,25 +134,25 @@ class Channel(Generic[T]):
         return self._then("view", operators.View, _function("view", describe))
 
     def batch(self, n: int) -> "Channel[list[T]]":
-        """Lists of `n` items in source order. The last may be shorter."""
+        """Give lists of `n` items in source order. The last may be shorter."""
         return self._then("batch", gathers.Batch, _count("batch", n))
 
     def collect(self) -> "Channel[list[T]]":
-        """One list of all the items, in source order."""
+        """Give one list of all the items, in source order."""
         return self._then("collect", gathers.Collect)
 
     def concat_files(self, name: str) -> "Channel[File]":
-        """One file called `name`, of all the files (or pieces of text) in source order."""
+        """Give one file called `name`, of all the files (or pieces of text) in source order."""
         if not isinstance(name, str) or not name.strip(".") or re.search("[/\0]", name):
             raise _mistake("concat_files", f"{name!r} is not a file's name without a folder.")
         return self._then("concat_files", gathers.ConcatFiles, name)
 
     def split_lines(self, n: int) -> "Channel[Any]":
-        """A file for each `n` lines of each file. A dict with one file is copied for each part."""
+        """Cut each file into files of `n` lines. A dict with one file is copied for each part."""
         return self._then("split_lines", operators.SplitLines, _count("split_lines", n))
 
     def group_by(self, *fields: str, size: int | str | None = None) -> "Channel[dict[str, Any]]":
-        """One dict for the items that agree in `fields`. Their other fields become lists.
+        """Give one dict for the items that agree in `fields`. Their other fields become lists.
 
         With `size`, a number or a field, a group leaves as soon as it is whole.
         """
@@ -170,7 +171,7 @@ class Channel(Generic[T]):
         return channel_of(Recipe("join", gathers.Join, inputs, _fields("join", fields), outer))
 
     def product(self, other: "Channel[Any]") -> "Channel[Any]":
-        """Each item with each of `other`: merged if both are dicts, and otherwise as a pair."""
+        """Give each item with each of `other`: merged if both are dicts, or else as a pair."""
         return channel_of(Recipe("product", gathers.Product, _recipes("product", [self, other])))
 
     def __or__(self, process: "Callable[[Channel[T]], Channel[Any]]") -> "Channel[Any]":
@@ -202,6 +203,8 @@ def recipe_of(channel: Channel[Any]) -> Recipe:
 
 
 class _Lazy:
+    """Makes its items anew each time that it is iterated, so that several runs can read them."""
+
     def __init__(self, items: Callable[[], Iterator[Any]]) -> None:
         self._items = items
 
@@ -211,6 +214,8 @@ class _Lazy:
 
 @dataclass
 class _Items:
+    """Holds the items that start a channel, with what is known of them before a run reads them."""
+
     items: Iterable[Any]
     inputs: Sequence[str] = ()  # the user's files among them, even those that no task will take
     notes: Sequence[str] = ()

@@ -24,7 +24,7 @@ _SEQUENCES = {list: list, tuple: tuple, Sequence: list, Iterable: list}
 
 
 def annotations_of(function: Callable[..., Any]) -> dict[str, Any]:
-    """An annotation that cannot be evaluated is left out. A default's type stands in for none."""
+    """Return each parameter's annotation that can be evaluated, or else its default's type."""
     found = {}
     scope = getattr(inspect.unwrap(function), "__globals__", {})
     for name, parameter in inspect.signature(function).parameters.items():
@@ -48,7 +48,7 @@ def mentions(annotation: Any, kind: type) -> bool:
 
 
 def converter(annotation: Any) -> Convert | None:
-    """None if text stays text."""
+    """Return the function that converts text for an annotation, or None if text stays text."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is typing.Annotated:
         return converter(arguments[0])

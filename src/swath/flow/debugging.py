@@ -11,7 +11,7 @@ from swath.formats import fields
 
 
 def make_call(request: str, *, post_mortem: bool) -> int:
-    """The file has the program, the body, and then each shared value after its name."""
+    """Make the call in a file that has the program, the body, and each shared value by name."""
     program, body, *values = fields.split(Path(request).read_bytes())
     raised = []
 

@@ -1,4 +1,4 @@
-"""`File`, and what every kind of file has in common. Workers import this, so it stays small."""
+"""Defines `File`, and the `Content` behind it. Workers import this, so it stays small."""
 
 import io
 import os
@@ -11,37 +11,37 @@ from swath.formats.spec import Item
 
 
 class Content(ABC):
-    """Where the bytes of a `File` are, or how they can be made."""
+    """Knows where the bytes of a `File` are, or how they can be made."""
 
     __slots__ = ("name",)
     name: str
 
     @property
     def family(self) -> Hashable:
-        """Equal for files that lay in one folder, which stay side by side as a task's inputs."""
+        """Is equal for files that lay in one folder, which stay side by side as inputs."""
         return id(self)
 
     @property
     def sameness(self) -> Hashable:
-        """Equal for two that are the same file."""
+        """Is equal for two contents that are the same file."""
         return self
 
     @property
     def packed_bytes(self) -> int:
-        """About how much it adds to the spec of a task that takes it."""
+        """Tells about how much the file adds to the spec of a task that takes it."""
         return 0
 
     def given_paths(self) -> Iterable[str]:
-        """The user's files that `identity` depends on."""
+        """Return the user's files that `identity` depends on."""
         return ()
 
     @abstractmethod
     def identity(self, stamps: Mapping[str, bytes]) -> bytes:
-        """What it counts as in a key. `stamps` tells the state of each given path."""
+        """Return what the file counts as in a key. `stamps` has the state of each given path."""
 
     @abstractmethod
     def item(self) -> Item:
-        """How a task gets it."""
+        """Return the file in the form in which a task gets it."""
 
     @abstractmethod
     def local_path(self) -> str: ...
@@ -51,7 +51,7 @@ class Content(ABC):
 
 
 class Given(Content):
-    """One of the user's own files."""
+    """Stands for one of the user's own files."""
 
     __slots__ = ("path",)
 
@@ -81,7 +81,7 @@ class Given(Content):
 
 
 class Remote(Given):
-    """One of the user's own objects in a bucket, or all those below a prefix."""
+    """Stands for one of the user's own objects in a bucket, or for all those below a prefix."""
 
     __slots__ = ()
 
@@ -97,7 +97,7 @@ class Remote(Given):
 
 
 class File(os.PathLike[str]):
-    """A file or folder that a task takes or gives, wherever it is kept.
+    """A `File` is a file or folder that a task takes or gives, wherever it is kept.
 
     It is path-like: `open(file)` and `Path(file)` work. A small output lives inside a log until a
     path is asked for, so prefer `read_text`, `read_bytes` and `open`, which need none.
@@ -121,38 +121,38 @@ class File(os.PathLike[str]):
 
     @property
     def name(self) -> str:
-        """Without its folder: `reads.fastq.gz`."""
+        """The name has no folder: `reads.fastq.gz`."""
         return self._content.name
 
     @property
     def stem(self) -> str:
-        """The name without its last ending: `reads.fastq`."""
+        """The stem is the name without its last ending: `reads.fastq`."""
         return os.path.splitext(self.name)[0]
 
     @property
     def suffix(self) -> str:
-        """The last ending: `.gz`."""
+        """The suffix is the last ending: `.gz`."""
         return os.path.splitext(self.name)[1]
 
     def open(self, mode: Literal["r", "rt", "rb"] = "r", encoding: str = "utf-8") -> IO[Any]:
-        """Open it for reading."""
+        """Open the file for reading."""
         if mode not in ("r", "rt", "rb"):
             raise ValueError(f"a File can only be read, so its mode cannot be {mode!r}")
         binary = self._content.open()
         return binary if mode == "rb" else io.TextIOWrapper(binary, encoding)
 
     def read_bytes(self) -> bytes:
-        """All of it."""
+        """Return the whole file."""
         with self._content.open() as file:
             return file.read()
 
     def read_text(self, encoding: str = "utf-8") -> str:
-        """All of it, as text."""
+        """Return the whole file as text."""
         with self.open("r", encoding) as file:
             return str(file.read())
 
     def stat(self) -> os.stat_result:
-        """As `os.stat` gives it."""
+        """Return what `os.stat` gives for the file."""
         return os.stat(self)
 
     def __fspath__(self) -> str:
@@ -200,7 +200,7 @@ def _cells_path(cell: str, folder: str) -> str:
 
 
 def file_of(content: Content, shown: str | None = None) -> File:
-    """`shown` is what `str` gives: the name in a task's folder, for a script that embeds it."""
+    """Make a `File`. `str` gives `shown`, so that a script can embed its name in the folder."""
     file = File.__new__(File)
     file._content, file._shown = content, shown
     return file

@@ -1,4 +1,4 @@
-"""The fields of items, and the files inside them."""
+"""Finds the fields of items, and the files inside them."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -17,7 +17,7 @@ _MOST_REPEATS = 10_000
 
 
 class Cell(str):
-    """Text from a table. As a path, it starts at the table's folder."""
+    """A cell is text from a table. As a path, it starts at the table's folder."""
 
     __slots__ = ()
     folder: ClassVar[str]
@@ -27,7 +27,7 @@ class Cell(str):
 
 
 class Row(dict[str, Any]):
-    """A table's row. Its keys are folded, and `row["Sample ID"]` finds `sample_id`."""
+    """Holds a table's row. Its keys are folded, and `row["Sample ID"]` finds `sample_id`."""
 
     __slots__ = ()
 
@@ -60,7 +60,7 @@ def merged(item: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
 
 
 def find_field(item: Mapping[Any, Any], name: str) -> Any:
-    """ABSENT if there is none. A column `R1` is found even after a `map` has copied its row."""
+    """Return a field or ABSENT. A column `R1` is found even after a `map` has copied its row."""
     value = item.get(name, ABSENT)
     return item.get(fold(name), ABSENT) if value is ABSENT else value
 
@@ -75,7 +75,7 @@ def field(item: Any, name: str) -> Any:
 
 
 def own_name(item: dict[str, Any], name: str) -> str:
-    """How the item spells a field that it has."""
+    """Return the name of a field as the item spells it."""
     return name if dict.__contains__(item, name) else fold(name)
 
 
@@ -87,12 +87,12 @@ def file_named(text: str) -> File:
 
 
 def with_files(value: Any) -> Any:
-    """With each `Path` made a `File`, also inside lists, tuples and dicts."""
+    """Return the value with each `Path` made a `File`, also inside lists, tuples and dicts."""
     return value if type(value) in SCALARS else _FileMaker().copy(value)
 
 
 class _FileMaker:
-    """Gives each mention of a list its own copy, until that has cost too much."""
+    """Copies a value for `with_files`. Each mention of a list gets a copy, up to a limit."""
 
     def __init__(self) -> None:
         self._copies: dict[int, Any] = {}

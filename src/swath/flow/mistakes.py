@@ -17,7 +17,7 @@ brief = _BRIEF.repr
 
 
 class Mistake(Exception):
-    """Raised where the process and the line are not known. `blame` adds them."""
+    """Is raised for a user's mistake where its process and line are unknown. `blame` adds them."""
 
 
 def line_of(path: str, number: int) -> str:
@@ -27,7 +27,7 @@ def line_of(path: str, number: int) -> str:
 
 
 def callers_line() -> str:
-    """The innermost line outside swath."""
+    """Return the innermost line of the stack that is outside swath."""
     frame = sys._getframe(1)
     while frame.f_back and frame.f_code.co_filename.startswith(_OWN_FOLDER):
         frame = frame.f_back
@@ -35,7 +35,7 @@ def callers_line() -> str:
 
 
 def users_traceback(error: BaseException) -> str:
-    """As Python would print it, less the frames of swath and of the import system."""
+    """Return a traceback as Python prints it, less the frames of swath and of importlib."""
     whole = traceback.TracebackException.from_exception(error)
     parts = [whole]
     for part in parts:
@@ -49,7 +49,7 @@ def users_traceback(error: BaseException) -> str:
 
 
 def blame(error: BaseException, where: str) -> SwathError:
-    """The error to end the run with. `where` has the line, and the process or operator."""
+    """Return the error to end the run with. `where` has the line, and the process or operator."""
     if isinstance(error, Mistake | SwathError):
         blamed = SwathError(f"{where}: {error}")
         blamed.__suppress_context__ = True

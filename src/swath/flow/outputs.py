@@ -1,4 +1,4 @@
-"""What a process declares as its output, and how a task's files and text take that shape."""
+"""Reads what a process declares as its output, and gives a task's files and text that shape."""
 
 import glob
 import os
@@ -19,6 +19,8 @@ _FIELD = re.compile(r"\{\{|\}\}|\{(?P<name>[^\W\d]\w*)(?:\.(?P<part>\w+))?(?::(?
 
 
 class Text(Enum):
+    """Is the type of `STDOUT`. Keys hash its name and module, so both must stay."""
+
     STDOUT = "STDOUT"
 
     def __repr__(self) -> str:
@@ -26,27 +28,33 @@ class Text(Enum):
 
 
 STDOUT = Text.STDOUT
-"""As an output: what the task wrote to its standard output, as text."""
+"""As an output, this gives what the task wrote to its standard output, as text."""
 
 
 @dataclass(frozen=True)
 class Optional:
+    """Is what `optional` returns. Keys hash its name, field and module, so all must stay."""
+
     output: str | list[str]
 
 
 def optional(output: str | list[str]) -> Optional:
-    """As an output: a file that a task need not make. It is then `None`."""
+    """Declare as an output a file that a task need not make. The output is then `None`."""
     return Optional(output)
 
 
 @dataclass(frozen=True)
 class _Slot:
+    """Describes one declared output: a file, a list of files, or standard output."""
+
     globs: tuple[list[str], ...]  # each as its alternatives; none for standard output
     many: bool = False
     optional: bool = False
 
 
 class DeclaredOutputs:
+    """Checks a process's `output`, and makes each task's patterns and its output from that."""
+
     def __init__(self, declared: object) -> None:
         self._named = isinstance(declared, Mapping)
         self._slots: dict[str, _Slot] = {}
@@ -69,14 +77,14 @@ class DeclaredOutputs:
         ]
 
     def assemble(self, matches: Sequence[Sequence[tuple[str, File]]], text: str) -> Any:
-        """`matches` has the files of each pattern, with their paths in the task's folder."""
+        """Return a task's output. `matches` has each pattern's files, with their paths."""
         remaining = iter(matches)
         values = {name: _value(slot, remaining, text) for name, slot in self._slots.items()}
         return values if self._named else values[""]
 
 
 def plain_names(patterns: Sequence[Pattern]) -> set[str]:
-    """The names at the top of a task's folder that it is sure to write to."""
+    """Return the names at the top of a task's folder that the task is sure to write to."""
     tops = (each.partition("/")[0] for pattern in patterns for each in pattern.glob.split(OR))
     escaped = r"\[([*?\[])\]"
     return {re.sub(escaped, r"\1", t) for t in tops if not glob.has_magic(re.sub(escaped, "", t))}
@@ -85,7 +93,7 @@ def plain_names(patterns: Sequence[Pattern]) -> set[str]:
 def expand(
     template: str, fields: Mapping[str, Any], setting: str, guard: Callable[[str, str], str]
 ) -> str:
-    """Fills `{field}`, `{file.stem}` and `{n:03}`. `guard` sees each field's name and text."""
+    """Fill in `{field}`, `{file.stem}` and `{n:03}`. `guard` sees each field's name and text."""
 
     def fill(match: re.Match[str]) -> str:
         name = match["name"]

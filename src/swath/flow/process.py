@@ -1,4 +1,4 @@
-"""Processes as users write them: a function with its settings."""
+"""A process, as users write it, is a function with its settings."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Unpack, overload
@@ -21,7 +21,7 @@ NAMES: set[str] = set()  # of all processes so far, to tell a misspelt [process.
 
 
 class Process(BaseProcess):
-    """A template for tasks, made by `swath.shell` or `swath.python`."""
+    """A process is a template for tasks, made by `swath.shell` or `swath.python`."""
 
     def __init__(self, definition: Definition) -> None:
         self._definition = definition
@@ -29,11 +29,11 @@ class Process(BaseProcess):
 
     @property
     def name(self) -> str:
-        """The function's name, which `[process.NAME]` in swath.toml refers to."""
+        """The name is the function's, and `[process.NAME]` in swath.toml refers to it."""
         return self._definition.name
 
     def __call__(self, items: Channel[Any] | None = None, /, **keywords: Any) -> Channel[Any]:
-        """A task for each of `items`, or one task without them. Returns the tasks' outputs.
+        """Make a task for each of `items`, or one without them. Return the tasks' outputs.
 
         A keyword argument is the same for every task: a value, or a channel of exactly one item.
         """
@@ -53,7 +53,7 @@ class Process(BaseProcess):
         return channel_of(Recipe(self.name, Step, list(map(recipe_of, inputs)), *details))
 
     def options(self, **settings: Unpack[ProcessSettings]) -> "Process":
-        """A copy with other settings."""
+        """Return a copy of the process with other settings."""
         layer = dict(self._definition.layer)
         for name, value in _layer(settings, self.name).items():
             combine = DEFINITIONS[name].combine

@@ -1,4 +1,4 @@
-"""The task source of a workflow: the nodes of one run."""
+"""A workflow reaches the driver as this task source."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -20,7 +20,7 @@ _MOST_BLOCKED_ITEMS = 50_000
 
 
 def upstream_of(ends: Iterable[Recipe]) -> list[Recipe]:
-    """These and all that feeds them, upstream first."""
+    """Return these recipes and all that feed them, upstream first."""
     found = set(ends)
     unvisited = list(found)
     while unvisited:
@@ -31,6 +31,8 @@ def upstream_of(ends: Iterable[Recipe]) -> list[Recipe]:
 
 
 class FlowSource(TaskSource):
+    """Makes the nodes of one run, pushes items through them, and gives out their steps' tasks."""
+
     def __init__(
         self,
         ends: Sequence[Recipe],
@@ -114,18 +116,18 @@ class FlowSource(TaskSource):
         return self._steps[outcome.process].objection(outcome)
 
     def close(self, *, finish: bool) -> None:
-        """With `finish`, wait for the files that are still being published."""
+        """End the run. With `finish`, wait for the files that are still being published."""
         self._run.publisher.close(self._run.say, finish=finish)
         if finish:
             self._run.watch.finish(self._run.say)
             self._run.files.published.flush()
 
     def results(self) -> list[list[Any]]:
-        """For each end."""
+        """Return the items of each channel that the workflow returned."""
         return [sink.results() for sink in self._sinks]
 
     def feeders(self) -> dict[str, list[str]]:
-        """For each process, the nearest ones upstream of it."""
+        """Return, for each process, the nearest ones upstream of it."""
         nearest: dict[Node, list[str]] = {}
         for node in self._nodes:
             names = (

@@ -30,6 +30,8 @@ from swath.model.tasks import ProcessInfo
 
 
 class Definition(NamedTuple):
+    """Holds a process as its decorator made it. Keys may hash its name, fields and module."""
+
     name: str
     kind: Kind
     function: Callable[..., Any]
@@ -38,7 +40,7 @@ class Definition(NamedTuple):
 
 
 class Template:
-    """A process within one run, once its keyword arguments are known."""
+    """Makes the tasks of one process in one run, once its keyword arguments are known."""
 
     def __init__(
         self,
@@ -82,7 +84,7 @@ class Template:
 
     @cached_property
     def process(self) -> ProcessInfo:
-        """Made when the first tasks are complete, so that it has the modules of their arguments."""
+        """Describe the process, but only once its first tasks have told which modules they need."""
         program = self._program and with_snapshot(self._program, self._reach.snapshot)
         kind = self._definition.kind
         return ProcessInfo(self._name, self._settings, kind, in_scratch=True, program=program)
@@ -123,7 +125,7 @@ class Template:
         return task.arguments | self.constants
 
     def fields(self, task: FlowTask) -> Mapping[str, Any]:
-        """What `{field}` can name."""
+        """Return the values that `{field}` can name."""
         return merged(task.item if isinstance(task.item, dict) else {}, self.all_arguments(task))
 
     def spec(self, task: FlowTask) -> bytes:

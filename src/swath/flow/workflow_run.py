@@ -1,4 +1,4 @@
-"""The nodes of a running workflow share these: one object for the run, and one for each task."""
+"""The nodes of a running workflow share one object for the run, and one for each task."""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""The layers of settings that hold for one run, in their order of precedence."""
+"""Stacks the layers of settings that hold for one run, in their order of precedence."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -15,6 +15,8 @@ Expand = Callable[[str, str], str]  # from a setting's name and its path as type
 
 
 class Configuration(Struct):
+    """Holds a run's settings, where each was given, and the tables and rules of swath.toml."""
+
     settings: Settings = field(default_factory=Settings)
     origins: dict[str, list[str]] = field(default_factory=dict)  # where each setting was given
     processes: dict[str, list[Layer]] = field(default_factory=dict)
@@ -26,7 +28,7 @@ class Configuration(Struct):
     def from_documents(
         cls, documents: Sequence[tuple[str, Mapping[str, Any]]], profile: str | None
     ) -> "Configuration":
-        """From named TOML documents, the weakest first. A profile goes over all of them."""
+        """Read named TOML documents, the weakest first. A profile goes over all of them."""
         configuration = cls()
         profiles = []
         for where, document in documents:
@@ -50,7 +52,7 @@ class Configuration(Struct):
             self.origins[name] = [*earlier, origin]
 
     def flags_to_find_runs(self) -> list[str]:
-        """What a command with no flag and no profile would lack."""
+        """Return the flags that a command with no flag and no profile needs to find this run."""
         return [
             word
             for name in WHERE_RUNS_ARE
@@ -65,7 +67,7 @@ class Configuration(Struct):
         return settings
 
     def expand_images_with(self, expand: Expand) -> None:
-        """From now on, each `container` has its variables filled in, and so counts by them."""
+        """Fill in the variables of each `container` from now on, so that it counts by them."""
         if not self.expand:
             self.expand = expand
             self.settings = self.settings.with_layer(self._image(self.settings.container))

@@ -1,4 +1,4 @@
-"""From settings to the resources of each attempt: lists, functions, caps and a site's rules."""
+"""Works out each attempt's resources from settings: lists, functions, caps and a site's rules."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -18,7 +18,7 @@ Evaluate = Callable[[Callable[..., Any], int], Any]
 
 
 class Rule(Struct, frozen=True):
-    """Changes to every request that is over all of some thresholds."""
+    """A rule changes every request that is over all of its thresholds."""
 
     over: Mapping[str, float]
     changes: Layer
@@ -53,7 +53,7 @@ def parse_rule(table: Mapping[str, Any], where: str) -> Rule:
 def resources_by_attempt(
     settings: Settings, rules: Sequence[Rule], evaluate: Evaluate | None = None
 ) -> tuple[Resources, ...]:
-    """What a task asks for at each attempt. The last entry repeats."""
+    """Return what a task asks for at each attempt. The last entry repeats."""
     ladder = [
         _resources(settings, rules, attempt, evaluate) for attempt in range(1, settings.retries + 2)
     ]
@@ -63,7 +63,7 @@ def resources_by_attempt(
 
 
 def has_resource_functions(settings: Settings) -> bool:
-    """Whether the tasks of one process can differ in their resources."""
+    """Say whether the tasks of one process can differ in their resources."""
     return any(callable(getattr(settings, name)) for name in _RESOURCES)
 
 

@@ -1,6 +1,7 @@
-"""Every setting, defined once: its name, default, meaning, parser and how layers combine.
+"""Defines every setting once: its name, default, meaning, parser and how layers combine.
 
-Flags, files, decorators and the manual's table all come from `Settings`.
+Flags, files, decorators and the manual's table all come from `Settings`. A new setting also needs
+its type in `keywords`.
 """
 
 import os
@@ -27,6 +28,8 @@ ByAttempt = tuple[Any, ...] | Callable[..., Any]  # the last value repeats
 
 
 class Scope(Enum):
+    """Tells where a setting may be given. `keywords` has a class of types for each scope."""
+
     RUN = "run"  # one value for a whole run
     TASKS = "tasks"  # may differ from process to process
     WORKFLOW = "workflow"  # likewise, but only the processes of a workflow use it
@@ -34,6 +37,8 @@ class Scope(Enum):
 
 
 class SettingDefinition(Struct, frozen=True):
+    """Describes one setting, and parses its values."""
+
     default: Any
     help: str
     metavar: str
@@ -259,7 +264,7 @@ WHERE_RUNS_ARE = ("host", "store")  # the settings of a command that finds a run
 
 
 def parse_setting(name: str, value: object, where: str) -> Any:
-    """`where` names the flag, the file or the line that gave the value."""
+    """Parse one value. `where` names the flag, the file or the line that gave it."""
     try:
         return DEFINITIONS[name].read(value)
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""The nodes that make one item of many. Each gives source order, whatever the timing was."""
+"""These nodes make one item of several. Each gives source order, whatever the timing was."""
 
 import heapq
 from collections.abc import Hashable, Sequence
@@ -18,14 +18,14 @@ _SIDES = ("left", "right")
 
 
 class Gather(Node):
-    """One that holds items back until its inputs close."""
+    """A gather is a node that may hold items back until its inputs close."""
 
     def proceed(self) -> None:
         if self.inputs_closed():
             self.finish(self.inputs_whole())
 
     def finish(self, whole: bool) -> None:
-        """Called once. Unless `whole`, a failed task could have fed this node."""
+        """Deal with the items that are left. Unless `whole`, a failed task could have fed more."""
         raise NotImplementedError
 
     def least_ahead(self) -> Position:
@@ -33,6 +33,8 @@ class Gather(Node):
 
 
 class Collect(Gather):
+    """Emits one list of all the items, unless a task before it failed."""
+
     numbered = True
 
     def set_up(self, name: str = "") -> None:
@@ -54,6 +56,8 @@ class Collect(Gather):
 
 
 class ConcatFiles(Collect):
+    """Emits one file that joins all the items' files or texts, and is made only when needed."""
+
     reads_files = True
 
     def accept(self, port: int, position: Position, item: Any) -> None:
@@ -70,7 +74,7 @@ class ConcatFiles(Collect):
 
 
 class Batch(Node):
-    """A batch leaves once all that comes before its last item is known."""
+    """Emits lists of items. A batch leaves once all that comes before its last item is known."""
 
     numbered = True
 
@@ -104,7 +108,7 @@ class Batch(Node):
 
 
 class GroupBy(Gather):
-    """A group stands where its first item stood."""
+    """Emits one dict for the items that agree in some fields, where the first of them stood."""
 
     def set_up(self, names: tuple[str, ...], size: int | str | None) -> None:
         self._names = names
@@ -167,7 +171,10 @@ class GroupBy(Gather):
 
 
 class Join(Gather):
-    """Pairs stand in the left channel's order, and then come the right's that have no partner."""
+    """Merges the items of two channels that agree in some fields.
+
+    Pairs stand in the left channel's order. Then come the right's items that have no partner.
+    """
 
     def set_up(self, names: tuple[str, ...], outer: bool) -> None:
         self._names = names
@@ -235,6 +242,8 @@ class Join(Gather):
 
 
 class Product(Gather):
+    """Pairs each item of one channel with each of another, as soon as both have come."""
+
     def set_up(self) -> None:
         self._seen: tuple[list[Placed], ...] = ([], [])
 

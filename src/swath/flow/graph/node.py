@@ -1,4 +1,4 @@
-"""The running form of a channel.
+"""A node is the running form of a channel.
 
 Items are pushed from node to node as soon as they exist, so they come in any order. Each carries
 a *position*, and positions sort in source order. Whatever gathers items sorts them by it.
@@ -31,7 +31,7 @@ def nth(count: int) -> Position:
 
 
 class OpenRow(Row):
-    """An item that an outer join found no partner for, where the partners' fields are unknown."""
+    """Gives None for any field that it lacks, as an outer join's item must if no partner came."""
 
     __slots__ = ()
 
@@ -40,6 +40,8 @@ class OpenRow(Row):
 
 
 class Node:
+    """Takes items from the nodes that are its inputs, and emits items to its consumers."""
+
     numbered = False  # its positions are nth(0), nth(1) and so on, with none left out
     reads_files = False  # the user's files among its items are inputs of the run
 
@@ -76,11 +78,11 @@ class Node:
         """Emit what the inputs' progress allows."""
 
     def is_busy(self) -> bool:
-        """Whether it may emit more, even though its inputs have closed."""
+        """Say whether the node may emit more, even though its inputs have closed."""
         return False
 
     def least_ahead(self) -> Position:
-        """The horizon, as far as the inputs and this node's own waiting items set it."""
+        """Return the horizon, as far as the inputs and this node's own waiting items set it."""
         return self.inputs[0].horizon
 
     def emit(self, position: Position, item: Any) -> None:
@@ -122,7 +124,7 @@ class Node:
         return all(node.closed for node in self.inputs)
 
     def is_whole(self) -> bool:
-        """Whether it has closed, and no failure that counts kept an item from it."""
+        """Say whether the node has closed, and no failure that counts kept an item from it."""
         return self.closed and self.horizon == END
 
     def inputs_whole(self) -> bool:
@@ -148,6 +150,8 @@ class Node:
         again: Callable[[], None],
         give_up: Callable[[], None] | None = None,
     ) -> None:
+        """Have a lost file made again. Then call `again`, or `give_up` if its task failed."""
+
         def resume(is_back: bool) -> None:
             self._parked.remove(position)
             if is_back:
@@ -161,7 +165,7 @@ class Node:
         gone.producer.run_again(resume)
 
     def blame(self, error: BaseException, detail: str = "") -> BaseException:
-        """An error from further downstream has been blamed already, and `| head` is no error."""
+        """Add this node's line to an error, unless it has a line or comes from `| head`."""
         return (
             error
             if isinstance(error, SwathError | BrokenPipeError)

@@ -1,4 +1,4 @@
-"""The nodes where items start and end, and those that deal with them one by one."""
+"""These nodes start a stream, end it, or deal with its items one by one."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -18,6 +18,8 @@ from swath.model.feed import Feed
 
 
 class ItemSource(Node):
+    """Starts a channel with the user's items, which it emits a few at a time."""
+
     numbered = True
 
     def set_up(self, feed: Feed[Any], fields: Sequence[str]) -> None:
@@ -50,7 +52,7 @@ class ItemSource(Node):
 
 
 class Sink(Node):
-    """The end of a channel that was returned."""
+    """Ends a channel that was returned. It sees that the files exist, and may keep the items."""
 
     def set_up(self, keep: bool) -> None:
         self._keep = keep
@@ -82,6 +84,8 @@ def in_order(placed: Iterable[tuple[Position, Any]]) -> list[Any]:
 
 
 class _WithFunction(Node):
+    """Is the base of the nodes that call a function of the user's with each item."""
+
     keeps_count = False  # it gives one item for each
     keeps_fields = False
 
@@ -92,6 +96,8 @@ class _WithFunction(Node):
 
 
 class Map(_WithFunction):
+    """Emits what a function returns for each item."""
+
     keeps_count = True
 
     def accept(self, port: int, position: Position, item: Any) -> None:
@@ -99,6 +105,8 @@ class Map(_WithFunction):
 
 
 class View(Map):
+    """Prints each item, and passes it on."""
+
     keeps_fields = True
 
     def accept(self, port: int, position: Position, item: Any) -> None:
@@ -108,6 +116,8 @@ class View(Map):
 
 
 class Filter(_WithFunction):
+    """Passes on the items for which a function is true."""
+
     keeps_fields = True
 
     def accept(self, port: int, position: Position, item: Any) -> None:
@@ -116,6 +126,8 @@ class Filter(_WithFunction):
 
 
 class Flatten(Node):
+    """Emits each member of an item that is a list, or of a list in one of its fields."""
+
     def set_up(self, name: str | None) -> None:
         self._name = name
 
@@ -135,6 +147,8 @@ class Flatten(Node):
 
 
 class Mix(Node):
+    """Passes on the items of all its inputs, with positions that put the first input first."""
+
     def accept(self, port: int, position: Position, item: Any) -> None:
         self.emit(nth(port) + position, item)
 
@@ -144,6 +158,8 @@ class Mix(Node):
 
 
 class SplitLines(Node):
+    """Emits a part of a file for each so many lines. It only finds the cuts, and copies nothing."""
+
     reads_files = True
 
     def set_up(self, lines: int) -> None:
@@ -183,7 +199,7 @@ class SplitLines(Node):
 
 
 def the_file_in(item: Any) -> tuple[str | None, str | os.PathLike[str]]:
-    """The item itself, or a dict's one file with the name of its field."""
+    """Return the name of the field that has an item's one file, if any, and that file."""
     if isinstance(item, str | File | PurePath):
         return None, item
     if isinstance(item, dict):

@@ -1,4 +1,4 @@
-"""The node of a process: items wait in it, leave as tasks, and come back as outputs."""
+"""A step is the node of a process: items wait in it, leave as tasks, and come back as outputs."""
 
 import re
 from collections import deque
@@ -27,7 +27,10 @@ _MOST_PACKED_BYTES = 16 * 1024 * 1024  # in the tasks that are given at one time
 
 
 class Step(Node):
-    """Port 0 has the items. Each other port has the one item of a keyword argument."""
+    """Gives the driver a task for each item, and emits each task's output.
+
+    Port 0 has the items. Each other port has the one item of a keyword argument.
+    """
 
     reads_files = True
 
@@ -52,7 +55,7 @@ class Step(Node):
         self._queue: deque[tuple[Position, Any]] = deque()
         self._again: deque[FlowTask] = deque()  # complete, and to be given once more
         self._repairs: dict[int, Origin] = {}
-        # By index, for tasks that are out: the task, or only the item if no more will be needed.
+        # By index, for tasks that are out: each FlowTask, or only its item if that is enough.
         self._out: list[Any] = []
         self._positions: dict[int, Position] = {}  # of those, unless the index tells
         self._out_count = 0
@@ -176,7 +179,7 @@ class Step(Node):
         self._again.append(task)
 
     def _complete(self, task: FlowTask) -> bool:
-        """False if it has to wait, since the user's function opened a file that is gone."""
+        """Complete a task. Return False if it must wait, as its function opened a lost file."""
         assert self._template
         try:
             self._template.complete(task)

@@ -1,1 +1,1 @@
-"""This package works out the keys by which finished tasks are reused."""
+"""This package works out the keys by which tasks are reused. Start with `parts`."""

@@ -1,4 +1,7 @@
-"""Reads from bytecode what a piece of code may look at, beyond the values that it names."""
+"""A clue tells what a task may use beyond its values: a module, a path, or a word in its code.
+
+A fingerprint leaves clues, and `reach` follows them. This module also reads them from bytecode.
+"""
 
 import builtins
 import dis
@@ -22,7 +25,7 @@ _PADDING = ("EXTENDED_ARG", "PRECALL", "KW_NAMES", "PUSH_NULL")
 
 @dataclass(eq=False)
 class Usage:
-    """What some functions and modules mention."""
+    """Holds the words, texts and modules that some functions and modules mention."""
 
     words: set[str] = field(default_factory=set)  # the globals and attributes that they read
     texts: set[str] = field(default_factory=set)
@@ -38,14 +41,14 @@ class Usage:
 
 
 class Import(NamedTuple):
-    """A module that a worker will import."""
+    """Names a module that a worker will import."""
 
     module: str
     counted: bool  # whole; otherwise only by what is reached of it, as the driver has that
 
 
 class HeldText(NamedTuple):
-    """A path, or text that may be part of one."""
+    """Holds a path that a task's values have, or text that may be part of one."""
 
     text: str
     name: str  # of the variable, attribute or key that holds it
@@ -95,14 +98,14 @@ def steps_of(code: CodeType) -> list[dis.Instruction]:
 
 
 def _reads_word(step: dis.Instruction) -> bool:
-    """Neither `model.eval()` nor a module's own `__name__` is what its word suggests."""
+    """Say whether an instruction reads a word that counts, as `model.eval()` does not."""
     if step.opname in ATTRIBUTES:
         return step.argval.startswith("__") or not hasattr(builtins, step.argval)
     return step.opname in _VARIABLES and step.argval not in ("__name__", "__annotations__")
 
 
 def _changes_sys_path(steps: list[dis.Instruction], at: int) -> bool:
-    """Whether the attribute is that of `sys`, and is assigned, kept, or has a method called."""
+    """Say whether the attribute is that of `sys`, and is assigned, kept, or has a method called."""
     if steps[at - 1 - (steps[at - 1].opname == "COPY")].argval != "sys":
         return False
     later = [step.opname for step in steps[at : at + 5]]

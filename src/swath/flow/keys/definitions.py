@@ -1,4 +1,4 @@
-"""What functions, classes and wrappers carry besides their code and members.
+"""Finds what functions, classes and wrappers carry besides their code and members.
 
 Each function here gives nothing for an ordinary case, so that its key stays the same from release
 to release. Details that only some code can see count only where such code is reached.
@@ -21,7 +21,7 @@ from swath.flow.keys.modules import is_projects
 
 
 class Detail(IntFlag):
-    """Something about an object that most code never looks at."""
+    """A detail is something about an object that most code never looks at."""
 
     NAMES = auto()
     DOCSTRINGS = auto()
@@ -68,7 +68,7 @@ def is_importable(value: Any) -> bool:
 
 
 def is_standard(code: CodeType) -> bool:
-    """Whether Python's own library wrote it, as it does the methods of a dataclass."""
+    """Say whether Python's own library wrote the code, as it does a dataclass's methods."""
     path = code.co_filename
     in_library = path.startswith(_STANDARD) and "-packages/" not in path
     return in_library or code.co_qualname.startswith("__create_fn__")
@@ -108,7 +108,7 @@ def function_details(function: FunctionType, details: int) -> Iterator[tuple[str
 
 
 def has_unusual_star(code: CodeType) -> bool:
-    """Whether `*name` may be taken for `**name`, whose bytecode is the same."""
+    """Say whether `*name` may be taken for `**name`, whose bytecode is the same."""
     star, stars = code.co_flags & inspect.CO_VARARGS, code.co_flags & inspect.CO_VARKEYWORDS
     if bool(star) == bool(stars) or _MAPPING_WORDS.intersection(code.co_names):
         return False
@@ -149,7 +149,7 @@ def reduce(value: Any) -> str | tuple[Any, ...] | None:
 
 
 def _is_users(value: Any) -> bool:
-    """Whether it is anything but a part of an installed package."""
+    """Say whether a value is anything but a part of an installed package."""
     if not is_importable(value):
         return True
     return value.__module__ in TRAVELLING_MODULES or is_projects(value.__module__)
@@ -174,7 +174,7 @@ def _annotations(value: type | FunctionType) -> Iterator[tuple[str, Any]]:
 
 
 def _was_executed(value: object) -> bool:
-    """Whether it is a class from `exec`, which claims to be built in."""
+    """Say whether a value is a class from `exec`, which claims to be built in."""
     if not (isinstance(value, type) and value.__flags__ & _HEAP_TYPE):
         return False
     return any(name in vars(value) for name in ("__dict__", "__slots__")) or any(

@@ -17,6 +17,8 @@ _NO_WAY_ON = ("JUMP_FORWARD", "JUMP_BACKWARD", "RETURN_", "RAISE_", "RERAISE")
 
 
 class Form(Enum):
+    """Tells what kind of expression an instruction makes."""
+
     CONSTANT = auto()
     LOCAL = auto()
     SHARED = auto()  # a global, or a variable of a closure
@@ -33,6 +35,8 @@ class Form(Enum):
 
 @dataclass(eq=False)
 class Expression:
+    """Stands for one value in a function, with its parts and the expression that uses it."""
+
     form: Form
     word: Any = None
     parts: list["Expression"] = field(default_factory=list)
@@ -124,7 +128,7 @@ def _form(name: str, step: dis.Instruction) -> tuple[Form, int]:
 
 
 def _pop(stack: _Stack, count: int) -> _Stack:
-    """An exception's handler starts with values that no instruction has made."""
+    """Take values off the stack. A handler starts with some that no instruction has made."""
     taken = [stack.pop() if stack else Expression(Form.OTHER) for _ in range(count)]
     return taken[::-1]
 

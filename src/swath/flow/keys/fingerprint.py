@@ -1,4 +1,10 @@
-"""The digest of objects that refer to each other, in time that follows their number."""
+"""Gives a value or a function a digest that is the same in every run, until the value changes.
+
+A pickle would not do. It varies with hash seeds, object identity and line numbers.
+
+Most values are hashed as a tree, by `tree_walk`. Where that would take too long, or the code can
+tell which objects are shared, they are hashed here as a graph, in time that follows their number.
+"""
 
 import sys
 from collections.abc import Callable, Iterable
@@ -17,6 +23,8 @@ _LEVELS_PER_FRAME = 3  # an object, its state and a list in that
 
 
 class Fingerprints(WalkCache):
+    """Takes the fingerprints of one process's values in one run."""
+
     def of(self, value: Any, details: int) -> Fingerprint:
         with suppress(Tangled, RecursionError):
             return TreeWalk(self, details, inside_definition=False).through(value)
@@ -27,6 +35,8 @@ class Fingerprints(WalkCache):
 
 
 class _Vertex(NamedTuple):
+    """Describes one object of a graph, and lists the objects that it holds."""
+
     own: bytes  # all of one object but the others that it holds
     files: list[File]
     held: list[Any]
@@ -74,6 +84,8 @@ class _GraphWalk(TreeWalk):
 
 
 class _Members(NamedTuple):
+    """Stands in a graph for the members of a set, which have no order."""
+
     members: Iterable[Any]
 
 

@@ -1,4 +1,4 @@
-"""What the paths count as that a task holds in globals, closures and objects.
+"""Works out what the paths count as that a task holds in globals, closures and objects.
 
 They are no inputs: a task gets them as they are, and they need not exist. One that does counts as
 an input would, unless the code only writes to it.
@@ -24,9 +24,9 @@ _BETWEEN_WORDS = re.compile(r"""[\s'";|<>]+""")
 
 
 class HeldPaths:
-    """For the tasks of one process that run the same code, while the files stay as they are.
+    """Turns held paths into parts of keys.
 
-    Its methods return parts of keys.
+    It serves the tasks of one process that run the same code, while the files stay as they are.
     """
 
     def __init__(
@@ -43,7 +43,7 @@ class HeldPaths:
     def of_texts(
         self, texts: list[HeldText], shared: list[HeldText], inputs: set[str]
     ) -> list[bytes]:
-        """The texts that all tasks share may complete those of one."""
+        """Return the parts for the paths among `texts`, which `shared` texts may complete."""
         held = {each for each in (*texts, *shared) if each.is_path}
         read = {each for each in held if may_read(self.uses, each)}
         every = [*texts, *shared, *self._code_texts]
@@ -64,7 +64,7 @@ class HeldPaths:
     def of_tails(
         self, path: str, tails: list[list[TailPiece]], arguments: Mapping[str, Any]
     ) -> list[bytes] | None:
-        """The code reads only these below a folder. Return None unless all of them are there."""
+        """Return the parts for the few files read below a folder, or None if one is absent."""
         paths = set()
         for tail in tails:
             values = {each.name: arguments.get(each.name) for each in tail if type(each) is Field}
@@ -83,7 +83,7 @@ class HeldPaths:
     def of_script(
         self, named: Iterable[str], written: Collection[str], counted: Collection[str]
     ) -> list[bytes]:
-        """A script has these paths, with `*` for what is not known. Some count already."""
+        """Return the parts for a script's paths, in which `*` stands for what is not known."""
         paths = set()
         for each in named:
             folder, name = os.path.split(each)
@@ -158,7 +158,7 @@ def _matches(folder: str, pattern: str) -> list[str]:
 
 
 def _is_written(path: str, read_as: str, written: Iterable[str]) -> bool:
-    """Whether a pattern of what is written fits a path more closely than the one that reads it."""
+    """Say whether a written pattern fits a path more closely than the one that reads it."""
     spelt = len(read_as.replace("*", ""))
     return any(len(each.replace("*", "")) > spelt and fnmatchcase(path, each) for each in written)
 
@@ -170,7 +170,7 @@ def _may_count(path: str) -> bool:
 
 
 def _is_busy(folder: str) -> bool:
-    """Whether it is a folder that changes with each run, and so cannot count whole."""
+    """Say whether a path is a folder that changes with each run, and so cannot count whole."""
     if not os.path.isdir(folder):
         return False
     inside = os.path.join(os.path.realpath(folder), "")

@@ -1,4 +1,4 @@
-"""What a task reaches in the project's modules that their syntax does not tell.
+"""Finds what a task reaches in the project's modules that their syntax does not tell.
 
 Only a module that the driver has imported shows its globals.
 """

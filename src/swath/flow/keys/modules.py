@@ -1,4 +1,4 @@
-"""What a module counts as in a key.
+"""Works out what a module counts as in a key.
 
 One of the project's counts by its syntax, with that of every project module that it imports.
 An installed one counts by name alone.
@@ -30,6 +30,8 @@ _IMPORTED: dict[str, float] = {}  # when each module's file had last changed as 
 
 
 class NamesUsed(NamedTuple):
+    """Lists the globals, attributes and imports that one function's code names."""
+
     globals: list[str]
     attributes: list[str]
     imported: list[tuple[str, tuple[str, ...]]]  # inside the function; relative names have dots
@@ -39,7 +41,7 @@ class NamesUsed(NamedTuple):
             yield from _imported_names(name, members, package)
 
     def submodules(self, values: Iterable[object]) -> Iterator[str]:
-        """Those reached as `package.module.function()`, which the package may not import."""
+        """Yield the modules used as `package.module`, which the package may not import."""
         modules = [each for each in values if isinstance(each, ModuleType)]
         for module in modules:
             for name in self.attributes:
@@ -63,7 +65,7 @@ def names_used(code: CodeType) -> NamesUsed:
 
 
 class ProjectModule(NamedTuple):
-    """One of the project's modules."""
+    """Holds what was read from the file of one of the project's modules."""
 
     path: str
     digest: bytes  # of its syntax
@@ -74,7 +76,7 @@ class ProjectModule(NamedTuple):
 
 
 class Modules:
-    """For one run, since files change between the runs of a notebook. Each file is read once."""
+    """Reads each of the project's files once a run, since files change between runs."""
 
     def __init__(self) -> None:
         self.read = cache(_bytes_of)
@@ -109,7 +111,7 @@ class Modules:
         ]
 
     def may_differ_from_imported(self, name: str) -> bool:
-        """Whether it, or one that it imports, may have been edited since the driver ran it."""
+        """Say whether a module or its imports may have been edited since the driver ran them."""
         return any(
             _changed_at(source.path) > _IMPORTED.get(each, 0.0) and _is_new(source.path)
             for each, source in self.reached(name).items()
@@ -167,14 +169,17 @@ def imports_in(tree: ast.AST, package: str | None) -> Iterator[str]:
 
 
 def _has_all(starred: str) -> bool:
-    """Whether `from package import *` may import modules that the package itself does not."""
+    """Say whether `from package import *` may import modules that the package itself does not."""
     spec = _find(starred[:-2]) if is_projects(starred) else None
     is_package = spec and spec.origin and spec.submodule_search_locations
     return bool(spec and is_package and b"__all__" in (_bytes_of(spec.origin or "") or b""))
 
 
 def _drop_settings(tree: ast.Module) -> None:
-    """A process's resources are no part of any key. Another decorator of that name is."""
+    """Take out the decorators that give a process its settings, but no other of that name.
+
+    A process's resources are no part of any key.
+    """
     functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
     others = {node.name for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
     for node in tree.body:
@@ -212,7 +217,7 @@ def _changed_at(path: str) -> float:
 
 
 def _is_new(path: str) -> bool:
-    """Whether a file has changed since this interpreter started."""
+    """Say whether a file has changed since this interpreter started."""
     import psutil
 
     started = psutil.Process().create_time()
@@ -222,7 +227,7 @@ def _is_new(path: str) -> bool:
 
 
 def _imported_names(name: str, members: tuple[str, ...], package: str | None) -> Iterator[str]:
-    """The module, the packages above it, and the members that may be modules."""
+    """Yield the module, the packages above it, and the members that may be modules."""
     try:
         parts = resolve_name(name, package).split(".")
     except ImportError:
@@ -232,7 +237,7 @@ def _imported_names(name: str, members: tuple[str, ...], package: str | None) ->
 
 
 def _find(name: str) -> ModuleSpec | None:
-    """Without importing anything: what a task imports may be heavy, or only on the nodes."""
+    """Find a module without importing it, since it may be heavy, or only on the nodes."""
     if name in sys.modules:
         return getattr(sys.modules[name], "__spec__", None)
     package, _, last = name.rpartition(".")

@@ -35,7 +35,7 @@ _Assigned = tuple[tuple[str, tuple[str, ...]], ...]
 
 
 class NamedScripts:
-    """For one process in one run. Its methods return the scripts' paths, in order."""
+    """Finds the scripts of one process's tasks in one run, and gives their paths in order."""
 
     def __init__(self, run: WorkflowRun, process: str, settings: Settings) -> None:
         self._modules = modules = run.modules
@@ -97,7 +97,7 @@ class NamedScripts:
         return edit_guard(sums) if sums else ""
 
     def _may_name_any(self, script: str, given: _Assigned) -> bool:
-        """A quick test that spares most scripts a close reading."""
+        """Say whether a script needs a close reading. This quick test spares most of them."""
         texts = [script, *(text for _, values in given for text in values)]
         for name in variables_in(script):
             texts += self._variables.get(name, ())
@@ -109,7 +109,7 @@ class NamedScripts:
         return self._reader.names_program(text, self._variables)
 
     def _has_only_data(self, script: str, given: _Assigned) -> bool:
-        """Whether its paths are all spelt out, and none of them is a script."""
+        """Say whether a script's paths are all spelt out, and none leads to a script."""
         if "$" in script:
             script, *others = expanded(script, ChainMap(dict(given), self._variables))
             if others or "=" in script or any(" " in e for _, values in given for e in values):

@@ -23,8 +23,10 @@ These are the parts, each with the module beside this one that works it out:
     script PATH        each of the project's scripts that the task names              named_scripts
     held paths         files that are no inputs, but whose `Path` the task holds      held_paths
 
-An output counts by the key of the task that made it, so a change reaches all tasks downstream.
-Where it is unclear whether something matters, it counts: that costs a rerun, never a stale result.
+An output counts by the key of the task that made it, so a change reaches all tasks downstream. It
+also counts by its bytes if it is small, or else by the execution that first made it. Code counts by
+its bytecode, which differs between minor versions of Python. Where it is unclear whether something
+matters, it counts: that costs a rerun, and never a stale result.
 
 Stores hold these keys, so the bytes of the parts and their order must never change. Names are not
 hashed. A new part must be empty for every task whose key was complete without it.

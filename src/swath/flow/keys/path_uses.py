@@ -48,6 +48,8 @@ _Holder = str | tuple[CodeType, str] | Expression
 
 
 class Use(Flag):
+    """Tells what code does with a path."""
+
     NONE = 0
     WRITE = auto()
     READ = auto()
@@ -65,7 +67,7 @@ ACCESS = Use.WRITE | Use.READ | Use.LIST
 
 
 class Field(NamedTuple):
-    """One of the task's arguments, as an f-string shows it."""
+    """Stands for one of the task's arguments, as an f-string shows it."""
 
     name: str
     spec: str
@@ -75,7 +77,7 @@ TailPiece = str | Field
 
 
 class PathUses:
-    """What some functions do with each name, and with each text that they have or build."""
+    """Works out what some functions do with each name, and each text that they have or build."""
 
     def __init__(self, codes: list[CodeType]) -> None:
         self._functions: dict[str, list[CodeType]] = defaultdict(list)

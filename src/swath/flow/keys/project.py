@@ -15,12 +15,12 @@ _LEVELS_WITHOUT_PYTHON = 3  # how deep a search goes into what looks like data
 
 
 def is_installed(path: str) -> bool:
-    """Whether it belongs to Python or to an installed package."""
+    """Say whether a path belongs to Python or to an installed package."""
     return os.path.join(os.path.realpath(path), "").startswith(_installed_folders())
 
 
 def is_software(folder: str) -> bool:
-    """Whether a folder holds the system's programs, or those of a virtual or conda environment."""
+    """Say whether a folder holds the system's programs, or a virtual or conda environment's."""
     real = os.path.join(os.path.realpath(folder), "")
     if real.startswith(_SYSTEM) and not real.startswith(os.path.join(os.getcwd(), "")):
         return True
@@ -83,6 +83,8 @@ def _installed_folders() -> tuple[str, ...]:
 
 
 class Listings:
+    """Tells from folders' listings whether paths exist, so that many cost no more than one."""
+
     def __init__(self) -> None:
         self._listing = lru_cache(1024)(self._list)
         self._is_mount = lru_cache(256)(os.path.ismount)

@@ -1,4 +1,4 @@
-"""What the tasks of one process count as in their keys, with all that they reach outside them.
+"""Finds all that the tasks of one process reach outside their values, for their keys.
 
 `fingerprint` hashes values and leaves clues. This follows those to the project's files: modules
 that are loaded by name or path, paths that are no inputs, and scripts that a function starts.
@@ -53,7 +53,7 @@ _KNOWN = {*sys.stdlib_module_names, *TRAVELLING_MODULES, "swath", ""}
 
 
 class ReachedCode:
-    """The functions and modules that some clues lead to."""
+    """Gathers the functions and modules that some clues lead to."""
 
     def __init__(self, modules: Modules, clues: Iterable[Clue]) -> None:
         self.usage = usage = Usage()
@@ -122,7 +122,10 @@ class ReachedCode:
 
 
 class Reach:
-    """For one process in one run. `settings` are those that are in its key."""
+    """Hashes the code and values of one process in one run, and follows their clues.
+
+    `settings` has the values of those settings that are in the key.
+    """
 
     def __init__(
         self,
@@ -266,7 +269,7 @@ class Reach:
 
     @cached_property
     def snapshot(self) -> Snapshot:
-        """The project's code for the program: all that the tasks so far may import."""
+        """Gather the project's code that the tasks so far may import, for their program."""
         self._in_program = dict(self._met), set(self._loose)
         return self._snapshot(*self._in_program)
 

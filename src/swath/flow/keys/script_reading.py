@@ -45,7 +45,7 @@ _MOST_CHOICES = 64  # of what one word may expand to
 
 
 class Reading:
-    """What some text says so far. Its paths are absolute, with unknown variables left in."""
+    """Holds what a script has said so far. Paths are absolute, with unknown variables left in."""
 
     def __init__(self, variables: Variables, bases: Iterable[str]) -> None:
         self.variables = variables
@@ -55,6 +55,8 @@ class Reading:
 
 
 class ScriptReader:
+    """Goes through a script word by word, and notes its variables, folders and paths."""
+
     def __init__(self, project: Sequence[str], listings: Listings) -> None:
         self._project = project
         self._names_in = listings.names_in
@@ -184,7 +186,7 @@ def _kind_of(whole: str) -> tuple[str, bool, bool, bool]:
 
 
 def _is_last(words: list[str], at: int) -> bool:
-    """Whether no argument of its command follows a word."""
+    """Say whether a word is the last argument of its command."""
     following = at + 1 + (words[at + 1] == "2")
     return words[following] in _ENDS or words[following] == ">"
 

@@ -1,4 +1,4 @@
-"""The state of the user's input files. Each is looked at once a run, a few at a time."""
+"""A stamp is the state of one of the user's inputs. Each is taken once a run, a few at a time."""
 
 import os
 import re
@@ -26,7 +26,7 @@ def web_address_refusal(address: str) -> str:
 
 
 class Stamps(dict[str, bytes]):
-    """By absolute path or URL. Whatever is looked at here is an input, so `guard` protects it."""
+    """Has each input's stamp, by absolute path or URL, and has `guard` protect that input."""
 
     def __init__(self, store_folder: str, guard: Guard, say: Callable[[str], None]) -> None:
         self._store_folder = store_folder
@@ -62,7 +62,7 @@ class Stamps(dict[str, bytes]):
             self._sheet_folders.add(os.path.dirname(path))
 
     def look_ahead(self, contents: Iterable[Content]) -> None:
-        """What fails here is reported later, by the task that needs it."""
+        """Take many stamps at once. A failure is reported later, by the task that it hits."""
         paths = list({p: None for each in contents for p in each.given_paths() if p not in self})
         threads = min(_AT_A_TIME, len(paths) // _PER_THREAD)
         if threads > 1:
@@ -123,7 +123,7 @@ class Stamps(dict[str, bytes]):
         return make_key(*parts)
 
     def _warn_of_a_namesake(self, path: str) -> None:
-        """A cell that the workflow itself makes a `Path` of no longer starts at its sheet."""
+        """Warn if a file of this name is beside a sheet, where a `Path` of a cell misses it."""
         name = os.path.relpath(path)
         for folder in list(self._sheet_folders):
             if name.startswith("..") or is_within(path, folder):

@@ -1,13 +1,11 @@
-"""What a value or a function counts as in a key: the same in every run, until it changes.
+"""Hashes a value or a function as a tree, for `fingerprint`.
 
-A pickle would not do. It varies with hash seeds, object identity and line numbers.
+The module that defines a process counts only by what the function reaches, so that editing a
+decorator or a neighbour reruns nothing. The project's other modules count whole, and installed ones
+by name (see `modules`).
 
-The module that defines a process counts only by what the function reaches, so that editing
-a decorator or a neighbour reruns nothing. The project's other modules count whole, and installed
-ones by name (see `modules`).
-
-Stores hold these digests, so the bytes of a value must stay as they are. What was once left out
-follows under the tag `+`, and only where there is some (see `definitions`).
+Stores hold these digests, so the bytes of a value must stay as they are. A detail that only some
+values have follows under the tag `+`, and only where there is one (see `definitions`).
 """
 
 import functools
@@ -47,13 +45,15 @@ _TEXTS, _TYPES, _SHARING = map(int, (Detail.TEXTS, Detail.TYPES, Detail.SHARING)
 
 
 class Fingerprint(NamedTuple):
+    """Holds a value's digest, with the files and the clues that were met in the value."""
+
     digest: bytes
     files: list[File]  # which count only by their order in the digest
     clues: frozenset[Clue]
 
 
 class WalkCache:
-    """For one process in one run."""
+    """Keeps what all the walks for one process in one run share, so that code is hashed once."""
 
     def __init__(self, modules: Modules, function: Callable[..., Any]) -> None:
         self.modules = modules
@@ -162,7 +162,7 @@ class TreeWalk:
         return self._names.get(id(value), (None, ()))[1]
 
     def _is_users(self, kind: type) -> bool:
-        """Whether all the methods of a class are in the project, if it has any."""
+        """Say whether all the methods of a class are in the project, if it has any."""
         return all(
             each.__module__ in self._cache.homes or self._cache.modules.reached(each.__module__)
             for each in kind.__mro__[:-1]
@@ -293,7 +293,7 @@ class TreeWalk:
             self._details = details
 
     def _add_irreducible(self, value: Any) -> None:
-        """Either cloudpickle knows better, as with a view of a dict, or it will say why not."""
+        """Add an object that pickle refuses. Cloudpickle knows better, or will say why not."""
         kind = type(value)
         if kind.__name__.endswith("_descriptor"):  # a slot, whose pickle has its whole class
             self._add_all(b"?", (kind, None))
@@ -312,7 +312,7 @@ class TreeWalk:
             self._add_all(b"+", (kind, contents))
 
     def _is_plain(self, value: Any) -> bool:
-        """Whether its pickle says all about it, and is the same in every run."""
+        """Say whether a value's pickle says all about it, and is the same in every run."""
         walk = TreeWalk(self._cache, self._details, inside_definition=True)
         walk._path = dict(self._path)
         walk._defined = dict(self._defined)

@@ -1,4 +1,4 @@
-"""The files that count in keys though they are no inputs, and which of them a run has changed."""
+"""Watches the files that count in keys though they are no inputs, and tells which a run changed."""
 
 import os
 from collections import defaultdict
@@ -15,7 +15,7 @@ _NOTE = "changed:"
 
 
 class FileWatch:
-    """For one run. Each path is looked at when a process first needs it, and again at the end."""
+    """Looks at each such file when a process first needs it, and again at the end of the run."""
 
     def __init__(self, stamps: Stamps, published: PublishedFiles) -> None:
         self.upstream: Mapping[str, Collection[str]] = {}  # of each of the run's processes
@@ -47,7 +47,7 @@ class FileWatch:
             self._scripts[path] = process, self._stamps.state_of(path)
 
     def changed_last_time(self, script: str) -> bool:
-        """If so, a task may be what writes it, and a check would fail in every run."""
+        """Say whether a script changed in the last run, so that a task may be what writes it."""
         note = self._published.at(_NOTE + script)
         return bool(note and note.size)
 

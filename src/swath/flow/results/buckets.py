@@ -1,4 +1,4 @@
-"""Globs and publishing, where the place is a URL. Failures raise OSError."""
+"""Matches globs in a bucket, and publishes to one. Failures raise OSError."""
 
 import glob
 import os
@@ -40,7 +40,7 @@ def _matches(bucket: Bucket, folder: str, parts: list[str]) -> Iterator[str]:
 
 
 class BucketDelivery:
-    """See `deliveries.Delivery`. Each object appears whole, but a folder's one by one."""
+    """Is the `Delivery` to a bucket. Each object appears whole, but a folder's one by one."""
 
     def __init__(self, item: Item, url: str, files: StoredFiles) -> None:
         self.root = url

@@ -19,6 +19,8 @@ from swath.model.tasks import Outcome
 
 
 class OutputCollector:
+    """Reads the outputs of one process's tasks from their records, and has them published."""
+
     def __init__(
         self, run: WorkflowRun, template: Template, run_again: Callable[["Origin", FlowTask], None]
     ) -> None:
@@ -27,7 +29,7 @@ class OutputCollector:
         self._template = template
 
     def output(self, task: FlowTask | None, outcome: Outcome) -> tuple[Any, Sequence[Produced]]:
-        """With the files in it. A task that takes and makes none needs no task."""
+        """Return a task's output, and the files in it. Only a task with files must be given."""
         outputs, output_ref = self._template.outputs, outcome.result.output
         if self._template.returns_values:
             data = b"".join(self._run.link.read(output_ref, Stream.VALUE))
@@ -57,7 +59,7 @@ class OutputCollector:
         return outputs.assemble(files, text), list(contents.values())
 
     def publish(self, task: FlowTask, item: Any, contents: Sequence[Produced]) -> None:
-        """All of them, or none if this raises `Gone`."""
+        """Publish all of a task's files, or none if this raises `Gone`."""
         template, targets = self._template, []
         publish = template.process.settings.publish
         for content in contents:
@@ -79,7 +81,7 @@ class OutputCollector:
 
 
 class Origin:
-    """The task that made some files. See `contents.Producer`."""
+    """Is the `Producer` of one task's files, and has the task run again if they are lost."""
 
     __slots__ = ("_collector", "_output_ref", "_waiting", "contents", "doubtful", "key", "task")
 
@@ -106,7 +108,7 @@ class Origin:
             self._collector.run_again(self, self.task)
 
     def ran_again(self, output_ref: int | None) -> None:
-        """None if it failed."""
+        """Take the files of the task's new attempt, or None if that failed."""
         waiting, self._waiting, self.task = self._waiting, (), None
         if output_ref is not None:
             self._output_ref, self.doubtful = output_ref, False

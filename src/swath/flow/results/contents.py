@@ -1,4 +1,4 @@
-"""The files that a run makes: tasks' outputs, and parts and concatenations of other files.
+"""A run makes these files: tasks' outputs, and parts and concatenations of other files.
 
 None is looked at or written until it is needed, so a run that reuses everything touches none.
 """
@@ -21,16 +21,16 @@ _PIECE_BYTES = 1024 * 1024
 
 
 class Producer(Protocol):
-    """The task that made some files."""
+    """Stands for the task that made some files."""
 
     key: bytes
     doubtful: bool  # it ran in an earlier run, so its files may be gone
 
     def items(self) -> Mapping[str, Item]:
-        """Its files by name, read again from its record."""
+        """Return the task's files by name, read again from its record."""
 
     def run_again(self, then: Callable[[bool], None]) -> None:
-        """`then` is told whether the files are back."""
+        """Run the task again, and tell `then` whether the files are back."""
 
 
 class Gone(BaseException):
@@ -41,7 +41,7 @@ class Gone(BaseException):
 
 
 class _InStore(Content):
-    """Is a file that the store has or can make, and so is read through the store."""
+    """Stands for a file that the store has or can make, and reads it through the store."""
 
     __slots__ = ("_files",)
     _files: StoredFiles
@@ -60,6 +60,8 @@ class _InStore(Content):
 
 
 class Produced(_InStore):
+    """Stands for a file or folder that a task made."""
+
     __slots__ = ("_digest", "_item", "_packed_bytes", "_producer", "_seen", "made_for", "relative")
 
     def __init__(
@@ -104,7 +106,7 @@ class Produced(_InStore):
 
 
 class FilePart(_InStore):
-    """A range of another file's bytes. A task's copy is cut on the node."""
+    """Stands for a range of another file's bytes. A task's copy is cut on the node."""
 
     __slots__ = ("_length", "_start", "_whole")
 
@@ -141,6 +143,8 @@ class FilePart(_InStore):
 
 
 class Concatenation(_InStore):
+    """Stands for files and texts joined in order, which are written to the store on first use."""
+
     __slots__ = ("_item", "_parts", "_stamp")
 
     def __init__(

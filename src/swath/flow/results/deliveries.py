@@ -1,4 +1,4 @@
-"""One output on its way to its destination on this machine. `remote` has the same for a bucket."""
+"""Takes one output to its destination on this machine. `buckets` does the same for a bucket."""
 
 import os
 import stat
@@ -24,7 +24,10 @@ _moving = threading.Lock()  # so that what one delivery has seen still holds whe
 
 
 class Delivery(Protocol):
-    """Places are resolved paths or URLs. Failures raise OSError."""
+    """Takes one output to its destination. Places are resolved paths or URLs.
+
+    Failures raise OSError.
+    """
 
     root: str
     is_folder: bool
@@ -43,6 +46,8 @@ class Delivery(Protocol):
 
 
 class LocalDelivery:
+    """Is the `Delivery` to a path on this machine. It copies to a draft, and renames that."""
+
     def __init__(self, item: Item, target: str, files: StoredFiles) -> None:
         self._item = item
         self._files = files
@@ -127,7 +132,7 @@ class LocalDelivery:
         return False
 
     def _time_of(self, member: Member) -> int:
-        """An object's own time is that of its upload, which says nothing of the task's order."""
+        """Return when the task made a file. An object's own time is only that of its upload."""
         return (member.tag and self._item.modified_ns) or member.modified_ns
 
     def _copy_to(self, draft: str) -> None:

@@ -1,4 +1,4 @@
-"""Where `publish` sends each file. No value from a task's item may lead out of its folder."""
+"""Finds where `publish` sends each file. No value from a task's item may lead out of its folder."""
 
 import os
 import re
@@ -17,7 +17,7 @@ _ESCAPE = (
 
 
 def folder_for(template: str, fields: Mapping[str, Any], trusted: Collection[str]) -> str:
-    """`trusted` names the constants, which the author chose, so they may lead anywhere."""
+    """Fill in a `publish` folder. Only the author's constants, in `trusted`, may lead anywhere."""
     values: dict[str, str] = {}
 
     def mark(name: str, text: str) -> str:

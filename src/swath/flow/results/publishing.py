@@ -35,7 +35,7 @@ class _NotYet(Exception):
 
 
 class Publisher:
-    """Small files are written at once. Large ones are copied by threads, while the run goes on."""
+    """Publishes small outputs at once, and large ones by threads while the run goes on."""
 
     def __init__(
         self,
@@ -70,7 +70,7 @@ class Publisher:
                 self._in_background(partial(self._begin, item, target, process))
 
     def inputs_are_known(self) -> None:
-        """No task is left to be made, so what has waited for that goes ahead."""
+        """Let the outputs that have waited go ahead, since no task is left to be made."""
         with self._lock:
             self._inputs_known = True
             waiting, self._waiting = self._waiting, []

@@ -65,7 +65,7 @@ def _meanings(word: str, arguments: Mapping[str, Any], names: Mapping[File, str]
 
 
 def _means(word: str, name: str) -> bool:
-    """With a last slash, a link to a folder is followed."""
+    """Say whether a word means an input's link itself. With a last slash it does not."""
     word = re.sub(r"^(\.\.?/|\*/)+", "", word)  # as a link's target is spelt
     return word == name or fnmatchcase(name, word)
 

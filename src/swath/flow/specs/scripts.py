@@ -1,4 +1,4 @@
-"""A shell process's arguments as bash variables, ahead of its script."""
+"""Checks a shell task's script, and writes the variables and the guard that go ahead of it."""
 
 import re
 import zlib
@@ -37,7 +37,7 @@ BASH_NAMES = frozenset(_SET_BY_BASH | _OBEYED_BY_BASH)
 
 
 def assignments(arguments: Mapping[str, Any], names: Mapping[File, str], *, strict: bool) -> str:
-    """With no newline of its own, so that bash's line numbers are those of the user's script.
+    """Return the arguments as bash variables, with no newline, so that line numbers hold.
 
     Unless `strict`, an argument that bash cannot hold is left out.
     """
@@ -53,7 +53,7 @@ def assignments(arguments: Mapping[str, Any], names: Mapping[File, str], *, stri
 
 
 def refuse_bash_names(script: str, arguments: Mapping[str, Any], *, is_check: bool) -> None:
-    """An argument with such a name is no variable, so a script must not rely on one."""
+    """Refuse a script that relies on an argument with the name of one of bash's variables."""
     if BASH_NAMES.isdisjoint(arguments):
         return
     for name in sorted(BASH_NAMES.intersection(arguments)):
@@ -86,7 +86,7 @@ def _whole(name: str) -> str:
 
 
 def refuse_bare_lists(script: str, arguments: Mapping[str, Any]) -> None:
-    """Bash would quietly give the first element."""
+    """Refuse `$name` for a list, of which bash would quietly give the first member."""
     lists = {name for name, value in arguments.items() if isinstance(value, list | tuple | dict)}
     for piece in _PIECES.finditer(script) if lists else ():
         for use in _BARE.finditer(piece["live"] or ""):
@@ -99,7 +99,7 @@ def refuse_bare_lists(script: str, arguments: Mapping[str, Any]) -> None:
 
 
 def as_staged(value: Any, names: Mapping[File, str]) -> Any:
-    """So that a file in an f-string is its name in the task's folder."""
+    """Return the value with files that an f-string shows by their names in the task's folder."""
     if isinstance(value, File):
         return file_of(content_of(value), _word(value, names))
     if type(value) in (list, tuple):

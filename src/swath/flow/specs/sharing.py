@@ -32,11 +32,15 @@ _NUMBERING_PROTOCOL = 3  # the last that states each object's number, rather tha
 
 
 class Split(NamedTuple):
+    """Holds a pickle, with the shared values that it refers to and that must be loaded first."""
+
     rest: bytes
     values: Sequence[tuple[bytes, bytes]]  # each pickle with its name
 
 
 class _LargeValue(NamedTuple):
+    """Holds a value that is large enough to be stored by itself, and its pickle."""
+
     value: Any
     data: bytes
     name: bytes
@@ -45,7 +49,7 @@ class _LargeValue(NamedTuple):
 
 
 class Sharing:
-    """For one process or executor in one run. Any thread may use it."""
+    """Stores the large values of one process or executor in one run. Any thread may use it."""
 
     def __init__(self, files: StoredFiles) -> None:
         self._files = files
@@ -59,7 +63,10 @@ class Sharing:
     def split(
         self, value: Any, whole: bytes | None, names: Mapping[File, str], *, is_shared: bool = False
     ) -> Split:
-        """`whole` is its plain pickle, or None to get an empty split if nothing is shared."""
+        """Take the shared values out of a value, whose plain pickle is `whole`.
+
+        With None for that, the split is empty if nothing is shared.
+        """
         if whole is not None and len(whole) < LARGE_BYTES:
             return Split(whole, ())
         parts = _LargeValueSearch(names).parts_of(value, depth=int(is_shared))[0]
@@ -84,7 +91,7 @@ class Sharing:
         return Split(buffer.getvalue(), values)
 
     def join(self, splits: Sequence[Split]) -> tuple[bytes, list[Item]]:
-        """Store their values. Return a task's body, and the inputs that it needs."""
+        """Store the splits' values. Return a task's body, and the inputs that it needs."""
         each = [fields.join([rest, *(name for _, name in values)]) for rest, values in splits]
         items = {name: self.keep(data, name) for split in splits for data, name in split.values}
         return SPLIT_MARK + fields.join(each), list(items.values())
@@ -143,7 +150,7 @@ class _LargeValueSearch:
 
 
 def _padded(data: bytes) -> bytes:
-    """A smaller file would travel inside each task. A pickle says itself where it ends."""
+    """Pad a pickle, since a smaller file would travel inside each task. It marks its own end."""
     return data.ljust(PACKED_BYTES + 1)
 
 

@@ -21,8 +21,9 @@ _INDEX_ENDINGS = frozenset(
 def choose_names(
     files: Iterable[File], reserved: Collection[str], arguments: Iterable[object] = ()
 ) -> dict[File, str]:
-    """`reserved` has the names of outputs: writing to a link of that name would ruin the input.
+    """Return the name of each input in the task's folder.
 
+    `reserved` has the names of outputs: writing to a link of that name would ruin the input.
     `arguments` are the task's. A file that is one by itself has no order to be paired by.
     """
     by_folder: dict[Hashable, list[File]] = {}
@@ -56,7 +57,7 @@ def accompanied(output: str, inputs: Mapping[File, str]) -> Content | None:
 
 
 def _families(by_folder: Mapping[Hashable, list[File]], alone: set[File]) -> Iterable[list[File]]:
-    """Files from one folder are a family. A companion from elsewhere joins that of its file."""
+    """Group the files by folder. A companion from elsewhere joins the family of its file."""
     family_of = {file: key for key, family in by_folder.items() for file in family}
     by_name: dict[str, list[File]] = defaultdict(list)
     by_stem: dict[str, dict[str, None]] = defaultdict(dict)

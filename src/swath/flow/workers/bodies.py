@@ -1,6 +1,10 @@
-"""Calls a task's function so that its body runs, or else raises.
+"""Calls a task's function in a worker, so that its body runs and it harms no input.
 
-Calling an `async def` or a generator function only makes an object. Workers import this module.
+Calling an `async def` or a generator function only makes an object, so such a body is run to its
+end or refused.
+
+An input is a link, and stays one when the task renames it or links to it. So a write under such a
+name is refused. `link_copies` does for scripts what this does for calls.
 """
 
 import errno
@@ -43,7 +47,7 @@ def _finished(value: Any) -> Any:
 def _run_decorated(
     function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
-    """A decorator may run a lazy body, pass it on or drop it, so see whether it is entered."""
+    """Call a decorated function, and see that its lazy body is run and not dropped."""
     import inspect
     import threading
 
@@ -73,7 +77,7 @@ def _run_decorated(
 
 
 def _has_begun(frame: FrameType) -> bool:
-    """Closing one that never began enters its frame too, but stays on its first line."""
+    """Say whether a lazy body has begun. One that is only closed stays on its first line."""
     return frame.f_lineno != frame.f_code.co_firstlineno
 
 

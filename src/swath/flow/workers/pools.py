@@ -16,6 +16,8 @@ _T = TypeVar("_T")
 
 
 class NamedValue(NamedTuple):
+    """Holds a function or class that was unpickled, with the name that it has in the driver."""
+
     module: str
     name: str
     value: Any
@@ -89,7 +91,10 @@ def _publish() -> None:
 
 
 class _MainName(str):
-    """The name of the main module is the first thing that a spawned child is sent."""
+    """Names the main module, and makes a spawned child load the call as it unpickles that name.
+
+    The name is the first thing that such a child is sent.
+    """
 
     def __reduce__(self) -> tuple[Any, ...]:
         load, *arguments = _call or (None,)

@@ -64,7 +64,7 @@ def checked(name: bytes, values: Mapping[bytes, bytes]) -> bytes:
 
 
 class _Loaded:
-    """Shared values, in an unpickler that still knows each of their objects by its number."""
+    """Keeps shared values in an unpickler that still knows each of their objects by its number."""
 
     def __init__(self, pickles: Sequence[bytes]) -> None:
         self._file = io.BytesIO()
@@ -116,6 +116,8 @@ class _StatePickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class _Hashing:
+    """Is a file that only hashes what is written to it."""
+
     def __init__(self, digest: Any) -> None:
         self._digest = digest
 

@@ -21,6 +21,8 @@ IS_DEBUG_TASK = "SWATH_DEBUG_TASK"  # set by `swath debug`, which runs the files
 
 
 class Snapshot(NamedTuple):
+    """Holds the project's code as it was when a task's key was taken."""
+
     paths: dict[str, str]  # of modules, by name
     sources: dict[str, bytes]  # by path
     checksums: dict[str, int]  # by path, of files that do not travel and can only be checked
@@ -47,7 +49,7 @@ def _packed(snapshot: Snapshot) -> bytes:
 
 
 class _CallOnLoad:
-    """Is called when it is unpickled."""
+    """Makes a call when it is unpickled, and is replaced by the result."""
 
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
         self._call = function, arguments
