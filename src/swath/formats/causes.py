@@ -1,4 +1,4 @@
-"""Why an attempt at a task failed."""
+"""Names the reasons for which an attempt at a task can fail."""
 
 from enum import Enum
 
@@ -7,7 +7,7 @@ COULD_NOT_START = 97
 
 
 class Cause(str, Enum):
-    """Logs store a cause by its position here, so new ones go last."""
+    """A cause says why an attempt failed. Logs store its position here, so new ones go last."""
 
     EXIT = "exit"  # a non-zero status, a signal or an exception
     MEMORY = "memory"

@@ -1,4 +1,4 @@
-"""What is recorded of a stored file or folder, so that a change to it is noticed.
+"""Takes checksums of a stored file or folder, so that a change to it is noticed.
 
 Sizes and versions come with the one look that finding a file takes anyway. The bytes are read only
 if the sizes agree and the versions do not, as after `touch` or a copy of the store.
@@ -18,7 +18,7 @@ _PIECE_BYTES = 1024 * 1024
 
 
 class Member(NamedTuple):
-    """One file or folder of a tree, wherever that is kept."""
+    """A member is one file or folder of a tree, wherever that is kept."""
 
     size: int | None  # None for a folder
     modified_ns: int = 0
@@ -34,13 +34,15 @@ Read = Callable[[str], Iterable[bytes]]  # gives the bytes of a member
 
 
 class Checksums(NamedTuple):
+    """Holds a tree's count of files, and a CRC-32 each of their sizes, versions and bytes."""
+
     files: int
     sizes: int  # with the names
     versions: int
     content: int
 
     def confirmed(self, listing: Listing, read: Read) -> Checksums | None:
-        """Return them with the present versions, or None if the tree is not what it was."""
+        """Return the checksums with the present versions, or None if the tree has changed."""
         now = checksums_of(listing, self.content)
         if now.sizes != self.sizes:
             return None
@@ -82,6 +84,6 @@ def reader_of(path: str) -> Read:
 
 
 def _files(listing: Listing) -> list[str]:
-    """Importing a module from a folder leaves bytecode there, which is no change to it."""
+    """Return the files' names, less the bytecode that importing a module leaves in a folder."""
     files = (name for name, member in listing.items() if member.size is not None)
     return sorted(name for name in files if "__pycache__" not in name.split(os.sep)[:-1])

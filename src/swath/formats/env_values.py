@@ -1,4 +1,4 @@
-"""The values of `env`, which may name other variables, as `/opt/bin:$PATH` does.
+"""Checks, merges and exports the values of `env`, which may name variables: `/opt/bin:$PATH`.
 
 A value may as well be a password or a pattern, so a dollar sign counts only where its meaning is
 plain. Bash fills the variables in, since only it runs inside a container.

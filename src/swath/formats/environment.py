@@ -1,4 +1,4 @@
-"""The environment that passes from the caller to the tasks."""
+"""Gives the environment that passes from the caller to the tasks."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 
 
 def inherited_environment() -> dict[str, str]:
-    """This process's environment, less the LC_CTYPE that Python sets itself in the C locale.
+    """Return this process's environment, less the LC_CTYPE that Python sets in the C locale.
 
     Passed on, that would change what `sort`, `grep` and `wc` do in a task (PEP 538).
     """

@@ -1,4 +1,4 @@
-"""Globs, as inputs and outputs both use them: `*`, `?`, `[ab]`, `**`, `{a,b}` and `{1..9}`."""
+"""Matches the globs of inputs and outputs: `*`, `?`, `[ab]`, `**`, `{a,b}` and `{1..9}`."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _RANGE = re.compile(r"\{([0-9]{1,9})\.\.([0-9]{1,9})\}")
 
 
 def alternatives(pattern: str, literal: str = CHARACTER_CLASS) -> list[str]:
-    """Return the patterns that its braces stand for. Too many raise ValueError.
+    """Return the patterns that a pattern's braces stand for. Too many raise ValueError.
 
     What the expression `literal` matches is passed on as it is.
     """

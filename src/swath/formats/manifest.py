@@ -1,4 +1,4 @@
-"""The tasks of one array, laid out so that an element reads only its own slice.
+"""A manifest holds the tasks of one array, laid out so that an element reads only its own slice.
 
     prefix   magic, version, element count, header length
     header   JSON, and the program of a Python process; then a seal, which early manifests lack
@@ -33,17 +33,19 @@ _FARTHEST_OFFSET = 2**62
 
 
 class ManifestError(Exception):
-    pass
+    """A manifest is damaged, or is of another format."""
 
 
 class Kind(str, Enum):
+    """The kind of a process says how the body of each of its tasks is run."""
+
     COMMAND = "command"  # run by `bash -o pipefail`
     SCRIPT = "script"  # run by `bash -euo pipefail`
     CALL = "call"  # passed to the process's program, in a Python worker
 
 
 class Budget(NamedTuple):
-    """When an element hands back the tasks that it has not started.
+    """A budget says when an element hands back the tasks that it has not started.
 
     Each limit grows to the element's own wait in the queue, since that is what handing back costs.
     """
@@ -54,6 +56,8 @@ class Budget(NamedTuple):
 
 
 class ContainerChoice(NamedTuple):
+    """Says in which image the runner starts a task, and how."""
+
     image: str  # a reference, a .sif file or a folder
     options: list[str]
     engine: str | None  # None is the first that the node has
@@ -61,7 +65,7 @@ class ContainerChoice(NamedTuple):
 
 
 class Gate(NamedTuple):
-    """A run whose tasks must have succeeded."""
+    """A gate names a run whose tasks must have succeeded before a detached run's may start."""
 
     run: str
     logs: str  # its folder of them, where its receipts are
@@ -70,14 +74,14 @@ class Gate(NamedTuple):
 
 
 class Chain(NamedTuple):
-    """What an element of a detached run does in a driver's place."""
+    """A chain tells an element of a detached run what to do in a driver's place."""
 
     retries: int
     gates: list[Gate]
 
 
 class Header(NamedTuple):
-    """What the tasks of an array have in common."""
+    """The header holds what the tasks of an array have in common."""
 
     array: int
     salt: int
@@ -104,6 +108,8 @@ class Header(NamedTuple):
 
 
 class Entry(NamedTuple):
+    """An entry is one attempt at one task, with its encoded spec."""
+
     task: int
     source_index: int
     attempt: int
@@ -111,7 +117,7 @@ class Entry(NamedTuple):
 
 
 class Layout:
-    """Where everything will lie, worked out from the specs' lengths before any is read."""
+    """Writes a manifest. It works out all offsets from the specs' lengths, before any is read."""
 
     def __init__(self, header: Header, spec_lengths: Sequence[Sequence[int]]) -> None:
         described = {**header._asdict(), "program": None}
@@ -135,7 +141,7 @@ class Layout:
 
 
 class Slice:
-    """One element's view of a manifest. Entries are read one at a time, as they may be large."""
+    """Reads one element's part of a manifest, one entry at a time, as they may be large."""
 
     def __init__(self, file: BinaryIO, start: int, element: int) -> None:
         self._file = file

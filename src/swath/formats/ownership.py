@@ -1,4 +1,4 @@
-"""The one check before swath moves, replaces or removes anything.
+"""Makes the one check that comes before swath moves, replaces or removes anything.
 
 swath may move or remove only what it made: what lies in a folder of its own, or a file that it is
 known to have written. It may also replace a file at an output's destination, unless that file is
@@ -85,7 +85,7 @@ class Guard:
                 raise Refused(place, f"it would replace a file in the input {folder}")
 
     def may_move(self, path: str) -> bool:
-        """Say whether it is swath's own, and neither is nor holds a link of any kind."""
+        """Say whether a path is swath's own, and neither is nor holds a link of any kind."""
         if not self.owns(path) or resolved(path) != path:
             return False
         unvisited, device = [path], os.lstat(os.path.dirname(path)).st_dev
@@ -133,7 +133,7 @@ def _real(path: str) -> str:
 
 
 def _remove(root: str) -> None:
-    """Go on after a failure, and raise the first at the end."""
+    """Remove a tree. Go on after a failure, and raise the first at the end."""
     top = os.lstat(root)
     if not stat.S_ISDIR(top.st_mode):
         os.unlink(root)

@@ -1,4 +1,4 @@
-"""Paths as people type them in settings."""
+"""Expands paths as people type them in settings."""
 
 from __future__ import annotations
 

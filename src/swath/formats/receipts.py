@@ -1,4 +1,4 @@
-"""Which tasks of a detached run have succeeded, in a form that followers can read quickly.
+"""Receipts say which tasks of a detached run have succeeded, and are quick for followers to read.
 
 A host's receipts lie beside its log. Each is a frame that holds a task's index.
 """

@@ -1,4 +1,4 @@
-"""The bash that runs the commands of `setup`, in a job script and in `swath debug`."""
+"""Writes the bash that runs the commands of `setup`, in a job script and in `swath debug`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from shlex import quote
 
 
 def setup_lines(commands: Sequence[str], on_failure: str) -> list[str]:
-    """The bash in `on_failure` runs when a command fails, and finds its status in $swath_status.
+    """Return bash that runs the commands, and `on_failure` with $swath_status if one fails.
 
     A sourced file or a function counts only by its own status, as it does when a person types it.
     """

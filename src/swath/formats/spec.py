@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from . import fields
 from .manifest import ContainerChoice
@@ -17,7 +17,8 @@ if TYPE_CHECKING:  # most elements do without it
 PACKED_BYTES = 64 * 1024  # how much of a task's output files may travel inside records
 LABEL_BYTES = 4096
 OR = "//"  # between the alternatives of an output's glob, since no tidy path has it
-_NO_ITEMS = fields.join([])
+# A large value that calls share is an input, named by this and a digest of the value.
+VALUE_PREFIX = ".swath-value-"
 
 
 class Item(NamedTuple):
@@ -107,9 +108,25 @@ def decode_outputs(data: bytes) -> list[list[Item]]:
     return [_decode_items(items) for items in fields.split(data)]
 
 
+def take_values(task: Spec) -> tuple[Spec, list[Item]]:
+    """Return the task with only those inputs that belong in its folder, and its shared values."""
+    values = [item for item in task.inputs if item.name.startswith(VALUE_PREFIX)]
+    if values:
+        inputs = [item for item in task.inputs if not item.name.startswith(VALUE_PREFIX)]
+        task = task._replace(inputs=inputs)
+    return task, values
+
+
+def read_values(items: Iterable[Item], open_stored: Callable[[str], BinaryIO]) -> list[bytes]:
+    """Return the name of each shared value, and then its bytes. All are too large to pack."""
+    parts = []
+    for item in items:
+        with open_stored(item.path) as file:
+            parts += [item.name.encode(), file.read()]
+    return parts
+
+
 def _encode_items(items: Sequence[Item]) -> bytes:
-    if not items:
-        return _NO_ITEMS
     parts: list[bytes] = []
     for item in items:
         span = b"" if item.length is None else b"%d %d" % (item.start, item.length)
@@ -121,11 +138,10 @@ def _encode_items(items: Sequence[Item]) -> bytes:
 
 
 def _decode_items(data: bytes) -> list[Item]:
-    if data == _NO_ITEMS:
+    if not (parts := fields.split(data)):
         return []
     from .checksums import Checksums
 
-    parts = fields.split(data)
     rest = data[fields.joined_size(parts) :]
     more = json.loads(rest) if rest else [(0, None, False)] * (len(parts) // 5)
     items = []

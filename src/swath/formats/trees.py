@@ -18,7 +18,7 @@ _PIECE_BYTES = 1024 * 1024
 
 
 def pack(path: str, most_bytes: int) -> bytes | None:
-    """Return it as bytes, or None if that takes more than `most_bytes`."""
+    """Return a file or folder as bytes, or None if that takes more than `most_bytes`."""
     parts: list[bytes] = []
     for name, status in members(path).items():
         is_folder = stat.S_ISDIR(status.st_mode)
@@ -35,12 +35,12 @@ def pack(path: str, most_bytes: int) -> bytes | None:
 
 
 def pack_bytes(data: bytes) -> bytes:
-    """A plain file that holds `data`."""
+    """Pack a plain file that holds `data`."""
     return fields.join([b"", _FILE, data])
 
 
 def file_bytes(packed: bytes) -> bytes | None:
-    """The content, or None for a folder."""
+    """Return a packed file's content, or None for a folder."""
     _, kind, data, *_ = fields.split(packed)
     return None if kind == _FOLDER else data
 
@@ -67,7 +67,7 @@ def unpack(packed: bytes, path: str, modified_ns: int = 0) -> None:
 
 
 def last_modified_ns(path: str) -> int:
-    """Return the time of its newest file. Tools take an index older than its data for stale."""
+    """Return the time of a tree's newest file. To tools, an index older than its data is stale."""
     files = (each for each in members(path).values() if stat.S_ISREG(each.st_mode))
     return max((each.st_mtime_ns for each in files), default=0)
 
@@ -88,7 +88,7 @@ def copy_range(source: str, start: int, length: int, path: str) -> None:
 
 
 def copy(source: str, path: str) -> None:
-    """Files keep their mode and time. Folders are made anew, so they take on a setgid bit."""
+    """Copy files with their mode and time. Folders are made anew, so they take on a setgid bit."""
     import shutil
 
     for name, status in members(source).items():

@@ -39,6 +39,8 @@ sys.exit(main(sys.argv[1:]))
 
 
 class Archive:
+    """Packs `runner`, `formats` and `buckets` into one zip file, named after their sources."""
+
     def __init__(self) -> None:
         self._sources = {"__main__.py": _MAIN.encode(), f"{_PACKAGE}/__init__.py": b""}
         for package in ("buckets", "formats", "runner"):
@@ -52,7 +54,7 @@ class Archive:
         self.name = f"runner-{digest}-{sys.implementation.cache_tag}.pyz"
 
     def build(self) -> bytes:
-        """With bytecode, which saves most of an element's start. Another Python ignores it."""
+        """Include bytecode, which saves most of an element's start. Another Python ignores it."""
         import io
         import marshal
         import zipfile
@@ -78,5 +80,5 @@ class Archive:
         return data[-_SEAL_BYTES:] == self._seal(data[:-_SEAL_BYTES])
 
     def _seal(self, unsealed: bytes) -> bytes:
-        """A checksum ends the archive, as its comment."""
+        """Return the checksum that ends the archive, as its comment."""
         return b"%08x" % crc32(unsealed, crc32(self.name.encode()))

@@ -15,7 +15,7 @@ from ..formats.causes import COULD_NOT_START
 
 
 def boot(folder: str, endpoint: str, region: str, runner: str, *arguments: str) -> int:
-    """Without `runner`, it only reports. Descriptor 7 is the job's own error output."""
+    """Fetch and run `runner`, or only report if it is empty. Descriptor 7 is the job's stderr."""
     _, url, logs, *_, job = arguments
     scheme, _, bucket, prefix = f"{url}/".split("/", 3)
     name, status, client = f"{os.uname().nodename}.{os.urandom(8).hex()}", COULD_NOT_START, None

@@ -1,4 +1,4 @@
-"""What an element does where no driver watches: check what a task waits for, and retry it.
+"""Stands in for the driver in a detached run: checks what a task waits for, and retries it.
 
 Schedulers differ in what they do after a failure, and know nothing of the tasks in a group. So each
 success leaves a receipt in the store, and a follower starts only on its predecessors' receipts.
@@ -16,7 +16,7 @@ from .storage.node_store import NodeStore
 
 
 class ChainStep:
-    """One element's part in a chain."""
+    """Runs one element's tasks only if their predecessors succeeded, and leaves their receipts."""
 
     def __init__(self, chain: Chain, store: NodeStore, writer: LogWriter) -> None:
         self.any_succeeded = False
@@ -26,7 +26,7 @@ class ChainStep:
         self._gates = [(gate, store.receipts(gate.logs)) for gate in chain.gates]
 
     def run(self, slot: Slot, entry: Entry) -> Steps[bool]:
-        """True if the task succeeded."""
+        """Run the task with its retries, and say whether it succeeded."""
         if reason := self._objection(entry.source_index):
             no_output = (b"",) * len(log.Stream)
             self._writer.add(

@@ -243,3 +243,8 @@ def send(number: int, targets: Iterable[int]) -> None:
     for target in targets:
         with suppress(ProcessLookupError, PermissionError):
             os.kill(target, number)
+
+
+def to_own_stderr(_pipe: int, data: bytes) -> None:
+    with suppress(OSError):
+        os.write(2, data)

@@ -1,4 +1,4 @@
-"""The steps of `swath debug` that happen where the task is rebuilt: here, or on a login node."""
+"""Does the steps of `swath debug` where the task is rebuilt: here, or on a login node."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from .storage.node_store import FolderStore, NodeStore
 
 
 class Order(NamedTuple):
-    """What a login node is asked to rebuild, and what to do with it."""
+    """An order tells a login node which task to rebuild, and what to do with it."""
 
     store: str
     manifest: str
@@ -35,19 +35,19 @@ class Order(NamedTuple):
     pdb: bool
 
     def as_word(self) -> str:
-        """One that passes through any shell."""
+        """Return the order as one word that passes through any shell."""
         return base64.b64encode(json.dumps(self).encode()).decode()
 
 
 class ReadingStore(FolderStore):
-    """It has no log to write."""
+    """This store is only read, so it opens no log."""
 
     def __init__(self, root: str) -> None:
         self.root = root
 
 
 def prepare(folder: str, setup: Sequence[str], into: str | None) -> str:
-    """Change to `folder`, and take on what `setup` exports. Returns an empty folder."""
+    """Change to `folder`, and take on what `setup` exports. Return an empty folder."""
     root = _empty_folder(into)
     os.chdir(folder)
     os.environ["PWD"] = folder

@@ -1,4 +1,4 @@
-"""One task rebuilt in a folder that stays, to be run in the foreground.
+"""Rebuilds one task in a folder that stays, and runs it in the foreground.
 
     work/      the task's own folder with its inputs, if it has one
     script     its script; or for a call, a script that makes it
@@ -19,13 +19,13 @@ import sys
 import time
 from shlex import join, quote
 
-from ..formats import fields, shared, spec
+from ..formats import fields, spec
 from ..formats.causes import Cause
 from ..formats.manifest import Entry, Header, Kind
 from . import piping
-from .children import Children
+from .children import Children, to_own_stderr
 from .containers import images
-from .containers.container import Container
+from .containers.container import Container, with_modules
 from .endings import Ending, OutputError
 from .launcher import Launcher
 from .storage import staging
@@ -43,18 +43,20 @@ sys.exit(make_call({call!r}, post_mortem="--pdb" in sys.argv))
 
 
 class DebugTask:
+    """Holds a task that is rebuilt in the folder `root`, and runs it or opens a shell there."""
+
     def __init__(self, header: Header, entry: Entry, store: NodeStore, root: str) -> None:
-        """`root` is empty. Raises `CannotStart` or `OSError`."""
+        """Fill the empty folder `root`, or raise `CannotStart` or `OSError`."""
         self.root = root
         self.folder = header.folder if header.scratch is None else f"{root}/work"
-        task, values = shared.take_values(spec.decode(entry.spec))
+        task, values = spec.take_values(spec.decode(entry.spec))
         self._task = task
         self._header = header = header_for(task, header)
-        self._values = shared.read_values(values, store.open)
+        self._values = spec.read_values(values, store.open)
         self._environment = task_environment(header, 0)
         self._own = {"SWATH_INDEX": str(entry.source_index), "SWATH_ATTEMPT": str(entry.attempt)}
         self._own["SWATH_DEBUG_TASK"] = "1"  # it stores no result, so it may run edited code
-        self._mounts = [*task.mounts]
+        self._mounted = task._replace(inputs=()) if task.piped else with_modules(task, header)
         self._container = None
         if header.container:
             self._container = Container(images.provide(header.container, root), header, root)
@@ -91,7 +93,7 @@ class DebugTask:
 
     @property
     def command(self) -> str:
-        """What runs the task from that shell."""
+        """Return the command that runs the task from the shell of `open_shell`."""
         return self._bash("script") + ' <"$SWATH_IN"' * self._task.piped
 
     def _bash(self, name: str, *arguments: str) -> str:
@@ -102,9 +104,8 @@ class DebugTask:
         self._write("run", os.fsencode(f". {quote(self.root)}/enter || exit\n{script}\n"))
         command = ["bash", f"{self.root}/run"]
         if self._container:
-            command = self._container.command_line(
-                command[1], self.folder, self._mounts, terminal=terminal and os.isatty(0)
-            )
+            tty = terminal and os.isatty(0)
+            command = self._container.command_line(command[1], self.folder, self._mounted, tty=tty)
         # Ctrl-C is for the task, its shell or its debugger.
         previous = signal.signal(signal.SIGINT, lambda *_: None)
         try:
@@ -126,7 +127,6 @@ class DebugTask:
     def _call_script(self) -> bytes:
         header = self._header
         self._write("call", fields.join([header.program, self._task.body, *self._values]))
-        self._mounts += (f"{path}/module" for path in header.python_path)
         python = header.python if os.path.exists(header.python) else sys.executable
         code = _MAKE_CALL.format(path=header.python_path, call=f"{self.root}/call")
         words = ["python3" if self._container else python, "-c", code]
@@ -135,17 +135,12 @@ class DebugTask:
     def _fill_folder(self, store: NodeStore) -> None:
         inputs = self._task.inputs
         os.rename(Scratch(self.root, store, 0).prepare(0, inputs, self._task.outputs), self.folder)
-        self._mounts += (os.path.join(self.folder, item.name) for item in inputs)
         if self._task.stage_in:
             children = Children()
             launcher = Launcher(self._header, "bash", self._environment, children, None)
-            for resume_at in staging.stage_in(self._task, self.folder, launcher, _to_stderr):
+            for resume_at in staging.stage_in(self._task, self.folder, launcher, to_own_stderr):
                 children.wait(resume_at - time.monotonic())
 
     def _write(self, name: str, data: bytes) -> None:
         with open(f"{self.root}/{name}", "wb") as file:
             file.write(data)
-
-
-def _to_stderr(_pipe: int, data: bytes) -> None:
-    os.write(2, data)

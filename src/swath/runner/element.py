@@ -97,9 +97,7 @@ class ElementLoop:
                 self._interrupt_tasks()
         finally:
             if busy:
-                for slot in self._slots:
-                    slot.stop_container(signal.SIGKILL)
-                self._children.signal_all(signal.SIGKILL)
+                self._signal_tasks(signal.SIGKILL)
             self._cleanup.close()
         self._writer.add(log.ElementEnd(time.time(), self._stop_signal))
         self._writer.sync()
@@ -166,9 +164,7 @@ class ElementLoop:
 
     def _interrupt_tasks(self) -> None:
         """End the running tasks and keep their output. The scheduler's word gives their result."""
-        for slot in self._slots:
-            slot.stop_container(signal.SIGTERM)
-        self._children.signal_all(signal.SIGTERM)
+        self._signal_tasks(signal.SIGTERM)
         give_up = time.monotonic() + _STOP_SECONDS
         while True:
             for slot in self._slots:
@@ -177,11 +173,17 @@ class ElementLoop:
                 return
             self._children.wait(give_up - time.monotonic())
 
+    def _signal_tasks(self, number: int) -> None:
+        for slot in self._slots:
+            if slot.launcher.container:
+                slot.launcher.container.signal(number)
+        self._children.signal_all(number)
+
     def _on_stop(self, number: int, _frame: object) -> None:
         self._stop_signal = number
 
     def _on_recall(self, _number: int, _frame: object) -> None:
-        """Without a driver nobody would take what is handed back, so the tasks go on."""
+        """Hand back the unstarted tasks, unless the run has no driver that would take them."""
         self._recalled |= not self._chain
 
 

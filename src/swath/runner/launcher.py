@@ -1,7 +1,7 @@
 """Runs one slot's children within their time, and says how each ended.
 
-Wherever it has to wait it yields the time by which it wants to be resumed; the element resumes it
-then, or sooner if anything happens.
+A method that has to wait is a generator of `Steps`. It yields the time by which it wants to be
+resumed, and the element resumes it then, or sooner if anything happens.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import math
 import os
 import signal
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator
 from typing import IO, TYPE_CHECKING, TypeVar
 
 from ..formats.causes import Cause
@@ -20,7 +20,6 @@ from .children import Child, Children, Sink, send
 from .endings import Ending, why_no_start
 from .leftovers import processes
 from .leftovers.orphans import SLOT_VARIABLE
-from .memory_kills import MemoryKills
 
 if TYPE_CHECKING:
     from .containers.container import Container
@@ -58,22 +57,13 @@ class Launcher:
         strictness = b"-euo" if header.kind is Kind.SCRIPT else b"-o"
         self._bash = [os.fsencode(bash), strictness, b"pipefail"]
         self.children = children
-        self._memory_kills = MemoryKills()
-        self._known_memory_kills = self._memory_kills.count()
+        self._memory_kills = processes.memory_kills()
 
     def shell(
-        self,
-        script: bytes,
-        folder: str,
-        sink: Sink,
-        stdin: int | None = None,
-        mounts: Sequence[str] = (),
-        task: Spec | None = None,
+        self, task: Spec, folder: str, sink: Sink, stdin: int | None = None, *, check: bool = False
     ) -> Steps[Ending]:
-        """Run a script. `mounts` has the paths beyond its folder that a container must show it.
-
-        If the script is that of `task`, it has ended only when the writers of its outputs have.
-        """
+        """Run the task's script and wait for the writers of its outputs, or else run its check."""
+        script, writing = (task.check, None) if check else (task.body, task)
         if self._header.scratch is not None:
             self.environment[b"PWD"] = os.fsencode(folder)
         command, environment = [*self._bash, b"-c", script, b"bash"], self.environment
@@ -86,7 +76,7 @@ class Launcher:
                     file.flush()
                     command = [*self._bash, os.fsencode(file.name)]
                 if container:
-                    command, stdin = container.wrap(command, environment, folder, mounts)
+                    command, stdin = container.wrap(command, environment, folder, task)
                     # `env` is for the task, and not for the engine.
                     slot = environment.get(SLOT_VARIABLE, b"")
                     environment = {**os.environb, SLOT_VARIABLE: slot}
@@ -97,26 +87,16 @@ class Launcher:
             except (OSError, ValueError) as error:
                 return Ending(Cause.START, 1, f"cannot start bash: {why_no_start(error)}")
             if container:
-                return (yield from self._await_container(child, container, task, folder))
+                return (yield from self._await_container(child, container, writing, folder))
             in_time = yield from self.within_time(child)
             if self.children.left_by(child):
-                return (yield from self._await_leftovers(child, in_time, stdin, task, folder))
+                return (yield from self._await_leftovers(child, in_time, stdin, writing, folder))
             return (yield from self.after_exit(child, in_time))
         finally:
             if container:
                 container.stop()
             if file:
                 file.close()
-
-    def program(self, command: Sequence[str], sink: Sink) -> Steps[Ending]:
-        """Run a program outside any container, and with no time limit."""
-        try:
-            child = self.children.spawn(list(map(os.fsencode, command)), self.environment, sink)
-        except OSError as error:
-            return Ending(Cause.START, 1, f"cannot start {command[0]}: {why_no_start(error)}")
-        while child.exit_code is None:
-            yield math.inf
-        return (yield from self.after_exit(child, in_time=True))
 
     def within_time(
         self, child: Child, answered: Callable[[], bool] = lambda: False
@@ -141,8 +121,7 @@ class Launcher:
             return [each.pid for each in self.children.left_by(child, surely=True)]
 
         if self.container:
-            send(signal.SIGTERM, left())
-            self.container.stop()
+            self.container.signal(signal.SIGTERM)
         else:
             self.children.signal(child, signal.SIGTERM)
         kill_at = time.monotonic() + KILL_DELAY_SECONDS
@@ -183,8 +162,8 @@ class Launcher:
         elif code in _SUSPECT_EXIT_CODES:
             while time.monotonic() < child.exited_at + _SUSPECT_SECONDS:
                 yield child.exited_at + _SUSPECT_SECONDS
-            known, self._known_memory_kills = self._known_memory_kills, self._memory_kills.count()
-            if code in (-signal.SIGKILL, 128 + signal.SIGKILL) and self._known_memory_kills > known:
+            known, self._memory_kills = self._memory_kills, processes.memory_kills()
+            if code in (-signal.SIGKILL, 128 + signal.SIGKILL) and self._memory_kills > known:
                 cause, message = Cause.MEMORY, "the kernel killed it for lack of memory"
         return Ending(cause, code, message, child.cpu_seconds, child.peak_memory_bytes)
 

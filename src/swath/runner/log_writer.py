@@ -18,7 +18,10 @@ _OUTPUT_INTERVAL_SECONDS = 1.0  # so that a chatty task costs few records
 
 
 class LogWriter:
-    """Records wait for `flush`, so that one task's end and the next one's start are one write."""
+    """Numbers and frames an element's records, and appends them to the log.
+
+    Records wait for `flush`, so that one task's end and the next one's start are one write.
+    """
 
     def __init__(self, store: NodeStore, header: Header, element: int) -> None:
         self.writer = log.Writer(int.from_bytes(os.urandom(8), "little"), header.array, element)
@@ -56,7 +59,7 @@ class LogWriter:
 
 
 class TaskOutput:
-    """A task's streams. A little waits for the task's last record; more is logged as it comes."""
+    """Logs a task's streams. A little waits for its last record; more is logged as it comes."""
 
     def __init__(self, writer: LogWriter, task: int) -> None:
         self.chunks = 0

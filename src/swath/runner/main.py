@@ -1,4 +1,4 @@
-"""The runner's command line, which only job scripts use."""
+"""Reads the runner's command line, which only job scripts use, and runs the element."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .storage.node_store import FolderStore, NodeStore
 
 
 def main(arguments: list[str], open_store: Callable[[str, str], NodeStore] = FolderStore) -> int:
-    """An element whose log is its own, and not its host's, gets the log's name last."""
+    """Return the element's exit status. One that has a log of its own gets its name last."""
     bash, store_root, log_folder, manifest, offset, index, job, *own_log = arguments
     host = os.uname().nodename
     element = None

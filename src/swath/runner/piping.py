@@ -1,4 +1,4 @@
-"""A task whose standard input is ranges of files, as the parts of `swath chunk` are."""
+"""Gives a task ranges of files as its standard input, as the parts of `swath chunk` need."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def pieces(store: NodeStore, items: Sequence[Item]) -> Iterator[bytes]:
 
 
 class Feeder:
-    """Writes them to a pipe from a thread, so that a part of any size needs no copy."""
+    """Writes a task's input to a pipe from a thread, so that a part of any size needs no copy."""
 
     def __init__(self, data: Iterator[bytes]) -> None:
         self.error: OSError | None = None  # set before the reader sees the end
@@ -57,7 +57,7 @@ class Feeder:
 
 
 class PartFiles:
-    """A part's input and output as files on this node, for a check or a container."""
+    """Keeps a part's input and output as files on this node, for a check or a container."""
 
     def __init__(self, data: Iterator[bytes], sink: Sink) -> None:
         import tempfile

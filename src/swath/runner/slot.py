@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing
 from typing import TYPE_CHECKING
 
 from ..formats import log, spec
 from ..formats.causes import Cause
 from ..formats.manifest import Entry, Header, Kind
-from .children import Sink, send
+from .children import Sink
 from .endings import CannotStart, Ending, OutputError, hint_for, why_no_start
 from .launcher import Launcher, Steps
 from .log_writer import LogWriter, TaskOutput
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from .workers.caller import Caller
 
 _STATUS_CAUSES = (Cause.EXIT, Cause.CHECK)
-_SUCCESS = Ending(None)
 
 
 class Slot:
@@ -100,11 +99,6 @@ class Slot:
         self.started_at = math.inf
         return not ending.cause
 
-    def stop_container(self, signal_number: int) -> None:
-        if container := self.launcher.container:
-            send(signal_number, [each.pid for each in container.members()])
-            container.stop()
-
     def close(self) -> Steps[None]:
         if self.caller:
             yield from self.caller.close()
@@ -123,7 +117,7 @@ class Slot:
             os.chdir(self._header.folder)
             self._set_up(header_for(task, self._header))
             if self.caller and self.caller.lacks_worker():
-                yield from self.caller.start_worker(self._aside)
+                yield from self.caller.start_worker(self._to_stderr)
             self._own = task.env, task.container
         except (CannotStart, OSError, ValueError) as error:
             yield from self.close()
@@ -132,13 +126,13 @@ class Slot:
 
     def _run_in_scratch(self, number: int, task: spec.Spec, scratch: Scratch) -> Steps[Ending]:
         launcher = self.launcher
-        leftovers_seen, ending = launcher.leftovers_seen, _SUCCESS
+        leftovers_seen = launcher.leftovers_seen
         try:
             folder = scratch.prepare(number, task.inputs, task.outputs)
             if task.stage_in:
                 from .storage.staging import stage_in
 
-                yield from stage_in(task, folder, launcher, self._aside)
+                yield from stage_in(task, folder, launcher, self._to_stderr)
             launcher.deadline = time.monotonic() + self._time_seconds
             ending = yield from self._run_and_check(task, folder, self.output.write)
             if ending.cause:
@@ -148,7 +142,7 @@ class Slot:
             if task.stage_out:
                 from .storage.staging import stage_out
 
-                yield from stage_out(task, folder, launcher, self._aside, self._store.locate(""))
+                yield from stage_out(task, folder, launcher, self._to_stderr, self._store)
             if task.outputs:
                 try:
                     files = scratch.collect(number, task.inputs, task.outputs)
@@ -166,48 +160,42 @@ class Slot:
         from . import piping
 
         data, folder = piping.pieces(self._store, task.inputs), self._header.folder
+        sink = self.output.write
         if not (task.check or self.launcher.container):
             try:
                 feeder = piping.Feeder(data)
             except OSError as error:
                 raise CannotStart(f"cannot feed it its input: {why_no_start(error)}") from None
             with closing(feeder):
-                ending = yield from self.launcher.shell(
-                    task.body, folder, self.output.write, feeder.stdin, task=task
-                )
+                ending = yield from self.launcher.shell(task, folder, sink, feeder.stdin)
             if feeder.error:
                 raise CannotStart(f"cannot read its input: {feeder.error}")
             return ending
         try:
-            part = piping.PartFiles(data, self.output.write)
+            part = piping.PartFiles(data, sink)
         except OSError as error:
             raise CannotStart(f"cannot copy its input to this node: {error}") from None
         with closing(part):
             self.launcher.environment.update(part.variables)
-            task = task._replace(
-                body=b'exec <"$SWATH_IN"; ' + task.body, inputs=(), mounts=[part.input]
-            )
+            body = b'exec <"$SWATH_IN"; ' + task.body
+            task = task._replace(body=body, inputs=(), mounts=[part.input])
             ending = yield from self._run_and_check(task, folder, part.write)
         if part.error:
             return ending._replace(cause=Cause.OUTPUT, message=f"cannot keep output: {part.error}")
         return ending
 
     def _run_and_check(self, task: spec.Spec, folder: str, sink: Sink) -> Steps[Ending]:
-        mounts: Sequence[str] = ()
-        if self.launcher.container:
-            paths = (*task.mounts, *(item.name for item in task.inputs))
-            mounts = [os.path.join(folder, path) for path in paths]
         if self.caller:
-            ending = yield from self.caller.call(self._entry, task, folder, mounts, sink)
+            ending = yield from self.caller.call(self._entry, task, folder, sink)
         else:
-            ending = yield from self.launcher.shell(task.body, folder, sink, None, mounts, task)
+            ending = yield from self.launcher.shell(task, folder, sink)
         if ending.cause or not task.check:
             return ending
-        check = yield from self.launcher.shell(task.check, folder, self._aside, None, mounts)
+        check = yield from self.launcher.shell(task, folder, self._to_stderr, check=True)
         if check.cause is Cause.EXIT:
             check = check._replace(cause=Cause.CHECK)
         return ending._replace(cause=check.cause, exit_code=check.exit_code, message=check.message)
 
-    def _aside(self, _pipe: int, data: bytes) -> None:
+    def _to_stderr(self, _pipe: int, data: bytes) -> None:
         """Take what a check or a copy prints, which is never part of the task's result."""
         self.output.write(log.Stream.STDERR, data)

@@ -7,7 +7,7 @@ from importlib.metadata import distribution
 
 import pytest
 
-from swath.runner.memory_kills import MemoryKills
+from swath.runner.leftovers.processes import memory_kills
 from tests.support import sites
 from tests.support.sites.aws import IMAGE
 from tests.support.standins.cloud_visits import FOR_SHELL_TASKS, python_with
@@ -90,7 +90,7 @@ def test_the_kernels_kill_of_one_task_is_seen_from_inside_a_container(tmp_path):
     (tmp_path / "cgroup").write_text("4:memory:/ecs/task/container\n")
     (tmp_path / "memory").mkdir()
     (tmp_path / "memory/memory.oom_control").write_text("oom_kill_disable 0\noom_kill 2\n")
-    assert MemoryKills(str(tmp_path / "cgroup"), str(tmp_path)).count() == 2
+    assert memory_kills(str(tmp_path / "cgroup"), str(tmp_path)) == 2
 
 
 @pytest.mark.on("aws")

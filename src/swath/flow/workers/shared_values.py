@@ -14,7 +14,7 @@ import cloudpickle
 
 from swath.flow.workers import pools
 from swath.formats import fields
-from swath.formats.shared import PREFIX
+from swath.formats.spec import VALUE_PREFIX
 
 _loaded: dict[tuple[bytes, ...], "_Loaded"] = {}  # those of the latest task
 _changeable: set[tuple[bytes, ...]] = set()  # tasks change these, so checking is in vain
@@ -22,7 +22,7 @@ _intact: set[bytes] = set()
 
 
 def name_of(data: bytes) -> bytes:
-    return PREFIX.encode() + sha256(data).hexdigest()[:32].encode()
+    return VALUE_PREFIX.encode() + sha256(data).hexdigest()[:32].encode()
 
 
 def load_split(body: bytes, values: Mapping[bytes, bytes], inputs: set[str]) -> list[Any]:

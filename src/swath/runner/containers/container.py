@@ -25,6 +25,8 @@ from shlex import join, quote
 from ...buckets import is_url
 from ...formats import env_values
 from ...formats.manifest import Header
+from ...formats.spec import Spec
+from ..children import send
 from ..endings import CannotStart
 from ..launcher import temporary_folder
 from ..leftovers import processes
@@ -33,6 +35,7 @@ from ..leftovers.writers import Leftovers
 from .images import Image, complaint, provide
 
 _PASSED = r"(SWATH|SLURM|PBS|SGE|LSB|_CONDOR|BATCH)_\w+|JOB_ID|NSLOTS|(CUDA|ROCR)_VISIBLE_DEVICES"
+_TRIAL = Spec(b"", b":")
 # Mounted from the host, these would hide the image's own.
 _SYSTEM = re.compile(r"/(|opt|var|run|(usr|s?bin|lib\w*|etc|dev|proc|sys)(/.*)?)", re.DOTALL)
 _SCRIPT = """\
@@ -99,8 +102,8 @@ class Container:
         return self.folder
 
     def try_out(self) -> None:
-        """So that an image which cannot run stops the element, rather than failing every task."""
-        command, lifeline = self.wrap([b"bash", b"-c", b":"], {}, self.folder, (), linger=False)
+        """Run bash once, so that a bad image stops the element and does not fail every task."""
+        command, lifeline = self.wrap([b"bash", b"-c", _TRIAL.body], {}, self.folder, _TRIAL)
         try:
             trial = subprocess.run(command, stdin=lifeline, capture_output=True)
         finally:
@@ -112,28 +115,22 @@ class Container:
             )
 
     def wrap(
-        self,
-        bash_command: Sequence[bytes],
-        environment: Mapping[bytes, bytes],
-        folder: str,
-        mounts: Sequence[str],
-        *,
-        linger: bool = True,
+        self, command: Sequence[bytes], environment: Mapping[bytes, bytes], folder: str, task: Spec
     ) -> tuple[list[bytes], int]:
-        """The engine's command line, and its standard input."""
+        """Return the engine's command line for a command of bash, and its standard input."""
         script = _SCRIPT.format(
             own=quote(self.own_folder()),
-            linger="read -r -u 3 || :" * linger,
+            linger="read -r -u 3 || :" * (task is not _TRIAL),
             exports=self.exports(environment),
             folder=quote(folder),
-            arguments=join(map(os.fsdecode, bash_command[1:])),
+            arguments=join(map(os.fsdecode, command[1:])),
         )
         for name in ("run", "status", "stopped"):
             with suppress(FileNotFoundError):
                 os.unlink(f"{self.folder}/{name}")
         with open(f"{self.folder}/run", "wb") as file:
             file.write(os.fsencode(script))
-        words = self.command_line(f"{self.folder}/run", folder, mounts)
+        words = self.command_line(f"{self.folder}/run", folder, task)
         self._lifeline, self._started_at, self._script = os.pipe(), time.monotonic(), None
         return list(map(os.fsencode, words)), self._lifeline[0]
 
@@ -150,14 +147,19 @@ class Container:
         # `try_out` has no environment, and must not fail for a variable that tasks will have.
         return "\n".join([*lines, env_values.exports(given)]) if environment else ""
 
-    def command_line(
-        self, script: str, folder: str, mounts: Sequence[str], *, terminal: bool = False
-    ) -> list[str]:
-        """Has bash run `script`, which must lie in our own folder."""
+    def command_line(self, script: str, folder: str, task: Spec, *, tty: bool = False) -> list[str]:
+        """Return the command that has bash run `script`, which must lie in `self.folder`."""
+        paths = (*task.mounts, *(item.name for item in task.inputs))
+        mounts = [os.path.join(folder, path) for path in paths]
         words = [self._image.program, *self._engine_options()]
-        words += ["--tty"] * (terminal and not self._image.like_apptainer)
+        words += ["--tty"] * (tty and not self._image.like_apptainer)
         words += map(_mount_option, _outermost([folder, self.folder, *_to_mount(mounts)]))
         return [*words, *self._options, *self._image_words(), "bash", script]
+
+    def signal(self, number: int) -> None:
+        """Signal all that runs in the container, and stop it."""
+        send(number, [each.pid for each in self.members()])
+        self.stop()
 
     def stop(self) -> None:
         lifeline, self._lifeline = self._lifeline, ()
@@ -172,7 +174,7 @@ class Container:
             return not os.path.isdir(self.folder)
 
     def next_look(self, now: float) -> float:
-        """Return when to ask that again, since nothing wakes the runner for it."""
+        """Return when to ask `has_status` again, since nothing wakes the runner for it."""
         return now + min(0.01 + (now - self._started_at) / 50, 0.5)
 
     def members(self) -> list[LinuxProcess]:
@@ -198,7 +200,7 @@ class Container:
         return Leftovers(self.members, streams, self._script.session)
 
     def outcome(self, engines_exit_code: int) -> tuple[int, bool]:
-        """The command's exit code, and whether the container came up at all."""
+        """Return the command's exit code, and whether the container came up at all."""
         failure = engines_exit_code or 128 + signal.SIGTERM
         try:
             with open(f"{self.folder}/status", "rb") as file:
@@ -223,12 +225,17 @@ class Container:
         return [self._image.name]
 
 
+def with_modules(task: Spec, header: Header) -> Spec:
+    """Return the task with its import path among the folders that a container shows it."""
+    return task._replace(mounts=[*task.mounts, *(f"{path}/module" for path in header.python_path)])
+
+
 def _age(process: LinuxProcess) -> tuple[int, int]:
     return process.started, process.pid
 
 
 def _to_mount(paths: Iterable[str]) -> Iterable[str]:
-    """The folder of each, where indexes and outputs lie beside it; also by its real name."""
+    """Yield each path's folder, where indexes and outputs lie beside it, also by its real name."""
     for given in paths:
         for path in {os.path.abspath(given), os.path.realpath(given)}:
             usable = (p for p in (os.path.dirname(path), path) if not _SYSTEM.fullmatch(p))

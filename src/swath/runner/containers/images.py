@@ -20,6 +20,8 @@ _COMPLAINT_LINES = 3
 
 
 class Image(NamedTuple):
+    """An image is at hand on this node, with the engine that runs it."""
+
     engine: str
     program: str
     name: str  # a path, or a reference that the engine already has
@@ -84,7 +86,7 @@ def _pull(choice: ContainerChoice, engine: str, program: str, cache: str) -> Ima
 
 
 def _once(claim: str, is_done: Callable[[], bool], do: Callable[[str], None]) -> None:
-    """Whoever creates the claim does the work and keeps touching it. The others wait."""
+    """Have one element do the work: the one that creates the claim, and keeps touching it."""
     while not is_done():
         os.makedirs(os.path.dirname(claim), 0o700, exist_ok=True)
         try:

@@ -24,7 +24,7 @@ class Orphans:
         self.any_foreign = bool(self._owners)
 
     def of(self, owner: int, slot: bytes | None, started: Collection[int]) -> list[int]:
-        """Return those that are surely the owner's. `started` are the runner's own children."""
+        """Return the orphans that are surely the owner's. `started` are the runner's children."""
         for pid in self.unclaimed(started):
             process = processes.look_at(pid)
             if process and process.group != owner and process.group in self._owners:
@@ -36,7 +36,7 @@ class Orphans:
         return [pid for pid, each in self._owners.items() if each == owner]
 
     def unclaimed(self, started: Collection[int]) -> list[int]:
-        """Return those of some running task, whichever it is."""
+        """Return the orphans of running tasks whose owner is not yet known."""
         new = set(processes.children_of(os.getpid())).difference(started, self._owners)
         self._owners.update((pid, _FOREIGN) for pid in new if self._is_foreign(pid))
         return list(new.difference(self._owners))

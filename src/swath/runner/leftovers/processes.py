@@ -1,4 +1,4 @@
-"""What Linux tells of other processes. Where there is no /proc, none is found."""
+"""Reads what Linux tells of other processes. Where there is no /proc, none is found."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ _TIME = struct.Struct("ll")
 
 
 class LinuxProcess(NamedTuple):
+    """This is what /proc said of a living process at one moment."""
+
     pid: int
     parent: int
     group: int
@@ -43,7 +45,7 @@ def everyone() -> list[int]:
 
 
 def look_at(pid: int) -> LinuxProcess | None:
-    """Return None if it has ended."""
+    """Describe the process, or return None if it has ended."""
     words = _status(f"{pid}/stat")
     if not words or (words[0] in b"ZX" and words[17] == b"1"):
         return None
@@ -67,7 +69,7 @@ def with_descendants(pids: Iterable[int]) -> list[LinuxProcess]:
 
 
 def is_running(pid: int, thread: int | None = None) -> bool:
-    """Say whether it computes or waits for a disk at this moment, in that thread or in any."""
+    """Say whether a process computes or waits for a disk just now, in that thread or in any."""
     threads = [str(thread)] if thread else _names(f"/proc/{pid}/task")
     return any(_status(f"{pid}/task/{each}/stat")[:1] in ([b"R"], [b"D"]) for each in threads)
 
@@ -92,7 +94,7 @@ def command_line(pid: int) -> list[str]:
 
 
 def variable(pid: int, name: bytes) -> bytes | None:
-    """Return the value that it had when the program started."""
+    """Return the value that a variable had when the program started."""
     pairs = (each.partition(b"=") for each in _read(f"{pid}/environ").split(b"\0"))
     return next((value for each, _, value in pairs if each == name), None)
 
@@ -111,7 +113,7 @@ def pipe_name(descriptor: int) -> str:
 
 
 def open_for_writing(pid: int) -> dict[int, str]:
-    """Return a `link` for each such descriptor."""
+    """Return the `link` of each descriptor that the process has open for writing."""
     found = {}
     for name in _names(f"/proc/{pid}/fd"):
         with suppress(OSError):
@@ -120,13 +122,30 @@ def open_for_writing(pid: int) -> dict[int, str]:
     return found
 
 
+def memory_kills(membership: str = "/proc/self/cgroup", root: str = "/sys/fs/cgroup") -> int:
+    """Count the kernel's kills for lack of memory in this process's cgroup, if it has one."""
+    total = 0
+    for line in os.fsdecode(_read(membership)).splitlines():
+        _, controllers, path = line.split(":", 2)
+        counters = f"{root}{path}/memory.events"
+        if "memory" in controllers.split(","):
+            # In a container, its own group is mounted at the top.
+            own = path if os.path.isdir(f"{root}/memory{path}") else ""
+            counters = f"{root}/memory{own}/memory.oom_control"
+        elif controllers:
+            continue
+        rows = _read(counters).splitlines()
+        total += sum(int(row.split()[1]) for row in rows if row.startswith(b"oom_kill "))
+    return total
+
+
 def _status(path: str) -> list[bytes]:
     return _read(path).rpartition(b")")[2].split()
 
 
 def _read(path: str) -> bytes:
     try:
-        with open(f"/proc/{path}", "rb", buffering=0) as file:
+        with open(os.path.join("/proc", path), "rb", buffering=0) as file:
             return file.read()
     except OSError:
         return b""

@@ -1,4 +1,4 @@
-"""What a running task is to give, as far as that tells its writers from harmless leftovers."""
+"""Finds a running task's outputs, so that its writers can be told from harmless leftovers."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _LEAST_BYTES = 256 * 1024  # as is this
 
 
 class TaskOutputs:
-    """They are its declared files, what is staged out, and the files that its check names."""
+    """A task's outputs are its declared files, what it stages out, and what its check names."""
 
     def __init__(self, folder: str, task: Spec, *, stdout: bool) -> None:
         self.stdout = stdout  # whether that is one too
@@ -35,7 +35,7 @@ class TaskOutputs:
         self._checked = _words(os.fsdecode(task.check))
 
     def held_by(self, pid: int) -> dict[int, str]:
-        """Return the names of those that a process has open for writing, by descriptor."""
+        """Return the names of the outputs that a process has open for writing, by descriptor."""
         links = processes.open_for_writing(pid).items() if self.any_files else ()
         files = [(descriptor, path) for descriptor, path in links if os.path.isfile(path)]
         places = tuple(f"{path}/" for path in self._paths()) if files else ()
@@ -46,7 +46,7 @@ class TaskOutputs:
         }
 
     def hold(self, path: str) -> bool:
-        """Say whether this resolved path is one of them, or lies in one."""
+        """Say whether this resolved path is an output, or lies in one."""
         return f"{path}/".startswith(tuple(f"{each}/" for each in self._paths()))
 
     def are_named_in(self, text: str) -> bool:
@@ -85,14 +85,14 @@ class TaskOutputs:
 
 
 class Patience:
-    """It lasts for as long as real work is being done."""
+    """Times the wait for a task's writers, which goes on for as long as they do real work."""
 
     def __init__(self) -> None:
         self.began = self._renewed = time.monotonic()
         self._work: tuple[float, int] | None = None
 
     def has_run_out(self, cpu_seconds: float, size: int) -> bool:
-        """Both figures count all work so far."""
+        """Say whether too little has been done for too long. Both figures count all work so far."""
         cpu_before, size_before = self._work = self._work or (cpu_seconds, size)
         if abs(cpu_seconds - cpu_before) > _LEAST_CPU_SECONDS or size - size_before > _LEAST_BYTES:
             self._renewed, self._work = time.monotonic(), None

@@ -22,7 +22,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ..children import Child
-from . import background, processes
+from . import processes
 from .processes import LinuxProcess
 from .task_outputs import LONGEST_NAP_SECONDS, Patience, TaskOutputs
 
@@ -35,9 +35,19 @@ _LOOP_IN_BACKGROUND = re.compile(
 )
 _INTERPRETER = re.compile(r"(ba|da|z|k)?sh|python[\d.]*|perl|ruby")
 _SCRIPT_BYTES = 1024 * 1024
+_GROUP = re.compile(r"(?<![$<>])\(((?:[^()]|\((?:[^()]|\([^()]*\))*\))*)\)[ \t]*&(?!&)")
+_OTHER_WAYS = re.compile(r"(?<![&>|<])&(?![&>])|[<>]\(|\b(coproc|source|eval)\b|(^|\s)\. ")
+_PROGRAM = re.compile(r"(?:^|[;|({]|&&|\b(?:do|then|else)\s)\s*(?!do\s)([^\s;|(){}]+)", re.M)
+_TARGET = re.compile(r">>?(?![&>]) *([^\s;]+)")
+_WATCHING = {
+    *("for", "done", "sleep", "kill", "seq", "echo", "date", "du", "df", "free", "ps", "ls"),
+    *("uptime", "nvidia-smi"),
+}
 
 
 class Leftovers(NamedTuple):
+    """Says how to find the processes that one task left, and what they inherited from it."""
+
     find: Callable[[], list[LinuxProcess]]
     streams: Sequence[str]  # the task's own standard input, output and error, as links
     session: int | None  # that of the task's shell, if it had one
@@ -51,7 +61,7 @@ def await_writers(
     patience, wanted_until, changed_at = Patience(), time.monotonic() + 0.002, -math.inf
     size_before = None
     while found := leftovers.find():
-        look, now = _Look(found, leftovers, outputs), time.monotonic()
+        look, now = _Snapshot(found, leftovers, outputs), time.monotonic()
         size = outputs.size() + outputs.stdout * child.printed_bytes
         if size_before not in (None, size):
             changed_at = now
@@ -76,8 +86,8 @@ def await_writers(
     return ""
 
 
-class _Look:
-    """What the leftovers are doing at one moment."""
+class _Snapshot:
+    """Tells writers, suspects and daemons apart by what the leftovers are doing at one moment."""
 
     def __init__(
         self, found: list[LinuxProcess], leftovers: Leftovers, outputs: TaskOutputs
@@ -90,12 +100,12 @@ class _Look:
         self._suspects = [p for p in found if self._is_suspect(p)]
 
     def writer(self, *, changing: bool) -> tuple[LinuxProcess | None, str]:
-        """Return one, and what it writes if that is known."""
+        """Return a writer, if any, and what it writes if that is known."""
         for process in self._found:
             for name in self._outputs.held_by(process.pid).values():
                 return process, repr(name)
         for process in filter(self._is_copy_of_task, self._suspects):
-            if background.always_writes(self._script(process), self._outputs.are_named_in):
+            if _always_writes(self._script(process), self._outputs.are_named_in):
                 return process, "an output"
         substitutions = list(filter(self._is_substitution, self._found))
         for process in (*substitutions, *(self._suspects if changing else ())):
@@ -135,7 +145,7 @@ class _Look:
             return False
         script = self._script(process)
         if self._is_copy_of_task(process):
-            return not background.only_watches(script, self._outputs.are_named_in)
+            return not _only_watches(script, self._outputs.are_named_in)
         is_told = self._outputs.are_named_in(" ".join([*words[1:], script]))
         return is_told or self._outputs.hold(processes.link(process.pid, "cwd"))
 
@@ -154,7 +164,7 @@ class _Look:
         )
 
     def _is_substitution(self, process: LinuxProcess) -> bool:
-        """It reads the last of what the task gave it. Unlike a job after `&`, it heeds Ctrl-C."""
+        """Say whether it reads the rest of the task's data and, unlike a job, heeds Ctrl-C."""
         source = processes.link(process.pid, "fd/0")
         return (
             process.session == self._leftovers.session
@@ -192,3 +202,25 @@ class _Look:
                 with open(path, "rb") as file:
                     return os.fsdecode(file.read(_SCRIPT_BYTES))
         return ""
+
+
+def _only_watches(script: str, names_output: Callable[[str], bool]) -> bool:
+    """Say whether each of the script's `( ... ) &` groups is a monitor or a watchdog."""
+    text = "\n".join(_groups(script))
+    targets = " ".join(_TARGET.findall(text))
+    may_write = "$" in targets or names_output(targets)
+    return bool(text) and not may_write and _WATCHING.issuperset(_PROGRAM.findall(text))
+
+
+def _always_writes(script: str, names_output: Callable[[str], bool]) -> bool:
+    """Say whether each of the script's `( ... ) &` groups redirects to an output."""
+    groups = _groups(script)
+    return bool(groups) and all(names_output(" ".join(_TARGET.findall(each))) for each in groups)
+
+
+def _groups(script: str) -> list[str]:
+    """Return the script's `( ... ) &` groups, or none if it puts anything else in the background.
+
+    A subshell does not say which group it runs, so what is said of one must hold for all.
+    """
+    return [] if _OTHER_WAYS.search(_GROUP.sub("", script)) else _GROUP.findall(script)

@@ -1,4 +1,4 @@
-"""All that a runner does with a store in a bucket. See `NodeStore`."""
+"""Implements `NodeStore` for a store in a bucket."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ _LONGEST_INTERVAL_SECONDS = 30.0
 
 
 def main(client: Any, folder: str, arguments: list[str]) -> int:
-    """Called by `boot`. `folder` is the element's own."""
+    """Run the element for `boot`, with the client that it has made. `folder` is its own."""
     resolve(arguments[1])[0].adopt(client)
     return run_element(arguments, partial(BucketStore, folder))
 
 
 class BucketStore:
-    """Its log is one execution's own. Records wait here, so that a request carries many."""
+    """This store gives each execution its own log, and sends many records in one request."""
 
     batches = True
 
@@ -49,7 +49,7 @@ class BucketStore:
         return transfer.open_url(place, _BUFFER_BYTES) if is_url(place) else open(place, "rb")
 
     def localize(self, header: Header) -> Header:
-        """What the node has of the caller's is used, and the rest is made up for."""
+        """Use the caller's folder, Python and modules if the node has them, or else its own."""
         python_path = []
         for place in map(self.locate, header.python_path):
             python_path.append(f"{self._folder}/modules.zip" if is_url(place) else place)
@@ -71,7 +71,7 @@ class BucketStore:
             self.sync_log()
 
     def sync_time(self) -> float:
-        """Ever more rarely while records keep coming, but at once after a quiet spell."""
+        """Sync ever more rarely while records keep coming, but at once after a quiet spell."""
         interval = max(_SHORTEST_INTERVAL_SECONDS, self._sent_at - self._began_at)
         return self._sent_at + min(interval, _LONGEST_INTERVAL_SECONDS)
 
@@ -94,11 +94,11 @@ class BucketStore:
         return {int(index) for each in found for index in each.key.rpartition("/")[2].split("-")}
 
     def _receipts_of(self, logs: str) -> str:
-        """A folder's key. They are the names of empty objects, so that a listing gives them all."""
+        """Return the key of a run's receipts. They are names of objects, so one listing has all."""
         return resolve(self.locate(f"{logs.rpartition('/')[0]}/receipts"))[1]
 
     def remove_if_empty(self, path: str) -> None:
-        """Nothing empty is ever sent."""
+        """Do nothing, since nothing empty is ever sent."""
 
     def keep(self, source: str, path: str, *, move: bool) -> Listing:
         return transfer.upload(source, self.locate(path))

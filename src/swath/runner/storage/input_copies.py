@@ -1,4 +1,4 @@
-"""Inputs that are copied to the node. One that task after task needs is copied once.
+"""Copies inputs to the node. One that task after task needs is copied once.
 
 Those are the ones in a bucket, and those that a task might write to by accident.
 """
@@ -9,7 +9,6 @@ import os
 import tempfile
 from collections.abc import Collection
 from contextlib import suppress
-from typing import NamedTuple
 
 from ...buckets import is_url
 from ...formats import trees
@@ -18,22 +17,17 @@ from ...formats.ownership import Guard
 from ...formats.spec import Item
 
 
-class _Copy(NamedTuple):
-    path: str
-    checksums: Checksums
-
-
 class InputCopies:
     """Keeps each copy for as long as a running task needs it, or the one that starts next."""
 
     def __init__(self, scratch: str, guard: Guard) -> None:
         self._scratch = scratch
         self._guard = guard
-        self._copies: dict[str, _Copy] = {}  # by the original's path or URL
+        self._copies: dict[str, tuple[str, Checksums]] = {}  # paths, by the original's path or URL
         self._needs: dict[int, Collection[str]] = {}  # by running task
 
     def begin(self, task: int, originals: Collection[str]) -> None:
-        """Remove what no running task needs any more."""
+        """Note what a task needs, and remove what no running task needs any more."""
         self._needs[task] = originals
         for original in set(self._copies).difference(*self._needs.values()):
             self._drop(original)
@@ -54,7 +48,7 @@ class InputCopies:
             raise OSError(f"cannot {verb} {original}: {error.strerror or error}") from None
 
     def _provide(self, original: str, item: Item) -> str:
-        if original in self._copies and not self._is_intact(self._copies[original]):
+        if original in self._copies and not _is_intact(*self._copies[original]):
             self._drop(original)
         if original not in self._copies:
             folder = tempfile.mkdtemp(prefix="input-", dir=self._scratch)
@@ -67,14 +61,15 @@ class InputCopies:
                     trees.set_modified(path, item.modified_ns)
             else:
                 trees.copy(original, path)
-            self._copies[original] = _Copy(path, checksums_of(listing_of(path), 0))
-        return self._copies[original].path
-
-    def _is_intact(self, copy: _Copy) -> bool:
-        with suppress(OSError):
-            return checksums_of(listing_of(copy.path), 0) == copy.checksums
-        return False
+            self._copies[original] = path, checksums_of(listing_of(path), 0)
+        return self._copies[original][0]
 
     def _drop(self, original: str) -> None:
         with suppress(OSError):
-            self._guard.remove(os.path.dirname(self._copies.pop(original).path))
+            self._guard.remove(os.path.dirname(self._copies.pop(original)[0]))
+
+
+def _is_intact(path: str, checksums: Checksums) -> bool:
+    with suppress(OSError):
+        return checksums_of(listing_of(path), 0) == checksums
+    return False

@@ -1,4 +1,4 @@
-"""All that a runner does with the store, and how, where that is a folder the node can see."""
+"""Lists all that a runner does with the store, and does it for a folder that the node sees."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ _SYNC_SECONDS = 3.0
 
 
 class NodeStore(Protocol):
-    """Paths are relative to the store, or absolute, or URLs. Failures raise OSError."""
+    """A runner reaches the store only through this interface, whose failures raise OSError.
+
+    Paths are relative to the store, or absolute, or URLs.
+    """
 
     batches: bool  # whether the driver sees records only once they are synced
 
@@ -28,12 +31,12 @@ class NodeStore(Protocol):
     def open(self, path: str) -> BinaryIO: ...
 
     def localize(self, header: Header) -> Header:
-        """With its places as this node has them."""
+        """Return the header with its places as this node has them."""
 
     def append_to_log(self, data: bytes) -> None: ...
 
     def sync_time(self) -> float:
-        """When what has just been appended should be synced, by `time.monotonic`."""
+        """Return when what has just been appended should be synced, by `time.monotonic`."""
 
     def sync_log(self) -> None: ...
 
@@ -41,7 +44,7 @@ class NodeStore(Protocol):
         """Say that this task of a detached run has succeeded. It is synced with the log."""
 
     def receipts(self, logs: str) -> set[int]:
-        """Those of the run that has this folder of logs."""
+        """Return the receipts of the run that has this folder of logs."""
 
     def remove_if_empty(self, path: str) -> None: ...
 
@@ -50,7 +53,7 @@ class NodeStore(Protocol):
 
 
 class FolderStore:
-    """It may be the element's own folder, which the scheduler fills before and empties after."""
+    """This store is a shared folder, or the element's own, which the scheduler transfers."""
 
     batches = False
 
@@ -120,11 +123,10 @@ class FolderStore:
 
 
 def _renamed(source: str, target: str) -> bool:
-    try:
+    with suppress(OSError):  # another filesystem, or a folder that the task made read-only
         os.rename(source, target)
-    except OSError:  # another filesystem, or a folder that the task made read-only
-        return False
-    return True
+        return True
+    return False
 
 
 def _open_to_append(path: str) -> int:

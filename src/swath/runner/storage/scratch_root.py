@@ -1,4 +1,4 @@
-"""An element's own folder in scratch, and the removal of those that killed elements left.
+"""Makes an element's own folder in scratch, and removes those that killed elements left.
 
     PARENT/swath-UID-HOST/element-XXXX/alive
 
@@ -23,7 +23,10 @@ _TRIES = 5
 
 
 class ScratchRoot:
-    """Raises ValueError if `parent` is no folder's name here, and OSError if none can be made."""
+    """Holds the folder in which an element's tasks get theirs.
+
+    It raises ValueError if `parent` is no folder's name here, and OSError if none can be made.
+    """
 
     def __init__(self, parent: str) -> None:
         # Expanded here, since a variable such as $SLURM_TMPDIR has its value only on the node.
@@ -35,7 +38,7 @@ class ScratchRoot:
                 _remove_if_dead(f"{self._shared}/{name}")
 
     def make(self) -> None:
-        """Make it, also anew after a cleaner has removed it."""
+        """Make the folder, also anew after a cleaner has removed it."""
         self._unlock()
         for tries_left in reversed(range(_TRIES)):
             os.makedirs(self._parent, exist_ok=True)

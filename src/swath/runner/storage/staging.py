@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import shutil
@@ -12,8 +13,9 @@ from ...formats import trees
 from ...formats.placing import put_in_place, staging_guard
 from ...formats.spec import Spec
 from ..children import Sink
-from ..endings import CannotStart, OutputError
+from ..endings import CannotStart, OutputError, why_no_start
 from ..launcher import Launcher, Steps
+from .node_store import NodeStore
 
 
 def stage_in(task: Spec, folder: str, launcher: Launcher, sink: Sink) -> Steps[None]:
@@ -35,11 +37,13 @@ def stage_in(task: Spec, folder: str, launcher: Launcher, sink: Sink) -> Steps[N
             raise CannotStart(f"cannot stage in {place}: {error.strerror or error}") from None
 
 
-def stage_out(task: Spec, folder: str, launcher: Launcher, sink: Sink, store: str) -> Steps[None]:
+def stage_out(
+    task: Spec, folder: str, launcher: Launcher, sink: Sink, store: NodeStore
+) -> Steps[None]:
     for name, _, _ in task.stage_out:
         if not os.path.exists(os.path.join(folder, name)):
             raise OutputError(f"it did not make {name!r}, which is to be staged out")
-    guard = staging_guard(store.rstrip("/"), task.stage_in, task.stage_out)
+    guard = staging_guard(store.locate("").rstrip("/"), task.stage_in, task.stage_out)
     for name, place, remote in task.stage_out:
         source = os.path.join(folder, name)
         try:
@@ -64,6 +68,12 @@ def _scp(source: str, target: str, folder: str, launcher: Launcher, sink: Sink) 
         raise OSError("this node has no scp")
     os.chdir(folder)  # the runner may still be in an earlier task's, which is gone
     # By SFTP alone, since the older protocol has the other host's shell parse the path.
-    ending = yield from launcher.program([program, "-sBqr", "--", source, target], sink)
-    if ending.cause:
+    command = list(map(os.fsencode, [program, "-sBqr", "--", source, target]))
+    try:
+        child = launcher.children.spawn(command, launcher.environment, sink)
+    except OSError as error:
+        raise OSError(f"cannot start {program}: {why_no_start(error)}") from None
+    while child.exit_code is None:  # a copy has no time limit
+        yield math.inf
+    if (ending := (yield from launcher.after_exit(child, in_time=True))).cause:
         raise OSError(ending.message or f"scp ended with status {ending.exit_code}")

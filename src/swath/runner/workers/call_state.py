@@ -31,7 +31,7 @@ def private_copy(descriptor: int) -> int:
 
 
 class Streams:
-    """The standard streams: their descriptors, Python's objects and C's buffer."""
+    """Flushes and restores the standard streams: descriptors, Python's objects and C's buffer."""
 
     def __init__(self) -> None:
         self._copies = [private_copy(number) for number in range(3)]
@@ -53,7 +53,7 @@ class Streams:
             os.close(descriptor)
 
     def restore(self, thoroughly: bool = False) -> bool:
-        """Flush them and put them back. Return False if they are beyond repair."""
+        """Flush the streams and put them back. Return False if they are beyond repair."""
         first, second, third = self._copies
         os.close(lowest_free := os.dup(first))
         if thoroughly or lowest_free != self._lowest_free:  # a file was left open
@@ -86,7 +86,7 @@ class Streams:
 
 
 def _flush_reopened_streams() -> None:
-    """Flush such as /dev/stdout, whose buffer would otherwise empty into a later call's output."""
+    """Flush files such as /dev/stdout, whose buffer would empty into a later call's output."""
     links = processes.open_for_writing(os.getpid())
     streams = links.get(1), links.get(2)
     reopened = {
@@ -99,7 +99,7 @@ def _flush_reopened_streams() -> None:
 
 
 class Changes:
-    """Variables, signals, timers, the umask and limits.
+    """Notes and undoes a call's changes to variables, signals, timers, the umask and limits.
 
     The functions that change them are watched, which costs nothing in a call that uses none.
     What a module does while it is imported stays, since no later call would do it again.
@@ -126,7 +126,7 @@ class Changes:
         self._variables[name] = value
 
     def undo(self) -> bool:
-        """Return False if something cannot be undone."""
+        """Undo the call's changes, and say whether that worked."""
         self.watching = False
         try:
             while self._undo:
@@ -138,7 +138,7 @@ class Changes:
     def _watch(
         self, module: Any, name: str, make_undo: Callable[..., _Undo], key: str = ""
     ) -> None:
-        """With `key`, the function's first argument says what it changes."""
+        """Wrap a function to note its undoing. With `key`, its first argument says what changes."""
         original = getattr(module, name)
 
         @wraps(original)

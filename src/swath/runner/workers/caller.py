@@ -6,20 +6,18 @@ import math
 import os
 import signal
 import time
-from collections.abc import Sequence
 
-from ...formats import shared
 from ...formats.causes import Cause
 from ...formats.manifest import Entry, Header
-from ...formats.spec import Item, Spec
-from ..children import Sink, send
+from ...formats.spec import Item, Spec, read_values, take_values
+from ..children import Sink, send, to_own_stderr
 from ..endings import CannotStart, Ending
 from ..launcher import KILL_DELAY_SECONDS, Launcher, Steps
 from ..leftovers import processes
 from ..leftovers.processes import LinuxProcess
 from ..storage.node_store import NodeStore
 from .worker import HAD_CHILDREN, IS_LAST
-from .worker_link import WorkerLink, to_own_stderr
+from .worker_link import WorkerLink, first_request, request
 
 _UNSETTLED = HAD_CHILDREN | IS_LAST
 
@@ -33,7 +31,7 @@ class Caller:
         self._children = launcher.children
         self._store = store
         self._worker: WorkerLink | None = None
-        self._values: Sequence[Item] = ()  # that the present task shares with others
+        self._values: list[Item] = []  # that the present task shares with others
         self._known: set[int] = set()  # the processes that earlier calls left
 
     def lacks_worker(self) -> bool:
@@ -42,10 +40,10 @@ class Caller:
         return not self._launcher.container
 
     def start_worker(self, sink: Sink = to_own_stderr) -> Steps[None]:
-        """`sink` takes what the worker prints as it loads the function."""
+        """Start a new worker. `sink` takes what it prints as it loads the function."""
         yield from self.close()
         os.chdir(self._header.folder)
-        worker = self._worker = WorkerLink(self._launcher, self._header, sink)
+        worker = self._worker = WorkerLink(self._launcher, self._header, self._store, sink)
         while not worker.has_answered() and worker.child.exit_code is None:
             yield math.inf
         self._children.drain(worker.child)
@@ -54,17 +52,15 @@ class Caller:
 
     def take_values(self, task: Spec) -> Spec:
         """Return the task without the inputs that are values, which are for its `call`."""
-        task, self._values = shared.take_values(task) if task.inputs else (task, ())
+        task, self._values = take_values(task) if task.inputs else (task, [])
         return task
 
-    def call(
-        self, entry: Entry, task: Spec, folder: str, mounts: Sequence[str], sink: Sink
-    ) -> Steps[Ending]:
+    def call(self, entry: Entry, task: Spec, folder: str, sink: Sink) -> Steps[Ending]:
         launcher, worker = self._launcher, self._worker
         if not worker:
-            return (yield from self._call_in_container(entry, task, folder, mounts, sink))
+            return (yield from self._call_contained(entry, task, folder, sink))
         try:
-            worker.ask(entry, task, folder, self._values, self._store, sink)
+            worker.ask(entry, task, folder, self._values, sink)
         except OSError as error:
             return Ending(Cause.START, 1, f"cannot read an argument from the store: {error}")
         in_time = yield from launcher.within_time(worker.child, worker.has_answered)
@@ -142,19 +138,14 @@ class Caller:
             worker.renew_streams()
         return ending
 
-    def _call_in_container(
-        self, entry: Entry, task: Spec, folder: str, mounts: Sequence[str], sink: Sink
-    ) -> Steps[Ending]:
-        from ..containers.contained_call import read_reply, write_call
+    def _call_contained(self, entry: Entry, task: Spec, folder: str, sink: Sink) -> Steps[Ending]:
+        from ..containers.contained_call import TAG, call
+        from ..containers.container import with_modules
 
-        launcher = self._launcher
-        assert launcher.container
-        mounts = [*mounts, *(f"{path}/module" for path in self._header.python_path)]
+        header = self._header
         try:
-            values = shared.read_values(self._values, self._store.open)
-            own_folder = launcher.container.own_folder()
-            script = write_call(own_folder, self._header, entry, task, folder, values)
-            ending = yield from launcher.shell(script, folder, sink, None, mounts, task)
-            return read_reply(own_folder, ending, sink)
+            values = read_values(self._values, self._store.open)
+            data = first_request(header) + request(header, TAG, entry, task, folder, b"", values)
+            return (yield from call(self._launcher, data, with_modules(task, header), folder, sink))
         except OSError as error:
             return Ending(Cause.START, 1, f"cannot pass the call to its container: {error}")

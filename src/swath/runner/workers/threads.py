@@ -45,6 +45,8 @@ _SERVING = {"queue.py:get", "queues.py:get", "socket.py:accept", "socketserver.p
 
 
 class ThreadsLeft(NamedTuple):
+    """Says what the threads that remain after the wait mean for this call and the next."""
+
     complaint: str = ""  # why the outputs cannot be taken
     meddles: bool = False  # one is left that could reach into the next call
 
@@ -79,7 +81,7 @@ def await_threads(outputs: TaskOutputs) -> ThreadsLeft:
 
 
 def _working_children(outputs: TaskOutputs) -> Iterator[str]:
-    """Those of a pool or a manager only wait for work."""
+    """Yield the names of `multiprocessing` children, except idle servers of a pool or manager."""
     if (multiprocessing := sys.modules.get("multiprocessing")) and (
         outputs.any_files or outputs.stdout
     ):
@@ -92,6 +94,8 @@ def _working_children(outputs: TaskOutputs) -> Iterator[str]:
 
 
 class _Thread:
+    """Judges from one thread's stack whether it may write an output, or is about to end."""
+
     def __init__(self, thread: threading.Thread, frame: FrameType | None, running: bool) -> None:
         self.thread = thread
         self._running = running
@@ -179,7 +183,7 @@ class _Thread:
         return argument if name == "sleep" and isinstance(argument, (int, float)) else 0
 
     def _reach(self) -> Iterator[object]:
-        """Give what it was started with and what its user's code can name, with what they hold."""
+        """Yield what it was started with and what its user's code can name, with what they hold."""
         given = ("_args", "_kwargs", "args", "kwargs", "function")
         found: list[Any] = [getattr(self.thread, name, None) for name in given]
         if frame := self._places.get("thread.py:_worker"):

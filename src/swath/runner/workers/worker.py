@@ -1,4 +1,4 @@
-"""The process that makes Python calls, one at a time, on the user's interpreter.
+"""A worker is the process that makes Python calls, one at a time, on the user's interpreter.
 
 Requests come on descriptor 0 and replies go to descriptor 3, so 1 and 2 are the calls' own.
 The first request brings the import path and the program; an empty reply says that it loaded.
@@ -24,9 +24,7 @@ if TYPE_CHECKING:
     from .call_state import Changes, Streams
 
 PROGRAM = struct.Struct("<Q")  # length
-REQUEST = struct.Struct(
-    "<QQIIQQ"
-)  # tag, index, attempt, and the lengths of folder, body and extras
+REQUEST = struct.Struct("<QQIIQQ")  # tag, index, attempt, and lengths of folder, body and extras
 REPLY = struct.Struct("<QBfQIQ")  # tag, flags, CPU seconds, peak memory, message and value lengths
 FIRST_TAG = 0
 SUCCEEDED, HAD_CHILDREN, IS_LAST, OUTPUT_UNSAFE = 1, 2, 4, 8
@@ -148,7 +146,7 @@ def _has_children() -> bool:
 
 
 def _has_pool() -> bool:
-    """Its processes would serve the next call with this one's folder, streams and functions."""
+    """Say whether a pool is left, which would serve the next call with this one's state."""
     module: Any = sys.modules.get("multiprocessing")
     return bool(
         module and (module.active_children() or "multiprocessing.popen_forkserver" in sys.modules)
@@ -156,7 +154,7 @@ def _has_pool() -> bool:
 
 
 def _stop_waiting_for_threads() -> None:
-    """Those that mattered have been awaited, and Python's exit would wait for idle ones too."""
+    """Keep Python's exit from waiting for idle threads. Those that mattered have been awaited."""
     threading: Any = sys.modules.get("threading")
     if threading and _thread._count():
         with suppress(Exception):

@@ -1,20 +1,19 @@
-"""The runner's end of the pipes to one Python worker."""
+"""Holds the runner's end of the pipes to one Python worker."""
 
 from __future__ import annotations
 
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import lru_cache
 from itertools import count
 
-from ...formats import fields, shared, spec
+from ...formats import fields, spec
 from ...formats.causes import Cause
 from ...formats.log import Stream
 from ...formats.manifest import Entry, Header
 from ...formats.spec import Item, Spec
-from ..children import Sink
+from ..children import Sink, to_own_stderr
 from ..endings import CannotStart, Ending, why_no_start
 from ..launcher import Launcher
 from ..storage.node_store import NodeStore
@@ -28,7 +27,7 @@ _VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
 def ending_of(flags: int, cpu_seconds: float, peak_memory_bytes: int, message: bytes) -> Ending:
-    """Return what a reply says."""
+    """Return the ending that a reply describes."""
     if flags & SUCCEEDED:
         return Ending(None, 0, "", cpu_seconds, peak_memory_bytes)
     cause, code = (Cause.OUTPUT, 0) if flags & OUTPUT_UNSAFE else (Cause.EXIT, 1)
@@ -49,7 +48,7 @@ def request(
     pipes: bytes = b"",
     values: Sequence[bytes] = (),
 ) -> bytes:
-    """`values` has a name and then its bytes, in turn. Empty bytes say to forget it."""
+    """Encode a call. `values` has a name and then its bytes, in turn; no bytes mean forget it."""
     outputs = extras = b""
     if task.outputs or task.check or header.keeps_stdout:
         inputs = [Item(item.name) for item in task.inputs]
@@ -64,13 +63,14 @@ def request(
 class WorkerLink:
     """Starts one worker, sends it requests and pieces its replies together."""
 
-    def __init__(self, launcher: Launcher, header: Header, sink: Sink) -> None:
+    def __init__(self, launcher: Launcher, header: Header, store: NodeStore, sink: Sink) -> None:
         self.reply: Ending | None = None  # to the latest request, once it is whole
         self.flags = 0  # of that reply
         self.is_confused = False  # something else than that reply has come
         self.is_closed = False
         self._children = launcher.children
         self._header = header
+        self._store = store
         self._tag = FIRST_TAG
         self._tags = count(int.from_bytes(os.urandom(7), "little"))
         self._values: dict[str, int] = {}  # the sizes of those that it has, the latest used last
@@ -100,17 +100,9 @@ class WorkerLink:
             os.close(read)
         self._send(first_request(header))
 
-    def ask(
-        self,
-        entry: Entry,
-        task: Spec,
-        folder: str,
-        values: Sequence[Item],
-        store: NodeStore,
-        sink: Sink,
-    ) -> None:
-        """Raises OSError if one of the values that it shares cannot be read."""
-        news = self._news_of(values, store) if values else ()
+    def ask(self, entry: Entry, task: Spec, folder: str, values: list[Item], sink: Sink) -> None:
+        """Send a call. Raise OSError if one of the values that it shares cannot be read."""
+        news = self._changes_for(values) if values else ()
         pipes = b""
         if self._new_pipes:
             pipes = b" ".join(b"/proc/%d/fd/%d" % (os.getpid(), each) for each in self._new_pipes)
@@ -121,16 +113,16 @@ class WorkerLink:
         return self.reply is not None or self.is_confused
 
     def detach(self) -> None:
-        """What is printed between calls belongs to no task."""
+        """Keep what is printed between calls out of any task's output."""
         self._sink = to_own_stderr
 
     def renew_streams(self) -> None:
-        """Leave its present streams to the processes that a call left behind."""
+        """Leave the worker's present streams to the processes that a call left behind."""
         self._close_new_pipes()
         self._new_pipes = self._children.replace_streams(self.child, to_own_stderr)
 
     def close(self) -> None:
-        """Tell it to end."""
+        """Tell the worker to end."""
         if not self.is_closed:
             self.is_closed = True
             self._close_new_pipes()
@@ -140,8 +132,9 @@ class WorkerLink:
         while self._new_pipes:
             os.close(self._new_pipes.pop())
 
-    def _news_of(self, values: Sequence[Item], store: NodeStore) -> list[bytes]:
-        news = shared.read_values((i for i in values if i.name not in self._values), store.open)
+    def _changes_for(self, values: list[Item]) -> list[bytes]:
+        """Return the values that the worker lacks, and the names of those that it is to forget."""
+        news = spec.read_values((i for i in values if i.name not in self._values), self._store.open)
         self._values.update(zip(map(bytes.decode, news[::2]), map(len, news[1::2])))
         for item in values:
             self._values[item.name] = self._values.pop(item.name)
@@ -183,8 +176,3 @@ class WorkerLink:
             self.reply, self._unfinished = self._unfinished, None
             if self._new_pipes:
                 self._close_new_pipes()
-
-
-def to_own_stderr(_pipe: int, data: bytes) -> None:
-    with suppress(OSError):
-        os.write(2, data)
