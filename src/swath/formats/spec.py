@@ -127,6 +127,8 @@ def read_values(items: Iterable[Item], open_stored: Callable[[str], BinaryIO]) -
 
 
 def _encode_items(items: Sequence[Item]) -> bytes:
+    if not items:
+        return fields.join(())
     parts: list[bytes] = []
     for item in items:
         span = b"" if item.length is None else b"%d %d" % (item.start, item.length)
