@@ -6,9 +6,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from types import GeneratorType
 from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
 
 from swath.buckets import url_in
 from swath.flow.files import File
@@ -212,8 +213,7 @@ class _Lazy:
         return self._items()
 
 
-@dataclass
-class _Items:
+class _Items(Struct):
     """Holds the items that start a channel, with what is known of them before a run reads them."""
 
     items: Iterable[Any]

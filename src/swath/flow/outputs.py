@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
+from msgspec import Struct
+
 from swath.flow.files import File
 from swath.flow.items import ABSENT, find_field
 from swath.flow.mistakes import Mistake, brief
@@ -43,8 +45,7 @@ def optional(output: str | list[str]) -> Optional:
     return Optional(output)
 
 
-@dataclass(frozen=True)
-class _Slot:
+class _Slot(Struct, frozen=True):
     """Describes one declared output: a file, a list of files, or standard output."""
 
     globs: tuple[list[str], ...]  # each as its alternatives; none for standard output

@@ -6,9 +6,10 @@ A fingerprint leaves clues, and `reach` follows them. This module also reads the
 import builtins
 import dis
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from types import CodeType
 from typing import NamedTuple
+
+from msgspec import Struct, field
 
 ANY_FILE = ""  # among `Usage.loads`
 LONGEST_NAME = 1024  # longer text names no file
@@ -23,8 +24,7 @@ ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _PADDING = ("EXTENDED_ARG", "PRECALL", "KW_NAMES", "PUSH_NULL")
 
 
-@dataclass(eq=False)
-class Usage:
+class Usage(Struct, eq=False):
     """Holds the words, texts and modules that some functions and modules mention."""
 
     words: set[str] = field(default_factory=set)  # the globals and attributes that they read

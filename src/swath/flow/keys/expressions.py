@@ -5,10 +5,11 @@ A value that meets any other instruction is left with no `user`, so its fate is 
 
 import dis
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from types import CodeType
 from typing import Any
+
+from msgspec import Struct, field
 
 from swath.flow.keys.clues import ATTRIBUTES
 
@@ -33,8 +34,7 @@ class Form(Enum):
     OTHER = auto()
 
 
-@dataclass(eq=False)
-class Expression:
+class Expression(Struct, eq=False):
     """Stands for one value in a function, with its parts and the expression that uses it."""
 
     form: Form
