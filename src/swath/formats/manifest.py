@@ -19,6 +19,7 @@ from typing import BinaryIO, NamedTuple
 from zlib import crc32
 
 from . import fields
+from .spec import ContainerChoice
 
 VERSION = 1
 CONTAINER_ENGINES = ("apptainer", "singularity", "podman", "docker")  # in the order of preference
@@ -53,15 +54,6 @@ class Budget(NamedTuple):
     element_seconds: float | None = None
     task_seconds: float | None = None  # once one task has run this long
     last_start_seconds: float | None = None  # never grows: a later start could outlast the job
-
-
-class ContainerChoice(NamedTuple):
-    """Says in which image the runner starts a task, and how."""
-
-    image: str  # a reference, a .sif file or a folder
-    options: list[str]
-    engine: str | None  # None is the first that the node has
-    cache: str  # a folder that all nodes see, for what they pull; or ""
 
 
 class Gate(NamedTuple):

@@ -9,7 +9,6 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from . import fields
-from .manifest import ContainerChoice
 
 if TYPE_CHECKING:  # most elements do without it
     from .checksums import Checksums
@@ -50,6 +49,15 @@ class Copy(NamedTuple):
     name: str  # relative to the task's folder
     place: str  # an absolute path, or host:path if it is remote
     remote: bool = False
+
+
+class ContainerChoice(NamedTuple):
+    """Says in which image the runner starts a task, and how."""
+
+    image: str  # a reference, a .sif file or a folder
+    options: list[str]
+    engine: str | None  # None is the first that the node has
+    cache: str  # a folder that all nodes see, for what they pull; or ""
 
 
 class Spec(NamedTuple):

@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from enum import Enum
 from shlex import quote
 
-from swath.formats.manifest import ContainerChoice, Header, Kind
+from swath.formats.manifest import Header, Kind
 from swath.formats.setup import setup_lines
+from swath.formats.spec import ContainerChoice
 from swath.model.jobs import ArrayJob
 from swath.model.units import MIB
 from swath.plan.decisions import Submit

@@ -10,8 +10,8 @@ import cloudpickle
 import pytest
 
 from swath.formats.causes import Cause
-from swath.formats.manifest import ContainerChoice, Kind
-from swath.formats.spec import Spec
+from swath.formats.manifest import Kind
+from swath.formats.spec import ContainerChoice, Spec
 from tests.support.element import Element, printed
 
 WHERE = b'echo "$(cat /etc/image 2>/dev/null || echo outside) $A $SWATH_INDEX"'

@@ -3,8 +3,7 @@
 import pytest
 
 from swath.formats import fields, spec
-from swath.formats.manifest import ContainerChoice
-from swath.formats.spec import Copy, Item, Pattern, Spec
+from swath.formats.spec import ContainerChoice, Copy, Item, Pattern, Spec
 
 PLAIN = Spec(b"label", b"body")
 FULL = Spec(b"l", b"b", b"c", [], [Pattern("*.txt")], [Copy("a", "/a")], [], ["/m"], True)

@@ -11,7 +11,8 @@ from contextlib import suppress
 from hashlib import blake2b
 from typing import NamedTuple
 
-from ...formats.manifest import CONTAINER_ENGINES, ContainerChoice
+from ...formats.manifest import CONTAINER_ENGINES
+from ...formats.spec import ContainerChoice
 from ..endings import CannotStart
 
 _LIKE_APPTAINER = ("apptainer", "singularity")
