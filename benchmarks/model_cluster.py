@@ -11,27 +11,30 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from types import SimpleNamespace
 
-from swath.driver.poll_timer import PollTimer
+from swath.driver.timer import PollTimer
+from swath.formats.log import ElementStart, TaskEnd
 from swath.formats.manifest import Budget, Kind
 from swath.model.jobs import ElementState, Limits, Phase
 from swath.model.policy import Policy
 from swath.model.resources import Resources
 from swath.model.settings import Settings
-from swath.model.tasks import ProcessInfo, Result
-from swath.plan.arrays import Element
+from swath.model.tasks import ProcessInfo
 from swath.plan.batching import Supply
 from swath.plan.decisions import Submit, Withdraw
-from swath.plan.ledger import Shape
 from swath.plan.plan import Plan
-from swath.store.layout import Store
+from swath.state import entries
+from swath.state.arrays import Element
+from swath.state.run import RunState
+from swath.state.tasks import OPEN, Shape
 
 _STARTING_SECONDS = 1.0
 _LATE_SECONDS = 5.0
 _SLOTS_PER_HOST = 32
 _OPENS_PER_ELEMENT = 4  # the scheduler's output, the runner, the manifest and the log
 _OPENS_PER_ARRAY = 3  # the manifest, the journal, and a listing that confirms the claim
+_START = ElementStart(0, "node", "job")
+_NO_MORE = (0, 0, 0, "", ())  # the rest of a `TaskEnd`
 _PENDING, _RUNNING, _ENDED = map(ElementState, (Phase.PENDING, Phase.RUNNING, Phase.ENDED))
 
 
@@ -42,12 +45,6 @@ class Load:
     elements: int = 0  # that started
     scheduler_calls: int = 0
     file_operations: int = 0  # opens and listings in the store
-
-
-class _Logs(list):
-    """As much of them as sets the pace of reading."""
-
-    behind = False
 
 
 class _Allocation:
@@ -78,24 +75,26 @@ class _Allocation:
         if len(self.times) <= len(self.element.tasks):
             self.hands_back_at = late_at
 
-    def tell(self, plan: Plan, durations: Sequence[float], now: float) -> float:
-        """Give the plan the records that it can see, and return when there are more."""
+    def tell(self, state: RunState, durations: Sequence[float], now: float) -> float:
+        """Give the state the records that it can see, and return when there are more."""
         element, times, kept = self.element, self.times, len(self.times) - 1
         visible = bisect_right(times, now - _LATE_SECONDS)
         for turn in range(self.told, visible):
             if turn:
                 task = element.tasks[turn - 1]
-                plan.task_ended(element, task, 1, Result(None, 0, durations[task]), now)
+                state.task_ended(
+                    element, TaskEnd(task, 1, None, 0, durations[task], *_NO_MORE), 1, now
+                )
             else:
-                plan.element_started(element, now)
+                state.element_started(element, _START, now)
             if turn < kept:
-                plan.task_started(element, element.tasks[turn], now)
+                state.task_started(element, element.tasks[turn], now)
         self.told = visible
         if self.hands_back_at <= now - _LATE_SECONDS:
-            plan.handed_back(element, kept, now)
+            state.handed_back(element, kept, now)
             self.hands_back_at = math.inf
         if visible > kept:
-            plan.element_ended(element, now)
+            state.element_ended(element, now)
             return math.inf
         return min(times[visible], self.hands_back_at) + _LATE_SECONDS
 
@@ -123,42 +122,38 @@ class ModelCluster:
         settings = Settings(max_jobs=max_jobs)
         limits = Limits(array_size=1000, withdraws=True)
         self._shape = Shape(ProcessInfo("task", settings, Kind.COMMAND), (Resources(),))
-        self._plan = Plan(settings, limits, Policy(), lambda: _LATE_SECONDS, 0)
+        self._state = RunState(has_source=True)
+        self._plan = Plan(self._state, "", settings, limits, Policy(), lambda: _LATE_SECONDS, 0)
         self._hosts = math.ceil(slots / _SLOTS_PER_HOST)
-        clock = SimpleNamespace(now=lambda: self._now)
-        site = SimpleNamespace(limits=limits, settings=settings, store=Store.at("unused"))
-        context = SimpleNamespace(
-            site=site, clock=clock, plan=self._plan, logs=_Logs(range(self._hosts))
-        )
-        self._timer = PollTimer(context)
+        self._timer = PollTimer(Policy(), None, 0, 0)
 
     def run(self) -> Load:
-        plan, cadence, read_at = self._plan, self._timer, 0.0
-        while len(plan.ledger) < len(self._durations) or plan.ledger.open:
+        tasks, timer, read_at = self._state.tasks, self._timer, 0.0
+        while len(tasks) < len(self._durations) or tasks.total(*OPEN):
             self._schedule()
             news = self._take_tasks()
             if self._now >= read_at:
                 news |= self._watch()
-            more = len(plan.ledger) < len(self._durations)
+            more = len(tasks) < len(self._durations)
             supply = Supply(more and not self._arrival_gap, lambda _, more=more: more)
-            while decisions := plan.decide(supply, self._now):
+            while decision := self._plan.decide(supply, self._now):
                 news = True
-                for decision in decisions:
-                    self._carry_out(decision)
+                self._carry_out(decision)
             if news:
-                cadence.had_news(self._now)
-            read_at = self._now + max(cadence.seconds_to_read(self._now), 1e-6)
-            next_task_at = len(plan.ledger) * self._arrival_gap
+                timer.news_at = self._now
+            pause = timer.seconds_to_read(self._now, self._hosts, bool(tasks.queues))
+            read_at = self._now + max(pause, 1e-6)
+            next_task_at = len(tasks) * self._arrival_gap
             self._now = min(read_at, next_task_at) if more and self._arrival_gap else read_at
         return self.load
 
     def _take_tasks(self) -> bool:
-        ledger, arrived = self._plan.ledger, len(self._durations)
+        tasks, arrived = self._state.tasks, len(self._durations)
         if self._arrival_gap:
             arrived = min(arrived, int(self._now / self._arrival_gap) + 1)
-        count = min(arrived - len(ledger), self._plan.batching.intake_limit())
-        for _ in range(count):
-            ledger.claim(ledger.new_task(), self._shape, self._now)
+        count = min(arrived - len(tasks), self._plan.batching.room_to_wait())
+        numbers = tasks.add("task", range(len(tasks), len(tasks) + count), given=True)
+        tasks.set_shapes(numbers, [self._shape] * count, self._now)
         return count > 0
 
     def _schedule(self) -> None:
@@ -179,12 +174,17 @@ class ModelCluster:
             heapq.heappop(self._ending)[2].state = _ENDED
 
     def _watch(self) -> bool:
-        plan, now, due = self._plan, self._now, []
-        self._timer.time_to_read(now)
-        if plan.arrays and self._timer.time_to_poll(now):
+        state, now, due = self._state, self._now, []
+        self._timer.read_at = now
+        if state.arrays and self._timer.time_to_poll(now, self._plan.wants_status):
             self.load.scheduler_calls += 1
-            states = {n: dict(enumerate(a.state for a in self._arrays[n])) for n in plan.arrays}
-            plan.observed(states, now)
+            self._timer.polled_at = now
+            states = {
+                array: dict(enumerate(each.state for each in self._arrays[number]))
+                for number, array in state.arrays.items()
+            }
+            state.observe(states, now, lags=False)
+            self._plan.batching.polled(now)
         busy_hosts = min(self._hosts, len(self._ending))
         self.load.file_operations += 2 + busy_hosts  # the listing, the journal, and their logs
         while self._untold and self._untold[0][0] <= now:
@@ -192,9 +192,11 @@ class ModelCluster:
         for _, order, allocation in due:
             if not allocation.element.live:
                 continue
-            if (more_at := allocation.tell(plan, self._durations, now)) < math.inf:
+            if (more_at := allocation.tell(state, self._durations, now)) < math.inf:
                 heapq.heappush(self._untold, (more_at, order, allocation))
-        plan.ledger.verdicts.clear()
+        state.take_ended()
+        state.started.clear()
+        state.tasks.drop_finished_pages()
         return bool(due)
 
     def _carry_out(self, decision: object) -> None:
@@ -203,7 +205,8 @@ class ModelCluster:
             allocations = [_Allocation(e, decision.budget, self._now) for e in array.elements]
             self._arrays[array.number] = allocations
             self._queue += allocations
-            self._plan.accepted(array, self._now)
+            self._state.apply(entries.Accepted(array.number, "job"), self._now)
+            self._plan.batching.accepted(self._now)
             self.load.submissions += 1
             self.load.scheduler_calls += 1
             self.load.file_operations += _OPENS_PER_ARRAY
@@ -213,4 +216,5 @@ class ModelCluster:
         for allocation in pending:
             allocation.state = _ENDED
         self.load.scheduler_calls += 3  # hold, list and cancel
-        self._plan.withdrawn(decision.array, [a.element.index for a in pending], self._now)
+        indices = [allocation.element.index for allocation in pending]
+        self._state.apply(entries.Withdrawn(decision.array.number, indices), self._now)

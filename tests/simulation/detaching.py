@@ -6,12 +6,11 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 from swath.api.runs import Runs
-from swath.driver.context import Context
 from swath.driver.detached.dependencies import Predecessors
 from swath.driver.detached.launch import Launch
 from swath.formats.causes import Cause
 from swath.formats.log import Stream
-from swath.store.history import TaskState
+from swath.state.tasks import TaskState
 from tests.simulation import driving
 
 
@@ -49,7 +48,10 @@ class Process:
         lease = driving.claim(self._world, site, adopt=False)
         self.run = lease.run
         self.lifetime.on_sleep = lambda: self._world.strikes("ctrl-c", 20) and launch.interrupt()
-        launch.run(Context(site, lease))
+        try:
+            launch.run(lease)
+        finally:
+            self.lifetime.exit()
 
     def status(self, run):
         with redirect_stderr(io.StringIO()):
@@ -62,7 +64,10 @@ class Process:
 
     def cancel(self, run):
         with redirect_stderr(io.StringIO()):
-            self._runs.cancel(run)
+            try:
+                self._runs.cancel(run)
+            finally:
+                self.lifetime.exit()
 
 
 def _view(history):

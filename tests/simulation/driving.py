@@ -4,13 +4,15 @@ from collections import Counter
 from contextlib import ExitStack, closing
 from functools import cache
 
-from swath.driver.context import Context
 from swath.driver.loop import Driver
 from swath.model.policy import Policy
 from swath.sites.base import Site
 from swath.sites.bucket import BucketSite, LocalBucketSite
 from swath.sites.transfer import TransferSite
+from swath.state import entries
+from swath.state.tasks import OPEN, TaskState
 from swath.store import journal, leases
+from swath.store.history import History
 from swath.store.index import Index
 
 _NO_SUCH_PID = 2**30
@@ -31,16 +33,16 @@ def claim(world, site, *, adopt):
     host = "login1" if site.limits.machine else world.random.choice(["login1", "login2"])
     world.tell("a driver starts on", host)
     salt, now = world.random.getrandbits(32), site.clock.time()
-    own = journal.Claim(journal.VERSION, now, host, _NO_SUCH_PID, salt, "", "", "")
+    own = entries.Claim(journal.VERSION, now, host, _NO_SUCH_PID, salt, "", "", "")
     return leases.claim_run(
         site.store, "work", own, site.clock, site.say, adopt=adopt, exclusive=True
     )
 
 
-def drive(world, site, source):
+def drive(world, site, source, **other_sites):
+    """Run one driver. Each of `other_sites` gets a pool of that name."""
     lease = claim(world, site, adopt=True)
-    context = Context(site, lease)
-    checked_at = -1
+    checked_at, replay_at = -1, 1
 
     def look_in():
         nonlocal checked_at
@@ -49,31 +51,71 @@ def drive(world, site, source):
             driver.interrupt()
         if checked_at != len(world.story):
             checked_at = len(world.story)
-            _check_places(context.plan)
+            _check_places(driver.state)
+
+    def replay_now_and_then():
+        """The driver first catches up with the store. It would hide faults if it always did."""
+        nonlocal replay_at
+        if len(world.story) - began_at >= replay_at:
+            replay_at = 2 * (len(world.story) - began_at) + world.random.randrange(10)
+            driver.state.read(driver._logs.read_to_end(), site.clock.now())
+            driver._results.pass_on()
+            lease.journal.flush(sync=True)
+            _check_replay(driver.state, History(site.store, lease.run, 0))
+            site.clock.wake()
 
     with ExitStack() as stack:
+        stack.callback(site.clock.exit)
 
         @cache
-        def earlier():
-            index = Index(site.store, context.outputs, ":memory:", lease.run)
-            return stack.enter_context(closing(index))
+        def open_index(outputs):
+            return stack.enter_context(closing(Index(site.store, outputs, ":memory:", lease.run)))
 
-        driver = Driver(context, source, earlier)
-        site.clock.on_sleep = look_in
-        return driver.run()
+        driver = Driver({"": site, **other_sites}, lease, source, open_index)
+        began_at = len(world.story)
+        site.clock.on_sleep, driver.after_step = look_in, replay_now_and_then
+        summary = driver.run()
+        if driver.state.end:
+            history = History(site.store, lease.run, 0)
+            _check_replay(driver.state, history)
+            assert history.run_state.retries == summary.retries, "a replay counts other retries"
+        return summary
 
 
-def _check_places(plan):
-    ledger = plan.ledger
-    waiting = Counter(task for lane in ledger.lanes.values() for task in lane)
-    holders = Counter()
-    for task in range(len(ledger)):
-        holder = ledger.holder(task)
-        places = waiting[task] + bool(holder) + ledger.is_done(task)
-        assert places == 1 or (not places and not ledger.shape(task)), (
-            f"{task} is in {places} places"
-        )
+def _check_replay(live, history):
+    replayed = history.run_state
+    assert len(replayed.tasks) == len(live.tasks), "a replay has other tasks"
+    for task in range(len(live.tasks)):
+        ours, theirs = (_standing(state, task) for state in (live, replayed))
+        element = live.tasks.holder(task)
+        if element and element.executions > 1:
+            # Two executions may write to two logs, and no clock says which spoke last.
+            assert theirs[0] in OPEN and ours[1:] == theirs[1:], f"a replay differs on task {task}"
+        elif not live.end and any(ended.result.cause for ended, _ in live.unjudged.get(task, ())):
+            # Its source has yet to give it, and say how many retries it has by now.
+            assert theirs[0] in (TaskState.WAITING, TaskState.FAILED), f"a replay differs on {task}"
+        else:
+            assert ours == theirs, f"a replay has {theirs} for task {task}, and the driver {ours}"
+
+
+def _standing(state, task):
+    holder = state.tasks.holder(task)
+    place = holder and (holder.array.number, holder.index)
+    return state.tasks.state(task), place, state.tasks.retry_state(task)
+
+
+def _check_places(state):
+    tasks = state.tasks
+    waiting = Counter(task for queue in tasks.queues.values() for task in queue)
+    holders, counts = Counter(), Counter()
+    for task in range(len(tasks)):
+        holder = tasks.holder(task)
+        places = waiting[task] + bool(holder) + (tasks.state(task) not in OPEN)
+        is_parked = not tasks.shape(task) or task in state.unjudged
+        assert places == 1 or (not places and is_parked), f"{task} is in {places} places"
         assert not holder or (holder.live and task in holder.tasks), f"a dead element has {task}"
         holders[holder] += 1
-    for array in plan.arrays.values():
+        counts[tasks.state(task)] += 1
+    assert counts == sum(tasks.by_process().values(), Counter()), "the counts are wrong"
+    for array in state.arrays.values():
         assert all(element.held == holders[element] for element in array.elements)

@@ -3,8 +3,6 @@
 A seed's story changes with any change of the driver, so no single seed could guard these.
 """
 
-import pytest
-
 from swath.model.jobs import Limits
 from tests.simulation.cluster import Traits
 from tests.simulation.scenario import Scenario, Step
@@ -39,34 +37,28 @@ def test_a_requeued_element_that_cannot_start_is_heard_out_if_it_was_seen_to_run
     holds(chances, seeds=200, lag_seconds=60, seconds=1, run={"group": 2})
 
 
-@pytest.mark.xfail(strict=True, reason="an absence from before its records counts as its death")
 def test_an_element_of_a_slow_submission_is_not_forgotten_when_it_is_requeued():
     chances = {"submission is slow": 1, "preemption": 1, "scheduler is down": 0.3}
     holds(chances | {"element is stuck": 0.3}, seeds=300, seconds=1)
 
 
-@pytest.mark.xfail(strict=True, reason="an earlier execution's end cuts the wait short")
 def test_a_requeued_element_of_a_detached_run_is_heard_out():
     holds({"preemption": 1}, ONE_RUN, seeds=100, lag_seconds=60, most_faults=2)
 
 
-@pytest.mark.xfail(strict=True, reason="a failed start cuts the wait short")
 def test_a_requeued_element_of_a_detached_run_that_cannot_start_is_heard_out():
     chances = {"preemption": 1, "element cannot start": 0.5}
     holds(chances, ONE_RUN, seeds=300, lag_seconds=60, seconds=1, run={"group": 2})
 
 
-@pytest.mark.xfail(strict=True, reason="one status call decides")
 def test_one_false_answer_does_not_cost_a_follower_its_dependency():
     holds({"status lies": 1}, CHAIN, seeds=30)
 
 
-@pytest.mark.xfail(strict=True, reason="one status call decides")
 def test_one_false_answer_does_not_lift_max_running_from_a_detached_run():
     settings = {"max_running": 1, "array": 1}
     holds({"status lies": 1}, ONE_RUN, seeds=30, run=settings)
 
 
-@pytest.mark.xfail(strict=True, reason="a journal without a claim hides the earlier ones")
 def test_a_cancel_that_was_killed_can_be_repeated():
     holds({"driver dies": 0.3}, ONE_RUN, seeds=300, most_faults=3, seconds=1000)

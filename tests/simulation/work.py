@@ -9,7 +9,7 @@ from swath.formats.causes import Cause
 from swath.formats.log import Stream
 from swath.formats.manifest import Kind
 from swath.model.rules import resources_by_attempt
-from swath.model.tasks import ProcessInfo, Task, make_key
+from swath.model.tasks import ProcessInfo, Task, TaskSource, make_key
 
 
 @dataclass(eq=False)
@@ -51,7 +51,7 @@ class Chore:
         return f"{self.name} at attempt {attempt}".encode()
 
 
-class Source:
+class Source(TaskSource):
     """Gives the chores to one driver, and judges every outcome that it gets back."""
 
     def __init__(self, world, chores, settings_by_process):

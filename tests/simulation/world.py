@@ -1,10 +1,12 @@
-"""Time and chance."""
+"""This module supplies time and chance, and the background in which commands take their time."""
 
 import heapq
 import itertools
 import math
 from collections import Counter
 from random import Random
+
+from greenlet import getcurrent, greenlet
 
 
 class World:
@@ -46,6 +48,10 @@ class World:
         return self._events[0][0] - self.now if self._events else math.inf
 
     def run_for(self, seconds, *, until_woken=False):
+        if (call := getcurrent()).parent:  # in the background, so the driver goes on meanwhile
+            self.after(seconds, call.switch)
+            call.parent.switch()
+            return
         end = self.now + max(seconds, 1e-6)
         while not (until_woken and self.woken):
             if not self._events or self._events[0][0] > end:
@@ -73,6 +79,7 @@ class Lifetime:
         self._oversleep_seconds = oversleep_seconds
         self._steps = 0
         self._dead = False
+        self._calls = []
 
     def step(self, weight=1.0):
         self._steps += 1
@@ -98,3 +105,16 @@ class Lifetime:
 
     def wake(self):
         self._world.woken = True
+
+    def in_background(self, work):
+        """Nothing can stop the call while its process lives, as with a command behind SSH."""
+        call = greenlet(lambda: (work(), self.wake()))
+        self._calls = [each for each in self._calls if not each.dead] + [call]
+        call.switch()
+        return lambda: None
+
+    def exit(self):
+        """End the process, and with it the calls that are under way."""
+        for call in self._calls:
+            if not call.dead:
+                call.throw(Killed)

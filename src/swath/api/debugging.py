@@ -16,7 +16,8 @@ from swath.runner.archive import Archive
 from swath.runner.debug import Order, ReadingStore, prepare
 from swath.runner.debug_task import DebugTask
 from swath.runner.endings import CannotStart
-from swath.store.history import History, Submitted, TaskRow, TaskState
+from swath.state.tasks import TaskState
+from swath.store.history import History, Submitted, TaskRow
 from swath.store.manifests import open_stored
 from swath.store.volumes.volume import Volume
 

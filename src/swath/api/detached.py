@@ -150,10 +150,10 @@ class CheckedRun:
         return self.launch.preview(self._stem)
 
     def queue(self) -> Run:
-        context = hold_run(self._site, self._work)
-        with heartbeat(context, self.launch), interrupt_on_ctrl_c(self.launch):
-            self.launch.run(context)
-        run = context.lease.run
+        lease = hold_run(self._site, self._work)
+        with heartbeat(self._site, lease, self.launch), interrupt_on_ctrl_c(self.launch):
+            self.launch.run(lease)
+        run = lease.run
         name = str(run) if self._work.name is None else run.exact
         return Run(Runs(self._configuration, self._site), run, name)
 

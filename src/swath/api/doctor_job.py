@@ -13,7 +13,7 @@ from swath.model.configuration import Configuration
 from swath.model.errors import SwathError
 from swath.model.policy import Policy
 from swath.model.rules import resources_by_attempt
-from swath.model.tasks import DriverLink, Outcome, ProcessInfo, Task, TaskSource
+from swath.model.tasks import Outcome, ProcessInfo, Task, TaskSource
 
 _NO_SECOND_TRY = Policy(most_failed_starts=1, most_losses=0)
 _QUESTIONS = """
@@ -36,15 +36,9 @@ class _OneTask(TaskSource):
         self._waiting = [task]
         self.outcome: Outcome | None = None
 
-    def start(self, link: DriverLink) -> None:
-        pass
-
     def take(self, most: int) -> list[Task]:
         taken, self._waiting = self._waiting[:most], self._waiting[most:]
         return taken
-
-    def more_can_come(self, process: str) -> bool:
-        return False
 
     def finished(self, outcome: Outcome) -> None:
         self.outcome = outcome

@@ -11,17 +11,17 @@ from msgspec import structs
 from swath.api.places import open_place
 from swath.api.session import open_site, say
 from swath.driver.cancelling import cancel_jobs
-from swath.driver.context import Context
 from swath.driver.detached.dependencies import JOB_PREFIX
-from swath.driver.detached.tally import Tally
 from swath.driver.detached.watch import Watch
-from swath.driver.progress import Progress
 from swath.model.configuration import Configuration
 from swath.model.errors import SchedulerBusy, SchedulerError, SwathError
 from swath.model.jobs import Fate, Phase
-from swath.report.waiting import progress_of
+from swath.model.policy import Policy, pause_at
+from swath.report.waiting import progress_of_all
 from swath.report.watching import Offer
 from swath.sites.base import Site
+from swath.state import entries
+from swath.state.progress import Progress
 from swath.store import detached, journal, leases
 from swath.store.history import History, latest_run
 from swath.store.layout import RunName
@@ -49,11 +49,11 @@ class Runs:
         if self._driver_status(run).life is Life.DETACHED:
             try:
                 watch = Watch(self.store, self._site)
-                tally = watch.follow(run)
+                followed = watch.follow(run)
                 watch.look()
                 watch.record()
                 watch.guess()
-                return self._read(run, tally)
+                return followed.history if followed else self._read(run)
             except (SchedulerBusy, SchedulerError) as error:
                 say(f"only the logs could be asked, so a job may have ended unseen: {error}")
         return self._read(run)
@@ -80,21 +80,21 @@ class Runs:
             run: self._read(run) for run in runs if self._driver_status(run).life is Life.ENDED
         }
 
+        def now_of(run: RunName) -> History:
+            return followed.history if (followed := watch.follow(run)) else self._read(run)
+
         def take_stock() -> Progress:
-            return progress_of(
-                [ended[r] if r in ended else watch.follow(r) or self._read(r) for r in runs]
-            )
+            return progress_of_all([ended[run] if run in ended else now_of(run) for run in runs])
 
         while True:
             try:
-                tallies = {run: watch.follow(run) for run in runs if run not in ended}
+                open_runs = {run: watch.follow(run) for run in runs if run not in ended}
                 watch.look()
                 watch.clear_away()
                 watch.record()
-                for run, tally in tallies.items():
-                    is_over = not tally.unsettled if tally else self._driver_has_ended(run)
-                    if is_over:
-                        ended[run] = self._read(run, tally)
+                for run, followed in open_runs.items():
+                    if followed.history.end if followed else self._driver_has_ended(run):
+                        ended[run] = now_of(run)
                 for job in [job for job, fate in fates.items() if fate is Fate.LIVE]:
                     fates[job] = self._fate(job)
                 for words in watch.notices():
@@ -130,16 +130,15 @@ class Runs:
             raise SwathError(f"jobs have not left the queue, so cancel again; {error}.") from None
         return histories
 
-    def _read(self, run: RunName, tally: Tally | None = None) -> History:
-        verdicts = tally.entries() if tally and not tally.recorded else []
-        return History(self.store, run, self._clock.time(), verdicts)
+    def _read(self, run: RunName) -> History:
+        return History(self.store, run, self._clock.time())
 
     def _refuse_if_out_of_reach(self, run: RunName) -> None:
-        submission = detached.read_submission(self.store, run)
-        if not (submission and submission.jobs):
+        followed = Watch(self.store, self._site).follow(run, generations=0)
+        if not (followed and followed.jobs):
             return
         with suppress(SchedulerBusy):
-            states = self._site(submission.claim.backend).backend.states(submission.jobs)
+            states = followed.site.backend.states(followed.jobs)
             for state in {state for listed in states.values() for state in listed.values()}:
                 if state.phase is Phase.UNREACHABLE:
                     raise SwathError(f"run {run} cannot be cancelled from here: {state.words}.")
@@ -152,21 +151,21 @@ class Runs:
                 detached.ask_to_cancel(self.store, run, seen.journal)
                 self._say_once(f"asking the driver of run {run} to stop.")
                 self._clock.sleep(0.2)
-            elif not seen.claim:
+            elif not (claim := seen.claim or journal.read_claim(self.store.volume, run.journal(1))):
                 raise SwathError(
                     f"run {run} never began or has a damaged journal, so no job of it is known."
                 )
-            elif self._take_over(run, seen.journal + 1, seen.claim):
+            elif self._take_over(run, seen.journal + 1, claim):
                 return
 
-    def _take_over(self, run: RunName, number: int, earlier: journal.Claim) -> bool:
+    def _take_over(self, run: RunName, number: int, earlier: entries.Claim) -> bool:
         site = self._site(earlier.backend)
         own = structs.replace(
             earlier, time=self._clock.time(), host=leases.this_host(), pid=os.getpid()
         )
         if not self.store.volume.create(run.journal(number), [journal.encode(own)]):
             return False
-        cancel_jobs(Context(site, leases.Lease(self.store, run, number, own)))
+        cancel_jobs(site, leases.Lease(self.store, run, number, own))
         return True
 
     def _driver_has_ended(self, run: RunName) -> bool:
@@ -188,9 +187,13 @@ class Runs:
         return self._site(self._configuration.settings.on).backend.look_up(job)[1]
 
     def _pause(self, age: float) -> float:
-        if all(site.limits.machine for site in self._sites.values()):
-            return max(min(0.05 + age / 20, 2.0), self.store.volume.pace_seconds)
-        return self._configuration.settings.poll or min(max(1.0, age / 10), 60.0)
+        pauses = (
+            site.settings.poll or pause_at(age, site.policy.wait_pause)
+            for site in self._sites.values()
+        )
+        # With no scheduler to ask, a look is as cheap as it is on this machine.
+        least = pause_at(age, Policy().without_queue().wait_pause)
+        return max(least, self.store.volume.pace_seconds, *pauses)
 
     def _site(self, on: str) -> Site:
         if on not in self._sites:

@@ -16,7 +16,6 @@ from swath.api.places import check_backend, expander, open_place
 from swath.backends.registry import connect
 from swath.buckets import is_url
 from swath.driver.cancelling import cancel_jobs
-from swath.driver.context import Context
 from swath.driver.intake import EarlierSuccesses
 from swath.driver.loop import Driver
 from swath.formats.environment import inherited_environment
@@ -27,8 +26,10 @@ from swath.model.jobs import Limits
 from swath.model.policy import Policy
 from swath.model.tasks import TaskSource, make_key
 from swath.sites.base import Site
+from swath.state import entries
 from swath.store import detached, journal, leases
 from swath.store.layout import Store, check_name
+from swath.store.logs.outputs import OutputReader
 from swath.transport.clock import SystemClock
 
 _LONGEST_TITLE = 1000
@@ -42,7 +43,7 @@ class Work(NamedTuple):
     identity: bytes  # with the folder, it tells this work from other work
     name: str | None = None  # the user's own, which stands for the identity
     adopt: bool = False  # take over an unfinished run of this work, and reuse results
-    feeders: dict[str, list[str]] | None = None  # see `journal.Graph`
+    feeders: dict[str, list[str]] | None = None  # see `entries.Graph`
 
     def stem(self, folder: str) -> str:
         if self.name is not None:
@@ -118,10 +119,10 @@ def callers_folder() -> str:
         raise SwathError("the current folder no longer exists. Change to another.") from None
 
 
-def hold_run(site: Site, work: Work) -> Context:
+def hold_run(site: Site, work: Work) -> leases.Lease:
     stem = work.stem(site.folder)
     site.store.id  # noqa: B018 - makes the store, or finds that it cannot
-    claim = journal.Claim(
+    claim = entries.Claim(
         version=journal.VERSION,
         time=site.clock.time(),
         host=leases.this_host(),
@@ -133,10 +134,9 @@ def hold_run(site: Site, work: Work) -> Context:
         reuses=work.adopt,
     )
     exclusive = work.adopt or work.name is not None
-    lease = leases.claim_run(
+    return leases.claim_run(
         site.store, stem, claim, site.clock, site.say, adopt=work.adopt, exclusive=exclusive
     )
-    return Context(site, lease)
 
 
 @contextmanager
@@ -144,22 +144,22 @@ def open_driver(site: Site, source: TaskSource, work: Work) -> Iterator[Driver]:
     """A driver that holds its run. Outputs can be read through it until the block ends."""
     with explaining_faults(), ExitStack() as stack:
         stack.callback(site.store.volume.close)
-        context = hold_run(site, work)
-        while context.lease.follows_a_stop():
-            cancel_jobs(context)
-            context = hold_run(site, work)
+        lease = hold_run(site, work)
+        while lease.follows_a_stop():
+            cancel_jobs(site, lease)
+            lease = hold_run(site, work)
         if work.feeders:
-            context.journal.add(journal.Graph(work.feeders))
+            lease.journal.add(entries.Graph(work.feeders))
 
         @cache
-        def earlier() -> EarlierSuccesses:
+        def open_index(outputs: OutputReader) -> EarlierSuccesses:
             from swath.store.index import Index, index_path
 
-            index = Index(site.store, context.outputs, index_path(site.store), context.lease.run)
+            index = Index(site.store, outputs, index_path(site.store), lease.run)
             return stack.enter_context(closing(index))
 
-        driver = Driver(context, source, earlier)
-        stack.enter_context(heartbeat(context, driver))
+        driver = Driver({"": site}, lease, source, open_index)
+        stack.enter_context(heartbeat(site, lease, driver))
         yield driver
 
 
@@ -182,19 +182,19 @@ def interrupt_on_ctrl_c(driver: Stoppable) -> Iterator[None]:
 
 
 @contextmanager
-def heartbeat(context: Context, driver: Stoppable) -> Iterator[None]:
+def heartbeat(site: Site, lease: leases.Lease, driver: Stoppable) -> Iterator[None]:
     """From a thread of its own, since a scheduler's command or a user's function can take long."""
     over = threading.Event()
 
     def beat() -> None:
-        lease, asked = context.lease, False
+        asked = False
         while not over.wait(leases.BEAT_SECONDS):
             try:
                 lease.confirm()
-                lease.beat(context.clock.time())
+                lease.beat(site.clock.time())
                 if not asked and detached.is_asked_to_cancel(lease.store, lease.run, lease.number):
                     asked = True
-                    context.site.say(f"swath cancel has asked run {lease.run} to stop.")
+                    site.say(f"swath cancel has asked run {lease.run} to stop.")
                     driver.interrupt()
             except Exception as error:
                 driver.fail(error)

@@ -1,19 +1,19 @@
 """This module holds the base of the task sources of `map` and `chunk`."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from array import array
 from typing import Generic, TypeVar
 
 from swath.commands.printer import Printer
 from swath.model.feed import Feed
-from swath.model.tasks import Outcome, Task
+from swath.model.tasks import Outcome, Task, TaskSource
 
 _T = TypeVar("_T")
 
 UNFINISHED = -1
 
 
-class OrderedSource(ABC, Generic[_T]):
+class OrderedSource(TaskSource, Generic[_T]):
     """An ordered source makes a task of each item of a feed, and prints their outputs in order."""
 
     def __init__(self, feed: Feed[_T]) -> None:
@@ -35,12 +35,6 @@ class OrderedSource(ABC, Generic[_T]):
     def is_done(self) -> bool:
         self._printer.raise_if_broken()
         return self._feed.exhausted and self._finished == len(self._outputs)
-
-    def objection(self, outcome: Outcome) -> str | None:
-        return None
-
-    def still_wants(self, process: str, index: int) -> bool:
-        return True
 
     def _print_in_turn(self, outcome: Outcome) -> None:
         """Note a task's output, and print all outputs that no unfinished task now stands before."""

@@ -1,32 +1,66 @@
-"""Adoption: rebuilds the plan from the journals of a run's earlier drivers.
+"""Adoption rebuilds a run's state from the journals of its earlier drivers.
 
 Only what those drivers decided is replayed. What their elements did is read from the logs again,
-like any news, and the plan ignores what it already knows.
+like any news, and the state ignores what it already knows.
 """
 
 from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 
-from swath.driver.context import Context
-from swath.driver.jobs import Jobs
-from swath.model.tasks import KEY_BYTES, Result
-from swath.plan.arrays import Array, Withdrawal
-from swath.plan.ledger import RetryState
-from swath.store import journal
+from swath.driver.pool import Pool
+from swath.formats.causes import Cause
+from swath.model.tasks import KEY_BYTES
+from swath.state import entries
+from swath.state.run import EndedAttempt, RunState
+from swath.store.leases import Lease
+from swath.store.logs.outputs import OutputReader
+from swath.store.replay import replay
+from swath.transport.clock import Clock
 
 
 class Adoption:
-    """The tasks of earlier drivers, until the source gives them again."""
+    """This keeps the tasks of earlier drivers, and their verdicts, until a source gives them."""
 
-    def __init__(self) -> None:
-        self.finished: dict[int, tuple[int, Result, bool]] = {}  # attempt, result, whether reused
+    def __init__(self, state: RunState, outputs: OutputReader) -> None:
+        self.verdicts: dict[int, EndedAttempt] = {}  # the final ones, by task
+        self.released: list[EndedAttempt] = []  # those whose tasks have just been given
+        self._state = state
+        self._outputs = outputs
         self._by_identity: dict[tuple[bytes, int], int] = {}
+        self._count = 0
 
     def __bool__(self) -> bool:
         return bool(self._by_identity)
 
+    def replay(self, lease: Lease, pools: Mapping[str, Pool], clock: Clock) -> None:
+        state, now = self._state, clock.now()
+        for entry in replay(lease.store, lease.run, state, self._outputs, now, lease.number):
+            if isinstance(entry, entries.Tasks):
+                for n, place in enumerate(entry.places):
+                    key = entry.keys[n * KEY_BYTES : (n + 1) * KEY_BYTES]
+                    self._by_identity[key, place] = entry.first + n
+            elif isinstance(entry, entries.Intent):
+                pools[entry.pool].plan.batching.accepted(now - max(0, clock.time() - entry.time))
+                # Whatever ended its elements while nobody watched need not end new ones.
+                state.stats[entry.process].progress(now)
+        self._count = len(state.tasks)
+        self.hold_back(state.take_ended())
+
+    def hold_back(self, verdicts: Iterable[EndedAttempt]) -> list[EndedAttempt]:
+        """Keep the final verdicts of tasks that are yet to be given, and return the others."""
+        ready, self.released = self.released, []
+        for ended in verdicts:
+            if ended.next:
+                continue
+            if ended.task >= self._count or self._state.tasks.shape(ended.task):
+                ready.append(ended)
+            else:
+                self.verdicts[ended.task] = ended
+        return ready
+
     def take(self, key: bytes, place: int) -> int | None:
-        """The number of the same task, or else of an equal one that stood elsewhere."""
+        """Return the number of the same task, or else of an equal one that stood elsewhere."""
         task = self._by_identity.pop((key, place), None)
         if task is not None:
             return task
@@ -35,16 +69,16 @@ class Adoption:
             task = self._by_identity.pop((key, places.pop()), None)
         return task
 
-    def knows(self, key: bytes) -> bool:
-        """Whether an earlier driver was given a task with this key, which may still be untaken."""
-        return key in self._places
+    def is_spoilt(self, task: int) -> bool:
+        """Say whether a task has ended with nothing to deliver, and must run as a new one."""
+        if not (ended := self.verdicts.get(task)):
+            return False
+        result = ended.result
+        return result.cause is Cause.CANCELLED or not self._outputs.is_readable(result.output)
 
-    def replay(self, context: Context, jobs: Jobs) -> None:
-        store, run = context.site.store, context.lease.run
-        for number in store.journals(run):
-            if number < context.lease.number:
-                for entry, _ in journal.read(store.volume, run.journal(number)):
-                    self._apply(entry, context, jobs)
+    def knows(self, key: bytes) -> bool:
+        """Say whether an earlier driver was given a task with this key, which may be untaken."""
+        return key in self._places
 
     @cached_property
     def _places(self) -> dict[bytes, list[int]]:
@@ -52,46 +86,3 @@ class Adoption:
         for key, place in self._by_identity:
             places[key].append(place)
         return places
-
-    def _apply(self, entry: journal.Entry, context: Context, jobs: Jobs) -> None:
-        plan, now = context.plan, context.clock.now()
-        match entry:
-            case journal.Tasks():
-                _know_tasks(context, entry.first + len(entry.indices))
-                for n, place in enumerate(entry.places):
-                    key = entry.keys[n * KEY_BYTES : (n + 1) * KEY_BYTES]
-                    self._by_identity[key, place] = entry.first + n
-            case journal.Intent():
-                _know_tasks(context, 1 + max(map(max, entry.groups)))
-                shape = (entry.resources, entry.pack, entry.throttle, entry.guessed)
-                array = Array(entry.array, entry.process, entry.groups, *shape, now)
-                plan.inherit(array, max(0, context.clock.time() - entry.time))
-                jobs.tags[entry.array] = entry.tag
-                context.checked[entry.array] = entry.checked
-            case journal.Accepted() if entry.array in plan.arrays:
-                jobs.ids[entry.array] = entry.job
-                plan.arrays[entry.array].accepted = True
-            case journal.Refused() if entry.array in plan.arrays:
-                plan.drop(plan.arrays[entry.array], now)
-            case journal.Withdrawing() if entry.array in plan.arrays:
-                plan.arrays[entry.array].withdrawal = Withdrawal.ASKED
-            case journal.Withdrawn() if entry.array in plan.arrays:
-                plan.withdrawn(plan.arrays[entry.array], entry.elements, now)
-            case journal.Died():
-                for number, index in entry.elements:
-                    if element := plan.element(number, index):
-                        plan.retire(element, now)
-            case journal.Attempts():
-                for attempt in entry.attempts:
-                    _know_tasks(context, attempt.task + 1)
-                    if attempt.next:
-                        plan.ledger.give_back(attempt.task, now, RetryState(*attempt.next))
-                    else:
-                        plan.ledger.close(attempt.task)
-                        result = context.outputs.result(entry, attempt)
-                        self.finished[attempt.task] = attempt.attempt, result, entry.reused
-
-
-def _know_tasks(context: Context, count: int) -> None:
-    for _ in range(count - len(context.indices)):
-        context.new_task(0)

@@ -1,34 +1,36 @@
-"""Takes tasks from the source, and finds out which are new, inherited or already done."""
+"""This module takes tasks from the source, and finds which are new, inherited or already done."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from typing import Protocol
 
 from msgspec import structs
 
 from swath.driver.adoption import Adoption
-from swath.driver.context import Context
-from swath.driver.results import Results
-from swath.formats import spec as specs
+from swath.formats import spec
 from swath.model.resources import Resources
-from swath.model.tasks import ProcessInfo, Result, StoredFiles, Task, TaskSource
-from swath.plan.ledger import EndedAttempt, Shape
+from swath.model.tasks import ProcessInfo, Result, Task, TaskSource
 from swath.sites.base import Site
-from swath.store import journal
+from swath.state import entries
+from swath.state.run import EndedAttempt, RunState
+from swath.state.tasks import Shape
+from swath.store.spec_cache import SpecCache
 
-_TASKS_AT_A_TIME = 5000
+TASKS_AT_A_TIME = 5000
 _SENT_AT_A_TIME = 4
 
 
 class EarlierSuccesses(Protocol):
-    def take(self, wanted: Sequence[tuple[bytes, int]]) -> list[tuple[int, Result] | None]: ...
+    """This finds what earlier runs have finished. See `store.index.Index`."""
+
+    def take(self, wanted: Sequence[tuple[bytes, int]]) -> Sequence[tuple[int, Result] | None]: ...
 
     def knows(self, key: bytes) -> bool: ...
 
 
 class Shapes:
-    """One shape for equal tasks. Each is checked against the site when it is first seen."""
+    """This gives equal tasks one shape, and checks each against the site when it is first seen."""
 
     def __init__(self, site: Site) -> None:
         self._site = site
@@ -55,35 +57,38 @@ class Shapes:
 
 
 class Intake:
+    """The intake enters a source's tasks in the run's state, a batch at a time."""
+
     def __init__(
         self,
-        context: Context,
         source: TaskSource,
-        results: Results,
+        state: RunState,
+        sites: Mapping[str, Site],
+        specs: SpecCache,
         adoption: Adoption,
-        earlier: Callable[[], EarlierSuccesses],
+        journal: Callable[[entries.Entry], None],
+        earlier: Callable[[], EarlierSuccesses] | None,
+        write_specs: Callable[[Site, Sequence[Task]], Sequence[bytes | None]],
     ) -> None:
+        """Take the run's parts. A dry run replaces the last three, so that it writes nothing."""
         self.flowing = False
-        self._context = context
         self._source = source
-        self._results = results
+        self._state = state
+        self._sites = sites
+        self._clock = sites[""].clock
+        self._specs = specs
         self._adoption = adoption
+        self._journal = journal
         self._earlier = earlier
-        self._shapes = Shapes(context.site)
-        self._files = context.site.files_to_send
+        self._write_specs = write_specs
+        self._shapes = {name: Shapes(site) for name, site in sites.items()}
         self._postponed: dict[tuple[bytes, int], int] = {}  # inherited tasks that cannot run yet
 
-    def pull(self) -> bool:
-        """True if any task came."""
-        context = self._context
-        most = (
-            0
-            if context.spec_cache.is_full
-            else min(_TASKS_AT_A_TIME, context.plan.batching.intake_limit())
-        )
-        tasks = self._source.take(most) if most else ()
+    def pull(self, room: int) -> bool:
+        """Take up to `room` tasks, and say whether any came."""
+        most = 0 if self._specs.is_full else min(TASKS_AT_A_TIME, room)
+        new = tasks = self._source.take(most) if most else ()
         self.flowing = bool(most) and len(tasks) >= most
-        new = tasks
         if self._adoption or self._postponed:
             new = [task for task in tasks if not self._inherit(task)]
         for (process, _), batch in groupby(new, lambda task: (task.process, bool(task.key))):
@@ -91,66 +96,56 @@ class Intake:
         return bool(tasks)
 
     def knows(self, key: bytes) -> bool:
-        return self._adoption.knows(key) or self._earlier().knows(key)
+        return self._adoption.knows(key) or bool(self._earlier and self._earlier().knows(key))
 
     def _admit(self, process: ProcessInfo, tasks: list[Task]) -> None:
-        context, ledger, now = self._context, self._context.plan.ledger, self._context.clock.now()
+        table, now = self._state.tasks, self._clock.now()
         wanted = [(task.key, task.place) for task in tasks if task.reuse]
-        earlier = iter(self._earlier().take(wanted) if wanted else ())
-        successes = [next(earlier) if task.reuse else None for task in tasks]
+        earlier = iter(self._earlier().take(wanted) if wanted and self._earlier else ())
+        successes = [next(earlier, None) if task.reuse else None for task in tasks]
         # Every shape and spec is made before any is journalled, so that a refusal hides no success.
-        done = [(task, found) for task, found in zip(tasks, successes, strict=True) if found]
+        done = [task for task, found in zip(tasks, successes, strict=True) if found]
         to_run = [task for task, found in zip(tasks, successes, strict=True) if not found]
-        shapes = list(map(self._shapes.of, to_run))  # first, so that nothing is sent in vain
-        described = zip(to_run, shapes, specs_for_node(to_run, self._files), strict=True)
-        new = [(task, shape, spec) for task, shape, spec in described if spec is not None]
-        admitted = [task for task, _ in done] + [task for task, _, _ in new]
-        if not admitted:
+        shapes = list(map(self._shapes[process.pool].of, to_run))  # first, to send nothing in vain
+        written = self._write_specs(self._sites[process.pool], to_run)
+        new = [each for each in zip(to_run, shapes, written, strict=True) if each[2] is not None]
+        if not (admitted := done + [task for task, _, _ in new]):
             return
-        context.journal.add(tasks_entry(context, process.name, admitted))
-        reused = [
-            EndedAttempt(context.new_task(task.index), *success, None) for task, success in done
-        ]
-        for verdict in reused:
-            ledger.close(verdict.task)
-        numbers = [context.new_task(task.index) for task, _, _ in new]
-        for number, (_, shape, _) in zip(numbers, new, strict=True):
-            ledger.claim(number, shape, now)
-        context.spec_cache.put(numbers, [spec for _, _, spec in new])
-        self._results.record(reused, reused=True)
-        for number, attempt, result, _ in reused:
-            self._results.deliver(number, process, attempt, result, reused=True)
+        entry = tasks_entry(self._clock.time(), len(table), process.name, admitted)
+        self._journal(entry)
+        numbers = table.add(process.name, entry.indices, given=True)
+        reused = zip(numbers, filter(None, successes), strict=False)
+        self._state.end_attempts([EndedAttempt(n, *found, None, True) for n, found in reused], now)
+        table.set_shapes(numbers[len(done) :], [shape for _, shape, _ in new], now)
+        self._specs.put(numbers[len(done) :], [data or b"" for _, _, data in new])
 
     def _inherit(self, task: Task) -> bool:
-        context, identity = self._context, (task.key, task.place)
+        """Say whether an earlier driver had this task, which then goes on where it was."""
+        adoption, identity, pool = self._adoption, (task.key, task.place), task.process.pool
         number = self._postponed.pop(identity, None)
         if number is None and task.key:
-            number = self._adoption.take(*identity)
-        if number is None:
+            number = adoption.take(*identity)
+        if number is None or adoption.is_spoilt(number):
             return False
-        context.indices[number] = task.index
-        finished = self._adoption.finished.get(number)
-        if finished and not context.outputs.is_readable(finished[1].output):
-            return False  # so it runs again, as a new task
-        if not finished or finished[1].cause:
-            if (spec := specs_for_node([task], self._files)[0]) is None:
+        ended = adoption.verdicts.get(number)
+        if not ended or ended.result.cause:
+            if (data := self._write_specs(self._sites[pool], [task])[0]) is None:
                 self._postponed[identity] = number
                 return True
-            context.spec_cache.put([number], [spec])
-        if finished:
-            attempt, result, reused = self._adoption.finished.pop(number)
-            self._results.deliver(number, task.process, attempt, result, reused=reused)
-        else:
-            context.plan.ledger.claim(number, self._shapes.of(task), context.clock.now())
-            self._results.claimed(number)
+            self._specs.put([number], [data])
+        shape = Shape(task.process, task.resources) if ended else self._shapes[pool].of(task)
+        self._state.tasks.give(number, task.process.name, task.index)
+        self._state.tasks.set_shapes([number], [shape], self._clock.now())
+        if ended:
+            adoption.released.append(adoption.verdicts.pop(number))
         return True
 
 
-def tasks_entry(context: Context, process: str, tasks: Sequence[Task]) -> journal.Tasks:
-    """For those that get the next numbers."""
-    return journal.Tasks(
-        time=context.clock.time(),
-        first=len(context.indices),
+def tasks_entry(time: float, first: int, process: str, tasks: Sequence[Task]) -> entries.Tasks:
+    """Build the journal entry that gives these tasks the numbers from `first` on."""
+    return entries.Tasks(
+        time=time,
+        first=first,
         process=process,
         indices=[task.index for task in tasks],
         keys=b"".join([task.key for task in tasks]),
@@ -158,22 +153,22 @@ def tasks_entry(context: Context, process: str, tasks: Sequence[Task]) -> journa
     )
 
 
-def specs_for_node(tasks: Sequence[Task], files: StoredFiles | None) -> list[bytes | None]:
-    """With their inputs where a node can get them. `files` is given if nodes do not see ours."""
+def specs_for_node(site: Site, tasks: Sequence[Task]) -> list[bytes | None]:
+    """Write the tasks' specs, with their inputs where a node can get them."""
     written = [task.full_spec() for task in tasks]
-    if not files:
+    if not (files := site.files_to_send):
         return written
 
     def with_inputs_sent(data: bytes) -> bytes:
-        whole = specs.decode(data)
-        return specs.encode(whole._replace(inputs=list(map(files.for_task, whole.inputs))))
+        whole = spec.decode(data)
+        return spec.encode(whole._replace(inputs=list(map(files.for_task, whole.inputs))))
 
     from concurrent.futures import ThreadPoolExecutor
 
     ours = {
         position: data
         for position, data in enumerate(written)
-        if data and any(os.path.isabs(item.path) for item in specs.decode(data).inputs)
+        if data and any(os.path.isabs(item.path) for item in spec.decode(data).inputs)
     }
     with ThreadPoolExecutor(_SENT_AT_A_TIME, "swath-send") as pool:
         for position, data in zip(ours, pool.map(with_inputs_sent, ours.values()), strict=True):

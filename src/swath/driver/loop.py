@@ -1,74 +1,100 @@
-"""The loop.
+"""The driver's loop joins a task source, the run's state and its pools.
 
-    source --tasks--> intake --> plan --decisions--> jobs --> backend
-       ^                          ^                            |
-       '--outcomes-- results <----'--- records <-- logs <-- runners
+    source --tasks--> intake --> state --> plan --decisions--> pool --> backend
+       ^                         |   ^                                    |
+       '--outcomes-- results <---'   '------ records <-- logs <-- runners
 
-It has one thread and sleeps only on its clock, so a simulation can run it step for step.
+All of this happens on one thread, which sleeps only on its clock, so a simulation can run it step
+for step. A scheduler's calls are made in the background (`driver.calls`).
 """
 
-import math
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 from swath.driver.adoption import Adoption
-from swath.driver.context import Context
-from swath.driver.intake import EarlierSuccesses, Intake
-from swath.driver.jobs import Jobs
-from swath.driver.poll_timer import PollTimer
-from swath.driver.progress import Progress, take_stock
+from swath.driver.intake import EarlierSuccesses, Intake, specs_for_node
+from swath.driver.pool import Pool
 from swath.driver.results import Results
-from swath.driver.shutdown import shut_down
+from swath.driver.shutdown import Shutdown
 from swath.driver.summary import Ending, Summary
 from swath.formats.log import Stream
-from swath.model.errors import SwathError
-from swath.model.jobs import Phase
 from swath.model.tasks import TaskSource
 from swath.model.units import plural
-from swath.plan.arrays import Element
 from swath.plan.batching import Supply
-from swath.plan.decisions import ConfirmDead, Decision, GiveUp, Recall, Submit, Withdraw
-from swath.store import journal
-from swath.store.leases import Replaced
-
-_AFTER_NO_ANSWER_SECONDS = 5.0
+from swath.plan.decisions import Submit
+from swath.sites.base import Site
+from swath.state.progress import Progress, progress_of
+from swath.state.run import RunState
+from swath.state.tasks import OPEN, TaskState
+from swath.store.leases import Lease, Replaced
+from swath.store.logs.outputs import OutputReader
+from swath.store.logs.reader import Logs
+from swath.store.spec_cache import SpecCache
 
 
 class Driver:
-    """Drives one run to its end. It is also the `DriverLink` of its task source."""
+    """A driver takes one run to its end. It is also the `DriverLink` of its task source."""
 
     def __init__(
-        self, context: Context, source: TaskSource, earlier: Callable[[], EarlierSuccesses]
+        self,
+        sites: Mapping[str, Site],
+        lease: Lease,
+        source: TaskSource,
+        open_index: Callable[[OutputReader], EarlierSuccesses],
     ) -> None:
-        self.summary = Summary(str(context.lease.run))
+        """Make a pool for each of `sites`, which share one store. The main one has the name ""."""
+        site, volume = sites[""], lease.store.volume
+        self.state = state = RunState(has_source=True, most_losses=site.policy.most_losses)
+        self.summary = Summary(str(lease.run))
         self.after_step: Callable[[], None] = lambda: None
-        self._context = context
-        self._clock = context.clock
-        self._plan = context.plan
+        self._site = site
+        self._clock = site.clock
+        self._lease = lease
         self._source = source
-        self._adoption = Adoption()
-        self._jobs = Jobs(context)
-        self._results = Results(context, source, self._adoption, self.summary)
-        self._intake = Intake(context, source, self._results, self._adoption, earlier)
-        self._timer = PollTimer(context)
+        self._outputs = outputs = OutputReader(volume)
+        self._logs = logs = Logs(volume, lease.run, lease.salt, outputs)
+        specs = SpecCache(volume, state.tasks)
+        self._pools = {
+            name: Pool(name, each, lease, state, specs, logs) for name, each in sites.items()
+        }
+        self._adoption = Adoption(state, outputs)
+        self._results = Results(
+            source, state, lease.journal, outputs, specs, self._adoption, self.summary, site
+        )
+        self._intake = Intake(
+            source,
+            state,
+            sites,
+            specs,
+            self._adoption,
+            lease.journal.add,
+            lambda: open_index(outputs),
+            specs_for_node,
+        )
         self._interrupted = False
         self._error: Exception | None = None
-        self._no_commands_until = -math.inf
+        self._to_cancel: deque[tuple[str, Collection[int]]] = deque()
 
     def wake(self) -> None:
         self._clock.wake()
 
     def read(self, output: int, stream: Stream) -> Iterator[bytes]:
-        return self._context.outputs.read(output, stream)
+        return self._outputs.read(output, stream)
 
     def call_back_unstarted(self) -> None:
-        self._plan.call_back_unstarted()
+        for pool in self._pools.values():
+            pool.plan.batching.calling_back = True
+        self.wake()
+
+    def cancel(self, process: str, indices: Collection[int]) -> None:
+        self._to_cancel.append((process, indices))
         self.wake()
 
     def knows(self, key: bytes) -> bool:
         return self._intake.knows(key)
 
     def interrupt(self) -> None:
-        """As Ctrl-C does. Safe from any thread, and from a signal handler."""
+        """End the run as Ctrl-C does. It is safe from any thread, and from a signal handler."""
         self._interrupted = True
         self.wake()
 
@@ -78,29 +104,31 @@ class Driver:
         self.wake()
 
     def progress(self) -> Progress:
-        """Only from `after_step`."""
-        return take_stock(self._plan, self.summary, self._source)
+        """Say how far the run has got. Call it only from `after_step`."""
+        return progress_of(self.state, self.summary.run, self._source.more_can_come)
 
     def run(self) -> Summary:
         began_at = self._clock.now()
-        self._adoption.replay(self._context, self._jobs)
+        self._adoption.replay(self._lease, self._pools, self._clock)
         try:
             ending = self._loop()
         except Replaced:
             raise  # the jobs are the other driver's now
         except (Exception, KeyboardInterrupt, SystemExit) as error:
             self._results.source_works = False
-            interrupted = isinstance(error, KeyboardInterrupt)
-            self._end("interrupted" if interrupted else "stopped", str(error), began_at)
+            self._interrupted |= isinstance(error, KeyboardInterrupt)
+            ending = "interrupted" if isinstance(error, KeyboardInterrupt) else "stopped"
+            self._end(ending, str(error), began_at)
             raise
         self._end(ending, "", began_at)
         return self.summary
 
     def _loop(self) -> Ending:
-        context = self._context
-        context.site.backend.on_change(self._timer.nudge)
+        pools = self._pools.values()
+        for pool in pools:
+            pool.site.backend.on_change(pool.nudge)
         self._source.start(self)
-        if context.lease.number > 1:
+        if self._lease.number > 1:
             self._take_over()
         while True:
             if self._error:
@@ -114,129 +142,86 @@ class Driver:
                 return "stopped"
             self.after_step()
             if not busy:
-                self._clock.sleep(self._timer.seconds_to_read(self._clock.now()))
+                self._clock.sleep(min(pool.seconds_to_read() for pool in pools))
 
     def _take_over(self) -> None:
-        context, any_array = self._context, bool(self._plan.arrays)
-        self._jobs.poll()
-        self._results.absorb(context.logs.read_to_end())
+        state, pools, any_array = self.state, self._pools.values(), bool(self.state.arrays)
+        for pool in pools:
+            pool.calls.begin(pool.poll())
+        while any(pool.calls.busy for pool in pools) and not self._interrupted:
+            self._clock.sleep(min(pool.calls.seconds_to_wait() for pool in pools))
+            for pool in pools:
+                pool.calls.advance()
+        state.read(self._logs.read_to_end(), self._clock.now())
         # A damaged journal may have lost an array. Its records must not pass for a new one's.
-        self._plan.leave_unused(max(context.logs.highest_array, self._jobs.highest_prepared()))
-        self._plan.settle(self._clock.now())
+        highest = max(self._logs.highest_array, self._pools[""].jobs.highest_written())
+        state.next_array = max(state.next_array, highest + 1)
+        for pool in (each for each in pools if not each.calls.busy):
+            pool.plan.settle(self._clock.now())
         if any_array:
-            live = plural(sum(array.live for array in self._plan.arrays.values()), "element")
-            context.site.say(f"taking over run {context.lease.run}, with {live} still to settle.")
+            live = plural(sum(array.live for array in state.arrays.values()), "element")
+            self._site.say(f"taking over run {self._lease.run}, with {live} still to settle.")
 
     def _step(self) -> bool:
-        """True if there may be more to do at once."""
-        context = self._context
+        """Do what is due, and say whether there may be more to do at once."""
+        results, pools = self._results, self._pools.values()
+        for pool in pools:
+            pool.calls.advance()
+            results.pass_on()
         news = self._watch()
-        self._results.pass_on_verdicts()
-        if not self._results.must_stop:
-            news |= self._intake.pull()
-            self._results.pass_on_verdicts()
-        if (
-            not (self._results.must_stop or self._interrupted)
-            and self._clock.now() >= self._no_commands_until
-        ):
-            supply = Supply(self._intake.flowing, self._source.more_can_come)
-            for decision in self._plan.decide(supply, self._clock.now()):
+        self._cancel_tasks()
+        results.pass_on()
+        if not results.must_stop:
+            news |= self._intake.pull(min(pool.plan.batching.room_to_wait() for pool in pools))
+            results.pass_on()
+        supply = Supply(self._intake.flowing, self._source.more_can_come)
+        for pool in pools:
+            if not (results.must_stop or self._interrupted) and (decision := pool.decide(supply)):
                 news = True
-                if not self._carry_out(decision):
-                    self._no_commands_until = self._clock.now() + _AFTER_NO_ANSWER_SECONDS
-        context.journal.flush()
-        if self._plan.batching.held_back_by_max_jobs:
-            self._plan.batching.held_back_by_max_jobs = False
-            context.site.say_now_and_then(
-                "tasks are waiting only because of max_jobs. Raise it to go faster."
-            )
-        if news:
-            self._timer.had_news(self._clock.now())
-        return news or context.logs.behind
+                if not (isinstance(decision, Submit) and self._drop_unwanted(decision)):
+                    pool.calls.begin(pool.carry_out(decision))
+                results.pass_on()
+        self._lease.journal.flush()
+        for pool in pools if news else ():
+            pool.timer.news_at = self._clock.now()
+        return news or self._logs.behind
 
     def _watch(self) -> bool:
-        now = self._clock.now()
-        if not self._timer.time_to_read(now) or not self._plan.arrays:
+        due, everywhere = map(any, zip(*(p.watch() for p in self._pools.values()), strict=True))
+        if not due:
             return False
-        # The scheduler first: all that an ended element wrote is then there to be read.
-        everywhere = self._timer.time_to_poll(now) and self._jobs.poll() and self._misses_records()
-        return self._results.absorb(self._context.logs.read(everywhere=everywhere))
+        self._logs.forget_all_but(self.state.arrays)
+        return self.state.read(self._logs.read(everywhere=everywhere), self._clock.now())
 
-    def _misses_records(self) -> bool:
-        return any(
-            element.live and element.started_at is None and not element.pending
-            for array in self._plan.arrays.values()
-            for element in array.elements
-        )
-
-    def _carry_out(self, decision: Decision) -> bool:
-        """False if the scheduler did not answer."""
-        match decision:
-            case Submit():
-                if not self._drop_unwanted(decision):
-                    self._jobs.submit(decision)
-            case Withdraw():
-                return self._jobs.withdraw(decision.array)
-            case Recall():
-                self._jobs.recall(decision.element)
-            case ConfirmDead():
-                return self._confirm_dead(decision.elements)
-            case GiveUp():
-                raise SwathError(decision.reason)
-        return True
+    def _cancel_tasks(self) -> None:
+        tasks, named = self.state.tasks, set[tuple[str, int]]()
+        while self._to_cancel:
+            process, indices = self._to_cancel.popleft()
+            named.update((process, index) for index in indices)
+        if named:
+            chosen = [t for t in tasks.in_states(OPEN) if tasks.shape(t) and tasks.name(t) in named]
+            self.state.cancel(chosen, self._clock.now())
+            for pool in self._pools.values():
+                pool.plan.has_unwanted = True
 
     def _drop_unwanted(self, submit: Submit) -> bool:
-        """True if the array had to be given up, to be cut again without them."""
-        if not submit.process.cancellable:
-            return False
-        tasks = [task for element in submit.array.elements for task in element.tasks]
-        name, indices = submit.process.name, self._context.indices
-        unwanted = [task for task in tasks if not self._source.still_wants(name, indices[task])]
-        for task in unwanted:
-            self._plan.ledger.close(task)
-            self._context.spec_cache.discard(task)
+        """Say whether the array had to be given up, to be cut again without some of its tasks."""
+        elements = submit.array.elements if submit.process.cancellable else []
+        wants, name = self._source.still_wants, self.state.tasks.name
+        unwanted = [task for each in elements for task in each.tasks if not wants(*name(task))]
         if unwanted:
-            self.summary.cancelled += len(unwanted)
-            self._plan.drop(submit.array, self._clock.now())
+            self.state.retire(elements, self._clock.now())
+            self.state.cancel(unwanted, self._clock.now())
         return bool(unwanted)
 
-    def _confirm_dead(self, dead: list[Element]) -> bool:
-        logs = self._context.logs
-        if not self._jobs.make_sure_of(dead):
-            return False
-        self._results.absorb(logs.read_to_end())
-        names = [(element.array.number, element.index) for element in dead]
-        self._results.absorb(logs.stop_waiting(names))
-        remains = [logs.partial_output(*name) for name in names]
-        if not all(element.begun for element in dead) and self._jobs.repair_runner():
-            for element in dead:  # so that new elements get their chance
-                self._plan.batching.stats_by_process[element.array.process].progress(
-                    self._clock.now()
-                )
-        hosts = {start and start.host for start, _ in remains}
-        outputs = {host: logs.scheduler_output(host) for host in hosts}
-        for element, (start, output_refs) in zip(dead, remains, strict=True):
-            state = self._jobs.explain(element, start, outputs)
-            if element.state and element.state.phase is Phase.BLOCKED and element.held:
-                self._context.site.say_now_and_then(
-                    f"clearing away a stuck element: {element.state.words}"
-                )
-            self._plan.died(
-                element,
-                state,
-                output_refs,
-                self._clock.now(),
-                lost_records=self._context.site.lost_records,
-            )
-        self._results.pass_on_verdicts()
-        self._context.journal.add(journal.Died(names))
-        return True
-
     def _end(self, ending: Ending, reason: str, began_at: float) -> None:
-        self.summary.ending = ending
+        summary, pools, tasks = self.summary, list(self._pools.values()), self.state.tasks
+        summary.ending = ending
+        shutdown = Shutdown(pools, self._lease, self.state, self._logs, self._results.pass_on)
         try:
-            shut_down(self._context, self._jobs, self._results, ending, reason)
+            shutdown.run(summary, reason, lambda: self._interrupted)
         finally:
-            self.summary.cancelled += self._plan.ledger.open
-            self.summary.submissions = self._jobs.submissions
-            self.summary.seconds = self._clock.now() - began_at
+            summary.cancelled = tasks.total(*OPEN, TaskState.CANCELLED, given_only=True)
+            summary.retries = self.state.retries
+            summary.submissions = sum(pool.submissions for pool in pools)
+            summary.seconds = self._clock.now() - began_at

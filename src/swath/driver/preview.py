@@ -1,21 +1,25 @@
-"""--dry-run: what the first submission would be. Nothing is written or submitted."""
+"""A dry run is the real intake and plan with no pool, so nothing is written or submitted."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from swath.driver.intake import Shapes
+from swath.driver.adoption import Adoption
+from swath.driver.intake import Intake
+from swath.driver.pool import plan_for
 from swath.formats import spec
 from swath.formats.log import Stream
 from swath.model.jobs import ArrayJob
 from swath.model.tasks import Task, TaskSource
 from swath.plan.batching import Supply
 from swath.plan.decisions import Submit
-from swath.plan.plan import Plan
 from swath.runner.archive import Archive
 from swath.sites.base import JobFiles, Site
 from swath.sites.script import make_header, make_job
+from swath.state.run import RunState
 from swath.store.layout import RunName
+from swath.store.logs.outputs import OutputReader
+from swath.store.spec_cache import SpecCache
 
 _TASKS_SHOWN = 10
 _MOST_TASKS = 200_000
@@ -23,6 +27,8 @@ _PAUSE_SECONDS = 1.0  # input that pauses this long is not waited for
 
 
 class StepPreview(NamedTuple):
+    """This is what a dry run knows of one process of a workflow."""
+
     name: str
     feeders: Sequence[str]
     tasks: int  # that are known
@@ -30,6 +36,8 @@ class StepPreview(NamedTuple):
 
 
 class Preview(NamedTuple):
+    """A preview shows a run's first tasks and its first submission."""
+
     labels: list[bytes]  # of the first tasks
     tasks: int
     more_can_come: bool
@@ -40,6 +48,8 @@ class Preview(NamedTuple):
 
 
 class IdleLink:
+    """This stands in for the driver of a source whose tasks do not run."""
+
     def __init__(self, site: Site) -> None:
         self.wake = site.clock.wake
 
@@ -49,6 +59,9 @@ class IdleLink:
     def call_back_unstarted(self) -> None:
         pass
 
+    def cancel(self, process: str, indices: Collection[int]) -> None:
+        pass
+
     def knows(self, key: bytes) -> bool:
         return False
 
@@ -56,19 +69,20 @@ class IdleLink:
 def preview(
     site: Site, source: TaskSource, stem: str, feeders: Mapping[str, Sequence[str]]
 ) -> Preview:
-    clock, shapes = site.clock, Shapes(site)
-    plan = Plan(site.settings, site.limits, site.policy, site.store_lag, clock.now())
-    source.start(IdleLink(site))
+    clock, state, volume = site.clock, RunState(has_source=True), site.store.volume
     first: list[Task] = []
-    counts = Counter[str]()
+
+    def note(_: Site, tasks: Sequence[Task]) -> list[bytes]:
+        first.extend(tasks[: _TASKS_SHOWN - len(first)])
+        return [b""] * len(tasks)
+
+    plan, specs = plan_for(site, state), SpecCache(volume, state.tasks)
+    adoption = Adoption(state, OutputReader(volume))
+    intake = Intake(source, state, {"": site}, specs, adoption, lambda _: None, None, note)
+    source.start(IdleLink(site))
     came_at = clock.now()
-    while not source.is_done() and len(plan.ledger) < _MOST_TASKS:
-        tasks = source.take(1000)
-        first += tasks[: _TASKS_SHOWN - len(first)]
-        counts.update(task.process.name for task in tasks)
-        for task in tasks:
-            plan.ledger.claim(plan.ledger.new_task(), shapes.of(task), clock.now())
-        if tasks:
+    while not source.is_done() and len(state.tasks) < _MOST_TASKS:
+        if intake.pull(1000):
             came_at = clock.now()
         elif first and (
             not source.more_can_come(first[0].process.name)
@@ -77,14 +91,14 @@ def preview(
             break
         else:
             clock.sleep(0.05)
+    counts = Counter({name: each.total() for name, each in state.tasks.by_process().items()})
     steps = [
         StepPreview(name, upstream, counts[name], source.more_can_come(name))
         for name, upstream in feeders.items()
     ]
     more = any(map(source.more_can_come, feeders or counts))
-    decisions = plan.decide(Supply(False, lambda _: False), clock.now())
-    submit = next((each for each in decisions if isinstance(each, Submit)), None)
-    return preview_of(site, stem, first, len(plan.ledger), more, submit)._replace(steps=steps)
+    submit = plan.batching.next_array(Supply(False, lambda _: False), clock.now())
+    return preview_of(site, stem, first, len(state.tasks), more, submit)._replace(steps=steps)
 
 
 def preview_of(

@@ -1,98 +1,158 @@
-"""The end of a run, whatever ended it: no job stays behind, and no finished task is forgotten."""
+"""This module ends a run, whatever the cause: no job stays behind, and no result is forgotten."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
-from swath.driver.context import Context
-from swath.driver.jobs import Jobs
-from swath.driver.results import Results
-from swath.driver.summary import Ending
-from swath.formats.causes import Cause
-from swath.model.errors import SchedulerError, StoreError
+from swath.driver.calls import Steps
+from swath.driver.pool import Pool
+from swath.driver.summary import Summary
+from swath.model.errors import SchedulerBusy, SchedulerError, StoreError
 from swath.model.jobs import Phase
-from swath.model.tasks import Result
 from swath.model.units import plural
-from swath.plan.arrays import Array
-from swath.plan.ledger import EndedAttempt
-from swath.store import journal
+from swath.state import entries
+from swath.state.arrays import Array
+from swath.state.run import RunState
+from swath.store.journal import printable
+from swath.store.leases import Lease
+from swath.store.logs.reader import Logs
 
 _LONGEST_WAIT_SECONDS = 120.0
+_HANGING_SECONDS = 2.0  # after Ctrl-C, a call that takes longer is not waited for
 _LAST_BREATH_SECONDS = 10.0  # for an element that has run all its tasks, and is ending by itself
 _LATE_RECORDS_SECONDS = 5.0  # short, since a killed runner writes no last record
 _PRESENT = (Phase.PENDING, Phase.RUNNING, Phase.BLOCKED)
 
 
-def shut_down(context: Context, jobs: Jobs, results: Results, ending: Ending, reason: str) -> None:
-    with suppress(StoreError):
-        context.lease.confirm()
-    try:
-        left = _clear_queue(context, jobs, ending)
-    except SchedulerError as error:
-        if str(error) != reason:
-            context.site.say(str(error))
-        left = list(context.plan.arrays.values())
-    if left:
-        ids = ", ".join(jobs.ids.get(array.number, jobs.tags[array.number]) for array in left)
-        context.site.say(
-            f"could not make sure that these jobs are gone: {ids}. Cancel them by hand."
-        )
-    try:
-        if ending != "finished":
-            _keep_what_was_done(context, results, left)
-        context.journal.flush(sync=True)
-        if ending == "finished" or not left:  # otherwise the run stays open to adoption
-            now, words = context.clock.time(), journal.printable(reason)
-            context.journal.end(
-                journal.End(now, ending, words, jobs.polls, results.summary.ignored)
-            )
-        context.site.tidy(context.lease.run, keep=[array.number for array in left])
-        if not left:
-            context.site.remove_secrets(context.lease.run, context.lease.number)
-    except StoreError:
-        if not reason:  # otherwise an error is already on its way to the user
-            raise
-    finally:
-        if not (left or context.journal.has_ended):
-            context.lease.mark_stop()
+class Shutdown:
+    """This cancels a run's jobs, keeps what they finished, and journals the end."""
 
+    def __init__(
+        self,
+        pools: Sequence[Pool],
+        lease: Lease,
+        state: RunState,
+        logs: Logs,
+        pass_on: Callable[[], object],
+    ) -> None:
+        """Take the run's parts. `pass_on` must journal the verdicts that the state has reached."""
+        self._pools = pools
+        self._site = pools[0].site
+        self._clock = self._site.clock
+        self._lease = lease
+        self._state = state
+        self._logs = logs
+        self._pass_on = pass_on
+        self._left: dict[Pool, list[Array]] = {}  # the arrays that may still be in each queue
+        self._hung: set[Pool] = set()
 
-def _clear_queue(context: Context, jobs: Jobs, ending: Ending) -> list[Array]:
-    """Returns the arrays that may still be there."""
-    clock = context.clock
-    left = list(context.plan.arrays.values())
-    if left and ending == "interrupted":
-        context.site.say(f"cancelling {plural(len(left), 'array')}.")
-    began_at = clock.now()
-    cancelled: set[Array] = set()
-    grace = context.site.policy.unclear_grace
-    pause = context.site.policy.cancel_pause
-    while left and (waited := clock.now() - began_at) < _LONGEST_WAIT_SECONDS:
-        for array in left:
-            unneeded = (
-                ending != "finished" or waited > _LAST_BREATH_SECONDS or _has_work_ahead(array)
-            )
-            if (
-                unneeded
-                and array not in cancelled
-                and array.number in jobs.ids
-                and jobs.cancel(array)
-            ):
-                cancelled.add(array)
-        if jobs.poll():
-            # Silence is believed of an array only once it is cancelled, or has nothing left to do.
-            left = [
-                array
-                for array in context.plan.arrays.values()
-                if _is_listed(array)
-                or (array.number in jobs.ids and array not in cancelled and _has_work_ahead(array))
-                or (array.number not in jobs.ids and clock.now() < array.submitted_at + grace)
-            ]
-        elif ending == "finished":  # the scheduler is silent, so the logs must do
-            left = [array for array in left if array in cancelled or _has_work_ahead(array)]
+    def run(self, summary: Summary, reason: str, is_interrupted: Callable[[], bool]) -> None:
+        lease, finished = self._lease, summary.ending == "finished"
+        with suppress(StoreError):
+            lease.confirm()
+        if self._state.arrays and summary.ending == "interrupted":
+            self._site.say(f"cancelling {plural(len(self._state.arrays), 'array')}.")
+        self._clear_queues(finished, reason, is_interrupted)
+        left = [array for arrays in self._left.values() for array in arrays]
         if left:
-            clock.sleep(pause)
+            ids = ", ".join(array.job or array.tag for array in left)
+            self._site.say(
+                f"could not make sure that these jobs are gone: {ids}. "
+                f"Cancel them by hand, or with: swath cancel {lease.run}"
+            )
+        try:
+            if not finished:
+                self._keep_what_was_done(left)
+            self._pass_on()
+            lease.journal.flush(sync=True)
+            self._tidy(left)  # first, since nobody comes back to a run that has ended
+            if finished or not left:  # otherwise the run stays open to adoption
+                polls, now = sum(pool.polls for pool in self._pools), self._clock.time()
+                end = entries.End(now, summary.ending, printable(reason), polls, summary.ignored)
+                lease.journal.end(end)
+                self._state.apply(end, self._clock.now())
+        except StoreError:
+            if not reason:  # otherwise an error is already on its way to the user
+                raise
+        finally:
+            if not (left or lease.journal.has_ended):
+                lease.mark_stop()
+
+    def _clear_queues(
+        self, finished: bool, reason: str, is_interrupted: Callable[[], bool]
+    ) -> None:
+        """Let each pool finish its operation, and then clear its queue beside the others."""
+        pools, hangs_at = self._pools, self._clock.now() + _HANGING_SECONDS
+        while True:
+            for pool in pools:
+                is_clearing, calls = pool in self._left, pool.calls
+                if not is_clearing and is_interrupted() and self._clock.now() >= hangs_at:
+                    self._hung.add(pool)
+                    calls.abandon()
+                try:
+                    calls.advance()
+                    if not (is_clearing or calls.busy):
+                        calls.begin(self._clear_queue(pool, finished))
+                except (SchedulerError, StoreError) as error:
+                    if str(error) != reason:
+                        self._site.say(str(error))
+            if len(self._left) == len(pools) and not any(pool.calls.busy for pool in pools):
+                return
+            self._clock.sleep(min(pool.calls.seconds_to_wait() for pool in pools))
+
+    def _clear_queue(self, pool: Pool, finished: bool) -> Steps[None]:
+        clock, policy = self._clock, pool.site.policy
+        left = self._left[pool] = list(pool.arrays.values())
+        began_at, pause, cancelled = clock.now(), policy.cancel_pause, set[Array]()
+
+        def may_be_there(array: Array) -> bool:
+            if not array.job:
+                since = max(array.submitted_at, pool.unclear_at)
+                return pool in self._hung or clock.now() < since + policy.unclear_grace
+            # Silence is believed of an array only once it is cancelled, or has nothing left to do.
+            return _is_listed(array) or (array not in cancelled and _has_work_ahead(array))
+
+        while left and (waited := clock.now() - began_at) < _LONGEST_WAIT_SECONDS:
+            for array in (each for each in left if each.job and each not in cancelled):
+                if not finished or waited > _LAST_BREATH_SECONDS or _has_work_ahead(array):
+                    try:
+                        yield partial(pool.site.backend.cancel, array.job, None)
+                        cancelled.add(array)
+                    except SchedulerBusy as error:
+                        pool.say_no_answer(error)
+            if (yield from pool.poll()):
+                left[:] = filter(may_be_there, pool.arrays.values())
+            elif finished:  # the scheduler is silent, so the logs must do
+                left[:] = [array for array in left if array in cancelled or _has_work_ahead(array)]
+            if not left or (pool in self._hung and not any(array.job for array in left)):
+                return
+            yield pause
             pause = min(1.5 * pause, 5.0)
-    return left
+
+    def _keep_what_was_done(self, left: list[Array]) -> None:
+        """Read the last records. Arrays that are `left` keep their tasks for the next driver."""
+        state, logs, clock = self._state, self._logs, self._clock
+        lag = max(pool.site.store_lag() for pool in self._pools)
+        give_up = clock.now() + min(lag, _LATE_RECORDS_SECONDS)
+        elements = [each for pool in state.pools.values() for each in pool.elements]
+        state.read(logs.read_to_end(), clock.now())
+        while clock.now() < give_up and any(e.begun and e.ended_at is None for e in elements):
+            clock.sleep(0.5)
+            state.read(logs.read_to_end(), clock.now())
+        if not left:
+            state.read(logs.stop_waiting(), clock.now())
+        for element in (each for each in elements if each.running and each.array not in left):
+            outputs = logs.partial_output(element.array.number, element.index)
+            state.cut_short(element, outputs, clock.now())
+
+    def _tidy(self, left: list[Array]) -> None:
+        run = self._lease.run
+        for pool, own in self._left.items():
+            for array in (each for each in own if pool in self._hung and not each.job):
+                pool.jobs.disarm(array)
+            pool.site.tidy(run, keep=[array.number for array in left])
+            if not left:
+                pool.site.remove_secrets(run, self._lease.number)
 
 
 def _is_listed(array: Array) -> bool:
@@ -110,30 +170,3 @@ def _has_work_ahead(array: Array) -> bool:
         )
         for element in array.elements
     )
-
-
-def _awaits_records(arrays: Iterable[Array]) -> bool:
-    return any(e.live and e.begun and e.ended_at is None for a in arrays for e in a.elements)
-
-
-def _keep_what_was_done(context: Context, results: Results, left: list[Array]) -> None:
-    """The arrays that are `left` may still run, so their tasks stay theirs for the next driver."""
-    give_up = context.clock.now() + min(context.site.store_lag(), _LATE_RECORDS_SECONDS)
-    results.absorb(context.logs.read_to_end())
-    while context.clock.now() < give_up and _awaits_records(context.plan.arrays.values()):
-        context.clock.sleep(0.5)
-        results.absorb(context.logs.read_to_end())
-    if not left:
-        results.absorb(context.logs.stop_waiting())
-    results.pass_on_verdicts()
-    ledger = context.plan.ledger
-    cut_short = []
-    for array in [array for array in context.plan.arrays.values() if array not in left]:
-        for element in array.elements:
-            output_refs = context.logs.partial_output(array.number, element.index).outputs
-            for task in element.running:
-                if ledger.holder(task) is element:
-                    standing = ledger.standing(task)
-                    result = Result(Cause.CANCELLED, output=output_refs.get(task, 0))
-                    cut_short.append(EndedAttempt(task, standing.attempt, result, standing))
-    results.record(cut_short)

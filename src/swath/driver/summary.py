@@ -1,6 +1,5 @@
-"""How a run went, as the driver counts it."""
+"""This module holds how a run went, for the words that are said at its end."""
 
-from collections import Counter
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
@@ -13,13 +12,17 @@ FAILURES_SHOWN = 5
 STDERR_END_BYTES = 2000
 
 
-class Failure(NamedTuple):
+class FailedTask(NamedTuple):
+    """This is one failure, as a summary shows it."""
+
     task: int
     outcome: Outcome
     stderr_end: bytes
 
 
 class Summary(Struct):
+    """A summary counts the outcomes that a task source was given."""
+
     run: str
     ending: Ending = "finished"
     seconds: float = 0.0
@@ -30,8 +33,7 @@ class Summary(Struct):
     ignored: int = 0  # of the failed, those with on_error = "ignore"
     cancelled: int = 0
     retries: int = 0
-    outcomes: Counter[tuple[str, str]] = field(default_factory=Counter)  # by process and state
-    first_failures: list[Failure] = field(default_factory=list)
+    first_failures: list[FailedTask] = field(default_factory=list)
     needs_every_task: bool = False  # otherwise its source may have cancelled some on purpose
 
     @property

@@ -1,6 +1,6 @@
-"""Tasks, their outcomes, and the two-way contract between a task source and the driver."""
+"""This module has tasks, their outcomes, and the contract between their source and the driver."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from hashlib import blake2b
 from typing import NamedTuple, Protocol
 
@@ -24,7 +24,7 @@ def make_key(*parts: bytes) -> bytes:
 
 
 class ProcessInfo(Struct, frozen=True, eq=False):
-    """What the tasks of one template share. Its name is unique within a run."""
+    """This is what the tasks of one process share. Its name is unique within a run."""
 
     name: str
     settings: Settings
@@ -32,9 +32,12 @@ class ProcessInfo(Struct, frozen=True, eq=False):
     in_scratch: bool = False  # otherwise its tasks run in the caller's folder
     program: bytes = b""  # for calls: see `formats.manifest.Header`
     cancellable: bool = False  # whether the driver asks `TaskSource.still_wants`
+    pool: str = ""  # the one that runs its tasks; empty for the run's main one
 
 
 class Task(Struct, frozen=True, gc=False):
+    """A task is one shell script or Python call, as a source gives it to the driver."""
+
     process: ProcessInfo
     index: int  # from 0 within its process; its outcome carries the same
     spec: bytes  # see `formats.spec`
@@ -51,7 +54,7 @@ class Task(Struct, frozen=True, gc=False):
 
 
 class Result(Struct, frozen=True, gc=False):
-    """How one attempt ended."""
+    """A result says how one attempt ended."""
 
     cause: Cause | None  # None is success
     exit_code: int | None = None  # minus the signal's number; None if the task never ended
@@ -61,7 +64,7 @@ class Result(Struct, frozen=True, gc=False):
 
 
 class Outcome(Struct, frozen=True, gc=False):
-    """The one final word on a task."""
+    """An outcome is the one final word on a task."""
 
     process: str
     index: int
@@ -72,23 +75,26 @@ class Outcome(Struct, frozen=True, gc=False):
 
 
 class DriverLink(Protocol):
-    """What the driver does for a task source. Any thread may call these."""
+    """This is what the driver does for a task source. Any thread may call these."""
 
     def wake(self) -> None:
-        """Something has changed, so look at the source again soon."""
+        """Have the driver look at the source again soon."""
 
     def read(self, output: int, stream: Stream) -> Iterator[bytes]:
-        """One stream of an attempt, in pieces, from the store."""
+        """Yield one stream of an attempt, in pieces, from the store."""
 
     def call_back_unstarted(self) -> None:
         """Take back what is queued, where the backend can, so that `still_wants` is asked again."""
 
+    def cancel(self, process: str, indices: Collection[int]) -> None:
+        """End these tasks, which then get no outcome. Others of their groups run again for free."""
+
     def knows(self, key: bytes) -> bool:
-        """Whether an earlier run or driver had a task with this key. Only its thread may ask."""
+        """Say whether an earlier run or driver had a task with this key. Ask from its thread."""
 
 
 class Published(NamedTuple):
-    """One file as swath left it at its destination."""
+    """This is one file as swath left it at its destination."""
 
     output: str  # where its output went: to the same place, or to a folder above that
     process: str
@@ -97,12 +103,12 @@ class Published(NamedTuple):
 
 
 class PublishedFiles(Protocol):
-    """What was published from a store, by resolved path or URL. Any thread may call these."""
+    """This records what was published from a store, by resolved path or URL, for any thread."""
 
     def at(self, place: str) -> Published | None: ...
 
     def below(self, output: str) -> dict[str, Published]:
-        """The files that came with a folder which was published there."""
+        """Return the files that came with a folder which was published there."""
 
     def add(self, place: str, entry: Published) -> None: ...
 
@@ -110,64 +116,72 @@ class PublishedFiles(Protocol):
 
 
 class StoredFiles(Protocol):
-    """All that a task source does with the files in the store. Any thread may call these."""
+    """This is all that a task source does with the files in the store, from any thread."""
 
     @property
     def folder(self) -> str:
-        """The store's own, which is no part of any input."""
+        """Return the store's own folder, which is no part of any input."""
 
     @property
     def published(self) -> PublishedFiles: ...
 
     def confirmed(self, item: Item) -> Item | None:
-        """The item with its present checksums, or None if its file is gone or has changed."""
+        """Return the item with its present checksums, or None if its file is gone or changed."""
 
     def locate(self, path: str) -> str:
-        """An item's path, as an absolute one on this host or a URL."""
+        """Return an item's path, as an absolute one on this host or a URL."""
 
     def for_task(self, item: Item) -> Item:
-        """As a node can get it. The user's own file is copied, where nodes cannot see it."""
+        """Return the item as a node can get it. A user's file is copied if nodes cannot see it."""
 
     def local_path(self, item: Item) -> str:
-        """A path on this host that outlasts the run. The file is made or fetched if need be."""
+        """Return a path on this host that outlasts the run. The file is made or fetched for it."""
 
     def copy_to(self, path: str, target: str) -> None:
-        """Straight to a new path on this host. Raises OSError, as does `listing`."""
+        """Copy straight to a new path on this host. It raises OSError, as does `listing`."""
 
     def listing(self, path: str) -> Listing: ...
 
     def keep(self, name: str, identity: bytes, pieces: Iterable[bytes]) -> Item:
-        """A new file, as tasks can get it. `pieces` is not read if `identity` was kept before."""
+        """Store a new file for tasks. `pieces` is not read if `identity` was kept before."""
 
     def remove(self, path: str) -> None:
-        """A file that `keep` made, and that nothing needs any more."""
+        """Remove a file that `keep` made, and that nothing needs any more."""
 
 
 class TaskSource(Protocol):
-    """Where tasks come from and outcomes go. The driver calls these from its one thread.
+    """Tasks come from a source, and outcomes go to it. The driver calls it from its one thread.
 
-    None of them may wait for long. An exception from one ends the run: the driver cancels its
-    jobs, keeps what has finished, and passes the exception on.
+    No method may wait for long. An exception from one ends the run: the driver cancels its jobs,
+    keeps what has finished, and passes the exception on.
     """
 
-    def start(self, link: DriverLink) -> None: ...
+    def start(self, link: DriverLink) -> None:
+        """Take note of the driver, before anything else is asked."""
+        return
 
     def take(self, most: int) -> Sequence[Task]:
-        """Up to `most` new tasks. Giving exactly `most` says that more are ready right now."""
-
-    def more_can_come(self, process: str) -> bool:
-        """Whether a partial array of this process should wait a moment for more tasks."""
-
-    def finished(self, outcome: Outcome) -> None:
-        """Called once for each task that was taken, unless the run ends early."""
+        """Give up to `most` new tasks. Giving exactly `most` says that more are ready now."""
 
     def is_done(self) -> bool:
-        """No task will come, and every outcome so far has been dealt with."""
+        """Say whether no task will come, and every outcome so far has been dealt with."""
+
+    def more_can_come(self, process: str) -> bool:
+        """Say whether a partial array of this process should wait a moment for more tasks."""
+        return False
+
+    def started(self, tasks: Iterable[tuple[str, int]]) -> None:
+        """Hear that attempts have begun. Each task is a process and an index, readable only now."""
+        return
+
+    def finished(self, outcome: Outcome) -> None:
+        """Take a task's one outcome. It has none if it is cancelled, or the run ends early."""
+        return
 
     def objection(self, outcome: Outcome) -> str | None:
-        """Why a success does not count. Asked only where `check` is a function."""
+        """Say why a success does not count. It is asked only where `check` is a function."""
         return None
 
     def still_wants(self, process: str, index: int) -> bool:
-        """Asked each time that a cancellable task is about to be submitted."""
+        """Say whether a cancellable task is still wanted, each time that it is to be submitted."""
         return True

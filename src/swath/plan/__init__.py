@@ -1,1 +1,1 @@
-"""Decides batching, grouping, limits and retries. No I/O: events and the time in, decisions out."""
+"""This package decides what to submit and when, with no I/O; `plan.py` has the theory."""

@@ -1,58 +1,71 @@
-"""When waiting tasks leave as an array, and when queued ones are called back."""
+"""This module decides when waiting tasks leave as an array, and when queued ones come back."""
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 from msgspec import structs
 
-from swath.model.jobs import Limits
-from swath.model.policy import Policy
+from swath.model.jobs import Limits, Phase
+from swath.model.policy import Policy, pause_at
 from swath.model.settings import Settings
-from swath.plan.arrays import Array, Element, Withdrawal
-from swath.plan.decisions import Submit
+from swath.plan.decisions import Recall, Submit
 from swath.plan.grouping import Grouping, deal
-from swath.plan.ledger import TaskQueue, TaskTable
-from swath.plan.measures import ProcessStats, Queue
 from swath.plan.room import Room
+from swath.state.arrays import Array, Element, Withdrawal
+from swath.state.queues import TaskQueue
+from swath.state.run import RunState
 
-_LOCAL_INTAKE_LIMIT = 50_000
 _INTAKE_LIMIT_PER_JOB = 1000
 _LONGEST_BACKOFF_SECONDS = 60.0
-_LEAST_RECALL_SECONDS = 0.1
 
 
 class Supply(NamedTuple):
-    """What the task source says of tasks to come."""
+    """This is what the task source says of tasks to come."""
 
     flowing: bool  # more are ready right now
     more_can_come: Callable[[str], bool]  # for a process
 
 
 class Batching:
+    """Batching gathers one pool's tasks into few arrays, since each costs the scheduler a call."""
+
     def __init__(
-        self, settings: Settings, limits: Limits, policy: Policy, ledger: TaskTable, now: float
+        self,
+        state: RunState,
+        pool: str,
+        settings: Settings,
+        limits: Limits,
+        policy: Policy,
+        now: float,
     ) -> None:
-        self.queue = Queue()
-        self.stats_by_process: defaultdict[str, ProcessStats] = defaultdict(ProcessStats)
-        self.held_back_by_max_jobs = False
+        self.calling_back = False  # the source wants back all that has not started
+        self._state = state
+        self._name = pool
+        self._pool = state.pools[pool]
         self._settings = settings
         self._limits = limits
         self._policy = policy
-        self._ledger = ledger
-        self._grouping = Grouping(policy, limits, self.queue)
+        self._grouping = Grouping(policy, limits, self._pool)
         self._empty = Room(settings, limits)
         self._began_at = self._submitted_at = self._not_before = now
         self._backoff_seconds = 0.0
         self._array_size = limits.array_size
 
+    def queues(self) -> list[TaskQueue]:
+        """Return the queues of this pool in which tasks wait."""
+        queues = self._state.tasks.queues
+        for key in [key for key, queue in queues.items() if not len(queue)]:
+            del queues[key]
+        return [queue for queue in queues.values() if queue.process.pool == self._name]
+
     def intake_limit(self) -> int:
-        """How many more tasks may wait before the source should pause."""
-        grid = _INTAKE_LIMIT_PER_JOB * max(self._empty.jobs, 1000)
-        return max(
-            0, (_LOCAL_INTAKE_LIMIT if self._limits.machine else grid) - self._ledger.waiting
-        )
+        """Return how many tasks may wait before the source should pause."""
+        return _INTAKE_LIMIT_PER_JOB * max(self._empty.jobs, 1000)
+
+    def room_to_wait(self) -> int:
+        return max(0, self.intake_limit() - sum(map(len, self.queues())))
 
     def accepted(self, now: float) -> None:
         self._submitted_at = now
@@ -69,158 +82,133 @@ class Batching:
             )
         self._not_before = now + max(self._backoff_seconds, self._settings.submit_rate)
 
-    def seen_running(self, elements: int, arrays: Collection[Array], now: float) -> None:
-        """By the scheduler's word."""
-        self.queue.allocated(elements, now)
-        if elements >= self._settings.max_jobs:
-            self.held_back_by_max_jobs = bool(self._ledger.waiting) or any(
-                (element.held - array.pack)
-                * (self.stats_by_process[array.process].task_seconds or 0)
-                > array.pack * self._policy.stream_seconds
-                for array in arrays
-                if array.guessed  # so more room would have made its groups smaller
-                for element in array.elements
+    def polled(self, now: float) -> bool:
+        """Measure what the scheduler lets run. Say whether only `max_jobs` holds tasks back."""
+        elements, stats = self._pool.elements, self._state.stats
+        running = sum(bool(e.state and e.state.phase is Phase.RUNNING) for e in elements)
+        self._pool.seen_running(running, now)
+        return running >= self._settings.max_jobs and (
+            bool(self.queues())
+            or any(
+                (e.held - e.array.pack) * (stats[e.array.process].task_seconds or 0)
+                > e.array.pack * self._policy.stream_seconds
+                for e in elements
+                if e.array.guessed  # so more room would have made its groups smaller
             )
+        )
 
-    def next_array(
-        self, number: int, arrays: Collection[Array], supply: Supply, now: float
-    ) -> Submit | None:
-        lanes = self._ledger.lanes
-        for key in [key for key, lane in lanes.items() if not len(lane)]:
-            del lanes[key]
-        if now < self._not_before or not lanes:
+    def next_array(self, supply: Supply, now: float) -> Submit | None:
+        if now < self._not_before or not (queues := self.queues()):
             return None
-        room = Room(self._settings, self._limits, arrays)
+        room = self._room()
         # In turns, so that a later step does not wait for all of an earlier one.
-        for lane in sorted(lanes.values(), key=lambda lane: lane.served_at):
-            if (
-                self.stats_by_process[lane.process.name].failed_starts
-                >= self._policy.most_failed_starts
+        for queue in sorted(queues, key=lambda queue: queue.served_at):
+            failed_starts = self._state.stats[queue.process.name].failed_starts
+            if failed_starts < self._policy.most_failed_starts and (
+                submit := self._cut(queue, room, supply, now)
             ):
-                continue
-            if submit := self._cut(number, lane, room, arrays, supply, now):
                 return submit
         return None
 
-    def _cut(
-        self,
-        number: int,
-        lane: TaskQueue,
-        room: Room,
-        arrays: Collection[Array],
-        supply: Supply,
-        now: float,
-    ) -> Submit | None:
-        settings, resources, waiting = lane.process.settings, lane.resources, len(lane)
-        stats = self.stats_by_process[lane.process.name]
+    def arrays_to_withdraw(self, now: float) -> list[Array]:
+        arrays = self._pool.arrays.values() if self._limits.withdraws else ()
+        unasked = [a for a in arrays if a.job and a.withdrawal is Withdrawal.NOT_ASKED]
+        if self.calling_back:
+            return unasked
+        guesses: defaultdict[str, list[Element]] = defaultdict(list)
+        for array in unasked:
+            if array.guessed and self._state.stats[array.process].task_seconds is not None:
+                guesses[array.process] += (each for each in array.elements if each.pending)
+        wrong = (each for each in guesses.values() if each and self._should_regroup(each, now))
+        return list(dict.fromkeys(element.array for pending in wrong for element in pending))
+
+    def recall(self, now: float) -> Recall | None:
+        """Choose a running element to hand back. No scheduler can ask one to."""
+        return None
+
+    def _room(self) -> Room:
+        return Room(self._settings, self._limits, self._state.arrays.values(), self._name)
+
+    def _cut(self, queue: TaskQueue, room: Room, supply: Supply, now: float) -> Submit | None:
+        process, resources, waiting = queue.process, queue.resources, len(queue)
+        settings, measured = process.settings, self._state.stats[process.name].task_seconds
         pack = min(
-            lane.pack, settings.group or waiting, self._empty.tasks(resources) or waiting, waiting
+            queue.pack, settings.group or waiting, self._empty.tasks(resources) or waiting, waiting
         )
         free = room.elements(resources, pack)
         if not free:
             return None
-        more = supply.more_can_come(lane.process.name)
-        # A recalled element's core is about to be free. With no share left for it, the tasks would
-        # be recalled again at once, and go back and forth.
-        sharers = free
-        if self._limits.machine:
-            sharers += sum(e.live and e.recalled for array in arrays for e in array.elements)
-        # The arrays of one top-up share its tasks evenly, or each would get less than the last.
-        shared = waiting if stats.task_seconds is None else waiting + lane.dealt
-        size = self._grouping.size(settings, resources, pack, stats, shared, sharers, more)
-        size = min(size, lane.largest_group or size)
-        guessed = not (settings.group or lane.largest_group) and stats.task_seconds is None
+        more = supply.more_can_come(process.name)
+        size = self._group_size(queue, pack, free, more)
+        size = min(size, queue.largest_group or size)
+        guessed = not (settings.group or queue.largest_group) and measured is None
         wanted = math.ceil(waiting / size)
         throttle = None
-        alone = not arrays and len(self._ledger.lanes) == 1
-        if (
-            settings.group
-            and alone
-            and not more
-            and self._limits.throttles
-            and free < min(wanted, room.jobs)
-        ):
+        is_all = not (more or self._state.arrays) and len(self._state.tasks.queues) == 1
+        if settings.group and is_all and self._limits.throttles and free < min(wanted, room.jobs):
             throttle, free = free, room.jobs  # the scheduler keeps `max_running`, in one array
         largest = min(self._array_size, settings.array or self._array_size)
         count = min(wanted, free, largest)
-        if not self._limits.machine:
-            full = not guessed and waiting >= min(free, largest) * size
-            company = more or (lane.has_retries and _can_still_fail(lane.process.name, arrays))
-            if not (full or self._has_waited(lane, company, supply, now)):
-                return None
-            worth_a_call = (
-                lane.dealt
-                or (min(wanted, largest) <= free and not (guessed and waiting > free * pack))
-                or 4 * free >= self._empty.elements(resources, pack)
-                or now - self._submitted_at >= self._grouping.aim_seconds
-            )
-            if not worth_a_call:
-                return None
-        groups = deal(lane.take(count * size, now), count)
-        lane.dealt = lane.dealt + count * size if count < min(wanted, free) else 0
-        if more and len(lane) < largest * size:
-            lane.oldest_at = lane.newest_at  # what is left came last
+        full = not guessed and waiting >= min(free, largest) * size
+        fits = min(wanted, largest) <= free and not (guessed and waiting > free * pack)
+        roomy = 4 * free >= self._empty.elements(resources, pack)
+        if not self._should_leave(queue, full, fits or roomy, supply, now):
+            return None
+        groups = deal(queue.take(count * size, now), count)
+        queue.dealt = queue.dealt + count * size if count < min(wanted, free) else 0
+        if more and len(queue) < largest * size:
+            queue.oldest_at = queue.newest_at  # what is left came last
         longest = max(map(len, groups))
         pack = min(pack, longest)
         seconds, budget = self._grouping.allowance(
             settings, resources, math.ceil(longest / pack), guessed
         )
-        if throttle and throttle >= count:
-            throttle = None
-        array = Array(number, lane.process.name, groups, resources, pack, throttle, guessed, now)
+        shape = (resources, pack, throttle if throttle and throttle < count else None, guessed)
+        rules = (callable(settings.check), settings.retries, self._name)
+        array = Array(self._state.next_array, process.name, *shape, now, *rules).with_groups(groups)
         request = structs.replace(resources.side_by_side(pack), time=seconds)
-        return Submit(array, lane.process, request, budget)
+        return Submit(array, process, request, budget)
 
-    def _has_waited(self, lane: TaskQueue, more: bool, supply: Supply, now: float) -> bool:
-        policy = self._policy
-        if not more or not self.intake_limit():
-            return True
-        moment = min(
-            max((now - self._began_at) / 10, policy.shortest_moment), policy.longest_moment
+    def _group_size(self, queue: TaskQueue, pack: int, free: int, more: bool) -> int:
+        settings, seconds = (
+            queue.process.settings,
+            self._state.stats[queue.process.name].task_seconds,
         )
-        return now - lane.oldest_at >= (policy.longest_moment if supply.flowing else moment)
+        if seconds is None:
+            return settings.group or max(pack, math.ceil(len(queue) / free))
+        # The arrays of one top-up share its tasks evenly, or each would get less than the last.
+        share = (len(queue) + queue.dealt) / max(self._pool.peak, 1)
+        if more:
+            share = max(share, pack * self._policy.stream_seconds / seconds)
+        return self._grouping.size(settings, queue.resources, pack, seconds, share)
 
-    def arrays_to_withdraw(self, arrays: Collection[Array], now: float) -> Iterator[Array]:
-        guesses: defaultdict[str, list[Array]] = defaultdict(list)
-        for array in arrays:
-            if array.guessed and array.accepted and array.withdrawal is Withdrawal.NOT_ASKED:
-                guesses[array.process].append(array)
-        for process, candidates in guesses.items():
-            stats = self.stats_by_process[process]
-            if stats.task_seconds is None:
-                continue
-            pending = [e for array in candidates for e in array.elements if e.pending]
-            shape = self._ledger.shape(pending[0].tasks[0]) if pending else None
-            if shape:
-                tasks, first = sum(element.held for element in pending), pending[0].array
-                size = self._grouping.size(
-                    shape.process.settings, first.resources, first.pack, stats, tasks, 1, False
-                )
-                if self._grouping.pays_to_withdraw(
-                    stats, len(pending), math.ceil(tasks / size), now
-                ):
-                    yield from dict.fromkeys(element.array for element in pending)
+    def _should_leave(
+        self, queue: TaskQueue, full: bool, has_room: bool, supply: Supply, now: float
+    ) -> bool:
+        """Say whether an array has waited long enough for company, and is worth a call."""
+        policy, process = self._policy, queue.process.name
+        # Failures trickle in, and each should not become an array of its own.
+        company = supply.more_can_come(process) or (
+            queue.has_retries
+            and any(each.held and each.array.process == process for each in self._pool.elements)
+        )
+        if company and not full and self.room_to_wait():
+            moment = pause_at(now - self._began_at, (policy.shortest_moment, policy.longest_moment))
+            if now - queue.oldest_at < (policy.longest_moment if supply.flowing else moment):
+                return False
+        is_due = now - self._submitted_at >= self._grouping.aim_seconds
+        return bool(queue.dealt) or has_room or is_due
 
-    def element_to_recall(self, arrays: Collection[Array], now: float) -> Element | None:
-        """One whose unstarted tasks could be running on a core that is idle."""
-        room = Room(self._settings, self._limits, arrays)
-        best, most_unstarted = None, 0
-        for array in arrays:
-            stats = self.stats_by_process[array.process]
-            if not room.elements(array.resources, 1):
-                continue
-            for element in array.elements:
-                unstarted = element.held - len(element.running)
-                if element.recalled or not element.running or unstarted <= most_unstarted:
-                    continue
-                shape = self._ledger.shape(element.tasks[-1])
-                at_stake = max(now - element.active_at, unstarted * (stats.task_seconds or 0) / 2)
-                cost = max(_LEAST_RECALL_SECONDS, stats.startup_seconds)
-                if shape and not shape.process.settings.group and at_stake > cost:
-                    best, most_unstarted = element, unstarted
-        return best
-
-
-def _can_still_fail(process: str, arrays: Collection[Array]) -> bool:
-    """Failures trickle in, and each should not become an array of its own."""
-    return any(e.held for array in arrays if array.process == process for e in array.elements)
+    def _should_regroup(self, pending: list[Element], now: float) -> bool:
+        first, tasks = pending[0].array, sum(element.held for element in pending)
+        stats, shape = (
+            self._state.stats[first.process],
+            self._state.tasks.shape(pending[0].tasks[0]),
+        )
+        if not (shape and stats.task_seconds):
+            return False
+        share = tasks / max(self._pool.peak, 1)
+        size = self._grouping.size(
+            shape.process.settings, first.resources, first.pack, stats.task_seconds, share
+        )
+        return self._grouping.pays_to_withdraw(stats, len(pending), math.ceil(tasks / size), now)

@@ -1,4 +1,4 @@
-"""What the plan asks the driver to do."""
+"""These are the things that the plan can ask of a pool."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,11 +7,11 @@ from swath.formats.manifest import Budget, Chain
 from swath.model.jobs import Dependency
 from swath.model.resources import Resources
 from swath.model.tasks import ProcessInfo
-from swath.plan.arrays import Array, Element
+from swath.state.arrays import Array, Element
 
 
 class Submit(NamedTuple):
-    """Answered by `accepted` or `refused`, or by neither while the result is unclear."""
+    """Submit this array, which already holds its tasks."""
 
     array: Array
     process: ProcessInfo
@@ -22,23 +22,27 @@ class Submit(NamedTuple):
 
 
 class Withdraw(NamedTuple):
-    """Answered by `withdrawn`."""
+    """Take this array's pending elements out of the queue."""
 
     array: Array
 
 
 class Recall(NamedTuple):
+    """Have this running element hand back the tasks that it has not started."""
+
     element: Element
 
 
-class ConfirmDead(NamedTuple):
-    """Read these elements' logs to the end, make sure they are gone, and answer with `died`."""
+class Cancel(NamedTuple):
+    """End these elements. Their deaths are then seen and confirmed as any others are."""
 
     elements: list[Element]
 
 
-class GiveUp(NamedTuple):
-    reason: str
+class ConfirmDead(NamedTuple):
+    """Make sure that these elements are gone, read their logs to the end, and report why."""
+
+    elements: list[Element]
 
 
-Decision = Submit | Withdraw | Recall | ConfirmDead | GiveUp
+Decision = Submit | Withdraw | Recall | Cancel | ConfirmDead

@@ -1,4 +1,4 @@
-"""How a detached run is cut. No driver will regroup it, so all is decided before anything runs."""
+"""This module cuts a detached run. No driver will regroup it, so all is decided beforehand."""
 
 import math
 from typing import NamedTuple
@@ -17,6 +17,8 @@ Arrays = list[list[list[int]]]  # the tasks of each element of each array
 
 
 class Cut(NamedTuple):
+    """A cut says how all the tasks of a detached run lie in arrays and groups."""
+
     arrays: Arrays
     pack: int
     # Most elements at once. A scheduler counts by array, so each then waits for the one before.
@@ -33,7 +35,7 @@ def cut(
     policy: Policy,
     like: Arrays | None = None,
 ) -> Cut:
-    """`like` is a predecessor's cut, which is kept unless a setting or a limit is against it."""
+    """Cut a run, `like` its predecessor unless a setting or a limit is against that."""
     room = Room(settings, limits)
     at_once = room.tasks(resources)
     pack = max(1, min(settings.pack, settings.group or count, at_once or count))

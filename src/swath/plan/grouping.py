@@ -1,4 +1,4 @@
-"""How many tasks go into an element, which ones, and how much time it asks for.
+"""This module decides how many tasks go into an element, which ones, and its time limit.
 
 Short tasks should share an allocation and long ones have their own, yet nobody says which are
 which. So the first array is a guess, spread over all the room there is. Later ones are cut by what
@@ -14,18 +14,21 @@ from swath.model.jobs import Limits, QueueTimes
 from swath.model.policy import Policy
 from swath.model.resources import Resources
 from swath.model.settings import Settings
-from swath.plan.measures import ProcessStats, Queue
+from swath.state.arrays import PoolState
+from swath.state.measures import ProcessStats
 
 KILL_SECONDS = 6.0  # what ending a task at its time limit may add
 
 
 class Allowance(NamedTuple):
+    """This is the time that an element asks for, and how it may spend it."""
+
     seconds: float | None  # what an element asks for
     budget: Budget
 
 
 def deal(tasks: Sequence[int], hands: int) -> list[list[int]]:
-    """Like cards, so that neighbours, which tend to be alike, part and start early.
+    """Deal like cards, so that neighbours, which tend to be alike, part and start early.
 
     Each round starts one hand further on, so that no hand gets every nth task.
     """
@@ -37,42 +40,31 @@ def deal(tasks: Sequence[int], hands: int) -> list[list[int]]:
 
 
 class Grouping:
-    def __init__(self, policy: Policy, limits: Limits, queue: Queue) -> None:
+    """Grouping sizes one pool's groups by its queue wait and by the times of its tasks."""
+
+    def __init__(self, policy: Policy, limits: Limits, pool: PoolState) -> None:
         self._policy = policy
         self._limits = limits
-        self._queue = queue
+        self._pool = pool
 
     @property
     def aim_seconds(self) -> float:
-        return max(self._policy.element_seconds, self._queue.wait_seconds)
+        return max(self._policy.element_seconds, self._pool.wait_seconds)
 
     def size(
-        self,
-        settings: Settings,
-        resources: Resources,
-        pack: int,
-        stats: ProcessStats,
-        waiting: int,
-        room: int,
-        more_can_come: bool,
+        self, settings: Settings, resources: Resources, pack: int, task_seconds: float, share: float
     ) -> int:
-        """Tasks per element, for `waiting` tasks and room for `room` elements."""
+        """Return the tasks for each element: enough for the aim, and no more than its `share`."""
         if settings.group:
             return settings.group
-        if stats.task_seconds is None:
-            # With no queue, a second round costs next to nothing, so there is no need to guess.
-            return pack if self._limits.machine else max(pack, math.ceil(waiting / room))
         last_start = self.allowance(settings, resources, math.inf, False).budget.last_start_seconds
         aim = min(self.aim_seconds, last_start or math.inf)
-        even_share = waiting / (room if self._limits.machine else max(self._queue.peak, 1))
-        if more_can_come and not self._limits.machine:
-            even_share = max(even_share, pack * self._policy.stream_seconds / stats.task_seconds)
-        return max(pack, min(pack * int(aim / stats.task_seconds), math.ceil(even_share)))
+        return max(pack, min(pack * int(aim / task_seconds), math.ceil(share)))
 
     def allowance(
         self, settings: Settings, resources: Resources, rounds: float, guessed: bool
     ) -> Allowance:
-        """For an element that runs `rounds` tasks one after another."""
+        """Return the time for an element that runs `rounds` tasks one after another."""
         if rounds == 1:
             return Allowance(resources.time, Budget())
         budget = Budget()
@@ -96,13 +88,13 @@ class Grouping:
     def pays_to_withdraw(
         self, stats: ProcessStats, pending: int, regrouped: int, now: float
     ) -> bool:
-        """Whether `pending` guessed elements should make way for `regrouped` measured ones."""
-        queue = self._queue
-        if now - queue.peak_at < self._policy.plateau_seconds or not stats.elements_started:
+        """Say whether `pending` guessed elements should make way for `regrouped` measured ones."""
+        pool = self._pool
+        if now - pool.peak_at < self._policy.plateau_seconds or not stats.elements_started:
             return False
         drain_seconds = pending * (now - stats.first_start_at) / stats.elements_started
         return (
-            pending > 4 * queue.peak
+            pending > 4 * pool.peak
             and 4 * regrouped <= pending
-            and drain_seconds > queue.wait_seconds
+            and drain_seconds > pool.wait_seconds
         )

@@ -1,30 +1,36 @@
-"""How many more elements the run's limits, the site's and the machine's allow."""
+"""This module says how many more elements the limits of run, site and machine allow."""
 
 from collections.abc import Iterable
 
 from swath.model.jobs import Limits
 from swath.model.resources import Resources
 from swath.model.settings import Settings
-from swath.plan.arrays import Array
+from swath.state.arrays import Array
 
 
 class Room:
-    """What is left beside some arrays. Queued elements count as running: they may start unseen."""
+    """Room is what some arrays leave free. Queued elements count too, as they may start unseen."""
 
-    def __init__(self, settings: Settings, limits: Limits, arrays: Iterable[Array] = ()) -> None:
+    def __init__(
+        self, settings: Settings, limits: Limits, arrays: Iterable[Array] = (), pool: str = ""
+    ) -> None:
+        """Measure the room in one pool. `settings` hold for the run, and `limits` for the pool."""
         self._machine = limits.machine
         self._max_running = settings.max_running
-        self.jobs = min(settings.max_jobs, limits.jobs or settings.max_jobs)
+        in_run, in_pool = settings.max_jobs, limits.jobs or settings.max_jobs
         self._tasks = self._cpus = self._memory = 0
         for array in arrays:
             at_once = min(array.live, array.throttle or array.live) * array.pack
-            self.jobs -= array.live
+            in_run -= array.live
             self._tasks += at_once
-            self._cpus += at_once * self._cpus_of(array.resources)
-            self._memory += at_once * (array.resources.memory or 0)
+            if array.pool == pool:
+                in_pool -= array.live
+                self._cpus += at_once * self._cpus_of(array.resources)
+                self._memory += at_once * (array.resources.memory or 0)
+        self.jobs = min(in_run, in_pool)
 
     def tasks(self, resources: Resources) -> int | None:
-        """How many more such tasks may run at once, if anything limits that."""
+        """Return how many more such tasks may run at once, if anything limits that."""
         bounds = [self._max_running - self._tasks] if self._max_running else []
         if self._machine:
             if cpus := self._cpus_of(resources):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from shlex import join
 
 from swath.driver.preview import Preview, StepPreview
-from swath.driver.summary import Failure, Summary
+from swath.driver.summary import FailedTask, Summary
 from swath.model.units import format_time, plural
 from swath.report.text import one_line, task_name, what_happened
 
@@ -40,7 +40,7 @@ def describe_ending(summary: Summary, where: Sequence[str] = ()) -> str:
     return "\n".join(lines)
 
 
-def _describe_failure(failure: Failure) -> list[str]:
+def _describe_failure(failure: FailedTask) -> list[str]:
     outcome = failure.outcome
     attempts = f" (attempt {outcome.attempt})" if outcome.attempt > 1 else ""
     stderr = failure.stderr_end.decode(errors="backslashreplace").splitlines()[-_STDERR_LINES:]

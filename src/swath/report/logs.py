@@ -10,7 +10,8 @@ from swath.model.errors import StoreError, SwathError
 from swath.model.tasks import Result
 from swath.report.selection import Selection
 from swath.report.text import one_line, task_name, what_happened
-from swath.store.history import History, TaskRow, TaskState
+from swath.state.tasks import TaskState
+from swath.store.history import History, TaskRow
 from swath.store.logs.reader import Logs
 
 _PAUSE_PER_RELOAD = 10  # times what the last one took

@@ -9,9 +9,9 @@ from contextlib import suppress
 import click
 
 from swath.commands.screen import screen
-from swath.driver.progress import STATES, Progress
 from swath.model.units import format_time, plural
 from swath.report.text import one_line, table
+from swath.state.progress import STATES, Progress
 
 _FRAME_SECONDS = 0.25
 _FIRST_LINE_SECONDS = 30.0

@@ -7,7 +7,7 @@ from typing import Any
 
 from swath.model.units import format_time, plural
 from swath.report.text import one_line, table, task_name, what_happened
-from swath.store.history import TaskState
+from swath.state.tasks import TaskState
 from swath.store.layout import RunName
 from swath.store.overview import Overview
 

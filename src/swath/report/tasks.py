@@ -8,7 +8,8 @@ from typing import TextIO
 
 import msgspec
 
-from swath.store.history import History, TaskState
+from swath.state.tasks import TaskState
+from swath.store.history import History
 from swath.store.usage import DecidingAttempts
 
 _FORMULA_STARTS = frozenset("=+-@\t\r\n")

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from swath.driver.summary import FAILURES_SHOWN, STDERR_END_BYTES, Ending, Failure, Summary
+from swath.driver.summary import FAILURES_SHOWN, STDERR_END_BYTES, Ending, FailedTask, Summary
 from swath.formats.causes import Cause
 from swath.formats.log import Stream
 from swath.model.errors import StoreError
 from swath.model.tasks import Outcome, Result
-from swath.store.history import History, TaskRow, TaskState
+from swath.state.tasks import TaskState
+from swath.store.history import History, TaskRow
 
 _ENDINGS: dict[str, Ending] = {
     "finished": "finished",
@@ -34,11 +35,7 @@ def summarise(history: History, name: str) -> Summary:
         failed=counts[TaskState.FAILED],
         ignored=history.ignored,
         cancelled=counts[TaskState.CANCELLED],
-        retries=sum(
-            row.attempt - 1
-            for row in history.tasks()
-            if row.attempt and row.state is not TaskState.REUSED
-        ),
+        retries=history.run_state.retries,
         first_failures=[_failure(history, row) for row in islice(failed, FAILURES_SHOWN)],
         needs_every_task=True,
     )
@@ -56,7 +53,7 @@ def _outcome(row: TaskRow, label: str = "") -> Outcome:
     return Outcome(row.process, row.source_index, result, row.attempt, label=label)
 
 
-def _failure(history: History, row: TaskRow) -> Failure:
+def _failure(history: History, row: TaskRow) -> FailedTask:
     outcome = _outcome(row, history.label(row.task))
     stderr = history.outputs.end_of(outcome.result.output, Stream.STDERR, STDERR_END_BYTES)
-    return Failure(row.task, outcome, stderr)
+    return FailedTask(row.task, outcome, stderr)

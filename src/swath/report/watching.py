@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from swath.commands.screen import screen
 from swath.driver.loop import Driver
-from swath.driver.progress import Progress
+from swath.state.progress import Progress
 
 if TYPE_CHECKING:
     from swath.report.progress import Display

@@ -9,10 +9,11 @@ chooses the class, and no other code asks which it has.
 import os
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from shlex import join, quote
 from typing import Any, NamedTuple
+
+from msgspec import Struct, field
 
 from swath.backends.base import Backend
 from swath.formats.causes import COULD_NOT_START, Cause
@@ -21,7 +22,7 @@ from swath.model.jobs import ArrayJob, ElementState, Limits, Phase
 from swath.model.policy import Policy
 from swath.model.settings import Settings
 from swath.model.tasks import StoredFiles
-from swath.plan.arrays import Element
+from swath.state.arrays import Element
 from swath.store.layout import RunName, Store
 from swath.store.volumes.volume import Volume
 from swath.transport.clock import Clock
@@ -63,8 +64,7 @@ class ScriptParts(NamedTuple):
     give_up: str = f"exit {COULD_NOT_START}"
 
 
-@dataclass(eq=False)
-class Site:
+class Site(Struct, eq=False, dict=True):
     """A site whose nodes see the store and the caller's files. Making one writes nothing."""
 
     settings: Settings
@@ -76,8 +76,8 @@ class Site:
     clock: Clock
     say: Callable[[str], None]
     policy: Policy
-    _said_at: dict[str, float] = field(default_factory=dict, init=False)
-    _sent: set[str] = field(default_factory=set, init=False)
+    _said_at: dict[str, float] = field(default_factory=dict)
+    _sent: set[str] = field(default_factory=set)
 
     nodes_see_our_files = True
     nodes_have_our_python = True

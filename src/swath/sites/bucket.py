@@ -11,8 +11,8 @@ from swath.formats.causes import Cause
 from swath.formats.manifest import Chain, Header
 from swath.model.jobs import ArrayJob, Transfer
 from swath.model.tasks import StoredFiles
-from swath.plan.arrays import Element
 from swath.sites.base import MODULES, Groups, JobFiles, ScriptParts, Site
+from swath.state.arrays import Element
 from swath.store.layout import RunName
 from swath.store.volumes.bucket import BucketVolume
 from swath.store.volumes.volume import Volume

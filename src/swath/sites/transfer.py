@@ -18,8 +18,8 @@ from swath.formats import spec
 from swath.formats.causes import COULD_NOT_START, Cause
 from swath.formats.manifest import Chain, Entry, Header, Kind, Layout
 from swath.model.jobs import ArrayJob, ElementState, Phase, Transfer
-from swath.plan.arrays import Element
 from swath.sites.base import MODULES, Groups, JobFiles, ScriptParts, Site, start_runner
+from swath.state.arrays import Element
 from swath.store.layout import RunName
 from swath.store.volumes.volume import Volume
 

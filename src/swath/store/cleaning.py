@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from swath.formats import frames
 from swath.model.errors import StoreError, SwathError
+from swath.state import entries
 from swath.store import detached, journal, leases
 from swath.store.layout import RunName, Store
 from swath.store.leases import Life
@@ -61,7 +62,7 @@ def ended_before(store: Store, run: RunName, time: float) -> bool:
     """Say whether a run's last journal has no sign of life from `time` on."""
     numbers = store.journals(run)
     last = journal.read_last(store.volume, run.journal(numbers[-1])) if numbers else []
-    timed = journal.End | journal.Detached | journal.Beat | journal.Claim
+    timed = entries.End | entries.Detached | entries.Beat | entries.Claim
     return all(entry.time < time for entry in last if isinstance(entry, timed))
 
 
@@ -203,7 +204,7 @@ class Cleaning:
             path.rpartition("/")[0]
             for number in self._store.journals(keeper)
             for entry, _ in journal.read(volume, keeper.journal(number))
-            if isinstance(entry, journal.Attempts)
+            if isinstance(entry, entries.Attempts)
             for path, _ in entry.logs
         }
         inputs = set()

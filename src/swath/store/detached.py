@@ -1,7 +1,6 @@
-"""A detached run as its journals have it, and the mark that asks for any run to be cancelled."""
+"""This module finds and closes detached runs in a store, and marks any run to be cancelled."""
 
-from typing import NamedTuple
-
+from swath.state import entries
 from swath.store import journal
 from swath.store.layout import RunName, Store
 
@@ -9,56 +8,21 @@ from swath.store.layout import RunName, Store
 _VERDICTS = 2
 
 
-class Submission(NamedTuple):
-    """A task's number is its index."""
-
-    run: RunName
-    claim: journal.Claim
-    terms: journal.Detached
-    intents: list[journal.Intent]
-    ids: dict[int, str]  # by array; one that ended before its id was known has none
-
-    @property
-    def jobs(self) -> list[str]:
-        return list(self.ids.values())
-
-
-def terms_of(store: Store, run: RunName) -> journal.Detached | None:
+def terms_of(store: Store, run: RunName) -> entries.Detached | None:
     last = journal.read_last(store.volume, run.journal(1))
-    return last[-1] if last and isinstance(last[-1], journal.Detached) else None
+    return last[-1] if last and isinstance(last[-1], entries.Detached) else None
 
 
-def read_submission(store: Store, run: RunName) -> Submission | None:
-    """None unless the run is detached."""
-    terms, claim = terms_of(store, run), journal.read_claim(store.volume, run.journal(1))
-    if not (terms and claim):
-        return None
-    intents, ids = {}, {}
-    for entry, _ in journal.read(store.volume, run.journal(1)):
-        if isinstance(entry, journal.Intent):
-            intents[entry.array] = entry
-        elif isinstance(entry, journal.Accepted):
-            ids[entry.array] = entry.job
-        elif isinstance(entry, journal.Refused):
-            intents.pop(entry.array, None)
-    return Submission(run, claim, terms, list(intents.values()), ids)
-
-
-def read_verdicts(store: Store, run: RunName) -> list[journal.Entry]:
-    return [entry for entry, _ in journal.read(store.volume, run.journal(_VERDICTS))]
-
-
-def write_verdicts(store: Store, submission: Submission, entries: list[journal.Entry]) -> None:
-    """Rivals have seen the same logs, so it matters little which one wins."""
-    run = submission.run
-    known = read_verdicts(store, run) if _VERDICTS in store.journals(run) else []
-    if not any(isinstance(entry, journal.End) for entry in known):
-        data = b"".join(map(journal.encode, [submission.claim, *entries]))
-        store.volume.replace(run.journal(_VERDICTS), data)
+def write_verdicts(store: Store, run: RunName, verdicts: list[entries.Entry]) -> None:
+    """Close a run. Rivals have seen the same logs, so it matters little which one wins."""
+    path = run.journal(_VERDICTS)
+    known = journal.read(store.volume, path) if _VERDICTS in store.journals(run) else ()
+    if not any(isinstance(entry, entries.End) for entry, _ in known):
+        store.volume.replace(path, b"".join(map(journal.encode, verdicts)))
 
 
 def followers(store: Store, run: RunName) -> list[RunName]:
-    """Those that wait for it, however indirectly. The most distant come first."""
+    """Return the runs that wait for this one, however indirectly, the most distant first."""
     direct: dict[RunName, list[RunName]] = {}
     for other in store.runs():
         terms = terms_of(store, other)
@@ -71,7 +35,7 @@ def followers(store: Store, run: RunName) -> list[RunName]:
 
 
 def ask_to_cancel(store: Store, run: RunName, driver: int) -> None:
-    """It names a journal, so that it does not stop a later driver."""
+    """Leave a mark that names a journal, so that it does not stop a later driver."""
     store.volume.create(f"{run.folder}/cancel-{driver}", [])
 
 

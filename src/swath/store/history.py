@@ -1,43 +1,32 @@
-"""What has happened in a run, from its files alone: no scheduler is asked, nothing unpickled."""
+"""This module replays a run from its files alone: no scheduler is asked, nothing unpickled."""
 
 from array import array
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Sequence
-from enum import IntEnum
+from collections.abc import Container, Iterator
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple
 
 from msgspec import structs
 
-from swath.formats import log
-from swath.formats.causes import Cause
 from swath.formats.manifest import Entry, Header
 from swath.model.errors import SwathError
 from swath.model.tasks import NO_OUTPUT, Result
+from swath.state import entries
+from swath.state.endings import Endings
+from swath.state.run import EndedAttempt, RunState
+from swath.state.tasks import OPEN, UNSUCCESSFUL, TaskState
 from swath.store import journal, leases
-from swath.store.endings import Endings
 from swath.store.layout import RunName, Store
 from swath.store.logs.outputs import OutputReader
 from swath.store.logs.reader import Logs
 from swath.store.manifests import entries_of, label_of
-
-
-class TaskState(IntEnum):
-    WAITING = 0
-    QUEUED = 1
-    RUNNING = 2
-    DONE = 3
-    REUSED = 4
-    FAILED = 5
-    CANCELLED = 6
-
-    @cached_property
-    def word(self) -> str:
-        return self.name.lower()
+from swath.store.replay import attempts_entry, replay
 
 
 class TaskRow(NamedTuple):
+    """A row says where one task stands."""
+
     task: int
     process: str
     source_index: int
@@ -47,15 +36,16 @@ class TaskRow(NamedTuple):
 
 
 class Submitted(NamedTuple):
-    intent: journal.Intent
+    """This is a task as a manifest has it, with the array and element that it was in."""
+
+    intent: entries.Intent
     element: int
     header: Header
     entry: Entry
 
 
-_LOST_CLAIM = journal.Claim(journal.VERSION, 0, "?", 0, 0, "?", "(its journal is damaged)", "")
-_STATES = tuple(TaskState)
-_CANCEL_THE_OPEN = bytes(s if s >= TaskState.DONE else TaskState.CANCELLED for s in range(256))
+_LOST_CLAIM = entries.Claim(journal.VERSION, 0, "?", 0, 0, "?", "(its journal is damaged)", "")
+_VERDICTS_PER_ENTRY = 5000
 
 
 def latest_run(store: Store) -> RunName:
@@ -74,113 +64,128 @@ def latest_run(store: Store) -> RunName:
 
 
 class History:
-    def __init__(
-        self, store: Store, run: RunName, time: float, later: Iterable[journal.Entry] = ()
-    ) -> None:
-        """`later` has verdicts on a detached run that are in no journal yet."""
+    """A history is a run's replayed state, with all that a driver forgets once a task has ended."""
+
+    def __init__(self, store: Store, run: RunName, time: float) -> None:
         self.store = store
         self.run = run
         self.outputs = OutputReader(store.volume)
         self.driver_status = leases.driver_status(store, run, time, leases.this_host())
-        self.claims: list[journal.Claim] = []
-        self.end: journal.End | None = None
-        self.terms: journal.Detached | None = None
-        self.jobs: dict[int, str] = {}
+        self.run_state = state = RunState(has_source=False)
+        self.claims: list[entries.Claim] = []
         self.feeders: dict[str, list[str]] = {}
-        self.intents: dict[int, journal.Intent] = {}
-        self._processes: list[str] = []  # by task, as are the rest
-        self._indices = array("Q")
-        self._states = bytearray()
-        self._arrays = array("I")  # the latest that it was in
+        self.intents: dict[int, entries.Intent] = {}
+        self.jobs: dict[int, str] = {}
+        self.refused: set[int] = set()
+        self._tasks = state.tasks
         self._endings = Endings()
-        self._unended: dict[int, tuple[int, Result]] = {}
-        for number in store.journals(run):
-            for entry, _ in journal.read(store.volume, run.journal(number)):
-                self._apply(entry)
+        self._verdicts: list[EndedAttempt] = []  # of a detached run, until it is closed
+        for entry in replay(store, run, state, self.outputs, 0):
+            self._note(entry)
         if not self.claims and (self.end or len(self)):
             began = min((each.time for each in self.intents.values()), default=time)
             self.claims.append(structs.replace(_LOST_CLAIM, time=began))
         self.is_closed = self.end is not None  # in its journals, so that it cannot change
-        if self.claims and not self.end:
-            self._catch_up(Logs(store.volume, run, self.claims[0].salt, self.outputs))
-            for entry in later:
-                self._apply(entry)
-        if self.end:
-            self._states = self._states.translate(_CANCEL_THE_OPEN)
+        self.logs = Logs(store.volume, run, (*self.claims, _LOST_CLAIM)[0].salt, self.outputs)
+        if self.claims and not self.is_closed:  # add what no driver has journalled yet
+            events = self.logs.read_to_end()
+            while state.read(islice(events, _VERDICTS_PER_ENTRY), 0):
+                self.note_verdicts()
+        self.note_verdicts()
+
+    @property
+    def end(self) -> entries.End | None:
+        return self.run_state.end
 
     @property
     def state(self) -> str:
         if self.end:
             return self.end.how
-        if self.terms:
-            return "running" if max(self._states, default=0) > TaskState.QUEUED else "queued"
+        if self.run_state.terms:
+            unstarted = self._tasks.total(TaskState.WAITING, TaskState.QUEUED)
+            return "running" if unstarted < len(self) else "queued"
         return "running" if self.driver_status.looks_live else "abandoned"
 
     @property
     def ignored(self) -> int:
-        """How many failed with on_error = "ignore". It is known once the run has ended."""
-        return min(self.end.ignored, self._states.count(TaskState.FAILED)) if self.end else 0
+        """Return how many failed with on_error = "ignore". It is known once the run has ended."""
+        return min(self.end.ignored, self._tasks.total(TaskState.FAILED)) if self.end else 0
 
     @property
     def went_well(self) -> bool:
-        """It has finished, and all that did not succeed were ignored."""
-        unsuccessful = sum(map(self._states.count, (TaskState.FAILED, TaskState.CANCELLED)))
-        return self.state == "finished" and unsuccessful == self.ignored
+        """Say whether it has finished, and all that did not succeed were ignored."""
+        return self.state == "finished" and self._tasks.total(*UNSUCCESSFUL) == self.ignored
 
     @property
     def is_under_way(self) -> bool:
-        """Jobs go on without their driver."""
+        """Say whether more can happen. Jobs go on without their driver."""
         if self.state == "abandoned":
-            return TaskState.QUEUED in self._states or TaskState.RUNNING in self._states
+            return bool(self._tasks.total(TaskState.QUEUED, TaskState.RUNNING))
         return not self.end
 
+    def note_verdicts(self) -> None:
+        """Remember the verdicts that the state has reached since the last call."""
+        verdicts = self.run_state.take_ended()
+        self.run_state.started.clear()
+        self._endings.add(verdicts, len(self))
+        if self.run_state.terms:
+            self._verdicts += verdicts
+
+    def closing_entries(self) -> list[entries.Entry]:
+        """Return the journal that a driver would have written of a detached run that is over."""
+        assert self.end
+        starts = range(0, len(self._verdicts), _VERDICTS_PER_ENTRY)
+        parts = (self._verdicts[start : start + _VERDICTS_PER_ENTRY] for start in starts)
+        return [self.claims[0], *(attempts_entry(part, self.outputs) for part in parts), self.end]
+
     def counts(self) -> dict[str, Counter[TaskState]]:
-        by_process: dict[str, Counter[TaskState]] = {}
-        for (process, state), count in Counter(
-            zip(self._processes, self._states, strict=True)
-        ).items():
-            by_process.setdefault(process, Counter())[TaskState(state)] = count
-        return by_process
+        return self._tasks.by_process()
 
     def __len__(self) -> int:
-        return len(self._states)
+        return len(self._tasks)
 
     def row(self, task: int) -> TaskRow:
-        ended, state = self._endings.of(task), _STATES[self._states[task]]
+        ended = self._endings.of(task)
         attempt, result = ended[-1] if ended else (0, None)
-        return TaskRow(task, self._processes[task], self._indices[task], state, attempt, result)
+        return TaskRow(task, *self._tasks.name(task), self._tasks.state(task), attempt, result)
 
     def tasks(self, *states: TaskState) -> Iterator[TaskRow]:
-        """Those in any of these states; by default all."""
-        wanted = frozenset(states or TaskState)
-        return (self.row(task) for task, state in enumerate(self._states) if state in wanted)
+        """Yield the tasks that are in any of these states; by default all."""
+        return map(self.row, self._tasks.in_states(states) if states else range(len(self)))
 
     def attempts(self, task: int) -> list[tuple[int, Result, bool]]:
-        """In order, each with whether it has a verdict. One that has none has only its output."""
+        """Return a task's attempts in order, each with whether it has ended."""
         attempts = [(attempt, result, True) for attempt, result in self._endings.of(task)]
-        return attempts + ([(*self._unended[task], False)] if task in self._unended else [])
+        unjudged = self.run_state.unjudged.get(task, ()) if self._tasks.state(task) in OPEN else ()
+        attempts += ((ended.attempt, ended.result, True) for ended, _ in unjudged)
+        if (element := self._tasks.holder(task)) and task in element.running:
+            outputs = self.logs.partial_output(element.array.number, element.index)
+            result = Result(None, output=outputs.get(task, NO_OUTPUT))
+            attempts.append((self._tasks.retry_state(task).attempt, result, False))
+        return attempts
 
     def failed_attempts(self) -> Iterator[tuple[int, int, Result]]:
-        """Each with its task and number."""
+        """Yield each failed attempt's task, number and result."""
         for task, ended in self._endings.eventful.items():
             yield from ((task, attempt, result) for attempt, result in ended if result.cause)
 
     def submitted(self, task: int) -> Submitted | None:
-        """As it last was, if ever in this run."""
-        if intent := self.intents.get(self._arrays[task]):
-            element = next(n for n, group in enumerate(intent.groups) if task in group)
-            for header, entry in entries_of(self.store.volume, intent, element):
-                if entry.task == task:
-                    return Submitted(intent, element, header, entry)
+        """Return a task as it was last submitted, if it ever was in this run."""
+        intent = self.intents.get(self._latest_arrays[task])
+        for element, group in enumerate(intent.groups if intent else ()):
+            if intent and task in group:
+                for header, entry in entries_of(self.store.volume, intent, element):
+                    if entry.task == task:
+                        return Submitted(intent, element, header, entry)
         return None
 
     def label(self, task: int) -> str:
-        """Empty for a task that was never submitted in this run. For many, use `labels`."""
+        """Return a task's label, or "" if this run never submitted it. For many, use `labels`."""
         submitted = self.submitted(task)
         return label_of(submitted.entry) if submitted else ""
 
     def labels(self, tasks: Container[int]) -> Iterator[tuple[int, str]]:
-        """In no order, and once for each time that a task was submitted."""
+        """Yield these tasks' labels in no order, once for each time that a task was submitted."""
         return (
             (entry.task, label_of(entry))
             for intent in self.intents.values()
@@ -190,109 +195,25 @@ class History:
             if entry.task in tasks
         )
 
-    def _apply(self, entry: journal.Entry) -> None:
+    @cached_property
+    def _latest_arrays(self) -> "array[int]":
+        latest = array("I", [0]) * len(self)
+        for number, intent in self.intents.items():
+            for task in chain.from_iterable(intent.groups):
+                latest[task] = number
+        return latest
+
+    def _note(self, entry: entries.Entry) -> None:
         match entry:
-            case journal.Claim():
+            case entries.Claim():
                 self.claims.append(entry)
-            case journal.Graph():
+            case entries.Graph():
                 self.feeders = entry.feeders
-            case journal.Tasks():
-                self._know(entry.first)
-                self._enlist(entry.process, entry.indices)
-            case journal.Intent():
-                self._know(1 + max(map(max, entry.groups)))
+            case entries.Intent():
                 self.intents[entry.array] = entry
-                queued = TaskState.QUEUED
-                for task in chain.from_iterable(entry.groups):
-                    self._states[task], self._arrays[task] = queued, entry.array
-            case journal.Accepted():
+            case entries.Accepted():
                 self.jobs[entry.array] = entry.job
-            case journal.Refused() if entry.array in self.intents:
-                for group in self.intents[entry.array].groups:
-                    self._move(group, entry.array, TaskState.WAITING)
-            case journal.Withdrawn() if entry.array in self.intents:
-                for element in entry.elements:
-                    self._move(
-                        self.intents[entry.array].groups[element], entry.array, TaskState.WAITING
-                    )
-            case journal.Died():
-                for number, element in entry.elements:
-                    if intent := self.intents.get(number):
-                        self._move(intent.groups[element], number, TaskState.WAITING)
-            case journal.Attempts():
-                success = TaskState.REUSED if entry.reused else TaskState.DONE
-                self._know(1 + max((each.task for each in entry.attempts), default=-1))
-                for each in entry.attempts:
-                    self._ended(each.task, each.attempt, self.outputs.result(entry, each))
-                    last = _state_after(each.cause) if each.cause else success
-                    self._states[each.task] = TaskState.WAITING if each.next else last
-            case journal.Detached():
-                self.terms = entry
-            case journal.End():
-                self.end = entry
-
-    def _catch_up(self, logs: Logs) -> None:
-        """Add what the runners have logged and no driver has journalled yet."""
-        started: dict[int, tuple[int, log.Writer]] = {}
-        for writer, record, output in logs.read_to_end():
-            intent = self.intents.get(writer.array)
-            if not intent or writer.element >= len(intent.groups):
-                continue
-            if getattr(record, "task", 0) >= len(self):  # the journal is damaged
-                continue
-            group = intent.groups[writer.element]
-            if isinstance(record, log.TaskStart):
-                if self._move([record.task], writer.array, TaskState.RUNNING):
-                    started[record.task] = record.attempt, writer
-            elif isinstance(record, log.HandBack):
-                self._move(group[record.kept :], writer.array, TaskState.WAITING)
-            elif isinstance(record, log.ElementEnd):
-                self._move(group, writer.array, TaskState.WAITING)
-            elif isinstance(record, log.TaskEnd):
-                if started.get(record.task) == (record.attempt, writer):
-                    del started[record.task]
-                cause = record.cause if output != NO_OUTPUT else Cause.LOST
-                state = _state_after(cause)
-                if (
-                    state is TaskState.FAILED
-                    and self.terms
-                    and record.attempt <= self.terms.retries
-                ):
-                    state = TaskState.RUNNING  # again, in place
-                if self._move([record.task], writer.array, state):
-                    result = Result(cause, record.exit_code, record.seconds, record.message, output)
-                    self._ended(record.task, record.attempt, result)
-        for task, (attempt, writer) in started.items():
-            output = logs.partial_output(writer.array, writer.element).outputs.get(task, NO_OUTPUT)
-            self._unended[task] = attempt, Result(None, output=output)
-
-    def _ended(self, task: int, attempt: int, result: Result) -> None:
-        self._endings.add(task, attempt, result)
-        if self._unended:
-            self._unended.pop(task, None)
-
-    def _move(self, tasks: list[int], array: int, state: TaskState) -> bool:
-        """Those that are still in the hands of this array. True if there were any."""
-        under_way = (TaskState.QUEUED, TaskState.RUNNING)
-        held = [t for t in tasks if self._arrays[t] == array and self._states[t] in under_way]
-        for task in held:
-            self._states[task] = state
-        return bool(held)
-
-    def _know(self, count: int) -> None:
-        """Make up for a damaged entry that told of tasks."""
-        if count > len(self):
-            self._enlist("unknown", range(len(self), count))
-
-    def _enlist(self, process: str, indices: Sequence[int]) -> None:
-        self._processes += [process] * len(indices)
-        self._indices.extend(indices)
-        self._states += bytes(len(indices))
-        self._arrays.extend([0] * len(indices))
-        self._endings.extend(len(indices))
-
-
-def _state_after(cause: Cause | None) -> TaskState:
-    if cause is Cause.CANCELLED:
-        return TaskState.CANCELLED
-    return TaskState.FAILED if cause else TaskState.DONE
+            case entries.Refused():
+                self.refused.add(entry.array)
+            case entries.Attempts():
+                self.note_verdicts()

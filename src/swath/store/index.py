@@ -1,4 +1,4 @@
-"""Finds earlier successes by key. It is only a cache of the journals, and can always be rebuilt.
+"""The index finds earlier successes by key. It is a cache of the journals, and can be rebuilt.
 
 It lives in this host's temporary space, because SQLite on a shared filesystem loses data.
 For each key and place the latest run that was given the task has the last word.
@@ -7,14 +7,16 @@ For each key and place the latest run that was given the task has the last word.
 import os
 import sqlite3
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import groupby
+from operator import itemgetter
 from typing import TypeVar
 
 from swath.model.tasks import KEY_BYTES, NO_OUTPUT, Result
+from swath.state.entries import Attempts, End, Tasks
 from swath.store import journal
-from swath.store.journal import Attempts, End, Tasks
 from swath.store.layout import RunName, Store
 from swath.store.logs.outputs import OutputReader
 from swath.transport.private import private_folder
@@ -41,12 +43,21 @@ ON CONFLICT (key, place)
 DO UPDATE SET time = excluded.time, run = excluded.run, task = excluded.task
 WHERE excluded.time >= time
 """
-_SELECT = """
-SELECT place, attempt, seconds, log, offsets FROM tasks LEFT JOIN successes USING (run, task)
-WHERE key = ? AND place
+# A whole batch is put in `wanted`, and answered by one join.
+_WANTED = "CREATE TEMP TABLE wanted (key BLOB, place INTEGER)"
+_JOIN = """
+SELECT wanted.rowid - 1, tasks.place, attempt, seconds, log, offsets
+FROM wanted CROSS JOIN tasks ON tasks.key = wanted.key AND tasks.place {}
+LEFT JOIN successes USING (run, task) ORDER BY wanted.rowid
 """
+_AT_THAT_PLACE = _JOIN.format("= wanted.place")
+_AT_NEXT_PLACES = _JOIN.format(
+    "IN (SELECT place FROM tasks WHERE key = wanted.key AND place > wanted.place "
+    "ORDER BY place LIMIT ?)"
+)
 _T = TypeVar("_T")
-_Row = tuple[int, int, float, int | None, bytes]
+_Row = tuple[int, int, int, float, int | None, bytes]  # it begins with its position in the batch
+_Success = tuple[int, Result]
 _SHORTER_THAN_A_RESULT = 64  # bytes, so that output_refs stay distinct when divided by it
 
 
@@ -56,7 +67,7 @@ def index_path(store: Store) -> str:
 
 
 class Index:
-    """Each success is handed out once, so that equal tasks in one run each get their own."""
+    """An index hands out each success once, so that equal tasks in a run each get their own."""
 
     def __init__(self, store: Store, outputs: OutputReader, path: str, own_run: RunName) -> None:
         self._store = store
@@ -73,12 +84,12 @@ class Index:
         except _UNUSABLE:
             self._rebuild()
 
-    def take(self, wanted: Sequence[tuple[bytes, int]]) -> list[tuple[int, Result] | None]:
-        """For each key and place, the attempt that succeeded and its result."""
+    def take(self, wanted: Sequence[tuple[bytes, int]]) -> list[_Success | None]:
+        """Return, for each key and place, the attempt that succeeded and its result."""
         return self._ask(lambda: self._take_all(wanted))
 
     def knows(self, key: bytes) -> bool:
-        """Whether an earlier run was given a task with this key."""
+        """Say whether an earlier run was given a task with this key."""
         query = "SELECT 1 FROM tasks WHERE key = ? LIMIT 1"
         return bool(self._ask(lambda: self._database.execute(query, (key,)).fetchone()))
 
@@ -92,35 +103,54 @@ class Index:
             self._rebuild()
             return question()
 
-    def _take_all(self, wanted: Sequence[tuple[bytes, int]]) -> list[tuple[int, Result] | None]:
+    def _take_all(self, wanted: Sequence[tuple[bytes, int]]) -> list[_Success | None]:
+        found: list[_Success | None] = [None] * len(wanted)
         if self._empty:
-            return [None] * len(wanted)
-        with self._database:
-            self._database.execute("BEGIN")
-            exact = [self._database.execute(f"{_SELECT} = ?", pair).fetchone() for pair in wanted]
-            if self._store.volume.pace_seconds:
-                self._outputs.expect(self._output_ref(row) for row in exact if row)
-            found = [self._take(row) if row else None for row in exact]
-            # A task that only moved, because values were added before it, is still the same task.
-            for position, (key, _) in enumerate(wanted):
-                if not found[position] and not (exact[position] and exact[position][3] is None):
-                    found[position] = self._take_any(key)
+            return found
+        rows = self._join(_AT_THAT_PLACE, wanted)
+        if self._store.volume.pace_seconds:
+            self._outputs.expect(map(self._output_ref, rows))
+        for row in rows:
+            found[row[0]] = self._take(row)
+        # A task that only moved, because values were added before it, is still the same task.
+        unsuccessful = {row[0] for row in rows if row[4] is None}
+        missing: dict[bytes, list[int]] = {}
+        for position in reversed(range(len(wanted))):
+            if not found[position] and position not in unsuccessful:
+                missing.setdefault(wanted[position][0], []).append(position)
+        for position, success in self._take_moved(missing):
+            found[position] = success
         return found
 
-    def _take_any(self, key: bytes) -> tuple[int, Result] | None:
-        query = f"{_SELECT} > ? ORDER BY place"
-        for passed, row in enumerate(
-            self._database.execute(query, (key, self._scanned.get(key, -1)))
-        ):
-            if passed:
-                self._scanned[key] = row[0]
-            if found := self._take(row):
-                return found
-        return None
+    def _take_moved(self, missing: dict[bytes, list[int]]) -> Iterator[tuple[int, _Success]]:
+        """Give the positions that want each key its untaken successes, from any place."""
+        after = {key: self._scanned.get(key, -1) for key in missing}
+        most = 1 + max(map(len, missing.values()), default=0)
+        while asked := list(after.items()):
+            after = {}
+            for n, group in groupby(self._join(_AT_NEXT_PLACES, asked, most), itemgetter(0)):
+                key, rows = asked[n][0], sorted(group)
+                for row in rows:
+                    if not missing[key]:
+                        break
+                    if len(rows) > 1:
+                        self._scanned[key] = row[1]
+                    if success := self._take(row):
+                        yield missing[key].pop(), success
+                if missing[key] and len(rows) == most:
+                    after[key] = rows[-1][1]
+            most *= 2
+
+    def _join(self, query: str, wanted: Sequence[tuple[bytes, int]], *limit: int) -> list[_Row]:
+        with self._database:
+            self._database.execute("BEGIN")
+            self._database.execute("DELETE FROM wanted")
+            self._database.executemany("INSERT INTO wanted VALUES (?, ?)", wanted)
+            return self._database.execute(query, limit).fetchall()
 
     def _output_ref(self, row: _Row) -> int:
-        """NO_OUTPUT if it has no success, or its log is gone."""
-        *_, log, packed = row
+        """Return NO_OUTPUT if the row has no success, or its log is gone."""
+        log, packed = row[4], row[5]
         if log is None:
             return NO_OUTPUT
         if log not in self._logs:
@@ -133,8 +163,8 @@ class Index:
             return NO_OUTPUT
         return self._outputs.output_ref(own_number, array("Q", packed))
 
-    def _take(self, row: _Row) -> tuple[int, Result] | None:
-        output_ref, (_, attempt, seconds, *_) = self._output_ref(row), row
+    def _take(self, row: _Row) -> _Success | None:
+        output_ref, attempt, seconds = self._output_ref(row), row[2], row[3]
         if output_ref == NO_OUTPUT or not self._outputs.is_readable(output_ref):
             return None
         page, bit = divmod(output_ref // _SHORTER_THAN_A_RESULT, 1024)
@@ -143,7 +173,7 @@ class Index:
         return None if taken >> bit & 1 else (attempt, Result(None, 0, seconds, "", output_ref))
 
     def _rebuild(self) -> None:
-        """In memory, since its disk may be full. The next run makes a new file."""
+        """Rebuild it in memory, since its disk may be full. The next run makes a new file."""
         with suppress(OSError):
             os.unlink(self._path)
         self._logs.clear()
@@ -153,7 +183,8 @@ class Index:
         self._database.close()
         self._database = sqlite3.connect(path, timeout=600, isolation_level=None)
         self._database.executescript(
-            f"PRAGMA synchronous = OFF; PRAGMA cache_size = -32000; {_SCHEMA}"
+            "PRAGMA synchronous = OFF; PRAGMA cache_size = -32000; PRAGMA temp_store = MEMORY;"
+            f"{_SCHEMA} {_WANTED}"
         )
         with self._database:
             self._database.execute("BEGIN IMMEDIATE")

@@ -12,8 +12,10 @@ from enum import Enum
 from typing import NamedTuple, Protocol
 
 from swath.model.errors import StoreError, SwathError
+from swath.state import entries
+from swath.state.entries import Beat, Claim, End
 from swath.store import journal
-from swath.store.journal import Beat, Claim, End, Journal
+from swath.store.journal import Journal
 from swath.store.layout import RunName, Store
 
 BEAT_SECONDS = 5.0
@@ -100,7 +102,7 @@ def driver_status(store: Store, run: RunName, time: float, host: str) -> DriverS
         return DriverStatus(Life.ENDED, numbers[-1], claim)
     # A second journal without an end may hold a detached run's verdicts, damaged.
     first = last if len(numbers) == 1 else journal.read_last(store.volume, run.journal(1))
-    if first and isinstance(first[-1], journal.Detached):
+    if first and isinstance(first[-1], entries.Detached):
         return DriverStatus(Life.DETACHED, numbers[-1], claim)
     if _has_stopped(store, run, numbers[-1]):
         return DriverStatus(Life.DEAD, numbers[-1], claim)
@@ -151,7 +153,7 @@ def claim_run(
         clock.sleep(0.1)  # a rival was faster; see what it claimed
 
 
-def _last_beat(entries: Iterable[journal.Entry]) -> float:
+def _last_beat(entries: Iterable[entries.Entry]) -> float:
     return max((each.time for each in entries if isinstance(each, Beat | Claim)), default=0)
 
 

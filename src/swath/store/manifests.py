@@ -9,7 +9,7 @@ from typing import BinaryIO
 from swath.buckets.ranged import RangedFile
 from swath.formats import spec
 from swath.formats.manifest import Entry, Header, ManifestError, Slice
-from swath.store.journal import Intent
+from swath.state.entries import Intent
 from swath.store.volumes.volume import Volume
 
 _BUFFER_BYTES = 64 * 1024

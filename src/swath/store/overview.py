@@ -13,13 +13,15 @@ from msgspec import structs
 from swath.formats import frames
 from swath.model.errors import StoreError
 from swath.model.tasks import Outcome, make_key
+from swath.state import entries
+from swath.state.tasks import TaskState
 from swath.store import journal
-from swath.store.history import History, TaskState
+from swath.store.history import History
 from swath.store.layout import RunName, Store
 from swath.store.volumes.folder import Folder
 from swath.transport.private import private_folder
 
-_VERSION = 2
+_VERSION = 3
 _FAILURES_KEPT = 5
 
 Reader = Callable[[RunName], History]
@@ -28,13 +30,14 @@ Reader = Callable[[RunName], History]
 class Overview(msgspec.Struct, frozen=True):
     name: str
     state: str
-    claims: list[journal.Claim]
-    end: journal.End | None
+    claims: list[entries.Claim]
+    end: entries.End | None
     jobs: list[str]
     counts: dict[str, dict[str, int]]  # by process and state
     first_failures: list[Outcome]
-    terms: journal.Detached | None
+    terms: entries.Detached | None
     ignored: int
+    retries: int
 
     def total(self, state: TaskState) -> int:
         return sum(counts[state.word] for counts in self.counts.values())
@@ -59,8 +62,9 @@ def overview_of(history: History) -> Overview:
             for process, counts in history.counts().items()
         },
         first_failures=failures,
-        terms=history.terms,
+        terms=history.run_state.terms,
         ignored=history.ignored,
+        retries=history.run_state.retries,
     )
 
 

@@ -6,10 +6,11 @@ import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from threading import Thread, current_thread
 
 from swath.formats.environment import inherited_environment
 
-_in_flight: set[subprocess.Popen[bytes]] = set()
+_in_flight: dict[subprocess.Popen[bytes], Thread] = {}
 
 
 def run(
@@ -38,15 +39,21 @@ def run(
         start_new_session=True,
     ) as process:
         try:
-            _in_flight.add(process)
+            _in_flight[process] = current_thread()
             stdout, stderr = process.communicate(os.fsencode(stdin), timeout_seconds)
         except subprocess.TimeoutExpired:
             return None, "", ""
         finally:
-            _in_flight.discard(process)
+            _in_flight.pop(process, None)
             if process.returncode is None:
                 _kill(process)
     return process.returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace")
+
+
+def kill_program_of(thread: Thread) -> None:
+    """End the program that a thread is waiting for, if there is one."""
+    for process in [each for each, owner in _in_flight.copy().items() if owner is thread]:
+        _kill(process)
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:

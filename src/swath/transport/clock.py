@@ -1,26 +1,37 @@
-"""Time and waiting, behind an interface so that a simulation can supply its own."""
+"""This module puts time and waiting behind an interface, so that a simulation can supply them."""
 
+import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Protocol
 
+from swath.transport import child
+
 
 class Clock(Protocol):
+    """A clock tells the time, sleeps, and does in the background what may take long."""
+
     def now(self) -> float:
-        """For measuring intervals."""
+        """Return a time for measuring intervals."""
 
     def time(self) -> float:
-        """Seconds since the epoch, for records."""
+        """Return the seconds since the epoch, for records."""
 
     def sleep(self, seconds: float) -> None:
-        """For that long, or until `wake` is called."""
+        """Wait for that long, or until `wake` is called."""
 
     def wake(self) -> None:
-        """Safe from any thread, and from a signal handler."""
+        """End a sleep. It is safe from any thread, and from a signal handler."""
+
+    def in_background(self, work: Callable[[], None]) -> Callable[[], None]:
+        """Start the work, and `wake` when it is over. Return what kills the program it awaits."""
 
 
 class SystemClock:
+    """This is the real clock."""
+
     def __init__(self) -> None:
         self._wakes: SimpleQueue[None] = SimpleQueue()  # unlike an Event, it is reentrant
 
@@ -37,3 +48,15 @@ class SystemClock:
     def wake(self) -> None:
         if self._wakes.empty():
             self._wakes.put(None)
+
+    def in_background(self, work: Callable[[], None]) -> Callable[[], None]:
+        def run() -> None:
+            work()
+            self.wake()
+
+        thread = threading.Thread(target=run, name="swath-scheduler", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:  # at a limit on processes, which the work itself will report
+            run()
+        return lambda: child.kill_program_of(thread)

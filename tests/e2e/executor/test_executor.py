@@ -12,7 +12,8 @@ import pytest
 import swath
 from swath import SwathError
 from swath.executor.callables import Callables
-from swath.store.history import History, TaskState, latest_run
+from swath.state.tasks import TaskState
+from swath.store.history import History, latest_run
 from swath.store.layout import Store
 from tests.support.waiting import until
 

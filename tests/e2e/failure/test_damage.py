@@ -4,7 +4,8 @@ import pytest
 
 from swath.formats import frames, log
 from swath.model.errors import StoreError
-from swath.store.history import History, TaskState
+from swath.state.tasks import TaskState
+from swath.store.history import History
 from swath.store.layout import RunName, Store
 from swath.store.logs.outputs import OutputReader
 from swath.store.logs.reader import Logs

@@ -8,8 +8,8 @@ import pyte
 import pytest
 
 from swath.commands.screen import screen
-from swath.driver.progress import Progress
 from swath.report.progress import Display, Forecast, draw_line, draw_table
+from swath.state.progress import Progress
 from tests.support.waiting import until
 
 WAIT = "until [ -e go{} ]; do sleep 0.05; done"

@@ -4,17 +4,22 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from swath.formats.log import ElementStart, TaskEnd
 from swath.formats.manifest import Kind
 from swath.model.jobs import ElementState, Limits, Machine, Phase, QueueTimes
 from swath.model.policy import Policy
 from swath.model.rules import resources_by_attempt
 from swath.model.settings import Settings, parse_layer
-from swath.model.tasks import ProcessInfo, Result
+from swath.model.tasks import ProcessInfo
 from swath.plan.batching import Supply
 from swath.plan.decisions import Recall, Submit, Withdraw
 from swath.plan.grouping import deal
-from swath.plan.ledger import Shape
 from swath.plan.plan import Plan
+from swath.state import entries
+from swath.state.run import RunState
+from swath.state.tasks import Shape
+
+START = ElementStart(0, "node", "job")
 
 
 class Planner:
@@ -23,13 +28,14 @@ class Planner:
         self.process = ProcessInfo("p", self.settings, Kind.COMMAND)
         limits = limits or Limits(1000, throttles=True, withdraws=True)
         policy = Policy().without_queue() if limits.machine else Policy()
-        self.plan = Plan(self.settings, limits, policy, lambda: 0, 0)
+        self.state = RunState(has_source=True)
+        self.plan = Plan(self.state, "", self.settings, limits, policy, lambda: 0, 0)
 
     def add(self, count, now=0, **resources):
         settings = self.settings.with_layer(parse_layer(resources, "the test"))
-        for _ in range(count):
-            shape = Shape(self.process, resources_by_attempt(settings, ()))
-            self.plan.ledger.claim(self.plan.ledger.new_task(), shape, now)
+        shape = Shape(self.process, resources_by_attempt(settings, ()))
+        tasks = self.state.tasks
+        tasks.set_shapes(tasks.add("p", range(count), given=True), [shape] * count, now)
         return self
 
     def decide(self, now=0, more=False):
@@ -37,10 +43,10 @@ class Planner:
 
     def submits(self, now=0, more=False):
         found = []
-        while decisions := self.decide(now, more):
-            (submit,) = decisions
+        while submit := self.decide(now, more):
             assert isinstance(submit, Submit)
-            self.plan.accepted(submit.array, now)
+            self.state.apply(entries.Accepted(submit.array.number, "job"), now)
+            self.plan.batching.accepted(now)
             found.append(submit)
         return found
 
@@ -48,10 +54,12 @@ class Planner:
         return [len(submit.array.elements) for submit in self.submits(now, more)]
 
     def run(self, element, tasks, seconds, now):
-        self.plan.element_started(element, now)
+        self.state.element_started(element, START, now)
         for task in element.tasks[:tasks]:
-            self.plan.task_started(element, task, now)
-            self.plan.task_ended(element, task, 1, Result(None, 0, seconds), now)
+            self.state.task_started(element, task, now)
+            self.state.task_ended(
+                element, TaskEnd(task, 1, None, 0, seconds, 0, 0, 0, "", ()), 1, now
+            )
 
 
 @given(st.integers(1, 500), st.integers(1, 40))
@@ -95,7 +103,7 @@ def test_a_top_up_is_the_same_however_many_arrays_it_takes():
         for element in first:
             planner.run(element, 20, 1, now=50)
         for element in first:
-            planner.plan.retire(element, 50)
+            planner.state.retire([element], 50)
         return sizes, [len(e.tasks) for s in planner.submits(50) for e in s.array.elements]
 
     assert groups(array_size=4) == groups(array_size=40) == ([50] * 40, [30] * 40)
@@ -145,14 +153,14 @@ def test_what_is_handed_back_leaves_again_at_its_first_attempt():
     planner = Planner(max_jobs=2).add(10)
     (first,) = planner.submits()
     stuck, quick = first.array.elements
-    planner.plan.element_started(stuck, 1)
-    planner.plan.handed_back(stuck, 1, 61)
+    planner.state.element_started(stuck, START, 1)
+    planner.state.handed_back(stuck, 1, 61)
     planner.run(quick, 5, 0.1, 61)
-    planner.plan.observed({1: {0: ElementState(Phase.RUNNING)}}, 62)
+    planner.state.observe({first.array: {0: ElementState(Phase.RUNNING)}}, 62, lags=False)
     (second,) = planner.submits(now=62)
-    (waiting,) = planner.plan.ledger.lanes.values()
+    (waiting,) = planner.plan.batching.queues()
     assert [*second.array.elements[0].tasks, *waiting] == list(stuck.tasks[1:])
-    assert {planner.plan.ledger.standing(task).attempt for task in stuck.tasks} == {1}
+    assert {planner.state.tasks.retry_state(task).attempt for task in stuck.tasks} == {1}
 
 
 @pytest.mark.parametrize(("seconds", "withdraws"), [(0.01, True), (600, False)])
@@ -161,26 +169,26 @@ def test_pending_guesses_are_regrouped_once_and_only_if_the_tasks_are_short(seco
     (first,) = planner.submits()
     for element in first.array.elements[:8]:
         planner.run(element, 1, seconds, now=1)
-    assert planner.decide(now=2) == []  # more elements may yet start
-    assert planner.decide(now=4) == [Withdraw(first.array)] * withdraws
+    assert planner.decide(now=2) is None  # more elements may yet start
+    assert planner.decide(now=4) == (Withdraw(first.array) if withdraws else None)
     if withdraws:
-        planner.plan.withdrawn(first.array, range(1000), 4)
+        planner.state.apply(entries.Withdrawn(first.array.number, list(range(8, 1000))), 4)
         assert [element.live for element in first.array.elements[:9]] == [True] * 8 + [False]
         assert planner.sizes(now=4) == [8]
-        assert planner.decide(now=100) == []
+        assert planner.decide(now=100) is None
 
 
 def test_what_a_recalled_element_hands_back_is_shared_with_the_core_that_it_frees():
     planner = Planner(Limits(1000, machine=Machine(cpus=2, memory=2**30))).add(2000)
-    plan = planner.plan
-    plan.batching.stats_by_process["p"].task_took(0.001)
+    state = planner.state
+    state.stats["p"].task_ended(0.001, 0)
     (submit,) = planner.submits()
     fast, slow = submit.array.elements
     planner.run(fast, 1000, 0.001, now=1)
-    plan.element_started(slow, 1)
-    plan.task_started(slow, slow.tasks[0], 1)
+    state.element_started(slow, START, 1)
+    state.task_started(slow, slow.tasks[0], 1)
     states = {0: ElementState(Phase.ENDED), 1: ElementState(Phase.RUNNING)}
-    plan.observed({submit.array.number: states}, 3)
-    assert planner.decide(3) == [Recall(slow)]
-    plan.handed_back(slow, 1, 3)
+    state.observe({submit.array: states}, 3, lags=False)
+    assert planner.decide(3) == Recall(slow)
+    state.handed_back(slow, 1, 3)
     assert [len(each.tasks) for each in planner.submits(3)[0].array.elements] == [500]

@@ -4,6 +4,7 @@ import time
 import pytest
 
 from swath.model.errors import StoreError, SwathError
+from swath.state import entries
 from swath.store import journal, leases
 from swath.store.layout import RunName, Store
 from swath.store.volumes.folder import Folder
@@ -34,7 +35,7 @@ def clock():
 def claim(tmp_path, clock):
     def claim(host="here", pid=NO_SUCH_PID, backend="slurm", volume=None, age=0):
         salt = int.from_bytes(os.urandom(4))
-        entry = journal.Claim(journal.VERSION, clock.time() - age, host, pid, salt, backend, "", "")
+        entry = entries.Claim(journal.VERSION, clock.time() - age, host, pid, salt, backend, "", "")
         store = Store(volume or Folder(str(tmp_path)))
         return leases.claim_run(store, "work", entry, clock, print, adopt=True, exclusive=True)
 
@@ -74,7 +75,7 @@ def test_a_silent_driver_on_another_host_is_replaced_and_finds_out(claim, clock)
 
 def test_an_ended_run_is_not_taken_over(claim, clock):
     first = claim()
-    first.journal.end(journal.End(clock.time(), "finished"))
+    first.journal.end(entries.End(clock.time(), "finished"))
     first.beat(clock.time())
     assert claim().run == RunName("work", 2)
 
@@ -105,10 +106,10 @@ def test_a_journal_of_a_later_format_asks_for_an_upgrade(claim, monkeypatch):
 def test_a_torn_step_is_left_out_whole(claim, tmp_path):
     lease = claim()
     for array in (1, 2):
-        lease.journal.add(journal.Accepted(array, "job"))
-        lease.journal.add(journal.Withdrawing(array))
+        lease.journal.add(entries.Accepted(array, "job"))
+        lease.journal.add(entries.Withdrawing(array))
         lease.journal.flush()
     path = lease.run.journal(1)
     os.truncate(tmp_path / path, (tmp_path / path).stat().st_size - 1)
-    entries = [entry for entry, _ in journal.read(lease.store.volume, path)]
-    assert entries[1:] == [journal.Accepted(1, "job"), journal.Withdrawing(1)]
+    found = [entry for entry, _ in journal.read(lease.store.volume, path)]
+    assert found[1:] == [entries.Accepted(1, "job"), entries.Withdrawing(1)]

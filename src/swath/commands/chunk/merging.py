@@ -26,6 +26,7 @@ class OneHeader:
     def __init__(self, link: DriverLink, read_input: Callable[[], Iterator[bytes]]) -> None:
         self.wake = link.wake
         self.knows = link.knows
+        self.cancel = link.cancel
         self.call_back_unstarted = link.call_back_unstarted
         self._link = link
         self._read_input = read_input

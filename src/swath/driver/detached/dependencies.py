@@ -1,8 +1,8 @@
-"""What a new detached run waits for: checked before anything is queued, then put to the backend."""
+"""This module checks what a new detached run waits for, and puts that to the backend."""
 
 from collections.abc import Sequence
 
-from swath.driver.detached.tally import Tally
+from swath.driver.detached.run import DetachedRun, is_listed
 from swath.driver.detached.watch import Watch
 from swath.formats.manifest import Gate
 from swath.model.errors import SwathError
@@ -10,6 +10,7 @@ from swath.model.jobs import Dependency, Fate, Until
 from swath.model.units import plural
 from swath.plan.fixed import Arrays
 from swath.sites.base import Site
+from swath.state import entries
 from swath.store import journal
 from swath.store.history import History
 from swath.store.layout import RunName
@@ -18,47 +19,50 @@ JOB_PREFIX = "job:"
 
 
 class Predecessors:
+    """These are the runs and jobs that a new detached run waits for."""
+
     def __init__(self, site: Site, after: Sequence[str], after_each: str | None) -> None:
         self.cancel_reason = ""  # why nothing can run, if that is known already
         self.jobs: list[str] = []  # live ones that are not swath's
         self._site = site
         self._watch = Watch(site.store, lambda _: site)
-        self._whole: list[Tally] = []
+        self._listed: set[str] = set()  # the live arrays of the runs
+        self._whole: list[DetachedRun] = []
         self._partner = self._paired_with(after_each) if after_each is not None else None
         for name in dict.fromkeys(after):
             if name.startswith(JOB_PREFIX):
                 self._add_job(name)
             else:
                 self._add_run(site.store.find_run(name))
-        self._watch.look()
+        self._look()
         self._weigh()
 
     @property
     def partners_cut(self) -> Arrays | None:
-        return [each.groups for each in self._partner.submission.intents] if self._partner else None
+        return [each.groups for each in self._partner.intents] if self._partner else None
 
     @property
-    def waits(self) -> list[journal.Wait]:
-        return [journal.Wait(tally.submission.run, paired) for tally, paired in self._all]
+    def waits(self) -> list[entries.Wait]:
+        return [entries.Wait(other.run, paired) for other, paired in self._all]
 
     @property
     def gates(self) -> list[Gate]:
         return [
             Gate(str(each.run), each.run.logs, each.terms.tasks, paired)
-            for each, paired in ((tally.submission, paired) for tally, paired in self._all)
+            for each, paired in self._all
         ]
 
     def check_count(self, count: int) -> None:
-        if self._partner and (theirs := self._partner.submission.terms.tasks) != count:
+        if self._partner and (theirs := self._partner.terms.tasks) != count:
             raise SwathError(
-                f"after_each pairs tasks one to one, but run {self._partner.submission.run} has "
+                f"after_each pairs tasks one to one, but run {self._partner.run} has "
                 f"{plural(theirs, 'task')} and this one has {count:,}. "
                 "Give both the same count, or use after."
             )
 
     def refresh(self) -> None:
-        """A scheduler may refuse or drop what waits for a job that it has forgotten."""
-        self._watch.look()
+        """Look again, since a scheduler may refuse what waits for a job that it has forgotten."""
+        self._look()
         for job in list(self.jobs):
             fate = self._site.backend.look_up(job)[1]
             if fate is Fate.SUCCEEDED:
@@ -67,35 +71,50 @@ class Predecessors:
                 raise SwathError(f"{JOB_PREFIX}{job} has just ended, with no sign of success.")
 
     def dependencies(self, arrays: Arrays, position: int) -> list[Dependency]:
-        """Of that one among these arrays."""
+        """Return the jobs that `arrays[position]` must wait for."""
         after = [Dependency(job, Until.OTHERS_SUCCESS) for job in self.jobs]
-        after += (Dependency(job, Until.SUCCESS) for each in self._whole for job in _live(each))
+        after += (
+            Dependency(job, Until.SUCCESS) for each in self._whole for job in self._live(each)
+        )
         if not self._partner:
             return after
-        theirs, live = self._partner.submission, _live(self._partner)
+        theirs, live = self._partner, self._live(self._partner)
         paired = arrays == self.partners_cut
         own = {task for group in arrays[position] for task in group}
         for intent in theirs.intents:
-            job = theirs.ids.get(intent.array)
+            job = theirs.history.jobs.get(intent.array)
             if job in live and any(task in own for group in intent.groups for task in group):
                 after.append(Dependency(job, Until.PARTNER if paired else Until.END))
         return after
 
     @property
-    def _all(self) -> list[tuple[Tally, bool]]:
-        whole = [(tally, False) for tally in self._whole]
+    def _all(self) -> list[tuple[DetachedRun, bool]]:
+        whole = [(other, False) for other in self._whole]
         return [*whole, (self._partner, True)] if self._partner else whole
 
-    def _paired_with(self, name: str) -> Tally:
+    def _look(self) -> None:
+        """Find out which arrays live. One counts as gone only if a second answer agrees."""
+        self._listed.clear()
+        for _ in range(2):
+            self._watch.look()
+            elements = [element for other, _ in self._all for element in other.unsettled]
+            self._listed.update(element.array.job for element in elements if is_listed(element))
+            if all(element.array.job in self._listed for element in elements):
+                return
+
+    def _live(self, other: DetachedRun) -> list[str]:
+        return [job for job in other.history.jobs.values() if job in self._listed]
+
+    def _paired_with(self, name: str) -> DetachedRun:
         run = None if name.startswith(JOB_PREFIX) else self._site.store.find_run(name)
-        if not (tally := run and self._follow(run)):
+        if not (other := run and self._follow(run)):
             raise SwathError(
                 f"after_each pairs tasks with those of a run of swath submit, and {name} is none. "
                 "Use after to wait for all of it."
             )
-        return tally
+        return other
 
-    def _follow(self, run: RunName) -> Tally | None:
+    def _follow(self, run: RunName) -> DetachedRun | None:
         claim = journal.read_claim(self._site.store.volume, run.journal(1))
         if claim and claim.backend != (on := self._site.settings.on):
             raise SwathError(
@@ -105,8 +124,8 @@ class Predecessors:
         return self._watch.follow(run, generations=1)
 
     def _add_run(self, run: RunName) -> None:
-        if tally := self._follow(run):
-            self._whole.append(tally)
+        if other := self._follow(run):
+            self._whole.append(other)
             return
         history = History(self._site.store, run, self._site.clock.time())
         if not history.end:
@@ -129,24 +148,19 @@ class Predecessors:
             self.jobs.append(job)
 
     def _weigh(self) -> None:
-        for tally, paired in self._all:
-            tasks = range(tally.submission.terms.tasks)
-            if all(map(tally.is_unsuccessful, tasks)) if paired else tally.is_unsuccessful(None):
+        for other, paired in self._all:
+            tasks = range(other.terms.tasks)
+            if all(map(other.is_unsuccessful, tasks)) if paired else other.is_unsuccessful(None):
                 self.cancel_reason = (
-                    f"run {tally.submission.run} did not succeed" if tasks else self.cancel_reason
+                    f"run {other.run} did not succeed" if tasks else self.cancel_reason
                 )
         waits = [f"after {JOB_PREFIX}{job}" for job in self.jobs] + [
-            f"{'after_each' if paired else 'after'} {tally.submission.run}"
-            for tally, paired in self._all
-            if _live(tally)
+            f"{'after_each' if paired else 'after'} {other.run}"
+            for other, paired in self._all
+            if self._live(other)
         ]
         if waits and not (self.cancel_reason or self._site.limits.chains):
             raise SwathError(
                 f"on {self._site.settings.on}, a job cannot wait for another, which "
                 f"{waits[0]} needs. Submit this run once swath wait has returned."
             )
-
-
-def _live(tally: Tally) -> list[str]:
-    arrays = {element.array for element in tally.unsettled if element.listed}
-    return [job for array, job in tally.submission.ids.items() if array in arrays]

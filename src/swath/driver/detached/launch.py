@@ -1,18 +1,16 @@
-"""Queues all of a detached run at once, or else none of it."""
+"""This module queues all of a detached run at once, or else none of it."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 from msgspec import structs
 
-from swath.driver.adoption import Adoption
-from swath.driver.context import Context
 from swath.driver.detached.dependencies import Predecessors
-from swath.driver.intake import Shapes, specs_for_node, tasks_entry
-from swath.driver.jobs import Jobs
+from swath.driver.intake import TASKS_AT_A_TIME, Shapes, specs_for_node, tasks_entry
+from swath.driver.pool import Pool
 from swath.driver.preview import IdleLink, Preview, preview_of
-from swath.driver.results import Results
-from swath.driver.shutdown import shut_down
+from swath.driver.shutdown import Shutdown
 from swath.driver.summary import Summary
 from swath.formats import spec
 from swath.formats.manifest import Budget, Chain
@@ -22,29 +20,34 @@ from swath.model.resources import Resources
 from swath.model.tasks import Task, TaskSource
 from swath.model.units import format_time
 from swath.plan import fixed
-from swath.plan.arrays import Array
 from swath.plan.decisions import Submit
 from swath.sites.base import Site
-from swath.store import journal
+from swath.state import entries
+from swath.state.arrays import Array
+from swath.state.run import RunState
+from swath.store.leases import Lease
+from swath.store.logs.outputs import OutputReader
+from swath.store.logs.reader import Logs
+from swath.store.replay import journal_verdicts
+from swath.store.spec_cache import SpecCache
 
-_TASKS_AT_A_TIME = 5000
 _MOST_TASKS = 2_000_000  # all are in memory at once
 _PATIENCE_SECONDS = 60.0
 _PROCESS = "submit"
 
 
 class Launch:
-    """To make one is to check it. Nothing is written or queued before `run`."""
+    """A launch submits a whole detached run. The constructor only validates, and writes nothing."""
 
     def __init__(
         self, site: Site, source: TaskSource, predecessors: Predecessors, count: int | None
     ) -> None:
-        """With a `count` of the tasks, what it rules out is refused before they are all made."""
+        """Check the run. What a known `count` rules out is refused before all tasks are made."""
         self._site = site
-        self._source = source
         self._predecessors = predecessors
         self._error: BaseException | None = None
         self._arrays = 0
+        self._state = RunState(has_source=False)
         coming = _tasks_of(site, source)
         self._tasks = tasks = list(islice(coming, 1 if count else _MOST_TASKS + 1))
         count, settings = count or len(tasks), site.settings
@@ -71,7 +74,7 @@ class Launch:
         self.fail(KeyboardInterrupt())
 
     def fail(self, error: BaseException) -> None:
-        """Safe from any thread, and from a signal handler."""
+        """Stop the launch. It is safe from any thread, and from a signal handler."""
         self._error = error
         self._site.clock.wake()
 
@@ -79,46 +82,46 @@ class Launch:
         submit = self._submit(0, None) if self._tasks else None
         return preview_of(self._site, stem, self._tasks, len(self._tasks), False, submit)
 
-    def run(self, context: Context) -> None:
-        jobs, before = Jobs(context), self._predecessors
+    def run(self, lease: Lease) -> None:
+        site, state, before = self._site, self._state, self._predecessors
+        specs, outputs = SpecCache(site.store.volume, state.tasks), OutputReader(site.store.volume)
+        logs = Logs(site.store.volume, lease.run, lease.salt, outputs)
+        pool = Pool("", site, lease, state, specs, logs)
         try:
-            self._admit(context)
-            previous = None
+            self._admit(lease, specs)
+            previous = ""
             for position in range(0 if before.cancel_reason else len(self.cut.arrays)):
                 if position:
-                    context.clock.sleep(self._site.settings.submit_rate)
-                previous = self._queue(context, jobs, position, previous)
+                    site.clock.sleep(site.settings.submit_rate)
+                previous = self._queue(pool, logs, position, previous)
             self._raise_if_stopped()
-            context.journal.end(
-                journal.Detached(
-                    time=context.clock.time(),
-                    tasks=len(self._tasks),
-                    retries=self._site.settings.retries,
-                    waits=before.waits,
-                    jobs=before.jobs,
-                    cancel_reason=before.cancel_reason,
-                )
+            terms = entries.Detached(
+                time=site.clock.time(),
+                tasks=len(self._tasks),
+                retries=site.settings.retries,
+                waits=before.waits,
+                jobs=before.jobs,
+                cancel_reason=before.cancel_reason,
             )
+            lease.journal.end(terms)
         except BaseException as error:
-            results = Results(context, self._source, Adoption(), Summary(""))
-            results.source_works = False
             by_hand = isinstance(error, KeyboardInterrupt)
-            shut_down(context, jobs, results, "interrupted" if by_hand else "stopped", str(error))
+            pass_on = partial(journal_verdicts, state, lease.journal, outputs)
+            summary = Summary("", "interrupted" if by_hand else "stopped")
+            Shutdown([pool], lease, state, logs, pass_on).run(summary, str(error), lambda: by_hand)
             raise
 
-    def _admit(self, context: Context) -> None:
-        files = self._site.files_to_send
-        for start in range(0, len(self._tasks), _TASKS_AT_A_TIME):
-            tasks = self._tasks[start : start + _TASKS_AT_A_TIME]
-            context.journal.add(tasks_entry(context, _PROCESS, tasks))
-            numbers = [context.new_task(task.index) for task in tasks]
-            context.spec_cache.put(numbers, [spec or b"" for spec in specs_for_node(tasks, files)])
+    def _admit(self, lease: Lease, specs: SpecCache) -> None:
+        for first in range(0, len(self._tasks), TASKS_AT_A_TIME):
+            tasks = self._tasks[first : first + TASKS_AT_A_TIME]
+            entry = tasks_entry(self._site.clock.time(), first, _PROCESS, tasks)
+            lease.journal.add(entry)
+            numbers = self._state.tasks.add(_PROCESS, entry.indices, given=True)
+            specs.put(numbers, [data or b"" for data in specs_for_node(self._site, tasks)])
 
-    def _queue(
-        self, context: Context, jobs: Jobs, position: int, previous: str | None
-    ) -> str | None:
-        """Returns the array's id, unless it had ended before that was known."""
-        clock, pause = context.clock, 1.0
+    def _queue(self, pool: Pool, logs: Logs, position: int, previous: str) -> str:
+        """Queue one array and return its id, or "" if it had ended before that was known."""
+        clock, pause = self._site.clock, 1.0
         give_up = clock.now() + _PATIENCE_SECONDS
         while True:
             self._raise_if_stopped()
@@ -126,12 +129,12 @@ class Launch:
                 if self._arrays:
                     self._predecessors.refresh()
                 submit = self._submit(position, previous if self._is_live(previous) else None)
-                context.plan.add_array(submit.array)
-                jobs.submit(submit)
-                if self._was_taken(context, jobs, submit.array):
-                    return jobs.ids.get(submit.array.number)
+                self._state.add_array(submit.array)
+                pool.calls.wait_for(pool.submit(submit), self._raise_if_stopped)
+                if self._was_taken(pool, logs, submit.array):
+                    return submit.array.job
             except SchedulerBusy as error:
-                context.site.say_now_and_then(f"waiting for the scheduler to answer: {error}")
+                pool.say_no_answer(error)
             if clock.now() > give_up:
                 raise SwathError(
                     "the scheduler did not take the whole run, so none of it stays queued. "
@@ -140,38 +143,40 @@ class Launch:
             clock.sleep(pause)
             pause = min(2 * pause, 15.0)
 
-    def _is_live(self, job: str | None) -> bool:
+    def _is_live(self, job: str) -> bool:
         if not (job and self.cut.throttle):
             return False
-        states = self._site.backend.states([job])[job].values()
-        return any(state.phase is not Phase.ENDED for state in states)
+        answers = (self._site.backend.states([job])[job] for _ in range(2))  # one may be false
+        return any(s.phase is not Phase.ENDED for states in answers for s in states.values())
 
     def _submit(self, position: int, previous: str | None) -> Submit:
         cut, groups = self.cut, self.cut.arrays[position]
         self._arrays += 1
         throttle = cut.throttle if cut.throttle and cut.throttle < len(groups) else None
         shape = (self._resources, cut.pack, throttle, False)
-        array = Array(self._arrays, _PROCESS, groups, *shape, self._site.clock.now())
+        array = Array(self._arrays, _PROCESS, *shape, self._site.clock.now()).with_groups(groups)
+        array.retries = self._site.settings.retries
         after = self._predecessors.dependencies(cut.arrays, position)
         after += [Dependency(previous, Until.END)] if previous else []
         chain = Chain(self._site.settings.retries, self._predecessors.gates)
         process = structs.replace(self._tasks[0].process, name=_PROCESS)
         return Submit(array, process, cut.request, Budget(), chain, after)
 
-    def _was_taken(self, context: Context, jobs: Jobs, array: Array) -> bool:
-        """If that is unclear, it is looked for in the scheduler and the logs."""
-        clock = context.clock
-        give_up = clock.now() + max(self._site.policy.unclear_grace, self._site.store_lag())
-        while array.number in context.plan.arrays and array.number not in jobs.ids:
+    def _was_taken(self, pool: Pool, logs: Logs, array: Array) -> bool:
+        """Say whether the array was queued. If that is unclear, ask the scheduler and the logs."""
+        site, clock = self._site, self._site.clock
+        give_up = clock.now() + max(site.policy.unclear_grace, site.store_lag())
+        while array.live and not array.job:
             self._raise_if_stopped()
             clock.sleep(1.0)
-            if not jobs.poll() or array.number in jobs.ids:
+            if not pool.calls.wait_for(pool.poll(), self._raise_if_stopped) or array.job:
                 continue
-            if any(event.writer.array == array.number for event in context.logs.read_to_end()):
+            self._state.read(logs.read_to_end(), clock.now())
+            if any(element.start for element in array.elements):
                 return True
             if clock.now() > give_up:
-                jobs.drop(array)
-        return array.number in jobs.ids
+                pool.record(entries.Refused(array.number))
+        return bool(array.job)
 
     def _raise_if_stopped(self) -> None:
         if self._error:
@@ -181,7 +186,7 @@ class Launch:
 def _tasks_of(site: Site, source: TaskSource) -> Iterator[Task]:
     source.start(IdleLink(site))
     while True:
-        yield from (new := source.take(_TASKS_AT_A_TIME))
+        yield from (new := source.take(TASKS_AT_A_TIME))
         if not source.more_can_come(_PROCESS):
             return
         if not new:

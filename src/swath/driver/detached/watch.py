@@ -1,14 +1,17 @@
-"""Follows detached runs and what they wait for, with one status call a look for each scheduler."""
+"""This module follows detached runs, with one status call a look for each scheduler."""
 
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
-from swath.driver.detached.tally import Element, Tally
+from swath.driver.detached.run import DetachedRun, is_listed
 from swath.model.errors import StoreError
 from swath.model.jobs import Fate, Phase
 from swath.sites.base import Site
+from swath.state.arrays import Element
 from swath.store import detached
+from swath.store.history import History
+from swath.store.journal import read_claim
 from swath.store.layout import RunName, Store
 
 # A failure further up a chain shows later, when the runs between have left the queue.
@@ -16,95 +19,97 @@ _GENERATIONS = 20
 
 
 class Watch:
+    """A watch follows some detached runs together with those that they wait for."""
+
     def __init__(self, store: Store, site_of: Callable[[str], Site]) -> None:
-        """`site_of` gives the same site each time for a backend's name."""
+        """Watch runs of one store. `site_of` gives the same site each time for a backend's name."""
         self._store = store
         self._site_of = site_of
-        self._tallies: dict[RunName, Tally] = {}  # each after those that it waits for
+        self._runs: dict[RunName, DetachedRun] = {}  # each after those that it waits for
         self._ended_jobs: dict[str, Fate] = {}
 
-    def follow(self, run: RunName, generations: int = _GENERATIONS) -> Tally | None:
-        """With that many generations of its predecessors. None unless the run is detached."""
-        if run not in self._tallies and (submission := detached.read_submission(self._store, run)):
-            tally = Tally(self._site_of(submission.claim.backend), submission)
-            for wait in () if tally.recorded or not generations else submission.terms.waits:
+    def follow(self, run: RunName, generations: int = _GENERATIONS) -> DetachedRun | None:
+        """Follow a run and that many generations of predecessors. Give None unless detached."""
+        if run not in self._runs and (terms := detached.terms_of(self._store, run)):
+            if not (claim := read_claim(self._store.volume, run.journal(1))):
+                return None
+            site = self._site_of(claim.backend)
+            followed = DetachedRun(site, History(self._store, run, site.clock.time()), terms)
+            for wait in () if followed.recorded or not generations else terms.waits:
                 if predecessor := self.follow(RunName(*wait.run), generations - 1):
-                    tally.predecessors.append((predecessor, wait.paired))
-            self._tallies[run] = tally
-        return self._tallies.get(run)
+                    followed.predecessors.append((predecessor, wait.paired))
+            self._runs[run] = followed
+        return self._runs.get(run)
 
     def look(self) -> None:
-        """It changes nothing. Raises `SchedulerBusy` if a scheduler does not answer."""
-        jobs: defaultdict[str, list[str]] = defaultdict(list)
-        for tally in self._unrecorded:
-            jobs[tally.submission.claim.backend] += tally.jobs
-        states = {on: self._site_of(on).backend.states(ids) for on, ids in jobs.items() if ids}
-        for tally in self._unrecorded:
-            self._look_up_other_jobs(tally)
-            tally.update(states.get(tally.submission.claim.backend, {}))
+        """Ask the schedulers and read the logs, changing nothing. It may raise `SchedulerBusy`."""
+        jobs: defaultdict[Site, list[str]] = defaultdict(list)
+        for run in self._unrecorded:
+            jobs[run.site] += run.jobs
+        states = {site: site.backend.states(ids) for site, ids in jobs.items() if ids}
+        for run in self._unrecorded:
+            self._look_up_other_jobs(run)
+            run.update(states.get(run.site, {}))
 
     def clear_away(self) -> None:
         """Take from the queue what the last look showed can never run."""
-        for tally in reversed(self._unrecorded):  # or a follower might be set free
-            listed: defaultdict[int, list[Element]] = defaultdict(list)
-            for element in tally.unsettled:
-                if element.listed:
-                    listed[element.array].append(element)
-            for array, elements in listed.items():
-                job, backend = tally.submission.ids[array], tally.site.backend
-                unwanted = [element for element in elements if _is_unwanted(tally, element)]
+        for run in reversed(self._unrecorded):  # or a follower might be set free
+            listed: defaultdict[str, list[Element]] = defaultdict(list)
+            for element in filter(is_listed, run.unsettled):
+                listed[element.array.job].append(element)
+            for job, elements in listed.items():
+                unwanted = [element for element in elements if _is_unwanted(run, element)]
                 if len(unwanted) == len(elements):
-                    backend.cancel(job)
-                elif new := [element.index for element in unwanted if not element.removed]:
-                    backend.cancel(job, new)
+                    run.site.backend.cancel(job)
+                elif new := [element.index for element in unwanted if not element.cancelled]:
+                    run.site.backend.cancel(job, new)
                 for element in unwanted:
-                    element.removed = True
+                    element.cancelled = True
 
     def record(self) -> None:
         """Close the runs that are over, so that no scheduler need be asked about them again."""
-        for tally in self._unrecorded:
-            if not tally.unsettled:
-                with suppress(StoreError):  # it may be somebody else's, to read only
-                    detached.write_verdicts(self._store, tally.submission, tally.entries())
-                    tally.recorded = True
-                    tally.site.remove_secrets(tally.submission.run, 1)
-                    tally.site.tidy(tally.submission.run, keep=())
+        for run in (each for each in self._unrecorded if each.history.end):
+            with suppress(StoreError):  # it may be somebody else's, to read only
+                run.site.remove_secrets(run.run, 1)
+                run.site.tidy(run.run, keep=())
+                detached.write_verdicts(self._store, run.run, run.history.closing_entries())
+                run.recorded = True
 
     def guess(self) -> None:
-        """For a last look: judge what has left the queue, without waiting for late records."""
-        for tally in self._unrecorded:
-            tally.settle(patient=False)
+        """Judge what has left the queue at a last look, without waiting for late records."""
+        for run in self._unrecorded:
+            run.settle(patient=False)
 
     def notices(self) -> set[str]:
-        """Why jobs wait, where the user should hear of it."""
+        """Return why jobs wait, where the user should hear of it."""
         words = set()
-        for tally in self._unrecorded:
-            terms = tally.submission.terms
-            waits = terms.waits or terms.jobs or len(tally.submission.intents) > 1
-            for state in {element.state for element in tally.unsettled if not tally.cancelled}:
+        for run in self._unrecorded:
+            terms = run.terms
+            waits = terms.waits or terms.jobs or len(run.intents) > 1
+            for state in {element.state for element in run.unsettled if not run.cancelled}:
                 # Most schedulers show a dependency as a hold.
                 if state and state.notable and not (waits and "held" in state.words):
                     words.add(state.words)
         return words
 
     @property
-    def _unrecorded(self) -> list[Tally]:
-        return [tally for tally in self._tallies.values() if not tally.recorded]
+    def _unrecorded(self) -> list[DetachedRun]:
+        return [run for run in self._runs.values() if not run.recorded]
 
-    def _look_up_other_jobs(self, tally: Tally) -> None:
-        if any(element.started for element in tally.unsettled):
+    def _look_up_other_jobs(self, run: DetachedRun) -> None:
+        if any(element.start for element in run.unsettled):
             return
-        for job in tally.submission.terms.jobs:
-            fate = self._ended_jobs.get(job) or tally.site.backend.look_up(job)[1]
+        for job in run.terms.jobs:
+            fate = self._ended_jobs.get(job) or run.site.backend.look_up(job)[1]
             if fate is not Fate.LIVE:
                 self._ended_jobs[job] = fate
             if fate is Fate.FAILED:
-                tally.cancel_reason = f"job:{job} did not succeed"
+                run.cancel_reason = f"job:{job} did not succeed"
 
 
-def _is_unwanted(tally: Tally, element: Element) -> bool:
+def _is_unwanted(run: DetachedRun, element: Element) -> bool:
     phase = element.state and element.state.phase
-    if tally.cancelled or phase is Phase.BLOCKED:
+    if run.cancelled or phase is Phase.BLOCKED:
         return True
     # One that has started cancels its own tasks, and ends at once.
-    return phase is Phase.PENDING and all(map(tally.why_cancelled, element.tasks))
+    return phase is Phase.PENDING and all(map(run.why_cancelled, element.tasks))

@@ -20,8 +20,9 @@ from swath.report.page.markup import Content, note, table, tag
 from swath.report.page.usage import Spread, Usage, measure, suggestions
 from swath.report.status import describe_backend_and_time
 from swath.report.text import one_line, task_name, what_happened
+from swath.state.tasks import TaskState
 from swath.store.cleaning import extent_of, output_folders
-from swath.store.history import History, TaskRow, TaskState
+from swath.store.history import History, TaskRow
 from swath.store.overview import Overview, overview_of
 
 # With the most that escaping can add, these keep the page under 5 MB.

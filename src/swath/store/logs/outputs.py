@@ -8,8 +8,7 @@ from contextlib import suppress
 from swath.formats import frames, log
 from swath.formats.log import Chunk, Record, Stream, TaskEnd
 from swath.model.errors import StoreError
-from swath.model.tasks import NO_OUTPUT, Result
-from swath.store.journal import Attempt, Attempts
+from swath.model.tasks import NO_OUTPUT
 from swath.store.volumes.volume import Volume
 
 _OFFSET_BITS = 44  # 16 TiB a log
@@ -47,12 +46,6 @@ class OutputReader:
         """The log's path and salt, and the records' offsets."""
         number, last = divmod(output_ref, 1 << _OFFSET_BITS)
         return self._logs[number], self._chunks.get(output_ref, [last] if output_ref else [])
-
-    def result(self, entry: Attempts, attempt: Attempt) -> Result:
-        output_ref = self.output_ref(self.log_number(*entry.logs[attempt.log]), attempt.offsets)
-        return Result(
-            attempt.cause, attempt.exit_code, attempt.seconds, attempt.message, output_ref
-        )
 
     def read(self, output_ref: int, stream: Stream) -> Iterator[bytes]:
         (path, salt), offsets = self.place(output_ref)

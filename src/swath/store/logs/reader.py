@@ -1,7 +1,8 @@
-"""Follows all the logs of a run, and gives each execution's records once and in order."""
+"""This module follows a run's logs, and gives each execution's records once and in order."""
 
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
+from copy import deepcopy
 from typing import NamedTuple
 
 from swath.formats import log
@@ -16,37 +17,39 @@ from swath.store.volumes.volume import Volume
 _QUIET_LOGS_PER_READ = 16
 _SCHEDULER_OUTPUT_BYTES = 256 * 1024
 _MOST_UNKNOWN_HOSTS = 8
+_FEW_ELEMENTS = 1000
 
 
 class Event(NamedTuple):
+    """An event is one record, with the execution that wrote it."""
+
     writer: Writer
     record: Record
     output: int = NO_OUTPUT  # a reference, for the end of a task all of whose output is there
 
 
-class PartialOutput(NamedTuple):
-    """What an element that is over left unfinished."""
-
-    start: ElementStart | None
-    outputs: dict[int, int]  # output_refs to the output of the tasks that were running
-
-
 class _Execution:
-    def __init__(self, log_number: int) -> None:
-        self.log_number = log_number
-        self.start: ElementStart | None = None
+    """This is how far one execution's records have been given out."""
+
+    def __init__(self, source: "_Log") -> None:
+        self.log = source
         self.expected = 0
         self.early: dict[int, tuple[int, Record]] = {}  # by sequence number, with their offsets
         self.chunks: dict[int, list[int]] = {}  # their offsets, by task
+        self.ahead: _Execution | None = None  # a copy that has skipped the missing records
 
 
 class _Log(NamedTuple):
+    """This is one log file, with the executions that write to it."""
+
     number: int
     tail: Tail
     open: dict[Writer, _Execution]  # those that may write more
 
 
 class Logs:
+    """This reads on in all the logs of one run, and finds new ones as they appear."""
+
     def __init__(
         self,
         volume: Volume,
@@ -56,7 +59,9 @@ class Logs:
         *,
         with_data: bool = False,
     ) -> None:
-        """Unless `with_data`, chunks come empty."""
+        """Start at their beginning. Unless `with_data`, chunks come empty."""
+        self.highest_array = 0  # of all that have written a record, in order or not
+        self._forget_at = _FEW_ELEMENTS
         self._with_data = with_data
         self._volume = volume
         self._run = run
@@ -70,18 +75,13 @@ class Logs:
     def behind(self) -> bool:
         return any(each.tail.behind for each in self._turns)
 
-    @property
-    def highest_array(self) -> int:
-        """Of all that have written a record, in order or not."""
-        return max((array for array, _ in self._executions), default=0)
-
     def __len__(self) -> int:
-        """How many a round of reading looks at."""
+        """Return how many logs a round of reading looks at."""
         busy = sum(bool(each.open) for each in self._turns)
         return min(len(self._logs), busy + _QUIET_LOGS_PER_READ)
 
     def read(self, *, everywhere: bool = False) -> Iterator[Event]:
-        """One block more of each log that has work under way, and of a few others in turn."""
+        """Read one block more of each log that has work under way, and of a few others in turn."""
         new = self._discover()
         quiet_left = _QUIET_LOGS_PER_READ
         self._turns.rotate(-_QUIET_LOGS_PER_READ)
@@ -105,35 +105,50 @@ class Logs:
                 yield from self._accept(each, each.tail.read_on())
 
     def read_all(self) -> Iterator[Event]:
-        """For one who will not look again, and so cannot wait for a missing record."""
+        """Read all, for one who will not look again and so cannot wait for a missing record."""
         yield from self.read_to_end()
         yield from self.stop_waiting()
 
     def stop_waiting(self, elements: Collection[tuple[int, int]] | None = None) -> Iterator[Event]:
-        """The records of these elements, or of all, that were held back for a missing one."""
+        """Give out the records of these elements, or of all, that wait for a missing one.
+
+        If that one still comes, they are given again after it, as a later reader would get them.
+        """
         for element in list(self._executions) if elements is None else elements:
             for writer, execution in self._executions.get(element, {}).items():
-                while execution.early:
-                    execution.expected = min(execution.early)
-                    yield from self._release(writer, execution)
+                ahead = execution.ahead = _Execution(execution.log)
+                ahead.early, ahead.chunks = dict(execution.early), deepcopy(execution.chunks)
+                while ahead.early:
+                    ahead.expected = min(ahead.early)
+                    yield from self._release(writer, ahead)
 
-    def partial_output(self, array: int, element: int) -> PartialOutput:
-        """Of the element's latest execution. Its log is no longer followed for its sake."""
+    def partial_output(self, array: int, element: int) -> dict[int, int]:
+        """Refer to the output of an element's unfinished tasks, and stop following it."""
         executions = self._executions.get((array, element), {})
-        for each in self._turns if executions else ():
-            for writer in executions:
-                each.open.pop(writer, None)
+        for writer, execution in executions.items():
+            execution.log.open.pop(writer, None)
         if not executions:
-            return PartialOutput(None, {})
+            return {}
         latest = list(executions.values())[-1]
-        output_refs = {
-            task: self._outputs.output_ref(latest.log_number, list(offsets))
-            for task, offsets in latest.chunks.items()
+        return {
+            task: self._outputs.output_ref(latest.log.number, list(offsets))
+            for task, offsets in (latest.ahead or latest).chunks.items()
         }
-        return PartialOutput(latest.start, output_refs)
+
+    def forget_all_but(self, arrays: Container[int]) -> None:
+        """Forget the elements of other arrays that have no more to say, so that memory is flat."""
+        if len(self._executions) < self._forget_at:
+            return
+        self._executions = {
+            element: executions
+            for element, executions in self._executions.items()
+            if element[0] in arrays
+            or any(e.early or writer in e.log.open for writer, e in executions.items())
+        }
+        self._forget_at = 2 * len(self._executions) + _FEW_ELEMENTS
 
     def scheduler_output(self, host: str | None) -> str:
-        """The end of what the scheduler and the job script wrote, on one host or on any."""
+        """Return the end of what the scheduler and the job script wrote, on one host or any."""
         names = [name for name in self._volume.list(self._run.logs) if name.endswith(".out")]
         short = (host or "").partition(".")[0]
         own = [name for name in names if name.partition(".")[0] == short]
@@ -182,7 +197,8 @@ class Logs:
     def _execution(self, source: _Log, writer: Writer) -> _Execution:
         known = self._executions.setdefault((writer.array, writer.element), {})
         if writer not in known:
-            known[writer] = source.open[writer] = _Execution(source.number)
+            known[writer] = source.open[writer] = _Execution(source)
+            self.highest_array = max(self.highest_array, writer.array)
         return known[writer]
 
     def _release(self, writer: Writer, execution: _Execution) -> Iterator[Event]:
@@ -195,11 +211,9 @@ class Logs:
         if type(record) is TaskEnd:
             offsets = execution.chunks.pop(record.task, [])
             if len(offsets) == record.chunks:
-                output = self._outputs.output_ref(execution.log_number, [*offsets, offset])
+                output = self._outputs.output_ref(execution.log.number, [*offsets, offset])
         elif type(record) is Chunk:
             execution.chunks.setdefault(record.task, []).append(offset)
-        elif type(record) is ElementStart:
-            if record.version != log.VERSION:
-                raise self._too_new()
-            execution.start = record
+        elif type(record) is ElementStart and record.version != log.VERSION:
+            raise self._too_new()
         return Event(writer, record, output)

@@ -1,4 +1,4 @@
-"""What a run has learnt about the queue and its tasks."""
+"""This module keeps what a run has learnt about the tasks of one process."""
 
 import math
 
@@ -7,7 +7,7 @@ _SHORTEST_TASK_SECONDS = 1e-5
 
 
 class ProcessStats:
-    """Of one process."""
+    """This has one process's task times and failed starts, which size its next groups."""
 
     def __init__(self) -> None:
         self.task_seconds: float | None = None  # the mean of about the last thousand
@@ -20,30 +20,19 @@ class ProcessStats:
         self.cannot_start = False  # the last of those died of what any other would
         self._tasks = 0
 
-    def progress(self, now: float) -> None:
-        self.progress_at = now
-        self.failed_starts = 0
-        self.cannot_start = False
+    def element_started(self, now: float) -> None:
+        self.elements_started += 1
+        self.first_start_at = min(self.first_start_at, now)
 
-    def task_took(self, seconds: float) -> None:
-        self._tasks = min(self._tasks + 1, _REMEMBERED_TASKS)
+    def failed_to_start(self, words: str, lasting: bool) -> None:
+        self.failed_starts += 1
+        self.failed_start_words, self.cannot_start = words, lasting
+
+    def progress(self, now: float) -> None:
+        self.progress_at, self.failed_starts, self.cannot_start = now, 0, False
+
+    def task_ended(self, seconds: float, now: float) -> None:
+        self.progress(now)
+        self._tasks += self._tasks < _REMEMBERED_TASKS
         mean = self.task_seconds or 0.0
         self.task_seconds = max(mean + (seconds - mean) / self._tasks, _SHORTEST_TASK_SECONDS)
-
-
-class Queue:
-    def __init__(self) -> None:
-        self.peak = 0  # of allocated elements
-        self.peak_at = math.inf
-        self._shortest_wait = math.inf
-
-    @property
-    def wait_seconds(self) -> float:
-        return 0.0 if self._shortest_wait == math.inf else self._shortest_wait
-
-    def waited(self, seconds: float) -> None:
-        self._shortest_wait = min(self._shortest_wait, seconds)
-
-    def allocated(self, elements: int, now: float) -> None:
-        if elements > self.peak:
-            self.peak, self.peak_at = elements, now

@@ -1,0 +1,219 @@
+"""A pool is one backend at work for a run, with its site, its plan, its arrays and its timer.
+
+It carries out its plan's decisions, journals them, and tells the run's state what the scheduler
+says. A method that returns `Steps` is an operation for `driver.calls`, and does not block the loop.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import partial
+
+from swath.driver.calls import Calls, Steps
+from swath.driver.deaths import cause_of_death
+from swath.driver.jobs import JobWriter
+from swath.driver.timer import PollTimer
+from swath.formats.causes import Cause
+from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
+from swath.model.jobs import Phase
+from swath.plan.batching import Supply
+from swath.plan.decisions import Cancel, ConfirmDead, Decision, Recall, Submit, Withdraw
+from swath.plan.plan import Plan
+from swath.sites.base import Site
+from swath.state import entries
+from swath.state.arrays import Array, Element
+from swath.state.run import RunState
+from swath.store.leases import Lease
+from swath.store.logs.reader import Logs
+from swath.store.spec_cache import SpecCache
+
+_BEYOND_DOUBT = (Cause.START, Cause.MEMORY, Cause.TIME)
+_AFTER_NO_ANSWER_SECONDS = 5.0
+
+
+def plan_for(site: Site, state: RunState, pool: str = "") -> Plan:
+    now = site.clock.now()
+    return Plan(state, pool, site.settings, site.limits, site.policy, site.store_lag, now)
+
+
+class Pool:
+    """A pool makes all of a driver's calls to one backend, one at a time."""
+
+    def __init__(
+        self, name: str, site: Site, lease: Lease, state: RunState, specs: SpecCache, logs: Logs
+    ) -> None:
+        now, pace = site.clock.now(), site.store.volume.pace_seconds
+        self.site = site
+        self.plan = plan_for(site, state, name)
+        self.timer = PollTimer(site.policy, site.settings.poll, pace, now)
+        self.calls = Calls(site.clock, can_hang=site.policy.calls_can_hang)
+        self.jobs = JobWriter(site, lease, specs)
+        self.arrays = state.pools[name].arrays
+        self.submissions = self.polls = 0
+        self.unclear_at = -math.inf  # when a submission last ended without a clear answer
+        self._backend = site.backend
+        self._clock = site.clock
+        self._lease = lease
+        self._state = state
+        self._own = state.pools[name]
+        self._logs = logs
+        self._poll_is_due = self._has_polled = self._nudged = False
+        self._no_commands_until = -math.inf
+
+    # What the loop asks in each step
+
+    def nudge(self) -> None:
+        """Look at once, since the backend knows of a change. Any thread may call this."""
+        self._nudged = True
+        self._clock.wake()
+
+    def seconds_to_read(self) -> float:
+        tasks_wait = bool(self._state.tasks.queues)
+        return self.timer.seconds_to_read(self._clock.now(), len(self._logs), tasks_wait)
+
+    def watch(self) -> tuple[bool, bool]:
+        """Poll if that is due. Say whether to read the logs now, and whether all of them."""
+        due = self._nudged or self._logs.behind or self.seconds_to_read() <= 0
+        if due:
+            self._nudged, self.timer.read_at = False, self._clock.now()
+            self._poll_is_due |= bool(self.arrays) and self.timer.time_to_poll(
+                self._clock.now(), self.plan.wants_status
+            )
+        if self._poll_is_due and not (self.calls.busy or self._has_polled):
+            # The scheduler first: all that an ended element wrote is then there to be read.
+            due = False
+            self.calls.begin(self.poll())
+        polled, self._has_polled = self._has_polled, False
+        unheard = (e.started_at is None and not e.pending for e in self._own.elements)
+        return bool(self.arrays) and (due or polled), polled and any(unheard)
+
+    def decide(self, supply: Supply) -> Decision | None:
+        if self.calls.busy or self._clock.now() < self._no_commands_until:
+            return None
+        return self.plan.decide(supply, self._clock.now())
+
+    # Operations
+
+    def carry_out(self, decision: Decision) -> Steps[None]:
+        try:
+            match decision:
+                case Submit():
+                    yield from self.submit(decision)
+                case Withdraw():
+                    yield from self._withdraw(decision.array)
+                case Recall(element) if element.array.job:
+                    yield partial(self._backend.recall, element.array.job, element.index)
+                case Cancel():
+                    yield from self._cancel(decision.elements)
+                case ConfirmDead():
+                    yield from self._confirm_dead(decision.elements)
+        except SchedulerBusy as error:
+            self.say_no_answer(error)
+            self._no_commands_until = self._clock.now() + _AFTER_NO_ANSWER_SECONDS
+
+    def submit(self, submit: Submit) -> Steps[None]:
+        array, say = submit.array, self.site.say_now_and_then
+        try:
+            self.site.tidy(self._lease.run, keep=self._state.arrays)
+            job = self.jobs.write(submit)
+        except BaseException:
+            self.record(entries.Refused(array.number))
+            raise
+        try:
+            self._accept(array, (yield partial(self._backend.submit, job)))
+        except SchedulerUnclear as error:
+            say(f"a submission had no clear result, so swath looks for it: {error}")
+            self.unclear_at = self._clock.now()
+            self.plan.batching.refused(job.size, self._clock.now())
+        except SchedulerBusy as error:
+            self.record(entries.Refused(array.number))
+            say(f"waiting, since the scheduler takes no more for now: {error}")
+            self.plan.batching.refused(job.size, self._clock.now())
+        except SchedulerError:
+            self.record(entries.Refused(array.number))
+            raise
+        self._lease.journal.flush()
+
+    def poll(self) -> Steps[bool]:
+        """Tell the state what the scheduler says. Say whether it answered."""
+        asked_at, arrays, say = (
+            self._clock.now(),
+            [*self.arrays.values()],
+            self.site.say_now_and_then,
+        )
+        try:
+            for array in arrays:
+                if not array.job and (found := (yield partial(self._backend.find, array.tag))):
+                    self._accept(array, found)
+            jobs = [array.job for array in arrays if array.job]
+            self.polls += bool(jobs)
+            states = (yield partial(self._backend.states, jobs)) if jobs else {}
+        except SchedulerBusy as error:
+            self.say_no_answer(error)
+            return False
+        finally:
+            self._poll_is_due, self._has_polled = False, True
+            self.timer.polled_at = self._clock.now()
+        by_array = {array: states.get(array.job, {}) for array in arrays}
+        self._state.observe(by_array, asked_at, self.site.limits.lags)
+        for words in {s.words for listed in states.values() for s in listed.values() if s.notable}:
+            say(f"jobs are waiting, and the scheduler says: {words}")
+        if self.plan.batching.polled(asked_at):
+            say("tasks are waiting only because of max_jobs. Raise it to go faster.")
+        return True
+
+    def record(self, entry: entries.Entry) -> None:
+        """Journal a decision, and apply it just as a replay will."""
+        self._lease.journal.add(entry)
+        self._state.apply(entry, self._clock.now())
+
+    def say_no_answer(self, error: SchedulerBusy) -> None:
+        self.site.say_now_and_then(f"waiting for the scheduler to answer: {error}")
+
+    def _accept(self, array: Array, job: str) -> None:
+        self.submissions += 1
+        self.record(entries.Accepted(array.number, job))
+        self.plan.batching.accepted(self._clock.now())
+
+    def _withdraw(self, array: Array) -> Steps[None]:
+        # First, because a driver that died halfway would leave the elements held for ever.
+        self.record(entries.Withdrawing(array.number))
+        self._lease.journal.flush(sync=True)
+        self._lease.confirm()
+        indices = yield partial(self._backend.withdraw, array.job)
+        unstarted = [index for index in indices if array.elements[index].started_at is None]
+        self.record(entries.Withdrawn(array.number, unstarted))
+
+    def _cancel(self, elements: Iterable[Element]) -> Steps[None]:
+        self._lease.confirm()
+        by_job: defaultdict[str, list[Element]] = defaultdict(list)
+        for element in (each for each in elements if each.array.job):
+            by_job[element.array.job].append(element)
+        for job, chosen in by_job.items():
+            yield partial(self._backend.cancel, job, [element.index for element in chosen])
+            for element in chosen:
+                element.cancelled = True
+
+    def _confirm_dead(self, dead: list[Element]) -> Steps[None]:
+        state, logs, site = self._state, self._logs, self.site
+        names = [(element.array.number, element.index) for element in dead]
+        # Any that may live on or be requeued goes first, before its tasks move on.
+        yield from self._cancel(filter(_may_live_on, dead))
+        state.read(logs.read_to_end(), self._clock.now())
+        state.read(logs.stop_waiting(names), self._clock.now())
+        if not all(element.begun for element in dead) and self.jobs.repair_runner():
+            for element in dead:  # so that new elements get their chance
+                state.stats[element.array.process].progress(self._clock.now())
+        said = {host: logs.scheduler_output(host) for host in {each.host for each in dead}}
+        causes = yield lambda: [cause_of_death(site, e, e.state, said[e.host]) for e in dead]
+        for element, name, how in zip(dead, names, causes, strict=True):
+            if element.state and element.state.phase is Phase.BLOCKED and element.held:
+                site.say_now_and_then(f"clearing away a stuck element: {element.state.words}")
+            outputs = logs.partial_output(*name)
+            state.died(element, how, outputs, site.lost_records, self._clock.now())
+        self.record(entries.Died(names))
+
+
+def _may_live_on(element: Element) -> bool:
+    state = element.state
+    return not (state and state.phase is Phase.ENDED and state.cause in _BEYOND_DOUBT)

@@ -1,0 +1,188 @@
+"""This module keeps what is known of each array and element, and says when an element is dead.
+
+Two witnesses speak about an element: its log and the scheduler. Either may be late, and the
+scheduler may be wrong. So an element keeps its room and its tasks until both agree that it is
+over, or until the scheduler has called it gone for a whole grace period.
+"""
+
+import math
+from array import array
+from collections.abc import Sequence
+from enum import Enum, auto
+
+from msgspec import Struct, field
+
+from swath.formats.causes import Cause
+from swath.formats.log import ElementStart
+from swath.model.jobs import ElementState, Phase
+from swath.model.policy import Policy
+from swath.model.resources import Resources
+from swath.state.entries import Intent
+
+_ALIVE = (Phase.PENDING, Phase.RUNNING)
+_SILENT_PULSES = 4
+
+
+class Withdrawal(Enum):
+    """An array's pending elements are withdrawn at most once, in these steps."""
+
+    NOT_ASKED = auto()
+    ASKED = auto()
+    DONE = auto()
+
+
+class Array(Struct, eq=False):
+    """An array is one submission. `Intent` describes the fields that a journal keeps."""
+
+    number: int
+    process: str
+    resources: Resources
+    pack: int
+    throttle: int | None
+    guessed: bool
+    submitted_at: float
+    checked: bool = False
+    retries: int = 0
+    pool: str = ""
+    tag: str = ""
+    job: str = ""  # its id, once the scheduler is known to have it
+    withdrawal: Withdrawal = Withdrawal.NOT_ASKED
+    may_requeue: bool = False  # it is detached, so an element that has ended may run again
+    elements: list["Element"] = field(default_factory=list)
+    live: int = 0
+
+    def with_groups(self, groups: Sequence[Sequence[int]]) -> "Array":
+        self.elements = [Element(self, index, group) for index, group in enumerate(groups)]
+        self.live = len(groups)
+        return self
+
+    @classmethod
+    def of(cls, intent: Intent, now: float) -> "Array":
+        shape = (intent.resources, intent.pack, intent.throttle, intent.guessed)
+        rest = (intent.checked, intent.retries, intent.pool, intent.tag)
+        return cls(intent.array, intent.process, *shape, now, *rest).with_groups(intent.groups)
+
+
+class Element:
+    """An element is one index of an array: one allocation, which runs one group of tasks."""
+
+    __slots__ = (
+        *("array", "index", "tasks", "held", "begun", "running", "live", "recalled", "unwanted"),
+        *("cancelled", "start", "executions", "started_at", "active_at", "ended_at"),
+        *("state", "gone_since", "gone_until"),
+    )
+
+    def __init__(self, parent: Array, index: int, tasks: Sequence[int]) -> None:
+        self.array = parent
+        self.index = index
+        self.tasks = array("I", tasks)
+        self.held = 0  # how many of its tasks are still its business
+        self.begun = 0
+        self.running: dict[int, int] = {}  # each running task's turn in this element
+        self.live = True  # it counts against the limits
+        self.recalled = False
+        self.unwanted = False  # it has a task that was cancelled, so it is to go
+        self.cancelled = False  # the scheduler has been told so
+        # From its log, by the driver's clock:
+        self.start: ElementStart | None = None  # of its latest execution, with its host
+        self.executions = 0
+        self.started_at: float | None = None
+        self.active_at = -math.inf
+        self.ended_at: float | None = None
+        # From the scheduler:
+        self.state: ElementState | None = None
+        self.gone_since: float | None = None
+        self.gone_until = -math.inf
+
+    @property
+    def pending(self) -> bool:
+        waits = self.state is None or self.state.phase is Phase.PENDING
+        return self.live and waits and self.started_at is None and self.gone_since is None
+
+    @property
+    def host(self) -> str | None:
+        return self.start and self.start.host
+
+    def begin(self, start: ElementStart, now: float) -> None:
+        """Note a new execution, which makes void what an earlier one was doing."""
+        self.start, self.active_at, self.ended_at, self.begun = start, now, None, 0
+        self.started_at = now if self.started_at is None else self.started_at
+        self.running.clear()
+        self.executions += 1
+
+    def observe(self, state: ElementState | None, asked_at: float, lags: bool) -> None:
+        over = self.ended_at is not None and self.ended_at < asked_at
+        if state and state.phase is Phase.PENDING:
+            if lags and self.started_at is not None:
+                state = ElementState(Phase.RUNNING)
+            elif over and not self.array.may_requeue:
+                state = ElementState(Phase.BLOCKED, "the scheduler requeued it")
+        has_turned_up = state is not None and self.state is None  # so it may have only just ended
+        self.state = state
+        if state and state.phase in _ALIVE:
+            self.gone_since = None
+            return
+        if self.gone_since is None or has_turned_up:
+            self.gone_since = asked_at
+        self.gone_until = asked_at
+
+    def is_over(self) -> bool:
+        """Say whether it is gone with no task in its hands, so that its death needs no proof."""
+        if self.gone_since is None or self.held:
+            return False
+        if self.state:
+            return self.state.phase is not Phase.BLOCKED
+        # Silence may be a lie, so the log must agree.
+        return bool(self.array.job and self.begun) and not self.running
+
+    def dead_at(self, policy: Policy, store_lag: float) -> float:
+        """Return when to stop waiting for its records."""
+        if self.gone_since is None:
+            return math.inf
+        phase = self.state and self.state.phase
+        never_ran = self.state and self.state.cause is Cause.START and not self.executions
+        if never_ran or (self.ended_at is not None and not self.array.may_requeue):
+            grace = 0.0
+        elif phase is Phase.UNREACHABLE:
+            grace = _SILENT_PULSES * (policy.pulse_seconds or 0) + store_lag
+        elif phase:
+            grace = policy.ended_grace + store_lag
+        else:
+            grace = max(store_lag, policy.absent_grace if self.array.job else policy.unclear_grace)
+        if phase and not grace:
+            return self.gone_since
+        return max(self.gone_since, self.active_at) + grace  # silence counts after its last record
+
+    def needs_second_look(self, dead_at: float) -> bool:
+        """Say whether the scheduler has yet to be silent at the end of the grace period."""
+        return self.state is None and self.gone_until < dead_at
+
+
+class PoolState:
+    """This has one pool's arrays, and what they have shown of its queue."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[int, Array] = {}  # those with a live element
+        self.gone: dict[Element, None] = {}  # by the scheduler's word, but not yet retired
+        self.allocated: set[Element] = set()
+        self.peak = 0  # of allocated elements
+        self.peak_at = math.inf
+        self._shortest_wait = math.inf
+
+    @property
+    def elements(self) -> list[Element]:
+        """Return the live elements."""
+        return [each for array in self.arrays.values() for each in array.elements if each.live]
+
+    @property
+    def wait_seconds(self) -> float:
+        return 0.0 if self._shortest_wait == math.inf else self._shortest_wait
+
+    def allocate(self, element: Element, now: float) -> None:
+        self.allocated.add(element)
+        self._shortest_wait = min(self._shortest_wait, now - element.array.submitted_at)
+        self.seen_running(len(self.allocated), now)
+
+    def seen_running(self, elements: int, now: float) -> None:
+        if elements > self.peak:
+            self.peak, self.peak_at = elements, now

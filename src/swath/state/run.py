@@ -1,0 +1,379 @@
+"""`RunState` is the one fold that turns what has happened in a run into where it stands.
+
+Three witnesses speak, each through one method:
+
+    apply     a journal's entry    what a driver decided
+    read      the logs' records    what the tasks did
+    observe   a scheduler's states whether elements live
+
+A live driver feeds it news, and the plan reads it and decides. Adoption, `status` and `wait` feed
+it the same entries and records from the store, so they come to the same state. A detached run adds
+a policy for elements that die (`driver.detached.run`). Each event becomes a `Move`, and
+`state.tasks.TRANSITIONS` says what that does to a task.
+
+Events may come late, twice, or from an element whose tasks have long moved on. Two rules make that
+harmless, and make the order of journal and logs immaterial: the first success of a task wins,
+wherever it comes from; and a failure counts only from the element that holds the task.
+
+The scheduler never ends a task. It only puts an element under suspicion (`state.arrays`), and the
+driver then confirms the death and calls `died`, whose verdicts go into the journal.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import groupby
+
+from msgspec import Struct, structs
+
+from swath.formats import log
+from swath.formats.causes import Cause
+from swath.model.jobs import ElementState
+from swath.model.policy import Policy
+from swath.model.tasks import NO_OUTPUT, Result
+from swath.state import entries
+from swath.state.arrays import Array, Element, PoolState, Withdrawal
+from swath.state.measures import ProcessStats
+from swath.state.tasks import OPEN, UNSUCCESSFUL, Move, RetryState, TaskTable
+
+NEVER_MADE = 0  # the attempt of a task that its source no longer wanted
+
+_UNKNOWN, _PLAIN, _CHECKED = range(3)  # the kinds of array
+_START, _SUCCEED, _REUSE = Move.START, Move.SUCCEED, Move.REUSE  # an enum's lookup is slow
+
+
+class EndedAttempt(Struct, frozen=True, gc=False):
+    """This is the verdict on one attempt of a task."""
+
+    task: int
+    attempt: int
+    result: Result
+    next: RetryState | None = None  # None if that was the last
+    reused: bool = False
+
+
+class RunState:
+    """The state of one run. Its user collects the verdicts from `take_ended`."""
+
+    def __init__(self, *, has_source: bool, most_losses: int = Policy().most_losses) -> None:
+        """Start with nothing. Only one who `has_source` can judge checks and changed retries."""
+        self.tasks = TaskTable()
+        self.arrays: dict[int, Array] = {}  # those with a live element
+        self.pools: defaultdict[str, PoolState] = defaultdict(PoolState)
+        self.stats: defaultdict[str, ProcessStats] = defaultdict(ProcessStats)  # by process
+        self.terms: entries.Detached | None = None
+        self.end: entries.End | None = None
+        self.retries = 0
+        self.next_array = 1
+        self.logged_at = 0.0  # the latest start of a task or end of an element, by a node's clock
+        self.started: list[int] = []  # tasks, until the user of this state clears them
+        self.without_folder: list[Element] = []  # likewise
+        # Attempts that wait for their source, each with whether it came from the task's holder.
+        self.unjudged: dict[int, list[tuple[EndedAttempt, bool]]] = {}
+        self._ended: list[EndedAttempt] = []
+        self._kinds = bytearray()  # of all arrays, by number
+        self.has_source = has_source
+        self._most_losses = most_losses
+
+    def take_ended(self) -> list[EndedAttempt]:
+        ended, self._ended = self._ended, []
+        return ended
+
+    # What a driver decided
+
+    def apply(self, entry: entries.Entry, now: float) -> None:
+        """Apply any entry but `Attempts`, whose verdicts go to `end_attempts`."""
+        match entry:
+            case entries.Tasks():
+                self._know(entry.first)
+                unknown = entry.indices[len(self.tasks) - entry.first :]
+                self.tasks.add(entry.process, unknown, given=False)
+            case entries.Intent():
+                self._know(1 + max(map(max, entry.groups)))
+                self.add_array(Array.of(entry, now))
+            case entries.Accepted() if array := self.arrays.get(entry.array):
+                array.job = entry.job
+            case entries.Refused() if array := self.arrays.get(entry.array):
+                self.retire(array.elements, now)
+            case entries.Withdrawing() if array := self.arrays.get(entry.array):
+                array.withdrawal = Withdrawal.ASKED
+            case entries.Withdrawn() if array := self.arrays.get(entry.array):
+                array.withdrawal = Withdrawal.DONE
+                self.retire([array.elements[index] for index in entry.elements], now)
+            case entries.Died():
+                self.retire(filter(None, (self.element(*each) for each in entry.elements)), now)
+            case entries.Detached():
+                self._know(entry.tasks)
+                self.terms = entry
+                for array in self.arrays.values():
+                    array.may_requeue = True
+            case entries.End():
+                self.end = entry
+                self.tasks.move(self.tasks.in_states(OPEN), Move.CANCEL)
+                self.retire([e for pool in self.pools.values() for e in pool.elements], now)
+
+    def add_array(self, array: Array) -> None:
+        """Give tasks to an array that is about to be submitted."""
+        self.arrays[array.number] = self.pools[array.pool].arrays[array.number] = array
+        self.next_array = max(self.next_array, array.number + 1)
+        self._kinds = self._kinds.ljust(self.next_array, bytes([_UNKNOWN]))
+        self._kinds[array.number] = _CHECKED if array.checked else _PLAIN
+        for element in array.elements:
+            self.tasks.move(element.tasks, Move.SUBMIT, element=element)
+
+    def retire(self, elements: Iterable[Element], now: float) -> None:
+        """Stop counting these elements against the limits, and let their tasks wait again."""
+        for element in (each for each in elements if each.live):
+            array, pool = element.array, self.pools[element.array.pool]
+            self.tasks.move(self.tasks.held_by(element), Move.RETURN, now)
+            element.live = False
+            pool.gone.pop(element, None)
+            pool.allocated.discard(element)
+            array.live -= 1
+            if not array.live:
+                del self.arrays[array.number], pool.arrays[array.number]
+
+    def end_attempts(self, verdicts: Sequence[EndedAttempt], now: float) -> None:
+        """Make the moves that verdicts call for, whether they are new or from a journal."""
+        self._know(1 + max([verdict.task for verdict in verdicts], default=-1))
+        self._ended += verdicts
+        for move, alike in groupby(verdicts, _move_after):
+            if move is not None:
+                tasks = [verdict.task for verdict in alike]
+                self.tasks.move(tasks, move)
+                if self.terms and move is _SUCCEED:
+                    self.tasks.move(tasks, Move.RECOVER)
+                continue
+            for verdict in alike:
+                self.tasks.retry_states[verdict.task] = verdict.next or RetryState()
+                self.retries += verdict.result.cause is not Cause.CANCELLED
+                if not self.terms:  # a detached task is retried where it is
+                    self.tasks.move([verdict.task], Move.RETURN, now)
+
+    def cancel(self, tasks: Iterable[int], now: float) -> None:
+        """End open tasks that their source no longer wants, and mark their elements to go."""
+        verdicts = []
+        for task in (task for task in tasks if self.tasks.state(task) in OPEN):
+            if holder := self.tasks.holder(task):
+                holder.unwanted = True
+            verdicts.append(EndedAttempt(task, NEVER_MADE, Result(Cause.CANCELLED)))
+        self.end_attempts(verdicts, now)
+
+    # What the logs say
+
+    def element(self, array: int, index: int) -> Element | None:
+        """Return an element, if it is live."""
+        found = self.arrays.get(array)
+        element = found.elements[index] if found and index < len(found.elements) else None
+        return element if element and element.live else None
+
+    def read(self, events: Iterable[tuple[log.Writer, log.Record, int]], now: float) -> bool:
+        """Take in records, each with the reference to its output. Say whether there were any."""
+        latest, element, kind, known = None, None, _UNKNOWN, len(self.tasks)
+        for writer, record, output in events:
+            if writer != latest:
+                latest, element = writer, self.element(writer.array, writer.element)
+                kind = self._kinds[writer.array] if writer.array < len(self._kinds) else _UNKNOWN
+            # Such records are a replaced driver's, or the journal is damaged.
+            if kind == _UNKNOWN or getattr(record, "task", -1) >= known:
+                continue
+            if type(record) is log.TaskEnd:
+                self.task_ended(element, record, output, now, checked=kind == _CHECKED)
+            elif element is None:
+                continue
+            elif type(record) is log.TaskStart:
+                self.logged_at = max(self.logged_at, record.time)
+                self.task_started(element, record.task, now)
+            elif type(record) is log.ElementStart:
+                self.element_started(element, record, now)
+            elif type(record) is log.HandBack and not self.terms:
+                self.handed_back(element, record.kept, now)
+            elif type(record) is log.ElementEnd:
+                self.logged_at = max(self.logged_at, record.time)
+                self.element_ended(element, now)
+            else:
+                element.active_at = now
+        return latest is not None
+
+    def element_started(self, element: Element, start: log.ElementStart, now: float) -> None:
+        if element.started_at is None:
+            self.pools[element.array.pool].allocate(element, now)
+            self.stats[element.array.process].element_started(now)
+        else:
+            self.tasks.move(self.tasks.held_by(element), Move.SUBMIT, element=element)
+        element.begin(start, now)
+        self.without_folder += [element] * start.folder_missing
+
+    def task_started(self, element: Element, task: int, now: float) -> None:
+        stats = self.stats[element.array.process]
+        stats.progress(now)
+        if not element.begun:
+            stats.startup_seconds = now - element.array.submitted_at
+        element.active_at = now
+        element.running[task] = element.begun
+        element.begun += 1
+        if self.tasks.holder(task) is element:
+            self.tasks.move((task,), _START)
+            self.started.append(task)
+
+    def task_ended(
+        self,
+        element: Element | None,
+        end: log.TaskEnd,
+        output: int,
+        now: float,
+        *,
+        checked: bool = False,
+    ) -> None:
+        """Judge the end of an attempt. No other code turns a `TaskEnd` into a state."""
+        task, cause = end.task, end.cause
+        if element:
+            element.active_at = now
+            element.running.pop(task, None)
+            self.stats[element.array.process].task_ended(end.seconds, now)
+        result = Result(cause, end.exit_code, end.seconds, end.message, output)
+        if output == NO_OUTPUT:
+            result = Result(Cause.LOST, message="part of its output never reached the store")
+        elif not (cause or checked):
+            state = self.tasks.state(task)
+            if state in OPEN or (self.terms and state in UNSUCCESSFUL):
+                self._ended.append(EndedAttempt(task, end.attempt, result))
+                self.tasks.move((task,), _SUCCEED if state in OPEN else Move.RECOVER)
+            return
+        holds = element is not None and self.tasks.holder(task) is element
+        if not result.cause:
+            self._set_aside(EndedAttempt(task, end.attempt, result), holds)
+        elif not (element and holds):
+            return
+        elif self.terms:
+            again = cause not in (None, Cause.CANCELLED) and end.attempt <= self.terms.retries
+            if cause is Cause.CANCELLED:  # it never ran
+                result = structs.replace(result, exit_code=None)
+            after = RetryState(end.attempt + 1) if again else None
+            self.end_attempts([EndedAttempt(task, end.attempt, result, after)], now)
+        else:
+            self._fail(task, result, now, None if self.has_source else element.array.retries)
+
+    def handed_back(self, element: Element, kept: int, now: float) -> None:
+        self.tasks.move(self.tasks.held_by(element, element.tasks[kept:]), Move.RETURN, now)
+
+    def element_ended(self, element: Element, now: float) -> None:
+        element.active_at = element.ended_at = now
+        self.pools[element.array.pool].allocated.discard(element)
+        self.tasks.move(self.tasks.held_by(element), Move.STOP)
+
+    # What the source says
+
+    def judge(
+        self, tasks: Iterable[int], objection: Callable[[EndedAttempt], str | None], now: float
+    ) -> None:
+        """Judge the attempts that were set aside, now that the source has given their tasks."""
+        for task in tasks:
+            for ended, counts in self.unjudged.pop(task):
+                result = ended.result
+                if self.tasks.state(task) not in OPEN:
+                    break
+                if not result.cause and (words := objection(ended)) is not None:
+                    result = structs.replace(result, cause=Cause.CHECK, message=words)
+                if not result.cause:
+                    self.end_attempts([ended], now)
+                elif counts:
+                    self._fail(task, result, now)
+
+    # What the scheduler says
+
+    def observe(
+        self, states: Mapping[Array, Mapping[int, ElementState]], asked_at: float, lags: bool
+    ) -> None:
+        """Take in an entry for each array that was asked about. See `Limits.lags`."""
+        for array, listed in states.items():
+            gone = self.pools[array.pool].gone
+            for element in (each for each in array.elements if each.live):
+                element.observe(listed.get(element.index), asked_at, lags)
+                if element.gone_since is None:
+                    gone.pop(element, None)
+                else:
+                    gone[element] = None
+
+    def died(
+        self,
+        element: Element,
+        how: ElementState,
+        outputs: Mapping[int, int],
+        lost_records: Callable[[Element, Cause], bool],
+        now: float,
+    ) -> None:
+        """Share out the blame for a death. `outputs` refers to what its tasks had written."""
+        array, cause = element.array, Cause.LOST
+        # If it ran twice, it is unknown which execution died.
+        if how.cause in (Cause.MEMORY, Cause.TIME) and element.executions <= 1:
+            cause = how.cause
+        if lost_records(element, cause) and not element.unwanted:
+            self._blame_without_log(element, Result(cause, message=how.words), now)
+        for task in self.tasks.held_by(element, element.running):
+            result = Result(cause, message=how.words, output=outputs.get(task, NO_OUTPUT))
+            before = self.tasks.retry_state(task)
+            if element.unwanted or (cause is Cause.TIME and element.running[task] >= array.pack):
+                self._retry(task, result, before, now)  # for free, since others were the cause
+            elif cause is not Cause.TIME and len(element.running) > 1:
+                self._retry(task, result, before._replace(apart=True), now)
+            else:
+                self._fail(task, result, now)
+        stats = self.stats[array.process]
+        expected = not array.job or array.withdrawal is Withdrawal.ASKED or element.unwanted
+        if element.held and not expected and stats.progress_at < array.submitted_at:
+            stats.failed_to_start(how.words, bool(element.state and element.state.lasting))
+
+    def cut_short(self, element: Element, outputs: Mapping[int, int], now: float) -> None:
+        """Keep the output of the tasks that were running when the run was ended."""
+        for task in self.tasks.held_by(element, element.running):
+            result = Result(Cause.CANCELLED, output=outputs.get(task, NO_OUTPUT))
+            self._retry(task, result, self.tasks.retry_state(task), now)
+
+    def _blame_without_log(self, element: Element, result: Result, now: float) -> None:
+        """Blame a task that was alone. Any other is retried in a smaller group, which will tell."""
+        tasks = self.tasks.held_by(element)
+        # A power of ten, so that the tasks of many such elements can share an array.
+        smaller = 10 ** (len(str(len(tasks) // 2)) - 1)
+        for task in tasks:
+            if len(tasks) == 1:
+                self._fail(task, result, now)
+            else:
+                largest = 1 if task in element.running else smaller
+                after = self.tasks.retry_state(task)._replace(largest_group=largest)
+                self._retry(task, result, after, now)
+
+    def _fail(self, task: int, result: Result, now: float, retries: int | None = None) -> None:
+        """Charge an attempt to a task. Losses have a budget of their own."""
+        before, after = self.tasks.retry_state(task), None
+        if shape := self.tasks.shape(task):
+            retries = shape.process.settings.retries
+        if retries is None:
+            self._set_aside(EndedAttempt(task, before.attempt, result), True)
+            return
+        if result.cause is Cause.LOST and before.losses < self._most_losses:
+            after = before._replace(losses=before.losses + 1)
+        elif result.cause is not Cause.LOST and before.attempt <= retries:
+            after = before._replace(attempt=before.attempt + 1)
+        self.end_attempts([EndedAttempt(task, before.attempt, result, after)], now)
+
+    def _retry(self, task: int, result: Result, after: RetryState, now: float) -> None:
+        self.end_attempts([EndedAttempt(task, after.attempt, result, after)], now)
+
+    def _set_aside(self, ended: EndedAttempt, from_holder: bool) -> None:
+        if self.tasks.state(ended.task) in OPEN:
+            self.unjudged.setdefault(ended.task, []).append((ended, from_holder))
+            self.tasks.move([ended.task] * from_holder, Move.SET_ASIDE)
+
+    def _know(self, count: int) -> None:
+        """Make up for a damaged entry that told of tasks."""
+        if count > len(self.tasks):
+            self.tasks.add("unknown", range(len(self.tasks), count), given=False)
+
+
+def _move_after(verdict: EndedAttempt) -> Move | None:
+    """Return the final move that a verdict calls for, or None if the task runs again."""
+    if verdict.next:
+        return None
+    if cause := verdict.result.cause:
+        return Move.CANCEL if cause is Cause.CANCELLED else Move.FAIL
+    return _REUSE if verdict.reused else _SUCCEED

@@ -1,0 +1,287 @@
+"""This module has the table of a run's tasks, and the only code that changes a task's state.
+
+`TRANSITIONS` lists every change, and `TaskTable.move` makes them. `state.run.RunState` says which
+event is which move. A move from a state that the table does not list does nothing, so a task that
+has ended ignores news that comes late or twice.
+
+An unfinished task also has one place:
+
+    a queue  ->  an element  ->  none, once it has ended
+       ^------------'  handed back, withdrawn, lost or retried
+
+A task that is known only from a journal has no shape, so it waits outside any queue until a
+source gives it again.
+
+A task costs some fifty bytes, in pages that a driver drops once all their tasks have ended.
+"""
+
+from array import array
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from enum import Enum, IntEnum, auto
+from functools import cached_property
+from itertools import count
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from swath.model.resources import Resources
+from swath.model.tasks import ProcessInfo
+from swath.state.arrays import Element
+from swath.state.queues import TaskQueue
+
+PAGE_SIZE = 1024
+
+
+class TaskState(IntEnum):
+    """A task is in one of these states. Those from `DONE` on are final."""
+
+    WAITING = 0
+    QUEUED = 1
+    RUNNING = 2
+    DONE = 3
+    REUSED = 4
+    FAILED = 5
+    CANCELLED = 6
+
+    @cached_property
+    def word(self) -> str:
+        return self.name.lower()
+
+
+class Move(IntEnum):
+    """A move is something that can happen to a task."""
+
+    SUBMIT = 0
+    START = auto()
+    STOP = auto()
+    RETURN = auto()
+    SET_ASIDE = auto()
+    SUCCEED = auto()
+    REUSE = auto()
+    FAIL = auto()
+    CANCEL = auto()
+    RECOVER = auto()
+
+
+class Place(Enum):
+    """A move leaves a task in one of these places."""
+
+    SAME = auto()
+    ELEMENT = auto()
+    QUEUE = auto()
+    NONE = auto()
+
+
+OPEN = (TaskState.WAITING, TaskState.QUEUED, TaskState.RUNNING)
+UNSUCCESSFUL = (TaskState.FAILED, TaskState.CANCELLED)
+
+TRANSITIONS = {  # from, to, and where the task is then
+    Move.SUBMIT: (OPEN, TaskState.QUEUED, Place.ELEMENT),
+    Move.START: (OPEN, TaskState.RUNNING, Place.SAME),
+    Move.STOP: (OPEN, TaskState.WAITING, Place.SAME),  # its element ended, for a cause yet unknown
+    Move.RETURN: (OPEN, TaskState.WAITING, Place.QUEUE),
+    Move.SET_ASIDE: (OPEN, TaskState.WAITING, Place.NONE),  # until the source judges its attempt
+    Move.SUCCEED: (OPEN, TaskState.DONE, Place.NONE),
+    Move.REUSE: (OPEN, TaskState.REUSED, Place.NONE),
+    Move.FAIL: (OPEN, TaskState.FAILED, Place.NONE),
+    Move.CANCEL: (OPEN, TaskState.CANCELLED, Place.NONE),
+    Move.RECOVER: (UNSUCCESSFUL, TaskState.DONE, Place.NONE),  # a detached element ran again
+}
+
+_STATES = tuple(TaskState)
+_DONE = int(TaskState.DONE)
+_SAME, _ELEMENT, _QUEUE = Place.SAME, Place.ELEMENT, Place.QUEUE  # an enum's lookup is slow
+
+
+class Shape(Struct, frozen=True):
+    """A shape is all that the plan knows of a task. Very many tasks share one."""
+
+    process: ProcessInfo
+    resources: tuple[Resources, ...]  # by attempt; the last repeats
+
+
+class RetryState(NamedTuple):
+    """This says how a task's next attempt is to be made, after those that it has had."""
+
+    attempt: int = 1
+    losses: int = 0
+    apart: bool = False  # it died beside others, so it is not packed again
+    largest_group: int = 0  # if not 0: it may have killed a larger one, which left no log
+
+
+_UNTRIED = RetryState()
+
+
+class Counts:
+    """This counts a process's tasks by state: those that a source has given, or the others."""
+
+    def __init__(self, process: str, given: bool) -> None:
+        self.process = process
+        self.given = given
+        self.by_state = [0] * len(TaskState)
+
+
+class Page:
+    """A page has the columns of neighbouring tasks."""
+
+    def __init__(self) -> None:
+        self.states = bytearray()
+        self.indices = array("Q")  # within their processes
+        self.counts: list[Counts] = []
+        self.shapes: list[Shape | None] = []
+        self.places: list[Element | TaskQueue | None] = []
+        self.unfinished = PAGE_SIZE  # each counts once until it ends, and once until it is given
+
+    @cached_property
+    def specs(self) -> tuple[list[object], "array[int]", "array[int]"]:
+        """Return the columns in which a `SpecCache` keeps each spec's home, offset and length."""
+        return [None] * PAGE_SIZE, array("Q", [0]) * PAGE_SIZE, array("Q", [0]) * PAGE_SIZE
+
+
+class TaskTable:
+    """The table knows each task's state and place, by the number that it has in its run."""
+
+    def __init__(self) -> None:
+        self.pages: dict[int, Page] = {}
+        self.queues: dict[tuple[ProcessInfo, Resources, int, int], TaskQueue] = {}
+        self.counts: dict[tuple[str, bool], Counts] = {}
+        self.retry_states: dict[int, RetryState] = {}  # of the few that have one
+        self._length = 0
+        self._finished_pages: list[int] = []
+
+    def __len__(self) -> int:
+        return self._length
+
+    def add(self, process: str, indices: Sequence[int], *, given: bool) -> range:
+        """Number new tasks, which wait. Unless `given`, they are known only from a journal."""
+        first, counts = self._length, self._counts(process, given)
+        counts.by_state[TaskState.WAITING] += len(indices)
+        while (start := self._length - first) < len(indices):
+            number, row = divmod(self._length, PAGE_SIZE)
+            page = self.pages[number] = self.pages[number] if row else Page()
+            part = indices[start : start + PAGE_SIZE - row]
+            page.indices.extend(part)
+            page.states += bytes(len(part))
+            page.counts += [counts] * len(part)
+            page.shapes += [None] * len(part)
+            page.places += [None] * len(part)
+            page.unfinished += 0 if given else len(part)
+            self._length += len(part)
+        return range(first, self._length)
+
+    def give(self, task: int, process: str, index: int) -> None:
+        """Note that a source has given again a task that was known only from a journal."""
+        page, row = self.find(task)
+        page.counts[row].by_state[page.states[row]] -= 1
+        page.counts[row], page.indices[row] = self._counts(process, True), index
+        page.counts[row].by_state[page.states[row]] += 1
+        self._finish(page, task)
+
+    def set_shapes(self, tasks: Iterable[int], shapes: Iterable[Shape], now: float) -> None:
+        """Say what these tasks ask for. Those that wait can then join a queue."""
+        for task, shape in zip(tasks, shapes, strict=True):
+            page, row = self.pages[task // PAGE_SIZE], task % PAGE_SIZE
+            page.shapes[row] = shape
+            if page.states[row] < _DONE and page.places[row] is None:
+                page.places[row] = self._enqueue(task, shape, now)
+
+    def move(
+        self, tasks: Iterable[int], move: Move, now: float = 0.0, element: Element | None = None
+    ) -> None:
+        """Make a transition. For `SUBMIT`, the tasks must have been taken from their queue."""
+        sources, target, place = TRANSITIONS[move]
+        for task in tasks:
+            page, row = self.pages.get(task // PAGE_SIZE), task % PAGE_SIZE
+            if page is None or (old := page.states[row]) not in sources:
+                continue
+            page.states[row], by_state = target, page.counts[row].by_state
+            by_state[old] -= 1
+            by_state[target] += 1
+            if place is _SAME:
+                continue
+            left, page.places[row] = page.places[row], element
+            if type(left) is Element:
+                left.held -= 1
+            elif type(left) is TaskQueue and place is not _ELEMENT:
+                left.remove(task)
+            if element:
+                element.held += 1
+            elif place is _QUEUE and (shape := page.shapes[row]):
+                page.places[row] = self._enqueue(task, shape, now)
+            elif old < _DONE <= target:
+                self.retry_states.pop(task, None)
+                self._finish(page, task)
+
+    def drop_finished_pages(self) -> None:
+        while self._finished_pages:
+            del self.pages[self._finished_pages.pop()]
+
+    def find(self, task: int) -> tuple[Page, int]:
+        """Return a task's page and its row there."""
+        return self.pages[task // PAGE_SIZE], task % PAGE_SIZE
+
+    def state(self, task: int) -> TaskState:
+        """Return a task's state. One whose page was dropped has ended, and counts as done."""
+        page = self.pages.get(task // PAGE_SIZE)
+        return _STATES[page.states[task % PAGE_SIZE] if page else _DONE]
+
+    def holder(self, task: int) -> Element | None:
+        page = self.pages.get(task // PAGE_SIZE)
+        place = page.places[task % PAGE_SIZE] if page else None
+        return place if type(place) is Element else None
+
+    def held_by(self, element: Element, tasks: Iterable[int] | None = None) -> list[int]:
+        """Return those of these tasks, or of its group, that are still the element's business."""
+        tasks = element.tasks if tasks is None else tasks
+        return [task for task in tasks if self.holder(task) is element] if element.held else []
+
+    def shape(self, task: int) -> Shape | None:
+        page = self.pages.get(task // PAGE_SIZE)
+        return page.shapes[task % PAGE_SIZE] if page else None
+
+    def name(self, task: int) -> tuple[str, int]:
+        """Return a task's process, and its index there."""
+        page, row = self.find(task)
+        return page.counts[row].process, page.indices[row]
+
+    def retry_state(self, task: int) -> RetryState:
+        return self.retry_states.get(task, _UNTRIED)
+
+    def in_states(self, states: Collection[TaskState]) -> Iterator[int]:
+        for number, page in self.pages.items():
+            rows = zip(count(number * PAGE_SIZE), page.states, strict=False)
+            yield from (task for task, state in rows if state in states)
+
+    def total(self, *states: TaskState, given_only: bool = False) -> int:
+        chosen = (each for each in self.counts.values() if each.given or not given_only)
+        return sum(each.by_state[state] for each in chosen for state in states)
+
+    def by_process(self, *, given_only: bool = False) -> dict[str, Counter[TaskState]]:
+        """Count the tasks. With `given_only`, the others count just while an element has them."""
+        found: dict[str, Counter[TaskState]] = {}
+        for each in self.counts.values():
+            for state in _STATES if each.given or not given_only else OPEN[1:]:
+                if each.by_state[state]:
+                    found.setdefault(each.process, Counter())[state] += each.by_state[state]
+        return found
+
+    def _counts(self, process: str, given: bool) -> Counts:
+        return self.counts.setdefault((process, given), Counts(process, given))
+
+    def _finish(self, page: Page, task: int) -> None:
+        page.unfinished -= 1
+        if not page.unfinished:
+            self._finished_pages.append(task // PAGE_SIZE)
+
+    def _enqueue(self, task: int, shape: Shape, now: float) -> TaskQueue:
+        retry_state = self.retry_states.get(task)
+        attempt, _, apart, largest_group = retry_state or _UNTRIED
+        resources = shape.resources[min(attempt, len(shape.resources)) - 1]
+        key = (shape.process, resources, 1 if apart else shape.process.settings.pack, largest_group)
+        queue = self.queues.get(key)
+        if queue is None:
+            queue = self.queues[key] = TaskQueue(*key)
+        queue.has_retries |= retry_state is not None
+        queue.add(task, now)
+        return queue

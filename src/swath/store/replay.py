@@ -1,0 +1,78 @@
+"""This module carries a run's state to its journals, and back."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from swath.model.tasks import Result
+from swath.state.entries import Attempt, Attempts, Entry
+from swath.state.run import EndedAttempt, RunState
+from swath.state.tasks import RetryState
+from swath.store import journal
+from swath.store.layout import RunName, Store
+from swath.store.logs.outputs import OutputReader
+
+
+def replay(
+    store: Store,
+    run: RunName,
+    state: RunState,
+    outputs: OutputReader,
+    now: float,
+    before: float = math.inf,
+) -> Iterator[Entry]:
+    """Apply the entries of the journals `before` that number, and yield each once it is applied."""
+    for number in (each for each in store.journals(run) if each < before):
+        for entry, _ in journal.read(store.volume, run.journal(number)):
+            if isinstance(entry, Attempts):
+                state.end_attempts(_verdicts_in(entry, outputs), now)
+            else:
+                state.apply(entry, now)
+            yield entry
+
+
+def journal_verdicts(
+    state: RunState, to: journal.Journal, outputs: OutputReader
+) -> list[EndedAttempt]:
+    """Move the state's new verdicts into a journal, and return them."""
+    verdicts = state.take_ended()
+    for _, alike in groupby(verdicts, lambda ended: ended.reused):
+        to.add(attempts_entry(list(alike), outputs))
+    return verdicts
+
+
+def attempts_entry(verdicts: Sequence[EndedAttempt], outputs: OutputReader) -> Attempts:
+    """Build the entry for some verdicts, all of which are reused or none."""
+    logs: dict[tuple[str, int], int] = {}
+    attempts = []
+    for ended in verdicts:
+        result = ended.result
+        path_and_salt, offsets = outputs.place(result.output)
+        attempts.append(
+            Attempt(
+                ended.task,
+                ended.attempt,
+                logs.setdefault(path_and_salt, len(logs)),
+                list(offsets),
+                result.seconds,
+                result.exit_code,
+                result.cause,
+                result.message and journal.printable(result.message),
+                ended.next,
+            )
+        )
+    return Attempts(list(logs), attempts, verdicts[0].reused)
+
+
+def _verdicts_in(entry: Attempts, outputs: OutputReader) -> list[EndedAttempt]:
+    logs, refer = [outputs.log_number(*log) for log in entry.logs], outputs.output_ref
+    return [
+        EndedAttempt(
+            a.task,
+            a.attempt,
+            Result(a.cause, a.exit_code, a.seconds, a.message, refer(logs[a.log], a.offsets)),
+            a.next and RetryState(*a.next),
+            entry.reused,
+        )
+        for a in entry.attempts
+    ]
