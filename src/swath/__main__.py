@@ -1,3 +1,5 @@
+"""This module makes `python -m swath` the same as `swath`."""
+
 import sys
 
 from swath.cli.main import main

@@ -1,4 +1,4 @@
-"""`swath.submit`, `swath.attach` and `swath.Run`."""
+"""This module has `swath.submit`, `swath.attach` and `swath.Run`."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -28,7 +28,7 @@ from swath.store.overview import recall_overview
 
 
 class Run:
-    """A run in a store. `submit` and `attach` give one."""
+    """This is one run in a store. `submit` and `attach` return one."""
 
     def __init__(self, runs: Runs, run: RunName, name: str) -> None:
         self._runs = runs
@@ -40,23 +40,23 @@ class Run:
 
     @property
     def name(self) -> str:
-        """For `attach`, `after` and the `swath` command."""
+        """This is the run's name for `attach`, `after` and the `swath` command."""
         return self._name
 
     @explaining_faults()
     def status(self) -> dict[str, Any]:
-        """How far it has got, with the fields of `swath status --json`."""
+        """Return how far the run has got, with the fields of `swath status --json`."""
         return status_data(recall_overview(self._runs.store, self._run, self._runs.history))
 
     @explaining_faults()
     def wait(self, timeout: float | None = None) -> Report:
-        """Until it is over. After `timeout` seconds, raise `TimeoutError` and let it go on."""
+        """Wait for the end. After `timeout` seconds, raise `TimeoutError` and let the run go on."""
         (history,), _ = self._runs.wait([self._run], timeout=timeout)
         return report_of(summarise(history, self.name), unsuccessful(history), [])
 
     @explaining_faults()
     def cancel(self) -> None:
-        """End it and all that waits for it. Returns when their jobs have left the queue."""
+        """End the run and all that waits for it. Return when their jobs have left the queue."""
         self._runs.cancel(self._run)
 
 
@@ -105,14 +105,14 @@ def submit(
 def attach(
     name: str | None = None, *, profile: str | None = None, **settings: Unpack[CommandSettings]
 ) -> Run:
-    """A run by its name; by default the latest. `settings` say where it is, such as `store`."""
+    """Find a run by name; by default the latest. `settings` say where it is, such as `store`."""
     runs = Runs(_configure("attach", profile, settings))
     run = runs.find(name)
     return Run(runs, run, run.exact if name is None or name != run.stem else name)
 
 
 class CheckedRun:
-    """A detached run that has been checked, and is yet to be queued."""
+    """This is a detached run that has been checked, and is yet to be queued."""
 
     def __init__(
         self,
@@ -124,7 +124,7 @@ class CheckedRun:
         after_each: str | None,
         name: str | None,
     ) -> None:
-        """With no `values`, the command runs once, as it stands."""
+        """Check the run. With no `values`, the command runs once, as it stands."""
         if values is None:
             sources.refuse_unfilled(command)
         self._configuration = configuration

@@ -1,4 +1,4 @@
-"""The one tiny job of `swath doctor --on`. It goes the way that every task goes."""
+"""This module runs the one tiny job of `swath doctor --on`, in the way that every task goes."""
 
 import os
 import sys
@@ -32,6 +32,8 @@ echo "scratch_free=$(df -Pk . | awk 'END {{ print $(NF - 2) }}')"
 
 
 class _OneTask(TaskSource):
+    """This source gives a single task, and keeps its outcome."""
+
     def __init__(self, task: Task) -> None:
         self._waiting = [task]
         self.outcome: Outcome | None = None
@@ -48,7 +50,7 @@ class _OneTask(TaskSource):
 
 
 def try_a_job(configuration: Configuration) -> dict[str, Any]:
-    """What a node says of itself, or else the problem."""
+    """Return what a node says of itself, or else the problem."""
     try:
         answers = _run(configuration)
     except SwathError as error:

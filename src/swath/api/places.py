@@ -1,4 +1,4 @@
-"""Where a command's store and scheduler are: on this machine, or behind a login node."""
+"""This module finds a command's store and scheduler: on this machine, or behind a login node."""
 
 import os
 import re
@@ -22,6 +22,8 @@ _logging_in = threading.Lock()
 
 
 class Place(NamedTuple):
+    """A place is a store, with the way to run commands on the machine that has it."""
+
     store: Store
     shell: Callable[[float], Transport]  # takes a time-out
     login: "Login | None" = None
@@ -60,7 +62,7 @@ def check_backend(settings: Settings) -> None:
 
 
 def _log_in(address: Address, configuration: Configuration, say: Callable[[str], None]) -> "Login":
-    """Once a process, however many runs it starts or looks at."""
+    """Log in once a process, however many runs it starts or looks at."""
     from swath.store.volumes.ssh import TRAVELLING_MODULES
     from swath.transport.ssh.login import Login
 

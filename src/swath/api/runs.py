@@ -1,4 +1,4 @@
-"""Looks at, waits for and cancels the runs in a store, whoever started them."""
+"""This module looks at, waits for and cancels the runs in a store, whoever started them."""
 
 import math
 import os
@@ -33,8 +33,10 @@ _QUEUE_SECONDS = 150.0  # for cancelled jobs to leave the queue
 
 
 class Runs:
+    """This gives the runs of one store to someone who does not drive them."""
+
     def __init__(self, configuration: Configuration, site: Site | None = None) -> None:
-        """`site` saves asking a scheduler for its limits again."""
+        """Open the store. A `site` saves asking its scheduler for its limits again."""
         self.store = site.store if site else open_place(configuration, say).store
         self._configuration = configuration
         self._clock = SystemClock()
@@ -45,7 +47,7 @@ class Runs:
         return latest_run(self.store) if name is None else self.store.find_run(name)
 
     def history(self, run: RunName) -> History:
-        """Only the scheduler knows of a detached run's elements that died or never started."""
+        """Replay a run. For a detached one, also ask the scheduler what died or never started."""
         if self._driver_status(run).life is Life.DETACHED:
             try:
                 watch = Watch(self.store, self._site)
@@ -59,7 +61,7 @@ class Runs:
         return self._read(run)
 
     def notice_endings(self) -> None:
-        """A detached run counts as open until someone has looked at it."""
+        """Close the detached runs that are over, since each is open until someone has looked."""
         for run in self.store.runs():
             if self._driver_status(run).life is Life.DETACHED:
                 self.history(run)
@@ -71,7 +73,7 @@ class Runs:
         timeout: float | None = None,
         offer: Offer | None = None,
     ) -> tuple[list[History], dict[str, Fate]]:
-        """`jobs` are ids that are not swath's. Raises `TimeoutError`."""
+        """Wait for runs, and for `jobs` that are not swath's. It may raise `TimeoutError`."""
         clock, watch = self._clock, Watch(self.store, self._site)
         began_at = clock.now()
         give_up = math.inf if timeout is None else began_at + timeout
@@ -112,7 +114,7 @@ class Runs:
             clock.sleep(min(self._pause(clock.now() - began_at), give_up - clock.now()))
 
     def cancel(self, run: RunName) -> list[History]:
-        """It and its followers, less those that had ended. Returns when their jobs are gone."""
+        """End a run and its followers. Return those that were open, once their jobs are gone."""
         open_runs = [
             each
             for each in (*detached.followers(self.store, run), run)
@@ -144,7 +146,7 @@ class Runs:
                     raise SwathError(f"run {run} cannot be cancelled from here: {state.words}.")
 
     def _stop_driver(self, run: RunName) -> None:
-        """One that lives sees the request at its next heartbeat. Otherwise this takes its place."""
+        """Ask a live driver to stop at its next heartbeat, or take the place of a dead one."""
         give_up = self._clock.now() + _DRIVER_SECONDS
         while (seen := self._driver_status(run)).life not in (Life.ENDED, Life.DETACHED):
             if seen.looks_live and self._clock.now() < give_up:

@@ -1,4 +1,4 @@
-"""Sets up a driver in the real world: backend, store, claim, heartbeat and Ctrl-C."""
+"""This module sets up a driver in the real world: site, claim, heartbeat and Ctrl-C."""
 
 import os
 import re
@@ -36,7 +36,7 @@ _LONGEST_TITLE = 1000
 
 
 class Work(NamedTuple):
-    """What a run is about, so that the same command finds it again."""
+    """This says what a run is about, so that the same command finds it again."""
 
     title: str  # for people
     word: str  # starts the run's name
@@ -53,7 +53,7 @@ class Work(NamedTuple):
 
 
 class Stoppable(Protocol):
-    """What holds a run. Any thread may call these."""
+    """This is a driver or a launch, which any thread may stop."""
 
     def interrupt(self) -> None: ...
 
@@ -109,7 +109,7 @@ def _kind_of_site(store: Store, limits: Limits) -> type[Site]:
 
 
 def callers_folder() -> str:
-    """By the name that the shell has for it, since nodes may resolve its links differently."""
+    """Return the current folder by the shell's name, since nodes may resolve links differently."""
     with suppress(OSError, KeyError):
         if os.path.isabs(os.environ["PWD"]) and os.path.samefile(os.environ["PWD"], "."):
             return os.environ["PWD"]
@@ -141,7 +141,7 @@ def hold_run(site: Site, work: Work) -> leases.Lease:
 
 @contextmanager
 def open_driver(site: Site, source: TaskSource, work: Work) -> Iterator[Driver]:
-    """A driver that holds its run. Outputs can be read through it until the block ends."""
+    """Give a driver that holds its run. Outputs can be read through it until the block ends."""
     with explaining_faults(), ExitStack() as stack:
         stack.callback(site.store.volume.close)
         lease = hold_run(site, work)
@@ -183,7 +183,7 @@ def interrupt_on_ctrl_c(driver: Stoppable) -> Iterator[None]:
 
 @contextmanager
 def heartbeat(site: Site, lease: leases.Lease, driver: Stoppable) -> Iterator[None]:
-    """From a thread of its own, since a scheduler's command or a user's function can take long."""
+    """Journal signs of life from a thread, since a user's function can hold up the loop."""
     over = threading.Event()
 
     def beat() -> None:

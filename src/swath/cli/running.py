@@ -1,4 +1,4 @@
-"""What every command that starts a run does with its task source."""
+"""This module has what every command that starts a run does with its task source."""
 
 import sys
 from collections.abc import Callable
@@ -16,6 +16,8 @@ from swath.sites.base import Site
 
 
 class Exit(IntEnum):
+    """These are the exit statuses of a command that ran tasks."""
+
     OK = 0
     TASKS_FAILED = 1
     INTERRUPTED = 130

@@ -1,4 +1,4 @@
-"""What the driver and a backend say to each other."""
+"""This module has what the driver and a backend say to each other."""
 
 from collections.abc import Mapping, Sequence
 from enum import Enum
@@ -10,19 +10,21 @@ from swath.model.resources import Resources
 
 
 class QueueTimes(Struct, frozen=True):
-    """In seconds. None means no limit."""
+    """These are one queue's time limits, in seconds. None means no limit."""
 
     default: float | None = None  # what a job gets if it names no time
     most: float | None = None
 
 
 class Machine(Struct, frozen=True):
+    """This is the size of the machine on which local elements run."""
+
     cpus: int
     memory: int
 
 
 class Limits(Struct, frozen=True):
-    """What a site allows, and what its backend can do."""
+    """This says what a site allows, and what its backend can do."""
 
     array_size: int  # most elements in one array
     jobs: int | None = None  # most elements queued or running
@@ -36,7 +38,7 @@ class Limits(Struct, frozen=True):
 
 
 class Transfer(Struct, frozen=True):
-    """Files that the scheduler copies to an element's own folder, and back when it has ended.
+    """The scheduler copies these files to an element's own folder, and back when it has ended.
 
     Names hold only letters, digits, dots, hyphens and underscores.
     """
@@ -53,7 +55,7 @@ class Transfer(Struct, frozen=True):
 
 
 class Until(Enum):
-    """What a dependency waits for.
+    """This says what a dependency waits for.
 
     The scheduler only keeps the order. On the node, the runner looks up which tasks succeeded and
     cancels what depends on the others. So an element may start later than asked, or in spite of
@@ -67,12 +69,14 @@ class Until(Enum):
 
 
 class Dependency(Struct, frozen=True):
+    """An array must wait for this other job."""
+
     job: str  # it was queued or running a moment ago
     until: Until
 
 
 class Fate(Enum):
-    """Of a whole job that swath did not submit."""
+    """This says what has become of a whole job that swath did not submit."""
 
     LIVE = "live"
     SUCCEEDED = "succeeded"
@@ -81,7 +85,7 @@ class Fate(Enum):
 
 
 class ArrayJob(Struct, frozen=True):
-    """One submission."""
+    """This is one submission, as a backend gets it."""
 
     name: str  # for people; any text, which a backend fits to its scheduler's rules
     tag: str  # unique; a lower-case letter, then lower-case letters, digits and hyphens
@@ -104,6 +108,8 @@ class ArrayJob(Struct, frozen=True):
 
 
 class Phase(Enum):
+    """An element is in one of these phases, in the scheduler's view."""
+
     PENDING = "pending"
     RUNNING = "running"
     BLOCKED = "blocked"  # it will never go on by itself, so the driver cancels it
@@ -112,7 +118,7 @@ class Phase(Enum):
 
 
 class ElementState(Struct, frozen=True):
-    """The scheduler's view of an element, which never says whether a task succeeded."""
+    """This is the scheduler's view of an element, which never says whether a task succeeded."""
 
     phase: Phase
     words: str = ""  # the scheduler's own, on why it waits, is blocked or ended

@@ -1,6 +1,6 @@
 """This module has the constants of grouping, polling and patience.
 
-docs/architecture.md gives the reasons for them.
+docs/performance.md gives the reasons for them.
 """
 
 from msgspec import Struct, structs

@@ -10,7 +10,7 @@ _LEAST_RECALL_SECONDS = 0.1
 
 
 class LocalBatching(Batching):
-    """It starts whatever fits at once, and has a busy element hand back when a core is idle."""
+    """This starts whatever fits at once, and has a busy element hand back when a core is idle."""
 
     def intake_limit(self) -> int:
         return _INTAKE_LIMIT

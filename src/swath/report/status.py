@@ -30,6 +30,7 @@ def status_data(overview: Overview) -> dict[str, Any]:
         "jobs": overview.jobs,
         "tasks": {state.word: overview.total(state) for state in TaskState},
         "ignored": overview.ignored,
+        "retries": overview.retries,
         "processes": overview.counts,
     }
 

@@ -1,4 +1,4 @@
-"""How a run went, for one who did not drive it and has only its history."""
+"""This module says how a run went, for one who did not drive it and has only its history."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ _ENDINGS: dict[str, Ending] = {
 
 
 def summarise(history: History, name: str) -> Summary:
-    """Of a run that has ended."""
+    """Summarise a run that has ended, as its driver did."""
     if not history.end:
         raise StoreError(f"run {history.run} has been removed or damaged meanwhile.")
     counts = sum(history.counts().values(), Counter[TaskState]())
@@ -42,7 +42,7 @@ def summarise(history: History, name: str) -> Summary:
 
 
 def unsuccessful(history: History) -> Iterator[Outcome]:
-    """The tasks that failed or were cancelled."""
+    """Yield the tasks that failed or were cancelled."""
     return map(_outcome, history.tasks(TaskState.FAILED, TaskState.CANCELLED))
 
 

@@ -1,4 +1,4 @@
-"""When to take stock for the display of progress. What is over in a moment never loads that."""
+"""This module decides when to show progress. A run that is over in a moment loads no display."""
 
 import time
 from collections.abc import Callable, Iterator

@@ -19,7 +19,7 @@ from swath.store.volumes.volume import Volume
 
 
 class BucketSite(Site):
-    """What a node has of the caller's folder and environment is used, and neither is needed."""
+    """A node uses the caller's folder and environment if it has them, and needs neither."""
 
     nodes_see_our_files = nodes_have_our_python = False
     silence_hint = (

@@ -52,7 +52,7 @@ class EndedAttempt(Struct, frozen=True, gc=False):
 
 
 class RunState:
-    """The state of one run. Its user collects the verdicts from `take_ended`."""
+    """This is the state of one run. Its user collects the verdicts from `take_ended`."""
 
     def __init__(self, *, has_source: bool, most_losses: int = Policy().most_losses) -> None:
         """Start with nothing. Only one who `has_source` can judge checks and changed retries."""

@@ -1,1 +1,1 @@
-"""What runs leave behind: journals, manifests, logs and files. docs/store.md has the formats."""
+"""This package keeps what runs leave behind. docs/store.md has the formats."""

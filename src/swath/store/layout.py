@@ -1,4 +1,4 @@
-"""A store's layout, and the names of the runs in it."""
+"""This module knows a store's layout, and the names of the runs in it."""
 
 import os
 import re
@@ -32,7 +32,7 @@ class RunName(NamedTuple):
 
     @property
     def exact(self) -> str:
-        """A name that no later run with the same stem takes over."""
+        """Return a name that no later run with the same stem takes over."""
         return f"{self.stem}@{self.serial}"
 
     @property
@@ -93,26 +93,26 @@ class Store:
         return ":".join(filter(None, [self.host, self.volume.locate("")]))
 
     def exists(self) -> bool:
-        """Whether swath has made a store here. Asking makes none."""
+        """Say whether swath has made a store here. Asking makes none."""
         return bool(self._markers())
 
     @cached_property
     def id(self) -> str:
-        """Random, and made on first use. It is a file's name, so that it cannot be half written."""
+        """Return a random id, made on first use. It is a file's name, so it is whole or absent."""
         if not self.exists():
             self.volume.make_folder("runs")
             self.volume.create(f"store-{VERSION}-{os.urandom(8).hex()}", [])
         return self._markers()[0]
 
     def renew_id(self) -> None:
-        """Every host then starts a new index, as it must once runs' names can come again."""
+        """Have every host start a new index, as it must once runs' names can come again."""
         earlier = self._markers()
         self.volume.create(f"store-{VERSION}-{os.urandom(8).hex()}", [])
         for each in earlier:
             self.volume.remove(f"store-{VERSION}-{each}")
 
     def install(self, archive: "Archive") -> bool:
-        """All runs share the runner's archive. True if it was missing or damaged."""
+        """Store the runner's archive, which all runs share. Say if it was missing or damaged."""
         if self.has_whole(archive):
             return False
         self.volume.replace(archive.name, archive.build())
@@ -131,7 +131,7 @@ class Store:
         return [name for name in names if stem in (None, name.stem)]
 
     def names(self) -> dict[RunName, str]:
-        """The shortest that finds each run. A stem alone passes to the latest that has it."""
+        """Return each run's shortest name. A stem alone passes to the latest that has it."""
         runs = self.runs()
         latest = {run.stem: run for run in runs}
         return {run: str(run) if latest[run.stem] == run else run.exact for run in runs}
@@ -141,7 +141,7 @@ class Store:
         return sorted(int(match[1]) for match in matches if match)
 
     def find_run(self, name: str) -> RunName:
-        """A stem alone means the latest run that has it."""
+        """Find a run by its name. A stem alone means the latest run that has it."""
         runs = self.runs()
         for run in reversed(runs):
             if name in (run.stem, f"{run.stem}@{run.serial}"):

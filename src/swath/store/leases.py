@@ -1,4 +1,4 @@
-"""Which driver owns a run. Locks prove little on shared filesystems, so none is used.
+"""This module says which driver owns a run. It uses no lock, as those fail on shared filesystems.
 
 A driver claims a run by creating its next journal, which only one rival can do, and then keeps a
 heartbeat there. A driver that finds a journal after its own has been replaced, and must stop.
@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from enum import Enum
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from swath.model.errors import StoreError, SwathError
 from swath.state import entries
@@ -17,6 +17,7 @@ from swath.state.entries import Beat, Claim, End
 from swath.store import journal
 from swath.store.journal import Journal
 from swath.store.layout import RunName, Store
+from swath.transport.clock import Clock
 
 BEAT_SECONDS = 5.0
 _SILENT_SECONDS = 30.0  # watched for this long without a beat, a driver on another host is dead
@@ -26,18 +27,13 @@ _RUNS_SEARCHED = 10
 _STOPPED = "stopped-"  # and the number of the journal
 
 
-class Clock(Protocol):
-    def time(self) -> float:
-        """Seconds since the epoch."""
-
-    def sleep(self, seconds: float) -> None: ...
-
-
 class Replaced(SwathError):
     """Another driver has taken over the run and its jobs."""
 
 
 class Life(Enum):
+    """This says whether a run has a driver, or needs one."""
+
     ENDED = "ended"
     LIVE = "live"
     DEAD = "dead"
@@ -46,6 +42,8 @@ class Life(Enum):
 
 
 class DriverStatus(NamedTuple):
+    """This is what a quick look at a run's latest journal shows of its driver."""
+
     life: Life
     journal: int  # the latest one's number, or 0
     claim: Claim | None
@@ -53,7 +51,7 @@ class DriverStatus(NamedTuple):
 
     @property
     def is_lost(self) -> bool:
-        """Its driver is dead, or its journal is too damaged to say who that was."""
+        """Say whether its driver is dead, or its journal too damaged to say who that was."""
         return self.life is Life.DEAD or (
             self.life is Life.UNSURE and not (self.claim or self.looks_live)
         )
@@ -66,7 +64,7 @@ class DriverStatus(NamedTuple):
 
 
 class Lease:
-    """One driver's hold on one run."""
+    """A lease is one driver's hold on one run."""
 
     def __init__(self, store: Store, run: RunName, number: int, claim: Claim) -> None:
         self.store = store
@@ -79,12 +77,12 @@ class Lease:
         self.journal.beat(time)
 
     def mark_stop(self) -> None:
-        """The run has no jobs left, and only its end is missing from the journal."""
+        """Note that the run has no jobs left, and that only its end is missing from the journal."""
         with suppress(StoreError):
             self.store.volume.create(f"{self.run.folder}/{_STOPPED}{self.number}", [])
 
     def follows_a_stop(self) -> bool:
-        """If so, the run is to be closed and not continued, so that its failures run again."""
+        """Say whether the run is to be closed and not continued, so that its failures run again."""
         return self.number > 1 and _has_stopped(self.store, self.run, self.number - 1)
 
     def confirm(self) -> None:

@@ -1,4 +1,4 @@
-"""Reads back what was submitted."""
+"""This module reads back from the manifests what was submitted."""
 
 import io
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _BUFFER_BYTES = 64 * 1024
 
 
 def entries_of(volume: Volume, intent: Intent, element: int) -> Iterator[tuple[Header, Entry]]:
-    """As far as they are intact."""
+    """Yield the entries of one element's group, as far as they are intact."""
     with suppress(ManifestError):
         group = Slice(open_stored(volume, intent.manifest), intent.offset, element)
         for _ in range(group.count):

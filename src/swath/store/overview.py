@@ -1,4 +1,4 @@
-"""The little that `swath status` shows of a run, kept on this host once the run has ended.
+"""This module keeps the little that `swath status` shows of an ended run on this host.
 
 Like the index, it is only a cache of the journals.
 """
@@ -28,6 +28,8 @@ Reader = Callable[[RunName], History]
 
 
 class Overview(msgspec.Struct, frozen=True):
+    """An overview has a run's state, its counts and its first failures."""
+
     name: str
     state: str
     claims: list[entries.Claim]
@@ -73,7 +75,7 @@ def recall_overview(store: Store, run: RunName, read: Reader) -> Overview:
 
 
 def recall_overviews(store: Store, read: Reader) -> list[Overview]:
-    """Of every run, the latest last."""
+    """Return the overview of every run, the latest last."""
     overviews = (
         structs.replace(_recall(store, run, read), name=name) for run, name in store.names().items()
     )
@@ -81,7 +83,7 @@ def recall_overviews(store: Store, read: Reader) -> list[Overview]:
 
 
 def _recall(store: Store, run: RunName, read: Reader) -> Overview:
-    """From the cache if the journals are as they were, and otherwise by `read`."""
+    """Take it from the cache if the journals are as they were, and otherwise from `read`."""
     paths = map(run.journal, store.journals(run))
     marks = [(journal.read_claim(store.volume, path), store.volume.size(path)) for path in paths]
     stamp = msgspec.msgpack.encode([_VERSION, journal.printable(run.folder), marks])

@@ -1,4 +1,4 @@
-"""Where and when each attempt ran, and what it used. Only the logs know that."""
+"""This module reads where and when each attempt ran, and what it used. Only the logs know that."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ from swath.store.logs.reader import Logs
 
 
 class AttemptUsage(Struct, gc=False, array_like=True):
-    """One start of one task. The usage is None if it left no last record."""
+    """This is one start of one task. Its figures are None if it left no last record."""
 
     task: int
     attempt: int
@@ -61,7 +61,7 @@ def read_attempts(history: History) -> Iterator[AttemptUsage]:
 
 
 class DecidingAttempts:
-    """By task: one that succeeded, or else the last to start. Kept encoded, to be small."""
+    """This has each task's success, or else its last attempt. They stay encoded, to be small."""
 
     def __init__(self, history: History) -> None:
         self._encoded = [b""] * len(history)

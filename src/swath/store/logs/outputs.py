@@ -1,4 +1,4 @@
-"""Tasks' output stays in the logs. All that is kept of it in memory is a reference: one integer."""
+"""This module reads tasks' output from the logs. Memory holds only a reference: one integer."""
 
 import threading
 from collections import deque
@@ -18,11 +18,11 @@ _MOST_BLOCKS = 1024  # neighbouring tasks lie in as many places as there were el
 
 
 class OutputReader:
-    """A output_ref is a log's number and the offset of the attempt's last record there."""
+    """This reads output by reference, which is a log's number and the offset of a last record."""
 
     def __init__(self, volume: Volume) -> None:
         self._volume = volume
-        self._logs: list[tuple[str, int]] = [("", 0)]  # so that no output_ref is NO_OUTPUT
+        self._logs: list[tuple[str, int]] = [("", 0)]  # so that no reference is NO_OUTPUT
         self._numbers: dict[tuple[str, int], int] = {}
         self._chunks: dict[int, Sequence[int]] = {}  # for the few that have several records
         self._blocks: dict[tuple[str, int], bytes] = {}  # by log and start, the oldest first
@@ -43,7 +43,7 @@ class OutputReader:
         return output_ref
 
     def place(self, output_ref: int) -> tuple[tuple[str, int], Sequence[int]]:
-        """The log's path and salt, and the records' offsets."""
+        """Return the log's path and salt, and the records' offsets."""
         number, last = divmod(output_ref, 1 << _OFFSET_BITS)
         return self._logs[number], self._chunks.get(output_ref, [last] if output_ref else [])
 
@@ -54,7 +54,7 @@ class OutputReader:
                 yield data
 
     def expect(self, output_refs: Iterable[int]) -> None:
-        """These will be read one by one, so a store that is far away may fetch them together."""
+        """Say that these will be read one by one, so a remote store may fetch them together."""
         places = map(self.place, output_refs)
         blocks = ((path, at - at % _BLOCK_BYTES) for (path, _), offsets in places for at in offsets)
         self._volume.expect(
@@ -64,7 +64,7 @@ class OutputReader:
         )
 
     def pieces(self, output_ref: int) -> Iterator[tuple[int, bytes]]:
-        """Of all streams, each with its number, in the order in which they were logged."""
+        """Yield the pieces of all streams in the order of the log, with their streams' numbers."""
         (path, salt), offsets = self.place(output_ref)
         for offset in offsets:
             record = self._record(path, salt, offset)
@@ -110,7 +110,7 @@ class OutputReader:
         raise StoreError(f"{self._volume.locate(path)} is damaged at byte {offset:,}.")
 
     def _read_block(self, block: tuple[str, int]) -> bytes:
-        """Short records are read many at a time. Blocks overlap, so that none straddles two."""
+        """Read many short records at once. Blocks overlap, so that none straddles two."""
         data = self._volume.reread(*block, _BLOCK_BYTES + _FIRST_READ_BYTES)
         with self._blocks_lock:
             self._blocks[block] = data

@@ -1,4 +1,4 @@
-"""Follows one log that may be torn, or have holes that fill in later."""
+"""This module follows one log that may be torn, or have holes that fill in later."""
 
 from swath.formats import frames
 from swath.formats.log import MAX_FRAME_BYTES
@@ -10,6 +10,8 @@ Frames = list[tuple[int, bytes]]  # offset and body
 
 
 class Tail:
+    """A tail knows how far one log has been read, and which gaps may yet be filled."""
+
     def __init__(self, volume: Volume, path: str, salt: int) -> None:
         self.behind = False  # whether the last read stopped short of the end
         self._volume = volume
@@ -23,7 +25,7 @@ class Tail:
         return self._path, self._offset, _BLOCK_BYTES
 
     def read_on(self) -> Frames:
-        """The intact frames in the next block. What follows the last of them is read again."""
+        """Return the intact frames in the next block. What follows the last one is read again."""
         start = self._offset
         data = self._volume.read(*self.next_block)
         self.behind = len(data) == _BLOCK_BYTES
@@ -48,7 +50,7 @@ class Tail:
         return found
 
     def _sift(self, data: bytes, start: int, end: int) -> tuple[Frames, int]:
-        """The frames that begin before `end`, and where the last stops. Notes the gaps between."""
+        """Return the frames that begin before `end`, and where the last stops. Note the gaps."""
         found = []
         reached = start
         for offset, body in frames.scan(data, self._salt):
