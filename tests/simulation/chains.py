@@ -66,7 +66,6 @@ class ChainUser:
         process, interrupts = Process(stage, settings), world.faults["ctrl-c"]
         world.tell("swath submit", step)
         stage.said.clear()
-        stage.commands.may_lie = scenario.lies_to_submitter
         try:
             process.submit(source, len(chores), [r.name for r in after], partner and partner.name)
         except Killed:
@@ -166,7 +165,6 @@ class ChainUser:
     def _try(self, command, *arguments):
         """Return False if the command died, or told the user to try again."""
         stage = self._stage
-        stage.commands.may_lie = True
         try:
             command(Process(stage, stage.settings), *arguments)
         except Killed:
@@ -224,13 +222,9 @@ class ChainUser:
 
     def _check_failure(self, run, chore, verdict):
         cause, elements = verdict.cause, self._elements_of(chore)
-        if any(map(_is_written_off, elements)):
+        assert not self._must_count(chore), f"{chore.name} has succeeded, and is called {cause}"
+        if any(element.is_written_off for element in elements):
             return
-        for success in (each for each in chore.successes if each.binds):
-            # A cancel waits only a moment for records, since killed elements write no last one.
-            in_time = max(run.cancelled_at, success.at + _LATE_RECORDS_SECONDS)
-            lost = success.visible_at == math.inf or success.visible_at > in_time
-            assert lost, f"{chore.name} has succeeded, and is called {cause}"
         settings = self._stage.scenario.settings(run.process)
         granted = resources_by_attempt(settings, ())[: settings.retries + 1][-1]
         fates = [chore.fate(n + 1, granted) for n in range(settings.retries + 1)]
@@ -239,24 +233,28 @@ class ChainUser:
         assert cause is not Cause.EXIT, f"{chore.name} is blamed for an exit"
         if run.cancelled_at < math.inf and (cause is Cause.CANCELLED or chore.successes):
             return
-        if cause is Cause.CANCELLED and not all(map(self._is_sure_to_count, chore.needs)):
+        if cause is Cause.CANCELLED and not all(map(self._must_count, chore.needs)):
             return
         died = any(_died(element) for element in elements)
         assert died, f"{chore.name} is called {cause}, though nothing happened to it"
 
-    def _is_sure_to_count(self, chore):
-        """Say whether it has succeeded, so that its followers have no reason to be cancelled."""
-        recorded = any(each.binds and each.visible_at < math.inf for each in chore.successes)
-        return recorded and not any(map(_is_written_off, self._elements_of(chore)))
+    def _must_count(self, chore):
+        """Say whether it has a success that no watcher may miss.
+
+        A cancel waits only a moment for records, since killed elements write no last one. What
+        waits for a success that was missed is called cancelled, even if it has run on the receipt.
+        """
+        cancelled_at = self.runs[chore.process].cancelled_at
+        return any(
+            each.binds
+            and each.visible_at < max(cancelled_at, each.at + _LATE_RECORDS_SECONDS)
+            and not each.execution.element.is_written_off
+            for each in chore.successes
+        ) and all(map(self._must_count, chore.needs))
 
     def _elements_of(self, chore):
         jobs = self._stage.cluster.jobs.values()
         return [element for job in jobs for element in job.elements if chore in element.chores]
-
-
-def _is_written_off(element):
-    """A watcher must believe a scheduler that calls an element gone, and does so again."""
-    return element.most_lies_in_a_row > 1
 
 
 def _died(element):

@@ -20,7 +20,6 @@ class Commands(Backend):
     def __init__(self, cluster):
         super().__init__(BackendOptions(), None)
         self.lifetime = None
-        self.may_lie = True
         self.submitted_at = []
         self.polled_at = []
         self._cluster = cluster
@@ -80,7 +79,7 @@ class Commands(Backend):
             for job in jobs
         }
         truth = {job: dict(listed) for job, listed in states.items()}
-        if self.may_lie and self._world.strikes("status lies"):
+        if self._world.strikes("status lies"):
             self._lie(states)
         self._note_what_misleads(truth, states)
         self._end(weight=0.2)
@@ -145,7 +144,7 @@ class Commands(Backend):
         for job, listed in truth.items():
             for index, state in listed.items():
                 element = self._cluster.jobs[job].elements[index]
-                lied = element.alive and states[job].get(index) is not state
+                lied = states[job].get(index) is not state
                 element.lies_in_a_row = element.lies_in_a_row + 1 if lied else 0
                 element.most_lies_in_a_row = max(element.most_lies_in_a_row, element.lies_in_a_row)
                 # The promise is weaker here. A requeued element that cannot start, and of whose

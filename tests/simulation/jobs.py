@@ -81,5 +81,13 @@ class Element:
         return self.state.phase is not Phase.ENDED
 
     @property
+    def is_written_off(self):
+        """Say whether the scheduler's false answers excuse swath for having let go of it.
+
+        A watcher of a detached run must believe a scheduler that says the same again.
+        """
+        return self.most_lies_in_a_row > 1 if self.job.is_detached else self.disowned
+
+    @property
     def has_work(self):
         return not self.executions or any(e.has_work and not e.rogue for e in self.executions)

@@ -30,13 +30,13 @@ class Referee:
     def task_starts(self, chore, execution):
         for needed in chore.needs:
             assert needed.successes, f"{chore.name} runs, and {needed.name} has not succeeded"
-        if execution.rogue:
+        if not _counts(execution):
             return
         running = [
             each
             for element in self._rivals(execution.element.job)
             for other in element.executions
-            if not other.rogue
+            if _counts(other)
             for each in other.running.values()
         ]
         assert running.count(chore) == 1, f"{chore.name} runs twice at once"
@@ -53,3 +53,9 @@ class Referee:
         """Return the elements that share its limits. Each detached run has limits of its own."""
         alive = [element for cluster in self.clusters for element in cluster.alive]
         return [e for e in alive if e.job.run == job.run] if job.is_detached else alive
+
+
+def _counts(execution):
+    """Only a driver cancels what it has written off, and so can keep its limits even then."""
+    element = execution.element
+    return not (execution.rogue or (element.job.is_detached and element.is_written_off))

@@ -56,7 +56,6 @@ class Scenario:
     oversleep_seconds: float = 0.0
     in_bucket: bool = False
     second: Traits | None = None  # of another cluster, which runs the process "b"
-    lies_to_submitter: bool = True
     steps: list[Step] = field(default_factory=list)  # with any, no run has a driver
 
     @property
@@ -117,8 +116,8 @@ def _detached(random, scale, scenario):
         partner = random.choice([None, *earlier, *earlier[-1:]])
         after = [each for each in earlier if random.random() < (0.15 if partner else 0.7)]
         steps.append(Step(name, after, partner))
-    # A submitter believes one answer. The expected failures of test_rare_orders.py show the cost.
-    scenario.lies_to_submitter = False
+    # One false answer is believed. The expected failures of test_rare_orders.py show the cost.
+    scenario.chances.pop("status lies", None)
     return replace(scenario, chores=chores, processes=processes, steps=steps)
 
 

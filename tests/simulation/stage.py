@@ -1,8 +1,10 @@
 """Builds the world of one scenario: its store, its clusters and their commands."""
 
 from functools import cache
+from types import SimpleNamespace
 
 from swath.runner.archive import Archive
+from swath.store import leases
 from tests.simulation.cluster import Cluster
 from tests.simulation.commands import Commands
 from tests.simulation.disk import Disk, open_store
@@ -44,6 +46,15 @@ class Stage:
             commands.lifetime = lifetime
         return lifetime, open_store(self.disk, lifetime, self._cache)
 
+    def look_at_store(self):
+        """Return a view of the store that no fault can strike."""
+        return open_store(self.disk, SimpleNamespace(step=lambda weight: None), self._cache)
+
+    def latest_run_has_ended(self):
+        store = self.look_at_store()
+        seen = (leases.driver_status(store, run, 0, "") for run in store.runs()[-1:])
+        return any(each.life is leases.Life.ENDED for each in seen)
+
     def say(self, text):
         self.world.tell("swath:", text)
         self.said.append(text)
@@ -64,7 +75,7 @@ class Stage:
             element.id
             for cluster in self.referee.clusters
             for element in cluster.alive
-            if run in (None, element.job.run) and not element.disowned
+            if run in (None, element.job.run) and not element.is_written_off
             if element.state.phase.value != "running" or element.has_work
         ]
         assert not left, f"swath has left {left} in the queue"

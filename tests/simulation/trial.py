@@ -51,6 +51,8 @@ class Trial(Stage):
             self.drive()
         except Killed:
             self.maybe_reboot()
+            if self.latest_run_has_ended():  # it died while it tidied up
+                self._ended_early()
             return False
         except StoreError as error:
             assert "No space" in str(error), error
