@@ -6,11 +6,12 @@ import math
 class Referee:
     """Sees all clusters, and holds a driver to the limits of its run."""
 
-    def __init__(self, world, chores, settings):
-        self.chores = {chore.name: chore for chore in chores}
+    def __init__(self, world, scenario):
+        self.chores = {chore.name: chore for chore in scenario.chores}
         self.clusters = []
         self._world = world
-        self._settings = settings
+        self._settings = scenario.settings()
+        self._pools = scenario.pools
 
     def job_arrives(self, cluster, job):
         def count(elements):
@@ -21,6 +22,8 @@ class Referee:
         own = [e for e in self._rivals(job) if e in cluster.alive]
         assert count(own) <= most, "the site's limit on jobs is exceeded"
         for chore in (chore for element in job.elements for chore in element.chores):
+            pool = self._pools.get(chore.process, "main")
+            assert pool == cluster.name, f"{chore.name} is sent to the wrong cluster"
             recorded = chore.settled or any(
                 success.binds and not success.execution.rogue and success.visible_at < math.inf
                 for success in chore.successes

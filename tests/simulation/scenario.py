@@ -31,7 +31,7 @@ _ON_A_GRID = {
     "submit hangs": 0.1,
 }
 FAULTS = _ANYWHERE | _ON_A_GRID
-KINDS = ("local", "shared folder", "transfer", "bucket", "detached")
+KINDS = ("local", "shared folder", "transfer", "bucket", "detached", "two pools")
 
 
 @dataclass
@@ -59,10 +59,14 @@ class Scenario:
     steps: list[Step] = field(default_factory=list)  # with any, no run has a driver
 
     @property
+    def pools(self):
+        return {"b": "second"} if self.second else {}
+
+    @property
     def kinds(self):
         limits = self.traits.limits
         shared = not (limits.machine or limits.transfers or self.in_bucket)
-        holds = (limits.machine, shared, limits.transfers, self.in_bucket, self.steps)
+        holds = (limits.machine, shared, limits.transfers, self.in_bucket, self.steps, self.second)
         return [kind for kind, is_so in zip(KINDS, holds, strict=True) if is_so]
 
     def settings(self, process=None):
@@ -116,8 +120,6 @@ def _detached(random, scale, scenario):
         partner = random.choice([None, *earlier, *earlier[-1:]])
         after = [each for each in earlier if random.random() < (0.15 if partner else 0.7)]
         steps.append(Step(name, after, partner))
-    # One false answer is believed. The expected failures of test_rare_orders.py show the cost.
-    scenario.chances.pop("status lies", None)
     return replace(scenario, chores=chores, processes=processes, steps=steps)
 
 

@@ -30,7 +30,7 @@ class Stage:
         self.disk = Disk(world, scenario.traits.lag_seconds)
         self.disk.put(*_runner())
         self._cache = Disk(world, 0) if scenario.in_bucket else None
-        self.referee = Referee(world, scenario.chores, self.settings)
+        self.referee = Referee(world, scenario)
         for path in {path for chore in scenario.chores for path in chore.inputs}:
             self.disk.put(path, b"")
         self.pools = {}  # the commands of each cluster

@@ -64,16 +64,13 @@ def test_a_cancel_that_was_killed_can_be_repeated():
     holds({"driver dies": 0.3}, ONE_RUN, seeds=300, most_faults=3, seconds=1000)
 
 
-@pytest.mark.xfail(strict=True, reason="one answer that leaves it out settles it")
 def test_one_false_answer_does_not_save_a_job_from_a_cancel():
     holds({"status lies": 0.5}, ONE_RUN, seeds=300, seconds=1000)
 
 
-@pytest.mark.xfail(strict=True, reason="the wait for it counts from before the call")
 def test_a_submission_that_hangs_and_then_turns_up_late_is_cancelled_by_ctrl_c():
     holds({"submit hangs": 1, "submission is slow": 1, "ctrl-c": 0.5}, seeds=30, seconds=1000)
 
 
-@pytest.mark.xfail(strict=True, reason="a record is taken to mean that it has ended")
 def test_a_detached_job_that_turns_up_just_after_it_was_looked_for_gets_its_id():
     holds({"submission is slow": 1}, ONE_RUN, seeds=300, seconds=100)

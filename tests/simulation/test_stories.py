@@ -1,5 +1,6 @@
 """Single situations, with no chance faults, whose cost or message is promised."""
 
+import copy
 import itertools
 import math
 from collections import Counter
@@ -118,6 +119,53 @@ def test_poll_and_submit_rate_hold_across_processes():
     assert len(polls) > 5 and len(done.commands.submitted_at) > 5
     assert min(b - a for a, b in itertools.pairwise(polls)) >= 45
     assert min(b - a for a, b in itertools.pairwise(done.commands.submitted_at)) >= 30
+
+
+def hang_first_submit(commands, world, seconds):
+    """Return a list that gets the times at which the hang begins and ends."""
+    submit, times = commands.submit, []
+
+    def submit_late(job):
+        commands.submit = submit
+        times.append(world.now)
+        world.run_for(seconds)
+        times.append(world.now)
+        return submit(job)
+
+    commands.submit = submit_late
+    return times
+
+
+def outcome_times(done, process):
+    told = (line for line in done.world.story if line[1] == "outcome")
+    return [time for time, _, name, *_ in told if name.startswith(process)]
+
+
+def test_one_pool_finishes_its_tasks_while_the_submit_of_another_hangs():
+    work = chores(1, process="b") + chores(12, seconds=2)
+    processes = {"a": {"group": 1, "array": 2}, "b": {}}
+    both = Trial(Scenario(work, Traits(SITE), {"max_jobs": 5}, processes, second=Traits(SITE)))
+    hang = hang_first_submit(both.pools["second"], both.world, 100)
+    both.run()
+    began_at, ended_at = hang
+    assert not causes(both)
+    assert len([at for at in outcome_times(both, "a") if began_at < at < ended_at]) == 12
+    assert len([at for at in both.commands.submitted_at if began_at < at < ended_at]) >= 4
+    assert min(outcome_times(both, "b")) > ended_at
+    assert len(both.pools["second"].submitted_at) == 1
+
+
+@pytest.mark.parametrize("store", ["transfer", "bucket"])
+def test_a_task_that_kills_its_element_and_its_records_is_still_singled_out(store):
+    work = chores(40, seconds=0.1)
+    work[27].memory = 2 * GB
+    site = Traits(Limits(1000, transfers=store == "transfer"))
+    for seed in range(5):  # the runner may or may not get to send its last batch
+        fresh = copy.deepcopy(work)
+        scenario = Scenario(fresh, site, {"group": 40, "memory": "1G"}, in_bucket=store == "bucket")
+        done = Trial(scenario, seed).run()
+        assert causes(done) == {"a27": Cause.MEMORY}
+        assert {outcome.attempt for outcome in done.source.outcomes.values()} == {1}
 
 
 def test_status_calls_do_not_grow_with_tasks_and_back_off_to_a_minute():

@@ -39,9 +39,12 @@ class Trial(Stage):
         world, scenario = self.world, self.scenario
         lifetime, store = self.start_process()
         by_process = {name: scenario.settings(name) for name in scenario.processes}
-        self.source = Source(world, scenario.chores, by_process)
-        site = driving.site_of(self.settings, self.commands, store, lifetime, self.say)
-        self.summary = driving.drive(world, site, self.source)
+        self.source = Source(world, scenario.chores, by_process, scenario.pools)
+        sites = {
+            name: driving.site_of(self.settings, commands, store, lifetime, self.say)
+            for name, commands in self.pools.items()
+        }
+        self.summary = driving.drive(world, sites.pop("main"), self.source, **sites)
 
     def _try(self):
         """Return True if the user would not try again."""
@@ -83,7 +86,8 @@ class Trial(Stage):
 
     def _check_end(self):
         outcomes, chores = self.source.outcomes, self.scenario.chores
-        gaps = [b - a for a, b in itertools.pairwise(self.commands.submitted_at)]
+        by_pool = (commands.submitted_at for commands in self.pools.values())
+        gaps = [b - a for times in by_pool for a, b in itertools.pairwise(times)]
         if not (self.world.faults["ctrl-c"] or self.world.faults["store is full"]):
             slack = 0.5  # what a command takes to reach the scheduler
             assert min(gaps, default=60) >= self.settings.submit_rate - slack, (

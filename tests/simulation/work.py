@@ -54,11 +54,12 @@ class Chore:
 class Source(TaskSource):
     """Gives the chores to one driver, and judges every outcome that it gets back."""
 
-    def __init__(self, world, chores, settings_by_process):
+    def __init__(self, world, chores, settings_by_process, pools=None):
+        """`pools` names the pool of each process that does not run in the main one."""
         self.outcomes = {}  # by chore
         self._world = world
         self._processes = {
-            name: ProcessInfo(name, settings, Kind.COMMAND)
+            name: ProcessInfo(name, settings, Kind.COMMAND, pool=(pools or {}).get(name, ""))
             for name, settings in settings_by_process.items()
         }
         self._ladders = {
