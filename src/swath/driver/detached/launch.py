@@ -169,12 +169,13 @@ class Launch:
         while array.live and not array.job:
             self._raise_if_stopped()
             clock.sleep(1.0)
+            # The logs first: only what had started before the search can have ended unseen.
+            self._state.read(logs.read_to_end(), read_at := clock.now())
             if not pool.calls.wait_for(pool.poll(), self._raise_if_stopped) or array.job:
                 continue
-            self._state.read(logs.read_to_end(), clock.now())
             if any(element.start for element in array.elements):
                 return True
-            if clock.now() > give_up:
+            if read_at > give_up:
                 pool.record(entries.Refused(array.number))
         return bool(array.job)
 
