@@ -101,8 +101,9 @@ class DetachedRun:
 
     def _is_dead(self, element: Element, now: float) -> bool:
         lag, tasks = self.site.store_lag(), self._state.tasks.held_by(element)
-        gone_for = element.gone_until - (element.gone_since or 0)  # 0 after a single answer
-        if self.cancelled and gone_for > min(lag, _LATE_RECORDS_SECONDS):
+        if is_in_doubt(element):
+            return False
+        if self.cancelled and now >= (element.gone_since or 0) + min(lag, _LATE_RECORDS_SECONDS):
             return True
         return now >= element.dead_at(self.site.policy, lag) or all(map(self.why_cancelled, tasks))
 
@@ -135,6 +136,12 @@ def is_listed(element: Element) -> bool:
     phase = element.state and element.state.phase
     is_unknown = phase is Phase.UNREACHABLE and element.ended_at is None
     return element.gone_since is None or phase is Phase.BLOCKED or is_unknown
+
+
+def is_in_doubt(element: Element) -> bool:
+    """Say whether only one answer, which may be false, says that an element is gone."""
+    log_agrees = element.ended_at is not None and not element.held
+    return element.gone_since == element.gone_until and not (log_agrees or element.cancelled)
 
 
 def _share_of(death: ElementState, element: Element, task: int, output: int) -> Result:

@@ -1,10 +1,10 @@
-"""This module follows detached runs, with one status call a look for each scheduler."""
+"""This module follows detached runs, with a status call or two a look for each scheduler."""
 
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
-from swath.driver.detached.run import DetachedRun, is_listed
+from swath.driver.detached.run import DetachedRun, is_in_doubt, is_listed
 from swath.model.errors import StoreError
 from swath.model.jobs import Fate, Phase
 from swath.sites.base import Site
@@ -43,6 +43,11 @@ class Watch:
 
     def look(self) -> None:
         """Ask the schedulers and read the logs, changing nothing. It may raise `SchedulerBusy`."""
+        self._look_once()
+        if any(is_in_doubt(element) for run in self._unrecorded for element in run.unsettled):
+            self._look_once()
+
+    def _look_once(self) -> None:
         jobs: defaultdict[Site, list[str]] = defaultdict(list)
         for run in self._unrecorded:
             jobs[run.site] += run.jobs
