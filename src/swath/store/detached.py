@@ -13,12 +13,13 @@ def terms_of(store: Store, run: RunName) -> entries.Detached | None:
     return last[-1] if last and isinstance(last[-1], entries.Detached) else None
 
 
-def write_verdicts(store: Store, run: RunName, verdicts: list[entries.Entry]) -> None:
-    """Close a run. Rivals have seen the same logs, so it matters little which one wins."""
+def write_verdicts(store: Store, run: RunName, verdicts: list[entries.Entry]) -> bool:
+    """Close a run. Return False if a rival has closed it, whose verdicts then stand."""
     path = run.journal(_VERDICTS)
     known = journal.read(store.volume, path) if _VERDICTS in store.journals(run) else ()
-    if not any(isinstance(entry, entries.End) for entry, _ in known):
+    if is_open := not any(isinstance(entry, entries.End) for entry, _ in known):
         store.volume.replace(path, b"".join(map(journal.encode, verdicts)))
+    return is_open
 
 
 def followers(store: Store, run: RunName) -> list[RunName]:

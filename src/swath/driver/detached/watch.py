@@ -77,7 +77,8 @@ class Watch:
             with suppress(StoreError):  # it may be somebody else's, to read only
                 run.site.remove_secrets(run.run, 1)
                 run.site.tidy(run.run, keep=())
-                detached.write_verdicts(self._store, run.run, run.history.closing_entries())
+                if not detached.write_verdicts(self._store, run.run, run.history.closing_entries()):
+                    run.history = History(self._store, run.run, run.site.clock.time())
                 run.recorded = True
 
     def guess(self) -> None:
