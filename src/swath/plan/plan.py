@@ -37,7 +37,7 @@ class Plan:
         """Plan for the pool with that name. `store_lag` gives how late a record can be seen."""
         kind = LocalBatching if limits.machine else Batching
         self.batching = kind(state, pool, settings, limits, policy, now)
-        self.has_unwanted = False  # elements that are yet to be cancelled
+        self.has_unwanted = True  # elements to cancel, perhaps an earlier driver's
         self._state = state
         self._pool = state.pools[pool]
         self._policy = policy

@@ -128,7 +128,7 @@ class Element:
 
     def is_over(self) -> bool:
         """Say whether it is gone with no task in its hands, so that its death needs no proof."""
-        if self.gone_since is None or self.held:
+        if self.gone_since is None or self.held or (self.unwanted and not self.cancelled):
             return False
         if self.state:
             return self.state.phase is not Phase.BLOCKED

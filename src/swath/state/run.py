@@ -139,6 +139,9 @@ class RunState:
         for move, alike in groupby(verdicts, _move_after):
             if move is not None:
                 tasks = [verdict.task for verdict in alike]
+                if move is Move.CANCEL:
+                    for holder in filter(None, map(self.tasks.holder, tasks)):
+                        holder.unwanted = True
                 self.tasks.move(tasks, move)
                 if self.terms and move is _SUCCEED:
                     self.tasks.move(tasks, Move.RECOVER)
@@ -150,13 +153,10 @@ class RunState:
                     self.tasks.move([verdict.task], Move.RETURN, now)
 
     def cancel(self, tasks: Iterable[int], now: float) -> None:
-        """End open tasks that their source no longer wants, and mark their elements to go."""
-        verdicts = []
-        for task in (task for task in tasks if self.tasks.state(task) in OPEN):
-            if holder := self.tasks.holder(task):
-                holder.unwanted = True
-            verdicts.append(EndedAttempt(task, NEVER_MADE, Result(Cause.CANCELLED)))
-        self.end_attempts(verdicts, now)
+        """End open tasks that their source no longer wants. Their elements are then to go."""
+        chosen = (task for task in tasks if self.tasks.state(task) in OPEN)
+        result = Result(Cause.CANCELLED)
+        self.end_attempts([EndedAttempt(task, NEVER_MADE, result) for task in chosen], now)
 
     # What the logs say
 
