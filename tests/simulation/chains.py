@@ -28,7 +28,6 @@ class Run:
     predecessors: list["Run"]
     cancelled_at: float = math.inf
     view: View | None = None  # of its end
-    closers_died: bool = False  # a watcher may have died between its verdicts and tidying
 
 
 class ChainUser:
@@ -80,6 +79,8 @@ class ChainUser:
                 self._clear_away(process.run)
             elif process.run:
                 stage.check_queue(process.run.folder)
+                if not world.faults["store is full"]:
+                    stage.check_tidy(process.run.folder)
         else:
             predecessors = [*after, partner] if partner else after
             self.runs[step.process] = Run(process.run, step.process, chores, predecessors)
@@ -169,8 +170,6 @@ class ChainUser:
             command(Process(stage, stage.settings), *arguments)
         except Killed:
             stage.maybe_reboot()
-            for run in self.runs.values():
-                run.closers_died = True
             return False
         except SwathError as error:
             self._world.tell("error", error)
@@ -211,7 +210,7 @@ class ChainUser:
         self._stage.check_queue(run.name.folder)
         if run.view and run.view.is_closed and view.is_closed:
             assert view == run.view, f"run {run.name} has a second outcome"
-        if view.is_closed and not run.closers_died:
+        if view.is_closed:
             self._stage.check_tidy(run.name.folder)
         if view.is_closed or not run.view:
             run.view = view

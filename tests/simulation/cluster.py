@@ -136,7 +136,8 @@ class Cluster:
     def _launch(self, element):
         world = self.world
         missing = [path for path in element.needs if not self.disk.has(path)]
-        assert element.disowned or not missing, f"{element.id} starts without {missing}"
+        is_given_up = element.disowned or element.job.tag in self.referee.abandoned
+        assert is_given_up or not missing, f"{element.id} starts without {missing}"
         if missing or self.traits.setup_is_broken or world.strikes("element cannot start"):
             self.scheduler_writes(element, f"{self.name}-node0", "module: command not found")
             world.after(0.1, self.end, element, "FAILED", Cause.START)

@@ -11,6 +11,7 @@ from swath.driver.detached.launch import Launch
 from swath.formats.causes import Cause
 from swath.formats.log import Stream
 from swath.state.tasks import TaskState
+from swath.store.history import History
 from tests.simulation import driving
 
 
@@ -33,6 +34,7 @@ class Process:
     """Is one `swath submit`, `status`, `wait` or `cancel`."""
 
     def __init__(self, stage, settings):
+        self._stage = stage
         self._world = stage.world
         self.run = None  # the one that it has claimed
         self.lifetime, store = stage.start_process()
@@ -60,7 +62,7 @@ class Process:
     def wait(self, runs, timeout, between_looks):
         with redirect_stderr(io.StringIO()):
             histories, _ = self._runs.wait(runs, (), timeout, lambda _: between_looks())
-            return list(map(_view, histories))
+            return list(map(self._checked_view, histories))
 
     def cancel(self, run):
         with redirect_stderr(io.StringIO()):
@@ -68,6 +70,17 @@ class Process:
                 self._runs.cancel(run)
             finally:
                 self.lifetime.exit()
+
+    def _checked_view(self, history):
+        """A replay of a closed run must equal the state in which a watcher saw it end."""
+        replay = History(self._stage.look_at_store(), history.run, 0)
+        if not replay.is_closed:  # the store was full
+            return _view(history)
+        view = _view(replay)
+        assert view.verdicts == _view(history).verdicts, "a replay has other verdicts"
+        assert replay.run_state.retries == history.run_state.retries, "a replay has other retries"
+        assert replay.state == history.state, "a replay has another ending"
+        return view
 
 
 def _view(history):

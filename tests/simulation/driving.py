@@ -10,6 +10,7 @@ from swath.sites.base import Site
 from swath.sites.bucket import BucketSite, LocalBucketSite
 from swath.sites.transfer import TransferSite
 from swath.state import entries
+from swath.state import tasks as table
 from swath.state.tasks import OPEN, TaskState
 from swath.store import journal, leases
 from swath.store.history import History
@@ -85,10 +86,14 @@ def drive(world, site, source, **other_sites):
 def _check_replay(live, history):
     replayed = history.run_state
     assert len(replayed.tasks) == len(live.tasks), "a replay has other tasks"
+    if live.end:  # the counts outlive the pages
+        assert replayed.tasks.by_process() == live.tasks.by_process(), "a replay has other counts"
     for task in range(len(live.tasks)):
         ours, theirs = (_standing(state, task) for state in (live, replayed))
         element = live.tasks.holder(task)
-        if element and element.executions > 1:
+        if task // table.PAGE_SIZE not in live.tasks.pages:
+            assert theirs[0] not in OPEN, f"a replay has {theirs} for the dropped task {task}"
+        elif element and element.executions > 1:
             # Two executions may write to two logs, and no clock says which spoke last.
             assert theirs[0] in OPEN and ours[1:] == theirs[1:], f"a replay differs on task {task}"
         elif not live.end and any(ended.result.cause for ended, _ in live.unjudged.get(task, ())):
@@ -116,6 +121,10 @@ def _check_places(state):
         assert not holder or (holder.live and task in holder.tasks), f"a dead element has {task}"
         holders[holder] += 1
         counts[tasks.state(task)] += 1
-    assert counts == sum(tasks.by_process().values(), Counter()), "the counts are wrong"
+    kept = sum(tasks.by_process().values(), Counter())
+    dropped = len(tasks) - sum(len(page.states) for page in tasks.pages.values())
+    counts[TaskState.DONE] -= dropped  # as which they all read
+    assert kept >= counts and kept.total() == len(tasks), "the counts are wrong"
+    assert all(kept[state] == counts[state] for state in OPEN), "the counts are wrong"
     for array in state.arrays.values():
         assert all(element.held == holders[element] for element in array.elements)

@@ -23,6 +23,12 @@ class Success:
     def visible_at(self):
         return max(write.visible_at for write in self.writes)
 
+    def is_plain(self, now):
+        """Say whether its records all show, from an element that the driver still followed."""
+        execution = self.execution
+        in_doubt = execution.rogue or execution.element.disowned
+        return self.binds and self.visible_at <= now and not in_doubt
+
 
 class Execution:
     """Runs one element once. `on_end` gets the cause of its death, or None."""

@@ -9,6 +9,7 @@ class Referee:
     def __init__(self, world, scenario):
         self.chores = {chore.name: chore for chore in scenario.chores}
         self.clusters = []
+        self.abandoned = set()  # the tags of jobs that swath has told the user to cancel
         self._world = world
         self._settings = scenario.settings()
         self._pools = scenario.pools
@@ -24,6 +25,8 @@ class Referee:
         for chore in (chore for element in job.elements for chore in element.chores):
             pool = self._pools.get(chore.process, "main")
             assert pool == cluster.name, f"{chore.name} is sent to the wrong cluster"
+            cut_at = job.elements[0].header.submitted - 1e9
+            assert cut_at <= chore.dropped_at + 1e-6, f"{chore.name} is submitted after its cancel"
             recorded = chore.settled or any(
                 success.binds and not success.execution.rogue and success.visible_at < math.inf
                 for success in chore.successes

@@ -7,6 +7,7 @@ from random import Random
 
 from swath.model.jobs import Limits, Machine, QueueTimes
 from swath.model.settings import Settings, parse_layer
+from swath.state.tasks import PAGE_SIZE
 from tests.simulation.cluster import Traits
 from tests.simulation.work import Chore
 
@@ -14,6 +15,7 @@ _GB = 1 << 30
 _ANYWHERE = {
     "driver dies": 0.03,
     "ctrl-c": 0.003,
+    "source cancels": 0.02,
     "store is full": 0.01,
     "log is torn": 0.03,
     "node crashes": 0.15,
@@ -54,6 +56,7 @@ class Scenario:
     chances: dict[str, float] = field(default_factory=dict)
     most_faults: int = 4  # of each kind
     oversleep_seconds: float = 0.0
+    page_size: int = PAGE_SIZE  # of the driver's table of tasks, which drops finished pages
     in_bucket: bool = False
     second: Traits | None = None  # of another cluster, which runs the process "b"
     steps: list[Step] = field(default_factory=list)  # with any, no run has a driver
@@ -96,6 +99,7 @@ def draw(seed):
         processes,
         {fault: chance for fault, chance in faults.items() if random.random() < share},
         oversleep_seconds=random.choice([0] + [5] * 9),
+        page_size=random.choice([PAGE_SIZE, PAGE_SIZE, 1, 4]),
         in_bucket=store == "bucket",
     )
     other_store = store if scenario.in_bucket else random.choice(["folder", "folder", "transfer"])
@@ -120,6 +124,7 @@ def _detached(random, scale, scenario):
         partner = random.choice([None, *earlier, *earlier[-1:]])
         after = [each for each in earlier if random.random() < (0.15 if partner else 0.7)]
         steps.append(Step(name, after, partner))
+    scenario.chances.pop("source cancels", None)  # which takes a driver
     return replace(scenario, chores=chores, processes=processes, steps=steps)
 
 

@@ -1,5 +1,6 @@
 """Builds the world of one scenario: its store, its clusters and their commands."""
 
+import re
 from functools import cache
 from types import SimpleNamespace
 
@@ -10,6 +11,8 @@ from tests.simulation.commands import Commands
 from tests.simulation.disk import Disk, open_store
 from tests.simulation.referee import Referee
 from tests.simulation.world import Lifetime, World
+
+_WARNING = "Cancel them by hand"
 
 
 @cache
@@ -58,6 +61,8 @@ class Stage:
     def say(self, text):
         self.world.tell("swath:", text)
         self.said.append(text)
+        if _WARNING in text:
+            self.referee.abandoned.update(re.findall(r"swath-\w+-\d+", text))
 
     def maybe_reboot(self):
         """A process has been killed, perhaps by a power cut."""
@@ -67,7 +72,7 @@ class Stage:
 
     @property
     def was_warned(self):
-        return any("Cancel them by hand" in text for text in self.said)
+        return any(_WARNING in text for text in self.said)
 
     def check_queue(self, run=None):
         """Nothing of this run's folder, or else of any run, may still have work ahead."""
@@ -77,6 +82,8 @@ class Stage:
             for element in cluster.alive
             if run in (None, element.job.run) and not element.is_written_off
             if element.state.phase.value != "running" or element.has_work
+            # Both witnesses agree if one execution has ended and the scheduler then lies once.
+            if not (element.disowned and any(each.is_complete for each in element.executions))
         ]
         assert not left, f"swath has left {left} in the queue"
 

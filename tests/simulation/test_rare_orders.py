@@ -14,11 +14,11 @@ ONE_RUN = [Step("a")]
 CHAIN = [Step("a"), Step("b", after=["a"])]
 
 
-def holds(chances, steps=(), *, seeds, most_faults=1, seconds=10, limits=SITE, run=(), **traits):
+def holds(chances, steps=(), *, seeds, most_faults=1, count=2, seconds=10, run=(), **traits):
     processes = {step.process: {} for step in steps} or {"a": {}}
     for seed in range(seeds):
-        chores = [Chore(f"{name}{n}", name, seconds) for name in processes for n in range(2)]
-        site = Traits(limits, **traits)
+        chores = [Chore(f"{name}{n}", name, seconds) for name in processes for n in range(count)]
+        site = Traits(SITE, **traits)
         scenario = Scenario(chores, site, dict(run), processes, chances, most_faults, 5)
         scenario.steps = list(steps)
         try:
@@ -74,3 +74,12 @@ def test_a_submission_that_hangs_and_then_turns_up_late_is_cancelled_by_ctrl_c()
 
 def test_a_detached_job_that_turns_up_just_after_it_was_looked_for_gets_its_id():
     holds({"submission is slow": 1}, ONE_RUN, seeds=300, seconds=100)
+
+
+def test_one_false_answer_does_not_save_the_element_of_a_cancelled_task():
+    chances = {"source cancels": 0.1, "status lies": 0.5, "scheduler is down": 0.2}
+    holds(chances, seeds=200, count=6, most_faults=2, run={"group": 1, "max_jobs": 2})
+
+
+def test_rival_watchers_report_the_same_outcomes():
+    holds({"preemption": 1}, ONE_RUN, seeds=200, seconds=1000, memory_seconds=0, run={"group": 1})

@@ -168,6 +168,73 @@ def test_a_task_that_kills_its_element_and_its_records_is_still_singled_out(stor
         assert {outcome.attempt for outcome in done.source.outcomes.values()} == {1}
 
 
+def test_results_arrive_and_progress_is_drawn_while_a_submit_hangs():
+    done = trial(chores(2, seconds=20) + chores(3, seconds=30)[2:], group=1, array=2)
+    world, submit, steps = done.world, done.commands.submit, []
+
+    def submit_then_hang(job):
+        done.commands.submit = submit
+        hangs.append(hang_first_submit(done.commands, world, 60))
+        done.source.link.after_step = lambda: steps.append(world.now)
+        return submit(job)
+
+    hangs, done.commands.submit = [], submit_then_hang
+    done.run()
+    [(began_at, ended_at)] = hangs
+    assert len([at for at in outcome_times(done, "a") if began_at < at < began_at + 30]) == 2
+    during = [began_at, *(at for at in steps if began_at < at < ended_at), ended_at]
+    assert max(b - a for a, b in itertools.pairwise(during)) <= 5
+
+
+def test_ctrl_c_does_not_wait_for_a_submit_that_hangs_and_its_array_runs_nothing():
+    stopped = trial(chores(4), group=1)
+    world = stopped.world
+
+    def reach_the_queue_late(job):
+        stopped.cluster.enqueue(job, delay=60).shown_at = world.now + 60
+        world.after(10, stopped.source.link.interrupt)
+        world.run_for(120)
+
+    stopped.commands.submit = reach_the_queue_late
+    stopped.drive()
+    assert stopped.summary.ending == "interrupted"
+    assert 10 < world.now < 15
+    assert stopped.was_warned
+    world.run_for(600)
+    assert stopped.cluster.jobs and not stopped.cluster.alive
+    assert not any(chore.runs for chore in stopped.scenario.chores)
+
+
+@pytest.mark.parametrize("victim", [1, 3], ids=["running", "yet to start"])
+def test_a_cancelled_task_ends_soon_and_costs_its_neighbours_nothing(victim):
+    work = chores(5, seconds=100)
+    done = trial(work, group=5, retries=0)
+    done.world.after(150, lambda: done.source.cancel(work[victim]))
+    done.run()
+    assert done.source.outcomes.keys() == {*work} - {work[victim]}
+    assert not causes(done)
+    assert (work[victim].runs, work[victim].successes) == (victim == 1, [])
+    assert work[0].runs == work[4].runs == 1
+    assert done.summary.cancelled == 1
+
+
+def test_the_next_driver_cancels_the_element_of_a_task_that_was_cancelled():
+    work = chores(2, seconds=1000)
+    done = trial(work, group=1)
+    cancel = done.commands.cancel
+
+    def die_first(job, elements):
+        done.commands.cancel = cancel
+        done.world.run_for(1)  # in which the driver journals its step
+        done.commands.lifetime.kill()
+
+    done.maybe_reboot = lambda: None
+    done.commands.cancel = die_first
+    done.world.after(10, lambda: done.source.cancel(work[0]))
+    assert done.run().source.outcomes.keys() == {work[1]}
+    assert not work[0].successes
+
+
 def test_status_calls_do_not_grow_with_tasks_and_back_off_to_a_minute():
     few, many = (trial(chores(n, 3600), {"slots": n}, group=1).run() for n in (2, 100))
     assert len(many.commands.polled_at) <= len(few.commands.polled_at) + 5 < 60 + 60

@@ -1,8 +1,10 @@
 """Types the same command again and again until it has finished, and checks every promise."""
 
 import itertools
+from unittest import mock
 
 from swath.model.errors import StoreError, SwathError
+from swath.state import tasks
 from tests.simulation import driving
 from tests.simulation.chains import ChainUser
 from tests.simulation.stage import Stage
@@ -24,13 +26,18 @@ class Trial(Stage):
         self.source = self.summary = None  # the latest driver's
 
     def run(self):
-        if self.scenario.steps:
-            ChainUser(self).run()
-            return self
+        with mock.patch.object(tasks, "PAGE_SIZE", self.scenario.page_size):
+            if self.scenario.steps:
+                ChainUser(self).run()
+            else:
+                self._insist()
+        return self
+
+    def _insist(self):
         for _ in range(_MOST_DRIVERS):
             if self._try():
                 self._check_end()
-                return self
+                return
             self.world.run_for(self.world.up_to(600))
         raise AssertionError("the run does not end")
 
@@ -39,7 +46,9 @@ class Trial(Stage):
         world, scenario = self.world, self.scenario
         lifetime, store = self.start_process()
         by_process = {name: scenario.settings(name) for name in scenario.processes}
-        self.source = Source(world, scenario.chores, by_process, scenario.pools)
+        self.source = Source(
+            world, scenario.chores, by_process, scenario.pools, is_first=not self.source
+        )
         sites = {
             name: driving.site_of(self.settings, commands, store, lifetime, self.say)
             for name, commands in self.pools.items()
@@ -54,7 +63,7 @@ class Trial(Stage):
             self.drive()
         except Killed:
             self.maybe_reboot()
-            if self.latest_run_has_ended():  # it died while it tidied up
+            if self.latest_run_has_ended():  # it died just after its last entry
                 self._ended_early()
             return False
         except StoreError as error:
@@ -97,6 +106,7 @@ class Trial(Stage):
             assert any(outcome.result.cause for outcome in outcomes.values()), "stopped for nothing"
             return
         unreachable = {c.follower for c in chores if c in outcomes and outcomes[c].result.cause}
+        unreachable |= {each for c in chores if c.is_unwanted for each in (c, c.follower)}
         missing = [c.name for c in chores if c not in outcomes and c not in unreachable]
         assert not missing, f"{missing} have no outcome"
         summary = self.summary

@@ -1,7 +1,7 @@
 """The tasks, what each does when it runs, and the task source that gives them to a driver."""
 
 import math
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
 
 from swath.formats import spec
@@ -30,6 +30,8 @@ class Chore:
     runs: int = 0
     cut_short: int = 0  # runs whose end the driver could not have seen
     successes: list = field(default_factory=list)
+    dropped_at: float = math.inf  # when a driver was sure to know that its source had cancelled it
+    is_unwanted: bool = False
     settled: bool = False  # a driver has told its source of the success
 
     def __repr__(self):
@@ -54,10 +56,14 @@ class Chore:
 class Source(TaskSource):
     """Gives the chores to one driver, and judges every outcome that it gets back."""
 
-    def __init__(self, world, chores, settings_by_process, pools=None):
+    def __init__(self, world, chores, settings_by_process, pools=None, *, is_first=False):
         """`pools` names the pool of each process that does not run in the main one."""
+        self.link = None
         self.outcomes = {}  # by chore
         self._world = world
+        self._is_first = is_first  # no driver came before this one
+        self._starts = Counter()
+        self._cancelling = []
         self._processes = {
             name: ProcessInfo(name, settings, Kind.COMMAND, pool=(pools or {}).get(name, ""))
             for name, settings in settings_by_process.items()
@@ -67,41 +73,60 @@ class Source(TaskSource):
             for name, settings in settings_by_process.items()
         }
         followers = {chore.follower for chore in chores}
-        self._coming = deque(chore for chore in chores if chore not in followers)
+        self._coming = deque(c for c in chores if not (c in followers or c.is_unwanted))
         self._ready = deque()
         self._given = {name: [] for name in settings_by_process}
-        self._open = 0
+        self._open = {}  # the index of each chore that has no outcome yet
 
     def start(self, link):
-        self._link = link
+        self.link = link
         for arrives_at in sorted({chore.arrives_at for chore in self._coming}):
             self._world.after(max(0, arrives_at - self._world.now) + 1e-6, link.wake)
 
     def take(self, most):
+        while self._cancelling:  # a whole step has passed
+            self._cancelling.pop().dropped_at = self._world.now
+        if self._open and self._world.strikes("source cancels"):
+            self.cancel(self._world.random.choice(list(self._open)))
         while self._coming and self._coming[0].arrives_at <= self._world.now:
             self._ready.append(self._coming.popleft())
         return [self._task(self._ready.popleft()) for _ in range(min(most, len(self._ready)))]
 
     def more_can_come(self, process):
         first, *later = self._given
-        fed = process in later and any(c not in self.outcomes for c in self._given[first])
+        fed = process in later and any(chore.process == first for chore in self._open)
         return bool(self._coming or self._ready or fed)
+
+    def cancel(self, chore):
+        self._world.tell("the source cancels", chore.name)
+        chore.is_unwanted = True
+        self._cancelling.append(chore)
+        self.link.cancel(chore.process, [self._open.pop(chore)])
+
+    def started(self, tasks):
+        for chore in (self._given[process][index] for process, index in tasks):
+            self._starts[chore] += 1
+            assert self._starts[chore] <= chore.runs, f"{chore.name} is said to start, and did not"
 
     def finished(self, outcome):
         chore, cause = self._given[outcome.process][outcome.index], outcome.result.cause
         self._world.tell("outcome", chore.name, f"attempt {outcome.attempt}", cause or "success")
         assert chore not in self.outcomes, f"{chore.name} has a second outcome"
         self.outcomes[chore] = outcome
-        self._open -= 1
+        assert chore.dropped_at == math.inf, f"{chore.name} has an outcome after its cancel"
+        self._open.pop(chore, None)
         if cause:
             self._judge_failure(chore, outcome)
             return
-        printed = b"".join(self._link.read(outcome.result.output, Stream.STDOUT))
+        printed = b"".join(self.link.read(outcome.result.output, Stream.STDOUT))
         assert chore.successes, f"{chore.name} is a false success"
         assert outcome.attempt > chore.refused_until, f"{chore.name} got past its check"
         assert printed == chore.output(outcome.attempt), f"{chore.name} has the output {printed}"
+        assert all(self._fates(chore)[: outcome.attempt - 1]), f"{chore.name} was overcharged"
+        if self._is_first and all(success.is_plain(self._world.now) for success in chore.successes):
+            assert self._starts[chore], f"{chore.name} has succeeded, and was not heard to start"
         chore.settled = True
-        if chore.follower:
+        if chore.follower and not chore.follower.is_unwanted:
             self._ready.append(chore.follower)
 
     def is_done(self):
@@ -115,21 +140,24 @@ class Source(TaskSource):
         return True
 
     def _judge_failure(self, chore, outcome):
-        cause, ladder = outcome.result.cause, self._ladders[chore.process]
+        cause, fates = outcome.result.cause, self._fates(chore)
         assert not chore.settled, f"{chore.name} failed after its success"
         if cause is Cause.LOST:
             assert chore.cut_short > 1, f"{chore.name} is called lost, but was not"
             return
-        retries = self._processes[chore.process].settings.retries
-        assert outcome.attempt == retries + 1, f"{chore.name} did not get its retries"
-        fates = [chore.fate(n + 1, ladder[min(n, len(ladder) - 1)]) for n in range(retries + 1)]
+        assert outcome.attempt == len(fates), f"{chore.name} did not get its retries"
         assert all(fates), f"{chore.name} was charged for an attempt that would have succeeded"
         assert cause is fates[-1], f"{chore.name} is blamed for {cause}, not for {fates[-1]}"
 
+    def _fates(self, chore):
+        ladder = self._ladders[chore.process]
+        retries = self._processes[chore.process].settings.retries
+        return [chore.fate(n + 1, ladder[min(n, len(ladder) - 1)]) for n in range(retries + 1)]
+
     def _task(self, chore):
         given, name = self._given[chore.process], chore.name.encode()
+        self._open[chore] = len(given)
         given.append(chore)
-        self._open += 1
         return Task(
             process=self._processes[chore.process],
             index=len(given) - 1,
