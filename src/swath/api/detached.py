@@ -141,10 +141,10 @@ class CheckedRun:
             site.folder,
             resume=False,
             ordered=False,
+            prints=False,
             files=site.files_to_send,
         )
         self.launch = Launch(site, source, self.predecessors, values.length if values else 1)
-        source.print_the_rest()  # there is nothing to print, but its printer ends
 
     def preview(self) -> Preview:
         return self.launch.preview(self._stem)

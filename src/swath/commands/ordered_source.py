@@ -19,14 +19,15 @@ class OrderedSource(TaskSource, Generic[_T]):
     def __init__(self, feed: Feed[_T]) -> None:
         self._feed = feed
         self._printer = Printer()
-        self._outputs = array("q")  # by task
+        self._taken = 0
         self._finished = 0
-        self._printed = 0
+        self._dropped = 0  # the first tasks, whose outputs are printed and forgotten
+        self._outputs = array("q")  # of the tasks after those
+        self._printed = 0  # among these
 
     def take(self, most: int) -> list[Task]:
-        items = self._feed.take(most)
-        first = len(self._outputs)
-        self._outputs.extend([UNFINISHED] * len(items))
+        items, first = self._feed.take(most), self._taken
+        self._taken += len(items)
         return [self._task(index, item) for index, item in enumerate(items, first)]
 
     def more_can_come(self, process: str) -> bool:
@@ -34,15 +35,20 @@ class OrderedSource(TaskSource, Generic[_T]):
 
     def is_done(self) -> bool:
         self._printer.raise_if_broken()
-        return self._feed.exhausted and self._finished == len(self._outputs)
+        return self._feed.exhausted and self._finished == self._taken
 
     def _print_in_turn(self, outcome: Outcome) -> None:
         """Note a task's output, and print all outputs that no unfinished task now stands before."""
-        outputs = self._outputs
-        outputs[outcome.index] = outcome.result.output
+        outputs, at = self._outputs, outcome.index - self._dropped
+        outputs.extend([UNFINISHED] * (at + 1 - len(outputs)))
+        outputs[at] = outcome.result.output
         while self._printed < len(outputs) and outputs[self._printed] != UNFINISHED:
             self._printer.print(outputs[self._printed])
             self._printed += 1
+        if 2 * self._printed >= len(outputs):  # no sooner, since this moves all the others
+            del outputs[: self._printed]
+            self._dropped += self._printed
+            self._printed = 0
 
     @abstractmethod
     def _task(self, index: int, item: _T) -> Task: ...

@@ -3,12 +3,14 @@
 import select
 import threading
 from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from swath.commands.screen import STDERR, STDOUT, screen
 from swath.formats.log import Stream
 from swath.model.errors import ReaderGone, SwathError
-from swath.model.tasks import DriverLink
+
+Read = Callable[[int, Stream], Iterator[bytes]]  # as `DriverLink.read`
 
 _BUFFER_BYTES = 64 * 1024
 _READER_CHECK_SECONDS = 0.5
@@ -28,8 +30,9 @@ class Printer:
         self._error: Exception | None = None
         self._thread = threading.Thread(target=self._run, name="swath-output", daemon=True)
 
-    def start(self, link: DriverLink) -> None:
-        self._link = link
+    def start(self, read: Read, wake: Callable[[], None]) -> None:
+        self._read = read
+        self._wake = wake
         self._thread.start()
 
     def print(self, output: int) -> None:
@@ -64,14 +67,14 @@ class Printer:
             self._error = SwathError(f"cannot write to {self._name}: {error.strerror}.")
         except Exception as error:  # or the run would succeed with its output cut short
             self._error = error
-        self._link.wake()
+        self._wake()
 
     def _copy(self, output: int) -> None:
-        for data in self._link.read(output, Stream.STDOUT):
+        for data in self._read(output, Stream.STDOUT):
             self._buffer += data
             if len(self._buffer) >= _BUFFER_BYTES:
                 self._flush()
-        for data in self._link.read(output, Stream.STDERR):
+        for data in self._read(output, Stream.STDERR):
             self._flush()
             with suppress(OSError):
                 screen.write(STDERR, data)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 
 import pytest
 
@@ -151,3 +152,12 @@ def two(tmp_path_factory):
     store = tmp_path_factory.mktemp("store")
     swath.submit(": {}", count=2, name="two", store=store).wait()
     return store
+
+
+def test_submitting_leaves_no_thread_that_prints_even_when_it_is_refused():
+    before = set(threading.enumerate())
+    first = swath.submit("true", count=2)
+    with pytest.raises(swath.SwathError, match="2"):
+        swath.submit("true", count=3, after_each=first)
+    assert "swath-output" not in {each.name for each in set(threading.enumerate()) - before}
+    assert first.wait().ok

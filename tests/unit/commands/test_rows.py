@@ -2,7 +2,6 @@
 
 import csv
 import io
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -64,8 +63,7 @@ def merged(*outputs):
     def read(ticket, stream):
         return (bytes([byte]) for byte in outputs[ticket].encode())
 
-    link = SimpleNamespace(read=read, wake=None, call_back_unstarted=None)
-    reader = OneHeader(link, lambda: iter([b"id,score\n" + b"1,2\n" * 6]))
+    reader = OneHeader(read, lambda: iter([b"id,score\n" + b"1,2\n" * 6]))
     tickets = [*range(len(outputs)), END]
     return b"".join(piece for n in tickets for piece in reader.read(n, Stream.STDOUT)).decode()
 

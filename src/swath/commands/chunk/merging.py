@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 
 from swath.commands.chunk.rows import first_row, one_line_a_row
+from swath.commands.printer import Read
 from swath.formats.log import Stream
-from swath.model.tasks import DriverLink
 from swath.tables.opening import say
 
 END = -2  # the output that follows the last part's
@@ -16,19 +16,15 @@ _NUMBER = re.compile(rb"[-+]?[\d.]+(e[-+]?\d+)?%?")
 
 
 class OneHeader:
-    """This link reads the parts' outputs in order, less each first row that repeats the header.
+    """Reads the parts' outputs in order, less each first row that repeats the header.
 
     The first row of all is a header if it names the input's columns. Otherwise it is one only if
     every output starts with it and has it nowhere else, and the rows are not simply one for each
     part or each row of input. So outputs wait until that is known.
     """
 
-    def __init__(self, link: DriverLink, read_input: Callable[[], Iterator[bytes]]) -> None:
-        self.wake = link.wake
-        self.knows = link.knows
-        self.cancel = link.cancel
-        self.call_back_unstarted = link.call_back_unstarted
-        self._link = link
+    def __init__(self, read: Read, read_input: Callable[[], Iterator[bytes]]) -> None:
+        self._read = read
         self._read_input = read_input
         self._row: bytes | None = None
         self._is_header: bool | None = None  # None while it is in doubt
@@ -39,8 +35,8 @@ class OneHeader:
         if output == END:
             return self._settle() if stream is Stream.STDOUT else iter(())
         if stream is not Stream.STDOUT or self._is_header is False:
-            return self._link.read(output, stream)
-        row = first_row(self._link.read(output, stream), LONGEST_HEADER_BYTES)
+            return self._read(output, stream)
+        row = first_row(self._read(output, stream), LONGEST_HEADER_BYTES)
         if row == b"":
             return iter(())
         bare = row and row.removesuffix(b"\n")
@@ -56,7 +52,7 @@ class OneHeader:
             self._is_header = False
             waiting, self._waiting = [*self._waiting, (output, 0)], []
             return chain.from_iterable(self._after(each, 0) for each, _ in waiting)
-        return self._link.read(output, stream)
+        return self._read(output, stream)
 
     def _judge(self, row: bytes, output: int) -> bool | None:
         own, given = _words(row), _words(first_row(self._read_input(), LONGEST_HEADER_BYTES) or b"")
@@ -67,7 +63,7 @@ class OneHeader:
 
     def _recurs(self, output: int) -> bool:
         wanted, tail = b"\n%s\n" % self._row, b""
-        for piece in chain(self._link.read(output, Stream.STDOUT), [b"\n"]):
+        for piece in chain(self._read(output, Stream.STDOUT), [b"\n"]):
             if wanted in (tail := tail[-len(wanted) :] + piece):
                 return True
         return False
@@ -94,7 +90,7 @@ class OneHeader:
         return chain.from_iterable(self._after(*each) for each in self._waiting)
 
     def _after(self, output: int, skipped: int) -> Iterator[bytes]:
-        for piece in self._link.read(output, Stream.STDOUT):
+        for piece in self._read(output, Stream.STDOUT):
             yield piece[skipped:]
             skipped = max(0, skipped - len(piece))
 

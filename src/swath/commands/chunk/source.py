@@ -65,7 +65,8 @@ class ChunkSource(OrderedSource[Part]):
             self._output.open()
             self._writing = self._output
             self._printer = Printer(self._output.descriptor, self._output.name)
-            self._printer.start(OneHeader(link, self._whole.read) if self._cutting.header else link)
+            reader = OneHeader(link.read, self._whole.read) if self._cutting.header else link
+            self._printer.start(reader.read, link.wake)
         self._feed.start(link.wake)
 
     def objection(self, outcome: Outcome) -> str | None:
@@ -88,7 +89,7 @@ class ChunkSource(OrderedSource[Part]):
         if self._cutting.header:
             self._printer.print(END)
         self._printer.close()
-        if self._writing and self._feed.exhausted and self._printed == len(self._outputs):
+        if self._writing and self._feed.exhausted and self._dropped == self._taken:
             self._stop_if_changed(self._whole.change())
             self._writing.keep()
 

@@ -29,6 +29,7 @@ class MapSource(OrderedSource[Row]):
         *,
         resume: bool,
         ordered: bool,
+        prints: bool = True,
         files: StoredFiles | None = None,
     ) -> None:
         """Check the command. If it is empty, each row is a command. See `Staging` for `files`."""
@@ -51,11 +52,13 @@ class MapSource(OrderedSource[Row]):
         self._folder = place_in_key(folder, settings.host)
         self._resume = resume
         self._ordered = ordered
+        self._prints = prints  # a detached run has no outputs here, and needs no thread for them
         super().__init__((ThreadFeed if values.streaming else Feed)(values.rows))
 
     def start(self, link: DriverLink) -> None:
         self._link = link
-        self._printer.start(link)
+        if self._prints:
+            self._printer.start(link.read, link.wake)
         self._feed.start(link.wake)
 
     def finished(self, outcome: Outcome) -> None:
