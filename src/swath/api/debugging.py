@@ -4,12 +4,11 @@ import os
 from typing import BinaryIO
 
 from swath.api.places import expander, open_place
-from swath.api.session import say
 from swath.buckets import is_url
 from swath.formats import spec
 from swath.formats.manifest import Kind
 from swath.model.configuration import Configuration
-from swath.model.errors import SwathError
+from swath.model.errors import SwathError, say
 from swath.report.selection import Selection
 from swath.report.text import one_line, task_name
 from swath.runner.archive import Archive

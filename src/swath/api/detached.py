@@ -15,7 +15,7 @@ from swath.driver.detached.dependencies import Predecessors
 from swath.driver.detached.launch import Launch
 from swath.driver.preview import Preview
 from swath.model.configuration import Configuration
-from swath.model.errors import SwathError
+from swath.model.errors import SwathError, explaining
 from swath.model.faults import explaining_faults
 from swath.model.keywords import CommandSettings
 from swath.model.settings import DEFINITIONS, Scope, parse_layer
@@ -184,10 +184,8 @@ def _choose_values(
     if table is not None:
         return sources.from_table(os.fspath(table))
     if count is not None:
-        try:
+        with explaining("submit: count"):
             return sources.from_count(parse_count(count, least=0, most=sources.MOST_TASKS))
-        except ValueError as error:
-            raise SwathError(f"submit: count: {error}.") from None
     if values is None:
         return None
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
@@ -198,12 +196,7 @@ def _choose_values(
     widths = {len(row) for row in rows}
     if len(widths) > 1 or 0 in widths:
         raise SwathError("submit: each of the values needs the same number of parts, at least one.")
-    return Values(
-        lambda: rows,
-        max(widths, default=0),
-        known=lambda n: (row[n] for row in rows),
-        length=len(rows),
-    )
+    return sources.from_rows(rows, max(widths, default=0))
 
 
 def _text(value: object) -> str:

@@ -6,11 +6,10 @@ from msgspec import structs
 
 from swath.api.doctor_job import try_a_job
 from swath.api.places import check_backend, open_place
-from swath.api.session import say
 from swath.backends import registry
 from swath.backends.registry import Connection
 from swath.model.configuration import Configuration
-from swath.model.errors import SchedulerError, SwathError
+from swath.model.errors import SchedulerError, SwathError, say
 from swath.model.resources import Gpus
 from swath.model.settings import DEFINITIONS
 

@@ -5,12 +5,12 @@ import sys
 from shlex import quote
 from typing import Any
 
-from swath.api.session import Work, interrupt_on_ctrl_c, open_driver, open_site, say
+from swath.api.session import Work, interrupt_on_ctrl_c, open_driver, open_site
 from swath.formats import spec
 from swath.formats.log import Stream
 from swath.formats.manifest import Kind
 from swath.model.configuration import Configuration
-from swath.model.errors import SwathError
+from swath.model.errors import SwathError, say
 from swath.model.policy import Policy
 from swath.model.rules import resources_by_attempt
 from swath.model.tasks import Outcome, ProcessInfo, Task, TaskSource

@@ -9,15 +9,15 @@ from copy import copy
 from msgspec import structs
 
 from swath.api.places import open_place
-from swath.api.session import open_site, say
+from swath.api.session import open_site
 from swath.driver.cancelling import cancel_jobs
 from swath.driver.detached.dependencies import JOB_PREFIX
 from swath.driver.detached.watch import Watch
 from swath.model.configuration import Configuration
-from swath.model.errors import SchedulerBusy, SchedulerError, SwathError
+from swath.model.errors import SchedulerBusy, SchedulerError, SwathError, say
 from swath.model.jobs import Fate, Phase
 from swath.model.policy import Policy, pause_at
-from swath.report.waiting import progress_of_all
+from swath.report.verdicts import progress_of_all
 from swath.report.watching import Offer
 from swath.sites.base import Site
 from swath.state import entries
@@ -38,7 +38,7 @@ class Runs:
     def __init__(self, configuration: Configuration, site: Site | None = None) -> None:
         """Open the store. A `site` saves asking its scheduler for its limits again."""
         self.store = site.store if site else open_place(configuration, say).store
-        self._configuration = configuration
+        self.configuration = configuration
         self._clock = SystemClock()
         self._sites = {site.settings.on: site} if site else {}
         self._said: set[str] = set()
@@ -181,12 +181,12 @@ class Runs:
 
     def _first_fate(self, job: str) -> Fate:
         if (fate := self._fate(job)) is Fate.UNKNOWN:
-            on = self._site(self._configuration.settings.on).settings.on
+            on = self._site(self.configuration.settings.on).settings.on
             raise SwathError(f"{on} knows no {JOB_PREFIX}{job}. It may have ended long ago.")
         return fate
 
     def _fate(self, job: str) -> Fate:
-        return self._site(self._configuration.settings.on).backend.look_up(job)[1]
+        return self._site(self.configuration.settings.on).backend.look_up(job)[1]
 
     def _pause(self, age: float) -> float:
         pauses = (
@@ -199,7 +199,7 @@ class Runs:
 
     def _site(self, on: str) -> Site:
         if on not in self._sites:
-            configuration = copy(self._configuration)
+            configuration = copy(self.configuration)
             configuration.settings = configuration.settings.replace(on=on)
             self._sites[on] = open_site(configuration, self.store)
         return self._sites[on]

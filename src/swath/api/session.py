@@ -3,7 +3,6 @@
 import os
 import re
 import signal
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -20,7 +19,7 @@ from swath.driver.intake import EarlierSuccesses
 from swath.driver.loop import Driver
 from swath.formats.environment import inherited_environment
 from swath.model.configuration import Configuration
-from swath.model.errors import SwathError
+from swath.model.errors import SwathError, say
 from swath.model.faults import explaining_faults
 from swath.model.jobs import Limits
 from swath.model.policy import Policy
@@ -58,11 +57,6 @@ class Stoppable(Protocol):
     def interrupt(self) -> None: ...
 
     def fail(self, error: Exception) -> None: ...
-
-
-def say(text: str) -> None:
-    with suppress(OSError):  # a lost terminal must not end a run
-        print(f"swath: {text}", file=sys.stderr, flush=True)
 
 
 @explaining_faults()

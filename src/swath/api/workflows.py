@@ -9,14 +9,14 @@ from typing import Any, Unpack
 
 from swath.api.config_files import load_configuration
 from swath.api.reports import Report, report_of
-from swath.api.session import Work, interrupt_on_ctrl_c, open_driver, open_site, say
+from swath.api.session import Work, interrupt_on_ctrl_c, open_driver, open_site
 from swath.flow.channel import Channel, Recipe, recipe_of
 from swath.flow.graph.step import Step
 from swath.flow.mistakes import brief, callers_line
 from swath.flow.process import NAMES, Process
 from swath.flow.source import FlowSource, upstream_of
 from swath.model.configuration import Configuration
-from swath.model.errors import SwathError, did_you_mean
+from swath.model.errors import SwathError, did_you_mean, say
 from swath.model.faults import explaining_faults
 from swath.model.keywords import WorkflowSettings
 from swath.model.settings import DEFINITIONS, Scope, parse_layer

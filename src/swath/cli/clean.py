@@ -5,15 +5,15 @@ from typing import Any
 
 import click
 
-from swath.cli.completion import run_names
-from swath.cli.options import configure, parse_flag, setting_flags
+from swath.cli.completion import runs_argument
+from swath.cli.options import open_runs, parse_flag, setting_flags
 from swath.model.errors import SwathError
 from swath.model.settings import WHERE_RUNS_ARE
 from swath.model.units import format_size, parse_time, plural
 
 
 @click.command("clean", short_help="Remove runs from the store.")
-@click.argument("names", nargs=-1, metavar="[RUN]...", shell_complete=run_names)
+@runs_argument
 @click.option("--older-than", metavar="TIME", help="The runs that ended this long ago: 30d, 12h.")
 @click.option("-a", "--all", "every_run", is_flag=True, help="Every run.")
 @click.option("--dry-run", is_flag=True, help="Show what would go; change nothing.")
@@ -38,13 +38,12 @@ def clean_command(
     """
     import json
 
-    from swath.api.runs import Runs
     from swath.store.cleaning import Cleaning, ended_before
 
     if [bool(names), older_than is not None, every_run].count(True) != 1:
         raise SwathError("say which runs to remove, by one of: their names, --older-than, --all.")
     age = parse_flag("--older-than", older_than, parse_time)
-    runs = Runs(configure(flags))
+    runs = open_runs(flags)
     chosen = [runs.find(name) for name in names] or runs.store.runs()
     runs.notice_endings()
     if age is not None:

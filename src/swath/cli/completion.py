@@ -53,6 +53,7 @@ def run_names(context: click.Context, _: click.Parameter, start: str) -> list[st
 
 
 run_argument = click.argument("run", required=False, shell_complete=run_names)
+runs_argument = click.argument("names", nargs=-1, metavar="[RUN]...", shell_complete=run_names)
 
 
 def _completer(command: click.Command, shell: str) -> "ShellComplete":

@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from swath.cli.completion import run_argument
-from swath.cli.options import configure, setting_flags, task_flags
-from swath.model.errors import SwathError
+from swath.cli.options import open_runs, setting_flags, task_flags
+from swath.model.errors import SwathError, say
 from swath.model.settings import WHERE_RUNS_ARE
 
 
@@ -37,8 +37,6 @@ def debug_command(
     The store is left as it is. With --host, all this happens on the login node.
     """
     from swath.api.debugging import choose_task, debug_on_host, rebuild
-    from swath.api.runs import Runs
-    from swath.api.session import say
     from swath.model.tasks import Result
     from swath.report.selection import Selection
     from swath.report.text import task_name, what_happened
@@ -48,15 +46,14 @@ def debug_command(
     refuse_address(into or "", "Give --into a folder.")
     if shell and pdb:
         raise SwathError("give only one of --shell and --pdb.")
-    configuration = configure(flags)
-    selection, runs = Selection.parse(task, process), Runs(configuration)
+    selection, runs = Selection.parse(task, process), open_runs(flags)
     history = runs.history(runs.find(run))
     row = choose_task(history, selection)
     name = task_name(row.process, row.source_index)
     if row.result:
         say(f"in run {history.run}, {name} {what_happened(row.result)}")
     if runs.store.host:
-        return debug_on_host(configuration, history, row, into, shell=shell, pdb=pdb)
+        return debug_on_host(runs.configuration, history, row, into, shell=shell, pdb=pdb)
     ending = use(rebuild(history, row, into, pdb=pdb), say, shell=shell, pdb=pdb)
     if not ending:
         return 0

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from swath.cli import options
-from swath.cli.completion import run_names
-from swath.cli.map import choose_values
-from swath.model.errors import SwathError
+from swath.cli.completion import runs_argument
+from swath.model.errors import SwathError, say
 from swath.model.settings import WHERE_RUNS_ARE, Scope
 from swath.model.units import parse_time, plural
 
 if TYPE_CHECKING:
-    from swath.model.configuration import Configuration
+    from swath.api.runs import Runs
     from swath.store.history import History
 
 _TIMED_OUT = 124  # as timeout(1) has it
@@ -56,13 +55,12 @@ def submit_command(
     With no values the command runs once. What depends on a failure is cancelled.
     """
     from swath.api.detached import CheckedRun
-    from swath.api.session import open_site, say
-    from swath.commands.map.values import split_words
+    from swath.api.session import open_site
+    from swath.commands.map.values import choose_values, split_words
     from swath.report.ending import describe_preview
 
     configuration = options.configure(flags)
-    command_words, sources = split_words(words)
-    command = " ".join(command_words).strip()
+    command, sources = split_words(words)
     if len(after_each) > 1:
         raise SwathError("--after-each takes one run. Give the others with --after.")
     values = None
@@ -92,7 +90,7 @@ def submit_command(
 
 
 @click.command("wait", short_help="Wait for runs to end.")
-@click.argument("names", nargs=-1, metavar="[RUN]...", shell_complete=run_names)
+@runs_argument
 @click.option("--timeout", metavar="TIME", help="Give up after this long, with exit status 124.")
 @options.quiet_flag
 @options.setting_flags([*WHERE_RUNS_ARE, "on", "poll"])
@@ -105,15 +103,12 @@ def wait_command(names: tuple[str, ...], timeout: str | None, quiet: bool, **fla
     The exit status is 1 if any task was cancelled, or failed and was not ignored. Ctrl-C ends
     only the waiting. job:12345 names a job that swath did not submit, on the scheduler of --on.
     """
-    from swath.api.runs import Runs
-    from swath.api.session import say
     from swath.driver.detached.dependencies import JOB_PREFIX
     from swath.model.jobs import Fate
     from swath.report.watching import showing_progress
 
     seconds = options.parse_flag("--timeout", timeout, parse_time)
-    configuration = options.configure(flags)
-    runs = Runs(configuration)
+    runs = options.open_runs(flags)
     jobs = [name.removeprefix(JOB_PREFIX) for name in names if name.startswith(JOB_PREFIX)]
     own = [runs.find(name) for name in names if not name.startswith(JOB_PREFIX)]
     own = list(dict.fromkeys(own)) if names else [runs.find(None)]
@@ -123,7 +118,7 @@ def wait_command(names: tuple[str, ...], timeout: str | None, quiet: bool, **fla
     except TimeoutError as error:
         say(f"gave up after {timeout}; {error}.")
         return _TIMED_OUT
-    all_well = _tell_endings(histories, configuration, quiet=quiet)
+    all_well = _tell_endings(histories, runs, quiet=quiet)
     for job, fate in fates.items():
         how = "ended, and the scheduler does not say how" if fate is Fate.UNKNOWN else fate.value
         if not (quiet and fate is Fate.SUCCEEDED):
@@ -132,7 +127,7 @@ def wait_command(names: tuple[str, ...], timeout: str | None, quiet: bool, **fla
 
 
 @click.command("cancel", short_help="Cancel runs, and all that waits for them.")
-@click.argument("names", nargs=-1, metavar="[RUN]...", shell_complete=run_names)
+@runs_argument
 @options.setting_flags(WHERE_RUNS_ARE)
 def cancel_command(names: tuple[str, ...], **flags: Any) -> None:
     """Cancel runs and all that waits for them; by default the latest.
@@ -142,25 +137,19 @@ def cancel_command(names: tuple[str, ...], **flags: Any) -> None:
 
     It also stops a run that has a driver, or has lost one. It returns when the jobs are gone.
     """
-    from swath.api.runs import Runs
-    from swath.api.session import say
 
-    configuration = options.configure(flags)
-    runs = Runs(configuration)
+    runs = options.open_runs(flags)
     cancelled: set[object] = set()
     for run in [runs.find(name) for name in names or [None]]:
         histories = runs.cancel(run)
         cancelled.update(history.run for history in histories)
         if run not in cancelled:
             say(f"run {run} had already ended.")
-        _tell_endings(histories, configuration)
+        _tell_endings(histories, runs)
 
 
-def _tell_endings(
-    histories: "list[History]", configuration: "Configuration", *, quiet: bool = False
-) -> bool:
+def _tell_endings(histories: "list[History]", runs: "Runs", *, quiet: bool = False) -> bool:
     """Say how each run ended, and return whether all went well."""
-    from swath.api.session import say
     from swath.report.ending import describe_ending
     from swath.report.text import one_line, task_name, what_happened
     from swath.report.verdicts import summarise, unsuccessful
@@ -169,14 +158,13 @@ def _tell_endings(
     for history, summary in zip(histories, summaries, strict=True):
         if quiet and summary.ok:
             continue
-        lines = [describe_ending(summary, configuration.flags_to_find_runs())]
+        lines = [describe_ending(summary, runs.configuration.flags_to_find_runs())]
         if history.end and history.end.reason:
             lines.append(f"  {one_line(history.end.reason)}")
         for each in unsuccessful(history):
             if each.result.cause == "cancelled" and each.result.message:
-                lines.append(
-                    f"  {task_name(each.process, each.index)} {what_happened(each.result)}"
-                )
+                name = task_name(each.process, each.index)
+                lines.append(f"  {name} {what_happened(each.result)}")
                 break
         say("\n".join(lines))
     return all(summary.ok for summary in summaries)

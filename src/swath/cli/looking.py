@@ -1,14 +1,13 @@
 """This module defines the commands that look at a run: `swath status`, `logs` and `report`."""
 
-import sys
 import time
 from typing import Any
 
 import click
 
 from swath.cli.completion import run_argument
-from swath.cli.options import configure, setting_flags, task_flags
-from swath.model.errors import SwathError
+from swath.cli.options import open_runs, setting_flags, task_flags
+from swath.model.errors import SwathError, say
 from swath.model.faults import explaining_faults
 from swath.model.settings import WHERE_RUNS_ARE
 
@@ -31,7 +30,6 @@ def status_command(
     """
     import json
 
-    from swath.api.runs import Runs
     from swath.report.status import describe_runs, describe_status, status_data
     from swath.store.overview import recall_overview, recall_overviews
 
@@ -39,8 +37,7 @@ def status_command(
         raise SwathError("--all lists the runs, so it takes neither a run nor --tasks.")
     if tasks and as_json:
         raise SwathError("--tasks names its own format. For JSON, give --tasks jsonl alone.")
-    configuration = configure(flags)
-    runs = Runs(configuration)
+    runs = open_runs(flags)
     if tasks:
         from swath.report.tasks import write_csv, write_json_lines
 
@@ -53,7 +50,7 @@ def status_command(
         click.echo(json.dumps(data, indent=2) if as_json else describe_runs(overviews))
     else:
         overview = recall_overview(runs.store, runs.find(run), runs.history)
-        text = describe_status(overview, configuration.flags_to_find_runs())
+        text = describe_status(overview, runs.configuration.flags_to_find_runs())
         click.echo(json.dumps(status_data(overview), indent=2) if as_json else text)
 
 
@@ -80,12 +77,11 @@ def logs_command(
       swath logs --task 'align[3]' --attempt 1
       swath logs --follow --process align
     """
-    from swath.api.runs import Runs
     from swath.report.logs import LogPrinter
     from swath.report.selection import Selection
 
-    selection, runs = Selection.parse(task, process), Runs(configure(flags))
-    printer = LogPrinter(sys.stdout.buffer, sys.stderr.buffer, selection, attempt, failed)
+    selection, runs = Selection.parse(task, process), open_runs(flags)
+    printer = LogPrinter(selection, attempt, failed)
     history = runs.history(runs.find(run))
     if follow:
         printer.follow(history, lambda: runs.history(history.run))
@@ -106,13 +102,11 @@ def report_command(run: str | None, output: str, **flags: Any) -> None:
     It has a timeline, the process graph, memory and time as requested and as used, failures by
     cause, and the load that the run caused. It needs no other file.
     """
-    from swath.api.runs import Runs
-    from swath.api.session import say
     from swath.report.page.sections import render_page
     from swath.tables.opening import refuse_address
 
     refuse_address(output, "Give a path on this machine.")
-    runs = Runs(configure(flags))
+    runs = open_runs(flags)
     history = runs.history(runs.find(run))
     page = render_page(history, time.time())
     with explaining_faults(f"cannot write {output}"), click.open_file(output, "wb") as file:

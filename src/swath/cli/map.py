@@ -2,18 +2,12 @@
 
 import gc
 import os
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from swath.cli import options
-from swath.model.errors import SwathError
 from swath.model.settings import Scope
-from swath.model.units import parse_count
-
-if TYPE_CHECKING:
-    from swath.commands.map.values import Values
 
 
 @click.command("map", cls=options.OptionsFirst, short_help="Run a command for each value.")
@@ -59,11 +53,10 @@ def map_command(
     from swath.api.session import Work, open_site
     from swath.cli.running import run_to_end, show_dry_run
     from swath.commands.map.source import MapSource
-    from swath.commands.map.values import split_words
+    from swath.commands.map.values import choose_values, split_words
 
     configuration = options.configure(flags)
-    command_words, sources = split_words(words)
-    command = " ".join(command_words).strip()
+    command, sources = split_words(words)
     values = choose_values(command, sources, table, count, null)
     site = open_site(configuration)
     source = MapSource(
@@ -84,37 +77,3 @@ def map_command(
     finally:
         # Skips the search for cycles at exit. Only here: workflows need it to close their files.
         gc.freeze()
-
-
-def choose_values(
-    command: str, sources: list[str], table: str | None, count: str | None, null: bool
-) -> "Values":
-    """Return the values of `map` or `submit`, from the one place that the flags name."""
-    from swath.commands.map import values
-
-    given = {"--table": table is not None, "--count": count is not None, ":::": bool(sources)}
-    chosen = [name for name, is_given in given.items() if is_given]
-    if len(chosen) > 1:
-        raise SwathError(f"values can come from {' or from '.join(chosen)}, but only from one.")
-    if chosen and not sources and null:
-        raise SwathError(f"-0 is for lists of values, and has no use with {chosen[0]}.")
-    if count is not None and not command:
-        raise SwathError("--count needs a command, such as: swath map --count 10 'simulate {}'")
-    number = options.parse_flag(
-        "--count", count, partial(parse_count, least=0, most=values.MOST_TASKS)
-    )
-    if number is not None:
-        return values.from_count(number)
-    if table is not None:
-        if not command:
-            raise SwathError(
-                "--table needs a command, such as: swath map --table t.csv 'wc {file}'"
-            )
-        return values.from_table(table)
-    if not sources and os.isatty(0):
-        raise SwathError(
-            "there are no values. Give them after :::, with --table or --count, or through a pipe. "
-            "Options go before the command."
-        )
-    listed = values.from_words(sources or ["::::", "-"], null)
-    return listed if command else values.as_commands(listed)

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from swath.model.errors import SwathError
+from swath.model.errors import SwathError, explaining
 from swath.model.settings import DEFINITIONS, Scope, parse_setting
 
 if TYPE_CHECKING:
+    from swath.api.runs import Runs
     from swath.model.configuration import Configuration
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -111,10 +112,8 @@ quiet_flag = click.option(
 
 def parse_flag(flag: str, text: str | None, parse: Callable[[str], _T]) -> _T | None:
     """Parse a flag's value, if it was given. A ValueError becomes a message that names the flag."""
-    try:
+    with explaining(flag):
         return None if text is None else parse(text)
-    except ValueError as error:
-        raise SwathError(f"{flag}: {error}.") from None
 
 
 def configure(flags: dict[str, Any]) -> "Configuration":
@@ -127,3 +126,10 @@ def configure(flags: dict[str, Any]) -> "Configuration":
         if name != "profile" and value not in (None, ())
     }
     return load_configuration(layer, "a flag", flags["profile"])
+
+
+def open_runs(flags: dict[str, Any]) -> "Runs":
+    """Open the store that the flags and the files name."""
+    from swath.api.runs import Runs
+
+    return Runs(configure(flags))

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from enum import IntEnum
 
-from swath.api.session import Work, interrupt_on_ctrl_c, open_driver, say
+from swath.api.session import Work, interrupt_on_ctrl_c, open_driver
 from swath.driver.preview import preview
 from swath.model.configuration import Configuration
-from swath.model.errors import SwathError
+from swath.model.errors import SwathError, say
 from swath.model.tasks import TaskSource
 from swath.report.ending import describe_ending, describe_preview
 from swath.report.watching import watching

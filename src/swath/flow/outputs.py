@@ -15,7 +15,7 @@ from swath.flow.items import ABSENT, find_field
 from swath.flow.mistakes import Mistake, brief
 from swath.formats import globs
 from swath.formats.spec import OR, Pattern
-from swath.model.errors import did_you_mean
+from swath.model.errors import did_you_mean, explaining
 
 _FIELD = re.compile(r"\{\{|\}\}|\{(?P<name>[^\W\d]\w*)(?:\.(?P<part>\w+))?(?::(?P<form>[^{}]*))?\}")
 
@@ -134,10 +134,8 @@ def _slot(declared: object, optional: bool = False) -> _Slot:
 
 
 def _choices(pattern: str) -> list[str]:
-    try:
+    with explaining(f"cannot use the output {pattern!r}", raised=Mistake):
         choices = globs.alternatives(pattern, rf"{_FIELD.pattern}|{globs.CHARACTER_CLASS}")
-    except ValueError as error:
-        raise Mistake(f"cannot use the output {pattern!r}: {error}.") from None
     return list(map(_inside_folder, choices))
 
 

@@ -1,1 +1,1 @@
-"""This package holds the data that every layer shares. Nothing here does I/O."""
+"""This package holds the data that every layer shares. Nothing here opens a file."""

@@ -1,6 +1,8 @@
-"""These errors end in a message for the user, never in a traceback."""
+"""These errors end in a message for the user, never in a traceback. `say` prints any other."""
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 _MOST_NAMES = 40
 
@@ -27,6 +29,22 @@ class SchedulerUnclear(SchedulerBusy):
 
 class ReaderGone(Exception):
     """Nobody reads standard output any more, as after `| head`. The command ends in silence."""
+
+
+def say(text: str) -> None:
+    with suppress(OSError):  # a lost terminal must not end a run
+        print(f"swath: {text}", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def explaining(
+    failure: str, caught: type[Exception] = ValueError, raised: type[Exception] = SwathError
+) -> Iterator[None]:
+    """Turn an error of the `caught` kind into a message: the `failure`, and then its reason."""
+    try:
+        yield
+    except caught as error:
+        raise raised(f"{failure}: {getattr(error, 'strerror', None) or error}.") from None
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

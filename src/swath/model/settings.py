@@ -18,7 +18,7 @@ from swath.formats import env_values
 from swath.formats.manifest import CONTAINER_ENGINES
 from swath.formats.paths import expand_path
 from swath.model import slips
-from swath.model.errors import SwathError, did_you_mean
+from swath.model.errors import SwathError, did_you_mean, explaining
 from swath.model.hosts import parse_address
 from swath.model.resources import Gpus
 from swath.model.units import parse_count, parse_rate, parse_size, parse_time
@@ -273,10 +273,8 @@ def parse_setting(name: str, value: object, where: str) -> Any:
 
 def expand_here(name: str, path: str) -> str:
     """Fill in `~` and this machine's variables in the value of a setting that is a path."""
-    try:
+    with explaining(name):
         return expand_path(path)
-    except ValueError as error:
-        raise SwathError(f"{name}: {error}.") from None
 
 
 def refuse_placeholders(

@@ -1,5 +1,6 @@
 """This module prints tasks' output for `swath logs`."""
 
+import sys
 import time
 from collections.abc import Callable, Iterable
 from typing import BinaryIO
@@ -20,14 +21,8 @@ _PAUSE_PER_RELOAD = 10  # times what the last one took
 class LogPrinter:
     """A log printer sends each stream of a task to the same one of ours, and headings to stderr."""
 
-    def __init__(
-        self,
-        stdout: BinaryIO,
-        stderr: BinaryIO,
-        tasks: Selection,
-        attempt: int | None,
-        failed: bool,
-    ) -> None:
+    def __init__(self, tasks: Selection, attempt: int | None, failed: bool) -> None:
+        stdout, stderr = sys.stdout.buffer, sys.stderr.buffer
         self._streams = {Stream.STDOUT.value: stdout, Stream.STDERR.value: stderr}
         self._tasks = tasks
         self._attempt = attempt

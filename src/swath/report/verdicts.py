@@ -1,22 +1,20 @@
-"""This module says how a run went, for one who did not drive it and has only its history."""
+"""This module tells how runs are going or went, for one who has only their histories."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
+from typing import get_args
 
 from swath.driver.summary import FAILURES_SHOWN, STDERR_END_BYTES, Ending, FailedTask, Summary
 from swath.formats.causes import Cause
 from swath.formats.log import Stream
 from swath.model.errors import StoreError
 from swath.model.tasks import Outcome, Result
+from swath.state.progress import Progress, progress_of
 from swath.state.tasks import TaskState
 from swath.store.history import History, TaskRow
 
-_ENDINGS: dict[str, Ending] = {
-    "finished": "finished",
-    "interrupted": "interrupted",
-    "cancelled": "cancelled",
-}
+_ENDINGS: dict[str, Ending] = {each: each for each in get_args(Ending)}
 
 
 def summarise(history: History, name: str) -> Summary:
@@ -57,3 +55,22 @@ def _failure(history: History, row: TaskRow) -> FailedTask:
     outcome = _outcome(row, history.label(row.task))
     stderr = history.outputs.end_of(outcome.result.output, Stream.STDERR, STDERR_END_BYTES)
     return FailedTask(row.task, outcome, stderr)
+
+
+def progress_of_all(runs: Sequence[History]) -> Progress:
+    """Give one run a row for each process, or several runs a row each."""
+    each = list(map(_progress, runs))
+    if len(each) == 1:
+        return each[0]
+    return Progress(
+        f"{each[0].run} and {len(each) - 1:,} more",
+        {one.run: sum(one.counts.values(), Counter[str]()) for one in each},
+        {one.run for one in each if one.growing},
+        sum((one.waits for one in each), Counter[str]()),
+    )
+
+
+def _progress(history: History) -> Progress:
+    # Only its driver knows whether more tasks will come.
+    may_grow = not (history.end or history.run_state.terms)
+    return progress_of(history.run_state, str(history.run), lambda _: may_grow)

@@ -5,20 +5,17 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from swath.model.errors import SwathError
+from swath.model.errors import SwathError, say
 from swath.model.units import plural
 from swath.tables.columns import fold
-from swath.tables.likeness import (
-    ROWS_EXAMINED,
-    files_like_those_below,
-    has_a_usual_name,
-    is_like_a_header,
-    is_like_data,
-)
-from swath.tables.opening import say
 
 Line = tuple[int, list[str]]  # its number, and its cells
 
+ROWS_EXAMINED = 50
+
+_USUAL_NAMES = r"(sample|file)_?(id|name)?|id|name|path"
+_MISSING = r"|-|\.|\?|n/?a|nan|none|null"
+_NUMBER = "a number"
 _PLAIN_COMMENT = re.compile(r"#(\s|#|!/|q2:)")  # the last marks a directive of QIIME 2
 _SECTION = re.compile(r"\[[A-Za-z][\w -]*\]")
 _COLOUR = re.compile(r"#([0-9A-Fa-f]{2}){3,4}")
@@ -116,8 +113,8 @@ class TableFinder(NamedTuple):
         number, cells = lines[rival]
         if not (tight or _is_wide(cells) or _is_wide(first[1])):
             raise self._name_or_title(lines[rivals[0]][0], lines[rivals[0]][1][0])
-        if not is_like_a_header(first[1], rows):
-            if tight or is_like_data(first[1], rows) or files_like_those_below(first[1], rows):
+        if not _is_like_a_header(first[1], rows):
+            if tight or _is_like_data(first[1], rows) or _files_like_those_below(first[1], rows):
                 return lines[rival:]
         elif not tight or len(cells) != len(first[1]):
             return lines[start:]
@@ -172,21 +169,21 @@ class TableFinder(NamedTuple):
     def _check_header(self, number: int, header: list[str], body: list[Line]) -> None:
         rows = [cells for _, cells in body[:ROWS_EXAMINED]]
         is_doubtful = False
-        if rows and is_like_a_header(rows[0], rows[1:], surely=True):
-            is_doubtful = not has_a_usual_name(header)
+        if rows and _is_like_a_header(rows[0], rows[1:], surely=True):
+            is_doubtful = not _has_a_usual_name(header)
         if is_doubtful and not all(map(str.isidentifier, filter(None, header))):
             raise self._error(
                 body[0][0],
                 f"this row looks like the header, and line {number} like a title. Start a title "
                 "with ##. If this row is data, move it further down.",
             )
-        if is_like_data(header, rows):
+        if _is_like_data(header, rows):
             raise self._error(
                 number,
                 f"the first row must be a header, but {', '.join(header[:3])!r} looks like data. "
                 "Add a line above it that names the columns, or give these other names.",
             )
-        if is_doubtful or (files_like_those_below(header, rows) and not has_a_usual_name(header)):
+        if is_doubtful or (_files_like_those_below(header, rows) and not _has_a_usual_name(header)):
             self._note(number, f"{', '.join(header[:3])!r} is taken as the header, and is no task.")
 
     def _tell_of_odd_rows(self, body: list[Line], first: int) -> None:
@@ -268,3 +265,58 @@ def _could_head(cells: list[str], row: list[str]) -> bool:
     if _is_wide(cells) and not is_aside(cells):
         return True
     return _width(row) <= _width(cells) <= len(row) and (_is_wide(cells) or not _is_wide(row))
+
+
+# Whether a row is like those below it, or like their header
+
+
+def _is_like_a_header(cells: list[str], below: list[list[str]], *, surely: bool = False) -> bool:
+    """Say whether a row has a usual column name, or words above numbers and files.
+
+    With `surely`, the row must have both.
+    """
+    kinds = _shared_kinds(cells, below)
+    words = [_kind(cell) is None and not re.fullmatch(_MISSING, fold(cell)) for cell, _ in kinds]
+    signs = _has_a_usual_name(cells), bool(words) and all(words)
+    return all(signs) if surely else any(signs)
+
+
+def _is_like_data(cells: list[str], below: list[list[str]]) -> bool:
+    """Say whether a row names a file as those below do, or differs from the next only in digits."""
+    if _has_a_usual_name(cells):
+        return False
+    if not below:
+        return all(_kind(cell) not in (None, _NUMBER) and cell.islower() for cell in cells)
+    for cell in _files_like_those_below(cells, below):  # R names a column like tumor.bam
+        if re.search(r"[\d/]", cell) or any(other in cell for other in cells if other != cell):
+            return True
+    own, following = ([re.sub(r"-?\d[\d.]*", "0", c) for c in row] for row in (cells, below[0]))
+    return own == following and cells != below[0]
+
+
+def _files_like_those_below(cells: list[str], below: list[list[str]]) -> list[str]:
+    return [cell for cell, kind in _shared_kinds(cells, below) if _kind(cell) == kind != _NUMBER]
+
+
+def _has_a_usual_name(cells: list[str]) -> bool:
+    return any(re.fullmatch(_USUAL_NAMES, fold(cell)) for cell in cells)
+
+
+def _shared_kinds(cells: list[str], below: list[list[str]]) -> list[tuple[str, str]]:
+    """Return each cell above a column whose values are all of one kind, with that kind."""
+    found = []
+    for position, cell in enumerate(cells):
+        values = (row[position] for row in below if position < len(row))
+        kinds = {_kind(value) for value in values if not re.fullmatch(_MISSING, fold(value))}
+        if len(kinds) == 1 and (kind := kinds.pop()):
+            found.append((cell, kind))
+    return found
+
+
+def _kind(cell: str) -> str | None:
+    if re.fullmatch(r"[-+]?\d+([.,]\d*)?([eE][-+]?\d+)?", cell):
+        return _NUMBER
+    if re.match(r"(~|\.{0,2})/.|\w+://", cell):
+        return "a path"
+    ending = re.search(r"\S(\.[A-Za-z]\w{0,6})\Z", cell)
+    return ending and ending[1]

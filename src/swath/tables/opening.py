@@ -2,13 +2,11 @@
 
 import os
 import re
-import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import chain
 from typing import Any, BinaryIO
 
-from swath.model.errors import SwathError
+from swath.model.errors import SwathError, explaining
 
 HEAD_BYTES = 512
 PIECE_BYTES = 128 * 1024
@@ -49,12 +47,6 @@ _FORMATS = {
 _MOST_WRAPPINGS = 4
 
 
-def say(text: str) -> None:
-    """Tell the user how a doubtful input was taken."""
-    with suppress(OSError):
-        print(f"swath: {text}", file=sys.stderr, flush=True)
-
-
 def name_of(path: str) -> str:
     """Return what messages call the file. `-` is standard input."""
     return "standard input" if path == "-" else path
@@ -69,19 +61,20 @@ def refuse_address(path: str, cure: str) -> None:
 def open_input(path: str) -> BinaryIO:
     """Open a file for reading, with no buffer. `-` is standard input."""
     refuse_address(path, "Download it first, or pipe it in and give - for its name.")
-    try:
+    with explaining(f"cannot read {name_of(path)}", OSError):
         return open(0 if path == "-" else with_home(path), "rb", 0, closefd=path != "-")
-    except OSError as error:
-        raise unreadable(name_of(path), error) from None
+
+
+def pieces_of(file: BinaryIO, name: str, most_bytes: int = PIECE_BYTES) -> Iterator[bytes]:
+    """Yield the rest of a file in pieces, each as soon as it has arrived."""
+    with explaining(f"cannot read {name}", OSError):
+        while piece := os.read(file.fileno(), most_bytes):
+            yield piece
 
 
 def with_home(path: str) -> str:
     """Fill in `~`, which a shell leaves as it is in `--table=~/samples.csv`."""
     return path if os.path.lexists(path) else os.path.expanduser(path)
-
-
-def unreadable(name: str, error: Exception) -> SwathError:
-    return SwathError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}.")
 
 
 def format_of(head: bytes) -> tuple[str, str] | None:
@@ -100,7 +93,7 @@ class Unpacked:
     def __init__(self, file: BinaryIO, name: str) -> None:
         self.wrappings: list[str] = []  # the outermost first
         self._name = name
-        self._look(self._read(file))
+        self._look(pieces_of(file, name))
         while (found := format_of(self.head)) and len(self.wrappings) < _MOST_WRAPPINGS:
             if (wrapping := found[0].removesuffix(" data")) not in ("gzip", "bzip2", "xz"):
                 break
@@ -113,13 +106,6 @@ class Unpacked:
             front += piece
         self.head = front[:HEAD_BYTES]
         self.pieces: Iterator[bytes] = chain([front], pieces)
-
-    def _read(self, file: BinaryIO) -> Iterator[bytes]:
-        try:
-            while piece := os.read(file.fileno(), PIECE_BYTES):
-                yield piece
-        except OSError as error:
-            raise unreadable(self._name, error) from None
 
     def _unpack(self, pieces: Iterator[bytes], wrapping: str) -> Iterator[bytes]:
         """Decompress by hand: BZ2File and LZMAFile take a damaged later stream for the end."""

@@ -12,8 +12,7 @@ from itertools import islice
 
 from swath.model.errors import SwathError
 from swath.model.units import MIB, format_size
-from swath.tables.layout import Line, Table, TableFinder, header_position, is_aside
-from swath.tables.likeness import ROWS_EXAMINED
+from swath.tables.layout import ROWS_EXAMINED, Line, Table, TableFinder, header_position, is_aside
 from swath.tables.opening import Unpacked, format_of, name_of, open_input
 
 LARGEST_BYTES = 256 * MIB

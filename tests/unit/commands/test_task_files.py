@@ -4,7 +4,7 @@ import gzip
 
 import pytest
 
-from swath.cli.map import choose_values
+from swath.commands.map.values import choose_values
 from swath.model.errors import SwathError
 
 

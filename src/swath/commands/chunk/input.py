@@ -6,18 +6,9 @@ import stat
 from collections.abc import Iterator
 from hashlib import blake2b
 
-from swath.model.errors import SwathError
+from swath.model.errors import SwathError, explaining, say
 from swath.model.tasks import StoredFiles, make_key
-from swath.tables.opening import (
-    PIECE_BYTES,
-    Unpacked,
-    format_of,
-    name_of,
-    open_input,
-    say,
-    unreadable,
-    with_home,
-)
+from swath.tables.opening import Unpacked, format_of, name_of, open_input, pieces_of, with_home
 
 
 class ChunkInput:
@@ -81,12 +72,8 @@ class ChunkInput:
 
     def read(self) -> Iterator[bytes]:
         """Give the bytes that the parts are ranges of."""
-        try:
-            with open(self.local_path, "rb") as file:
-                while piece := file.read(PIECE_BYTES):
-                    yield piece
-        except OSError as error:
-            raise unreadable(self.name, error) from None
+        with explaining(f"cannot read {self.name}", OSError), open(self.local_path, "rb") as file:
+            yield from pieces_of(file, self.name)
 
     def remove_spool(self) -> None:
         if self._spooled:

@@ -7,7 +7,7 @@ from itertools import chain
 from swath.commands.chunk.rows import first_row, one_line_a_row
 from swath.commands.printer import Read
 from swath.formats.log import Stream
-from swath.tables.opening import say
+from swath.model.errors import say
 
 END = -2  # the output that follows the last part's
 LONGEST_HEADER_BYTES = 16 * 1024 * 1024

@@ -5,7 +5,7 @@ import stat
 from contextlib import suppress
 
 from swath.commands.screen import STDOUT
-from swath.model.errors import SwathError
+from swath.model.errors import SwathError, explaining
 from swath.model.slips import placeholder_in_text
 from swath.tables.opening import refuse_address, with_home
 
@@ -44,15 +44,13 @@ class ChunkOutput:
         """Start the draft. Claim the run first, since a live one may be writing the same."""
         if not self.name:
             return
-        try:
+        with explaining(f"cannot write {self.name}", OSError):
             self.discard()
             flags = os.O_WRONLY | (os.O_CREAT | os.O_EXCL if self._draft else 0)
             self.descriptor = os.open(self._draft or self.name, flags, 0o666)
-        except OSError as error:
-            raise self._unwritable(error) from None
 
     def keep(self) -> None:
-        try:
+        with explaining(f"cannot write {self.name}", OSError):
             if self._draft:
                 # A later run with the same output has replaced the draft with its own.
                 if not os.path.samestat(os.fstat(self.descriptor), os.stat(self._draft)):
@@ -61,16 +59,11 @@ class ChunkOutput:
                     os.fchmod(self.descriptor, stat.S_IMODE(self._existing.st_mode))
                 os.fsync(self.descriptor)
                 os.replace(self._draft, self._target)
-        except OSError as error:
-            raise self._unwritable(error) from None
 
     def discard(self) -> None:
         if self._draft:
             with suppress(OSError):
                 os.unlink(self._draft)
-
-    def _unwritable(self, error: OSError) -> SwathError:
-        return SwathError(f"cannot write {self.name}: {error.strerror}.")
 
 
 def _is_same(file: str | int, status: os.stat_result) -> bool:

@@ -16,14 +16,13 @@ from swath.formats import spec
 from swath.formats.manifest import Kind
 from swath.formats.spec import Item
 from swath.model.configuration import Configuration
-from swath.model.errors import SwathError
+from swath.model.errors import SwathError, explaining
 from swath.model.feed import ThreadFeed
 from swath.model.hosts import place_in_key
 from swath.model.rules import resources_by_attempt
 from swath.model.settings import refuse_placeholders
 from swath.model.slips import placeholder_in_shell, runs
 from swath.model.tasks import DriverLink, Outcome, ProcessInfo, Task, make_key
-from swath.tables.opening import unreadable
 
 
 class ChunkSource(OrderedSource[Part]):
@@ -102,11 +101,9 @@ class ChunkSource(OrderedSource[Part]):
             raise SwathError(f"{change}. Run again once nothing writes or moves it.")
 
     def _parts(self) -> Iterator[Part]:
-        try:
-            with open(self._whole.local_path, "rb") as file:
-                yield from cut(file, self._cutting)
-        except OSError as error:
-            raise unreadable(self._whole.name, error) from None
+        whole = self._whole
+        with explaining(f"cannot read {whole.name}", OSError), open(whole.local_path, "rb") as file:
+            yield from cut(file, self._cutting)
 
     def _task(self, index: int, part: Part) -> Task:
         path = self._whole.path

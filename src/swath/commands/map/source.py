@@ -8,13 +8,13 @@ from swath.commands.template import CommandTemplate
 from swath.formats import spec
 from swath.formats.manifest import Kind
 from swath.model.configuration import Configuration
+from swath.model.errors import say
 from swath.model.feed import Feed, ThreadFeed
 from swath.model.hosts import place_in_key
 from swath.model.rules import resources_by_attempt
 from swath.model.settings import refuse_placeholders
 from swath.model.tasks import DriverLink, Outcome, ProcessInfo, StoredFiles, Task, make_key
 from swath.tables.columns import find_column
-from swath.tables.opening import say
 
 
 class MapSource(OrderedSource[Row]):

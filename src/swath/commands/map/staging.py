@@ -15,7 +15,7 @@ from swath.formats.log import Stream
 from swath.formats.paths import expand_path
 from swath.formats.placing import put_in_place, staging_guard
 from swath.formats.spec import Copy, Item, Pattern, Spec
-from swath.model.errors import SwathError
+from swath.model.errors import SwathError, explaining
 from swath.model.settings import Settings
 from swath.model.tasks import DriverLink, Outcome, StoredFiles
 
@@ -126,10 +126,8 @@ def _paths(setting: str, texts: Sequence[str], values: Values) -> list[_Path]:
                 f"{setting}: {text} is a URL, but not s3:// or gs://. "
                 "Give one of those, a path, or host:path as for scp."
             )
-    try:
+    with explaining(setting):
         expanded = [expand_path(text, _as_text) for text in texts]
-    except ValueError as error:
-        raise SwathError(f"{setting}: {error}.") from None
     parse = partial(CommandTemplate, columns=values.columns, append=False, is_path=True)
     return [(parse(t, values.width), bool(_REMOTE.match(t))) for t in expanded if values.width]
 

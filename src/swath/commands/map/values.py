@@ -10,10 +10,10 @@ from itertools import chain, islice, pairwise, product
 from typing import BinaryIO, NamedTuple
 
 from swath.commands.quoting import continues
-from swath.model.errors import SwathError
+from swath.model.errors import SwathError, explaining
 from swath.model.slips import placeholder_in_shell
-from swath.model.units import MIB, format_size
-from swath.tables.opening import HEAD_BYTES, format_of, name_of, open_input, unreadable
+from swath.model.units import MIB, format_size, parse_count
+from swath.tables.opening import HEAD_BYTES, format_of, name_of, open_input, pieces_of
 
 SEPARATORS = (":::", ":::+", "::::", "::::+")
 LONGEST_VALUE_BYTES = MIB
@@ -43,14 +43,50 @@ class _Column(NamedTuple):
     length: int | None  # None for a pipe
 
 
-def split_words(words: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Return the command's words, and the words from the first ::: on."""
+def split_words(words: Sequence[str]) -> tuple[str, list[str]]:
+    """Return the command, and the words from the first ::: on."""
     cut = next((n for n, word in enumerate(words) if word in SEPARATORS), len(words))
-    return list(words[:cut]), list(words[cut:])
+    return " ".join(words[:cut]).strip(), list(words[cut:])
+
+
+def choose_values(
+    command: str, sources: list[str], table: str | None, count: str | None, null: bool
+) -> Values:
+    """Return the values of `map` or `submit`, from the one place that the flags name."""
+    given = {"--table": table is not None, "--count": count is not None, ":::": bool(sources)}
+    chosen = [name for name, is_given in given.items() if is_given]
+    if len(chosen) > 1:
+        raise SwathError(f"values can come from {' or from '.join(chosen)}, but only from one.")
+    if chosen and not sources and null:
+        raise SwathError(f"-0 is for lists of values, and has no use with {chosen[0]}.")
+    if count is not None:
+        if not command:
+            raise SwathError("--count needs a command, such as: swath map --count 10 'simulate {}'")
+        with explaining("--count"):
+            return from_count(parse_count(count, least=0, most=MOST_TASKS))
+    if table is not None:
+        if not command:
+            raise SwathError(
+                "--table needs a command, such as: swath map --table t.csv 'wc {file}'"
+            )
+        return from_table(table)
+    if not sources and os.isatty(0):
+        raise SwathError(
+            "there are no values. Give them after :::, with --table or --count, or through a pipe. "
+            "Options go before the command."
+        )
+    listed = from_words(sources or ["::::", "-"], null)
+    return listed if command else as_commands(listed)
 
 
 def from_count(count: int) -> Values:
     return Values(lambda: zip(map(str, range(count))), 1, length=count)
+
+
+def from_rows(rows: Sequence[Row], width: int, columns: Sequence[str] = ()) -> Values:
+    return Values(
+        lambda: rows, width, columns, known=lambda n: (row[n] for row in rows), length=len(rows)
+    )
 
 
 def from_table(path: str) -> Values:
@@ -58,13 +94,7 @@ def from_table(path: str) -> Values:
 
     names, rows = read_table(path)
     columns = [os.fsdecode(name.encode()) for name in names]  # as a command line has them
-    return Values(
-        lambda: rows,
-        len(columns),
-        columns,
-        known=lambda n: (row[n] for row in rows),
-        length=len(rows),
-    )
+    return from_rows(rows, len(columns), columns)
 
 
 def from_words(words: Sequence[str], null: bool) -> Values:
@@ -192,11 +222,7 @@ def _file(path: str, null: bool) -> _Column:
 def _batches(file: BinaryIO, name: str, null: bool) -> Iterator[list[bytes]]:
     """Yield the values in each piece of input, as soon as it arrives."""
     unfinished, seen = b"", 0
-    while True:
-        try:
-            data = os.read(file.fileno(), _READ_BYTES)
-        except OSError as error:
-            raise unreadable(name, error) from None
+    for data in chain(pieces_of(file, name, _READ_BYTES), [b""]):
         if not seen:
             _refuse_other_formats((unfinished + data)[:HEAD_BYTES], name)
         *values, unfinished = (unfinished + data).split(b"\0" if null else b"\n")
@@ -221,8 +247,6 @@ def _batches(file: BinaryIO, name: str, null: bool) -> Iterator[list[bytes]]:
                 values[0] = values[0].removeprefix(codecs.BOM_UTF8)
         seen += len(values)
         yield values
-        if not data:
-            return
 
 
 def _refuse_other_formats(head: bytes, name: str) -> None:

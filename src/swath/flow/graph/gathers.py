@@ -10,6 +10,7 @@ from swath.flow.graph.operators import in_order, the_file_in
 from swath.flow.items import Row, field, merged, own_name
 from swath.flow.mistakes import Mistake, brief
 from swath.flow.results.contents import Concatenation
+from swath.model.errors import explaining
 from swath.model.units import parse_count, plural
 
 Placed = tuple[Position, Any]
@@ -153,10 +154,8 @@ class GroupBy(Gather):
     def _size_of(self, item: Any) -> int | None:
         if not isinstance(self._size, str):
             return self._size
-        try:
+        with explaining(f"the size in {self._size}", raised=Mistake):
             return parse_count(field(item, self._size))
-        except ValueError as error:
-            raise Mistake(f"the size in {self._size}: {error}.") from None
 
     def _send(self, group: list[Placed]) -> None:
         items = in_order(group)

@@ -14,6 +14,7 @@ from swath.flow.items import field, file_named, files_in, merged, own_name
 from swath.flow.mistakes import Mistake, brief
 from swath.flow.results.contents import Concatenation, FilePart, Produced
 from swath.flow.workflow_run import show
+from swath.model.errors import explaining
 from swath.model.feed import Feed
 
 
@@ -184,18 +185,15 @@ class SplitLines(Node):
     def _lengths(self, file: File) -> Iterator[int]:
         from swath.tables.opening import HEAD_BYTES, format_of
 
-        try:
-            with file.open("rb") as lines:
-                if found := format_of(lines.read(HEAD_BYTES)):
-                    raise Mistake(
-                        f"{file.name} is {found[0]}, so it has no lines to cut. "
-                        "Make text of it in a process."
-                    )
-                lines.seek(0)
-                while length := sum(map(len, islice(lines, self._lines))):
-                    yield length
-        except OSError as error:
-            raise Mistake(f"cannot read {file.name}: {error.strerror}.") from None
+        with explaining(f"cannot read {file.name}", OSError, Mistake), file.open("rb") as lines:
+            if found := format_of(lines.read(HEAD_BYTES)):
+                raise Mistake(
+                    f"{file.name} is {found[0]}, so it has no lines to cut. "
+                    "Make text of it in a process."
+                )
+            lines.seek(0)
+            while length := sum(map(len, islice(lines, self._lines))):
+                yield length
 
 
 def the_file_in(item: Any) -> tuple[str | None, str | os.PathLike[str]]:

@@ -9,6 +9,7 @@ from swath.buckets import url_in
 from swath.flow.mistakes import Mistake
 from swath.flow.outputs import expand
 from swath.formats.paths import expand_path
+from swath.model.errors import explaining
 
 _ESCAPE = (
     "publish cannot use {}, which could lead outside its folder. "
@@ -26,10 +27,8 @@ def folder_for(template: str, fields: Mapping[str, Any], trusted: Collection[str
         values[name] = text
         return "\0"
 
-    try:
+    with explaining("publish", raised=Mistake):
         template = expand_path(template, lambda text: text.replace("{", "{{").replace("}", "}}"))
-    except ValueError as error:
-        raise Mistake(f"publish: {error}.") from None
     base = os.path.dirname(expand(template, fields, "publish", mark).partition("\0")[0])
     folder = expand(template, fields, "publish", lambda _, text: text)
     if values:

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from importlib.resources import files
 from itertools import islice
 from xml.etree.ElementTree import Element, tostring
@@ -17,7 +17,7 @@ from swath.model.tasks import Result
 from swath.model.units import format_size, format_time, plural
 from swath.report.page import drawings
 from swath.report.page.markup import Content, note, table, tag
-from swath.report.page.usage import Spread, Usage, measure, suggestions
+from swath.report.page.usage import Usage, measure, suggestions
 from swath.report.status import describe_backend_and_time
 from swath.report.text import one_line, task_name, what_happened
 from swath.state.tasks import TaskState
@@ -94,8 +94,8 @@ def _resources(usages: Mapping[str, Usage], *, is_workflow: bool) -> Iterator[El
         rows.append(
             [
                 one_line(process, 30),
-                *_asked_and_used((each.memory for each in asked), usage.memory, format_size),
-                *_asked_and_used((each.time for each in asked), usage.time, _precise_time),
+                *_asked_and_used((each.memory for each in asked), usage.peaks, format_size),
+                *_asked_and_used((each.time for each in asked), usage.seconds, _precise_time),
                 f"{'?' if cpus is None else round(cpus, 1)} of {max(r.cpus or 1 for r in asked)}",
             ]
         )
@@ -123,19 +123,20 @@ def _as_flags(_process: str, settings: Mapping[str, str | int]) -> str:
 
 
 def _asked_and_used(
-    requests: Iterable[float | None], used: Spread | None, show: Callable[[float], str]
+    requests: Iterable[float | None], measured: Sequence[float], show: Callable[[float], str]
 ) -> list[Content]:
     limits = sorted(set(filter(None, requests)))
     asked = " to ".join(dict.fromkeys(map(show, limits[:1] + limits[-1:]))) or "not set"
+    used = sorted(measured)
     if not used:
         return [asked, "", ""]
-    most = tag("span", show(used.most))
+    most = tag("span", show(used[-1]))
     if limits:
-        share = f"{min(1, used.most / limits[-1]):.0%}"
+        share = f"{min(1, used[-1] / limits[-1]):.0%}"
         most.append(tag("span", tag("span", style=f"width:{share}"), class_="bar", title=share))
     else:
         most.append(tag("span", class_="bar none"))
-    return [asked, show(used.median), most]
+    return [asked, show(used[len(used) // 2]), most]
 
 
 def _precise_time(seconds: float) -> str:

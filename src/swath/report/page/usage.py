@@ -5,7 +5,6 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from swath.formats.causes import Cause
 from swath.model.resources import Resources
@@ -18,13 +17,6 @@ _TIME_MARGIN = 2.0  # nodes differ in speed more than tasks differ from run to r
 _LEAST_MEMORY = 128 * MIB
 
 
-class Spread(NamedTuple):
-    """A spread has the median and the largest of some measurements."""
-
-    median: float
-    most: float
-
-
 class Usage:
     """A usage sums up what one process's attempts asked for and used, and when they ran."""
 
@@ -35,7 +27,7 @@ class Usage:
         self.hosts: set[str] = set()
         self.outgrown: dict[Cause, float] = {}  # the largest limit that a task was killed at
         self.cpu_seconds = 0.0
-        self._seconds, self._peaks = array("d"), array("d")  # of successes, as is the CPU time
+        self.seconds, self.peaks = array("d"), array("d")  # of successes, as is the CPU time
 
     def add(self, used: AttemptUsage, now: float) -> None:
         end = now if used.seconds is None else used.started + used.seconds
@@ -44,8 +36,8 @@ class Usage:
         if used.element:
             self.hosts.add(used.element.host)
         if used.succeeded:
-            self._seconds.append(used.seconds or 0)
-            self._peaks.append(used.peak_memory_bytes or 0)
+            self.seconds.append(used.seconds or 0)
+            self.peaks.append(used.peak_memory_bytes or 0)
             self.cpu_seconds += used.cpu_seconds or 0
         elif used.cause:
             self.failed_at.append(end)
@@ -54,33 +46,25 @@ class Usage:
         """Add another process's usage, as far as `suggest` needs it."""
         self.requests |= other.requests
         self.cpu_seconds += other.cpu_seconds
-        self._seconds += other._seconds
-        self._peaks += other._peaks
+        self.seconds += other.seconds
+        self.peaks += other.peaks
         for cause, limit in other.outgrown.items():
             self.outgrown[cause] = max(self.outgrown.get(cause, 0), limit)
 
     @property
-    def memory(self) -> Spread | None:
-        return _spread(self._peaks)
-
-    @property
-    def time(self) -> Spread | None:
-        return _spread(self._seconds)
-
-    @property
     def cpus(self) -> float | None:
-        seconds = sum(self._seconds)
+        seconds = sum(self.seconds)
         return self.cpu_seconds / seconds if seconds else None
 
     def suggest(self) -> dict[str, str | int]:
         """Return settings that every success would have fitted, above any limit that killed."""
         settings: dict[str, str | int] = {}
-        memory = max(self._peaks, default=0) * _MEMORY_MARGIN
+        memory = max(self.peaks, default=0) * _MEMORY_MARGIN
         if memory := max(memory, 2 * self.outgrown.get(Cause.MEMORY, 0)):
             step = 1024 * MIB if memory > 2048 * MIB else _LEAST_MEMORY
             mebibytes = math.ceil(memory / step) * step // MIB
             settings["memory"] = f"{mebibytes}M" if mebibytes % 1024 else f"{mebibytes // 1024}G"
-        seconds = max(max(self._seconds, default=0), self.outgrown.get(Cause.TIME, 0))
+        seconds = max(max(self.seconds, default=0), self.outgrown.get(Cause.TIME, 0))
         if minutes := math.ceil(seconds * _TIME_MARGIN / 60):
             settings["time"] = f"{minutes}m" if minutes <= 120 else f"{math.ceil(minutes / 60)}h"
         asked = max((each.cpus or 1 for each in self.requests), default=1)
@@ -116,8 +100,3 @@ def suggestions(usages: Mapping[str, Usage]) -> dict[str, dict[str, str | int]]:
     for process, usage in usages.items():
         shared[re.sub(r"-\d+\Z", "", process)].include(usage)
     return {name: settings for name, usage in shared.items() if (settings := usage.suggest())}
-
-
-def _spread(values: "array[float]") -> Spread | None:
-    ordered = sorted(values)
-    return Spread(ordered[len(ordered) // 2], ordered[-1]) if ordered else None
