@@ -5,6 +5,7 @@ import pickle
 
 from swath.flow.channel import recipe_of
 from swath.flow.source import FlowSource
+from swath.flow.workflow_run import WorkflowRun
 from swath.formats import spec
 from swath.formats.causes import Cause
 from swath.formats.log import Stream
@@ -19,15 +20,14 @@ class Bench:
         self.said = []
         self.out = []  # tasks that were taken and have not ended
         self._values = []
-        self.source = FlowSource(
-            [recipe_of(channel) for channel in channels],
+        run = WorkflowRun(
             configuration or Configuration(),
             os.getcwd(),
             FolderFiles(Folder(".swath")),
             self.said.append,
             reuse=True,
-            keep_results=True,
         )
+        self.source = FlowSource(list(map(recipe_of, channels)), run, keep_results=True)
         self.source.start(self)
 
     def wake(self):

@@ -15,6 +15,7 @@ from swath.flow.graph.step import Step
 from swath.flow.mistakes import brief, callers_line
 from swath.flow.process import NAMES, Process
 from swath.flow.source import FlowSource, upstream_of
+from swath.flow.workflow_run import WorkflowRun
 from swath.model.configuration import Configuration
 from swath.model.errors import SwathError, did_you_mean, say
 from swath.model.faults import explaining_faults
@@ -120,7 +121,5 @@ def open_source(
 ) -> FlowSource:
     for name in sorted(configuration.processes.keys() - NAMES):
         say(f"swath.toml has [process.{name}], but there is none. {did_you_mean(name, NAMES)}")
-    files = site.files
-    return FlowSource(
-        ends, configuration, site.folder, files, say, reuse=not fresh, keep_results=keep_results
-    )
+    shared = WorkflowRun(configuration, site.folder, site.files, say, reuse=not fresh)
+    return FlowSource(ends, shared, keep_results=keep_results)

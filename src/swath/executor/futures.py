@@ -14,7 +14,7 @@ from swath.executor.callables import PickledFunction
 from swath.flow import calls
 from swath.flow.binding import Check, Requests
 from swath.flow.calls import SCALARS
-from swath.flow.mistakes import Mistake, blame, brief
+from swath.flow.mistakes import blaming, brief
 from swath.flow.specs.sharing import LARGE_BYTES, Sharing
 from swath.flow.workflow_run import show
 from swath.formats import fields, spec
@@ -182,10 +182,8 @@ class CallSource(TaskSource):
             values["output"] = calls.unpickled(self._read(outcome, Stream.VALUE))
         except Exception:
             return None  # the future gets this error
-        try:
+        with blaming("Executor"):
             return self._check.objection(values)
-        except Mistake as error:
-            raise blame(error, "Executor") from None
 
     def finished(self, outcome: Outcome) -> None:
         if self._settings.echo:

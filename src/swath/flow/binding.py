@@ -5,7 +5,7 @@ import inspect
 import traceback
 import typing
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from inspect import Parameter
 from pathlib import PurePath
 from typing import Any
@@ -16,7 +16,7 @@ from swath.flow.items import ABSENT, find_field, with_files
 from swath.flow.mistakes import Mistake, brief, line_of
 from swath.model.errors import SwathError, did_you_mean
 from swath.model.resources import Resources
-from swath.model.rules import Rule, has_resource_functions, resources_by_attempt
+from swath.model.rules import RESOURCES, Rule, resources_by_attempt
 from swath.model.settings import Settings
 
 _NAMED = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
@@ -138,6 +138,7 @@ class ByName:
             self._parameters = list(inspect.signature(function).parameters.values())
         except ValueError:  # a built-in, such as bool
             self._parameters = [Parameter("output", Parameter.POSITIONAL_ONLY)]
+        self._names = {each.name for each in self._parameters}
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
         positional, named = [], {}
@@ -161,10 +162,6 @@ class ByName:
             else:
                 positional.append(value)
         return self._function(*positional, **named)
-
-    @cached_property
-    def _names(self) -> set[str]:
-        return {each.name for each in self._parameters}
 
 
 class Check:
@@ -205,24 +202,19 @@ class Requests:
     """Works out the resources of a process's tasks, which may be functions of their arguments."""
 
     def __init__(self, settings: Settings, rules: Sequence[Rule]) -> None:
-        self.fixed = (
-            () if has_resource_functions(settings) else resources_by_attempt(settings, rules)
-        )
+        given = ((name, getattr(settings, name)) for name in RESOURCES)
+        self._functions = {name: ByName(name, each) for name, each in given if callable(each)}
+        self.fixed = () if self._functions else resources_by_attempt(settings, rules)
         self._settings = settings
         self._rules = rules
-        self._by_name = cache(self._wrap)
 
     def of(self, arguments: Mapping[str, Any]) -> tuple[Resources, ...]:
         """Return the resources of each attempt of a task with these arguments."""
 
-        def evaluate(function: Callable[..., Any], attempt: int) -> Any:
-            return self._by_name(function)({**arguments, "attempt": attempt})
+        def evaluate(name: str, attempt: int) -> Any:
+            return self._functions[name]({**arguments, "attempt": attempt})
 
         try:
             return resources_by_attempt(self._settings, self._rules, evaluate)
         except SwathError as error:
             raise Mistake(str(error)) from None
-
-    def _wrap(self, function: Callable[..., Any]) -> ByName:
-        name = next(name for name, value in vars(self._settings).items() if value is function)
-        return ByName(name, function)

@@ -11,13 +11,14 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
+from operator import attrgetter
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
 
-from swath.flow.files import File
+from swath.flow.files import File, map_files
 from swath.flow.workers import pools
 from swath.flow.workers.bodies import guard_inputs, run_body
 from swath.formats import fields
@@ -67,22 +68,18 @@ class ArgumentPickler(cloudpickle.Pickler):  # type: ignore[misc]
         if type(value) is CodeType:  # cloudpickle drops the file's name, which tracebacks need
             return _code, (value.co_filename, *self.dispatch_table[CodeType](value))
         is_cache = isinstance(value, type(_load_once))
-        if not (is_cache or isinstance(value, type | FunctionType)):
-            return super().reducer_override(value)
-        if value.__module__ not in TRAVELLING_MODULES:
+        is_definition = is_cache or isinstance(value, type | FunctionType)
+        if not is_definition or value.__module__ not in TRAVELLING_MODULES:
             return super().reducer_override(value)
         if is_cache:
             reduced: Any = _cached, (value.__wrapped__, value.cache_parameters())
         else:
             reduced = super().reducer_override(value)
-        place = value.__module__, value.__qualname__
-        if (
-            reduced is NotImplemented
-            or getattr(sys.modules.get(place[0]), place[1], None) is not value
-        ):
+        module, name = value.__module__, value.__qualname__
+        if reduced is NotImplemented or getattr(sys.modules.get(module), name, None) is not value:
             return reduced
         make, parts, *rest = reduced
-        return pools.define, (*place, make, parts), *rest
+        return pools.define, (module, name, make, parts), *rest
 
 
 class _ResultUnpickler(pickle.Unpickler):
@@ -96,10 +93,7 @@ class _ResultUnpickler(pickle.Unpickler):
 
 
 def _drivers_own(module: str, name: str) -> Any:
-    found: Any = sys.modules[module]
-    for part in name.split("."):
-        found = getattr(found, part)
-    return found
+    return attrgetter(name)(sys.modules[module])
 
 
 # In a worker
@@ -145,7 +139,7 @@ class ProcessProgram:
             arguments = pools.load_call(self._arguments, body, values)
             for name in self.wanting_paths:
                 if name in arguments:
-                    arguments[name] = _as_paths(arguments[name])
+                    arguments[name] = map_files(arguments[name], Path)
             if not self.keeps_value:  # so it has outputs
                 guard_inputs(_inputs)
             value = run_body(self.function, (), arguments)
@@ -260,14 +254,6 @@ def _report(error: BaseException) -> tuple[str, str]:
     except Exception:
         words = ""
     return type(error).__name__ + (words and f": {words}"), trace
-
-
-def _as_paths(value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(map(_as_paths, value))
-    if type(value) is dict:
-        return {name: _as_paths(each) for name, each in value.items()}
-    return Path(value) if isinstance(value, File) else value
 
 
 def _result(value: Any, *, in_scratch: bool = False) -> bytes:

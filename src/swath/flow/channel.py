@@ -9,8 +9,6 @@ from contextvars import ContextVar
 from types import GeneratorType
 from typing import Any, Generic, TypeVar
 
-from msgspec import Struct
-
 from swath.buckets import url_in
 from swath.flow.files import File
 from swath.flow.graph import gathers, operators
@@ -44,7 +42,7 @@ class Recipe:
     """Holds what a run needs to make one node, and the user's line that asked for it."""
 
     def __init__(
-        self, name: str, kind: Callable[..., Node], inputs: Sequence["Recipe"], *details: Any
+        self, name: str, kind: type[Node], inputs: Sequence["Recipe"], *details: Any
     ) -> None:
         self.serial = next(_serials)  # greater than that of anything upstream
         self.name = name
@@ -80,7 +78,16 @@ class Channel(Generic[T]):
             raise _mistake("Channel", f"{brief(items)} is not a list. For one item, write [item].")
         if isinstance(items, set | frozenset):
             raise _mistake("Channel", "a set has no order to rely on. Write sorted(items).")
-        self._recipe = Recipe("Channel", _source, (), _Items(items))
+        is_used = False
+
+        def open_feed(run: WorkflowRun, where: str) -> Feed[T]:
+            nonlocal is_used
+            if is_used and isinstance(items, Iterator):
+                raise SwathError(f"{where}: an earlier run used up its iterator. Give it a list.")
+            is_used = True
+            return ThreadFeed(items) if isinstance(items, GeneratorType) else Feed(items)
+
+        self._recipe = Recipe("Channel", operators.ItemSource, (), open_feed)
 
     @staticmethod
     def from_glob(pattern: str | os.PathLike[str]) -> "Channel[File]":
@@ -89,7 +96,16 @@ class Channel(Generic[T]):
             paths, notes = _matching(os.path.expanduser(pattern))
         except (OSError, ValueError) as error:
             raise _mistake("from_glob", f"{error}.") from None
-        return _channel(_Items(list(map(File, paths)), inputs=paths, notes=notes))
+        files = list(map(File, paths))
+
+        def open_feed(run: WorkflowRun, where: str) -> Feed[File]:
+            for path in paths:  # even those that no task will take
+                run.guard.protect(path)
+            for note in notes:
+                run.say(f"{where}: {note}")
+            return Feed(files)
+
+        return channel_of(Recipe("Channel", operators.ItemSource, (), open_feed))
 
     @staticmethod
     def from_table(path: str | os.PathLike[str]) -> "Channel[dict[str, Any]]":
@@ -108,11 +124,14 @@ class Channel(Generic[T]):
         except SwathError as error:
             raise _mistake("from_table", str(error)) from None
         sheet = url or os.path.abspath(os.path.expanduser(path))
-        folder = os.path.dirname(sheet)
-        cell = type("Cell", (Cell,), {"__slots__": (), "folder": folder})
+        cell = type("Cell", (Cell,), {"__slots__": (), "folder": os.path.dirname(sheet)})
         names = [fold(column) for column in table.columns]
-        rows = _Lazy(lambda: (Row(zip(names, map(cell, row), strict=True)) for row in table.rows))
-        return _channel(_Items(rows, sheet=sheet, fields=names))
+
+        def open_feed(run: WorkflowRun, where: str) -> Feed[Row]:
+            run.stamps.add_sheet(sheet)
+            return Feed(Row(zip(names, map(cell, row), strict=True)) for row in table.rows)
+
+        return channel_of(Recipe("Channel", operators.ItemSource, (), open_feed, names))
 
     def map(self, function: Callable[[T], U]) -> "Channel[U]":
         """Give `function(item)` for each item. It runs in the driver, so keep it quick."""
@@ -189,7 +208,7 @@ class Channel(Generic[T]):
     def __repr__(self) -> str:
         return f"<swath.Channel from {self._recipe.where}>"
 
-    def _then(self, name: str, kind: Callable[..., Node], *details: Any) -> "Channel[Any]":
+    def _then(self, name: str, kind: type[Node], *details: Any) -> "Channel[Any]":
         return channel_of(Recipe(name, kind, [self._recipe], *details))
 
 
@@ -201,45 +220,6 @@ def channel_of(recipe: Recipe) -> Channel[Any]:
 
 def recipe_of(channel: Channel[Any]) -> Recipe:
     return channel._recipe
-
-
-class _Lazy:
-    """Makes its items anew each time that it is iterated, so that several runs can read them."""
-
-    def __init__(self, items: Callable[[], Iterator[Any]]) -> None:
-        self._items = items
-
-    def __iter__(self) -> Iterator[Any]:
-        return self._items()
-
-
-class _Items(Struct):
-    """Holds the items that start a channel, with what is known of them before a run reads them."""
-
-    items: Iterable[Any]
-    inputs: Sequence[str] = ()  # the user's files among them, even those that no task will take
-    notes: Sequence[str] = ()
-    sheet: str = ""
-    fields: Sequence[str] = ()
-    used: bool = False
-
-
-def _channel(items: _Items) -> Channel[Any]:
-    return channel_of(Recipe("Channel", _source, (), items))
-
-
-def _source(run: WorkflowRun, where: str, inputs: Sequence[Node], given: _Items) -> Node:
-    if given.used and isinstance(given.items, Iterator):
-        raise SwathError(f"{where}: an earlier run used up its iterator. Give it a list.")
-    given.used = True
-    feed = ThreadFeed if isinstance(given.items, GeneratorType) else Feed
-    for path in given.inputs:
-        run.guard.protect(path)
-    for note in given.notes:
-        run.say(f"{where}: {note}")
-    if given.sheet:
-        run.stamps.add_sheet(given.sheet)
-    return operators.ItemSource(run, where, inputs, feed(lambda: given.items), given.fields)
 
 
 def _matching(pattern: str) -> tuple[list[str], list[str]]:

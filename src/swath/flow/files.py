@@ -3,7 +3,7 @@
 import io
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import IO, Any, Literal
 
 from swath.buckets import url_in
@@ -15,6 +15,7 @@ class Content(ABC):
 
     __slots__ = ("name",)
     name: str
+    packed_bytes = 0  # about how much the file adds to the spec of a task that takes it
 
     @property
     def family(self) -> Hashable:
@@ -25,11 +26,6 @@ class Content(ABC):
     def sameness(self) -> Hashable:
         """Is equal for two contents that are the same file."""
         return self
-
-    @property
-    def packed_bytes(self) -> int:
-        """Tells about how much the file adds to the spec of a task that takes it."""
-        return 0
 
     def given_paths(self) -> Iterable[str]:
         """Return the user's files that `identity` depends on."""
@@ -159,8 +155,7 @@ class File(os.PathLike[str]):
         return self._content.local_path()
 
     def __str__(self) -> str:
-        content = self._content
-        return self._shown or (content.path if isinstance(content, Given) else content.local_path())
+        return self._shown or self._place()
 
     def __repr__(self) -> str:
         content = self._content
@@ -176,11 +171,14 @@ class File(os.PathLike[str]):
         return self.name < other.name
 
     def __reduce__(self) -> tuple[Any, ...]:
-        content = self._content
-        return File, (content.path if isinstance(content, Given) else content.local_path(),)
+        return File, (self._place(),)
 
     def __deepcopy__(self, _memo: object) -> "File":
         return self
+
+    def _place(self) -> str:
+        content = self._content
+        return content.path if isinstance(content, Given) else content.local_path()
 
 
 def _cells_path(cell: str, folder: str) -> str:
@@ -208,3 +206,12 @@ def file_of(content: Content, shown: str | None = None) -> File:
 
 def content_of(file: File) -> Content:
     return file._content
+
+
+def map_files(value: Any, change: Callable[[File], object]) -> Any:
+    """Return the value with each `File` changed, also inside lists, tuples and dicts."""
+    if type(value) in (list, tuple):
+        return type(value)(map_files(each, change) for each in value)
+    if type(value) is dict:
+        return {name: map_files(each, change) for name, each in value.items()}
+    return change(value) if isinstance(value, File) else value

@@ -1,7 +1,7 @@
 """Finds the fields of items, and the files inside them."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import PurePath
 from typing import Any, ClassVar
 
@@ -120,6 +120,13 @@ class _FileMaker:
         return copy
 
 
+def members_of(value: Any) -> Iterable[Any]:
+    """Return what a list, tuple or dict holds. Any other value is its own one member."""
+    if isinstance(value, dict):
+        return value.values()
+    return value if isinstance(value, list | tuple) else [value]
+
+
 def files_in(value: Any) -> Iterator[File]:
     members, seen = [value], set()
     for each in members:
@@ -127,4 +134,4 @@ def files_in(value: Any) -> Iterator[File]:
             yield each
         elif isinstance(each, list | tuple | dict) and id(each) not in seen:
             seen.add(id(each))
-            members += each.values() if isinstance(each, dict) else each
+            members += members_of(each)

@@ -4,7 +4,8 @@ import os
 import reprlib
 import sys
 import traceback
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from swath.model.errors import SwathError
 
@@ -61,3 +62,12 @@ def blame(error: BaseException, where: str) -> SwathError:
             trace = trace.tb_next
         blamed.__cause__ = error.with_traceback(trace)
     return blamed
+
+
+@contextmanager
+def blaming(where: str) -> Iterator[None]:
+    """Turn a `Mistake` inside the block into the error to end the run with."""
+    try:
+        yield
+    except Mistake as error:
+        raise blame(error, where) from None

@@ -7,7 +7,7 @@ from swath.flow.binding import Parameters
 from swath.flow.channel import BaseProcess, Channel, Recipe, channel_of, recipe_of
 from swath.flow.graph.step import Step
 from swath.flow.keys.modules import note_import
-from swath.flow.mistakes import Mistake, blame, brief, callers_line
+from swath.flow.mistakes import Mistake, blaming, brief, callers_line
 from swath.flow.outputs import DeclaredOutputs
 from swath.flow.template import Definition
 from swath.formats.manifest import Kind
@@ -37,15 +37,13 @@ class Process(BaseProcess):
 
         A keyword argument is the same for every task: a value, or a channel of exactly one item.
         """
-        try:
+        with blaming(f"{callers_line()}: {self.name}"):
             if not isinstance(items, Channel | None):
                 raise Mistake(
                     f"{brief(items)} is not a channel. Wrap a list in swath.Channel, "
                     "or pass one value by name."
                 )
             self._definition.parameters.check_call(keywords, items is not None)
-        except Mistake as error:
-            raise blame(error, f"{callers_line()}: {self.name}") from None
         channels = {name: each for name, each in keywords.items() if isinstance(each, Channel)}
         values = {name: each for name, each in keywords.items() if name not in channels}
         inputs = [Channel([None]) if items is None else items, *channels.values()]
@@ -103,12 +101,10 @@ def python(function: _Function | None = None, /, **settings: Unpack[ProcessSetti
 def _decorate(kind: Kind, function: _Function | None, settings: Mapping[str, object]) -> Any:
     def decorate(function: _Function) -> Process:
         name = getattr(function, "__name__", type(function).__name__).strip("<>")
-        try:
+        with blaming(f"{callers_line()}: {name}"):
             if not callable(function) or isinstance(function, Process):
                 raise Mistake(f"{brief(function)} is not a function. Give each setting by name.")
             parameters = Parameters(function)
-        except Mistake as error:
-            raise blame(error, f"{callers_line()}: {name}") from None
         NAMES.add(name)
         note_import(function)
         return Process(Definition(name, kind, function, parameters, _layer(settings, name)))
@@ -119,8 +115,6 @@ def _decorate(kind: Kind, function: _Function | None, settings: Mapping[str, obj
 def _layer(settings: Mapping[str, object], name: str) -> dict[str, Any]:
     where = f"{callers_line()}: {name}"
     layer = dict(parse_layer(settings, where, for_process=True))
-    try:
+    with blaming(where):
         DeclaredOutputs(layer.get("output"))
-    except Mistake as error:
-        raise blame(error, where) from None
     return layer

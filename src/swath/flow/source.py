@@ -1,7 +1,7 @@
 """A workflow reaches the driver as this task source."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any
 
@@ -11,8 +11,7 @@ from swath.flow.graph.operators import ItemSource, Sink
 from swath.flow.graph.step import Step
 from swath.flow.keys.parts import NamedPart
 from swath.flow.workflow_run import WorkflowRun
-from swath.model.configuration import Configuration
-from swath.model.tasks import DriverLink, Outcome, StoredFiles, Task, TaskSource
+from swath.model.tasks import DriverLink, Outcome, Task, TaskSource
 
 _ITEMS_AT_A_TIME = 1000
 _ROUNDS_AT_A_TIME = 10  # then the driver has its turn, even if no task came of them
@@ -33,20 +32,10 @@ def upstream_of(ends: Iterable[Recipe]) -> list[Recipe]:
 class FlowSource(TaskSource):
     """Makes the nodes of one run, pushes items through them, and gives out their steps' tasks."""
 
-    def __init__(
-        self,
-        ends: Sequence[Recipe],
-        configuration: Configuration,
-        folder: str,
-        files: StoredFiles,
-        say: Callable[[str], None],
-        *,
-        reuse: bool,
-        keep_results: bool,
-    ) -> None:
+    def __init__(self, ends: Sequence[Recipe], run: WorkflowRun, *, keep_results: bool) -> None:
         self.failures: list[Outcome] = []
         self._keep_results = keep_results
-        self._run = run = WorkflowRun(configuration, folder, files, say, reuse)
+        self._run = run
         nodes: dict[Recipe, Node] = {}
         for recipe in upstream_of(ends):
             inputs = [nodes[each] for each in recipe.inputs]

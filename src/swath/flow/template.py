@@ -53,6 +53,7 @@ class Template:
     ) -> None:
         _, kind, function, parameters, _ = definition
         refuse_placeholders(settings, parameters.names.__contains__, in_check=True)
+        self.run = run
         self.outputs = DeclaredOutputs(settings.output)
         self.constants = {name: parameters.argument(name, each) for name, each in constants.items()}
         self._definition = definition
@@ -74,7 +75,7 @@ class Template:
         self._names_scripts = bool(self._is_script or self._check or self._scripts.in_setup)
         self._names_scripts |= bool(self._reach.programs(NO_CLUES))
         self.constant_files = self._reach.constants.files
-        self._packer = CallPacker(run.files, self.constants, bool(self.constant_files))
+        self._packer = CallPacker(run.files, self.constants, self.constant_files)
         self.returns_values = not (self._is_script or self.outputs.are_declared)
         self._program = b""
         if not self._is_script:

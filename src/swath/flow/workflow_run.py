@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from swath.flow.files import Content, File
+from swath.flow.files import File
 from swath.flow.keys.clues import Clue
 from swath.flow.keys.modules import Modules
 from swath.flow.keys.stamps import Stamps
@@ -44,9 +44,6 @@ class WorkflowRun:
         self.modules = Modules()
         self.publisher = Publisher(folder, files, self.guard, self.stamps, lambda: self.link.wake())
         self.publishes = False  # whether any step does
-
-    def identity(self, content: Content) -> bytes:
-        return content.identity(self.stamps)
 
 
 class FlowTask(Struct, gc=False):

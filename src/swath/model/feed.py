@@ -14,12 +14,12 @@ _T = TypeVar("_T")
 class Feed(Generic[_T]):
     """This feed serves items that are all at hand."""
 
-    def __init__(self, items: Callable[[], Iterable[_T]]) -> None:
+    def __init__(self, items: Iterable[_T]) -> None:
         self.exhausted = False
         self._items = items
 
     def start(self, wake: Callable[[], None]) -> None:
-        self._iterator = iter(self._items())
+        self._iterator = iter(self._items)
 
     def take(self, most: int) -> list[_T]:
         taken = list(islice(self._iterator, most))
@@ -48,7 +48,7 @@ class ThreadFeed(Feed[_T]):
 
     def _read(self, wake: Callable[[], None]) -> None:
         try:
-            for item in self._items():
+            for item in self._items:
                 self._ready.append(item)
                 wake()
                 while len(self._ready) >= _READ_AHEAD:

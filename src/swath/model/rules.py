@@ -9,12 +9,12 @@ from swath.model.errors import SwathError, did_you_mean
 from swath.model.resources import Gpus, Resources
 from swath.model.settings import DEFINITIONS, Layer, Settings, parse_layer, parse_setting
 
-_RESOURCES = [name for name, definition in DEFINITIONS.items() if definition.resource]
+RESOURCES = [name for name, definition in DEFINITIONS.items() if definition.resource]
 _MEASURES = ("cpus", "memory", "time", "disk", "gpus")
 _CAPPED = ("cpus", "memory", "time")
 
-# Calls a user's resource function for an attempt. Only the task source knows the arguments.
-Evaluate = Callable[[Callable[..., Any], int], Any]
+# Calls the named setting's function for an attempt. Only the task source knows the arguments.
+Evaluate = Callable[[str, int], Any]
 
 
 class Rule(Struct, frozen=True):
@@ -34,7 +34,7 @@ def parse_rule(table: Mapping[str, Any], where: str) -> Rule:
         raise SwathError(f'{where}: write the condition like over = {{ time = "12h" }}.')
     for names, known, verb in (
         (over, _MEASURES, "test"),
-        (changes, [*_RESOURCES, "cluster_options"], "set"),
+        (changes, [*RESOURCES, "cluster_options"], "set"),
     ):
         for name in names:
             if name not in known:
@@ -62,22 +62,15 @@ def resources_by_attempt(
     return tuple(ladder)
 
 
-def has_resource_functions(settings: Settings) -> bool:
-    """Say whether the tasks of one process can differ in their resources."""
-    return any(callable(getattr(settings, name)) for name in _RESOURCES)
-
-
 def _resources(
     settings: Settings, rules: Sequence[Rule], attempt: int, evaluate: Evaluate | None
 ) -> Resources:
     request: dict[str, Any] = {"cluster_options": settings.cluster_options}
-    for name in _RESOURCES:
+    for name in RESOURCES:
         values = getattr(settings, name)
-        if callable(values):
-            value = evaluate(values, attempt) if evaluate else values(attempt=attempt)
-            values = (
-                (None,) if value is None else parse_setting(name, value, f"the {name} function")
-            )
+        if evaluate and callable(values):
+            value, where = evaluate(name, attempt), f"the {name} function"
+            values = (None,) if value is None else parse_setting(name, value, where)
         request[name] = _at(values, attempt)
     for name in _CAPPED:
         cap = getattr(settings, f"max_{name}")

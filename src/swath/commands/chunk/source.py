@@ -57,7 +57,7 @@ class ChunkSource(OrderedSource[Part]):
         self._output = output
         self._resume = resume
         self._writing: ChunkOutput | None = None  # once the run has started
-        super().__init__(ThreadFeed(self._parts))
+        super().__init__(ThreadFeed(self._parts()))
 
     def start(self, link: DriverLink) -> None:
         if self._output:

@@ -71,7 +71,7 @@ class ConcatFiles(Collect):
     def combine(self, items: list[Any]) -> File:
         run = self.run
         run.stamps.look_ahead(each for each in items if isinstance(each, Content))
-        return file_of(Concatenation(self._name, items, run.identity, run.files))
+        return file_of(Concatenation(self._name, items, run.stamps, run.files))
 
 
 class Batch(Node):

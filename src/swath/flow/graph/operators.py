@@ -13,7 +13,7 @@ from swath.flow.graph.node import END, Node, Position, nth
 from swath.flow.items import field, file_named, files_in, merged, own_name
 from swath.flow.mistakes import Mistake, brief
 from swath.flow.results.contents import Concatenation, FilePart, Produced
-from swath.flow.workflow_run import show
+from swath.flow.workflow_run import WorkflowRun, show
 from swath.model.errors import explaining
 from swath.model.feed import Feed
 
@@ -23,9 +23,11 @@ class ItemSource(Node):
 
     numbered = True
 
-    def set_up(self, feed: Feed[Any], fields: Sequence[str]) -> None:
+    def set_up(
+        self, open_feed: Callable[[WorkflowRun, str], Feed[Any]], fields: Sequence[str] = ()
+    ) -> None:
         self.fields = fields
-        self._feed = feed
+        self._feed = open_feed(self.run, self.where)
         self._count = 0
         self._started = False
 
@@ -84,22 +86,12 @@ def in_order(placed: Iterable[tuple[Position, Any]]) -> list[Any]:
     return [item for _, item in sorted(placed, key=itemgetter(0))]
 
 
-class _WithFunction(Node):
-    """Is the base of the nodes that call a function of the user's with each item."""
-
-    keeps_count = False  # it gives one item for each
-    keeps_fields = False
-
-    def set_up(self, function: Callable[[Any], Any]) -> None:
-        self.numbered = self.keeps_count and self.inputs[0].numbered
-        self.fields = self.inputs[0].fields if self.keeps_fields else ()
-        self._function = function
-
-
-class Map(_WithFunction):
+class Map(Node):
     """Emits what a function returns for each item."""
 
-    keeps_count = True
+    def set_up(self, function: Callable[[Any], Any]) -> None:
+        self.numbered = self.inputs[0].numbered
+        self._function = function
 
     def accept(self, port: int, position: Position, item: Any) -> None:
         self.emit(position, self._function(item))
@@ -108,7 +100,9 @@ class Map(_WithFunction):
 class View(Map):
     """Prints each item, and passes it on."""
 
-    keeps_fields = True
+    def set_up(self, function: Callable[[Any], Any]) -> None:
+        super().set_up(function)
+        self.fields = self.inputs[0].fields
 
     def accept(self, port: int, position: Position, item: Any) -> None:
         text = str(self._function(item)).removesuffix("\n")
@@ -116,13 +110,15 @@ class View(Map):
         self.emit(position, item)
 
 
-class Filter(_WithFunction):
+class Filter(Node):
     """Passes on the items for which a function is true."""
 
-    keeps_fields = True
+    def set_up(self, keep: Callable[[Any], Any]) -> None:
+        self.fields = self.inputs[0].fields
+        self._keep = keep
 
     def accept(self, port: int, position: Position, item: Any) -> None:
-        if self._function(item):
+        if self._keep(item):
             self.emit(position, item)
 
 
@@ -170,7 +166,7 @@ class SplitLines(Node):
         name, value = the_file_in(item)
         file = file_named(value) if isinstance(value, str) else File(value)
         whole = content_of(file)
-        self.run.identity(whole)  # its state before it is read, and a clear error if it is absent
+        whole.identity(self.run.stamps)  # its state before it is read, or an error if it is absent
         start = 0
         for n, length in enumerate(list(self._lengths(file))):
             part = FilePart(

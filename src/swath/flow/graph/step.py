@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import MethodType
 from typing import Any
 from zlib import crc32
@@ -10,12 +10,12 @@ from zlib import crc32
 from swath.flow.binding import Check
 from swath.flow.files import File, content_of
 from swath.flow.graph.node import END, START, Node, Position, nth
-from swath.flow.items import ABSENT, find_field, merged
+from swath.flow.items import ABSENT, find_field, members_of, merged
 from swath.flow.keys.parts import NamedPart
-from swath.flow.mistakes import Mistake
+from swath.flow.mistakes import Mistake, blaming
 from swath.flow.outputs import DeclaredOutputs
-from swath.flow.results.collector import Origin, OutputCollector
-from swath.flow.results.contents import Gone, Produced
+from swath.flow.results import collecting
+from swath.flow.results.contents import Gone, Produced, Producer
 from swath.flow.template import Definition, Template
 from swath.flow.workflow_run import FlowTask, show
 from swath.formats.log import Stream
@@ -33,6 +33,7 @@ class Step(Node):
     """
 
     reads_files = True
+    _template: Template  # once the step is ready
 
     def set_up(
         self,
@@ -49,23 +50,20 @@ class Step(Node):
         self._has_items = has_items
         self._constants = dict(values)
         self._channel_names = channel_names
-        self._template: Template | None = None
+        self._is_ready = False  # its keyword arguments have come
         self._cannot_run = False  # a keyword argument will never come
         self._check = Check(settings.check) if callable(settings.check) else None
         self._queue: deque[tuple[Position, Any]] = deque()
         self._again: deque[FlowTask] = deque()  # complete, and to be given once more
-        self._repairs: dict[int, Origin] = {}
+        self._repairs: dict[int, Producer] = {}
         # By index, for tasks that are out: each FlowTask, or only its item if that is enough.
         self._out: list[Any] = []
         self._positions: dict[int, Position] = {}  # of those, unless the index tells
         self._out_count = 0
         self._first_out = 0
-        try:
-            has_files = DeclaredOutputs(settings.output).has_files
-            if "publish" in definition.layer and not has_files:
+        with blaming(self.where):
+            if "publish" in definition.layer and not DeclaredOutputs(settings.output).has_files:
                 raise Mistake("publish has no files to copy. Declare them with output.")
-        except Mistake as error:
-            raise self.blame(error) from None
 
     # Items in
 
@@ -95,7 +93,7 @@ class Step(Node):
         return merged(item, {name: None for name in needed if find_field(item, name) is ABSENT})
 
     def proceed(self) -> None:
-        if self._template or self._cannot_run or not all(node.closed for node in self.inputs[1:]):
+        if self._is_ready or self._cannot_run or not all(node.closed for node in self.inputs[1:]):
             return
         for name, node in zip(self._channel_names, self.inputs[1:], strict=True):
             if not node.is_whole():
@@ -111,7 +109,7 @@ class Step(Node):
         self._template = Template(
             self.run, self.name, self._definition, self.settings, self._constants, self._has_items
         )
-        self._collector = OutputCollector(self.run, self._template, self._run_again)
+        self._is_ready = True
         self._salt = crc32(self.name.encode()) << 31
 
     @property
@@ -119,7 +117,7 @@ class Step(Node):
         return len(self._queue)
 
     def has_tasks(self) -> bool:
-        return bool(self._again or (self._template and self._queue))
+        return bool(self._again or (self._is_ready and self._queue))
 
     def more_can_come(self) -> bool:
         return bool(self._queue or self._again or not self.inputs_closed())
@@ -141,9 +139,8 @@ class Step(Node):
     # Tasks out
 
     def take(self, most: int) -> list[Task]:
+        """Give up to `most` tasks. Call it only if the step `has_tasks`."""
         template = self._template
-        if not template:
-            return []
         given = [self._give(self._again.popleft()) for _ in range(min(most, len(self._again)))]
         begun, inputs, room = [], list[File](), _MOST_PACKED_BYTES
         try:
@@ -167,35 +164,32 @@ class Step(Node):
         return given
 
     def key_parts(self, task: Task) -> dict[str, NamedPart]:
-        assert self._template and isinstance(task.write_spec, MethodType)
+        assert isinstance(task.write_spec, MethodType)
         own: Any = task.write_spec.__self__
         return self._template.keys.named_parts(own)
 
-    def _run_again(self, origin: Origin, task: FlowTask) -> None:
+    def _run_again(self, task: FlowTask, producer: Producer) -> None:
         self.run.say(
             f"an output of {self.name}[{task.index}] is gone or has changed, so it runs again."
         )
-        self._repairs[task.index] = origin
+        self._repairs[task.index] = producer
         self._again.append(task)
 
     def _complete(self, task: FlowTask) -> bool:
         """Complete a task. Return False if it must wait, as its function opened a lost file."""
-        assert self._template
         try:
             self._template.complete(task)
         except Gone as gone:
             self._wait_for(gone, task)
             return False
         if self.run.publishes:
-            for path in _absolute_paths(
-                [task.script, *self._template.all_arguments(task).values()]
-            ):
+            arguments = self._template.all_arguments(task)
+            for path in _absolute_paths([task.script, *arguments.values()]):
                 self.run.guard.protect_named(path)
         return True
 
     def _give(self, task: FlowTask) -> Task:
         template, index = self._template, task.index
-        assert template
         needs_task = template.outputs.has_files or task.names or self._check
         self._out[index] = task if needs_task else task.item
         self._out_count += 1
@@ -208,7 +202,6 @@ class Step(Node):
         return Task(template.process, index, b"", task.resources, task.key, place, reuse, write)
 
     def _spec(self, task: FlowTask) -> bytes | None:
-        assert self._template
         try:
             return self._template.spec(task)
         except Gone as gone:
@@ -227,8 +220,8 @@ class Step(Node):
                 raise self.blame(error, f"[{task.index}]")  # noqa: B904
 
         def give_up() -> None:
-            if origin := self._repairs.pop(task.index, None):
-                origin.ran_again(None)
+            if producer := self._repairs.pop(task.index, None):
+                producer.ran_again(None)
             else:
                 self.fail_at(task.position)
 
@@ -242,10 +235,10 @@ class Step(Node):
     # Outcomes in
 
     def objection(self, outcome: Outcome) -> str | None:
-        assert self._template and self._check
+        assert self._check
         task = self._out[outcome.index]
         try:
-            output, _ = self._collector.output(task, outcome)
+            output, _ = collecting.output_of(self._template, task, outcome, self._run_again)
             named = (
                 output if isinstance(output, dict) and self._template.outputs.are_declared else {}
             )
@@ -260,8 +253,8 @@ class Step(Node):
         position, kept = self._withdraw(outcome.index)
         failed = outcome.result.cause is not None
         try:
-            if self._repairs and (origin := self._repairs.pop(outcome.index, None)):
-                origin.ran_again(None if failed else outcome.result.output)
+            if self._repairs and (producer := self._repairs.pop(outcome.index, None)):
+                producer.ran_again(None if failed else outcome.result.output)
                 return
             if self.settings.echo:
                 for piece in self.run.link.read(outcome.result.output, Stream.STDOUT):
@@ -278,7 +271,7 @@ class Step(Node):
     def _pass_on(self, position: Position, kept: Any, outcome: Outcome) -> None:
         task = kept if type(kept) is FlowTask else None
         item = task.item if task else kept
-        output, contents = self._collector.output(task, outcome)
+        output, contents = collecting.output_of(self._template, task, outcome, self._run_again)
         if isinstance(output, dict) and isinstance(item, dict):
             item = merged(item, output)
         elif output is not None or self.settings.output is not None:
@@ -290,7 +283,7 @@ class Step(Node):
 
     def _publish_and_emit(self, task: FlowTask, item: Any, contents: Sequence[Produced]) -> None:
         try:
-            self._collector.publish(task, item, contents)
+            collecting.publish(self._template, task, item, contents)
         except Gone as gone:
             self.park(gone, task.position, lambda: self._publish_and_emit(task, item, contents))
         else:
@@ -300,8 +293,7 @@ class Step(Node):
 def _absolute_paths(values: Iterable[object]) -> Iterator[str]:
     """Yield what may be such in a task's script and arguments, as in a sheet's plain cell."""
     for value in values:
-        members = value.values() if isinstance(value, dict) else value
-        for text in members if isinstance(members, list | tuple | ValuesView) else [value]:
+        for text in members_of(value):
             if isinstance(text, str) and "/" in text and "\0" not in text:
                 yield from [text] * text.startswith("/")
                 yield from _ABSOLUTE_PATH.findall(text) if " " in text else ()

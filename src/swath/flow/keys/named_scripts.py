@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from functools import cache, lru_cache
 from shlex import quote
 
+from swath.flow.items import members_of
 from swath.flow.keys.clues import LOADERS
 from swath.flow.keys.modules import imports_in
 from swath.flow.keys.project import Listings, is_software, workflow_files
@@ -206,7 +207,4 @@ class NamedScripts:
 
 
 def _texts_of(value: object) -> tuple[str, ...]:
-    if isinstance(value, dict):
-        value = list(value.values())
-    members = value if isinstance(value, list | tuple) else [value]
-    return tuple(each for each in members if isinstance(each, str))
+    return tuple(each for each in members_of(value) if isinstance(each, str))

@@ -6,31 +6,67 @@ None is looked at or written until it is needed, so a run that reuses everything
 import io
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import IO, Protocol
+from typing import IO
 from zlib import crc32
 
 from swath.buckets import is_url
 from swath.flow.files import Content
 from swath.flow.mistakes import Mistake
 from swath.formats import spec, trees
+from swath.formats.log import Stream
 from swath.formats.spec import Item
-from swath.model.tasks import StoredFiles, make_key
+from swath.model.tasks import DriverLink, Outcome, StoredFiles, make_key
 
 _KEPT_IN_MEMORY_BYTES = 256
 _PIECE_BYTES = 1024 * 1024
 
 
-class Producer(Protocol):
-    """Stands for the task that made some files."""
+class Producer:
+    """Stands for the task that made some files, and has it run again if they are lost."""
 
-    key: bytes
-    doubtful: bool  # it ran in an earlier run, so its files may be gone
+    __slots__ = ("_link", "_output_ref", "_waiting", "contents", "doubtful", "key", "repair")
+
+    def __init__(self, link: DriverLink, key: bytes, outcome: Outcome) -> None:
+        self.key = key
+        self.doubtful = outcome.reused  # it ran in an earlier run, so its files may be gone
+        # This gives the task to the driver again. It and the contents are kept only in doubt.
+        self.repair: Callable[[Producer], None] | None = None
+        self.contents: Sequence[Produced] = ()
+        self._link = link
+        self._output_ref = outcome.result.output
+        self._waiting: Sequence[Callable[[bool], None]] = ()
+
+    def matches(self) -> list[list[Item]]:
+        """Read each pattern's files from the task's record."""
+        return spec.decode_outputs(b"".join(self._link.read(self._output_ref, Stream.FILES)))
 
     def items(self) -> Mapping[str, Item]:
-        """Return the task's files by name, read again from its record."""
+        return {item.name: item for items in self.matches() for item in items}
 
     def run_again(self, then: Callable[[bool], None]) -> None:
         """Run the task again, and tell `then` whether the files are back."""
+        if not self.repair:  # that has failed already
+            then(False)
+            return
+        self._waiting = [*self._waiting, then]
+        if len(self._waiting) == 1:
+            self.repair(self)
+
+    def ran_again(self, output_ref: int | None) -> None:
+        """Take the files of the task's new attempt, or None if that failed."""
+        waiting, self._waiting, self.repair = self._waiting, (), None
+        if output_ref is not None:
+            self._output_ref, self.doubtful = output_ref, False
+            items = self.items()
+            for content in self.contents:
+                if content.relative not in items:
+                    raise Mistake(
+                        f"{content.relative} was lost or changed in the store, and running its "
+                        "task again gave other names. Run with --fresh."
+                    )
+                content.renew(items[content.relative])
+        for then in waiting:
+            then(output_ref is not None)
 
 
 class Gone(BaseException):
@@ -62,7 +98,7 @@ class _InStore(Content):
 class Produced(_InStore):
     """Stands for a file or folder that a task made."""
 
-    __slots__ = ("_digest", "_item", "_packed_bytes", "_producer", "_seen", "made_for", "relative")
+    __slots__ = ("_digest", "_item", "_producer", "_seen", "made_for", "packed_bytes", "relative")
 
     def __init__(
         self, item: Item, producer: Producer, files: StoredFiles, made_for: Content | None
@@ -80,16 +116,12 @@ class Produced(_InStore):
 
     def renew(self, item: Item) -> None:
         self._item = item if len(item.packed) <= _KEPT_IN_MEMORY_BYTES else None
-        self._packed_bytes = len(item.packed)
+        self.packed_bytes = len(item.packed)
         self._seen = not (item.path and self._producer.doubtful)
 
     @property
     def family(self) -> Hashable:
         return id(self._producer), os.path.dirname(self.relative)
-
-    @property
-    def packed_bytes(self) -> int:
-        return self._packed_bytes
 
     def identity(self, stamps: Mapping[str, bytes]) -> bytes:
         return self._digest
@@ -108,20 +140,17 @@ class Produced(_InStore):
 class FilePart(_InStore):
     """Stands for a range of another file's bytes. A task's copy is cut on the node."""
 
-    __slots__ = ("_length", "_start", "_whole")
+    __slots__ = ("_length", "_start", "_whole", "packed_bytes")
 
     def __init__(
         self, name: str, whole: Content, start: int, length: int, files: StoredFiles
     ) -> None:
         self.name = name
+        self.packed_bytes = min(length, whole.packed_bytes)
         self._whole = whole
         self._start = start
         self._length = length
         self._files = files
-
-    @property
-    def packed_bytes(self) -> int:
-        return min(self._length, self._whole.packed_bytes)
 
     def given_paths(self) -> Iterable[str]:
         return self._whole.given_paths()
@@ -146,25 +175,21 @@ class Concatenation(_InStore):
     """Stands for files and texts joined in order, which are written to the store on first use."""
 
     __slots__ = ("_item", "_parts", "_stamp")
+    packed_bytes = spec.PACKED_BYTES
 
     def __init__(
         self,
         name: str,
         parts: Sequence[Content | bytes],
-        stamp: Callable[[Content], bytes],
+        stamps: Mapping[str, bytes],
         files: StoredFiles,
     ) -> None:
         self.name = name
         self._parts = parts
-        self._stamp = make_key(
-            os.fsencode(name), *(b"=" + p if isinstance(p, bytes) else stamp(p) for p in parts)
-        )
+        identities = (b"=" + p if isinstance(p, bytes) else p.identity(stamps) for p in parts)
+        self._stamp = make_key(os.fsencode(name), *identities)
         self._files = files
         self._item: Item | None = None
-
-    @property
-    def packed_bytes(self) -> int:
-        return spec.PACKED_BYTES
 
     def identity(self, stamps: Mapping[str, bytes]) -> bytes:
         return self._stamp

@@ -13,6 +13,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Container, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 
 from swath.buckets import is_url, split, url_in
@@ -162,15 +163,10 @@ class Publisher:
                 raise _NotYet
             for place, entry in published.below(delivery.root).items():
                 is_lost = place not in self._claims and entry.process == process
-                if is_lost and delivery.state_of(place) == entry[2:] and self._may_go(place):
-                    delivery.remove(place)
-
-    def _may_go(self, place: str) -> bool:
-        try:
-            self._guard.check_replace(place, is_own=True)
-        except Refused:
-            return False
-        return True
+                if is_lost and delivery.state_of(place) == entry[2:]:
+                    with suppress(Refused):
+                        self._guard.check_replace(place, is_own=True)
+                        delivery.remove(place)
 
     def _check_unclaimed(self, place: str, process: str) -> None:
         if place in self._claims:

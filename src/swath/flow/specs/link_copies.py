@@ -13,6 +13,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from swath.flow.files import File
+from swath.flow.items import members_of
 from swath.formats import globs
 from swath.formats.spec import OR, Pattern
 
@@ -31,8 +32,7 @@ def inputs_to_copy(
 ) -> set[str]:
     """Return their names in the task's folder. A new name counts if it may be written to."""
     found: set[str] = set()
-    commands = _COMMAND.findall(_RESOLVING.sub(r"\1", script)) if names else ()
-    for command, rest in commands:
+    for command, rest in _COMMAND.findall(_RESOLVING.sub(r"\1", script)):
         with suppress(ValueError):  # the quotes are not this command's own
             words = shlex.split(rest.replace("\\\n", " "), comments=True)
             flags = [word for word in words if word.startswith("-")]
@@ -56,9 +56,7 @@ def _meanings(word: str, arguments: Mapping[str, Any], names: Mapping[File, str]
     if not (match := _VARIABLE.search(word)):
         yield word
         return
-    value = arguments.get(match[1] or match[2], "*")
-    members = value.values() if isinstance(value, dict) else value
-    for each in members if isinstance(value, list | tuple | dict) else [value]:
+    for each in members_of(arguments.get(match[1] or match[2], "*")):
         text = names.get(each, "*") if isinstance(each, File) else str(each)
         for rest in _meanings(word[match.end() :], arguments, names):
             yield word[: match.start()] + text + rest

@@ -1,6 +1,6 @@
 """Pickles a Python process's function and its tasks' arguments for the nodes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from swath.flow import calls
@@ -17,29 +17,27 @@ class CallPacker:
     """Packs what one Python process sends to the nodes in one run."""
 
     def __init__(
-        self, files: StoredFiles, constants: dict[str, Any], constants_have_files: bool
+        self, files: StoredFiles, constants: dict[str, Any], constant_files: Sequence[File]
     ) -> None:
         self._sharing = Sharing(files)
         self._constants = constants
-        self._constants_have_files = constants_have_files
+        self._constant_files = list(dict.fromkeys(constant_files))
         self._constants_in_program = False
         self._large_program: tuple[bytes, bytes] | None = None  # with its name
         # By the names that their files have in a task's folder, which are mostly the same.
         self._split_constants: dict[tuple[str, ...], Split] = {}
-        self._constant_files: list[File] | None = None
 
     def program(
         self, function: Callable[..., Any], wanting_paths: frozenset[str], keeps_value: bool
     ) -> bytes:
         """Return the pickle that a worker loads once, and then calls with each task's body."""
         program = calls.ProcessProgram(function, wanting_paths, keeps_value)
-        if not self._constants_have_files:
+        if not self._constant_files:
             constants = _pickled_arguments(self._constants, {}) if self._constants else b""
             self._constants_in_program = len(constants) < LARGE_BYTES
             if self._constants_in_program:
                 program.constants = constants
             else:  # now, while they are what their key says
-                self._constant_files = []
                 self._constants_for({})
         try:
             data = calls.pickled(program)
@@ -70,28 +68,12 @@ class CallPacker:
         return body, program + values
 
     def _constants_for(self, names: Mapping[File, str]) -> Split:
-        if self._constant_files is None:
-            asked = _AskedNames(names)
-            _pickled_arguments(self._constants, asked)
-            self._constant_files = asked.files
         key = tuple(names[file] for file in self._constant_files)
         if key not in self._split_constants:
             whole = _pickled_arguments(self._constants, names)
             split = self._sharing.split(self._constants, whole, names, is_shared=True)
             self._split_constants[key] = split
         return self._split_constants[key]
-
-
-class _AskedNames(dict[File, str]):
-    """Notes which files a pickle holds."""
-
-    def __init__(self, names: Mapping[File, str]) -> None:
-        super().__init__(names)
-        self.files: list[File] = []
-
-    def __getitem__(self, file: File) -> str:
-        self.files.append(file)
-        return super().__getitem__(file)
 
 
 def _pickled_arguments(arguments: dict[str, Any], names: Mapping[File, str]) -> bytes:

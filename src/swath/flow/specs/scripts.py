@@ -11,7 +11,7 @@ from typing import Any
 from uuid import UUID
 
 from swath.flow.calls import SCALARS
-from swath.flow.files import File, content_of, file_of
+from swath.flow.files import File, content_of, file_of, map_files
 from swath.flow.mistakes import Mistake, brief
 from swath.flow.workers.snapshot import EDITED, IS_DEBUG_TASK
 
@@ -100,13 +100,7 @@ def refuse_bare_lists(script: str, arguments: Mapping[str, Any]) -> None:
 
 def as_staged(value: Any, names: Mapping[File, str]) -> Any:
     """Return the value with files that an f-string shows by their names in the task's folder."""
-    if isinstance(value, File):
-        return file_of(content_of(value), _word(value, names))
-    if type(value) in (list, tuple):
-        return type(value)(as_staged(each, names) for each in value)
-    if type(value) is dict:
-        return {name: as_staged(each, names) for name, each in value.items()}
-    return value
+    return map_files(value, lambda file: file_of(content_of(file), _word(file, names)))
 
 
 def _assignment(name: str, value: Any, names: Mapping[File, str]) -> str:

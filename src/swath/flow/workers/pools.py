@@ -10,18 +10,13 @@ import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 _T = TypeVar("_T")
 
 
-class NamedValue(NamedTuple):
-    """Holds a function or class that was unpickled, with the name that it has in the driver."""
-
-    module: str
-    name: str
-    value: Any
-
+# A function or class that was unpickled, after the module and name that it has in the driver.
+NamedValue = tuple[str, str, Any]
 
 _new: list[NamedValue] = []  # unpickled, and not yet in their modules
 _lasting: list[NamedValue] = []  # the program's
@@ -32,7 +27,7 @@ _call: tuple[Any, ...] = ()  # the arguments of the latest `load_call`
 
 def define(module: str, name: str, make: Callable[..., _T], parts: tuple[Any, ...]) -> _T:
     """Make a function or class that has this name in the driver. Pickles call this."""
-    _new.append(NamedValue(module, name, value := make(*parts)))
+    _new.append((module, name, value := make(*parts)))
     return value
 
 

@@ -1,0 +1,69 @@
+"""Turns a task's success into its output, and has the files in that published."""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from swath.flow import calls
+from swath.flow.files import file_of
+from swath.flow.mistakes import Mistake
+from swath.flow.results.contents import Produced, Producer
+from swath.flow.results.destinations import folder_for, path_from
+from swath.flow.specs.staging import accompanied
+from swath.flow.template import Template
+from swath.flow.workflow_run import FlowTask
+from swath.formats.log import Stream
+from swath.model.tasks import Outcome
+
+
+def output_of(
+    template: Template,
+    task: FlowTask | None,
+    outcome: Outcome,
+    run_again: Callable[[FlowTask, Producer], None],
+) -> tuple[Any, Sequence[Produced]]:
+    """Return a task's output, and the files in it. Only a task with files must be given."""
+    run, outputs = template.run, template.outputs
+    if template.returns_values:
+        data = b"".join(run.link.read(outcome.result.output, Stream.VALUE))
+        try:
+            return calls.unpickled(data, task.names if task else None), ()
+        except (AttributeError, ImportError) as error:
+            raise Mistake(f"cannot load what it returned: {error}.") from None
+    if not outputs.are_declared:
+        return None, ()
+    text = ""
+    if outputs.has_text:
+        data = b"".join(run.link.read(outcome.result.output, Stream.STDOUT))
+        text = data.decode(errors="surrogateescape")
+    if not (task and outputs.has_files):
+        return outputs.assemble((), text), ()
+    producer = Producer(run.link, task.key, outcome)
+    matches = producer.matches()
+    items = {item.name: item for items in matches for item in items}
+    contents = {
+        name: Produced(item, producer, run.files, accompanied(name, task.names))
+        for name, item in items.items()
+    }
+    stored = next((item for item in items.values() if item.path), None)
+    if outcome.reused and stored:
+        task.lineage = stored.lineage
+        producer.repair, producer.contents = partial(run_again, task), list(contents.values())
+    files = [[(item.name, file_of(contents[item.name])) for item in each] for each in matches]
+    return outputs.assemble(files, text), list(contents.values())
+
+
+def publish(template: Template, task: FlowTask, item: Any, contents: Sequence[Produced]) -> None:
+    """Publish all of a task's files, or none if this raises `Gone`."""
+    setting, targets = template.process.settings.publish, []
+    for content in contents:
+        if callable(setting):
+            is_merged = isinstance(item, dict) and isinstance(task.item, dict | None)
+            path = path_from(setting, item if is_merged else task.item, content.relative)
+        else:
+            folder = folder_for(str(setting), template.fields(task), template.constants)
+            path = os.path.join(folder, content.relative)
+        if path is not None:
+            targets.append((content.item(), path))
+    template.run.publisher.publish(targets, template.process.name)
