@@ -15,7 +15,6 @@ from typing import ParamSpec, TypeVar, Unpack
 from swath.api.config_files import load_configuration
 from swath.api.session import Work, open_driver, open_site
 from swath.driver.loop import Driver
-from swath.executor.callables import Callables
 from swath.executor.futures import CallSource
 from swath.flow.mistakes import Mistake, blame, callers_line
 from swath.model.errors import SwathError
@@ -57,7 +56,6 @@ class Executor(concurrent.futures.Executor):
         for unused in (n for n in layer if n != "echo" and DEFINITIONS[n].scope in _OTHERS):
             raise SwathError(f"{where}: only {_OTHERS[DEFINITIONS[unused].scope]} have {unused!r}.")
         configuration = load_configuration(layer, "Executor", profile)
-        self._callables = Callables()
         refuse_placeholders(configuration.settings, in_check=True)
         site = open_site(configuration)
         self._source = CallSource(configuration, lambda: site.files, _describe)
@@ -72,7 +70,7 @@ class Executor(concurrent.futures.Executor):
         """Schedule `fn(*args, **kwargs)`, with the values that they all have now."""
         self._source.raise_if_closed()
         try:
-            return self._source.add(fn, self._callables.pickled(fn), args, kwargs)
+            return self._source.add(fn, args, kwargs)
         except Mistake as error:
             raise blame(error, f"{callers_line()}: submit") from None
         except Exception as error:

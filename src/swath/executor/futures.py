@@ -10,7 +10,7 @@ from functools import cache
 from time import monotonic
 from typing import Any
 
-from swath.executor.callables import PickledFunction
+from swath.executor.callables import Callables, PickledFunction
 from swath.flow import calls
 from swath.flow.binding import Check, Requests
 from swath.flow.calls import SCALARS
@@ -71,6 +71,7 @@ class CallSource(TaskSource):
         self.awaited_at = 0.0
         self._settings = settings = configuration.settings
         self._describe = describe
+        self._callables = Callables()
         self._sharing = cache(lambda: Sharing(files()))
         self._process = ProcessInfo(
             "call", settings, Kind.CALL, program=calls.pickled(calls.run_call), cancellable=True
@@ -78,7 +79,7 @@ class CallSource(TaskSource):
         self._requests = Requests(settings, configuration.rules)
         self.fixed_resources = self._requests.fixed
         self._check = Check(settings.check) if callable(settings.check) else None
-        self._check_command = settings.check.encode() if isinstance(settings.check, str) else b""
+        self._check_command = settings.check_command.encode()
         self._lock = threading.Lock()
         self._link: DriverLink | None = None
         self._new: deque[Task] = deque()
@@ -90,10 +91,9 @@ class CallSource(TaskSource):
 
     # From the caller's threads
 
-    def add(
-        self, function: Any, pickled: PickledFunction, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Future[Any]:
+    def add(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Future[Any]:
         """Queue a call, and return its future. If this raises, nothing has been added."""
+        pickled = self._callables.pickled(function)
         arguments = calls.pickled((args, kwargs))
         values: list[spec.Item] = []
         parts = [pickled.data, b"1" * pickled.stateless, arguments]

@@ -18,7 +18,7 @@ from typing import Any
 
 import cloudpickle
 
-from swath.flow.files import File, map_files
+from swath.flow.files import File, Names, map_files
 from swath.flow.workers import pools
 from swath.flow.workers.bodies import guard_inputs, run_body
 from swath.formats import fields
@@ -38,7 +38,7 @@ _NO_VALUES: Values = {}
 # In the driver
 
 
-def pickled(value: Any, names: Mapping[File, str] | None = None) -> bytes:
+def pickled(value: Any, names: Names | None = None) -> bytes:
     """Pickle a value for a worker. `names` has the names of the task's inputs in its folder."""
     if _is_flat(value):
         return pickle.dumps(value, 5)
@@ -47,7 +47,7 @@ def pickled(value: Any, names: Mapping[File, str] | None = None) -> bytes:
     return buffer.getvalue()
 
 
-def unpickled(data: bytes, names: Mapping[File, str] | None = None) -> Any:
+def unpickled(data: bytes, names: Names | None = None) -> Any:
     if not names:
         return pickle.loads(data)
     unpickler = _ResultUnpickler(io.BytesIO(data))
@@ -58,7 +58,7 @@ def unpickled(data: bytes, names: Mapping[File, str] | None = None) -> Any:
 class ArgumentPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Pickles inputs by their names in the task's folder, and the workflow's own code whole."""
 
-    def __init__(self, file: Any, names: Mapping[File, str] | None, protocol: int = 5) -> None:
+    def __init__(self, file: Any, names: Names | None, protocol: int = 5) -> None:
         super().__init__(file, protocol)
         self._names = names or {}
 
@@ -100,7 +100,7 @@ def _drivers_own(module: str, name: str) -> Any:
 
 _pid = os.getpid()
 _inputs: set[str] = set()  # of the call that is running
-after_error: Callable[[BaseException], None] | None = None  # how a debugger gets its turn
+_after_error: Callable[[BaseException], None] | None = None  # how a debugger gets its turn
 
 
 def _input(name: str) -> File:
@@ -199,6 +199,28 @@ def run_call(body: bytes, values: Values = _NO_VALUES) -> Reply:
         return False, fields.join([raised, trace.encode(errors="backslashreplace")]), message
 
 
+def make_call(request: str, *, post_mortem: bool) -> int:
+    """For `swath debug`, make the call in a file: a program, a body, and shared values by name."""
+    import pdb
+
+    program, body, *values = fields.split(Path(request).read_bytes())
+    raised = []
+
+    def note(error: BaseException) -> None:
+        raised.append(error)
+        if post_mortem:
+            pdb.post_mortem(error.__traceback__)
+
+    global _after_error
+    _after_error = note
+    loaded = pickle.loads(program)
+    pools.hand_down_program(program)
+    succeeded, _, message = loaded(body, dict(zip(values[::2], values[1::2], strict=True)))
+    if not (succeeded or raised):
+        print(message, file=sys.stderr)
+    return 0 if succeeded else 1
+
+
 def _function_and_arguments(body: bytes, values: Values) -> Any:
     _, function_bytes, is_stateless, _ = _CALL.unpack_from(body)
     function = body[_CALL.size : _CALL.size + function_bytes]
@@ -247,8 +269,8 @@ def _report(error: BaseException) -> tuple[str, str]:
     trace = users_traceback(error)
     with suppress(OSError, ValueError):  # the call may have closed it
         print(trace, file=sys.stderr)
-    if after_error:
-        after_error(error)
+    if _after_error:
+        _after_error(error)
     try:
         words = str(error)[:_LONGEST_MESSAGE]
     except Exception:

@@ -1,7 +1,6 @@
 """Turns text, from a table or the command line, into what a parameter's annotation asks for."""
 
 import inspect
-import os
 import re
 import types
 import typing
@@ -15,7 +14,7 @@ import msgspec
 
 from swath.buckets import is_url
 from swath.flow.files import File
-from swath.flow.items import Cell, file_named
+from swath.flow.items import path_named
 
 Convert = Callable[[Any], Any]  # leaves alone what is not text; raises ValueError
 
@@ -68,7 +67,7 @@ def _parser(annotation: Any) -> Callable[[str], Any] | None:
     if annotation is bool:
         return lambda text: _choice(_SWITCHES)(text.strip().lower())
     if annotation is File:
-        return file_named
+        return lambda text: File(path_named(text))
     if issubclass(annotation, PurePath):
         return _path
     if issubclass(annotation, Enum):
@@ -96,12 +95,9 @@ def _standard(kind: type, text: str) -> Any:
 
 
 def _path(text: str) -> Path:
-    if not text:
-        raise ValueError("it is empty")
     if re.match(r"\w+://", text) and not is_url(text):
         raise ValueError("it is a web address, not a path. Download it, or take it as a str")
-    folder = text.folder if isinstance(text, Cell) and not is_url(text) else ""
-    return Path(folder, os.path.expanduser(text))
+    return Path(path_named(text))
 
 
 def _choice(choices: dict[str, Any]) -> Callable[[str], Any]:

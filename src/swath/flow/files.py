@@ -181,6 +181,9 @@ class File(os.PathLike[str]):
         return content.path if isinstance(content, Given) else content.local_path()
 
 
+Names = Mapping[File, str]  # of a task's inputs, in its folder
+
+
 def _cells_path(cell: str, folder: str) -> str:
     """Return the file that a cell means: the one beside its sheet, or in the current folder."""
     text = os.path.expanduser(str(cell))

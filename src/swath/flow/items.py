@@ -79,11 +79,12 @@ def own_name(item: dict[str, Any], name: str) -> str:
     return name if dict.__contains__(item, name) else fold(name)
 
 
-def file_named(text: str) -> File:
+def path_named(text: str) -> str:
+    """Return the path that text names, which for a cell starts at its table's folder."""
     if not text:
         raise ValueError("it is empty")
     folder = text.folder if isinstance(text, Cell) and not is_url(text) else ""
-    return File(os.path.join(folder, os.path.expanduser(text)))
+    return os.path.join(folder, os.path.expanduser(text))
 
 
 def with_files(value: Any) -> Any:

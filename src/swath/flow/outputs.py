@@ -3,18 +3,18 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
 from msgspec import Struct
 
-from swath.flow.files import File
+from swath.flow.files import Content, File, file_of
 from swath.flow.items import ABSENT, find_field
 from swath.flow.mistakes import Mistake, brief
 from swath.formats import globs
-from swath.formats.spec import OR, Pattern
+from swath.formats.spec import OR, Item, Pattern
 from swath.model.errors import did_you_mean, explaining
 
 _FIELD = re.compile(r"\{\{|\}\}|\{(?P<name>[^\W\d]\w*)(?:\.(?P<part>\w+))?(?::(?P<form>[^{}]*))?\}")
@@ -77,10 +77,16 @@ class DeclaredOutputs:
             for each in slot.globs
         ]
 
-    def assemble(self, matches: Sequence[Sequence[tuple[str, File]]], text: str) -> Any:
-        """Return a task's output. `matches` has each pattern's files, with their paths."""
-        remaining = iter(matches)
-        values = {name: _value(slot, remaining, text) for name, slot in self._slots.items()}
+    def assemble(self, matches: list[list[Item]], files: Mapping[str, Content], text: str) -> Any:
+        """Return a task's output. `matches` has each pattern's items; `files` their contents."""
+        remaining, values = iter(matches), dict[str, Any]()
+        for name, slot in self._slots.items():
+            paths = sorted({item.name for _ in slot.globs for item in next(remaining)})
+            found = [file_of(files[path]) for path in paths]
+            if found:
+                values[name] = found if slot.many else found[0]
+            else:
+                values[name] = None if slot.globs else text
         return values if self._named else values[""]
 
 
@@ -147,11 +153,3 @@ def _inside_folder(pattern: str) -> str:
             "Write it there, and copy it out with publish."
         )
     return normal
-
-
-def _value(slot: _Slot, matches: Iterator[Sequence[tuple[str, File]]], text: str) -> Any:
-    if not slot.globs:
-        return text
-    found = {name: file for _ in slot.globs for name, file in next(matches)}
-    files = [found[name] for name in sorted(found)]
-    return None if not files else files if slot.many else files[0]

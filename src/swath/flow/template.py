@@ -69,7 +69,7 @@ class Template:
         }
         self._requests = Requests(settings, run.configuration.rules)
         self._name = name
-        self._check = settings.check if isinstance(settings.check, str) else ""
+        self._check = settings.check_command
         self.keys = keys = KeyMaker(run, name, kind, function, parameters, settings, self.constants)
         self._reach, self._scripts = keys.reach, keys.scripts
         self._names_scripts = bool(self._is_script or self._check or self._scripts.in_setup)

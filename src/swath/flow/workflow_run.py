@@ -1,13 +1,13 @@
 """The nodes of a running workflow share one object for the run, and one for each task."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from types import MappingProxyType
 from typing import Any
 
 from msgspec import Struct
 
-from swath.flow.files import File
+from swath.flow.files import File, Names
 from swath.flow.keys.clues import Clue
 from swath.flow.keys.modules import Modules
 from swath.flow.keys.stamps import Stamps
@@ -57,7 +57,7 @@ class FlowTask(Struct, gc=False):
     files: Sequence[File]  # in those arguments
     clues: frozenset[Clue]  # from those arguments
     key: bytes = b""
-    names: Mapping[File, str] = MappingProxyType({})  # of all its inputs, in its folder
+    names: Names = MappingProxyType({})
     patterns: Sequence[Pattern] = ()
     script: str = ""
     named: tuple[str, ...] = ()  # the paths of the project's scripts that it may run

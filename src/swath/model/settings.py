@@ -246,6 +246,11 @@ class Settings:
     def __init__(self, **values: Any) -> None:
         vars(self).update({name: each.default for name, each in DEFINITIONS.items()}, **values)
 
+    @property
+    def check_command(self) -> str:
+        """Give `check` if it is a command, and otherwise nothing."""
+        return self.check if isinstance(self.check, str) else ""
+
     def replace(self, **changes: Any) -> "Settings":
         return Settings(**vars(self) | changes)
 

@@ -37,7 +37,7 @@ from .variables import header_for, task_environment
 _MAKE_CALL = """\
 import sys
 sys.path[:] = dict.fromkeys([*{path!r}, *sys.path[1:]])
-from swath.flow.debugging import make_call
+from swath.flow.calls import make_call
 sys.exit(make_call({call!r}, post_mortem="--pdb" in sys.argv))
 """
 

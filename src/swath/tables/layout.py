@@ -9,7 +9,8 @@ from swath.model.errors import SwathError, say
 from swath.model.units import plural
 from swath.tables.columns import fold
 
-Line = tuple[int, list[str]]  # its number, and its cells
+Cells = list[str]
+Line = tuple[int, Cells]  # with its number
 
 ROWS_EXAMINED = 50
 
@@ -28,7 +29,7 @@ class Table(NamedTuple):
     rows: list[tuple[str, ...]]
 
 
-def is_aside(cells: list[str]) -> bool:
+def is_aside(cells: Cells) -> bool:
     """Say whether a row is plainly a comment or the name of a section."""
     return bool(_PLAIN_COMMENT.match(cells[0])) or _is_section(cells)
 
@@ -124,11 +125,11 @@ class TableFinder(NamedTuple):
             "header with no #.",
         )
 
-    def _less_comments(self, header: list[str], body: list[Line]) -> list[Line]:
+    def _less_comments(self, header: Cells, body: list[Line]) -> list[Line]:
         """Drop the comments. A row that starts with # may instead have a value such as #FF0000."""
         first = next(n for n, name in enumerate(header) if name)
 
-        def lead(cells: list[str]) -> str:
+        def lead(cells: Cells) -> str:
             return cells[0] or "".join(cells[first : first + 1])
 
         marked = [line for line in body if lead(line[1]).startswith("#")]
@@ -166,7 +167,7 @@ class TableFinder(NamedTuple):
             self._note(rows[0], "this row is left out as a comment, as is any like it.")
         return [line for line in body if line[0] not in comments]
 
-    def _check_header(self, number: int, header: list[str], body: list[Line]) -> None:
+    def _check_header(self, number: int, header: Cells, body: list[Line]) -> None:
         rows = [cells for _, cells in body[:ROWS_EXAMINED]]
         is_doubtful = False
         if rows and _is_like_a_header(rows[0], rows[1:], surely=True):
@@ -209,7 +210,7 @@ class TableFinder(NamedTuple):
                 f"{name!r} is one column. Separate several with commas, tabs or two spaces.",
             )
 
-    def _used_columns(self, number: int, header: list[str], body: list[Line]) -> list[int]:
+    def _used_columns(self, number: int, header: Cells, body: list[Line]) -> list[int]:
         seen: dict[str, str] = {}
         for position, column in enumerate(header):
             if not column:
@@ -242,23 +243,23 @@ class TableFinder(NamedTuple):
         say(f"{self.place} {number}: {text}")
 
 
-def _is_wide(cells: list[str]) -> bool:
+def _is_wide(cells: Cells) -> bool:
     return sum(map(bool, cells)) > 1
 
 
-def _width(cells: list[str]) -> int:
+def _width(cells: Cells) -> int:
     return max(n for n, cell in enumerate(cells, 1) if cell)
 
 
-def _fits(cells: list[str], header: list[str]) -> bool:
+def _fits(cells: Cells, header: Cells) -> bool:
     return _width(cells) <= len(header) <= len(cells)
 
 
-def _is_section(cells: list[str]) -> bool:
+def _is_section(cells: Cells) -> bool:
     return bool(_SECTION.fullmatch(cells[0])) and not any(cells[1:])
 
 
-def _could_head(cells: list[str], row: list[str]) -> bool:
+def _could_head(cells: Cells, row: Cells) -> bool:
     """Say whether a line that starts with # could be the header of this row."""
     if not re.match(r"#(?!#|!/|q2:)", cells[0]) or not any([cells[0][1:], *cells[1:]]):
         return False
@@ -270,7 +271,7 @@ def _could_head(cells: list[str], row: list[str]) -> bool:
 # Whether a row is like those below it, or like their header
 
 
-def _is_like_a_header(cells: list[str], below: list[list[str]], *, surely: bool = False) -> bool:
+def _is_like_a_header(cells: Cells, below: list[Cells], *, surely: bool = False) -> bool:
     """Say whether a row has a usual column name, or words above numbers and files.
 
     With `surely`, the row must have both.
@@ -281,7 +282,7 @@ def _is_like_a_header(cells: list[str], below: list[list[str]], *, surely: bool 
     return all(signs) if surely else any(signs)
 
 
-def _is_like_data(cells: list[str], below: list[list[str]]) -> bool:
+def _is_like_data(cells: Cells, below: list[Cells]) -> bool:
     """Say whether a row names a file as those below do, or differs from the next only in digits."""
     if _has_a_usual_name(cells):
         return False
@@ -294,15 +295,15 @@ def _is_like_data(cells: list[str], below: list[list[str]]) -> bool:
     return own == following and cells != below[0]
 
 
-def _files_like_those_below(cells: list[str], below: list[list[str]]) -> list[str]:
+def _files_like_those_below(cells: Cells, below: list[Cells]) -> Cells:
     return [cell for cell, kind in _shared_kinds(cells, below) if _kind(cell) == kind != _NUMBER]
 
 
-def _has_a_usual_name(cells: list[str]) -> bool:
+def _has_a_usual_name(cells: Cells) -> bool:
     return any(re.fullmatch(_USUAL_NAMES, fold(cell)) for cell in cells)
 
 
-def _shared_kinds(cells: list[str], below: list[list[str]]) -> list[tuple[str, str]]:
+def _shared_kinds(cells: Cells, below: list[Cells]) -> list[tuple[str, str]]:
     """Return each cell above a column whose values are all of one kind, with that kind."""
     found = []
     for position, cell in enumerate(cells):

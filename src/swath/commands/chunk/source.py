@@ -49,7 +49,7 @@ class ChunkSource(OrderedSource[Part]):
         self._process = ProcessInfo("chunk", judged, Kind.COMMAND)
         self._resources = resources_by_attempt(settings, configuration.rules)
         self._command = _template(command, "the command")
-        self._check = _template(settings.check if isinstance(settings.check, str) else "", "check")
+        self._check = _template(settings.check_command, "check")
         self._folder = place_in_key(folder, settings.host)
         self._change: str | None = None
         self._whole = whole

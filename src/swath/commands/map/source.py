@@ -45,7 +45,7 @@ class MapSource(OrderedSource[Row]):
         self._process = ProcessInfo("map", settings, Kind.COMMAND, in_scratch=bool(self._staging))
         self._resources = resources_by_attempt(settings, configuration.rules)
         self._command = _template(command, values, append=True)
-        self._check = _template(settings.check, values, append=False)
+        self._check = _template(settings.check_command, values, append=False)
         if values.columns and self._command and not self._command.names_a_column:
             names = ", ".join(values.columns[:5]) + ", ..." * (len(values.columns) > 5)
             say(f"the table's first row is its header, and gives no task: {names}")
@@ -95,9 +95,9 @@ class MapSource(OrderedSource[Row]):
         )
 
 
-def _template(text: object, values: Values, *, append: bool) -> CommandTemplate | None:
+def _template(text: str, values: Values, *, append: bool) -> CommandTemplate | None:
     # An empty table has no columns to check the names against, and gives no tasks.
-    if not (text and isinstance(text, str) and values.width):
+    if not (text and values.width):
         return None
     template = CommandTemplate(text, values.width, values.columns, append=append)
     template.check(values.known)

@@ -10,7 +10,7 @@ from typing import Any
 from swath.flow.calls import SCALARS
 from swath.flow.files import File, content_of, file_of
 from swath.flow.graph.node import END, Node, Position, nth
-from swath.flow.items import field, file_named, files_in, merged, own_name
+from swath.flow.items import field, files_in, merged, own_name, path_named
 from swath.flow.mistakes import Mistake, brief
 from swath.flow.results.contents import Concatenation, FilePart, Produced
 from swath.flow.workflow_run import WorkflowRun, show
@@ -164,7 +164,7 @@ class SplitLines(Node):
 
     def accept(self, port: int, position: Position, item: Any) -> None:
         name, value = the_file_in(item)
-        file = file_named(value) if isinstance(value, str) else File(value)
+        file = File(path_named(value) if isinstance(value, str) else value)
         whole = content_of(file)
         whole.identity(self.run.stamps)  # its state before it is read, or an error if it is absent
         start = 0

@@ -15,6 +15,7 @@ from contextlib import suppress
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
+from itertools import accumulate
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 from zipimport import zipimporter
@@ -136,7 +137,7 @@ class Modules:
         except (SyntaxError, ValueError):  # an extension module
             return ProjectModule(path, make_key(data), [], Usage(), [])
         (body, *functions), usage.codes = usage.codes, []
-        imports = [*_imported_names(spec.name, (), None), *imports_in(tree, spec.parent)]
+        imports = [*with_packages(spec.name), *imports_in(tree, spec.parent)]
         tops = {name.partition(".")[0] for name in imports}
         if "sys.path" in usage.words and not all(map(_find, tops - set(TRAVELLING_MODULES))):
             usage.loads.add(ANY_FILE)
@@ -149,12 +150,8 @@ class Modules:
 def note_import(function: Callable[..., Any]) -> None:
     """Remember the state of a function's file, if its module is being run at this moment."""
     scope = getattr(function, "__globals__", {})
-    for frame, _ in traceback.walk_stack(None):
-        if (
-            frame.f_globals is scope
-            and frame.f_code.co_name == "<module>"
-            and scope.get("__spec__")
-        ):
+    for frame, _ in traceback.walk_stack(None) if scope.get("__spec__") else ():
+        if frame.f_globals is scope and frame.f_code.co_name == "<module>":
             _IMPORTED[scope["__name__"]] = _changed_at(scope.get("__file__") or "")
             return
 
@@ -162,7 +159,7 @@ def note_import(function: Callable[..., Any]) -> None:
 def imports_in(tree: ast.AST, package: str | None) -> Iterator[str]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            yield from (n for alias in node.names for n in _imported_names(alias.name, (), None))
+            yield from (name for alias in node.names for name in with_packages(alias.name))
         elif isinstance(node, ast.ImportFrom):
             name = "." * node.level + (node.module or "")
             yield from _imported_names(name, tuple(a.name for a in node.names), package)
@@ -229,11 +226,16 @@ def _is_new(path: str) -> bool:
 def _imported_names(name: str, members: tuple[str, ...], package: str | None) -> Iterator[str]:
     """Yield the module, the packages above it, and the members that may be modules."""
     try:
-        parts = resolve_name(name, package).split(".")
+        module = resolve_name(name, package)
     except ImportError:
         return
-    yield from (".".join(parts[:n]) for n in range(1, len(parts) + 1))
-    yield from (".".join([*parts, member]) for member in members)
+    yield from with_packages(module)
+    yield from (f"{module}.{member}" for member in members)
+
+
+def with_packages(module: str) -> Iterator[str]:
+    """Yield the packages above a module from the top, and then the module."""
+    return accumulate(module.split("."), "{}.{}".format)
 
 
 def _find(name: str) -> ModuleSpec | None:

@@ -104,7 +104,7 @@ class KeyMaker:
         self._run = run
         self._constants = constants
         self._is_script = is_script = kind is Kind.SCRIPT
-        self._check = settings.check if isinstance(settings.check, str) else ""
+        self._check = settings.check_command
         values = {each: getattr(settings, each) for each in SETTINGS_IN_KEY}
         self._code_and_settings = {f"setting {each}": value for each, value in values.items()}
         self._code_and_settings["code"] = None if is_script else function

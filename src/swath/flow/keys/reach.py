@@ -5,120 +5,31 @@ that are loaded by name or path, paths that are no inputs, and scripts that a fu
 """
 
 import os
-import sys
 import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
-from swath.flow.calls import TRAVELLING_MODULES
 from swath.flow.files import File
 from swath.flow.items import are_scalars
-from swath.flow.keys.clues import (
-    ANY_FILE,
-    LONGEST_NAME,
-    NO_CLUES,
-    Clue,
-    HeldText,
-    Import,
-    Usage,
-    texts_in,
-)
-from swath.flow.keys.definitions import WORDS, Detail
+from swath.flow.keys.clues import LONGEST_NAME, NO_CLUES, Clue, HeldText
+from swath.flow.keys.definitions import Detail
 from swath.flow.keys.fingerprint import Fingerprints
 from swath.flow.keys.held_paths import HeldPaths, may_read
-from swath.flow.keys.module_values import (
-    globals_named,
-    reached_functions,
-    read_on_import,
-    texts_within,
-)
-from swath.flow.keys.modules import Modules, ProjectModule
-from swath.flow.keys.path_uses import PathUses, Use
+from swath.flow.keys.modules import ProjectModule
+from swath.flow.keys.path_uses import Use
 from swath.flow.keys.project import import_folders, module_name, workflow_files
+from swath.flow.keys.reached_code import ReachedCode
 from swath.flow.keys.tree_walk import Fingerprint
 from swath.flow.mistakes import Mistake
 from swath.flow.workers.snapshot import Snapshot
 from swath.flow.workflow_run import WorkflowRun
 from swath.model.tasks import make_key
 
-# With these, code can get at any part of its module.
-_COMPUTES_NAMES = {"globals", "eval", "exec", "vars", "modules", "__globals__", "__subclasses__"}
-_STARTS_PROGRAMS = {"subprocess", "system", "popen", "Popen", "check_call", "check_output"}
 _TEXTS = int(Detail.TEXTS)
 _MOST_LOOSE_BYTES = 4 * 1024 * 1024  # of files that travel only because code may load any
 _MOST_SPELT = 16  # of the shared folders in which each task has its own files looked at
-_KNOWN = {*sys.stdlib_module_names, *TRAVELLING_MODULES, "swath", ""}
-
-
-class ReachedCode:
-    """Gathers the functions and modules that some clues lead to."""
-
-    def __init__(self, modules: Modules, clues: Iterable[Clue]) -> None:
-        self.usage = usage = Usage()
-        self.sources: dict[str, ProjectModule] = {}  # all that a worker may import
-        self._modules = modules
-        self._counted: set[str] = set()
-        self._packages: set[str] = set()
-        for each in clues:
-            if isinstance(each, Usage):
-                usage.update(each)
-        imports = [each for each in clues if isinstance(each, Import)]
-        self._count(each.module for each in imports if each.counted)
-        added = self._follow_loads()
-        for name in sorted({each.module for each in imports} - self._counted):
-            self.sources |= (reached := modules.reached(name))
-            if reached and (
-                usage.words & _COMPUTES_NAMES or modules.may_differ_from_imported(name)
-            ):
-                added += self._count([name]) + self._follow_loads()
-        self.parts = [modules.digest(name) for name in sorted(added)]
-        counted = {name: self.sources[name] for name in self._counted}
-        self.functions = reached_functions(counted, usage.codes)
-        names = {n for code in self.functions for n in (*code.co_names, *texts_in(code.co_consts))}
-        values = globals_named(counted, names)
-        self.loaded = read_on_import(counted, values)
-        held = [
-            each for key, value in values.items() for each in texts_within(key[1], value, names)
-        ]
-        self.paths = [each for each in held if each.is_path]
-        self.texts = [each for each in held if not each.is_path]
-        self.loads_any_file = ANY_FILE in usage.loads or "sys.path" in usage.words
-        self.starts_programs = bool((usage.words | self._packages) & _STARTS_PROGRAMS)
-        self.details = int(sum(detail for detail, words in WORDS.items() if words & usage.words))
-        if any(name not in _KNOWN and name not in self.sources for name in self._packages):
-            self.details |= int(Detail.FIELDS)  # an installed package may read them
-        if self.loads_any_file or self.starts_programs or self.paths:
-            self.details |= _TEXTS
-
-    @cached_property
-    def uses(self) -> PathUses:
-        return PathUses(self.functions)
-
-    def _count(self, names: Iterable[str]) -> list[str]:
-        """Take in these modules, and return the project's own among them that were not yet in."""
-        new = []
-        for name in sorted(names):
-            self._packages.add(name.partition(".")[0])
-            for each, source in self._modules.reached(name).items():
-                if each not in self._counted:
-                    new.append(each)
-                    self._counted.add(each)
-                    self.sources[each] = source
-                    self.usage.update(source.usage)
-                    self._packages.update(other.partition(".")[0] for other in source.imports)
-        return new
-
-    def _follow_loads(self) -> list[str]:
-        added, followed = [], {ANY_FILE}
-        while loads := self.usage.loads - followed:
-            followed |= loads
-            for name in loads:
-                parts = name.rstrip(".").split(".")
-                added += self._count(".".join(parts[: n + 1]) for n in range(len(parts)))
-                added += self._count(self._modules.within(name[:-1]) if name[-1] == "." else ())
-        return added
 
 
 class Reach:
@@ -161,7 +72,7 @@ class Reach:
         # Most tasks of a process have the same clues.
         self._code_with = lru_cache(256)(self._find_code)
         self.outside = lru_cache(256)(self._outside)
-        self._texts = [each for each in clues if isinstance(each, HeldText)] + self._sent.paths
+        self._texts = _held_texts(clues) + self._sent.paths
         self._met = dict(self._sent.sources)  # the modules that any task so far may import
         self._loose: set[str] = set()  # the Python files that any task so far may load
         read = {each for each in self._texts if each.is_path and may_read(self._sent.uses, each)}
@@ -228,7 +139,7 @@ class Reach:
         if not clues:
             return self._sent, self._texts, []
         code = self._code_with(clues)
-        texts = [each for each in clues if isinstance(each, HeldText)]
+        texts = _held_texts(clues)
         if code is not self._sent:
             texts += (each for each in code.paths if each not in self._sent.paths)
         return code, texts, self._texts
@@ -250,7 +161,7 @@ class Reach:
         code = self._code_with(clues)
         if not code.starts_programs:
             return []
-        held = [each for each in (*clues, *self._texts) if isinstance(each, HeldText)]
+        held = _held_texts(clues) + self._texts
         uses = code.uses
         # A piece of a text that is built and written to is no text of its own.
         written = [text for text in uses.texts if "*" in text and Use.WRITE in uses.of(text)]
@@ -281,7 +192,7 @@ class Reach:
         lacking = {name: each for name, each in code.sources.items() if name not in sources}
         files = set()
         if code.loads_any_file:
-            texts = [each for each in clues if isinstance(each, HeldText)]
+            texts = _held_texts(clues)
             files = set(self._python_files(code, texts, self._texts, code is not self._sent))
         return self._snapshot(lacking, files - loose)
 
@@ -308,10 +219,8 @@ class Reach:
     def _held_by(self, function: Callable[..., Any]) -> tuple[str, ...]:
         with suppress(Mistake):  # it need not be fit to be pickled
             clues = self._fingerprints.of(function, _TEXTS).clues
-            held = [*clues, *self._code_of(_of_code(clues)).paths]
-            return tuple(
-                {each.text for each in held if isinstance(each, HeldText) and each.is_path}
-            )
+            held = _held_texts(clues) + self._code_of(_of_code(clues)).paths
+            return tuple({each.text for each in held if each.is_path})
         return ()
 
     def _fingerprint_loaded(self, code: ReachedCode) -> list[bytes]:
@@ -358,10 +267,14 @@ def _texts_in(arguments: dict[str, Any]) -> frozenset[Clue]:
     return frozenset(HeldText(t, name, False) for name, t in texts if 0 < len(t) <= LONGEST_NAME)
 
 
+def _held_texts(clues: frozenset[Clue]) -> list[HeldText]:
+    return [each for each in clues if type(each) is HeldText]
+
+
 def _of_code(clues: frozenset[Clue]) -> frozenset[Clue]:
     return frozenset(each for each in clues if type(each) is not HeldText)
 
 
 def _details(code: ReachedCode, clues: frozenset[Clue]) -> int:
-    has_paths = any(type(each) is HeldText and each.is_path for each in clues)
+    has_paths = any(each.is_path for each in _held_texts(clues))
     return code.details | _TEXTS * has_paths

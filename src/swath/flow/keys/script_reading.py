@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from functools import lru_cache
+from itertools import accumulate
 
 from swath.flow.keys.clues import LONGEST_NAME
 from swath.flow.keys.project import Listings, is_software
@@ -205,8 +206,8 @@ def _own_folders(search_paths: tuple[str, ...]) -> list[str]:
 
 def module_files(names: Iterable[str], folders: list[str]) -> Iterator[str]:
     """Yield the files of these modules and of the packages above them."""
-    for parts in (name.split(".") for name in names):
-        for stem in ("/".join(parts[: n + 1]) for n in range(len(parts))):
+    for name in names:
+        for stem in accumulate(name.split("."), "{}/{}".format):
             paths = (f"{each}/{stem}{end}" for each in folders for end in (".py", "/__init__.py"))
             yield from filter(os.path.isfile, paths)
 

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from swath.flow import calls
-from swath.flow.files import file_of
 from swath.flow.mistakes import Mistake
 from swath.flow.results.contents import Produced, Producer
 from swath.flow.results.destinations import folder_for, path_from
@@ -38,7 +37,7 @@ def output_of(
         data = b"".join(run.link.read(outcome.result.output, Stream.STDOUT))
         text = data.decode(errors="surrogateescape")
     if not (task and outputs.has_files):
-        return outputs.assemble((), text), ()
+        return outputs.assemble([], {}, text), ()
     producer = Producer(run.link, task.key, outcome)
     matches = producer.matches()
     items = {item.name: item for items in matches for item in items}
@@ -50,8 +49,7 @@ def output_of(
     if outcome.reused and stored:
         task.lineage = stored.lineage
         producer.repair, producer.contents = partial(run_again, task), list(contents.values())
-    files = [[(item.name, file_of(contents[item.name])) for item in each] for each in matches]
-    return outputs.assemble(files, text), list(contents.values())
+    return outputs.assemble(matches, contents, text), list(contents.values())
 
 
 def publish(template: Template, task: FlowTask, item: Any, contents: Sequence[Produced]) -> None:

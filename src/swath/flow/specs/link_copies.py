@@ -12,7 +12,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
-from swath.flow.files import File
+from swath.flow.files import File, Names
 from swath.flow.items import members_of
 from swath.formats import globs
 from swath.formats.spec import OR, Pattern
@@ -27,7 +27,7 @@ _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?:\[[^]]*\])?\})")
 def inputs_to_copy(
     script: str,
     arguments: Mapping[str, Any],
-    names: Mapping[File, str],
+    names: Names,
     outputs: Sequence[Pattern],
 ) -> set[str]:
     """Return their names in the task's folder. A new name counts if it may be written to."""
@@ -51,7 +51,7 @@ def inputs_to_copy(
     return found
 
 
-def _meanings(word: str, arguments: Mapping[str, Any], names: Mapping[File, str]) -> Iterator[str]:
+def _meanings(word: str, arguments: Mapping[str, Any], names: Names) -> Iterator[str]:
     """Yield the word with the task's arguments filled in, and `*` for any other variable."""
     if not (match := _VARIABLE.search(word)):
         yield word

@@ -1,11 +1,11 @@
 """Pickles a Python process's function and its tasks' arguments for the nodes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from swath.flow import calls
 from swath.flow.calls import SCALARS
-from swath.flow.files import File
+from swath.flow.files import File, Names
 from swath.flow.mistakes import Mistake
 from swath.flow.specs.sharing import LARGE_BYTES, Sharing, Split
 from swath.flow.workers.shared_values import name_of
@@ -51,9 +51,7 @@ class CallPacker:
         self._large_program = data, name_of(data)  # or every array would hold a copy
         return calls.pickled(calls.StoredProgram(self._large_program[1]))
 
-    def body(
-        self, arguments: dict[str, Any], names: Mapping[File, str]
-    ) -> tuple[bytes, list[Item]]:
+    def body(self, arguments: dict[str, Any], names: Names) -> tuple[bytes, list[Item]]:
         """Pickle the arguments that an item gave. Also return the stored values that they need."""
         body = _pickled_arguments(arguments, names)
         program = [self._sharing.keep(*self._large_program)] if self._large_program else []
@@ -67,7 +65,7 @@ class CallPacker:
         body, values = self._sharing.join(splits)
         return body, program + values
 
-    def _constants_for(self, names: Mapping[File, str]) -> Split:
+    def _constants_for(self, names: Names) -> Split:
         key = tuple(names[file] for file in self._constant_files)
         if key not in self._split_constants:
             whole = _pickled_arguments(self._constants, names)
@@ -76,7 +74,7 @@ class CallPacker:
         return self._split_constants[key]
 
 
-def _pickled_arguments(arguments: dict[str, Any], names: Mapping[File, str]) -> bytes:
+def _pickled_arguments(arguments: dict[str, Any], names: Names) -> bytes:
     try:
         return calls.pickled(arguments, names)
     except Exception as error:

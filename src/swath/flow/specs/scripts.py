@@ -11,7 +11,7 @@ from typing import Any
 from uuid import UUID
 
 from swath.flow.calls import SCALARS
-from swath.flow.files import File, content_of, file_of, map_files
+from swath.flow.files import File, Names, content_of, file_of, map_files
 from swath.flow.mistakes import Mistake, brief
 from swath.flow.workers.snapshot import EDITED, IS_DEBUG_TASK
 
@@ -36,7 +36,7 @@ _OBEYED_BY_BASH = {
 BASH_NAMES = frozenset(_SET_BY_BASH | _OBEYED_BY_BASH)
 
 
-def assignments(arguments: Mapping[str, Any], names: Mapping[File, str], *, strict: bool) -> str:
+def assignments(arguments: Mapping[str, Any], names: Names, *, strict: bool) -> str:
     """Return the arguments as bash variables, with no newline, so that line numbers hold.
 
     Unless `strict`, an argument that bash cannot hold is left out.
@@ -98,12 +98,12 @@ def refuse_bare_lists(script: str, arguments: Mapping[str, Any]) -> None:
                 )
 
 
-def as_staged(value: Any, names: Mapping[File, str]) -> Any:
+def as_staged(value: Any, names: Names) -> Any:
     """Return the value with files that an f-string shows by their names in the task's folder."""
     return map_files(value, lambda file: file_of(content_of(file), _word(file, names)))
 
 
-def _assignment(name: str, value: Any, names: Mapping[File, str]) -> str:
+def _assignment(name: str, value: Any, names: Names) -> str:
     if type(value) is int:
         return f"{name}={value}"
     if isinstance(value, list | tuple):
@@ -114,7 +114,7 @@ def _assignment(name: str, value: Any, names: Mapping[File, str]) -> str:
     return f"{name}={quote(_word(value, names))}"
 
 
-def _word(value: Any, names: Mapping[File, str]) -> str:
+def _word(value: Any, names: Names) -> str:
     if value is None or isinstance(value, bool):
         return "1" if value else ""
     if isinstance(value, File):

@@ -8,14 +8,14 @@ import io
 import os
 import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from swath.flow.calls import SPLIT_MARK, ArgumentPickler
-from swath.flow.files import File
+from swath.flow.files import Names
 from swath.flow.workers.shared_values import has_own_pickling, name_of
 from swath.formats import fields
 from swath.formats.spec import PACKED_BYTES, Item
@@ -61,7 +61,7 @@ class Sharing:
         self._run = os.urandom(8)  # so that no run relies on another's files
 
     def split(
-        self, value: Any, whole: bytes | None, names: Mapping[File, str], *, is_shared: bool = False
+        self, value: Any, whole: bytes | None, names: Names, *, is_shared: bool = False
     ) -> Split:
         """Take the shared values out of a value, whose plain pickle is `whole`.
 
@@ -120,7 +120,7 @@ class Sharing:
 class _LargeValueSearch:
     """Looks for the innermost large values, since what lies around them may differ by task."""
 
-    def __init__(self, names: Mapping[File, str]) -> None:
+    def __init__(self, names: Names) -> None:
         self._names = names
         self._seen: dict[int, Any] = {}
 

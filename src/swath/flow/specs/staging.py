@@ -8,7 +8,7 @@ import os
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 
-from swath.flow.files import Content, File, Given, content_of
+from swath.flow.files import Content, File, Given, Names, content_of
 from swath.flow.mistakes import Mistake
 from swath.flow.results.contents import Produced
 
@@ -44,7 +44,7 @@ def choose_names(
     return names
 
 
-def accompanied(output: str, inputs: Mapping[File, str]) -> Content | None:
+def accompanied(output: str, inputs: Names) -> Content | None:
     """Return the one input that an output's name makes it a companion of, if there is one."""
     name = os.path.basename(output)
     found = {content_of(file) for file in inputs if _accompanies(name, file.name)}

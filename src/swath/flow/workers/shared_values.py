@@ -8,6 +8,7 @@ import io
 import pickle
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
+from types import SimpleNamespace
 from typing import Any
 
 import cloudpickle
@@ -105,24 +106,17 @@ class _StatePickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Hashes a pickle, and finds the attributes that an object's own way of pickling may omit."""
 
     def __init__(self) -> None:
-        self.digest = sha256()
+        def write(data: Any) -> None:
+            digest.update(data.raw() if isinstance(data, pickle.PickleBuffer) else data)
+
+        self.digest = digest = sha256()
         self.left_out: list[object] = []
-        super().__init__(_Hashing(self.digest), 5)
+        super().__init__(SimpleNamespace(write=write), 5)
 
     def reducer_override(self, value: Any) -> Any:
         if not isinstance(value, type) and has_own_pickling(type(value)):
             self.left_out.append(object.__getstate__(value))
         return super().reducer_override(value)
-
-
-class _Hashing:
-    """Is a file that only hashes what is written to it."""
-
-    def __init__(self, digest: Any) -> None:
-        self._digest = digest
-
-    def write(self, data: Any) -> None:
-        self._digest.update(data.raw() if isinstance(data, pickle.PickleBuffer) else data)
 
 
 def has_own_pickling(kind: type) -> bool:
