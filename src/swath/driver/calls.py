@@ -9,7 +9,6 @@ from collections.abc import Callable, Generator
 from functools import partial
 from typing import Any, TypeVar
 
-from swath.model.errors import SchedulerUnclear
 from swath.transport.clock import Clock
 
 _T = TypeVar("_T")
@@ -58,9 +57,10 @@ class Calls:
                 _make(step, self._answers)
 
     def abandon(self) -> None:
-        """Give up on the call that is under way, as if its time had run out."""
-        if self.busy and not self._answers:
-            self._answers = [(None, SchedulerUnclear("it was interrupted"))]
+        """Give up the operation, and kill the program that it waits for."""
+        if self._steps and not self._answers:
+            self._steps.close()
+            self._steps = None
             self._stop_call()
 
     def seconds_to_wait(self) -> float:
@@ -77,6 +77,11 @@ class Calls:
             self.advance()
         result: _T = self.result
         return result
+
+
+def one_call(call: Callable[[], _T]) -> Steps[_T]:
+    answer: _T = yield call
+    return answer
 
 
 def _make(call: Callable[[], Any], answers: _Answers) -> None:

@@ -26,7 +26,7 @@ def _never_asked(_: OutputReader) -> EarlierSuccesses:
 def cancel_jobs(site: Site, lease: Lease) -> None:
     """Raise unless the scheduler confirms that the jobs are gone, and so the run has ended."""
     driver = Driver({"": site}, lease, _NoTasks(), _never_asked)
-    driver.interrupt()
+    driver.interrupt(hurry=False)
     driver.run()
     if not lease.journal.has_ended:
         run = lease.run

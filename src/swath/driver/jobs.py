@@ -31,10 +31,8 @@ class JobWriter:
     def write(self, submit: Submit) -> ArrayJob:
         """Store all that the job needs, and all that a later driver needs to find it."""
         site, lease, array = self._site, self._lease, submit.array
-        groups, manifest = (
-            [list(element.tasks) for element in array.elements],
-            self._manifest(array),
-        )
+        groups = [list(element.tasks) for element in array.elements]
+        manifest = self._manifest(array)
         header = make_header(site, self._run, lease.salt, submit)
         sync = not site.policy.shares_manifest
         offset = self._specs.write_manifest(manifest, header, groups, sync=sync)

@@ -31,6 +31,8 @@ from swath.store.logs.outputs import OutputReader
 from swath.store.logs.reader import Logs
 from swath.store.spec_cache import SpecCache
 
+_FIRST_POLL_SECONDS = 5.0  # how long adoption waits for the scheduler before it reads the logs
+
 
 class Driver:
     """A driver takes one run to its end. It is also the `DriverLink` of its task source."""
@@ -71,7 +73,7 @@ class Driver:
             lambda: open_index(outputs),
             specs_for_node,
         )
-        self._interrupted = False
+        self._interrupted = self._hurried = False
         self._error: Exception | None = None
         self._to_cancel: deque[tuple[str, Collection[int]]] = deque()
 
@@ -93,9 +95,12 @@ class Driver:
     def knows(self, key: bytes) -> bool:
         return self._intake.knows(key)
 
-    def interrupt(self) -> None:
-        """End the run as Ctrl-C does. It is safe from any thread, and from a signal handler."""
-        self._interrupted = True
+    def interrupt(self, *, hurry: bool = True) -> None:
+        """End the run as Ctrl-C does. It is safe from any thread, and from a signal handler.
+
+        Unless in a `hurry`, it waits even for a scheduler's command that hangs.
+        """
+        self._interrupted, self._hurried = True, hurry
         self.wake()
 
     def fail(self, error: Exception) -> None:
@@ -116,7 +121,7 @@ class Driver:
             raise  # the jobs are the other driver's now
         except (Exception, KeyboardInterrupt, SystemExit) as error:
             self._results.source_works = False
-            self._interrupted |= isinstance(error, KeyboardInterrupt)
+            self._hurried |= isinstance(error, KeyboardInterrupt)
             ending = "interrupted" if isinstance(error, KeyboardInterrupt) else "stopped"
             self._end(ending, str(error), began_at)
             raise
@@ -148,7 +153,10 @@ class Driver:
         state, pools, any_array = self.state, self._pools.values(), bool(self.state.arrays)
         for pool in pools:
             pool.calls.begin(pool.poll())
-        while any(pool.calls.busy for pool in pools) and not self._interrupted:
+        give_up = self._clock.now() + _FIRST_POLL_SECONDS
+        while any(pool.calls.busy for pool in pools) and not self._hurried:
+            if self._clock.now() > give_up:
+                break
             self._clock.sleep(min(pool.calls.seconds_to_wait() for pool in pools))
             for pool in pools:
                 pool.calls.advance()
@@ -219,7 +227,7 @@ class Driver:
         summary.ending = ending
         shutdown = Shutdown(pools, self._lease, self.state, self._logs, self._results.pass_on)
         try:
-            shutdown.run(summary, reason, lambda: self._interrupted)
+            shutdown.run(summary, reason, lambda: self._hurried)
         finally:
             summary.cancelled = tasks.total(*OPEN, TaskState.CANCELLED, given_only=True)
             summary.retries = self.state.retries

@@ -50,6 +50,7 @@ class Pool:
         self.jobs = JobWriter(site, lease, specs)
         self.arrays = state.pools[name].arrays
         self.submissions = self.polls = 0
+        self.unanswered: Array | None = None  # its submit command has not returned
         self.unclear_at = -math.inf  # when a submission last ended without a clear answer
         self._backend = site.backend
         self._clock = site.clock
@@ -119,6 +120,7 @@ class Pool:
         except BaseException:
             self.record(entries.Refused(array.number))
             raise
+        self.unanswered = array
         try:
             self._accept(array, (yield partial(self._backend.submit, job)))
         except SchedulerUnclear as error:
@@ -132,15 +134,14 @@ class Pool:
         except SchedulerError:
             self.record(entries.Refused(array.number))
             raise
+        self.unanswered = None
         self._lease.journal.flush()
 
     def poll(self) -> Steps[bool]:
         """Tell the state what the scheduler says. Say whether it answered."""
-        asked_at, arrays, say = (
-            self._clock.now(),
-            [*self.arrays.values()],
-            self.site.say_now_and_then,
-        )
+        asked_at = self._clock.now()
+        arrays = [*self.arrays.values()]
+        say = self.site.say_now_and_then
         try:
             for array in arrays:
                 if not array.job and (found := (yield partial(self._backend.find, array.tag))):
@@ -205,7 +206,8 @@ class Pool:
             for element in dead:  # so that new elements get their chance
                 state.stats[element.array.process].progress(self._clock.now())
         said = {host: logs.scheduler_output(host) for host in {each.host for each in dead}}
-        causes = yield lambda: [cause_of_death(site, e, e.state, said[e.host]) for e in dead]
+        known = [(each, each.state, said[each.host]) for each in dead]
+        causes = yield lambda: [cause_of_death(site, *each) for each in known]
         for element, name, how in zip(dead, names, causes, strict=True):
             if element.state and element.state.phase is Phase.BLOCKED and element.held:
                 site.say_now_and_then(f"clearing away a stuck element: {element.state.words}")

@@ -44,15 +44,14 @@ class Shutdown:
         self._logs = logs
         self._pass_on = pass_on
         self._left: dict[Pool, list[Array]] = {}  # the arrays that may still be in each queue
-        self._hung: set[Pool] = set()
 
-    def run(self, summary: Summary, reason: str, is_interrupted: Callable[[], bool]) -> None:
+    def run(self, summary: Summary, reason: str, is_hurried: Callable[[], bool]) -> None:
         lease, finished = self._lease, summary.ending == "finished"
         with suppress(StoreError):
             lease.confirm()
         if self._state.arrays and summary.ending == "interrupted":
             self._site.say(f"cancelling {plural(len(self._state.arrays), 'array')}.")
-        self._clear_queues(finished, reason, is_interrupted)
+        self._clear_queues(finished, reason, is_hurried)
         left = [array for arrays in self._left.values() for array in arrays]
         if left:
             ids = ", ".join(array.job or array.tag for array in left)
@@ -78,16 +77,13 @@ class Shutdown:
             if not (left or lease.journal.has_ended):
                 lease.mark_stop()
 
-    def _clear_queues(
-        self, finished: bool, reason: str, is_interrupted: Callable[[], bool]
-    ) -> None:
+    def _clear_queues(self, finished: bool, reason: str, is_hurried: Callable[[], bool]) -> None:
         """Let each pool finish its operation, and then clear its queue beside the others."""
         pools, hangs_at = self._pools, self._clock.now() + _HANGING_SECONDS
         while True:
             for pool in pools:
                 is_clearing, calls = pool in self._left, pool.calls
-                if not is_clearing and is_interrupted() and self._clock.now() >= hangs_at:
-                    self._hung.add(pool)
+                if not is_clearing and is_hurried() and self._clock.now() >= hangs_at:
                     calls.abandon()
                 try:
                     calls.advance()
@@ -108,7 +104,7 @@ class Shutdown:
         def may_be_there(array: Array) -> bool:
             if not array.job:
                 since = max(array.submitted_at, pool.unclear_at)
-                return pool in self._hung or clock.now() < since + policy.unclear_grace
+                return array is pool.unanswered or clock.now() < since + policy.unclear_grace
             # Silence is believed of an array only once it is cancelled, or has nothing left to do.
             return _is_listed(array) or (array not in cancelled and _has_work_ahead(array))
 
@@ -124,7 +120,7 @@ class Shutdown:
                 left[:] = filter(may_be_there, pool.arrays.values())
             elif finished:  # the scheduler is silent, so the logs must do
                 left[:] = [array for array in left if array in cancelled or _has_work_ahead(array)]
-            if not left or (pool in self._hung and not any(array.job for array in left)):
+            if all(array is pool.unanswered and not array.job for array in left):
                 return
             yield pause
             pause = min(1.5 * pause, 5.0)
@@ -147,10 +143,12 @@ class Shutdown:
 
     def _tidy(self, left: list[Array]) -> None:
         run = self._lease.run
-        for pool, own in self._left.items():
-            for array in (each for each in own if pool in self._hung and not each.job):
-                pool.jobs.disarm(array)
-            pool.site.tidy(run, keep=[array.number for array in left])
+        for pool in self._pools:
+            keep = [array.number for array in left]
+            if (hung := pool.unanswered) and hung in left and not hung.job:
+                pool.jobs.disarm(hung)
+                keep.remove(hung.number)
+            pool.site.tidy(run, keep)
             if not left:
                 pool.site.remove_secrets(run, self._lease.number)
 

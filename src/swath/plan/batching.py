@@ -170,10 +170,8 @@ class Batching:
         return Submit(array, process, request, budget)
 
     def _group_size(self, queue: TaskQueue, pack: int, free: int, more: bool) -> int:
-        settings, seconds = (
-            queue.process.settings,
-            self._state.stats[queue.process.name].task_seconds,
-        )
+        settings = queue.process.settings
+        seconds = self._state.stats[queue.process.name].task_seconds
         if seconds is None:
             return settings.group or max(pack, math.ceil(len(queue) / free))
         # The arrays of one top-up share its tasks evenly, or each would get less than the last.
@@ -201,10 +199,8 @@ class Batching:
 
     def _should_regroup(self, pending: list[Element], now: float) -> bool:
         first, tasks = pending[0].array, sum(element.held for element in pending)
-        stats, shape = (
-            self._state.stats[first.process],
-            self._state.tasks.shape(pending[0].tasks[0]),
-        )
+        stats = self._state.stats[first.process]
+        shape = self._state.tasks.shape(pending[0].tasks[0])
         if not (shape and stats.task_seconds):
             return False
         share = tasks / max(self._pool.peak, 1)

@@ -157,7 +157,10 @@ class History:
         """Return a task's attempts in order, each with whether it has ended."""
         attempts = [(attempt, result, True) for attempt, result in self._endings.of(task)]
         unjudged = self.run_state.unjudged.get(task, ()) if self._tasks.state(task) in OPEN else ()
-        attempts += ((ended.attempt, ended.result, True) for ended, _ in unjudged)
+        judged = {result.output for _, result, _ in attempts}
+        attempts += (
+            (e.attempt, e.result, True) for e, _ in unjudged if e.result.output not in judged
+        )
         if (element := self._tasks.holder(task)) and task in element.running:
             outputs = self.logs.partial_output(element.array.number, element.index)
             result = Result(None, output=outputs.get(task, NO_OUTPUT))

@@ -50,3 +50,15 @@ def test_ctrl_c_does_not_wait_for_it_and_a_late_job_runs_nothing(site, user):
     user.run("bash", "-c", f'eval "{shutil.which("sbatch")} $(cat words)" < script')
     until(lambda: not site.queued())
     assert user.lines_of("ran") == ["0"]
+
+
+def test_cancel_clears_away_a_dead_drivers_submission_though_squeue_is_slow(site, user):
+    driver = site.start_map(*TWO_ARRAYS)
+    until(lambda: user.lines_of("hanging"))
+    driver.kill()
+    psutil.Process(int(user.lines_of("hanging")[0])).kill()
+    user.write("bin/squeue", f'#!/bin/bash\nsleep 2.5; exec {shutil.which("squeue")} "$@"\n').chmod(
+        0o755
+    )
+    user.swath("cancel")
+    assert user.status()["state"] == "interrupted"

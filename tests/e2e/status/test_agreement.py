@@ -48,3 +48,22 @@ def test_a_failure_that_will_be_retried_is_not_failed_while_its_driver_is_away(u
     user.write("go", "")
     until(lambda: user.status()["retries"] == 1)
     assert user.status()["tasks"]["waiting"] == 1
+
+
+def test_an_attempt_that_failed_its_check_is_shown_once_while_the_next_runs(user):
+    user.write(
+        "pipeline.py",
+        "import os, swath\n"
+        "@swath.shell(retries=1, check=lambda attempt: attempt > 1)\n"
+        "def make(here: str):\n"
+        "    return 'echo attempt $SWATH_ATTEMPT; [ $SWATH_ATTEMPT = 1 ] || '\\\n"
+        '        \'{ touch "$here/again"; until [ -e "$here/go" ]; do sleep 0.05; done; }\'\n'
+        "def main():\n"
+        "    return make(swath.Channel([os.getcwd()]))\n",
+    )
+    driver = user.start_swath("run", "pipeline.py")
+    until((user.folder / "again").exists)
+    shown = user.swath("logs", "--attempt", "1").lines
+    user.write("go", "")
+    user.finish(driver)
+    assert shown == ["attempt 1"]

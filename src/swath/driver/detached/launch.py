@@ -6,6 +6,7 @@ from itertools import islice
 
 from msgspec import structs
 
+from swath.driver.calls import one_call
 from swath.driver.detached.dependencies import Predecessors
 from swath.driver.intake import TASKS_AT_A_TIME, Shapes, specs_for_node, tasks_entry
 from swath.driver.pool import Pool
@@ -126,9 +127,9 @@ class Launch:
         while True:
             self._raise_if_stopped()
             try:
-                if self._arrays:
-                    self._predecessors.refresh()
-                submit = self._submit(position, previous if self._is_live(previous) else None)
+                look = one_call(partial(self._look_again, previous))
+                is_live = pool.calls.wait_for(look, self._raise_if_stopped)
+                submit = self._submit(position, previous if is_live else None)
                 self._state.add_array(submit.array)
                 pool.calls.wait_for(pool.submit(submit), self._raise_if_stopped)
                 if self._was_taken(pool, logs, submit.array):
@@ -143,7 +144,10 @@ class Launch:
             clock.sleep(pause)
             pause = min(2 * pause, 15.0)
 
-    def _is_live(self, job: str) -> bool:
+    def _look_again(self, job: str) -> bool:
+        """Refresh what the run waits for, and say whether the next array must wait for `job`."""
+        if self._arrays:
+            self._predecessors.refresh()
         if not (job and self.cut.throttle):
             return False
         answers = (self._site.backend.states([job])[job] for _ in range(2))  # one may be false
