@@ -12,8 +12,7 @@ from swath.model.errors import SwathError, say
 from swath.report.selection import Selection
 from swath.report.text import one_line, task_name
 from swath.runner.archive import Archive
-from swath.runner.debug import Order, ReadingStore, prepare
-from swath.runner.debug_task import DebugTask
+from swath.runner.debug import DebugTask, Order, ReadingStore, prepare
 from swath.runner.endings import CannotStart
 from swath.state.tasks import TaskState
 from swath.store.history import History, Submitted, TaskRow

@@ -30,7 +30,7 @@ if sys.argv[1:2] == ["debug"]:
 import gc
 
 gc.disable()  # imports leave no garbage, and searching them slows both start and exit
-from {_PACKAGE}.runner.main import main
+from {_PACKAGE}.runner.element import main
 
 gc.freeze()
 gc.enable()

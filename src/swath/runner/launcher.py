@@ -16,10 +16,9 @@ from typing import IO, TYPE_CHECKING, TypeVar
 from ..formats.causes import Cause
 from ..formats.manifest import Header, Kind
 from ..formats.spec import Spec
-from .children import Child, Children, Sink, send
+from .children import SLOT_VARIABLE, Child, Children, Sink, send
 from .endings import Ending, why_no_start
 from .leftovers import processes
-from .leftovers.orphans import SLOT_VARIABLE
 
 if TYPE_CHECKING:
     from .containers.container import Container

@@ -12,7 +12,7 @@ from ...buckets import is_url, join, segments, transfer
 from ...buckets.bucket import PIECE_BYTES, resolve
 from ...formats.checksums import Listing
 from ...formats.manifest import Header
-from ..main import main as run_element
+from ..element import main as run_element
 
 _RECEIPTS_PER_KEY = 60
 _BUFFER_BYTES = 256 * 1024

@@ -7,21 +7,20 @@ off the plain names of outputs. One that an output's glob fits is copied to the 
 from __future__ import annotations
 
 import os
+import tempfile
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING
+from contextlib import suppress
 
 from ...buckets import is_url
 from ...formats import globs, spec, trees
 from ...formats.checksums import Checksums, Listing, checksums_of, content_of, listing_of, reader_of
+from ...formats.ownership import Guard
 from ...formats.spec import Item, Pattern
 from ...formats.walking import is_within
 from ..endings import CannotStart, OutputError
 from .matching import match_outputs
 from .node_store import NodeStore
 from .scratch_root import ScratchRoot
-
-if TYPE_CHECKING:
-    from .input_copies import InputCopies
 
 _MOST_FILES_CHECKED = 1000  # in a stored input; every task that takes it would look at each
 _MOST_CONFIRMED = 100
@@ -133,8 +132,6 @@ class Scratch:
             if place and (os.path.isdir(place) or os.access(place, os.W_OK)):
                 copied[item.name] = place
         if copied:
-            from .input_copies import InputCopies
-
             self._copies = self._copies or InputCopies(self._root.path, self._root.guard)
             self._copies.begin(task, copied.values())
         for item in inputs:
@@ -225,3 +222,64 @@ def _was_written(path: str, before: Listing) -> bool:
         if stems.isdisjoint(name[:at] for at, sign in enumerate(name) if sign == "."):
             return True
     return any(now.get(name) != each for name, each in before.items() if "__pycache__" not in name)
+
+
+class InputCopies:
+    """Copies to the node the inputs in a bucket, and those that a task might write to by accident.
+
+    A copy is kept for as long as a running task needs it, or the one that starts next.
+    """
+
+    def __init__(self, scratch: str, guard: Guard) -> None:
+        self._scratch = scratch
+        self._guard = guard
+        self._copies: dict[str, tuple[str, Checksums]] = {}  # paths, by the original's path or URL
+        self._needs: dict[int, Collection[str]] = {}  # by running task
+
+    def begin(self, task: int, originals: Collection[str]) -> None:
+        """Note what a task needs, and remove what no running task needs any more."""
+        self._needs[task] = originals
+        for original in set(self._copies).difference(*self._needs.values()):
+            self._drop(original)
+
+    def end(self, task: int) -> None:
+        self._needs.pop(task, None)
+
+    def place(self, original: str, item: Item, target: str) -> None:
+        try:
+            if item.length is None:
+                (trees.copy if item.copied else os.symlink)(self._provide(original, item), target)
+            else:
+                from ...buckets.transfer import download_range
+
+                download_range(original, item.start, item.length, target)
+        except OSError as error:
+            verb = "fetch" if is_url(original) else "copy"
+            raise OSError(f"cannot {verb} {original}: {error.strerror or error}") from None
+
+    def _provide(self, original: str, item: Item) -> str:
+        if original in self._copies and not _is_intact(*self._copies[original]):
+            self._drop(original)
+        if original not in self._copies:
+            folder = tempfile.mkdtemp(prefix="input-", dir=self._scratch)
+            path = os.path.join(folder, os.path.basename(original))
+            if is_url(original):
+                from ...buckets.transfer import download
+
+                download(original, path)
+                if item.modified_ns:
+                    trees.set_modified(path, item.modified_ns)
+            else:
+                trees.copy(original, path)
+            self._copies[original] = path, checksums_of(listing_of(path), 0)
+        return self._copies[original][0]
+
+    def _drop(self, original: str) -> None:
+        with suppress(OSError):
+            self._guard.remove(os.path.dirname(self._copies.pop(original)[0]))
+
+
+def _is_intact(path: str, checksums: Checksums) -> bool:
+    with suppress(OSError):
+        return checksums_of(listing_of(path), 0) == checksums
+    return False

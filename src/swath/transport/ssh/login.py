@@ -5,6 +5,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Sequence
+from hashlib import blake2b
 from types import ModuleType
 from typing import Any
 
@@ -12,15 +13,18 @@ from swath.model.errors import SchedulerUnclear, StoreError, SwathError
 from swath.model.hosts import Address
 from swath.model.units import format_time
 from swath.transport import child
+from swath.transport.private import private_folder
 from swath.transport.shell import Arguments, Command, NoSuchProgram, Shell
 from swath.transport.ssh import agent
-from swath.transport.ssh.openssh import ssh_command
 from swath.transport.ssh.session import Dropped, NoLogin, Session, remote_python
 
 _SSH_FAILED = 255
 _LONGEST_OUTAGE_SECONDS = 3600.0
 _LONGEST_PAUSE_SECONDS = 30.0
 _MOST_DROPS_IN_ONE_CALL = 10  # then it is the call that ends the agent, and not the network
+_ALWAYS = ("RequestTTY=no", "RemoteCommand=none", "ClearAllForwardings=yes", "ForwardX11=no")
+_KEPT_OPEN = "5m"  # so that a series of commands asks for a second factor once
+_LONGEST_SOCKET_PATH = 86  # macOS allows 103 bytes, and ssh adds 17 while it sets one up
 
 
 class Login:
@@ -37,7 +41,7 @@ class Login:
         self.name = address.destination
         self.lost: str | None = None  # why swath has given up on it
         self._address = address
-        self._opening = ssh_command(address.destination), pythons, modules
+        self._opening = _ssh_command(address.destination), pythons, modules
         self._say = say
         self._reopening = threading.Lock()
         self._given_up = threading.Event()
@@ -168,3 +172,42 @@ class LoginShell(Shell):
     def _missing(self, program: str) -> NoSuchProgram:
         cure = f"On {self._login.name}, load the scheduler's module in ~/.bash_profile."
         return NoSuchProgram(program, cure)
+
+
+def _ssh_command(destination: str) -> list[str]:
+    """Return the words of the `ssh` command, all but the remote one. The user's options stand."""
+    listing = _configuration(destination)
+    chosen = dict(line.partition(" ")[::2] for line in listing.splitlines())
+    options = list(_ALWAYS)
+    if chosen.get("stricthostkeychecking") in ("false", "no"):
+        options.append("StrictHostKeyChecking=accept-new")  # or a changed key would pass
+    if chosen.get("connecttimeout", "none") == "none":
+        options.append("ConnectTimeout=20")
+    if chosen.get("serveraliveinterval") == "0":  # or a dead network would go unnoticed
+        options.append("ServerAliveInterval=15")
+    if chosen.get("controlpath", "none") == "none":
+        options += _sharing(listing)
+    return ["ssh", *(f"-o{option}" for option in options), "--", destination]
+
+
+def _configuration(destination: str) -> str:
+    try:
+        done = subprocess.run(
+            ["ssh", "-G", "--", destination],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+        )
+    except OSError as error:
+        raise SwathError(f"cannot run ssh: {error.strerror}. Install OpenSSH's client.") from None
+    if done.returncode:
+        raise SwathError(f"ssh cannot use {destination}: {done.stderr.strip()}")
+    return done.stdout
+
+
+def _sharing(configuration: str) -> list[str]:
+    name = blake2b(f"{os.uname().nodename} {configuration}".encode(), digest_size=6).hexdigest()
+    path = f"{private_folder()}/ssh-{name}"
+    if len(os.fsencode(path)) > _LONGEST_SOCKET_PATH or set(path) & set('"\\%$'):
+        return []
+    return ["ControlMaster=auto", f'ControlPath="{path}"', f"ControlPersist={_KEPT_OPEN}"]
