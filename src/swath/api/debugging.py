@@ -12,8 +12,9 @@ from swath.model.errors import SwathError, say
 from swath.report.selection import Selection
 from swath.report.text import one_line, task_name
 from swath.runner.archive import Archive
-from swath.runner.debug import DebugTask, Order, ReadingStore, prepare
+from swath.runner.debug import DebugTask, Order, prepare
 from swath.runner.endings import CannotStart
+from swath.runner.storage.node_store import NodeStore
 from swath.state.tasks import TaskState
 from swath.store.history import History, Submitted, TaskRow
 from swath.store.manifests import open_stored
@@ -101,7 +102,7 @@ def rebuild(history: History, row: TaskRow, folder: str | None, *, pdb: bool) ->
         raise SwathError(f"cannot rebuild {name}: {str(error).rstrip('.')}.") from None
 
 
-class _VolumeStore(ReadingStore):
+class _VolumeStore(NodeStore):
     """This store lets a rebuilt task read stored files through the driver's volume."""
 
     def __init__(self, volume: Volume) -> None:

@@ -12,7 +12,7 @@ from swath.model.errors import SwathError
 from swath.model.hosts import Address, parse_address
 from swath.model.settings import Settings, expand_here
 from swath.store.layout import Store
-from swath.transport.shell import LocalShell, Transport
+from swath.transport.shell import Shell, Transport
 
 if TYPE_CHECKING:
     from swath.transport.ssh.login import Login
@@ -32,7 +32,7 @@ class Place(NamedTuple):
 def open_place(configuration: Configuration, say: Callable[[str], None]) -> Place:
     settings = configuration.settings
     if not settings.host:
-        return Place(Store.at(expand_here("store", settings.store), say), LocalShell)
+        return Place(Store.at(expand_here("store", settings.store), say), Shell)
     if "://" in settings.store:
         raise SwathError(f"with a host, the store is a folder on {settings.host}, and not a URL.")
     from swath.store.volumes.ssh import SshVolume

@@ -26,7 +26,7 @@ from swath.store import detached, journal, leases
 from swath.store.history import History, latest_run
 from swath.store.layout import RunName
 from swath.store.leases import Life
-from swath.transport.clock import SystemClock
+from swath.transport.clock import Clock
 
 _DRIVER_SECONDS = 150.0  # for a driver to cancel its own jobs
 _QUEUE_SECONDS = 150.0  # for cancelled jobs to leave the queue
@@ -39,7 +39,7 @@ class Runs:
         """Open the store. A `site` saves asking its scheduler for its limits again."""
         self.store = site.store if site else open_place(configuration, say).store
         self.configuration = configuration
-        self._clock = SystemClock()
+        self._clock = Clock()
         self._sites = {site.settings.on: site} if site else {}
         self._said: set[str] = set()
 

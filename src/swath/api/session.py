@@ -29,7 +29,7 @@ from swath.state import entries
 from swath.store import detached, journal, leases
 from swath.store.layout import Store, check_name
 from swath.store.logs.outputs import OutputReader
-from swath.transport.clock import SystemClock
+from swath.transport.clock import Clock
 
 _LONGEST_TITLE = 1000
 
@@ -82,7 +82,7 @@ def open_site(
         )
     environment = login.environment if login else inherited_environment()
     kind, folder = _kind_of_site(store, limits), callers_folder()
-    return kind(settings, backend, limits, store, folder, environment, SystemClock(), say, policy)
+    return kind(settings, backend, limits, store, folder, environment, Clock(), say, policy)
 
 
 def _kind_of_site(store: Store, limits: Limits) -> type[Site]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import ClassVar
 
 from swath.backends.base import Backend, OptionsT
-from swath.model.errors import SchedulerBusy, SchedulerError, did_you_mean
+from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear, did_you_mean
 from swath.model.jobs import ArrayJob, Fate, QueueTimes
 from swath.model.resources import Resources
 from swath.model.units import format_time
@@ -57,12 +57,17 @@ class GridBackend(Backend[OptionsT]):
         if not re.fullmatch(pattern, job, re.ASCII):
             raise SchedulerError(f"{job!r} is not the id of a {self.product} job, such as {like}.")
 
+    def _refusal(self, reply: Reply, busy: object, unclear: object, words: str = "") -> Exception:
+        """Return the error for a submission that gave no id. `words` replace the reply's own."""
+        if busy:
+            return SchedulerBusy(reply.complaint)
+        if unclear or reply.exit_code == 0:
+            return SchedulerUnclear(reply.complaint)
+        return SchedulerError(f"{self.product} refused the job:\n{words or reply.complaint}")
+
     def _ask(self, *words: str) -> str:
         """Run a repeatable command and return its output. Raise `SchedulerBusy` if it fails."""
-        reply = self._run(*words)
-        if reply.exit_code:
-            raise failed(words[0], reply.complaint)
-        return reply.stdout
+        return output_of(words[0], self._run(*words))
 
     def _run(self, *words: str) -> Reply:
         command = Command(list(words), "", self.set_variables, self.unset_prefixes, repeatable=True)
@@ -77,6 +82,13 @@ def option_words(options: Mapping[str, object]) -> list[str]:
 def queue_times(default: str, most: str) -> QueueTimes:
     """Parse a queue's time limits. Without a default, a job gets the most."""
     return QueueTimes(clock_seconds(default) or clock_seconds(most), clock_seconds(most))
+
+
+def output_of(program: str, reply: Reply, harmless: object = False) -> str:
+    """Return a command's output. Raise `SchedulerBusy` if it failed, unless that is `harmless`."""
+    if reply.exit_code and not harmless:
+        raise failed(program, reply.complaint)
+    return reply.stdout
 
 
 def failed(program: str, complaint: str) -> SchedulerBusy:

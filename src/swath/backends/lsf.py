@@ -8,7 +8,7 @@ from typing import Literal
 from swath.backends import grid, host_output, ranges
 from swath.backends.base import BackendOptions, States
 from swath.formats.causes import COULD_NOT_START, Cause
-from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
+from swath.model.errors import SchedulerError, SchedulerUnclear
 from swath.model.jobs import (
     ArrayJob,
     Dependency,
@@ -101,11 +101,8 @@ class Lsf(grid.GridBackend[LsfOptions]):
         if match := re.search(r"Job <(\d+)> is submitted", reply.stdout + reply.stderr):
             return match[1]
         # Every refusal has the same exit status.
-        if reply.exit_code == 0 or _UNCLEAR.search(reply.stderr):
-            raise SchedulerUnclear(reply.complaint)
-        if _NOT_NOW.search(reply.stderr):
-            raise SchedulerBusy(reply.complaint)
-        raise SchedulerError(f"LSF refused the job:\n{reply.complaint}")
+        unclear = reply.exit_code == 0 or _UNCLEAR.search(reply.stderr)
+        raise self._refusal(reply, not unclear and _NOT_NOW.search(reply.stderr), unclear)
 
     def find(self, tag: str) -> str | None:
         match = re.search(rf"^(\d+) .*\.{tag}\[", self._bjobs("-A", "-w"), re.MULTILINE)
@@ -224,9 +221,8 @@ class Lsf(grid.GridBackend[LsfOptions]):
 
     def _bkill(self, target: str) -> None:
         reply = self._run("bkill", target)
-        lines = reply.complaint.splitlines()
-        if reply.exit_code and not all(map(_ALREADY_ENDED.search, lines)):
-            raise grid.failed("bkill", reply.complaint)
+        harmless = all(map(_ALREADY_ENDED.search, reply.complaint.splitlines()))
+        grid.output_of("bkill", reply, harmless)
 
 
 def _state(job: str, name: str, exit_code: str = "-", reason: str = "-") -> ElementState:

@@ -9,7 +9,7 @@ import msgspec
 from swath.backends.base import Backend, timeout_seconds
 from swath.model.errors import SchedulerBusy, SchedulerError, SwathError, did_you_mean
 from swath.model.jobs import Limits
-from swath.transport.shell import LocalShell, NoSuchProgram, Transport
+from swath.transport.shell import NoSuchProgram, Shell, Transport
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint, EntryPoints
@@ -49,13 +49,13 @@ def names() -> set[str]:
     return {*_BUILT_IN, *_installed().names, AUTO}
 
 
-def connect(name: str, tables: Tables, shell: OpenShell = LocalShell) -> Connection:
+def connect(name: str, tables: Tables, shell: OpenShell = Shell) -> Connection:
     if name == AUTO:
         return choose(survey(tables, shell))
     return _ask(name, open_backend(name, tables, shell))
 
 
-def open_backend(name: str, tables: Tables, shell: OpenShell = LocalShell) -> Backend[Any]:
+def open_backend(name: str, tables: Tables, shell: OpenShell = Shell) -> Backend[Any]:
     """Make a backend without asking its scheduler anything.
 
     The tables of all backends are checked, so that no mistake lies in wait.
@@ -68,7 +68,7 @@ def open_backend(name: str, tables: Tables, shell: OpenShell = LocalShell) -> Ba
     return _backend_class(name)(options[name], shell(seconds))
 
 
-def survey(tables: Tables, shell: OpenShell = LocalShell) -> Survey:
+def survey(tables: Tables, shell: OpenShell = Shell) -> Survey:
     """Ask every grid scheduler at once, since one that is down can be slow to say so."""
     import threading
     from concurrent.futures import Future

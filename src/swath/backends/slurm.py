@@ -110,16 +110,10 @@ class Slurm(grid.GridBackend[BackendOptions]):
             return ids[-1]
         # A site's notice can hold any words, so only sbatch's own lines count.
         errors = "\n".join(re.findall(r"^sbatch: .*", reply.stderr, re.MULTILINE))
-        if _UNREACHABLE.search(errors):
-            raise SchedulerBusy(reply.complaint)
-        if reply.exit_code == 0 or _UNCLEAR.search(errors):
-            raise SchedulerUnclear(reply.complaint)
-        if _QUEUE_FULL.search(errors):
-            raise SchedulerBusy(reply.complaint)
-        hint = (
-            f"\n{grid.ONLY_LOWER}" if (job.resources.priority or 0) > 0 and "nice" in errors else ""
-        )
-        raise SchedulerError(f"Slurm refused the job:\n{reply.complaint}{hint}")
+        unclear = reply.exit_code == 0 or _UNCLEAR.search(errors)
+        busy = _UNREACHABLE.search(errors) or (not unclear and _QUEUE_FULL.search(errors))
+        hint = f"\n{grid.ONLY_LOWER}" * ((job.resources.priority or 0) > 0 and "nice" in errors)
+        raise self._refusal(reply, busy, unclear, reply.complaint + hint)
 
     def find(self, tag: str) -> str | None:
         for cluster in sorted(self._clusters):
@@ -150,9 +144,7 @@ class Slurm(grid.GridBackend[BackendOptions]):
         self._check_id(job, r"\d+(_\d+)?", "12345 or 12345_7")
         listing = ("squeue", "--all", "--noheader", "--states=all", "--format=%T", f"--jobs={job}")
         reply = self._run(*listing)
-        if reply.exit_code and not _ALREADY_ENDED.search(reply.complaint):
-            raise grid.failed("squeue", reply.complaint)
-        fates = _fates(reply.stdout)
+        fates = _fates(grid.output_of("squeue", reply, _ALREADY_ENDED.search(reply.complaint)))
         if Fate.LIVE not in fates:  # squeue forgets each element minutes after its end
             with suppress(SchedulerBusy, SchedulerError):
                 accounts = self._ask("sacct", "-n", "-X", "-P", "-o", "State", "-j", job)
@@ -217,8 +209,7 @@ class Slurm(grid.GridBackend[BackendOptions]):
         number, _, cluster = job.partition(";")
         reply = self._run(program, *_on(cluster), *words, number + suffix)
         harmless = _ALREADY_ENDED.search(reply.complaint) and not _TROUBLE.search(reply.complaint)
-        if reply.exit_code and not harmless:
-            raise grid.failed(program, reply.complaint)
+        grid.output_of(program, reply, harmless)
 
 
 def _dependency(after: Sequence[Dependency]) -> str:

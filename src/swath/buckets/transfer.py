@@ -6,13 +6,13 @@ import errno
 import io
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from hashlib import blake2b
 from typing import BinaryIO, TypeVar
 
 from ..formats import walking
-from ..formats.checksums import Listing, Member, Read
+from ..formats.checksums import Listing, Member
 from .bucket import PIECE_BYTES, PIECES_AT_A_TIME, Bucket, Object, resolve
 from .ranged import RangedFile
 
@@ -31,7 +31,7 @@ def members(url: str) -> dict[str, Object]:
     if not below:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url)
     # Other tools write an empty object named like the folder, for a folder.
-    folders = {name[:at] for name in below for at, letter in enumerate(name) if letter == "/"}
+    folders = {folder for name in below for folder in walking.folders_above(name)}
     files = {name: each for name, each in below.items() if name and name not in folders}
     return files or {EMPTY: Object("", 0, 0, "")}
 
@@ -40,19 +40,10 @@ def listing_of(found: dict[str, Object]) -> Listing:
     """Return `members` as the files and folders that a download would make."""
     listing = {"": Member(None)}
     for name, each in sorted(found.items()):
-        listing.update({name[:at]: Member(None) for at, sign in enumerate(name) if sign == "/"})
+        listing.update(dict.fromkeys(walking.folders_above(name), Member(None)))
         if os.path.basename(name) != EMPTY:
             listing[name] = Member(each.size, int(each.time) * 10**9, each.version)
     return listing
-
-
-def reader_of(url: str) -> Read:
-    def read(name: str) -> Iterator[bytes]:
-        with open_url(walking.below(url, name)) as file:
-            while piece := file.read(PIECE_BYTES):
-                yield piece
-
-    return read
 
 
 def state(url: str) -> bytes:

@@ -40,7 +40,6 @@ def debug_command(
     from swath.model.tasks import Result
     from swath.report.selection import Selection
     from swath.report.text import task_name, what_happened
-    from swath.runner.debug import use
     from swath.tables.opening import refuse_address
 
     refuse_address(into or "", "Give --into a folder.")
@@ -54,7 +53,7 @@ def debug_command(
         say(f"in run {history.run}, {name} {what_happened(row.result)}")
     if runs.store.host:
         return debug_on_host(runs.configuration, history, row, into, shell=shell, pdb=pdb)
-    ending = use(rebuild(history, row, into, pdb=pdb), say, shell=shell, pdb=pdb)
+    ending = rebuild(history, row, into, pdb=pdb).use(say, shell=shell, pdb=pdb)
     if not ending:
         return 0
     say(f"here, {name} {what_happened(Result(ending.cause, ending.exit_code, 0, ending.message))}")

@@ -9,7 +9,8 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import NamedTuple
+from io import FileIO
+from typing import BinaryIO, NamedTuple
 from zlib import crc32
 
 from .walking import below, members
@@ -72,11 +73,11 @@ def listing_of(path: str) -> Listing:
     }
 
 
-def reader_of(path: str) -> Read:
-    """Return what reads the members of a file or folder on this machine."""
+def reader_of(path: str, open_file: Callable[[str], BinaryIO] = FileIO) -> Read:
+    """Return what reads the members of a file or folder, by default on this machine."""
 
     def read(name: str) -> Iterator[bytes]:
-        with open(below(path, name), "rb") as file:
+        with open_file(below(path, name)) as file:
             while piece := file.read(_PIECE_BYTES):
                 yield piece
 

@@ -23,14 +23,13 @@ class Placement:
     def __init__(self, path: str, folders: dict[str, bool]) -> None:
         """`folders` says of each member, outermost first, whether it is a folder."""
         self.root = resolved(path)
-        self.places: dict[str, str] = {}  # resolved, by member
-        self.there: dict[str, os.stat_result] = {}  # by member: what lies at its place, as it is
         self._folders = folders
         self.look()
 
     def look(self) -> None:
         """Find out what lies at each place now. A link to a folder counts as that folder."""
-        self.places, self.there = {}, {}
+        self.places: dict[str, str] = {}  # resolved, by member
+        self.there: dict[str, os.stat_result] = {}  # by member: what lies at its place, as it is
         for name in self._folders:
             above, own = os.path.split(name)
             place = self.places[name] = f"{self.places[above]}/{own}" if name else self.root

@@ -70,6 +70,11 @@ def below(root: str, name: str) -> str:
     return os.path.join(root, name) if name else root
 
 
+def folders_above(name: str) -> list[str]:
+    """Return the folders that a relative path lies in, the outermost first."""
+    return [name[:at] for at, sign in enumerate(name) if sign == "/"]
+
+
 def is_within(path: str, folder: str) -> bool:
     """Say whether `path` is `folder` or lies in it, by their spelling alone."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")

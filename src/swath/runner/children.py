@@ -51,11 +51,10 @@ class Children:
     """Starts an element's children, passes on what they print and notes when they exit."""
 
     def __init__(self, *, adopts: bool = False) -> None:
-        """With `adopts`, it also keeps track of the processes that its children leave behind."""
-        self._orphans = Orphans() if adopts else None
         self._childless = False  # as it was at the latest exit
         self._set_aside: list[Child] = []
         self._by_pid: dict[int, Child] = {}
+        self.orphans = Orphans(self._by_pid, adopts=adopts)
         self._by_pipe: dict[int, Child] = {}
         self._unread: dict[Child, float] = {}  # each until when, the earliest first
         self._pipes_can_fill = False  # once that is known, no child is kept waiting
@@ -158,31 +157,21 @@ class Children:
 
     def left_by(self, child: Child, *, surely: bool = False) -> list[LinuxProcess]:
         """Return its living descendants. Unless `surely`, some may be a neighbour's."""
-        if self._childless or not self._orphans:
+        if self._childless or not self.orphans.adopts:
             return []
         roots: list[int] | None = None
         while True:  # until none has lost its parent meanwhile
-            before, roots = roots, self._orphans.of(child.pid, child.slot, self._by_pid)
+            before, roots = roots, self.orphans.of(child)
             if child.slot and not surely:
-                roots += self._orphans.unclaimed(self._by_pid)
+                roots += self.orphans.unclaimed()
             if child.exit_code is None:
                 roots += processes.children_of(child.pid)
             if (found := processes.with_descendants(roots)) or not roots or roots == before:
                 return found
 
-    def expect_engine(self) -> None:
-        """Keep the helpers that a container's engine leaves from counting as a task's."""
-        if self._orphans:
-            self._orphans.any_foreign = True
-
-    def disown(self, child: Child) -> None:
-        """Keep what the child has left so far from counting as a later task's."""
-        if self._orphans:
-            self._orphans.disown(child.pid)
-
     def signal(self, child: Child, number: int) -> None:
         """Signal its process group, and every descendant that has left the group."""
-        if child.exit_code is None or self._orphans:
+        if child.exit_code is None or self.orphans.adopts:
             family = self.left_by(child, surely=True) or processes.with_descendants([child.pid])
             send(number, [each.pid for each in family if each.group != child.pid])
         send(number, [-child.pid])
@@ -190,15 +179,12 @@ class Children:
     def signal_all(self, number: int) -> None:
         """Signal all that any task has started, and nothing that `setup` has."""
         groups = {each.pid for each in (*self._by_pid.values(), *self._by_pipe.values())}
-        family = processes.with_descendants([*self._by_pid, *self._tasks_orphans()])
+        family = processes.with_descendants([*self._by_pid, *self.orphans.of_all_tasks()])
         send(number, [each.pid for each in family if each.group not in groups])
         send(number, [-group for group in groups])
 
     def any_alive(self) -> bool:
-        return bool(self._by_pid or self._tasks_orphans())
-
-    def _tasks_orphans(self) -> list[int]:
-        return self._orphans.of_all_tasks(self._by_pid) if self._orphans else []
+        return bool(self._by_pid or self.orphans.of_all_tasks())
 
     def _listen(self, child: Child) -> None:
         if self._unread.pop(child, None):
@@ -237,8 +223,8 @@ class Children:
                 child.cpu_seconds = usage.ru_utime + usage.ru_stime
                 child.peak_memory_bytes = usage.ru_maxrss * RSS_UNIT_BYTES
                 self.drain(child)
-            elif self._orphans:
-                self._orphans.forget(pid)
+            else:
+                self.orphans.owners.pop(pid, None)
 
 
 def send(number: int, targets: Iterable[int]) -> None:
@@ -253,45 +239,50 @@ def to_own_stderr(_pipe: int, data: bytes) -> None:
 
 
 class Orphans:
-    """Keeps the owner of each orphan, which is the pid of the runner's child that started it.
+    """Knows whose each process is that has lost its parent, and so has become the runner's child.
 
-    A foreign one comes from `setup` or from a container's engine, and belongs to no task.
+
+    Its owner is the pid of the child that started it. A foreign one comes from `setup` or from a
+    container's engine, and belongs to no task.
     """
 
-    def __init__(self) -> None:
-        processes.adopt_orphans()
-        self._owners = dict.fromkeys(processes.children_of(os.getpid()), _FOREIGN)
-        self.any_foreign = bool(self._owners)
+    def __init__(self, started: Collection[int], *, adopts: bool) -> None:
+        """`started` holds the runner's own children. Without `adopts` there are no orphans."""
+        self.adopts = adopts
+        self._started = started
+        self.owners: dict[int, int] = {}
+        if adopts:
+            processes.adopt_orphans()
+            self.owners = dict.fromkeys(processes.children_of(os.getpid()), _FOREIGN)
+        self.any_foreign = bool(self.owners)
 
-    def of(self, owner: int, slot: bytes | None, started: Collection[int]) -> list[int]:
-        """Return the orphans that are surely the owner's. `started` are the runner's children."""
-        for pid in self.unclaimed(started):
+    def of(self, child: Child) -> list[int]:
+        """Return the orphans that are surely the child's."""
+        owner, slot = child.pid, child.slot
+        for pid in self.unclaimed():
             process = processes.look_at(pid)
-            if process and process.group != owner and process.group in self._owners:
-                self._owners[pid] = self._owners[process.group]
+            if process and process.group != owner and process.group in self.owners:
+                self.owners[pid] = self.owners[process.group]
             elif process and (
                 not slot or process.group == owner or processes.variable(pid, SLOT_VARIABLE) == slot
             ):
-                self._owners[pid] = owner
-        return [pid for pid, each in self._owners.items() if each == owner]
+                self.owners[pid] = owner
+        return [pid for pid, each in self.owners.items() if each == owner]
 
-    def unclaimed(self, started: Collection[int]) -> list[int]:
+    def unclaimed(self) -> list[int]:
         """Return the orphans of running tasks whose owner is not yet known."""
-        new = set(processes.children_of(os.getpid())).difference(started, self._owners)
-        self._owners.update((pid, _FOREIGN) for pid in new if self._is_foreign(pid))
-        return list(new.difference(self._owners))
+        new = set(processes.children_of(os.getpid())).difference(self._started, self.owners)
+        self.owners.update((pid, _FOREIGN) for pid in new if self._is_foreign(pid))
+        return list(new.difference(self.owners))
 
-    def of_all_tasks(self, started: Collection[int]) -> list[int]:
-        unclaimed = self.unclaimed(started)
-        return unclaimed + [pid for pid, owner in self._owners.items() if owner != _FOREIGN]
+    def of_all_tasks(self) -> list[int]:
+        unclaimed = self.unclaimed() if self.adopts else []
+        return unclaimed + [pid for pid, owner in self.owners.items() if owner != _FOREIGN]
 
-    def disown(self, owner: int) -> None:
+    def disown(self, child: Child) -> None:
         """Keep the orphans of a task that is over from counting as a later task's."""
-        for pid in [pid for pid, each in self._owners.items() if each == owner]:
-            self._owners[pid] = _EARLIER_TASK
-
-    def forget(self, pid: int) -> None:
-        self._owners.pop(pid, None)
+        for pid in [pid for pid, each in self.owners.items() if each == child.pid]:
+            self.owners[pid] = _EARLIER_TASK
 
     def _is_foreign(self, pid: int) -> bool:
         return self.any_foreign and processes.variable(pid, _TASKS_VARIABLE) is None

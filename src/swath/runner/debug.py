@@ -24,6 +24,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from shlex import join, quote
 from typing import NamedTuple
 
@@ -40,7 +41,7 @@ from .launcher import Launcher
 from .storage import staging
 from .storage.folders import Scratch
 from .storage.matching import match_outputs
-from .storage.node_store import FolderStore, NodeStore
+from .storage.node_store import NodeStore
 from .variables import header_for, task_environment
 
 _MAKE_CALL = """\
@@ -71,13 +72,6 @@ class Order(NamedTuple):
         return base64.b64encode(json.dumps(self).encode()).decode()
 
 
-class ReadingStore(FolderStore):
-    """This store is only read, so it opens no log."""
-
-    def __init__(self, root: str) -> None:
-        self.root = root
-
-
 def prepare(folder: str, setup: Sequence[str], into: str | None) -> str:
     """Change to `folder`, and take on what `setup` exports. Return an empty folder."""
     root = _empty_folder(into)
@@ -87,23 +81,12 @@ def prepare(folder: str, setup: Sequence[str], into: str | None) -> str:
     return root
 
 
-def use(
-    debug_task: DebugTask, say: Callable[[str], None], *, shell: bool, pdb: bool
-) -> Ending | None:
-    say(f"it is rebuilt in {debug_task.root}, and works in {debug_task.folder}")
-    if not shell:
-        return debug_task.run(pdb=pdb)
-    say(f"leave this shell with exit. To run the task: {debug_task.command}")
-    debug_task.open_shell()
-    return None
-
-
 def main(word: str) -> int:
     def say(text: str) -> None:
         print(f"swath: {text}", file=sys.stderr, flush=True)
 
     order = Order(*json.loads(base64.b64decode(word)))
-    store, host = ReadingStore(order.store), os.uname().nodename
+    store, host = NodeStore(order.store), os.uname().nodename
     try:
         header, entry = _find(store, order)
         folder = header.folder if os.path.isabs(header.folder) else order.folder
@@ -115,7 +98,7 @@ def main(word: str) -> int:
     except (OSError, CannotStart, ManifestError) as error:
         say(f"cannot rebuild it on {host}: {str(error).rstrip('.')}.")
         return 2
-    ending = use(debug_task, say, shell=order.shell, pdb=order.pdb)
+    ending = debug_task.use(say, shell=order.shell, pdb=order.pdb)
     if ending and ending.cause:
         words = ending.message or f"status {ending.exit_code}"
         say(f"on {host}, it failed ({ending.cause.value}): {words}")
@@ -185,7 +168,17 @@ class DebugTask:
             self._write("check", task.check)
         self._write("enter", os.fsencode(self._entrance()))
 
-    def run(self, *, pdb: bool = False) -> Ending:
+    def use(self, say: Callable[[str], None], *, shell: bool, pdb: bool) -> Ending | None:
+        """Run the task and return how it ended, or open a shell in its folder."""
+        say(f"it is rebuilt in {self.root}, and works in {self.folder}")
+        if not shell:
+            return self._run(pdb)
+        command = self._bash("script") + ' <"$SWATH_IN"' * self._task.piped
+        say(f"leave this shell with exit. To run the task: {command}")
+        self._inside("exec bash --norc -i", terminal=True)
+        return None
+
+    def _run(self, pdb: bool) -> Ending:
         script = self._bash("script", *["--pdb"] * pdb)
         if self._task.piped:
             script = f'set -o pipefail; {script} <"$SWATH_IN" | tee "$SWATH_OUT"'
@@ -201,14 +194,6 @@ class DebugTask:
         except OutputError as error:
             return Ending(Cause.OUTPUT, 0, str(error))
         return Ending(None)
-
-    def open_shell(self) -> int:
-        return self._inside("exec bash --norc -i", terminal=True)
-
-    @property
-    def command(self) -> str:
-        """Return the command that runs the task from the shell of `open_shell`."""
-        return self._bash("script") + ' <"$SWATH_IN"' * self._task.piped
 
     def _bash(self, name: str, *arguments: str) -> str:
         strictness = "-euo" if self._header.kind is Kind.SCRIPT else "-o"
@@ -256,5 +241,4 @@ class DebugTask:
                 children.wait(resume_at - time.monotonic())
 
     def _write(self, name: str, data: bytes) -> None:
-        with open(f"{self.root}/{name}", "wb") as file:
-            file.write(data)
+        Path(self.root, name).write_bytes(data)

@@ -1,4 +1,4 @@
-"""Deals an element's group to its slots, hands tasks back when late, and stops when told."""
+"""Runs an element: deals its group to slots, hands tasks back when late, and stops when told."""
 
 from __future__ import annotations
 
@@ -8,20 +8,19 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
-from functools import partial
+from contextlib import ExitStack, closing
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from ..formats import log
 from ..formats.causes import COULD_NOT_START
 from ..formats.manifest import Header, ManifestError, Slice
-from .chain import ChainStep
 from .children import SLOT_VARIABLE, Children
 from .endings import CannotStart
 from .launcher import Launcher, Steps
 from .log_writer import LogWriter
 from .slot import Slot
-from .storage.node_store import FolderStore, NodeStore
+from .storage.node_store import NodeStore
 from .variables import task_environment
 
 if TYPE_CHECKING:
@@ -34,8 +33,11 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR2, s
 _STOP_SECONDS = 2.0
 
 
-def main(arguments: list[str], open_store: Callable[[str, str], NodeStore] = FolderStore) -> int:
-    """Return the element's exit status. One that has a log of its own gets its name last."""
+def main(arguments: list[str], open_store: Callable[[str, str], NodeStore] = NodeStore) -> int:
+    """Run the element that a job script's arguments name, and return its exit status.
+
+    An element that has a log of its own gets that log's name last.
+    """
     bash, store_root, log_folder, manifest, offset, index, job, *own_log = arguments
     host = os.uname().nodename
     element = None
@@ -48,7 +50,7 @@ def main(arguments: list[str], open_store: Callable[[str, str], NodeStore] = Fol
         log = LogWriter(store, group.header, int(index))
         element = ElementLoop(group, log, store, bash)
         folder_missing = group.header.scratch is None and group.header.folder != wanted
-        element.run(host, job, folder_missing=folder_missing)
+        status = element.run(host, job, folder_missing=folder_missing)
         if own_log:
             store.remove_if_empty(f"{log_stem}.out")
     except (OSError, CannotStart, ManifestError, ImportError) as error:
@@ -57,7 +59,7 @@ def main(arguments: list[str], open_store: Callable[[str, str], NodeStore] = Fol
             about = f"the runner {sys.argv[0]} has been removed or damaged: "
         print(f"swath: job {job} on {host}: {about}{error}", file=sys.stderr)
         return 1 if element and element.started else COULD_NOT_START
-    return element.exit_status
+    return status
 
 
 class ElementLoop:
@@ -71,22 +73,23 @@ class ElementLoop:
         self._kept = group.count
         self._stop_signal = 0
         self._recalled = False
-        self._chain = header.chain and ChainStep(header.chain, store, writer)
+        self._chain = None
+        if header.chain:
+            from .chain import ChainStep
+
+            self._chain = ChainStep(header.chain, store, writer)
         self._store = store
         self._bash = bash
         self._slot_count = min(header.pack, group.count)
         self._children = Children(adopts=not header.container)  # an engine's helpers are not ours
-        self._containers: Containers | None = None
-        self._cleanup = ExitStack()
-        with ExitStack() as on_failure:
-            on_failure.push(self._cleanup)
+        with ExitStack() as self._cleanup:
             if scratch := _enter_folder(header, store, writer.writer.execution):
                 self._cleanup.callback(scratch.close)
             launchers = [partial(self._new_launcher, n) for n in range(self._slot_count)]
             self._slots = [Slot(header, each, writer, store, scratch) for each in launchers]
             if container := self._slots[0].launcher.container:
                 container.try_out()
-            on_failure.pop_all()
+            self._cleanup = self._cleanup.pop_all()  # now it is for `run` to close
         for number in _STOP_SIGNALS:
             signal.signal(number, self._on_stop)
         signal.signal(RECALL_SIGNAL, self._on_recall)
@@ -102,12 +105,8 @@ class ElementLoop:
         self._longest_task = math.inf if task_seconds is None else max(task_seconds, waited)
         self._pulse_at = now + (header.pulse_seconds or math.inf)
 
-    @property
-    def exit_status(self) -> int:
+    def run(self, host: str, job: str, *, folder_missing: bool) -> int:
         """Return 1 only if nothing that waits for the element can run, as a scheduler concludes."""
-        return int(self._chain is not None and not self._chain.any_succeeded)
-
-    def run(self, host: str, job: str, *, folder_missing: bool = False) -> None:
         self._writer.add(log.ElementStart(time.time(), host, job, folder_missing=folder_missing))
         self._writer.flush()
         busy = [self._work(slot) for slot in self._slots]
@@ -130,20 +129,21 @@ class ElementLoop:
             self._cleanup.close()
         self._writer.add(log.ElementEnd(time.time(), self._stop_signal))
         self._writer.sync()
+        return int(self._chain is not None and not self._chain.any_succeeded)
 
     def _new_launcher(self, slot: int, header: Header) -> Launcher:
-        environment, container = task_environment(header, slot), None
+        environment = task_environment(header, slot)
         environment.pop(SLOT_VARIABLE, None)
         if self._slot_count > 1:
             environment[SLOT_VARIABLE] = b"%d.%d" % (os.getpid(), slot)
-        if header.container:
-            from .containers.container import Containers
-
-            if not self._containers:
-                self._containers = Containers(self._store.locate("images"))
-                self._cleanup.callback(self._containers.close)
-            container = self._containers.for_slot(slot, header)
+        container = header.container and self._containers.for_slot(slot, header)
         return Launcher(header, self._bash, environment, self._children, container)
+
+    @cached_property
+    def _containers(self) -> Containers:
+        from .containers.container import Containers
+
+        return self._cleanup.enter_context(closing(Containers(self._store.locate("images"))))
 
     def _work(self, slot: Slot) -> Steps[None]:
         while self.started < self._kept and not self._stop_signal:

@@ -79,7 +79,7 @@ class Launcher:
                     # `env` is for the task, and not for the engine.
                     slot = environment.get(SLOT_VARIABLE, b"")
                     environment = {**os.environb, SLOT_VARIABLE: slot}
-                    self.children.expect_engine()
+                    self.children.orphans.any_foreign = True  # an engine leaves helpers
                 if self._header.scratch is not None:
                     os.chdir(folder)
                 child = self.children.spawn(command, environment, sink, stdin)
@@ -178,7 +178,7 @@ class Launcher:
             streams, awaited = [source, *child.stream_names()], True
             leftovers = Leftovers(lambda: self.children.left_by(child), streams, os.getsid(0))
             failure = yield from self.await_writers(child, leftovers, task, folder)
-        self.children.disown(child)
+        self.children.orphans.disown(child)
         ending = yield from self.after_exit(child, in_time, awaited=awaited)
         return failure if failure.cause else ending
 
@@ -193,7 +193,7 @@ class Launcher:
         container.stop()
         in_time = (yield from self.within_time(child)) and in_time
         if self.children.left_by(child):
-            self.children.disown(child)
+            self.children.orphans.disown(child)
         child.exit_code, started = container.outcome(child.exit_code or 0)
         ending = yield from self.after_exit(child, in_time, awaited=awaited)
         if ending.cause is Cause.EXIT and not started:

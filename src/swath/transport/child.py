@@ -46,19 +46,21 @@ def run(
         finally:
             _in_flight.pop(process, None)
             if process.returncode is None:
-                _kill(process)
+                send_signal(-process.pid)
     return process.returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace")
 
 
 def kill_program_of(thread: Thread) -> None:
     """End the program that a thread is waiting for, if there is one."""
-    for process in [each for each, owner in _in_flight.copy().items() if owner is thread]:
-        _kill(process)
+    for process, owner in _in_flight.copy().items():
+        if owner is thread:
+            send_signal(-process.pid)
 
 
-def _kill(process: subprocess.Popen[bytes]) -> None:
+def send_signal(target: int, number: int = signal.SIGKILL) -> None:
+    """Signal a process, or with a negative id a group, unless it has ended."""
     with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
+        os.kill(target, number)
 
 
 @atexit.register
@@ -66,4 +68,4 @@ def _kill_all() -> None:
     """End the programs that still run, since a daemon thread's `finally` is skipped at exit."""
     for process in _in_flight.copy():
         if process.poll() is None:  # in a fork it gives 0, which spares the parent's programs
-            _kill(process)
+            send_signal(-process.pid)

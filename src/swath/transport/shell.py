@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Protocol
 
@@ -63,8 +62,11 @@ class Transport(Protocol):
         """Run a command. Raise SchedulerUnclear if no answer comes, or NoSuchProgram."""
 
 
-class Shell(ABC):
-    """Turns the way a command ended into a reply or an error. A subclass says where it runs."""
+class Shell:
+    """Runs commands on this machine with a time-out, and turns each ending into a reply or error.
+
+    A subclass that runs them elsewhere overrides `_run` and `_missing`.
+    """
 
     def __init__(self, timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS) -> None:
         self._timeout_seconds = timeout_seconds
@@ -103,17 +105,6 @@ class Shell(ABC):
     def _arguments(self, command: Command) -> Arguments:
         variables, unset = dict(command.set_variables), command.unset_prefixes
         return command.words, command.stdin, variables, unset, self._timeout_seconds
-
-    @abstractmethod
-    def _run(self, command: Command) -> tuple[int | None, str, str]:
-        """Run the command, and return what `child.run` does."""
-
-    @abstractmethod
-    def _missing(self, program: str) -> NoSuchProgram: ...
-
-
-class LocalShell(Shell):
-    """Runs commands on this machine, with a time-out."""
 
     def _run(self, command: Command) -> tuple[int | None, str, str]:
         return child.run(*self._arguments(command))

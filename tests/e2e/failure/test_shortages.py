@@ -97,7 +97,7 @@ def test_a_command_that_cannot_start_is_retried_for_as_long_as_all_had_gone_well
     now = 0
     monkeypatch.setattr(shell.time, "monotonic", lambda: now)
     monkeypatch.setattr(shell.child, "run", no_room)
-    local = shell.LocalShell()
+    local = shell.Shell()
     for now, refusal in [(100, SchedulerBusy), (190, SchedulerBusy), (210, SchedulerError)]:  # noqa: B007
         with pytest.raises(refusal, match=r"cannot start squeue.*ulimit -u"):
             local.run(shell.Command(["squeue"]))
@@ -108,7 +108,7 @@ def test_a_command_that_cannot_start_its_own_threads_is_not_retried_for_ever(mon
     now = 0
     monkeypatch.setattr(shell.time, "monotonic", lambda: now)
     monkeypatch.setattr(shell.child, "run", lambda *_: (1, "", said))
-    local = shell.LocalShell()
+    local = shell.Shell()
     assert local.run(shell.Command(["scancel"])).complaint == said
     now = 60
     with pytest.raises(SchedulerError, match="ulimit -u"):

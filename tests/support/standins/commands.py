@@ -8,7 +8,7 @@ import threading
 from contextlib import contextmanager, suppress
 
 from swath.backends import Reply
-from swath.transport.shell import LocalShell, NoSuchProgram
+from swath.transport.shell import NoSuchProgram, Shell
 from tests.support.standins.scheduler import Call
 
 # It imports next to nothing, since tests start it hundreds of times.
@@ -63,7 +63,7 @@ class DirectTransport:
     def run(self, command):
         program, *words = command.words
         if program in ("id", "sh"):
-            return LocalShell().run(command)
+            return Shell().run(command)
         if self.replies:
             return self.replies.pop(0)
         if program not in self._scheduler.programs:

@@ -1,7 +1,7 @@
 """What the tests of single operations need of any backend."""
 
 from swath.backends import registry
-from swath.transport.shell import LocalShell
+from swath.transport.shell import Shell
 
 
 class Connected:
@@ -9,7 +9,7 @@ class Connected:
 
     def __init__(self, name, transport=None):
         self.name = name
-        self.transport = transport or LocalShell()
+        self.transport = transport or Shell()
         self._backend = None
 
     @property

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from swath.backends import ArrayJob, BackendOptions, Cause, Phase, Resources
 from swath.backends.local.backend import Local
-from swath.transport.shell import LocalShell
+from swath.transport.shell import Shell
 from tests.e2e.runner.conftest import is_alive
 from tests.support.waiting import until
 from tests.unit.backends import test_htcondor_replies as htcondor
@@ -54,7 +54,7 @@ def test_htcondor_keeps_no_history_that_it_read_during_a_poll():
 def test_a_local_element_outlives_the_thread_that_submitted_it(tmp_path):
     script = f"cd '{tmp_path}'; until [ -e go ]; do sleep 0.05; done; exit 3"
     job = ArrayJob("", "t", 1, Resources(), script, os.environ, str(tmp_path))
-    backend, ids, woken = Local(BackendOptions(), LocalShell()), [], threading.Event()
+    backend, ids, woken = Local(BackendOptions(), Shell()), [], threading.Event()
     backend.on_change(woken.set)
     thread = threading.Thread(target=lambda: ids.append(backend.submit(job)))
     thread.start()

@@ -113,7 +113,7 @@ class HTCondor(grid.GridBackend[HTCondorOptions]):
         reply = self.transport.run(self._submit_command(job))
         queued = re.search(r"^(\d+)\.\d+ - \d+\.\d+$", reply.stdout, re.MULTILINE)
         if reply.exit_code or not queued:
-            refusal = _refusal(reply, was_let_in=bool(self._requests))
+            refusal = self._why_refused(reply, was_let_in=bool(self._requests))
             if not (isinstance(refusal, SchedulerUnclear) and supervisor.is_needed(job)):
                 raise refusal
             self._act_where("condor_rm", f'{TAG} == "{job.tag}"')  # nothing would release it
@@ -207,12 +207,19 @@ class HTCondor(grid.GridBackend[HTCondorOptions]):
                 raise SchedulerError(f"cannot write a supervisor's script: {reply.complaint}")
             reply = self.transport.run(Command(_SUBMIT, description.of_supervisor(job, cluster)))
             if reply.exit_code:
-                raise _refusal(reply, was_let_in=True)
+                raise self._why_refused(reply, was_let_in=True)
         except (SchedulerBusy, SchedulerError) as error:
             self.cancel(cluster)
             if isinstance(error, SchedulerUnclear):
                 raise SchedulerBusy(str(error)) from None
             raise
+
+    def _why_refused(self, reply: Reply, *, was_let_in: bool) -> Exception:
+        # A schedd that is restarting fails to authenticate anybody, and a ticket can be renewed.
+        said = reply.stderr
+        busy = _PASSING.search(said) and (was_let_in or not _NOT_ALLOWED.search(said))
+        hint = "\nIt takes no jobs from root." * ("Cannot allocate a cluster id" in said)
+        return self._refusal(reply, busy, _UNCLEAR.search(said), reply.complaint + hint)
 
     def _submit_command(self, job: ArrayJob) -> Command:
         return Command(_SUBMIT, description.of_array(job, factories=self._has_factories))
@@ -242,17 +249,11 @@ class HTCondor(grid.GridBackend[HTCondorOptions]):
     @cached_property
     def _slots(self) -> set[SlotAd]:
         """Return the kinds of node, or none if the collector, which jobs do not need, is silent."""
-        try:
-            return set(self._list(SlotAd, "condor_status", "-constraint", "DynamicSlot =!= true"))
-        except (SchedulerBusy, SchedulerError):
-            return set()
+        return set(self._try_list(SlotAd, "condor_status", "-constraint", "DynamicSlot =!= true"))
 
     def _removal_reasons(self, job: str) -> dict[int, str]:
         removed = ("-constraint", f"ClusterId == {job} && RemoveReason =!= undefined")
-        try:
-            procs = self._list(ProcAd, "condor_history", *removed, *_RECENT_HISTORY)
-        except (SchedulerBusy, SchedulerError):
-            return {}
+        procs = self._try_list(ProcAd, "condor_history", *removed, *_RECENT_HISTORY)
         return {proc.proc_id: ads.why_removed(proc) for proc in procs}
 
     def _check_spelling(self, wants: Resources) -> None:
@@ -268,6 +269,12 @@ class HTCondor(grid.GridBackend[HTCondorOptions]):
     def _list(self, kind: type[AdT], *words: str) -> list[AdT]:
         return ads.read(self._ask(*words, *ads.listing_options(kind)), kind)
 
+    def _try_list(self, kind: type[AdT], *words: str) -> list[AdT]:
+        try:
+            return self._list(kind, *words)
+        except (SchedulerBusy, SchedulerError):
+            return []
+
     def _ask(self, *words: str) -> str:
         reply = self._run(*words)
         if reply.exit_code:
@@ -281,20 +288,8 @@ class HTCondor(grid.GridBackend[HTCondorOptions]):
 
     def _act_where(self, program: str, within: str, *options: str) -> str:
         reply = self.transport.run(Command([program, "-long", *options, "-constraint", within]))
-        if reply.exit_code and not _ALREADY_ENDED.search(reply.stderr + reply.stdout):
-            raise grid.failed(program, reply.complaint)
-        return reply.stdout
+        return grid.output_of(program, reply, _ALREADY_ENDED.search(reply.stderr + reply.stdout))
 
 
 def _among(jobs: Sequence[str]) -> tuple[str, str]:
     return "-constraint", f"member(ClusterId, {{{','.join(jobs)}}})"
-
-
-def _refusal(reply: Reply, *, was_let_in: bool) -> SchedulerError | SchedulerBusy:
-    # A schedd that is restarting fails to authenticate anybody, and a ticket can be renewed.
-    if _PASSING.search(reply.stderr) and (was_let_in or not _NOT_ALLOWED.search(reply.stderr)):
-        return SchedulerBusy(reply.complaint)
-    if reply.exit_code == 0 or _UNCLEAR.search(reply.stderr):
-        return SchedulerUnclear(reply.complaint)
-    hint = "\nIt takes no jobs from root." * ("Cannot allocate a cluster id" in reply.stderr)
-    return SchedulerError(f"HTCondor refused the job:\n{reply.complaint}{hint}")

@@ -21,6 +21,7 @@ from swath.model.faults import describe_fault
 from swath.model.jobs import ArrayJob, ElementState, Limits, Machine, Phase
 from swath.model.resources import Resources
 from swath.model.units import MIB
+from swath.transport.child import send_signal
 from swath.transport.shell import Transport
 
 _RUNNING = ElementState(Phase.RUNNING)
@@ -107,13 +108,11 @@ class Local(Backend[BackendOptions]):
 
     def cancel(self, job: str, elements: Sequence[int] | None = None) -> None:
         for pid in self._leaders(job, elements):
-            with suppress(ProcessLookupError):
-                os.killpg(pid, signal.SIGTERM)  # the group, since `setup` may still be running
+            send_signal(-pid, signal.SIGTERM)  # the group, since `setup` may still be running
 
     def recall(self, job: str, element: int) -> None:
         for pid in self._leaders(job, [element]):
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGUSR1)  # not the group: a task is in it while it starts
+            send_signal(pid, signal.SIGUSR1)  # not the group: a task is in it while it starts
 
     def on_change(self, wake: Callable[[], None]) -> None:
         self._wake = wake
@@ -233,5 +232,4 @@ def kill_session(leader: int) -> None:
 
     for pid in psutil.pids():
         if _session(pid) == leader:
-            with suppress(ProcessLookupError, PermissionError):
-                os.kill(pid, signal.SIGKILL)
+            send_signal(pid)

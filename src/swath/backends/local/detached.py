@@ -9,13 +9,13 @@ import pickle
 import signal
 import sys
 import time
-from contextlib import suppress
 from subprocess import Popen
 
 import psutil
 
 from swath.backends.local import backend as local
 from swath.model.jobs import ArrayJob
+from swath.transport.child import send_signal
 
 _PAUSE_SECONDS = 0.1
 
@@ -32,8 +32,7 @@ def main() -> None:
         nonlocal stopping
         stopping = True
         for pid in running:
-            with suppress(ProcessLookupError):
-                os.killpg(pid, signal.SIGTERM)
+            send_signal(-pid, signal.SIGTERM)
 
     def await_one() -> None:
         pid, status = os.wait()

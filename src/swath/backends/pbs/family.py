@@ -10,7 +10,7 @@ from typing import ClassVar
 from swath.backends import grid, host_output
 from swath.backends.base import OptionsT, States
 from swath.formats.causes import COULD_NOT_START, Cause
-from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
+from swath.model.errors import SchedulerError, SchedulerUnclear
 from swath.model.jobs import ArrayJob, Dependency, ElementState, Fate, Phase, QueueTimes
 from swath.model.resources import Resources
 from swath.model.units import MIB
@@ -87,11 +87,8 @@ class PbsFamily(grid.GridBackend[OptionsT]):
         ids = [line for line in reply.stdout.splitlines() if re.fullmatch(_JOB_ID, line.strip())]
         if reply.exit_code == 0 and ids:
             return ids[-1].strip()  # sites print notices first
-        if reply.exit_code and _NOT_NOW.search(reply.stderr):
-            raise SchedulerBusy(reply.complaint)
-        if reply.exit_code == 0 or _UNCLEAR.search(reply.stderr):
-            raise SchedulerUnclear(reply.complaint)
-        raise SchedulerError(f"{self.product} refused the job:\n{reply.complaint}")
+        busy = reply.exit_code and _NOT_NOW.search(reply.stderr)
+        raise self._refusal(reply, busy, _UNCLEAR.search(reply.stderr))
 
     def states(self, jobs: Sequence[str]) -> States:
         listed: dict[str, dict[int | None, Record]] = {}
@@ -183,9 +180,7 @@ class PbsFamily(grid.GridBackend[OptionsT]):
     def _unless_gone(self, program: str, reply: Reply) -> str:
         """Return a command's output. Raise if it failed, unless only because jobs have ended."""
         complaints = re.findall(rf"^{program}: .*", reply.stderr, re.MULTILINE)
-        if reply.exit_code and not (complaints and all(map(_GONE.search, complaints))):
-            raise grid.failed(program, reply.complaint)
-        return reply.stdout
+        return grid.output_of(program, reply, complaints and all(map(_GONE.search, complaints)))
 
 
 def records(listing: str, heading: str) -> Iterator[tuple[str, Record]]:

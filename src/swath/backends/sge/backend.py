@@ -98,13 +98,10 @@ class GridEngine(grid.GridBackend[GridEngineOptions]):
             if "no suitable queues" in reply.stdout + reply.stderr:
                 self._doubted.add(ids[-1])
             return str(ids[-1])
-        if reply.exit_code == _TRY_AGAIN or _NOT_NOW.search(reply.stderr):
-            raise SchedulerBusy(reply.complaint)
-        if reply.exit_code == 0 or _UNCLEAR.search(reply.stderr):
-            raise SchedulerUnclear(reply.complaint)
+        busy = reply.exit_code == _TRY_AGAIN or _NOT_NOW.search(reply.stderr)
         reason = reply.complaint.removesuffix("Exiting.").strip()
         hint = f"\n{grid.ONLY_LOWER}" if "positive submission priority" in reason else ""
-        raise SchedulerError(f"Grid Engine refused the job:\n{reason}{hint}")
+        raise self._refusal(reply, busy, _UNCLEAR.search(reply.stderr), reason + hint)
 
     def find(self, tag: str) -> str | None:
         return next((row.job for row in self._rows() if row.name.endswith(f".{tag}")), None)
@@ -248,9 +245,8 @@ class GridEngine(grid.GridBackend[GridEngineOptions]):
         """Return a command's output. A failure for an empty list or an ended job is no error."""
         reply = self._run(*words)
         text = f"{reply.stdout}\n{reply.stderr}"
-        if reply.exit_code and (_TROUBLE.search(text) or not _NOTHING_THERE.search(text)):
-            raise grid.failed(words[0], reply.complaint)
-        return reply.stdout
+        harmless = _NOTHING_THERE.search(text) and not _TROUBLE.search(text)
+        return grid.output_of(words[0], reply, harmless)
 
 
 def _document(text: str) -> ElementTree.Element:

@@ -16,10 +16,11 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from pathlib import Path
 from shlex import join, quote
 
 from ...buckets import is_url
@@ -126,13 +127,21 @@ class Container:
             arguments=join(map(os.fsdecode, command[1:])),
         )
         for name in ("run", "status", "stopped"):
-            with suppress(FileNotFoundError):
-                os.unlink(f"{self.folder}/{name}")
-        with open(f"{self.folder}/run", "wb") as file:
-            file.write(os.fsencode(script))
+            Path(self.folder, name).unlink(missing_ok=True)
+        Path(self.folder, "run").write_bytes(os.fsencode(script))
         words = self.command_line(f"{self.folder}/run", folder, task)
         self._lifeline, self._started_at, self._script = os.pipe(), time.monotonic(), None
         return list(map(os.fsencode, words)), self._lifeline[0]
+
+    def worker_script(self, requests: bytes) -> bytes:
+        """Return bash that runs a worker on these requests. It replies to `reply` in `folder`."""
+        own = Path(self.own_folder())
+        if not (own / "runner.pyz").exists():
+            Path(shutil.copy(sys.argv[0], own / "runner.part")).rename(own / "runner.pyz")
+        (own / "request").write_bytes(requests)
+        (own / "reply").write_bytes(b"")
+        script = "exec python3 {0}/runner.pyz worker <{0}/request 3>{0}/reply"
+        return os.fsencode(script.format(quote(self.folder)))
 
     def exports(self, environment: Mapping[bytes, bytes]) -> str:
         """Return bash that sets those of these variables that a container gets."""
@@ -203,8 +212,7 @@ class Container:
         """Return the command's exit code, and whether the container came up at all."""
         failure = engines_exit_code or 128 + signal.SIGTERM
         try:
-            with open(f"{self.folder}/status", "rb") as file:
-                return int(file.read() or failure), True
+            return int(Path(self.folder, "status").read_bytes() or failure), True
         except FileNotFoundError:
             return failure, False
 

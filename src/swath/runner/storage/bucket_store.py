@@ -13,6 +13,7 @@ from ...buckets.bucket import PIECE_BYTES, resolve
 from ...formats.checksums import Listing
 from ...formats.manifest import Header
 from ..element import main as run_element
+from .node_store import NodeStore
 
 _RECEIPTS_PER_KEY = 60
 _BUFFER_BYTES = 256 * 1024
@@ -26,7 +27,7 @@ def main(client: Any, folder: str, arguments: list[str]) -> int:
     return run_element(arguments, partial(BucketStore, folder))
 
 
-class BucketStore:
+class BucketStore(NodeStore):
     """This store gives each execution its own log, and sends many records in one request."""
 
     batches = True
@@ -34,7 +35,7 @@ class BucketStore:
     def __init__(self, folder: str, url: str, log: str) -> None:
         self._folder = folder
         self._url = url
-        self._bucket, self._log = resolve(self.locate(log))
+        self._bucket, self._log_key = resolve(self.locate(log))
         self._unsent = bytearray()
         self._own_receipts = self._receipts_of(log.rpartition("/")[0])
         self._unsent_receipts: list[str] = []
@@ -77,7 +78,7 @@ class BucketStore:
 
     def sync_log(self) -> None:
         if self._unsent:
-            key = segments.key_of(self._log, self._offset, time.time())
+            key = segments.key_of(self._log_key, self._offset, time.time())
             self._bucket.write(key, bytes(self._unsent))
             self._offset += len(self._unsent)
             self._unsent.clear()

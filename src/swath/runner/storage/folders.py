@@ -14,9 +14,8 @@ from contextlib import suppress
 from ...buckets import is_url
 from ...formats import globs, spec, trees
 from ...formats.checksums import Checksums, Listing, checksums_of, content_of, listing_of, reader_of
-from ...formats.ownership import Guard
 from ...formats.spec import Item, Pattern
-from ...formats.walking import is_within
+from ...formats.walking import folders_above, is_within
 from ..endings import CannotStart, OutputError
 from .matching import match_outputs
 from .node_store import NodeStore
@@ -33,7 +32,7 @@ class Scratch:
         self._root = ScratchRoot(parent)
         self._store = store
         self._execution = execution
-        self._copies: InputCopies | None = None
+        self._copies = InputCopies(self._root)
         self._folders: dict[int, str] = {}  # by running task
         # By running task: the inputs that an output fits, each with how it was at the start.
         self._exposed: dict[int, dict[str, tuple[object, Listing]]] = {}
@@ -92,8 +91,7 @@ class Scratch:
         return spec.encode_outputs([[items[name] for name in names] for names in matches])
 
     def remove(self, task: int, reusable: bool = False) -> None:
-        if self._copies:
-            self._copies.end(task)
+        self._copies.needs.pop(task, None)
         self._exposed.pop(task, None)
         if folder := self._folders.pop(task, None):
             try:  # `suppress` would add a twentieth to a short call
@@ -118,7 +116,7 @@ class Scratch:
             self._spare.clear()
             if not os.path.isdir(self._root.path):
                 self._root.make()
-                self._copies = None
+                self._copies = InputCopies(self._root)
             os.mkdir(folder := f"{self._root.path}/{task}")
         return folder
 
@@ -132,13 +130,12 @@ class Scratch:
             if place and (os.path.isdir(place) or os.access(place, os.W_OK)):
                 copied[item.name] = place
         if copied:
-            self._copies = self._copies or InputCopies(self._root.path, self._root.guard)
             self._copies.begin(task, copied.values())
         for item in inputs:
             target = os.path.join(folder, item.name)
             if "/" in item.name:
                 os.makedirs(os.path.dirname(target), exist_ok=True)
-            if self._copies and item.name in copied:
+            if item.name in copied:
                 self._copies.place(copied[item.name], item, target)
             elif item.length is not None:
                 trees.copy_range(places[item.name], item.start, item.length, target)
@@ -202,8 +199,7 @@ def _is_exposed(item: Item, place: str | None, outputs: Sequence[Pattern]) -> bo
 
 
 def _outermost(name: str, names: Collection[str]) -> str:
-    above = (name[:at] for at, sign in enumerate(name) if sign == "/")
-    return next((each for each in above if each in names), name)
+    return next((each for each in folders_above(name) if each in names), name)
 
 
 def _identity(path: str) -> object:
@@ -230,20 +226,16 @@ class InputCopies:
     A copy is kept for as long as a running task needs it, or the one that starts next.
     """
 
-    def __init__(self, scratch: str, guard: Guard) -> None:
-        self._scratch = scratch
-        self._guard = guard
+    def __init__(self, root: ScratchRoot) -> None:
+        self._root = root
         self._copies: dict[str, tuple[str, Checksums]] = {}  # paths, by the original's path or URL
-        self._needs: dict[int, Collection[str]] = {}  # by running task
+        self.needs: dict[int, Collection[str]] = {}  # by running task
 
     def begin(self, task: int, originals: Collection[str]) -> None:
         """Note what a task needs, and remove what no running task needs any more."""
-        self._needs[task] = originals
-        for original in set(self._copies).difference(*self._needs.values()):
+        self.needs[task] = originals
+        for original in set(self._copies).difference(*self.needs.values()):
             self._drop(original)
-
-    def end(self, task: int) -> None:
-        self._needs.pop(task, None)
 
     def place(self, original: str, item: Item, target: str) -> None:
         try:
@@ -261,7 +253,7 @@ class InputCopies:
         if original in self._copies and not _is_intact(*self._copies[original]):
             self._drop(original)
         if original not in self._copies:
-            folder = tempfile.mkdtemp(prefix="input-", dir=self._scratch)
+            folder = tempfile.mkdtemp(prefix="input-", dir=self._root.path)
             path = os.path.join(folder, os.path.basename(original))
             if is_url(original):
                 from ...buckets.transfer import download
@@ -276,7 +268,7 @@ class InputCopies:
 
     def _drop(self, original: str) -> None:
         with suppress(OSError):
-            self._guard.remove(os.path.dirname(self._copies.pop(original)[0]))
+            self._root.guard.remove(os.path.dirname(self._copies.pop(original)[0]))
 
 
 def _is_intact(path: str, checksums: Checksums) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from ...formats import globs
 from ...formats.spec import OR, Item, Pattern
-from ...formats.walking import is_within
+from ...formats.walking import folders_above, is_within
 from ..endings import OutputError
 
 _MOST_NAMES_SHOWN = 20
@@ -60,7 +60,7 @@ def _without(inputs: set[str], folder: str, names: set[str]) -> set[str]:
         if name in subfolders:
             members = (f"{name}/{each}" for each in os.listdir(os.path.join(folder, name)))
             yield from (each for each in members if each not in inputs)
-        elif inputs.isdisjoint(name[:at] for at, sign in enumerate(f"{name}/") if sign == "/"):
+        elif inputs.isdisjoint(folders_above(f"{name}/")):
             yield name
 
     return {each for name in names for each in own(name)}

@@ -1,4 +1,4 @@
-"""Lists all that a runner does with the store, and does it for a folder that the node sees."""
+"""Does all that a runner does with the store, for a folder that the node sees."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import errno
 import os
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, BinaryIO, Protocol
+from typing import TYPE_CHECKING, BinaryIO
 
 from ...buckets import is_url
 from ...formats import receipts
@@ -18,49 +18,20 @@ if TYPE_CHECKING:
 _SYNC_SECONDS = 3.0
 
 
-class NodeStore(Protocol):
-    """A runner reaches the store only through this interface, whose failures raise OSError.
+class NodeStore:
+    """A runner reaches the store only through these methods, whose failures raise OSError.
 
-    Paths are relative to the store, or absolute, or URLs.
+    The store is a shared folder, or the element's own, which the scheduler transfers. `BucketStore`
+    overrides them for a bucket. Paths are relative to the store, or absolute, or URLs.
     """
 
-    batches: bool  # whether the driver sees records only once they are synced
+    batches = False  # whether the driver sees records only once they are synced
 
-    def locate(self, path: str) -> str: ...
-
-    def open(self, path: str) -> BinaryIO: ...
-
-    def localize(self, header: Header) -> Header:
-        """Return the header with its places as this node has them."""
-
-    def append_to_log(self, data: bytes) -> None: ...
-
-    def sync_time(self) -> float:
-        """Return when what has just been appended should be synced, by `time.monotonic`."""
-
-    def sync_log(self) -> None: ...
-
-    def add_receipt(self, index: int) -> None:
-        """Say that this task of a detached run has succeeded. It is synced with the log."""
-
-    def receipts(self, logs: str) -> set[int]:
-        """Return the receipts of the run that has this folder of logs."""
-
-    def remove_if_empty(self, path: str) -> None: ...
-
-    def keep(self, source: str, path: str, *, move: bool) -> Listing:
-        """Put a file or folder into the store, and return its members when it is safe there."""
-
-
-class FolderStore:
-    """This store is a shared folder, or the element's own, which the scheduler transfers."""
-
-    batches = False
-
-    def __init__(self, root: str, log: str) -> None:
+    def __init__(self, root: str, log: str = "") -> None:
+        """Without a `log`, the store is only read."""
         self.root = os.path.abspath(root)
         self._log_path = self.locate(log)
-        self._log = _open_to_append(self._log_path)
+        self._log = _open_to_append(self._log_path) if log else -1
         self._receipts: int | None = None
 
     def locate(self, path: str) -> str:
@@ -70,6 +41,7 @@ class FolderStore:
         return open(self.locate(path), "rb")
 
     def localize(self, header: Header) -> Header:
+        """Return the header with its places as this node has them."""
         python_path = [self.locate(path) for path in header.python_path]
         return header._replace(folder=self.locate(header.folder), python_path=python_path)
 
@@ -77,6 +49,7 @@ class FolderStore:
         _append(self._log, data, self._log_path)
 
     def sync_time(self) -> float:
+        """Return when what has just been appended should be synced, by `time.monotonic`."""
         return time.monotonic() + _SYNC_SECONDS
 
     def sync_log(self) -> None:
@@ -85,12 +58,14 @@ class FolderStore:
             os.fsync(self._receipts)
 
     def add_receipt(self, index: int) -> None:
+        """Say that this task of a detached run has succeeded. It is synced with the log."""
         path = os.path.splitext(self._log_path)[0] + receipts.SUFFIX
         if self._receipts is None:
             self._receipts = _open_to_append(path)
         _append(self._receipts, receipts.encode(index), path)
 
     def receipts(self, logs: str) -> set[int]:
+        """Return the receipts of the run that has this folder of logs."""
         found: set[int] = set()
         with suppress(FileNotFoundError):  # the run has been removed
             for name in os.listdir(self.locate(logs)):
@@ -104,6 +79,7 @@ class FolderStore:
             os.unlink(self.locate(path))
 
     def keep(self, source: str, path: str, *, move: bool) -> Listing:
+        """Put a file or folder into the store, and return its members when it is safe there."""
         from ...formats import trees
         from ...formats.checksums import listing_of
         from ...formats.walking import below, members

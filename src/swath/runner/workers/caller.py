@@ -8,6 +8,7 @@ import signal
 import time
 
 from ...formats.causes import Cause
+from ...formats.log import CHUNK_BYTES, Stream
 from ...formats.manifest import Entry, Header
 from ...formats.spec import Item, Spec, read_values, take_values
 from ..children import Sink, send, to_own_stderr
@@ -16,10 +17,11 @@ from ..launcher import KILL_DELAY_SECONDS, Launcher, Steps
 from ..leftovers import processes
 from ..leftovers.processes import LinuxProcess
 from ..storage.node_store import NodeStore
-from .worker import HAD_CHILDREN, IS_LAST
-from .worker_link import WorkerLink, first_request, request
+from .worker import HAD_CHILDREN, IS_LAST, REPLY
+from .worker_link import WorkerLink, ending_of, first_request, request
 
 _UNSETTLED = HAD_CHILDREN | IS_LAST
+_CONTAINED_TAG = 0x5357415448
 
 
 class Caller:
@@ -58,7 +60,10 @@ class Caller:
     def call(self, entry: Entry, task: Spec, folder: str, sink: Sink) -> Steps[Ending]:
         launcher, worker = self._launcher, self._worker
         if not worker:
-            return (yield from self._call_contained(entry, task, folder, sink))
+            try:
+                return (yield from self._call_contained(entry, task, folder, sink))
+            except OSError as error:
+                return Ending(Cause.START, 1, f"cannot pass the call to its container: {error}")
         try:
             worker.ask(entry, task, folder, self._values, sink)
         except OSError as error:
@@ -125,7 +130,7 @@ class Caller:
         streams = set(filter(None, child.stream_names()))
         self._known = {each.pid for each in find()}
         self._children.drain(child)
-        self._children.disown(child)
+        self._children.orphans.disown(child)
         if worker.is_closed:
             if child.exit_code is None:
                 send(signal.SIGKILL, [child.pid])
@@ -139,13 +144,27 @@ class Caller:
         return ending
 
     def _call_contained(self, entry: Entry, task: Spec, folder: str, sink: Sink) -> Steps[Ending]:
-        from ..containers.contained_call import TAG, call
+        """Run a new worker, since each call needs its own mounts. Files stand in for its pipes."""
         from ..containers.container import with_modules
 
-        header = self._header
-        try:
-            values = read_values(self._values, self._store.open)
-            data = first_request(header) + request(header, TAG, entry, task, folder, b"", values)
-            return (yield from call(self._launcher, data, with_modules(task, header), folder, sink))
-        except OSError as error:
-            return Ending(Cause.START, 1, f"cannot pass the call to its container: {error}")
+        header, launcher = self._header, self._launcher
+        assert launcher.container
+        values = read_values(self._values, self._store.open)
+        asked = request(header, _CONTAINED_TAG, entry, task, folder, b"", values)
+        script = launcher.container.worker_script(first_request(header) + asked)
+        task = with_modules(task, header)._replace(body=script)
+        ending = yield from launcher.shell(task, folder, sink)
+        if ending.cause not in (None, Cause.EXIT):
+            return ending
+        with open(f"{launcher.container.folder}/reply", "rb") as file:
+            loaded, front = file.read(REPLY.size), file.read(REPLY.size)
+            if not loaded:
+                words = "the image's python3 could not load the function. It needs swath installed"
+                return ending._replace(cause=Cause.START, message=words)
+            if ending.cause or len(front) < REPLY.size or REPLY.unpack(front)[0] != _CONTAINED_TAG:
+                return ending._replace(cause=Cause.EXIT, message="the call ended its interpreter")
+            _, flags, cpu_seconds, peak, message_bytes, _ = REPLY.unpack(front)
+            message = file.read(message_bytes)
+            while piece := file.read(CHUNK_BYTES):
+                sink(Stream.VALUE, piece)
+        return ending_of(flags, cpu_seconds, peak, message)

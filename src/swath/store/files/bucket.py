@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from swath.buckets import is_url, transfer
 from swath.buckets.bucket import resolve
-from swath.formats.checksums import Read
+from swath.formats.checksums import Read, reader_of
 from swath.formats.spec import Item
 from swath.formats.walking import below
 from swath.model.units import MIB
@@ -20,10 +20,8 @@ _NOTABLE_BYTES = 256 * MIB
 class BucketFiles(RemoteFiles):
     """Uploads the tasks' inputs to the bucket, unless the nodes see this machine's files."""
 
-    def __init__(
-        self, volume: BucketVolume, script_volume: FolderFiles, *, nodes_see_us: bool
-    ) -> None:
-        super().__init__(volume, volume.url, script_volume)
+    def __init__(self, volume: BucketVolume, cache: FolderFiles, *, nodes_see_us: bool) -> None:
+        super().__init__(volume, volume.url, cache)
         self._nodes_see_us = nodes_see_us
 
     def locate(self, path: str) -> str:
@@ -33,7 +31,7 @@ class BucketFiles(RemoteFiles):
         return item if self._nodes_see_us else super().for_task(item)
 
     def _reader(self, path: str) -> Read:
-        return transfer.reader_of(self.locate(path))
+        return reader_of(self.locate(path), transfer.open_url)
 
     def _put(self, source: str, members: Sequence[Member], state: bytes) -> str:
         path = home_of(state, "input")

@@ -1,14 +1,16 @@
 """Keeps a store's bytes in a folder of this machine.
 
-This module also travels to login nodes: see `transport.ssh.agent`.
+This module also travels to login nodes, where `SshVolume` calls it: see `transport.ssh.agent`.
+There each call may run twice, since a request is repeated if the connection drops.
 """
 
 import errno
 import os
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from typing import Any
 
 from swath.formats.ownership import STORE_FOLDERS, Guard
 from swath.model.errors import StoreError
@@ -52,6 +54,13 @@ class Folder:
         ]
         nearest = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
         return lag_of(nearest.fstype if nearest else "")
+
+    def filesystem(self) -> str:
+        """Return the type of its filesystem, or nothing, as a login node tells without psutil."""
+        import subprocess
+
+        words = ["df", "--output=fstype", self._root]
+        return "".join(subprocess.run(words, capture_output=True, text=True).stdout.split()[1:])
 
     def locate(self, path: str) -> str:
         return os.path.join(self._root, path) if path else self._root
@@ -132,6 +141,16 @@ class Folder:
             return file.read(left if size is None else min(size, left))
         return b""
 
+    def read_many(self, ranges: Iterable[tuple[str, int, int]], most_bytes: int) -> Sequence[bytes]:
+        """Read as many of the first ranges as it takes to pass `most_bytes`."""
+        found = []
+        for each in ranges:
+            found.append(self.read(*each))
+            most_bytes -= len(found[-1])
+            if most_bytes <= 0:
+                break
+        return found
+
     def reread(self, path: str, offset: int, size: int) -> bytes:
         with self._lock:
             try:
@@ -169,6 +188,10 @@ class Folder:
         elif error.errno in (errno.ENOENT, errno.ESTALE) and verb in ("read", "write"):
             cure = "The store, or a part of it, has been removed. Run the same command again."
         return StoreError(f"cannot {verb} {self.locate(path)}: {error.strerror}. {cure}")
+
+
+def call(root: str, method: str, *arguments: Any) -> Any:
+    return getattr(Folder(root), method)(*arguments)
 
 
 def lag_of(filesystem: str) -> float:

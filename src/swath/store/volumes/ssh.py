@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -10,12 +10,12 @@ from swath.formats import ownership, walking
 from swath.model import faults
 from swath.model.errors import StoreError
 from swath.store.files import parcels
-from swath.store.volumes import folder, ssh_side
+from swath.store.volumes import folder
 from swath.store.volumes.page_cache import PageCache
 from swath.transport.ssh.login import Login
 from swath.transport.ssh.session import Dropped
 
-TRAVELLING_MODULES = (faults, walking, ownership, folder, ssh_side, parcels)
+TRAVELLING_MODULES = (faults, walking, ownership, folder, parcels)
 _PIECE_BYTES = 4 * 1024 * 1024
 _PAGE_BYTES = 256 * 1024
 _AHEAD_BYTES = 4 * _PAGE_BYTES
@@ -30,7 +30,7 @@ class SshVolume:
 
     def __init__(self, login: Login, location: str) -> None:
         self.login = login
-        self._root: str = login.call(ssh_side.on_folder, location, "locate", "")
+        self._root: str = login.call(folder.call, location, "locate", "")
         self._cache = PageCache(_PAGE_BYTES)
         self._expected: dict[Range, bytes] = {}
         self._seen_ends: dict[str, int] = {}  # where files ended when they were last read
@@ -38,7 +38,7 @@ class SshVolume:
 
     @cached_property
     def lag_seconds(self) -> float:
-        return folder.lag_of(self._call(ssh_side.filesystem))
+        return folder.lag_of(self._call("filesystem"))
 
     def locate(self, path: str) -> str:
         return os.path.join(self._root, path) if path else self._root
@@ -46,7 +46,7 @@ class SshVolume:
     def create(self, path: str, pieces: Iterable[bytes]) -> bool:
         batches = _batches(pieces)
         front = next(batches)
-        request = ssh_side.on_folder, self._root, "create", path, [front]
+        request = folder.call, self._root, "create", path, [front]
         try:
             created: bool = self.login.call_once(*request)
         except Dropped:  # so it may be our own
@@ -59,34 +59,34 @@ class SshVolume:
 
     def replace(self, path: str, data: bytes) -> None:
         self._own_ends.pop(path, None)
-        self._on_folder("replace", path, data)
+        self._call("replace", path, data)
 
     def append(self, path: str, pieces: Iterable[bytes], *, sync: bool) -> int:
         # Forgotten meanwhile, since a write that fails may leave a part of itself.
         known = self._own_ends.pop(path, None)
         start = end = self.size(path) if known is None else known
         for batch in _batches(pieces):
-            self._on_folder("write_at", path, end, batch, sync and len(batch) < _PIECE_BYTES)
+            self._call("write_at", path, end, batch, sync and len(batch) < _PIECE_BYTES)
             end += len(batch)
         self._own_ends[path] = end
         return start
 
     def remove(self, path: str) -> None:
         self._own_ends.pop(path, None)
-        self._on_folder("remove", path)
+        self._call("remove", path)
 
     def make_folder(self, path: str) -> None:
-        self._on_folder("make_folder", path)
+        self._call("make_folder", path)
 
     def link(self, folder: str, targets: Mapping[str, str]) -> None:
-        self._on_folder("link", folder, dict(targets))
+        self._call("link", folder, dict(targets))
 
     def remove_folder(self, path: str) -> None:
-        self._on_folder("remove_folder", path)
+        self._call("remove_folder", path)
 
     def size(self, path: str) -> int:
         self._expected = {}
-        return int(self._on_folder("size", path))
+        return int(self._call("size", path))
 
     def read(self, path: str, offset: int = 0, size: int | None = None) -> bytes:
         left = sys.maxsize if size is None else size
@@ -109,7 +109,7 @@ class SshVolume:
 
     def expect(self, ranges: Iterable[Range]) -> None:
         wanted = list(ranges)
-        found = self._call(ssh_side.read_many, wanted, 4 * _PIECE_BYTES) if wanted else []
+        found = self._call("read_many", wanted, 4 * _PIECE_BYTES) if wanted else []
         self._expected = dict(zip(wanted, found, strict=False))
         for each, data in zip(wanted, found, strict=False):
             self._note(*each, data)
@@ -119,10 +119,10 @@ class SshVolume:
 
     def list(self, folder: str) -> list[str]:
         self._expected = {}
-        return [*self._on_folder("list", folder)]
+        return [*self._call("list", folder)]
 
     def _fetch(self, path: str, offset: int, size: int) -> bytes:
-        data: bytes = self._on_folder("read", path, offset, size)
+        data: bytes = self._call("read", path, offset, size)
         self._note(path, offset, size, data)
         return data
 
@@ -131,13 +131,10 @@ class SshVolume:
         if len(data) < size:
             self._seen_ends[path] = offset + len(data)
 
-    def _on_folder(self, method: str, *arguments: Any) -> Any:
+    def _call(self, method: str, *arguments: Any) -> Any:
         """Call a method of the `Folder` on the login node."""
-        return self._call(ssh_side.on_folder, method, *arguments)
-
-    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
-            return self.login.call(function, self._root, *arguments)
+            return self.login.call(folder.call, self._root, method, *arguments)
         except OSError as error:
             raise StoreError(f"on {self.login.name}: {error}.") from None
 
