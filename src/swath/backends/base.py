@@ -45,11 +45,14 @@ class Backend(ABC, Generic[OptionsT]):
     `SchedulerBusy` for a passing one, after which it is tried again. `submit` must raise
     `SchedulerUnclear` unless it is sure that nothing was queued; the driver then calls `find`.
 
-    Once `limits` has returned, the driver calls the operations one at a time from a worker thread.
-    Meanwhile its main thread may call `check`, `describe` and `explain`, so those three must not
-    rely on state that the others change under them. A backend may not install signal handlers, or
-    tie a process's life to the thread that started it. swath may exit with a call in flight, so any
-    thread that a backend starts must be a daemon.
+    Once `limits` has returned, the driver calls the operations and `explain` from a background
+    thread, one at a time. The exception is a call that hangs: after Ctrl-C the driver gives it up,
+    and others then follow while it may still be running. The calls to `local`, which cannot hang,
+    are made on the driver's own thread. That thread may call `check` and `describe` at any time, so
+    those two must not rely on state that the others change under them.
+
+    A backend may not install signal handlers, or tie a process's life to the thread that started
+    it. swath may exit with a call in flight, so any thread that a backend starts must be a daemon.
     """
 
     options_type: ClassVar[type[BackendOptions]] = BackendOptions

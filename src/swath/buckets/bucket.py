@@ -80,8 +80,9 @@ class Bucket:
         options = {"range": (start, start + size), **({"if_match": version} if version else {})}
         return self._ask(lambda client: bytes(client.get(key, options=options).bytes()), 416) or b""
 
-    def write(self, key: str, data: bytes) -> None:
-        self._ask(lambda client: client.put(key, data, use_multipart=False))
+    def write(self, key: str, data: bytes) -> str:
+        """Write an object, and return its version."""
+        return self._ask(lambda client: client.put(key, data, use_multipart=False))["e_tag"] or ""
 
     def write_file(
         self, key: str, file: IO[bytes], *, origin: str = "", executable: bool = False

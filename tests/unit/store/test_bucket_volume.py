@@ -45,6 +45,27 @@ def test_reads_are_those_of_a_file_that_was_appended_to(bucket, monkeypatch):
     assert bucket.objects() == {}
 
 
+@pytest.mark.parametrize("new", [b"after!", b"less", b"", b"more than before"])
+def test_a_replaced_file_is_read_anew(bucket, new):
+    writer, reader = BucketVolume(bucket.url), BucketVolume(bucket.url)
+    writer.replace("run/file", b"before")
+    assert writer.read("run/file") == reader.read("run/file") == b"before"
+    writer.replace("run/file", new)
+    assert writer.read("run/file") == new
+    assert reader.size("run/file") == len(new)
+    assert reader.read("run/file") == new
+
+
+def test_a_removed_manifest_leaves_no_segment_for_a_late_job(bucket):
+    volume = BucketVolume(f"{bucket.url}/store")
+    for name in ("manifest-1", "manifest-1", "manifest-10"):
+        volume.append(f"run/{name}", [b"tasks"], sync=True)
+    assert f"store/{volume.segment_at('run/manifest-1', 0)}" in bucket.objects()
+    volume.remove("run/manifest-1")
+    assert list(bucket.objects()) == [f"store/{volume.segment_at('run/manifest-10', 0)}"]
+    assert volume.read("run/manifest-1") == b""
+
+
 def test_of_rivals_one_creates_a_file(bucket):
     def create(number):
         return BucketVolume(bucket.url).create("run/journal-2", [b"%d" % number])

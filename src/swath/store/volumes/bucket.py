@@ -31,21 +31,24 @@ class _Segment(NamedTuple):
     offset: int
     size: int
     key: str
+    version: str = ""  # of a whole object, which may be replaced
 
     def holds(self, other: "_Segment") -> bool:
+        if self.key == other.key:
+            return self == other
         return self.offset <= other.offset and other.offset + other.size <= self.offset + self.size
 
 
 class _Span(NamedTuple):
     """A span is a range of the bytes of one object."""
 
-    source: tuple[str, int]  # its key and size, so that the cache tells it from a longer successor
+    source: _Segment
     start: int
     end: int
 
     def blocks(self) -> Iterator["_Span"]:
         for start in range(self.start - self.start % _BLOCK_BYTES, self.end, _BLOCK_BYTES):
-            yield _Span(self.source, start, min(start + _BLOCK_BYTES, self.source[1]))
+            yield _Span(self.source, start, min(start + _BLOCK_BYTES, self.source.size))
 
 
 class _KnownFolder:
@@ -96,7 +99,7 @@ class BucketVolume:
     def segment_at(self, path: str, offset: int) -> str:
         """Return the path of the one object that holds what `append` wrote at this offset."""
         spans = self._spans(path, offset, 1)
-        return spans[0][1].source[0].removeprefix(self._key("")).lstrip("/") if spans else path
+        return spans[0].source.key.removeprefix(self._key("")).lstrip("/") if spans else path
 
     def create(self, path: str, pieces: Iterable[bytes]) -> bool:
         data = b"".join(pieces)
@@ -108,8 +111,14 @@ class BucketVolume:
         return created
 
     def replace(self, path: str, data: bytes) -> None:
+        folder, _, name = path.rpartition("/")
+        key = self._key(path)
         with self._explained("write"):
-            self.bucket.write(self._key(path), data)
+            version = self.bucket.write(key, data)
+        with self._lock:
+            self._folders.get(folder, _KnownFolder()).add(
+                name, _Segment(0, len(data), key, version)
+            )
 
     def append(self, path: str, pieces: Iterable[bytes], *, sync: bool) -> int:
         folder, _, name = path.rpartition("/")
@@ -165,9 +174,9 @@ class BucketVolume:
         data = bytearray()
         with self._explained("read"):
             if len(spans) > 1 or (size or sys.maxsize) > _BLOCK_BYTES:
-                self._fetch_ahead(span for _, span in spans)
-            for start, span in spans:
-                data += bytes(max(0, start - offset - len(data)))
+                self._fetch_ahead(spans)
+            for span in spans:
+                data += bytes(max(0, span.source.offset - offset - len(data)))  # a hole
                 data += self._read_span(span)
         return bytes(data)
 
@@ -179,7 +188,7 @@ class BucketVolume:
 
     def expect(self, ranges: Iterable[tuple[str, int, int]]) -> None:
         with self._explained("read"):
-            self._fetch_ahead(span for each in ranges for _, span in self._spans(*each))
+            self._fetch_ahead(span for each in ranges for span in self._spans(*each))
 
     def close(self) -> None:
         self._cache.clear()
@@ -212,8 +221,8 @@ class BucketVolume:
             self.list(folder)
         return self._folders[folder]
 
-    def _spans(self, path: str, offset: int, size: int | None) -> list[tuple[int, _Span]]:
-        """Return the spans that hold a range of a file, each with its offset in the file."""
+    def _spans(self, path: str, offset: int, size: int | None) -> list[_Span]:
+        """Return the spans that hold a range of a file."""
         folder, _, name = path.rpartition("/")
         files, end = self._known(folder).files, sys.maxsize if size is None else offset + size
         with self._lock:
@@ -221,9 +230,9 @@ class BucketVolume:
             first = max(0, bisect_left(known, (offset + 1,)) - 1)
             touched = known[first : bisect_left(known, (end,))]
         return [
-            (max(at, offset), _Span((key, length), max(0, offset - at), min(length, end - at)))
-            for at, length, key in touched
-            if at + length > offset
+            _Span(each, max(0, offset - each.offset), min(each.size, end - each.offset))
+            for each in touched
+            if each.offset + each.size > offset
         ]
 
     def _read_span(self, span: _Span) -> bytes:
@@ -251,10 +260,10 @@ class BucketVolume:
         return bool(self._cache.read(block.source, block.start, 1))
 
     def _fetch(self, block: _Span) -> bytes:
-        (key, size), start, end = block
-        data = self.bucket.read(key, start, end - start)
+        source, start, end = block
+        data = self.bucket.read(source.key, start, end - start)
         if len(data) == end - start:
-            self._cache.keep(block.source, start, data, size)
+            self._cache.keep(source, start, data, source.size)
         return data
 
     def _new_segments(self, key: str, known: _KnownFolder) -> list[Object]:
@@ -283,7 +292,9 @@ class BucketVolume:
         with self._lock:
             known = self._folders.setdefault(folder, known)
             for each in objects:
-                known.add(each.key.rpartition("/")[2], _Segment(0, each.size, each.key))
+                known.add(
+                    each.key.rpartition("/")[2], _Segment(0, each.size, each.key, each.version)
+                )
             for each in appended:
                 if parsed := segments.parse(each.key):
                     known.add(parsed[0], _Segment(parsed[1], each.size, each.key))
