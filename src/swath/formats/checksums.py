@@ -4,13 +4,11 @@ Sizes and versions come with the one look that finding a file takes anyway. The 
 if the sizes agree and the versions do not, as after `touch` or a copy of the store.
 """
 
-from __future__ import annotations
-
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from io import FileIO
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, Optional
 from zlib import crc32
 
 from .walking import below, members
@@ -21,7 +19,7 @@ _PIECE_BYTES = 1024 * 1024
 class Member(NamedTuple):
     """A member is one file or folder of a tree, wherever that is kept."""
 
-    size: int | None  # None for a folder
+    size: Optional[int]  # None for a folder
     modified_ns: int = 0
     tag: str = ""  # an object's version, where its time is too coarse to tell versions apart
 
@@ -42,7 +40,7 @@ class Checksums(NamedTuple):
     versions: int
     content: int
 
-    def confirmed(self, listing: Listing, read: Read) -> Checksums | None:
+    def confirmed(self, listing: Listing, read: Read) -> "Checksums | None":
         """Return the checksums with the present versions, or None if the tree has changed."""
         now = checksums_of(listing, self.content)
         if now.sizes != self.sizes:

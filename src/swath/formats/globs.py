@@ -12,7 +12,7 @@ from .walking import Walk, Way, entries
 
 MOST_ALTERNATIVES = 10_000
 CHARACTER_CLASS = r"\[[^]/]+\]"
-_RANGE = re.compile(r"\{([0-9]{1,9})\.\.([0-9]{1,9})\}")
+_RANGE = r"\{([0-9]{1,9})\.\.([0-9]{1,9})\}"
 
 
 def alternatives(pattern: str, literal: str = CHARACTER_CLASS) -> list[str]:
@@ -20,7 +20,7 @@ def alternatives(pattern: str, literal: str = CHARACTER_CLASS) -> list[str]:
 
     What the expression `literal` matches is passed on as it is.
     """
-    tokens = re.compile(rf"{literal}|{_RANGE.pattern}|.", re.DOTALL)
+    tokens = re.compile(rf"{literal}|{_RANGE}|.", re.DOTALL)
     # For each open brace: what came before it, and its choices so far.
     opened: list[tuple[list[str], list[list[str]]]] = []
     texts, at = [""], 0
@@ -114,7 +114,7 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 
 def _numbers(token: str) -> list[str]:
-    if not (match := _RANGE.fullmatch(token)):
+    if not (match := re.fullmatch(_RANGE, token)):
         return []
     width = max(map(len, match.groups())) if re.search(r"\b0\d", token) else 0
     first, last = sorted(map(int, match.groups()))

@@ -17,14 +17,12 @@ A writer's records are an `ElementStart`; for each task a `TaskStart`, its chunk
 and an `ElementEnd`, unless it is killed. A task that a detached run passes over has only its end.
 """
 
-from __future__ import annotations
-
 import json
 import struct
 from enum import IntEnum
 from functools import partial
 from operator import itemgetter
-from typing import Any, NamedTuple, Union
+from typing import Any, NamedTuple, Optional, Union
 
 from .causes import Cause
 
@@ -82,7 +80,7 @@ class TaskEnd(NamedTuple):
 
     task: int
     attempt: int
-    cause: Cause | None
+    cause: Optional[Cause]
     exit_code: int  # minus the signal's number, if one killed it
     seconds: float
     cpu_seconds: float

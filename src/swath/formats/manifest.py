@@ -8,14 +8,12 @@
 Offsets count from the prefix, so a manifest can lie anywhere in a file.
 """
 
-from __future__ import annotations
-
 import errno
 import json
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, Optional
 from zlib import crc32
 
 from . import fields
@@ -51,9 +49,9 @@ class Budget(NamedTuple):
     Each limit grows to the element's own wait in the queue, since that is what handing back costs.
     """
 
-    element_seconds: float | None = None
-    task_seconds: float | None = None  # once one task has run this long
-    last_start_seconds: float | None = None  # never grows: a later start could outlast the job
+    element_seconds: Optional[float] = None
+    task_seconds: Optional[float] = None  # once one task has run this long
+    last_start_seconds: Optional[float] = None  # never grows: a later start could outlast the job
 
 
 class Gate(NamedTuple):
@@ -80,22 +78,22 @@ class Header(NamedTuple):
     submitted: float
     kind: Kind
     folder: str  # the caller's
-    scratch: str | None  # where tasks get folders: "" for the node's choice, None for no folders
+    scratch: Optional[str]  # where tasks get folders: "" for the node's choice, None for no folders
     env: dict[str, str]
     cpus: int  # per task, as are the next three
-    memory_mb: int | None
+    memory_mb: Optional[int]
     gpus: int
-    time_seconds: float | None
+    time_seconds: Optional[float]
     pack: int
     budget: Budget
-    pulse_seconds: float | None
+    pulse_seconds: Optional[float]
     python: str  # for calls: the user's interpreter, or empty for the runner's own
     python_path: list[str]
     program: bytes  # a pickled callable: a call's body in, (succeeded, value, message) out
-    container: ContainerChoice | None = None
-    chain: Chain | None = None
+    container: Optional[ContainerChoice] = None
+    chain: Optional[Chain] = None
     python_version: str = ""  # the caller's, such as 3.12
-    fatal_attempt: int | None = None  # a failure at this attempt ends the run
+    fatal_attempt: Optional[int] = None  # a failure at this attempt ends the run
     keeps_stdout: bool = False  # standard output is a result, as a command's always is
 
 

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable
 
-_VARIABLE = re.compile(r"\$(?:(\$)|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\}|(\{[^{}]*\}?|\())", re.A)
+_VARIABLE = r"(?a)\$(?:(\$)|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\}|(\{[^{}]*\}?|\())"
 
 
 def expand_path(text: str, protect: Callable[[str], str] = str) -> str:
@@ -31,8 +31,8 @@ def expand_path(text: str, protect: Callable[[str], str] = str) -> str:
         return protect(os.environ[name]) if name else "$"
 
     if not text.startswith("~"):
-        return _VARIABLE.sub(fill, text)
+        return re.sub(_VARIABLE, fill, text)
     user, slash, rest = text.partition("/")
     if (home := os.path.expanduser(user)) == user:
         raise ValueError(f"{text!r} starts at the home of an unknown user. Write ./{text} instead")
-    return protect(home) + slash + _VARIABLE.sub(fill, rest)
+    return protect(home) + slash + re.sub(_VARIABLE, fill, rest)

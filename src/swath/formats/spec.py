@@ -1,17 +1,17 @@
 """A spec describes one task to the runner, with the files that go in and come out."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Optional
 
 from . import fields
 
 if TYPE_CHECKING:  # most elements do without it
     from .checksums import Checksums
+else:
+    Checksums = tuple
 
 PACKED_BYTES = 64 * 1024  # how much of a task's output files may travel inside records
 LABEL_BYTES = 4096
@@ -27,10 +27,10 @@ class Item(NamedTuple):
     path: str = ""  # absolute, or relative to the store
     packed: bytes = b""  # see `trees`
     start: int = 0  # with `length`, the range of `path` that is meant
-    length: int | None = None
+    length: Optional[int] = None
     lineage: str = ""  # of a stored output: the execution that first made it
     modified_ns: int = 0  # of its newest file, for a copy that has no time of its own to keep
-    checksums: Checksums | None = None  # of a stored file, unless an early release stored it
+    checksums: Optional[Checksums] = None  # of a stored file, unless an early release stored it
     copied: bool = False  # a task gets a copy of its own, and not a link
 
 
@@ -39,7 +39,7 @@ class Pattern(NamedTuple):
 
     glob: str
     least: int = 1
-    most: int | None = 1
+    most: Optional[int] = 1
     lineage: str = ""  # given when the task runs only to replace outputs that are gone
 
 
@@ -56,7 +56,7 @@ class ContainerChoice(NamedTuple):
 
     image: str  # a reference, a .sif file or a folder
     options: list[str]
-    engine: str | None  # None is the first that the node has
+    engine: Optional[str]  # None is the first that the node has
     cache: str  # a folder that all nodes see, for what they pull; or ""
 
 
@@ -73,7 +73,7 @@ class Spec(NamedTuple):
     mounts: Sequence[str] = ()  # what may be paths, which a container should then see
     piped: bool = False  # the inputs, one after another, are its standard input
     env: dict[str, str] = {}  # noqa: RUF012  # laid over its process's
-    container: ContainerChoice | None = None  # in place of its process's
+    container: Optional[ContainerChoice] = None  # in place of its process's
 
 
 def encode(spec: Spec) -> bytes:

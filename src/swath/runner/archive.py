@@ -19,10 +19,6 @@ import sys
 if sys.version_info < (3, 9):
     sys.stderr.write("swath: a node needs Python 3.9 or later, not %s\\n" % sys.version.split()[0])
     sys.exit({COULD_NOT_START})
-if sys.argv[1:] == ["worker"]:
-    from {_PACKAGE}.runner.workers.worker import main
-
-    sys.exit(main())
 if sys.argv[1:2] == ["debug"]:
     from {_PACKAGE}.runner.debug import main
 
@@ -30,6 +26,10 @@ if sys.argv[1:2] == ["debug"]:
 import gc
 
 gc.disable()  # imports leave no garbage, and searching them slows both start and exit
+if sys.argv[1:] == ["worker"]:
+    from {_PACKAGE}.runner.workers.worker import main
+
+    sys.exit(main())
 from {_PACKAGE}.runner.element import main
 
 gc.freeze()

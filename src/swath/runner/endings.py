@@ -1,11 +1,9 @@
 """Describes how a task ends, and explains the failures that come from how swath runs it."""
 
-from __future__ import annotations
-
 import errno
 import re
 import signal
-from typing import NamedTuple
+from typing import NamedTuple, Optional
 
 from ..formats.causes import Cause
 from ..formats.spec import Spec
@@ -16,7 +14,7 @@ _ABOUT_A_LINK = rb"(?i)symbolic link|symlink|not (a directory or )?a regular fil
 class Ending(NamedTuple):
     """An ending says how a task, or one step of it, went. It succeeded if it has no cause."""
 
-    cause: Cause | None
+    cause: Optional[Cause]
     exit_code: int = 0
     message: str = ""
     cpu_seconds: float = 0.0

@@ -1,7 +1,5 @@
 """Reads what Linux tells of other processes. Where there is no /proc, none is found."""
 
-from __future__ import annotations
-
 import os
 import stat
 import struct
@@ -9,7 +7,7 @@ import sys
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, Optional
 
 RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
 _PR_SET_CHILD_SUBREAPER = 36
@@ -44,7 +42,7 @@ def everyone() -> list[int]:
     return [int(name) for name in _names("/proc") if name.isdigit()]
 
 
-def look_at(pid: int) -> LinuxProcess | None:
+def look_at(pid: int) -> Optional[LinuxProcess]:
     """Describe the process, or return None if it has ended."""
     words = _status(f"{pid}/stat")
     if not words or (words[0] in b"ZX" and words[17] == b"1"):
@@ -68,13 +66,13 @@ def with_descendants(pids: Iterable[int]) -> list[LinuxProcess]:
     return [process for pid in family if (process := look_at(pid))]
 
 
-def is_running(pid: int, thread: int | None = None) -> bool:
+def is_running(pid: int, thread: Optional[int] = None) -> bool:
     """Say whether a process computes or waits for a disk just now, in that thread or in any."""
     threads = [str(thread)] if thread else _names(f"/proc/{pid}/task")
     return any(_status(f"{pid}/task/{each}/stat")[:1] in ([b"R"], [b"D"]) for each in threads)
 
 
-def nap_seconds(pid: int) -> float | None:
+def nap_seconds(pid: int) -> Optional[float]:
     """Return how long a process or thread has gone to sleep for, if it has and Linux tells."""
     if b"nanosleep" not in _read(f"{pid}/wchan"):
         return None
@@ -93,7 +91,7 @@ def command_line(pid: int) -> list[str]:
     return os.fsdecode(_read(f"{pid}/cmdline")).split("\0")[:-1] or [""]
 
 
-def variable(pid: int, name: bytes) -> bytes | None:
+def variable(pid: int, name: bytes) -> Optional[bytes]:
     """Return the value that a variable had when the program started."""
     pairs = (each.partition(b"=") for each in _read(f"{pid}/environ").split(b"\0"))
     return next((value for each, _, value in pairs if each == name), None)

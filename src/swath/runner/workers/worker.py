@@ -33,6 +33,7 @@ _ONLY_LOOK = os.WEXITED | os.WNOHANG | os.WNOWAIT
 
 def main() -> int:
     import pickle
+    from importlib import import_module
     from importlib.util import find_spec
 
     from .call_state import Changes, Streams, private_copy
@@ -52,6 +53,9 @@ def main() -> int:
             "Install it there, or name another as python under [backend.NAME]."
         )
     streams, changes = Streams(), Changes()
+    import_module("cloudpickle")  # most of what a worker loads, and none of it the user's
+    gc.freeze()
+    gc.enable()  # the archive has turned it off
     program = pickle.loads(pickled)
     if pools := sys.modules.get("swath.flow.workers.pools"):
         pools.hand_down_program(pickled)
