@@ -12,7 +12,10 @@ from swath.formats.spec import Item
 from swath.model.errors import SchedulerUnclear, StoreError
 from swath.model.hosts import Address, parse_address
 from swath.store.files import parcels
+from swath.store.files.folder import FolderFiles
+from swath.store.files.ssh import SshFiles
 from swath.store.layout import Store
+from swath.store.volumes.folder import Folder
 from swath.store.volumes.ssh import TRAVELLING_MODULES, SshVolume
 from swath.transport.shell import Command, NoSuchProgram
 from swath.transport.ssh import session
@@ -181,12 +184,11 @@ def test_large_files_and_folders_go_there_and_back(volume, home, monkeypatch):
     assert (home / "back/big").read_bytes() == data
 
 
-def test_a_small_input_with_a_dangling_link_goes_as_a_large_one_does(volume, home, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
+def test_a_small_input_with_a_dangling_link_goes_as_a_large_one_does(volume, home):
     (home / "tree").mkdir()
     (home / "tree/data").write_text("kept")
     (home / "tree/dangling").symlink_to("nowhere")
-    files = Store.on_host(volume, print).files(nodes_see_us=False)
+    files = SshFiles(volume, FolderFiles(Folder(str(home / "cache"))), print)
     packed, sent = (files.for_task(Item("tree", str(home / "tree"))) for _ in range(2))
     assert [name for name, *_ in trees.packed_members(packed.packed)] == ["", "data"]
     assert volume.list(sent.path) == ["data"]
@@ -245,4 +247,4 @@ def test_what_is_no_address(text):
 
 
 def test_a_damaged_archive_is_replaced(volume):
-    assert_archive_is_mended(lambda: Store.on_host(volume, print))
+    assert_archive_is_mended(lambda: Store(volume, volume.login.name, remote=True))

@@ -14,6 +14,8 @@ from swath.buckets.bucket import PIECE_BYTES, bucket_at
 from swath.formats import trees
 from swath.formats.spec import Item
 from swath.model.errors import StoreError, SwathError
+from swath.store.files.bucket import BucketFiles
+from swath.store.files.folder import FolderFiles
 from swath.store.layout import Store
 from swath.store.volumes import page_cache
 from swath.store.volumes.bucket import BucketVolume
@@ -160,7 +162,8 @@ def test_an_input_goes_without_its_links_that_dangle_or_loop(bucket, tmp_path, l
     (source / "sub").mkdir(parents=True)
     (source / "sub/link").symlink_to(leads_to)
     (source / "data").write_text("kept")
-    files = Store.at(bucket.url, print).files(nodes_see_us=False)
+    store = Store.at(bucket.url, print)
+    files = BucketFiles(store.volume, FolderFiles(store.cache), nodes_see_us=False)
     packed, sent = (files.for_task(Item("source", str(source))) for _ in range(2))
     assert [name for name, *_ in trees.packed_members(packed.packed)] == ["", "data", "sub"]
     files.copy_to(sent.path, str(target))
