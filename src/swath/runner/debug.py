@@ -37,12 +37,11 @@ from .children import Children, to_own_stderr
 from .containers import images
 from .containers.container import Container, with_modules
 from .endings import CannotStart, Ending, OutputError
-from .launcher import Launcher
+from .launcher import Launcher, header_for, task_environment
 from .storage import staging
 from .storage.folders import Scratch
 from .storage.matching import match_outputs
 from .storage.node_store import NodeStore
-from .variables import header_for, task_environment
 
 _MAKE_CALL = """\
 import sys

@@ -17,11 +17,10 @@ from ..formats.causes import COULD_NOT_START
 from ..formats.manifest import Header, ManifestError, Slice
 from .children import SLOT_VARIABLE, Children
 from .endings import CannotStart
-from .launcher import Launcher, Steps
+from .launcher import Launcher, Steps, task_environment
 from .log_writer import LogWriter
 from .slot import Slot
 from .storage.node_store import NodeStore
-from .variables import task_environment
 
 if TYPE_CHECKING:
     from .containers.container import Containers

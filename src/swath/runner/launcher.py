@@ -1,4 +1,4 @@
-"""Runs one slot's children within their time, and says how each ended.
+"""Runs one slot's children with their variables and within their time, and says how each ended.
 
 A method that has to wait is a generator of `Steps`. It yields the time by which it wants to be
 resumed, and the element resumes it then, or sooner if anything happens.
@@ -9,11 +9,13 @@ from __future__ import annotations
 import math
 import os
 import signal
+import sys
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from typing import IO, TYPE_CHECKING, TypeVar
 
 from ..formats.causes import Cause
+from ..formats.environment import inherited_environment
 from ..formats.manifest import Header, Kind
 from ..formats.spec import Spec
 from .children import SLOT_VARIABLE, Child, Children, Sink, send
@@ -23,6 +25,7 @@ from .leftovers import processes
 if TYPE_CHECKING:
     from .containers.container import Container
     from .leftovers.writers import Leftovers
+
 
 KILL_DELAY_SECONDS = 5.0
 _BACKGROUND_OUTPUT_SECONDS = 1.0  # how long output is awaited from what a task left running
@@ -213,3 +216,52 @@ def temporary_folder() -> str:
 
     os.makedirs(tempfile.gettempdir(), 0o700, exist_ok=True)
     return tempfile.gettempdir()
+
+
+def header_for(task: Spec, header: Header) -> Header:
+    """Return the header that the task would have if its process had its `env` and `container`."""
+    from ..formats.env_values import merge
+
+    if task.container:  # the image brings its own Python and packages
+        own = (p for p in header.python_path if not p.startswith(f"{sys.base_prefix}/"))
+        python_path = [path for path in own if "site-packages" not in path]
+        header = header._replace(container=task.container, python_path=python_path)
+    return header._replace(env=merge(header.env, task.env))
+
+
+def task_environment(header: Header, slot: int) -> dict[bytes, bytes]:
+    environment = inherited_environment()
+    devices = environment.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    if header.pack > 1 and header.gpus and len(devices) == header.gpus * header.pack:
+        own = devices[slot * header.gpus : (slot + 1) * header.gpus]
+        environment["CUDA_VISIBLE_DEVICES"] = ",".join(own)
+    ours = {
+        "PWD": header.folder,
+        "SWATH_CPUS": str(header.cpus),
+        "SWATH_MEMORY_MB": str(header.memory_mb or 0),
+        "SWATH_GPUS": str(header.gpus),
+    }
+    given = _filled_in(header, {**environment, **ours}) if header.env else {}
+    environment.update(given, **ours)
+    return {os.fsencode(name): os.fsencode(value) for name, value in environment.items() if name}
+
+
+def _filled_in(header: Header, environment: Mapping[str, str]) -> dict[str, str]:
+    """Return the values of `env`. Those that name variables are left to a container, if any."""
+    from ..formats import env_values
+
+    env = header.env
+    literal = {name: text for name, text in env.items() if env_values.is_literal(name, text)}
+    if len(literal) == len(env) or header.container:
+        return literal
+    import subprocess
+
+    values = " ".join(f'"${name}"' for name in env)
+    script = f"PWD=$1\n{env_values.exports(env)}\nprintf '\\0%s' {values}"
+    # With -p, bash reads no start-up file and takes no options from the environment.
+    command = ["bash", "-pc", script, "bash", environment["PWD"]]
+    done = subprocess.run(command, env=environment, capture_output=True)
+    if done.returncode:
+        complaint = os.fsdecode(done.stderr).strip()
+        raise CannotStart(complaint.rpartition("bash: ")[2].split(": ", 1)[-1])
+    return dict(zip(env, map(os.fsdecode, done.stdout.split(b"\0")[1:])))

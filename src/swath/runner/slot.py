@@ -14,10 +14,9 @@ from ..formats.causes import Cause
 from ..formats.manifest import Entry, Header, Kind
 from .children import Sink
 from .endings import CannotStart, Ending, OutputError, hint_for, why_no_start
-from .launcher import Launcher, Steps
+from .launcher import Launcher, Steps, header_for
 from .log_writer import LogWriter, TaskOutput
 from .storage.node_store import NodeStore
-from .variables import header_for
 
 if TYPE_CHECKING:
     from .storage.folders import Scratch
