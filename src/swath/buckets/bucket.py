@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import errno
 import os
-import re
 import sys
 import threading
 import time
@@ -13,8 +11,9 @@ from functools import cache
 from importlib import import_module
 from typing import IO, Any, NamedTuple
 
-from . import EXTRAS, split
+from . import split
 from .client import connect
+from .errors import ELSEWHERE, BucketError, cannot_connect, explain
 
 PATIENCE_SECONDS = 900.0
 PIECE_BYTES = 8 * 1024 * 1024
@@ -24,12 +23,6 @@ _LONGEST_PAUSE_SECONDS = 15.0
 _MOST_PARTS = 9000  # S3 allows 10,000
 _ORIGIN, _EXECUTABLE = "swath-origin", "swath-executable"  # names of an object's own metadata
 _ADOPTED: dict[str, tuple[str, str]] = {}  # by scheme: the endpoint and region that a node was told
-_LOG_IN = {
-    "s3": "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or run `aws configure`",
-    "gs": "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS",
-}
-_ELSEWHERE = 301
-_PASSING_STATUSES = (408, 409, 429, 500, 502, 503, 504)
 
 
 class Object(NamedTuple):
@@ -136,7 +129,7 @@ class Bucket:
         try:
             return connect(self.url, endpoint, region, _CLIENT_RETRY_SECONDS)
         except Exception as error:  # each source of credentials has its own kinds
-            raise _cannot_connect(self.url, error) from None
+            raise cannot_connect(self.url, error) from None
 
     def _in_its_own_region(self) -> Any:
         """Connect anew in the bucket's region. S3 names that in a header which obstore hides."""
@@ -171,11 +164,11 @@ class Bucket:
             try:
                 reply = request(client)
             except Exception as error:
-                problem = _explain(self.url, error)
+                problem = explain(self.url, error)
             else:
                 self._patient, self._waiting = True, False
                 return reply
-            if problem.status == _ELSEWHERE and not moved:
+            if problem.status == ELSEWHERE and not moved:
                 client, moved = self._in_its_own_region(), True
                 continue
             self._patient &= time.monotonic() < give_up
@@ -203,56 +196,3 @@ def _object(meta: dict[str, Any]) -> Object:
     time = meta["last_modified"].timestamp()
     # Whole seconds, since a listing is more exact than a look at one object.
     return Object(meta["path"], meta["size"], int(time), meta["e_tag"] or "")
-
-
-class BucketError(OSError):
-    """A request to a bucket has failed. The message is fit to show to the user."""
-
-    def __init__(self, words: str, *, status: int = 0, passing: bool = False) -> None:
-        super().__init__(errno.EIO, words)
-        self.status = status  # HTTP's, if there was a reply
-        self.passing = passing  # whether the same request may work later
-
-    def __str__(self) -> str:
-        return str(self.strerror)
-
-
-def _cannot_connect(bucket: str, error: Exception) -> BucketError:
-    scheme = bucket.partition(":")[0]
-    if isinstance(error, ImportError):
-        extra = f"swath[{EXTRAS[scheme]}]"
-        return BucketError(f"{scheme}:// needs {error.name}. Run `pip install '{extra}'`")
-    words = str(error).partition("\n")[0].partition(". ")[0].rstrip(".")
-    return BucketError(f"{words}. {_LOG_IN[scheme]}")
-
-
-def _explain(bucket: str, error: Exception) -> BucketError:
-    """Explain a failed request by the reply's code and message. The rest can quote credentials."""
-    text, scheme = str(error).partition("\n\nDebug source")[0], bucket.partition(":")[0]
-    status = int(_find(r"status code: (\d{3})", text) or 0)
-    code, message = _find("<Code>(.*?)<", text), _find("<Message>(.*?)<", text).rstrip(".")
-    words = ": ".join(filter(None, [code, message])) or f"HTTP status {status}"
-    if code == "NoSuchBucket":
-        return BucketError(f"the bucket {bucket} does not exist. Check its name, or create it")
-    if "incorrectly configured region" in text or code == "AuthorizationHeaderMalformed":
-        return BucketError(
-            f"{bucket} is in another region. Set AWS_REGION to it", status=_ELSEWHERE
-        )
-    if status in (401, 403) or "Token" in code:
-        cure = f"Check your rights to {bucket}, and your credentials. {_LOG_IN[scheme]}"
-        return BucketError(f"access is denied ({words}). {cure}", status=status)
-    if status:
-        passing = status in _PASSING_STATUSES or code == "RequestTimeout"
-        return BucketError(f"the server said {words}", status=status, passing=passing)
-    if "HTTP error" in text:
-        server = _find(r"https?://(?:[^/\s]*@)?([^/\s]+)", text) or "the server"
-        if "InvalidCertificate" in str(error):
-            cure = "Set SSL_CERT_FILE to that of its authority"
-            return BucketError(f"the certificate of {server} is not trusted. {cure}")
-        return BucketError(f"{server} does not answer", passing=True)
-    return BucketError(text.partition("\n")[0].rstrip("."))
-
-
-def _find(pattern: str, text: str) -> str:
-    match = re.search(pattern, text)
-    return match[1] if match else ""

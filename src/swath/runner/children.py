@@ -241,7 +241,6 @@ def to_own_stderr(_pipe: int, data: bytes) -> None:
 class Orphans:
     """Knows whose each process is that has lost its parent, and so has become the runner's child.
 
-
     Its owner is the pid of the child that started it. A foreign one comes from `setup` or from a
     container's engine, and belongs to no task.
     """

@@ -19,7 +19,7 @@ from ..formats.environment import inherited_environment
 from ..formats.manifest import Header, Kind
 from ..formats.spec import Spec
 from .children import SLOT_VARIABLE, Child, Children, Sink, send
-from .endings import Ending, why_no_start
+from .endings import CannotStart, Ending, why_no_start
 from .leftovers import processes
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Launcher:
         self.container = container
         self.deadline = math.inf
         self.leftovers_seen = 0  # how often a task has left a process behind
-        self._header = header
+        self.header = header
         strictness = b"-euo" if header.kind is Kind.SCRIPT else b"-o"
         self._bash = [os.fsencode(bash), strictness, b"pipefail"]
         self.children = children
@@ -66,7 +66,7 @@ class Launcher:
     ) -> Steps[Ending]:
         """Run the task's script and wait for the writers of its outputs, or else run its check."""
         script, writing = (task.check, None) if check else (task.body, task)
-        if self._header.scratch is not None:
+        if self.header.scratch is not None:
             self.environment[b"PWD"] = os.fsencode(folder)
         command, environment = [*self._bash, b"-c", script, b"bash"], self.environment
         file, container = None, self.container
@@ -83,7 +83,7 @@ class Launcher:
                     slot = environment.get(SLOT_VARIABLE, b"")
                     environment = {**os.environb, SLOT_VARIABLE: slot}
                     self.children.orphans.any_foreign = True  # an engine leaves helpers
-                if self._header.scratch is not None:
+                if self.header.scratch is not None:
                     os.chdir(folder)
                 child = self.children.spawn(command, environment, sink, stdin)
             except (OSError, ValueError) as error:
@@ -141,7 +141,7 @@ class Launcher:
         from .leftovers.task_outputs import TaskOutputs
         from .leftovers.writers import await_writers
 
-        stdout = self._header.keeps_stdout or self._header.kind is Kind.COMMAND
+        stdout = self.header.keeps_stdout or self.header.kind is Kind.COMMAND
         outputs = TaskOutputs(folder, task, stdout=stdout)
         complaint = yield from await_writers(leftovers, outputs, child, self.deadline)
         if not complaint:
@@ -160,7 +160,7 @@ class Launcher:
         cause, message = Cause.EXIT if code else None, ""
         if not in_time:
             cause = Cause.TIME
-            message = f"it ran for its whole limit of {self._header.time_seconds:g} s"
+            message = f"it ran for its whole limit of {self.header.time_seconds:g} s"
         elif code in _SUSPECT_EXIT_CODES:
             while time.monotonic() < child.exited_at + _SUSPECT_SECONDS:
                 yield child.exited_at + _SUSPECT_SECONDS

@@ -107,7 +107,7 @@ class Slot:
         if header.kind is Kind.CALL:
             from .workers.caller import Caller
 
-            self.caller = Caller(header, self.launcher, self._store)
+            self.caller = Caller(self.launcher, self._store)
 
     def _set_up_for(self, task: spec.Spec) -> Steps[None]:
         """Change to the task's `env` and `container`, and keep them until a task has others."""

@@ -15,7 +15,7 @@ from swath.store.files import parcels
 from swath.store.files.folder import FolderFiles
 from swath.store.files.ssh import SshFiles
 from swath.store.layout import Store
-from swath.store.volumes.folder import Folder
+from swath.store.volumes import folder
 from swath.store.volumes.ssh import TRAVELLING_MODULES, SshVolume
 from swath.transport.shell import Command, NoSuchProgram
 from swath.transport.ssh import session
@@ -43,11 +43,11 @@ def volume(log_in):
 
 @pytest.fixture
 def calls(monkeypatch):
-    """The names of the functions that were called on the host."""
+    """The names of the functions, and the folder's methods, that were called on the host."""
     names, call = [], session.Session.call
 
     def counted(self, function, *arguments):
-        names.append(function.__name__)
+        names.append(arguments[1] if function is folder.call else function.__name__)
         return call(self, function, *arguments)
 
     monkeypatch.setattr(session.Session, "call", counted)
@@ -188,7 +188,7 @@ def test_a_small_input_with_a_dangling_link_goes_as_a_large_one_does(volume, hom
     (home / "tree").mkdir()
     (home / "tree/data").write_text("kept")
     (home / "tree/dangling").symlink_to("nowhere")
-    files = SshFiles(volume, FolderFiles(Folder(str(home / "cache"))), print)
+    files = SshFiles(volume, FolderFiles(folder.Folder(str(home / "cache"))), print)
     packed, sent = (files.for_task(Item("tree", str(home / "tree"))) for _ in range(2))
     assert [name for name, *_ in trees.packed_members(packed.packed)] == ["", "data"]
     assert volume.list(sent.path) == ["data"]

@@ -56,14 +56,12 @@ def of_array(job: ArrayJob, *, factories: bool) -> str:
         **(_with_transfer(job.transfer) if job.transfer else _without_transfer(job)),
         **_requests(job.resources, transfers=job.transfer is not None),
     }
-    lines = _lines(commands, job.resources)
     if job.transfer and job.transfer.returns:
         own_files = [",".join(names) for names in job.transfer.by_element]
         in_a_dry_run = ["# a line for each element: its part of the manifest, and its inputs"]
-        lines += ["queue own_files from (", *(own_files or in_a_dry_run), ")"]
-    else:
-        lines.append(f"queue {job.size}")
-    return "".join(f"{line}\n" for line in lines)
+        queue = "\n".join(["queue own_files from (", *(own_files or in_a_dry_run), ")"])
+        return _text(commands, job.resources.cluster_options, queue)
+    return _text(commands, job.resources.cluster_options, f"queue {job.size}")
 
 
 def of_supervisor(job: ArrayJob, cluster: str) -> str:
@@ -80,18 +78,18 @@ def of_supervisor(job: ArrayJob, cluster: str) -> str:
         "on_exit_remove": "ExitBySignal =!= true",
         "accounting_group": job.resources.account and _literal(job.resources.account),
     }
-    return "\n".join([*_lines(commands, Resources()), "queue\n"])
+    return _text(commands, ())
 
 
 def of_requests(wants: Resources, *, transfers: bool) -> str:
     """Describe a bare job on which to try `cluster_options`. Some count only beside a request."""
     commands = {"executable": "/bin/bash", **_requests(wants, transfers=transfers)}
-    return "\n".join([*_lines(commands, wants), "queue\n"])
+    return _text(commands, wants.cluster_options)
 
 
-def _lines(commands: Mapping[str, object], wants: Resources) -> list[str]:
+def _text(commands: Mapping[str, object], options: Sequence[str], queue: str = "queue") -> str:
     ours = [f"{name} = {value}" for name, value in commands.items() if value]
-    return ours + _own_lines(wants.cluster_options)
+    return "\n".join([*ours, *_own_lines(options), queue, ""])
 
 
 def _own_lines(cluster_options: Sequence[str]) -> list[str]:

@@ -9,7 +9,7 @@ import time
 
 from ...formats.causes import Cause
 from ...formats.log import CHUNK_BYTES, Stream
-from ...formats.manifest import Entry, Header
+from ...formats.manifest import Entry
 from ...formats.spec import Item, Spec, read_values, take_values
 from ..children import Sink, send, to_own_stderr
 from ..endings import CannotStart, Ending
@@ -27,8 +27,8 @@ _CONTAINED_TAG = 0x5357415448
 class Caller:
     """Passes calls to a worker, or to a container, and waits for what each leaves at work."""
 
-    def __init__(self, header: Header, launcher: Launcher, store: NodeStore) -> None:
-        self._header = header
+    def __init__(self, launcher: Launcher, store: NodeStore) -> None:
+        self._header = launcher.header
         self._launcher = launcher
         self._children = launcher.children
         self._store = store
@@ -45,7 +45,7 @@ class Caller:
         """Start a new worker. `sink` takes what it prints as it loads the function."""
         yield from self.close()
         os.chdir(self._header.folder)
-        worker = self._worker = WorkerLink(self._launcher, self._header, self._store, sink)
+        worker = self._worker = WorkerLink(self._launcher, self._store, sink)
         while not worker.has_answered() and worker.child.exit_code is None:
             yield math.inf
         self._children.drain(worker.child)

@@ -63,13 +63,13 @@ def request(
 class WorkerLink:
     """Starts one worker, sends it requests and pieces its replies together."""
 
-    def __init__(self, launcher: Launcher, header: Header, store: NodeStore, sink: Sink) -> None:
+    def __init__(self, launcher: Launcher, store: NodeStore, sink: Sink) -> None:
         self.reply: Ending | None = None  # to the latest request, once it is whole
         self.flags = 0  # of that reply
         self.is_confused = False  # something else than that reply has come
         self.is_closed = False
         self._children = launcher.children
-        self._header = header
+        self._header = header = launcher.header
         self._store = store
         self._tag = FIRST_TAG
         self._tags = count(int.from_bytes(os.urandom(7), "little"))
