@@ -29,7 +29,7 @@ class NodeStore:
 
     def __init__(self, root: str, log: str = "") -> None:
         """Without a `log`, the store is only read."""
-        self.root = os.path.abspath(root)
+        self.root = root if is_url(root) else os.path.abspath(root)
         self._log_path = self.locate(log)
         self._log = _open_to_append(self._log_path) if log else -1
         self._receipts: int | None = None
