@@ -1,17 +1,15 @@
 """This module defines `swath chunk`."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from swath.cli import options
+from swath.commands.chunk.cuts import Cutting
 from swath.model.errors import SwathError
 from swath.model.settings import Scope
 from swath.model.units import parse_count, parse_size
-
-if TYPE_CHECKING:
-    from swath.commands.chunk.cuts import Cutting
 
 
 @click.command(
@@ -84,7 +82,7 @@ def chunk_command(
     try:
         status = run_to_end(configuration, site, source, work, source.finish_output, quiet=quiet)
     finally:
-        source.discard_unfinished_output()
+        output.discard()
     if status is Exit.OK or whole.is_a_pipe:
         whole.remove_spool()
     return status
@@ -92,9 +90,7 @@ def chunk_command(
 
 def _choose_cutting(
     lines: str | None, chunks: str | None, size: str | None, record_lines: str | None, header: bool
-) -> "Cutting":
-    from swath.commands.chunk.cuts import Cutting
-
+) -> Cutting:
     if [lines, chunks, size].count(None) != 2:
         raise SwathError("say how to cut the input, with one of --lines, --chunks and --size.")
     cutting = Cutting(

@@ -81,22 +81,17 @@ class CommandTemplate:
         self._width = width
         self._columns = columns
         self._parts = self._parse(text)
-        if append and all(isinstance(part, str) for part in self._parts):
+        if append and not self._uses():
             self._parts = self._parse(f"{text.rstrip()} {{}}")
 
     @property
     def names_a_column(self) -> bool:
-        uses = (part for part in self._parts if isinstance(part, _Placeholder))
-        return any(not re.fullmatch(r"\{(#|-?\d*[./]*)\}", use.written) for use in uses)
+        return any(not re.fullmatch(r"\{(#|-?\d*[./]*)\}", use.written) for use in self._uses())
 
     def check(self, values_of: Callable[[int], Iterable[str]]) -> None:
         """Refuse now, from each column's values, what `expand` would refuse later."""
-        for use in self._parts:
-            if (
-                isinstance(use, _Placeholder)
-                and use.quoting not in _REFERENCES
-                and use.column is not None
-            ):
+        for use in self._uses():
+            if use.quoting not in _REFERENCES and use.column is not None:
                 for value in values_of(use.column):
                     _harmless(use.edit(value), use)
 
@@ -124,6 +119,9 @@ class CommandTemplate:
                 shown.append(value)
         prefix = " ".join(assignments) + "; " if assignments else ""
         return "".join(shown), prefix + "".join(script)
+
+    def _uses(self) -> list[_Placeholder]:
+        return [part for part in self._parts if isinstance(part, _Placeholder)]
 
     def _parse(self, text: str) -> list[str | _Placeholder]:
         kinds = quoting_by_position(_SIMPLE_BRACES.sub(lambda match: "0" * len(match[0]), text))

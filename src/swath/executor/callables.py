@@ -6,7 +6,7 @@ far more than a trivial call. Yet `submit(lambda: i)` in a loop must see each `i
 
 import sys
 from functools import lru_cache, partial
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from swath.flow import calls
@@ -15,6 +15,8 @@ from swath.flow.keys.modules import names_used
 
 _MOST_KEPT = 64
 _MOST_PARTS = 200
+
+_names_used = lru_cache(256)(names_used)
 
 
 class PickledFunction(NamedTuple):
@@ -63,7 +65,7 @@ def _unchanging_parts(function: Any) -> list[Any] | None:
             seen[id(each)] = len(seen)
             parts.append(each.__code__)
             scope = each.__globals__
-            members += [scope.get(name) for name in _globals_of(each.__code__)]
+            members += [scope.get(name) for name in _names_used(each.__code__).globals]
             members.append(each.__defaults__)
             try:
                 members += [cell.cell_contents for cell in each.__closure__ or ()]
@@ -87,8 +89,3 @@ def _is_named(value: Any) -> bool:
     module = value.__module__
     travels_whole = module in calls.TRAVELLING_MODULES
     return not travels_whole and getattr(sys.modules.get(module), value.__name__, None) is value
-
-
-@lru_cache(256)
-def _globals_of(code: CodeType) -> list[str]:
-    return names_used(code).globals

@@ -86,9 +86,7 @@ class Parameters:
         arguments = {}
         for name in names:
             value = find_field(item, name)
-            if name in self.defaults and (
-                value is ABSENT or (type(value) is not str and _blank(value))
-            ):
+            if name in self.defaults and (value is ABSENT or _is_empty_cell(value)):
                 continue
             if value is ABSENT:
                 raise Mistake(
@@ -120,9 +118,8 @@ class Parameters:
         return isinstance(kind, type) and issubclass(kind, Mapping)
 
 
-def _blank(value: Any) -> bool:
-    """Say whether a value is an empty cell of a table."""
-    return isinstance(value, str) and not value
+def _is_empty_cell(value: Any) -> bool:
+    return type(value) is not str and isinstance(value, str) and not value
 
 
 class ByName:

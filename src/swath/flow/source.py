@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import chain
 from typing import Any
 
 from swath.flow.channel import Recipe
 from swath.flow.graph.node import Node
 from swath.flow.graph.operators import ItemSource, Sink
 from swath.flow.graph.step import Step
-from swath.flow.keys.parts import NamedPart
+from swath.flow.keys.parts import NamedParts
 from swath.flow.workflow_run import WorkflowRun
 from swath.model.tasks import DriverLink, Outcome, Task, TaskSource
 
@@ -79,7 +78,7 @@ class FlowSource(TaskSource):
         self._advance()
         return tasks
 
-    def key_parts(self, task: Task) -> dict[str, NamedPart]:
+    def key_parts(self, task: Task) -> NamedParts:
         """Return the parts of the key of a task that `take` has just given."""
         return self._steps[task.process.name].key_parts(task)
 
@@ -95,9 +94,8 @@ class FlowSource(TaskSource):
 
     def is_done(self) -> bool:
         self._advance()
-        if all(node.inputs_whole() for node in self._readers) and not any(
-            step.waiting for step in self._steps.values()
-        ):
+        any_waits = any(step.waiting for step in self._steps.values())
+        if not any_waits and all(node.inputs_whole() for node in self._readers):
             self._run.publisher.inputs_are_known()
         return self._run.publisher.is_idle() and all(node.closed for node in self._nodes)
 
@@ -119,10 +117,10 @@ class FlowSource(TaskSource):
         """Return, for each process, the nearest ones upstream of it."""
         nearest: dict[Node, list[str]] = {}
         for node in self._nodes:
-            names = (
-                [each.name] if isinstance(each, Step) else nearest[each] for each in node.inputs
-            )
-            nearest[node] = list(dict.fromkeys(chain.from_iterable(names)))
+            names: list[str] = []
+            for each in node.inputs:
+                names += [each.name] if isinstance(each, Step) else nearest[each]
+            nearest[node] = list(dict.fromkeys(names))
         return {name: nearest[step] for name, step in self._steps.items()}
 
     def _advance(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from swath.flow.files import File, Names
-from swath.flow.keys.clues import Clue
+from swath.flow.keys.clues import Clues
 from swath.flow.keys.modules import Modules
 from swath.flow.keys.stamps import Stamps
 from swath.flow.keys.watching import FileWatch
@@ -55,7 +55,7 @@ class FlowTask(Struct, gc=False):
     arguments: dict[str, Any]  # those that the item gave
     digest: bytes  # of those arguments
     files: Sequence[File]  # in those arguments
-    clues: frozenset[Clue]  # from those arguments
+    clues: Clues  # from those arguments
     key: bytes = b""
     names: Names = MappingProxyType({})
     patterns: Sequence[Pattern] = ()

@@ -37,10 +37,8 @@ class LogPrinter:
         """Print the chosen attempts as the logs have them now, in the order of their tasks."""
         self._tasks.check(history)
         found, damage = False, None
-        failures = (task for task, _, _ in history.failed_attempts())
-        self._labels = dict(
-            history.labels({t for t in failures if self._tasks.has(history.row(t))})
-        )
+        failures = {t for t, _, _ in history.failed_attempts() if self._tasks.has(history.row(t))}
+        self._labels = dict(history.labels(failures))
         only_failed = self._failed and not self._attempt
         rows = history.tasks(TaskState.FAILED) if only_failed else history.tasks()
         for row in filter(self._tasks.has, rows):
@@ -105,9 +103,8 @@ class LogPrinter:
             time.sleep(max(min(0.1 + age / 100, 2), len(logs) / 200, volume.pace_seconds))
             if (now := time.monotonic()) >= reload_at:
                 history = reload()
-                reload_at = now + max(
-                    min(age / 10, 60), (time.monotonic() - now) * _PAUSE_PER_RELOAD
-                )
+                took = time.monotonic() - now
+                reload_at = now + max(min(age / 10, 60), took * _PAUSE_PER_RELOAD)
         for row in filter(self._tasks.has, history.tasks(TaskState.FAILED)):
             if row.result and (row.task, row.attempt) not in told:  # it died with its element
                 self._print_failure(history, row, row.attempt, row.result)

@@ -52,9 +52,8 @@ def draw_table(progress: Progress, forecast: Forecast, age: float, height: int) 
     rows = [["process", *STATES, "time left"]]
     for process in filter(shown.__contains__, processes):
         counts = progress.counts[process]
-        left = _describe_left(
-            forecast.seconds_left(process, counts, age), process in progress.growing
-        )
+        seconds = forecast.seconds_left(process, counts, age)
+        left = _describe_left(seconds, process in progress.growing)
         rows.append([one_line(process, 22), *(f"{counts[state]:,}" for state in STATES), left])
     heading, *lines = table(rows)
     if not os.environ.get("NO_COLOR"):

@@ -27,6 +27,7 @@ class ChunkOutput:
             )
         self.descriptor = STDOUT
         self._draft: str | None = None
+        self._is_claimed = False  # until then, a draft that is there may be a live run's
         self._existing: os.stat_result | None = None
         with suppress(OSError):
             self._existing = os.stat(self.name or STDOUT)
@@ -44,6 +45,7 @@ class ChunkOutput:
         """Start the draft. Claim the run first, since a live one may be writing the same."""
         if not self.name:
             return
+        self._is_claimed = True
         with explaining(f"cannot write {self.name}", OSError):
             self.discard()
             flags = os.O_WRONLY | (os.O_CREAT | os.O_EXCL if self._draft else 0)
@@ -61,7 +63,7 @@ class ChunkOutput:
                 os.replace(self._draft, self._target)
 
     def discard(self) -> None:
-        if self._draft:
+        if self._draft and self._is_claimed:
             with suppress(OSError):
                 os.unlink(self._draft)
 

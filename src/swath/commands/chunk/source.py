@@ -56,13 +56,11 @@ class ChunkSource(OrderedSource[Part]):
         self._cutting = cutting
         self._output = output
         self._resume = resume
-        self._writing: ChunkOutput | None = None  # once the run has started
         super().__init__(ThreadFeed(self._parts()))
 
     def start(self, link: DriverLink) -> None:
         if self._output:
             self._output.open()
-            self._writing = self._output
             self._printer = Printer(self._output.descriptor, self._output.name)
             reader = OneHeader(link.read, self._whole.read) if self._cutting.header else link
             self._printer.start(reader.read, link.wake)
@@ -88,13 +86,9 @@ class ChunkSource(OrderedSource[Part]):
         if self._cutting.header:
             self._printer.print(END)
         self._printer.close()
-        if self._writing and self._feed.exhausted and self._dropped == self._taken:
+        if self._output and self._feed.exhausted and self._dropped == self._taken:
             self._stop_if_changed(self._whole.change())
-            self._writing.keep()
-
-    def discard_unfinished_output(self) -> None:
-        if self._writing:
-            self._writing.discard()
+            self._output.keep()
 
     def _stop_if_changed(self, change: str | None) -> None:
         if change:

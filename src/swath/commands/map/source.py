@@ -90,9 +90,8 @@ class MapSource(OrderedSource[Row]):
         if self._staging:
             task = self._staging.add_to(task, index, row)
             key = make_key(key, self._staging.in_key(task))  # the command need not name its files
-        return Task(
-            self._process, index, spec.encode(task), self._resources, key, index, self._resume
-        )
+        encoded = spec.encode(task)
+        return Task(self._process, index, encoded, self._resources, key, index, self._resume)
 
 
 def _template(text: str, values: Values, *, append: bool) -> CommandTemplate | None:

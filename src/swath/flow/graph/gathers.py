@@ -251,10 +251,9 @@ class Product(Gather):
             self._seen[port].append((position, item))
         for other in self._seen[1 - port]:
             left, right = (other, (position, item)) if port else ((position, item), other)
+            pair = left[1], right[1]
             dicts = isinstance(left[1], dict) and isinstance(right[1], dict)
-            self.emit(
-                left[0] + right[0], _both(left[1], right[1]) if dicts else (left[1], right[1])
-            )
+            self.emit(left[0] + right[0], _both(*pair) if dicts else pair)
 
     def finish(self, whole: bool) -> None:
         self._seen = ([], [])

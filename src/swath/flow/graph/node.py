@@ -166,11 +166,9 @@ class Node:
 
     def blame(self, error: BaseException, detail: str = "") -> BaseException:
         """Add this node's line to an error, unless it has a line or comes from `| head`."""
-        return (
-            error
-            if isinstance(error, SwathError | BrokenPipeError)
-            else blame(error, self.where + detail)
-        )
+        if isinstance(error, SwathError | BrokenPipeError):
+            return error
+        return blame(error, self.where + detail)
 
 
 _MUTABLE = {dict, list, Row, OpenRow}

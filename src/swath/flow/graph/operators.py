@@ -137,10 +137,7 @@ class Flatten(Node):
             cure = " Name the field that holds the list." if isinstance(members, Mapping) else ""
             raise Mistake(f"{brief(members)} is not a list.{cure}")
         for n, member in enumerate(list(members)):
-            self.emit(
-                position + nth(n),
-                member if name is None else merged(item, {own_name(item, name): member}),
-            )
+            self.emit(position + nth(n), _in_place_of(item, name, member))
 
 
 class Mix(Node):
@@ -169,14 +166,10 @@ class SplitLines(Node):
         whole.identity(self.run.stamps)  # its state before it is read, or an error if it is absent
         start = 0
         for n, length in enumerate(list(self._lengths(file))):
-            part = FilePart(
-                f"{file.stem}.{n + 1}{file.suffix}", whole, start, length, self.run.files
-            )
+            part_name = f"{file.stem}.{n + 1}{file.suffix}"
+            part = FilePart(part_name, whole, start, length, self.run.files)
             start += length
-            self.emit(
-                position + nth(n),
-                file_of(part) if name is None else merged(item, {name: file_of(part)}),
-            )
+            self.emit(position + nth(n), _in_place_of(item, name, file_of(part)))
 
     def _lengths(self, file: File) -> Iterator[int]:
         from swath.tables.opening import HEAD_BYTES, format_of
@@ -190,6 +183,11 @@ class SplitLines(Node):
             lines.seek(0)
             while length := sum(map(len, islice(lines, self._lines))):
                 yield length
+
+
+def _in_place_of(item: Any, name: str | None, value: Any) -> Any:
+    """Return the item with this value in the named field, or with no name the value itself."""
+    return value if name is None else merged(item, {own_name(item, name): value})
 
 
 def the_file_in(item: Any) -> tuple[str | None, str | os.PathLike[str]]:

@@ -11,7 +11,7 @@ from swath.flow.binding import Check
 from swath.flow.files import File, content_of
 from swath.flow.graph.node import END, START, Node, Position, nth
 from swath.flow.items import ABSENT, find_field, members_of, merged
-from swath.flow.keys.parts import NamedPart
+from swath.flow.keys.parts import NamedParts
 from swath.flow.mistakes import Mistake, blaming
 from swath.flow.outputs import DeclaredOutputs
 from swath.flow.results import collecting
@@ -163,7 +163,7 @@ class Step(Node):
             raise self.blame(error, f"[{index}]")  # noqa: B904 - it has its cause
         return given
 
-    def key_parts(self, task: Task) -> dict[str, NamedPart]:
+    def key_parts(self, task: Task) -> NamedParts:
         assert isinstance(task.write_spec, MethodType)
         own: Any = task.write_spec.__self__
         return self._template.keys.named_parts(own)
@@ -239,11 +239,10 @@ class Step(Node):
         task = self._out[outcome.index]
         try:
             output, _ = collecting.output_of(self._template, task, outcome, self._run_again)
-            named = (
-                output if isinstance(output, dict) and self._template.outputs.are_declared else {}
-            )
             values = {"attempt": outcome.attempt, "output": task.item if output is None else output}
-            return self._check.objection({**self._template.fields(task), **values, **named})
+            if isinstance(output, dict) and self._template.outputs.are_declared:
+                values |= output
+            return self._check.objection({**self._template.fields(task), **values})
         except Gone:
             return "it opened a file that is no input of the task, and is gone from the store"
         except Exception as error:

@@ -57,7 +57,8 @@ class HeldText(NamedTuple):
 
 
 Clue = Import | HeldText | Usage
-NO_CLUES: frozenset[Clue] = frozenset()
+Clues = frozenset[Clue]
+NO_CLUES: Clues = frozenset()
 OPAQUE = Usage(words={"globals"})  # an object that cannot be looked into may stand for anything
 LOADS_ANYTHING = Usage(loads={ANY_FILE})
 

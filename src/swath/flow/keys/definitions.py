@@ -74,7 +74,7 @@ def is_standard(code: CodeType) -> bool:
     return in_library or code.co_qualname.startswith("__create_fn__")
 
 
-def members_of(kind: type) -> dict[str, Any]:
+def class_members(kind: type) -> dict[str, Any]:
     return {name: each for name, each in vars(kind).items() if name not in _CLASS_BOOKKEEPING}
 
 

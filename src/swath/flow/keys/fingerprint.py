@@ -129,7 +129,6 @@ def _looks(vertices: dict[int, _Vertex]) -> dict[int, bytes]:
         before, looks = looks, {}
         for identity, vertex in vertices.items():
             held = [before[id(each)] for each in vertex.held]
-            looks[identity] = make_key(
-                before[identity], *(held if vertex.ordered else sorted(held))
-            )
+            around = held if vertex.ordered else sorted(held)
+            looks[identity] = make_key(before[identity], *around)
     return looks

@@ -144,9 +144,8 @@ class NamedScripts:
             more = list(self._scripts(reading))
             written |= reading.written
             if path.endswith(".py") or b"python" in data.partition(b"\n")[0]:
-                imported = self._imported(
-                    data, [*own, *roots, *self._reader.import_path(variables, own)]
-                )
+                import_path = self._reader.import_path(variables, own)
+                imported = self._imported(data, [*own, *roots, *import_path])
                 self._run.update(imported if path in self._run else ())
                 more += imported
             found += sorted(set(more) - set(found))

@@ -37,7 +37,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from hashlib import blake2b
-from typing import Any, NamedTuple
+from typing import Any
 
 from swath.flow.binding import Parameters
 from swath.flow.files import File, content_of
@@ -58,6 +58,7 @@ SETTINGS_IN_KEY = ("container", "env", "setup", "output", "check")
 _OF_A_SESSION = ("PATH", "TMPDIR", "LD_LIBRARY_PATH")  # which differ from one login to the next
 
 Parts = dict[str, Sequence[bytes]]  # by name, in the order in which they are hashed
+NamedParts = dict[str, Parts]  # a key's own under "", and the members of a part under its name
 
 
 def key_of(parts: Parts) -> bytes:
@@ -71,20 +72,12 @@ def key_of(parts: Parts) -> bytes:
     return make_key(*data)
 
 
-class NamedPart(NamedTuple):
-    """Holds one part of a key. If that covers several things, such as arguments, it has members."""
-
-    digest: bytes
-    members: Mapping[str, "NamedPart"] = {}
-
-
-def differences(one: Mapping[str, NamedPart], other: Mapping[str, NamedPart]) -> list[str]:
+def differences(one: NamedParts, other: NamedParts, within: str = "") -> list[str]:
     """Return the names of the smallest parts in which two keys differ."""
-    names, absent = [], NamedPart(b"")
-    for name in {**one, **other}:
-        first, second = one.get(name, absent), other.get(name, absent)
-        if first.digest != second.digest:
-            names += differences(first.members, second.members) or [name]
+    first, second, names = one.get(within, {}), other.get(within, {}), []
+    for name in first | second:
+        if list(first.get(name, ())) != list(second.get(name, ())):
+            names += differences(one, other, name) or [name]
     return list(dict.fromkeys(names))
 
 
@@ -156,7 +149,7 @@ class KeyMaker:
             self._disregard_order(task, arguments, parts)
         return parts
 
-    def named_parts(self, task: FlowTask) -> dict[str, NamedPart]:
+    def named_parts(self, task: FlowTask) -> NamedParts:
         """Return a task's parts with their members, for `differences`. No run pays for this."""
         arguments, digest_of = {**task.arguments, **self._constants}, self.reach.digest_of
         parts = self.parts(task, arguments, self.identities(task.files))
@@ -169,7 +162,8 @@ class KeyMaker:
         def of_files(files: Iterable[File]) -> Parts:
             return {f"input {task.names[file]}": self.identities([file]) for file in files}
 
-        members: dict[str, Parts] = {
+        return {
+            "": parts,
             "process": self._shared,
             "code and settings": {n: [digest_of(v)] for n, v in self._code_and_settings.items()},
             "keyword arguments": of_arguments(self._constants),
@@ -178,12 +172,6 @@ class KeyMaker:
             "inputs": of_files(task.files),
             "scripts": {f"script {p}": [self._run.modules.digest_of_file(p)] for p in task.named},
         }
-
-        def named(some: Parts) -> dict[str, NamedPart]:
-            present = ((name, data) for name, data in some.items() if data)
-            return {n: NamedPart(make_key(*data), named(members.get(n, {}))) for n, data in present}
-
-        return named(parts)
 
     def _container(self, settings: Settings) -> list[bytes]:
         if not settings.container:

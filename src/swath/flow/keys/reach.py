@@ -13,7 +13,7 @@ from typing import Any
 
 from swath.flow.files import File
 from swath.flow.items import are_scalars
-from swath.flow.keys.clues import LONGEST_NAME, NO_CLUES, Clue, HeldText
+from swath.flow.keys.clues import LONGEST_NAME, NO_CLUES, Clues, HeldText
 from swath.flow.keys.definitions import Detail
 from swath.flow.keys.fingerprint import Fingerprints
 from swath.flow.keys.held_paths import HeldPaths, may_read
@@ -21,7 +21,6 @@ from swath.flow.keys.modules import ProjectModule
 from swath.flow.keys.path_uses import Use
 from swath.flow.keys.project import import_folders, module_name, workflow_files
 from swath.flow.keys.reached_code import ReachedCode
-from swath.flow.keys.tree_walk import Fingerprint
 from swath.flow.mistakes import Mistake
 from swath.flow.workers.snapshot import Snapshot
 from swath.flow.workflow_run import WorkflowRun
@@ -57,9 +56,9 @@ class Reach:
         self._loaded = lru_cache(256)(self._fingerprint_loaded)
         self._fingerprints = Fingerprints(modules, function)
         self._code_of = lru_cache(256)(partial(ReachedCode, modules))
-        self._of_common = cache(self._fingerprint_common)
         # A script counts as it is written out, so its function does not.
-        self._common = [None if is_script else function, settings], constants
+        common = [None if is_script else function, settings], constants
+        self._of_common = cache(lambda details: [self._fingerprints.of(e, details) for e in common])
         self.details = 0
         while True:
             self.code, self.constants = self._of_common(self.details)
@@ -87,9 +86,7 @@ class Reach:
     def digest_of(self, value: Any) -> bytes:
         return self._fingerprints.of(value, self.details).digest
 
-    def of_arguments(
-        self, arguments: dict[str, Any]
-    ) -> tuple[bytes, Sequence[File], frozenset[Clue]]:
+    def of_arguments(self, arguments: dict[str, Any]) -> tuple[bytes, Sequence[File], Clues]:
         if are_scalars(arguments):
             try:
                 texts = _texts_in(arguments) if self.details & _TEXTS else NO_CLUES
@@ -108,7 +105,7 @@ class Reach:
                 return found._replace(digest=make_key(found.digest, *digests))
         return found
 
-    def of_paths(self, clues: frozenset[Clue], arguments: Mapping[str, Any]) -> list[bytes]:
+    def of_paths(self, clues: Clues, arguments: Mapping[str, Any]) -> list[bytes]:
         """Return the key's parts for the paths that one task holds, as they are when it is made."""
         code, texts, _ = self._texts_of(clues) if clues else (self._sent, [], [])
         own = [each for each in texts if each.is_path]
@@ -126,15 +123,13 @@ class Reach:
             *(self._of_texts(clues, frozenset(spelt)) if clues else ()),
         ]
 
-    def _find_of_texts(self, clues: frozenset[Clue], done: frozenset[HeldText]) -> list[bytes]:
+    def _find_of_texts(self, clues: Clues, done: frozenset[HeldText]) -> list[bytes]:
         code, *both = self._texts_of(clues)
         texts, shared = ([each for each in some if each not in done] for some in both)
         parts = self._paths(code).of_texts(texts, shared, self.inputs) if texts else []
         return [make_key(*parts)] if parts else []
 
-    def _texts_of(
-        self, clues: frozenset[Clue]
-    ) -> tuple[ReachedCode, list[HeldText], list[HeldText]]:
+    def _texts_of(self, clues: Clues) -> tuple[ReachedCode, list[HeldText], list[HeldText]]:
         """Return the code, the texts that the clues bring, and those that all tasks have."""
         if not clues:
             return self._sent, self._texts, []
@@ -144,7 +139,7 @@ class Reach:
             texts += (each for each in code.paths if each not in self._sent.paths)
         return code, texts, self._texts
 
-    def _outside(self, clues: frozenset[Clue]) -> list[bytes]:
+    def _outside(self, clues: Clues) -> list[bytes]:
         """Return the key's parts for the code that a task's clues lead to, or with none for all."""
         code, texts, shared = self._texts_of(clues)
         parts = [] if clues and code.parts == self._sent.parts else list(code.parts)
@@ -156,7 +151,7 @@ class Reach:
             parts += map(self._modules.digest_of_file, files)
         return parts
 
-    def programs(self, clues: frozenset[Clue]) -> list[str]:
+    def programs(self, clues: Clues) -> list[str]:
         """Return the texts that may name a program which a function starts."""
         code = self._code_with(clues)
         if not code.starts_programs:
@@ -184,7 +179,7 @@ class Reach:
         self._in_program = dict(self._met), set(self._loose)
         return self._snapshot(*self._in_program)
 
-    def snapshot_for(self, clues: frozenset[Clue]) -> Snapshot:
+    def snapshot_for(self, clues: Clues) -> Snapshot:
         """Return what a later task may import, and the program lacks."""
         assert self.snapshot
         sources, loose = self._in_program
@@ -234,10 +229,7 @@ class Reach:
             for each in (self._state_of, self._paths, self._of_texts):
                 each.cache_clear()
 
-    def _fingerprint_common(self, details: int) -> list[Fingerprint]:
-        return [self._fingerprints.of(each, details) for each in self._common]
-
-    def _find_code(self, clues: frozenset[Clue]) -> ReachedCode:
+    def _find_code(self, clues: Clues) -> ReachedCode:
         code = self._code_of(self._code_clues | _of_code(clues))
         self._met |= code.sources
         return code
@@ -262,19 +254,19 @@ class Reach:
         return sorted(path for path in found if os.path.realpath(path) not in own)
 
 
-def _texts_in(arguments: dict[str, Any]) -> frozenset[Clue]:
+def _texts_in(arguments: dict[str, Any]) -> Clues:
     texts = ((name, each) for name, each in arguments.items() if type(each) is str)
     return frozenset(HeldText(t, name, False) for name, t in texts if 0 < len(t) <= LONGEST_NAME)
 
 
-def _held_texts(clues: frozenset[Clue]) -> list[HeldText]:
+def _held_texts(clues: Clues) -> list[HeldText]:
     return [each for each in clues if type(each) is HeldText]
 
 
-def _of_code(clues: frozenset[Clue]) -> frozenset[Clue]:
+def _of_code(clues: Clues) -> Clues:
     return frozenset(each for each in clues if type(each) is not HeldText)
 
 
-def _details(code: ReachedCode, clues: frozenset[Clue]) -> int:
+def _details(code: ReachedCode, clues: Clues) -> int:
     has_paths = any(each.is_path for each in _held_texts(clues))
     return code.details | _TEXTS * has_paths

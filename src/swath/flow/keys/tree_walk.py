@@ -27,6 +27,7 @@ from swath.flow.keys.clues import (
     LONGEST_NAME,
     OPAQUE,
     Clue,
+    Clues,
     HeldText,
     Import,
     usage_of,
@@ -49,7 +50,7 @@ class Fingerprint(NamedTuple):
 
     digest: bytes
     files: list[File]  # which count only by their order in the digest
-    clues: frozenset[Clue]
+    clues: Clues
 
 
 class WalkCache:
@@ -180,11 +181,8 @@ class TreeWalk:
 
     def _add_again(self, value: Any) -> None:
         """Add the bytes of its second visit, or walk it once more if they depend on the place."""
-        if (
-            self._details & _SHARING
-            and not self._inside_definition
-            and definitions.is_mutable(value)
-        ):
+        sees_sharing = self._details & _SHARING and not self._inside_definition
+        if sees_sharing and definitions.is_mutable(value):
             raise Tangled
         if repeat := self._repeats.get(id(value)):
             data, files = repeat
@@ -348,7 +346,7 @@ class TreeWalk:
                 self._add_function(value)
 
     def _add_class(self, kind: type) -> None:
-        members = sorted(definitions.members_of(kind).items())
+        members = sorted(definitions.class_members(kind).items())
         self._note_names(members)
         self._add_all(b"c", (kind.__name__, kind.__bases__, members))
         self._add_extras(definitions.class_extras(kind, self._details))

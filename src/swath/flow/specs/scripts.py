@@ -60,11 +60,10 @@ def refuse_bash_names(script: str, arguments: Mapping[str, Any], *, is_check: bo
         is_obeyed = name in _OBEYED_BY_BASH
         if (is_obeyed and not is_check) or re.search(rf"(?:\$\{{?[#!]?|\(\(.*\b){name}\b", script):
             other = name.lower() if name != "_" else "value"
+            cure = f" To set {name} itself, use env." if is_obeyed else ""
             raise Mistake(
                 f"the argument {name} has the name of one of bash's own variables. "
-                f"Give it another, such as {other}."
-                + f" To set {name} itself, use env."
-                * is_obeyed
+                f"Give it another, such as {other}.{cure}"
             )
 
 

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from swath.flow.calls import SPLIT_MARK, ArgumentPickler
 from swath.flow.files import Names
+from swath.flow.items import members_of
 from swath.flow.workers.shared_values import has_own_pickling, name_of
 from swath.formats import fields
 from swath.formats.spec import PACKED_BYTES, Item
@@ -27,6 +28,7 @@ _MOST_MEMBERS = 64  # of an object that is looked into
 _MOST_OBJECTS = 500
 _MOST_DEPTH = 8
 _MOST_PARTS = 8
+_MOST_FUNCTIONS = 64
 _MOST_COUNTED = 100_000
 _NUMBERING_PROTOCOL = 3  # the last that states each object's number, rather than counting on
 
@@ -102,6 +104,8 @@ class Sharing:
             return None
         is_repeated, self._function = data is self._function, data
         if is_repeated and data not in self._functions:
+            if len(self._functions) >= _MOST_FUNCTIONS:
+                self._functions.clear()
             self._functions[data] = self.keep(padded := _padded(data), name_of(padded))
         return self._functions.get(data)
 
@@ -159,7 +163,7 @@ def _members(value: Any) -> Sequence[Any]:
     kind, members = type(value), []
     if isinstance(value, list | tuple | dict):
         if len(value) <= _MOST_MEMBERS:
-            members = list(value.values() if isinstance(value, dict) else value)
+            members = list(members_of(value))
     elif kind is partial:
         members = [value.func, value.args, value.keywords]
     elif kind is MethodType:

@@ -60,15 +60,13 @@ def graph(feeders: Mapping[str, Sequence[str]], counts: Mapping[str, Mapping[str
         own = counts.get(process, {})
         totals = ", ".join(f"{n:,} {state}" for state, n in own.items() if n) or "no tasks"
         kind = "failed" if own.get("failed") else "done" if own else "idle"
-        boxes.append(
-            tag(
-                "g",
-                tag("title", f"{one_line(process)}: {totals}"),
-                tag("rect", x=x, y=y, width=_BOX_WIDTH, height=_BOX_HEIGHT, rx=6, class_=kind),
-                tag("text", one_line(process, 17), x=x + 10, y=y + 19),
-                tag("text", one_line(totals, 23), x=x + 10, y=y + 35, class_="small"),
-            )
-        )
+        box = [
+            tag("title", f"{one_line(process)}: {totals}"),
+            tag("rect", x=x, y=y, width=_BOX_WIDTH, height=_BOX_HEIGHT, rx=6, class_=kind),
+            tag("text", one_line(process, 17), x=x + 10, y=y + 19),
+            tag("text", one_line(totals, 23), x=x + 10, y=y + 35, class_="small"),
+        ]
+        boxes.append(tag("g", *box))
     width, height = max(heights) + _BOX_WIDTH + 2, max(heights.values()) * _ROW
     return _canvas("Process graph", width, height, [*edges, *boxes])
 

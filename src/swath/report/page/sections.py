@@ -80,9 +80,8 @@ def _figures(values: Mapping[str, str]) -> Element:
 
 def _timeline(history: History, usages: Mapping[str, Usage], now: float) -> Iterator[Element]:
     if started := {name: usage for name, usage in usages.items() if usage.starts}:
-        end = max(
-            history.end.time if history.end else now, *(max(u.ends) for u in started.values())
-        )
+        ended = history.end.time if history.end else now
+        end = max(ended, *(max(usage.ends) for usage in started.values()))
         yield drawings.timeline(started, history.claims[0].time, end)
         yield note("Tasks at work, with each lane's scale at its right. Red marks are failures.")
 
@@ -91,14 +90,10 @@ def _resources(usages: Mapping[str, Usage], *, is_workflow: bool) -> Iterator[El
     rows = []
     for process, usage in usages.items():
         asked, cpus = usage.requests, usage.cpus
-        rows.append(
-            [
-                one_line(process, 30),
-                *_asked_and_used((each.memory for each in asked), usage.peaks, format_size),
-                *_asked_and_used((each.time for each in asked), usage.seconds, _precise_time),
-                f"{'?' if cpus is None else round(cpus, 1)} of {max(r.cpus or 1 for r in asked)}",
-            ]
-        )
+        memory = _asked_and_used((each.memory for each in asked), usage.peaks, format_size)
+        time = _asked_and_used((each.time for each in asked), usage.seconds, _precise_time)
+        cores = f"{'?' if cpus is None else round(cpus, 1)} of {max(r.cpus or 1 for r in asked)}"
+        rows.append([one_line(process, 30), *memory, *time, cores])
     if rows:
         headings = ["memory asked", "median", "most", "time asked", "median", "most", "CPUs used"]
         yield table(["process", *headings], rows)
