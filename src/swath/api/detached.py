@@ -136,7 +136,7 @@ class CheckedRun:
         self.predecessors = Predecessors(site, after, after_each)
         source = MapSource(
             command if values else "",
-            values or Values(lambda: [(command,)], 1),
+            values or sources.from_rows([(command,)], 1),
             configuration,
             site.folder,
             resume=False,

@@ -24,7 +24,7 @@ _MODULES = {  # of the commands, in the order of --help
     "cancel": "detached",
     "status": "looking",
     "logs": "looking",
-    "debug": "debug",
+    "debug": "looking",
     "report": "looking",
     "clean": "clean",
     "doctor": "doctor",

@@ -35,7 +35,7 @@ def run_to_end(
     site: Site,
     source: TaskSource,
     work: Work,
-    finish_output: Callable[[], None] = lambda: None,
+    finish_output: Callable[[], None],
     *,
     quiet: bool,
 ) -> Exit:

@@ -295,11 +295,8 @@ class _ResultPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         # By name, or a reused result would bring an earlier run's copy of its class.
-        if (
-            isinstance(value, type)
-            and value.__module__ in TRAVELLING_MODULES
-            and "<locals>" not in value.__qualname__
-        ):
+        is_workflows = isinstance(value, type) and value.__module__ in TRAVELLING_MODULES
+        if is_workflows and "<locals>" not in value.__qualname__:
             return _drivers_own, (value.__module__, value.__qualname__)
         if self.folder and isinstance(value, File | PurePath):
             name = os.path.relpath(value, self.folder)
@@ -317,9 +314,8 @@ def _is_flat(value: Any) -> bool:
     """Say whether plain pickle will do, which is several times as fast."""
     kind = type(value)
     if kind is dict:
-        return SCALARS.issuperset(map(type, value.values())) and SCALARS.issuperset(
-            map(type, value)
-        )
+        has_flat_values = SCALARS.issuperset(map(type, value.values()))
+        return has_flat_values and SCALARS.issuperset(map(type, value))
     if kind is tuple and len(value) == 2 and type(value[1]) is dict:
         return _is_flat(value[0]) and _is_flat(value[1])
     return kind in SCALARS or (kind in (list, tuple) and SCALARS.issuperset(map(type, value)))

@@ -14,7 +14,7 @@ from swath.flow.keys.parts import KeyMaker, key_of
 from swath.flow.keys.script_reading import ENDINGS
 from swath.flow.mistakes import LONGEST_BRIEF, Mistake, brief
 from swath.flow.outputs import DeclaredOutputs, plain_names
-from swath.flow.results.destinations import folder_for
+from swath.flow.results.publishing import folder_for
 from swath.flow.specs import scripts
 from swath.flow.specs.link_copies import inputs_to_copy
 from swath.flow.specs.packing import CallPacker

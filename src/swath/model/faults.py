@@ -42,9 +42,8 @@ def describe_fault(error: BaseException, said: str = "") -> str | None:
         return None
     if isinstance(error, FileNotFoundError) and _folder_is_gone():
         return "the current folder no longer exists. Change to another."
-    place = (
-        f"{error.filename}: " if error.filename and not said.endswith(f" {error.filename}") else ""
-    )
+    names_file = error.filename and not said.endswith(f" {error.filename}")
+    place = f"{error.filename}: " if names_file else ""
     return f"{place}{str(error.strerror or error).rstrip('.')}. {cure_for(error)}".rstrip()
 
 

@@ -26,17 +26,15 @@ def describe_ending(summary: Summary, where: Sequence[str] = ()) -> str:
     if summary.retries:
         effort.append(f"{summary.retries:,} {'retry' if summary.retries == 1 else 'retries'}")
     verb = "finished in" if summary.ending == "finished" else f"{summary.ending} after"
-    lines = [
-        f"run {summary.run} {verb} {format_time(summary.seconds)}: {totals} ({', '.join(effort)})"
-    ]
+    took = format_time(summary.seconds)
+    lines = [f"run {summary.run} {verb} {took}: {totals} ({', '.join(effort)})"]
     for failure in summary.first_failures:
         lines += _describe_failure(failure)
     if summary.failed:
         more = summary.failed - len(summary.first_failures)
         see = join(["swath", "logs", "--failed", *where, summary.run])
-        lines.append(
-            f"  {more:,} more failed. See all with: {see}" if more else f"  Whole logs: {see}"
-        )
+        lead = f"{more:,} more failed. See all with" if more else "Whole logs"
+        lines.append(f"  {lead}: {see}")
     return "\n".join(lines)
 
 

@@ -7,8 +7,7 @@ import pytest
 from swath import SwathError
 from swath.flow.mistakes import Mistake
 from swath.flow.results import buckets as remote
-from swath.flow.results.destinations import folder_for, path_from
-from swath.flow.results.publishing import Publisher
+from swath.flow.results.publishing import Publisher, folder_for, path_from
 from swath.formats import trees
 from swath.formats.ownership import Guard
 from swath.formats.spec import Item

@@ -47,10 +47,8 @@ class ChunkInput:
         several = rb"[^,;\t\n][,;\t]+[^,;\t\r\n]"
         is_narrow = not re.search(several, first) and re.search(several, rest)
         is_comment = first.startswith(b"# ")
-        if rest and (
-            re.match(rb"##|sep=.\r?$|\s*$", first)
-            or (is_comment and (is_narrow or rest[:1] == b"#"))
-        ):
+        is_aside = is_comment and (is_narrow or rest[:1] == b"#")
+        if rest and (is_aside or re.match(rb"##|sep=.\r?$|\s*$", first)):
             raise SwathError(
                 f"--header gives every part the first line of {self.name}, but that is blank or a "
                 "comment. Remove the lines above the header, as with `tail -n +2` or `grep -v`."

@@ -53,7 +53,7 @@ class MapSource(OrderedSource[Row]):
         self._resume = resume
         self._ordered = ordered
         self._prints = prints  # a detached run has no outputs here, and needs no thread for them
-        super().__init__((ThreadFeed if values.streaming else Feed)(values.rows()))
+        super().__init__((ThreadFeed if values.length is None else Feed)(values.rows()))
 
     def start(self, link: DriverLink) -> None:
         self._link = link

@@ -30,10 +30,9 @@ class Values(NamedTuple):
 
     rows: Callable[[], Iterable[Row]]
     width: int
-    columns: Sequence[str] = ()
-    streaming: bool = False  # reading may have to wait, and can be done only once
+    length: int | None  # None for a pipe, which may have to be awaited and can be read only once
     known: Callable[[int], Iterable[str]] = lambda column: ()  # values that can be checked early
-    length: int | None = None  # of the rows, unless a pipe gives some
+    columns: Sequence[str] = ()
 
 
 class _Column(NamedTuple):
@@ -80,13 +79,11 @@ def choose_values(
 
 
 def from_count(count: int) -> Values:
-    return Values(lambda: zip(map(str, range(count))), 1, length=count)
+    return Values(lambda: zip(map(str, range(count))), 1, count)
 
 
 def from_rows(rows: Sequence[Row], width: int, columns: Sequence[str] = ()) -> Values:
-    return Values(
-        lambda: rows, width, columns, known=lambda n: (row[n] for row in rows), length=len(rows)
-    )
+    return Values(lambda: rows, width, len(rows), lambda n: (row[n] for row in rows), columns)
 
 
 def from_table(path: str) -> Values:
@@ -136,9 +133,7 @@ def as_commands(values: Values) -> Values:
         if begun:
             yield (begun,)
 
-    if values.streaming:
-        return values._replace(rows=commands)
-    return values._replace(rows=commands, length=sum(1 for _ in commands()))
+    return values._replace(rows=commands, length=values.length and sum(1 for _ in commands()))
 
 
 def refuse_unfilled(command: str) -> None:
@@ -174,16 +169,13 @@ def _combine(groups: list[list[_Column]]) -> Values:
             for rest in product(*others):
                 yield (*first, *chain(*rest))
 
+    def known(n: int) -> Iterable[str]:
+        return columns[n].values() if columns[n].length else ()
+
     columns = list(chain(*groups))
     rows = combinations if groups[1:] else lambda: paired(groups[0])
-    streaming = any(column.length is None for column in columns)
-    return Values(
-        rows,
-        len(columns),
-        streaming=streaming,
-        known=lambda n: columns[n].values() if columns[n].length else (),
-        length=None if streaming else total,
-    )
+    count = None if any(column.length is None for column in columns) else total
+    return Values(rows, len(columns), count, known)
 
 
 def _refuse_long_repeats(lengths: Iterable[int]) -> None:

@@ -177,9 +177,8 @@ def _was_executed(value: object) -> bool:
     """Say whether a value is a class from `exec`, which claims to be built in."""
     if not (isinstance(value, type) and value.__flags__ & _HEAP_TYPE):
         return False
-    return any(name in vars(value) for name in ("__dict__", "__slots__")) or any(
-        isinstance(each, FunctionType) for each in vars(value).values()
-    )
+    has_methods = any(isinstance(each, FunctionType) for each in vars(value).values())
+    return has_methods or "__dict__" in vars(value) or "__slots__" in vars(value)
 
 
 def is_renamed_loader(name: str, value: object) -> bool:

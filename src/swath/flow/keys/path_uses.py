@@ -195,9 +195,8 @@ class PathUses:
         for name, mentions in variables.items():
             # Whatever else is done with a file that the task writes, it is an output.
             kinds = (self._uses[each] & (Use.FILLED | Use.JOINED | Use.BESIDE) for each in mentions)
-            given = len(self._values.get((code, name), ())) + (
-                name in code.co_varnames[: code.co_argcount]
-            )
+            is_parameter = name in code.co_varnames[: code.co_argcount]
+            given = len(self._values.get((code, name), ())) + is_parameter
             if Use.FILLED in list(kinds) and given == 1:
                 mentions = [e for e in mentions if self._uses[e] & (Use.WRITE | Use.OPENED)]
             self._uses[code, name] |= Use.NONE

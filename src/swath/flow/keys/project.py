@@ -25,10 +25,8 @@ def is_software(folder: str) -> bool:
     if real.startswith(_SYSTEM) and not real.startswith(os.path.join(os.getcwd(), "")):
         return True
     above = os.path.dirname(real[:-1])
-    is_bin = real.endswith("/bin/")
-    return is_installed(real) or (
-        is_bin and any(os.path.exists(f"{above}/{mark}") for mark in _ENVIRONMENT_MARKS)
-    )
+    marks = _ENVIRONMENT_MARKS if real.endswith("/bin/") else ()
+    return is_installed(real) or any(os.path.exists(f"{above}/{mark}") for mark in marks)
 
 
 def workflow_files() -> list[str]:
@@ -40,10 +38,8 @@ def workflow_files() -> list[str]:
 def import_folders() -> list[str]:
     """Return the project's folders on the import path."""
     own = os.path.normpath(f"{__file__}/../../../..")  # if swath is a checkout
-    folders = dict.fromkeys(map(os.path.abspath, sys.path))
-    return [
-        each for each in folders if os.path.isdir(each) and each != own and not is_software(each)
-    ]
+    folders = filter(os.path.isdir, dict.fromkeys(map(os.path.abspath, sys.path)))
+    return [each for each in folders if each != own and not is_software(each)]
 
 
 def python_files(folder: str) -> list[str]:

@@ -58,9 +58,8 @@ class ReachedCode:
         added = self._follow_loads()
         for name in sorted({each.module for each in imports} - self._counted):
             self.sources |= (reached := modules.reached(name))
-            if reached and (
-                usage.words & _COMPUTES_NAMES or modules.may_differ_from_imported(name)
-            ):
+            computes_names = usage.words & _COMPUTES_NAMES
+            if reached and (computes_names or modules.may_differ_from_imported(name)):
                 added += self._count([name]) + self._follow_loads()
         self.parts = [modules.digest(name) for name in sorted(added)]
         counted = {name: self.sources[name] for name in self._counted}

@@ -48,13 +48,11 @@ class BucketDelivery:
         self._source = item.path and files.locate(item.path)
         self._origin = transfer.origin_of(item.packed or os.fsencode(self._source))
         self._bucket, self._key = resolve(url)
-        self._stored = transfer.members(self._source) if is_url(self._source) else {}
+        self._stored = stored = transfer.members(self._source) if is_url(self._source) else {}
         if item.packed:
             folders = {name: data is None for name, data, _ in trees.packed_members(item.packed)}
         else:
-            listing = (
-                transfer.listing_of(self._stored) if self._stored else files.listing(item.path)
-            )
+            listing = transfer.listing_of(stored) if stored else files.listing(item.path)
             unchanged(item, listing, files)
             folders = {name: member.size is None for name, member in listing.items()}
         self._names = transfer.object_names(folders)

@@ -8,7 +8,7 @@ from typing import Any
 from swath.flow import calls
 from swath.flow.mistakes import Mistake
 from swath.flow.results.contents import Produced, Producer
-from swath.flow.results.destinations import folder_for, path_from
+from swath.flow.results.publishing import folder_for, path_from
 from swath.flow.specs.staging import accompanied
 from swath.flow.template import Template
 from swath.flow.workflow_run import FlowTask

@@ -106,13 +106,12 @@ class LocalDelivery:
     def _outdated(self, make_way: MakeWay) -> list[str]:
         placement = self._placement
         names = [name for name in self._folders if not self._is_current(name)]
-        make_way(
-            {
-                placement.places[name]: _state(status) if placement.holds_file(name) else None
-                for name in names
-                if (status := placement.there.get(name))
-            }
-        )
+        in_the_way = {
+            placement.places[name]: _state(status) if placement.holds_file(name) else None
+            for name in names
+            if (status := placement.there.get(name))
+        }
+        make_way(in_the_way)
         return names
 
     def _is_current(self, name: str) -> bool:

@@ -9,26 +9,34 @@ earlier version of the same output brought.
 """
 
 import os
+import re
 import threading
 from collections import deque
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from swath.buckets import is_url, split, url_in
 from swath.flow.mistakes import Mistake
+from swath.flow.outputs import expand
 from swath.flow.results.deliveries import Delivery, LocalDelivery, State
 from swath.formats.ownership import Guard, Refused
+from swath.formats.paths import expand_path
 from swath.formats.spec import Item
 from swath.formats.walking import is_within
-from swath.model.errors import SwathError
+from swath.model.errors import SwathError, explaining
 from swath.model.faults import explaining_faults
 from swath.model.tasks import Published, StoredFiles
 from swath.model.units import plural
 
 _COPIES_AT_A_TIME = 4
 _CURE = "Publish to another folder, or give the output another name."
+_ESCAPE = (
+    "publish cannot use {}, which could lead outside its folder. "
+    "Change the value, or pass a folder as a keyword argument."
+)
 
 
 class _NotYet(Exception):
@@ -192,3 +200,51 @@ def _comes_with_a_folder(name: str, targets: Mapping[str, str]) -> bool:
     return any(
         name[:at] in targets and targets[name[:at]] + name[at:] == targets[name] for at in cuts
     )
+
+
+# Where `publish` sends each file. No value from a task's item may lead out of its folder.
+
+
+def folder_for(template: str, fields: Mapping[str, Any], trusted: Collection[str]) -> str:
+    """Fill in a `publish` folder. Only the author's constants, in `trusted`, may lead anywhere."""
+    values: dict[str, str] = {}
+
+    def mark(name: str, text: str) -> str:
+        if name in trusted:
+            return text
+        values[name] = text
+        return "\0"
+
+    with explaining("publish", raised=Mistake):
+        template = expand_path(template, lambda text: text.replace("{", "{{").replace("}", "}}"))
+    base = os.path.dirname(expand(template, fields, "publish", mark).partition("\0")[0])
+    folder = expand(template, fields, "publish", lambda _, text: text)
+    if values:
+        climbs = ".." in folder[len(base) :].split("/")
+        outside = climbs or os.path.isabs(folder) != os.path.isabs(base)
+        if outside or (url_in(folder) and not url_in(base)) or "\0" in folder:
+            shown = ", ".join(f"{name} = {text!r}" for name, text in values.items())
+            raise Mistake(_ESCAPE.format(shown))
+    return _checked(folder)
+
+
+def path_from(function: Callable[..., Any], item: Any, name: str) -> str | None:
+    chosen = function(item, name)
+    if chosen is None:
+        return None
+    if not isinstance(chosen, str | os.PathLike):
+        raise Mistake(f"the publish function returned {chosen!r}, which is not a path or None.")
+    path = str(os.fspath(chosen))
+    for field, text in item.items() if isinstance(item, dict) else [("the item", item)]:
+        if isinstance(text, str):
+            is_rooted = text.startswith(("/", "~")) or url_in(text)
+            leads = is_rooted and os.path.normpath(path).startswith(os.path.normpath(text))
+            if leads or (".." in text.split("/") and ".." in path.split("/")):
+                raise Mistake(_ESCAPE.format(f"{field} = {text!r}"))
+    return _checked(os.path.expanduser(path))
+
+
+def _checked(path: str) -> str:
+    if re.match(r"\w+://", path) and not url_in(path):
+        raise Mistake(f"cannot publish to {path}. Give a folder, or an s3:// or gs:// URL.")
+    return path

@@ -39,9 +39,9 @@ def inputs_to_copy(
             paths = [word for word in words if word not in flags and ">" not in word]
             *sources, last = paths[::-1] if "-t" in flags else paths
             if command in ("mv", "ln"):
-                is_risky = bool(re.search(rf">\s*[\"']?{re.escape(last)}", script)) or any(
-                    _may_be_an_output(each, outputs) for each in _meanings(last, arguments, names)
-                )
+                is_written = bool(re.search(rf">\s*[\"']?{re.escape(last)}", script))
+                targets = _meanings(last, arguments, names)
+                is_risky = is_written or any(_may_be_an_output(each, outputs) for each in targets)
             else:
                 keeps_links = any(map(_KEEPS_LINKS.fullmatch, flags))
                 is_risky = keeps_links and not any(map(_FOLLOWS_LINKS.fullmatch, flags))

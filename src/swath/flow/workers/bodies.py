@@ -37,9 +37,8 @@ def _finished(value: Any) -> Any:
         import asyncio
 
         value = asyncio.run(value)
-    if isinstance(value, AsyncGeneratorType) or (
-        isinstance(value, GeneratorType) and value.__name__ != "<genexpr>"
-    ):
+    is_generator = isinstance(value, GeneratorType) and value.__name__ != "<genexpr>"
+    if is_generator or isinstance(value, AsyncGeneratorType):
         raise TypeError(_never_ran(value.__name__, "a generator"))
     return value
 

@@ -101,9 +101,8 @@ def _resources(usages: Mapping[str, Usage], *, is_workflow: bool) -> Iterator[El
     write = _as_toml if is_workflow else _as_flags
     if texts := [write(*each) for each in suggestions(usages).items()]:
         title = "Suggested for swath.toml" if is_workflow else "Suggested flags"
-        yield tag(
-            "p", f"{title}: the most used with a margin, or twice a limit that killed a task."
-        )
+        basis = "the most used with a margin, or twice a limit that killed a task"
+        yield tag("p", f"{title}: {basis}.")
         yield tag("div", *(tag("pre", each) for each in texts), class_="settings")
 
 
