@@ -16,8 +16,9 @@ UNFINISHED = -1
 class OrderedSource(TaskSource, Generic[_T]):
     """An ordered source makes a task of each item of a feed, and prints their outputs in order."""
 
-    def __init__(self, feed: Feed[_T]) -> None:
+    def __init__(self, feed: Feed[_T], ordered: bool = True) -> None:
         self._feed = feed
+        self._ordered = ordered
         self._printer = Printer()
         self._taken = 0
         self._finished = 0
@@ -28,6 +29,8 @@ class OrderedSource(TaskSource, Generic[_T]):
     def take(self, most: int) -> list[Task]:
         items, first = self._feed.take(most), self._taken
         self._taken += len(items)
+        if self._ordered:
+            self._outputs.extend([UNFINISHED] * len(items))
         return [self._task(index, item) for index, item in enumerate(items, first)]
 
     def more_can_come(self, process: str) -> bool:
@@ -39,9 +42,8 @@ class OrderedSource(TaskSource, Generic[_T]):
 
     def _print_in_turn(self, outcome: Outcome) -> None:
         """Note a task's output, and print all outputs that no unfinished task now stands before."""
-        outputs, at = self._outputs, outcome.index - self._dropped
-        outputs.extend([UNFINISHED] * (at + 1 - len(outputs)))
-        outputs[at] = outcome.result.output
+        outputs = self._outputs
+        outputs[outcome.index - self._dropped] = outcome.result.output
         while self._printed < len(outputs) and outputs[self._printed] != UNFINISHED:
             self._printer.print(outputs[self._printed])
             self._printed += 1

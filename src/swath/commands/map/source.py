@@ -51,9 +51,8 @@ class MapSource(OrderedSource[Row]):
             say(f"the table's first row is its header, and gives no task: {names}")
         self._folder = place_in_key(folder, settings.host)
         self._resume = resume
-        self._ordered = ordered
         self._prints = prints  # a detached run has no outputs here, and needs no thread for them
-        super().__init__((ThreadFeed if values.length is None else Feed)(values.rows()))
+        super().__init__((ThreadFeed if values.length is None else Feed)(values.rows()), ordered)
 
     def start(self, link: DriverLink) -> None:
         self._link = link
