@@ -21,18 +21,18 @@ _logins: dict[tuple[int, Address], "Login"] = {}  # by pid too, since a fork mus
 _logging_in = threading.Lock()
 
 
-class Place(NamedTuple):
-    """A place is a store, with the way to run commands on the machine that has it."""
+class StoreAccess(NamedTuple):
+    """This is a store, with the way to run commands on the machine that has it."""
 
     store: Store
     shell: Callable[[float], Transport]  # takes a time-out
     login: "Login | None" = None
 
 
-def open_place(configuration: Configuration, say: Callable[[str], None]) -> Place:
+def open_place(configuration: Configuration, say: Callable[[str], None]) -> StoreAccess:
     settings = configuration.settings
     if not settings.host:
-        return Place(Store.at(expand_here("store", settings.store), say), Shell)
+        return StoreAccess(Store.at(expand_here("store", settings.store), say), Shell)
     if "://" in settings.store:
         raise SwathError(f"with a host, the store is a folder on {settings.host}, and not a URL.")
     from swath.store.volumes.ssh import SshVolume
@@ -41,7 +41,7 @@ def open_place(configuration: Configuration, say: Callable[[str], None]) -> Plac
     login = _log_in(parse_address(settings.host), configuration, say)
     volume = SshVolume(login, expander(login)("store", settings.store))
     store = Store(volume, login.name, remote=True)
-    return Place(store, partial(LoginShell, login, volume.locate("")), login)
+    return StoreAccess(store, partial(LoginShell, login, volume.locate("")), login)
 
 
 def expander(login: "Login | None") -> Expand:

@@ -2,8 +2,9 @@
 
 To add a scheduler, subclass `Backend`. Set `index_in_script` and `job_in_script`, and write the six
 abstract methods; all else has a default. Another package then names its class under the entry point
-`swath.backends`. A backend in swath itself is listed in `registry.py` instead, and if it works
-through commands it starts from `grid.GridBackend`. docs/backends/writing.md has a whole example.
+`swath.backends`. A backend in swath itself is listed in `registry.py` instead, also among those
+that `auto` tries. If it works through commands it starts from `grid.GridBackend`.
+docs/backends/writing.md has a whole example.
 """
 
 from abc import ABC, abstractmethod

@@ -30,7 +30,7 @@ _BUILT_IN = {
     "aws": "aws.backend:AwsBatch",
     "google": "google.backend:GoogleBatch",
 }
-_ON_SITE = ("slurm", "sge", "htcondor", "pbs", "torque", "lsf")
+_TRIED_BY_AUTO = ("slurm", "sge", "htcondor", "pbs", "torque", "lsf")
 
 
 class Connection(NamedTuple):
@@ -81,7 +81,7 @@ def survey(tables: Tables, shell: OpenShell = Shell) -> Survey:
         except BaseException as error:
             answers[name].set_exception(error)
 
-    backends = {name: open_backend(name, tables, shell) for name in _ON_SITE}
+    backends = {name: open_backend(name, tables, shell) for name in _TRIED_BY_AUTO}
     answers = {name: Future[Connection | SwathError]() for name in backends}
     for name in backends:  # a pool's threads would hold up the exit after Ctrl-C
         threading.Thread(target=attempt, args=(name,), daemon=True).start()

@@ -20,7 +20,7 @@ from swath.transport.clock import Clock
 
 
 class Adoption:
-    """This keeps the tasks of earlier drivers, and their verdicts, until a source gives them."""
+    """This keeps earlier drivers' tasks and verdicts until the source gives those tasks again."""
 
     def __init__(self, state: RunState, outputs: OutputReader) -> None:
         self.verdicts: dict[int, EndedAttempt] = {}  # the final ones, by task

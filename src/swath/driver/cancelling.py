@@ -1,4 +1,4 @@
-"""This module ends a run that has lost its driver: one with no tasks takes over, and stops."""
+"""This module cancels an abandoned run, by adopting it with an empty task source."""
 
 from swath.driver.intake import EarlierSuccesses
 from swath.driver.loop import Driver

@@ -108,16 +108,18 @@ class Intake:
         to_run = [task for task, found in zip(tasks, successes, strict=True) if not found]
         shapes = list(map(self._shapes[process.pool].of, to_run))  # first, to send nothing in vain
         written = self._write_specs(self._sites[process.pool], to_run)
-        new = [each for each in zip(to_run, shapes, written, strict=True) if each[2] is not None]
+        described = zip(to_run, shapes, written, strict=True)
+        new = [(task, shape, data) for task, shape, data in described if data is not None]
         if not (admitted := done + [task for task, _, _ in new]):
             return
         entry = tasks_entry(self._clock.time(), len(table), process.name, admitted)
         self._journal(entry)
         numbers = table.add(process.name, entry.indices, given=True)
         reused = zip(numbers, filter(None, successes), strict=False)
-        self._state.end_attempts([EndedAttempt(n, *found, None, True) for n, found in reused], now)
+        verdicts = [EndedAttempt(number, *found, reused=True) for number, found in reused]
+        self._state.end_attempts(verdicts, now)
         table.set_shapes(numbers[len(done) :], [shape for _, shape, _ in new], now)
-        self._specs.put(numbers[len(done) :], [data or b"" for _, _, data in new])
+        self._specs.put(numbers[len(done) :], [data for _, _, data in new])
 
     def _inherit(self, task: Task) -> bool:
         """Say whether an earlier driver had this task, which then goes on where it was."""

@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 
 from swath.driver.adoption import Adoption
 from swath.driver.intake import EarlierSuccesses, Intake, specs_for_node
-from swath.driver.pool import Pool
+from swath.driver.pool import Pool, ToRead
 from swath.driver.results import Results
 from swath.driver.shutdown import Shutdown
 from swath.driver.summary import Ending, Summary
@@ -85,7 +85,7 @@ class Driver:
 
     def call_back_unstarted(self) -> None:
         for pool in self._pools.values():
-            pool.plan.batching.calling_back = True
+            pool.plan.batching.wants_unstarted_back = True
         self.wake()
 
     def cancel(self, process: str, indices: Collection[int]) -> None:
@@ -195,11 +195,11 @@ class Driver:
         return news or self._logs.behind
 
     def _watch(self) -> bool:
-        due, everywhere = map(any, zip(*(p.watch() for p in self._pools.values()), strict=True))
-        if not due:
+        wish = max([pool.watch() for pool in self._pools.values()])
+        if wish is ToRead.NONE:
             return False
         self._logs.forget_all_but(self.state.arrays)
-        return self.state.read(self._logs.read(everywhere=everywhere), self._clock.now())
+        return self.state.read(self._logs.read(everywhere=wish is ToRead.ALL), self._clock.now())
 
     def _cancel_tasks(self) -> None:
         tasks, named = self.state.tasks, set[tuple[str, int]]()

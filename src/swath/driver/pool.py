@@ -7,6 +7,7 @@ says. A method that returns `Steps` is an operation for `driver.calls`, and does
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from enum import IntEnum
 from functools import partial
 
 from swath.driver.calls import Calls, Steps
@@ -29,6 +30,14 @@ from swath.store.spec_cache import SpecCache
 
 _BEYOND_DOUBT = (Cause.START, Cause.MEMORY, Cause.TIME)
 _AFTER_NO_ANSWER_SECONDS = 5.0
+
+
+class ToRead(IntEnum):
+    """This says which of a run's logs are to be read."""
+
+    NONE = 0
+    BUSY = 1
+    ALL = 2
 
 
 def plan_for(site: Site, state: RunState, pool: str = "") -> Plan:
@@ -72,8 +81,8 @@ class Pool:
         tasks_wait = bool(self._state.tasks.queues)
         return self.timer.seconds_to_read(self._clock.now(), len(self._logs), tasks_wait)
 
-    def watch(self) -> tuple[bool, bool]:
-        """Poll if that is due. Say whether to read the logs now, and whether all of them."""
+    def watch(self) -> ToRead:
+        """Poll if that is due, and say which logs to read now."""
         due = self._nudged or self._logs.behind or self.seconds_to_read() <= 0
         if due:
             self._nudged, self.timer.read_at = False, self._clock.now()
@@ -85,8 +94,9 @@ class Pool:
             due = False
             self.calls.begin(self.poll())
         polled, self._has_polled = self._has_polled, False
-        unheard = (e.started_at is None and not e.pending for e in self._own.elements)
-        return bool(self.arrays) and (due or polled), polled and any(unheard)
+        if polled and any(e.started_at is None and not e.pending for e in self._own.elements):
+            return ToRead.ALL  # an element has started, and its log is yet to be found
+        return ToRead.BUSY if self.arrays and (due or polled) else ToRead.NONE
 
     def decide(self, supply: Supply) -> Decision | None:
         if self.calls.busy or self._clock.now() < self._no_commands_until:

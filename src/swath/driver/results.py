@@ -25,7 +25,7 @@ _FOLDER_MISSING = (
 
 
 class Results:
-    """This has the source check successes, and gives it each task's one outcome."""
+    """This asks the source to check successes, and gives it each task's one outcome."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""This module finds what a setting or a command cannot have been meant to hold.
+"""This module detects likely mistakes in the text of settings and commands.
 
 That is characters that come along with text from a web page, and placeholders that nothing fills.
 """

@@ -40,7 +40,7 @@ class Batching:
         policy: Policy,
         now: float,
     ) -> None:
-        self.calling_back = False  # the source wants back all that has not started
+        self.wants_unstarted_back = False  # the source wants back all that has not started
         self._state = state
         self._name = pool
         self._pool = state.pools[pool]
@@ -62,7 +62,7 @@ class Batching:
 
     def intake_limit(self) -> int:
         """Return how many tasks may wait before the source should pause."""
-        return _INTAKE_LIMIT_PER_JOB * max(self._empty.jobs, 1000)
+        return _INTAKE_LIMIT_PER_JOB * max(self._empty.free_elements, 1000)
 
     def room_to_wait(self) -> int:
         return max(0, self.intake_limit() - sum(map(len, self.queues())))
@@ -113,7 +113,7 @@ class Batching:
     def arrays_to_withdraw(self, now: float) -> list[Array]:
         arrays = self._pool.arrays.values() if self._limits.withdraws else ()
         unasked = [a for a in arrays if a.job and a.withdrawal is Withdrawal.NOT_ASKED]
-        if self.calling_back:
+        if self.wants_unstarted_back:
             return unasked
         guesses: defaultdict[str, list[Element]] = defaultdict(list)
         for array in unasked:
@@ -123,13 +123,14 @@ class Batching:
         return list(dict.fromkeys(element.array for pending in wrong for element in pending))
 
     def recall(self, now: float) -> Recall | None:
-        """Choose a running element to hand back. No scheduler can ask one to."""
+        """Return None, since only `local` can ask a running element to hand back tasks."""
         return None
 
     def _room(self) -> Room:
         return Room(self._settings, self._limits, self._state.arrays.values(), self._name)
 
     def _cut(self, queue: TaskQueue, room: Room, supply: Supply, now: float) -> Submit | None:
+        """Make the next array of a queue, if there is room and it should leave now."""
         process, resources, waiting = queue.process, queue.resources, len(queue)
         settings, measured = process.settings, self._state.stats[process.name].task_seconds
         pack = min(
@@ -144,12 +145,15 @@ class Batching:
         guessed = not (settings.group or queue.largest_group) and measured is None
         wanted = math.ceil(waiting / size)
         throttle = None
-        is_all = not (more or self._state.arrays) and len(self._state.tasks.queues) == 1
-        if settings.group and is_all and self._limits.throttles and free < min(wanted, room.jobs):
-            throttle, free = free, room.jobs  # the scheduler keeps `max_running`, in one array
+        is_whole_run = not (more or self._state.arrays) and len(self._state.tasks.queues) == 1
+        can_throttle = is_whole_run and settings.group and self._limits.throttles
+        if can_throttle and free < min(wanted, room.free_elements):
+            # The scheduler keeps `max_running`, so all can leave in one array.
+            throttle, free = free, room.free_elements
         largest = min(self._array_size, settings.array or self._array_size)
         count = min(wanted, free, largest)
         full = not guessed and waiting >= min(free, largest) * size
+        # A call is worth making if all that waits fits, or if a quarter of the room is free.
         fits = min(wanted, largest) <= free and not (guessed and waiting > free * pack)
         roomy = 4 * free >= self._empty.elements(resources, pack)
         if not self._should_leave(queue, full, fits or roomy, supply, now):
@@ -174,7 +178,7 @@ class Batching:
         seconds = self._state.stats[queue.process.name].task_seconds
         if seconds is None:
             return settings.group or max(pack, math.ceil(len(queue) / free))
-        # The arrays of one top-up share its tasks evenly, or each would get less than the last.
+        # The arrays of one round share its tasks evenly, or each would get less than the last.
         share = (len(queue) + queue.dealt) / max(self._pool.peak, 1)
         if more:
             share = max(share, pack * self._policy.stream_seconds / seconds)

@@ -40,9 +40,9 @@ def cut(
     at_once = room.tasks(resources)
     pack = max(1, min(settings.pack, settings.group or count, at_once or count))
     throttle = at_once and max(1, at_once // pack)
-    most = min(room.jobs, throttle or room.jobs)
+    most = min(room.free_elements, throttle or room.free_elements)
     if limits.throttles or limits.machine:
-        most = room.jobs
+        most = room.free_elements
     size = min(limits.array_size, settings.array or limits.array_size)
     by_default = settings.max_jobs == Settings().max_jobs and most == settings.max_jobs
     if like and _fits(like, settings.group, size, math.inf if by_default else most):

@@ -75,7 +75,9 @@ class Grouping:
             half = times.default and times.default / 2
             return Allowance(None, budget._replace(last_start_seconds=half))
         margin = self._policy.time_margin
-        before_last = min((rounds - 1) * (resources.time + KILL_SECONDS), budget[0] or math.inf)
+        before_last = min(
+            (rounds - 1) * (resources.time + KILL_SECONDS), budget.element_seconds or math.inf
+        )
         most = min(times.most or math.inf, settings.max_time or math.inf)
         seconds = max(resources.time, min(before_last + resources.time + margin, most))
         # Under a tight limit a task may start without its whole time ahead of it. If the end of

@@ -17,7 +17,7 @@ class LocalBatching(Batching):
 
     def recall(self, now: float) -> Recall | None:
         busy = [each for each in self._pool.elements if each.running and not each.recalled]
-        if not self.calling_back:
+        if not self.wants_unstarted_back:
             busy = [each for each in busy if self._is_worth_recalling(each, now)]
         if not busy:
             return None

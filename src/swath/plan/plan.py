@@ -6,6 +6,8 @@ guessed and then measured (`plan.grouping`), within all limits (`plan.room`). A 
 cheap: pending elements are withdrawn, and running ones hand back what they cannot get to.
 
 Each call of `decide` gives one decision, since the state may have changed once it is carried out.
+It also retires finished elements, and puts tasks into the array of a `Submit`. So that must then be
+submitted, or its elements retired.
 """
 
 from collections.abc import Callable, Iterator

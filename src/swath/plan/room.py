@@ -27,7 +27,7 @@ class Room:
                 in_pool -= array.live
                 self._cpus += at_once * self._cpus_of(array.resources)
                 self._memory += at_once * (array.resources.memory or 0)
-        self.jobs = min(in_run, in_pool)
+        self.free_elements = min(in_run, in_pool)
 
     def tasks(self, resources: Resources) -> int | None:
         """Return how many more such tasks may run at once, if anything limits that."""
@@ -41,7 +41,9 @@ class Room:
 
     def elements(self, resources: Resources, pack: int) -> int:
         tasks = self.tasks(resources)
-        return max(0, self.jobs if tasks is None else min(self.jobs, tasks // pack))
+        return max(
+            0, self.free_elements if tasks is None else min(self.free_elements, tasks // pack)
+        )
 
     def _cpus_of(self, resources: Resources) -> int:
         # `-j 50` alone means fifty at once on any machine, as it does for make and xargs.

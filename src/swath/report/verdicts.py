@@ -72,5 +72,5 @@ def progress_of_all(runs: Sequence[History]) -> Progress:
 
 def _progress(history: History) -> Progress:
     # Only its driver knows whether more tasks will come.
-    may_grow = not (history.end or history.run_state.terms)
+    may_grow = not (history.end or history.run_state.detached)
     return progress_of(history.run_state, str(history.run), lambda _: may_grow)

@@ -1,4 +1,4 @@
-"""Takes one task after another from its first record to its last."""
+"""A slot runs one task at a time, and logs its start, output and end."""
 
 from __future__ import annotations
 

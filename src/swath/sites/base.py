@@ -2,8 +2,13 @@
 
 `Site` itself is the plain kind, where this machine and the nodes share a folder. Each other kind
 is a subclass in a file of its own, which overrides what differs: the paths in the job script, the
-fields of a manifest's header, what is sent ahead, and what is tidied away. `api.session.open_site`
-chooses the class, and no other code asks which it has.
+fields of a manifest's header, what is sent ahead, and what is tidied away.
+`sites.transfer` is an example. `_kind_of_site` in `api.session` chooses the class, and no other
+code asks which it has.
+
+That is all, unless the store itself lies somewhere new. Then, as for a bucket, it also needs a
+`Volume` in `store/volumes/` that `Store.at` opens, a `StoredFiles` in `store/files/`, and a
+`NodeStore` in `runner/storage/`.
 """
 
 import os

@@ -3,6 +3,10 @@
 Two witnesses speak about an element: its log and the scheduler. Either may be late, and the
 scheduler may be wrong. So an element keeps its room and its tasks until both agree that it is
 over, or until the scheduler has called it gone for a whole grace period.
+
+An element has *ended* when its log says so, and is *gone* when the scheduler does. It is then
+*over* if it holds no task, or else *dead* after the grace period. Either way it is then retired,
+and no longer *live*.
 """
 
 import math
@@ -69,7 +73,7 @@ class Element:
     __slots__ = (
         *("array", "index", "tasks", "held", "begun", "running", "live", "recalled", "unwanted"),
         *("cancelled", "start", "executions", "started_at", "active_at", "ended_at"),
-        *("state", "gone_since", "gone_until"),
+        *("state", "gone_since", "last_seen_gone_at"),
     )
 
     def __init__(self, parent: Array, index: int, tasks: Sequence[int]) -> None:
@@ -92,7 +96,7 @@ class Element:
         # From the scheduler:
         self.state: ElementState | None = None
         self.gone_since: float | None = None
-        self.gone_until = -math.inf
+        self.last_seen_gone_at = -math.inf
 
     @property
     def pending(self) -> bool:
@@ -124,7 +128,7 @@ class Element:
             return
         if self.gone_since is None or has_turned_up:
             self.gone_since = asked_at
-        self.gone_until = asked_at
+        self.last_seen_gone_at = asked_at
 
     def is_over(self) -> bool:
         """Say whether it is gone with no task in its hands, so that its death needs no proof."""
@@ -154,8 +158,8 @@ class Element:
         return max(self.gone_since, self.active_at) + grace  # silence counts after its last record
 
     def needs_second_look(self, dead_at: float) -> bool:
-        """Say whether the scheduler has yet to be silent at the end of the grace period."""
-        return self.state is None and self.gone_until < dead_at
+        """Say whether it is unlisted, but was last asked about before its grace period ended."""
+        return self.state is None and self.last_seen_gone_at < dead_at
 
 
 class PoolState:

@@ -48,7 +48,7 @@ class Tasks(_Entry, frozen=True):
     process: str
     indices: list[int]
     keys: bytes  # one after another; empty for tasks that have none
-    places: list[int]
+    places: list[int]  # which tell equal keys apart: see `Task.place`
 
 
 class Intent(_Entry, frozen=True):
@@ -79,7 +79,7 @@ class Accepted(_Entry, frozen=True):
 
 
 class Refused(_Entry, frozen=True):
-    """The array never reached the scheduler."""
+    """The array was not queued."""
 
     array: int
 
@@ -133,7 +133,7 @@ class Wait(Struct, frozen=True, array_like=True):
 
 
 class Detached(_Entry, frozen=True):
-    """All is queued, and no driver will watch it. This ends a first journal."""
+    """All is queued, and no driver will watch it. This ends the submitter's journal."""
 
     time: float
     tasks: int

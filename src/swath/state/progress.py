@@ -1,4 +1,4 @@
-"""This module says how far a run has got. The cost follows its elements, and not its tasks."""
+"""This module says how far a run has got. Its cost grows with elements, and not with tasks."""
 
 from collections import Counter
 from collections.abc import Callable

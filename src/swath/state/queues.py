@@ -20,7 +20,7 @@ class TaskQueue:
         self.oldest_at = self.newest_at = 0.0
         self.served_at = float("-inf")
         self.has_retries = False
-        self.dealt = 0  # in the arrays so far of a top-up that needs more than one
+        self.dealt = 0  # tasks that have left in this round, if it needs several arrays
         self._tasks = array("I")
         self._in_order = True
         self._removed: set[int] = set()

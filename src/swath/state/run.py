@@ -1,10 +1,11 @@
 """`RunState` is the one fold that turns what has happened in a run into where it stands.
 
-Three witnesses speak, each through one method:
+Events come in through these methods:
 
-    apply     a journal's entry    what a driver decided
-    read      the logs' records    what the tasks did
-    observe   a scheduler's states whether elements live
+    apply, end_attempts   a journal's entries     what a driver decided
+    read                  the logs' records       what the tasks did
+    observe, died         a scheduler's states    whether elements live, and why not
+    judge, cancel         the task source         whether a success counts, or a task is wanted
 
 A live driver feeds it news, and the plan reads it and decides. Adoption, `status` and `wait` feed
 it the same entries and records from the store, so they come to the same state. A detached run adds
@@ -55,12 +56,12 @@ class RunState:
     """This is the state of one run. Its user collects the verdicts from `take_ended`."""
 
     def __init__(self, *, has_source: bool, most_losses: int = Policy().most_losses) -> None:
-        """Start with nothing. Only one who `has_source` can judge checks and changed retries."""
+        """Start with nothing. `status` and `wait` have no source, so they can run no check."""
         self.tasks = TaskTable()
         self.arrays: dict[int, Array] = {}  # those with a live element
         self.pools: defaultdict[str, PoolState] = defaultdict(PoolState)
         self.stats: defaultdict[str, ProcessStats] = defaultdict(ProcessStats)  # by process
-        self.terms: entries.Detached | None = None
+        self.detached: entries.Detached | None = None
         self.end: entries.End | None = None
         self.retries = 0
         self.next_array = 1
@@ -103,7 +104,7 @@ class RunState:
                 self.retire(filter(None, (self.element(*each) for each in entry.elements)), now)
             case entries.Detached():
                 self._know(entry.tasks)
-                self.terms = entry
+                self.detached = entry
                 for array in self.arrays.values():
                     array.may_requeue = True
             case entries.End():
@@ -143,13 +144,13 @@ class RunState:
                     for holder in filter(None, map(self.tasks.holder, tasks)):
                         holder.unwanted = True
                 self.tasks.move(tasks, move)
-                if self.terms and move is _SUCCEED:
+                if self.detached and move is _SUCCEED:
                     self.tasks.move(tasks, Move.RECOVER)
                 continue
             for verdict in alike:
                 self.tasks.retry_states[verdict.task] = verdict.next or RetryState()
                 self.retries += verdict.result.cause is not Cause.CANCELLED
-                if not self.terms:  # a detached task is retried where it is
+                if not self.detached:  # a detached task is retried where it is
                     self.tasks.move([verdict.task], Move.RETURN, now)
 
     def cancel(self, tasks: Iterable[int], now: float) -> None:
@@ -185,7 +186,7 @@ class RunState:
                 self.task_started(element, record.task, now)
             elif type(record) is log.ElementStart:
                 self.element_started(element, record, now)
-            elif type(record) is log.HandBack and not self.terms:
+            elif type(record) is log.HandBack and not self.detached:
                 self.handed_back(element, record.kept, now)
             elif type(record) is log.ElementEnd:
                 self.logged_at = max(self.logged_at, record.time)
@@ -201,7 +202,8 @@ class RunState:
         else:
             self.tasks.move(self.tasks.held_by(element), Move.SUBMIT, element=element)
         element.begin(start, now)
-        self.without_folder += [element] * start.folder_missing
+        if start.folder_missing:
+            self.without_folder.append(element)
 
     def task_started(self, element: Element, task: int, now: float) -> None:
         stats = self.stats[element.array.process]
@@ -225,32 +227,23 @@ class RunState:
         checked: bool = False,
     ) -> None:
         """Judge the end of an attempt. No other code turns a `TaskEnd` into a state."""
-        task, cause = end.task, end.cause
+        task = end.task
         if element:
             element.active_at = now
             element.running.pop(task, None)
             self.stats[element.array.process].task_ended(end.seconds, now)
-        result = Result(cause, end.exit_code, end.seconds, end.message, output)
+        result = Result(end.cause, end.exit_code, end.seconds, end.message, output)
         if output == NO_OUTPUT:
             result = Result(Cause.LOST, message="part of its output never reached the store")
-        elif not (cause or checked):
-            state = self.tasks.state(task)
-            if state in OPEN or (self.terms and state in UNSUCCESSFUL):
-                self._ended.append(EndedAttempt(task, end.attempt, result))
-                self.tasks.move((task,), _SUCCEED if state in OPEN else Move.RECOVER)
+        if not (result.cause or checked):
+            self._succeed(EndedAttempt(task, end.attempt, result))
             return
         holds = element is not None and self.tasks.holder(task) is element
         if not result.cause:
             self._set_aside(EndedAttempt(task, end.attempt, result), holds)
-        elif not (element and holds):
-            return
-        elif self.terms:
-            again = cause not in (None, Cause.CANCELLED) and end.attempt <= self.terms.retries
-            if cause is Cause.CANCELLED:  # it never ran
-                result = structs.replace(result, exit_code=None)
-            after = RetryState(end.attempt + 1) if again else None
-            self.end_attempts([EndedAttempt(task, end.attempt, result, after)], now)
-        else:
+        elif holds and self.detached:
+            self._fail_in_place(end, result, self.detached.retries, now)
+        elif holds and element:
             self._fail(task, result, now, None if self.has_source else element.array.retries)
 
     def handed_back(self, element: Element, kept: int, now: float) -> None:
@@ -284,7 +277,7 @@ class RunState:
     def observe(
         self, states: Mapping[Array, Mapping[int, ElementState]], asked_at: float, lags: bool
     ) -> None:
-        """Take in an entry for each array that was asked about. See `Limits.lags`."""
+        """Take in the scheduler's states of the arrays that were asked about. See `Limits.lags`."""
         for array, listed in states.items():
             gone = self.pools[array.pool].gone
             for element in (each for each in array.elements if each.live):
@@ -342,8 +335,25 @@ class RunState:
                 after = self.tasks.retry_state(task)._replace(largest_group=largest)
                 self._retry(task, result, after, now)
 
+    def _succeed(self, ended: EndedAttempt) -> None:
+        state = self.tasks.state(ended.task)
+        if state in OPEN or (self.detached and state in UNSUCCESSFUL):
+            self._ended.append(ended)
+            self.tasks.move((ended.task,), _SUCCEED if state in OPEN else Move.RECOVER)
+
+    def _fail_in_place(self, end: log.TaskEnd, result: Result, retries: int, now: float) -> None:
+        """Follow the runner of a detached run, which makes the retries by itself."""
+        again = end.cause not in (None, Cause.CANCELLED) and end.attempt <= retries
+        if end.cause is Cause.CANCELLED:  # it never ran
+            result = structs.replace(result, exit_code=None)
+        after = RetryState(end.attempt + 1) if again else None
+        self.end_attempts([EndedAttempt(end.task, end.attempt, result, after)], now)
+
     def _fail(self, task: int, result: Result, now: float, retries: int | None = None) -> None:
-        """Charge an attempt to a task. Losses have a budget of their own."""
+        """Charge an attempt to a task. Losses have a budget of their own.
+
+        `retries` stands in for the setting while the task has no shape. With neither, it must wait.
+        """
         before, after = self.tasks.retry_state(task), None
         if shape := self.tasks.shape(task):
             retries = shape.process.settings.retries
@@ -362,10 +372,11 @@ class RunState:
     def _set_aside(self, ended: EndedAttempt, from_holder: bool) -> None:
         if self.tasks.state(ended.task) in OPEN:
             self.unjudged.setdefault(ended.task, []).append((ended, from_holder))
-            self.tasks.move([ended.task] * from_holder, Move.SET_ASIDE)
+            if from_holder:
+                self.tasks.move([ended.task], Move.SET_ASIDE)
 
     def _know(self, count: int) -> None:
-        """Make up for a damaged entry that told of tasks."""
+        """Add placeholder tasks, if their journal entry was lost."""
         if count > len(self.tasks):
             self.tasks.add("unknown", range(len(self.tasks), count), given=False)
 

@@ -4,13 +4,13 @@
 event is which move. A move from a state that the table does not list does nothing, so a task that
 has ended ignores news that comes late or twice.
 
-An unfinished task also has one place:
+An open task also has one holder:
 
-    a queue  ->  an element  ->  none, once it has ended
-       ^------------'  handed back, withdrawn, lost or retried
+    a `TaskQueue` (waiting)  ->  an element (queued, running)  ->  none, once it has ended
+       ^-----------------------------'  handed back, withdrawn, lost or retried
 
-A task that is known only from a journal has no shape, so it waits outside any queue until a
-source gives it again.
+Two kinds wait with no holder: one that is known only from a journal, and so has no shape until a
+source gives it again, and one whose attempt is set aside for the source to judge.
 
 A task costs some fifty bytes, in pages that a driver drops once all their tasks have ended.
 """
@@ -34,7 +34,7 @@ PAGE_SIZE = 1024
 
 
 class TaskState(IntEnum):
-    """A task is in one of these states. Those from `DONE` on are final."""
+    """A task is in one of these states. Those from `DONE` on are final, but for `RECOVER`."""
 
     WAITING = 0
     QUEUED = 1
@@ -64,8 +64,8 @@ class Move(IntEnum):
     RECOVER = auto()
 
 
-class Place(Enum):
-    """A move leaves a task in one of these places."""
+class Holder(Enum):
+    """A move leaves a task with one of these holders."""
 
     SAME = auto()
     ELEMENT = auto()
@@ -76,22 +76,22 @@ class Place(Enum):
 OPEN = (TaskState.WAITING, TaskState.QUEUED, TaskState.RUNNING)
 UNSUCCESSFUL = (TaskState.FAILED, TaskState.CANCELLED)
 
-TRANSITIONS = {  # from, to, and where the task is then
-    Move.SUBMIT: (OPEN, TaskState.QUEUED, Place.ELEMENT),
-    Move.START: (OPEN, TaskState.RUNNING, Place.SAME),
-    Move.STOP: (OPEN, TaskState.WAITING, Place.SAME),  # its element ended, for a cause yet unknown
-    Move.RETURN: (OPEN, TaskState.WAITING, Place.QUEUE),
-    Move.SET_ASIDE: (OPEN, TaskState.WAITING, Place.NONE),  # until the source judges its attempt
-    Move.SUCCEED: (OPEN, TaskState.DONE, Place.NONE),
-    Move.REUSE: (OPEN, TaskState.REUSED, Place.NONE),
-    Move.FAIL: (OPEN, TaskState.FAILED, Place.NONE),
-    Move.CANCEL: (OPEN, TaskState.CANCELLED, Place.NONE),
-    Move.RECOVER: (UNSUCCESSFUL, TaskState.DONE, Place.NONE),  # a detached element ran again
+TRANSITIONS = {  # from, to, and who holds the task then
+    Move.SUBMIT: (OPEN, TaskState.QUEUED, Holder.ELEMENT),
+    Move.START: (OPEN, TaskState.RUNNING, Holder.SAME),
+    Move.STOP: (OPEN, TaskState.WAITING, Holder.SAME),  # its element ended, for a cause yet unknown
+    Move.RETURN: (OPEN, TaskState.WAITING, Holder.QUEUE),
+    Move.SET_ASIDE: (OPEN, TaskState.WAITING, Holder.NONE),  # until the source judges its attempt
+    Move.SUCCEED: (OPEN, TaskState.DONE, Holder.NONE),
+    Move.REUSE: (OPEN, TaskState.REUSED, Holder.NONE),
+    Move.FAIL: (OPEN, TaskState.FAILED, Holder.NONE),
+    Move.CANCEL: (OPEN, TaskState.CANCELLED, Holder.NONE),
+    Move.RECOVER: (UNSUCCESSFUL, TaskState.DONE, Holder.NONE),  # a detached element ran again
 }
 
 _STATES = tuple(TaskState)
 _DONE = int(TaskState.DONE)
-_SAME, _ELEMENT, _QUEUE = Place.SAME, Place.ELEMENT, Place.QUEUE  # an enum's lookup is slow
+_SAME, _ELEMENT, _QUEUE = Holder.SAME, Holder.ELEMENT, Holder.QUEUE  # an enum's lookup is slow
 
 
 class Shape(Struct, frozen=True):
@@ -107,7 +107,7 @@ class RetryState(NamedTuple):
     attempt: int = 1
     losses: int = 0
     apart: bool = False  # it died beside others, so it is not packed again
-    largest_group: int = 0  # if not 0: it may have killed a larger one, which left no log
+    largest_group: int = 0  # if not 0, it caps its next group, since the last died without a log
 
 
 _UNTRIED = RetryState()
@@ -130,8 +130,8 @@ class Page:
         self.indices = array("Q")  # within their processes
         self.counts: list[Counts] = []
         self.shapes: list[Shape | None] = []
-        self.places: list[Element | TaskQueue | None] = []
-        self.unfinished = PAGE_SIZE  # each counts once until it ends, and once until it is given
+        self.holders: list[Element | TaskQueue | None] = []
+        self.unfinished = PAGE_SIZE  # rows yet to end, plus inherited ones yet to be given
 
     @cached_property
     def specs(self) -> tuple[list[object], "array[int]", "array[int]"]:
@@ -140,7 +140,7 @@ class Page:
 
 
 class TaskTable:
-    """The table knows each task's state and place, by the number that it has in its run."""
+    """The table knows each task's state and holder, by the number that it has in its run."""
 
     def __init__(self) -> None:
         self.pages: dict[int, Page] = {}
@@ -165,7 +165,7 @@ class TaskTable:
             page.states += bytes(len(part))
             page.counts += [counts] * len(part)
             page.shapes += [None] * len(part)
-            page.places += [None] * len(part)
+            page.holders += [None] * len(part)
             page.unfinished += 0 if given else len(part)
             self._length += len(part)
         return range(first, self._length)
@@ -183,14 +183,14 @@ class TaskTable:
         for task, shape in zip(tasks, shapes, strict=True):
             page, row = self.pages[task // PAGE_SIZE], task % PAGE_SIZE
             page.shapes[row] = shape
-            if page.states[row] < _DONE and page.places[row] is None:
-                page.places[row] = self._enqueue(task, shape, now)
+            if page.states[row] < _DONE and page.holders[row] is None:
+                page.holders[row] = self._enqueue(task, shape, now)
 
     def move(
         self, tasks: Iterable[int], move: Move, now: float = 0.0, element: Element | None = None
     ) -> None:
         """Make a transition. For `SUBMIT`, the tasks must have been taken from their queue."""
-        sources, target, place = TRANSITIONS[move]
+        sources, target, holder = TRANSITIONS[move]
         for task in tasks:
             page, row = self.pages.get(task // PAGE_SIZE), task % PAGE_SIZE
             if page is None or (old := page.states[row]) not in sources:
@@ -198,17 +198,17 @@ class TaskTable:
             page.states[row], by_state = target, page.counts[row].by_state
             by_state[old] -= 1
             by_state[target] += 1
-            if place is _SAME:
+            if holder is _SAME:
                 continue
-            left, page.places[row] = page.places[row], element
+            left, page.holders[row] = page.holders[row], element
             if type(left) is Element:
                 left.held -= 1
-            elif type(left) is TaskQueue and place is not _ELEMENT:
+            elif type(left) is TaskQueue and holder is not _ELEMENT:
                 left.remove(task)
             if element:
                 element.held += 1
-            elif place is _QUEUE and (shape := page.shapes[row]):
-                page.places[row] = self._enqueue(task, shape, now)
+            elif holder is _QUEUE and (shape := page.shapes[row]):
+                page.holders[row] = self._enqueue(task, shape, now)
             elif old < _DONE <= target:
                 self.retry_states.pop(task, None)
                 self._finish(page, task)
@@ -228,8 +228,8 @@ class TaskTable:
 
     def holder(self, task: int) -> Element | None:
         page = self.pages.get(task // PAGE_SIZE)
-        place = page.places[task % PAGE_SIZE] if page else None
-        return place if type(place) is Element else None
+        holder = page.holders[task % PAGE_SIZE] if page else None
+        return holder if type(holder) is Element else None
 
     def held_by(self, element: Element, tasks: Iterable[int] | None = None) -> list[int]:
         """Return those of these tasks, or of its group, that are still the element's business."""

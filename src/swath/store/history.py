@@ -101,7 +101,7 @@ class History:
     def state(self) -> str:
         if self.end:
             return self.end.how
-        if self.run_state.terms:
+        if self.run_state.detached:
             unstarted = self._tasks.total(TaskState.WAITING, TaskState.QUEUED)
             return "running" if unstarted < len(self) else "queued"
         return "running" if self.driver_status.looks_live else "abandoned"
@@ -128,7 +128,7 @@ class History:
         verdicts = self.run_state.take_ended()
         self.run_state.started.clear()
         self._endings.add(verdicts, len(self))
-        if self.run_state.terms:
+        if self.run_state.detached:
             self._verdicts += verdicts
 
     def closing_entries(self) -> list[entries.Entry]:

@@ -64,7 +64,7 @@ def overview_of(history: History) -> Overview:
             for process, counts in history.counts().items()
         },
         first_failures=failures,
-        terms=history.run_state.terms,
+        terms=history.run_state.detached,
         ignored=history.ignored,
         retries=history.run_state.retries,
     )

@@ -1,4 +1,12 @@
-"""This module is the task source of `swath map`."""
+"""This module is the task source of `swath map`.
+
+A command runs again unless `--resume` is given. With it, a command runs again if:
+
+- its key has changed: its expanded text, its folder or host, or the paths that it stages;
+- it has no success, or it did not succeed in the latest run that had it at the same position;
+- equal commands of this run have used up its successes; or
+- the log that holds its output is gone or damaged.
+"""
 
 import os
 

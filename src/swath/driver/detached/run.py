@@ -141,7 +141,7 @@ def is_listed(element: Element) -> bool:
 def is_in_doubt(element: Element) -> bool:
     """Say whether only one answer, which may be false, says that an element is gone."""
     log_agrees = element.ended_at is not None and not element.held
-    return element.gone_since == element.gone_until and not (log_agrees or element.cancelled)
+    return element.gone_since == element.last_seen_gone_at and not (log_agrees or element.cancelled)
 
 
 def _share_of(death: ElementState, element: Element, task: int, output: int) -> Result:

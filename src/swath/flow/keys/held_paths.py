@@ -1,4 +1,4 @@
-"""Works out what the paths count as that a task holds in globals, closures and objects.
+"""This module decides how paths in a task's globals, closures and objects enter its key.
 
 They are no inputs: a task gets them as they are, and they need not exist. One that does counts as
 an input would, unless the code only writes to it.

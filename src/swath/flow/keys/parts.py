@@ -5,7 +5,8 @@ A task is reused if an earlier success has the same key. So it runs again for on
 - No earlier task with its key succeeded, or equal tasks of this run have used up those that did.
 - Reuse was off, by `--fresh` or `cache=False`.
 - One of its output files was needed, and is gone from the store or has changed there.
-- A part of its key has changed. `differences` names that part, from the `named_parts` of two keys.
+- A part of its key has changed. Given the `named_parts` of two keys, `differences` names it. The
+  store holds only the hash, so no command shows this; docs/reuse.md tells users what counts.
 
 These are the parts, each with the module beside this one that works it out:
 
