@@ -83,3 +83,8 @@ def test_one_false_answer_does_not_save_the_element_of_a_cancelled_task():
 
 def test_rival_watchers_report_the_same_outcomes():
     holds({"preemption": 1}, ONE_RUN, seeds=200, seconds=1000, memory_seconds=0, run={"group": 1})
+
+
+def test_one_false_answer_does_not_leave_a_stuck_element_of_a_detached_run_behind():
+    chances = {"element is stuck": 0.5, "scheduler is down": 0.3, "status lies": 0.3}
+    holds(chances, CHAIN, seeds=300, most_faults=2)

@@ -122,11 +122,13 @@ class Element:
             elif over and not self.array.may_requeue:
                 state = ElementState(Phase.BLOCKED, "the scheduler requeued it")
         has_turned_up = state is not None and self.state is None  # so it may have only just ended
+        # No driver clears away a detached element that is blocked, so it was there until now.
+        was_there = self.array.may_requeue and self.state and self.state.phase is Phase.BLOCKED
         self.state = state
         if state and state.phase in _ALIVE:
             self.gone_since = None
             return
-        if self.gone_since is None or has_turned_up:
+        if self.gone_since is None or has_turned_up or was_there:
             self.gone_since = asked_at
         self.last_seen_gone_at = asked_at
 
