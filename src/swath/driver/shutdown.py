@@ -7,14 +7,14 @@ from functools import partial
 from swath.driver.calls import Steps
 from swath.driver.pool import Pool
 from swath.driver.summary import Summary
-from swath.model.errors import SchedulerBusy, SchedulerError, StoreError
+from swath.model.errors import SchedulerBusy, StoreError, SwathError
 from swath.model.jobs import Phase
 from swath.model.units import plural
 from swath.state import entries
 from swath.state.arrays import Array
 from swath.state.run import RunState
 from swath.store.journal import printable
-from swath.store.leases import Lease
+from swath.store.leases import Lease, Replaced
 from swath.store.logs.reader import Logs
 
 _LONGEST_WAIT_SECONDS = 120.0
@@ -89,7 +89,9 @@ class Shutdown:
                     calls.advance()
                     if not (is_clearing or calls.busy):
                         calls.begin(self._clear_queue(pool, finished))
-                except (SchedulerError, StoreError) as error:
+                except Replaced:
+                    raise
+                except SwathError as error:  # the queue is to be cleared all the same
                     if str(error) != reason:
                         self._site.say(str(error))
             if len(self._left) == len(pools) and not any(pool.calls.busy for pool in pools):
