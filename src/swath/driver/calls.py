@@ -50,7 +50,8 @@ class Calls:
                 return
             self._steps = steps
             if not callable(step):
-                self._answers, self._not_before = [(None, None)], self._clock.now() + step
+                self._answers = [(None, None)]
+                self._not_before = self._clock.now() + step
             elif self._can_hang:
                 self._stop_call = self._clock.in_background(partial(_make, step, self._answers))
             else:

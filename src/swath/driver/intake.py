@@ -123,7 +123,9 @@ class Intake:
 
     def _inherit(self, task: Task) -> bool:
         """Say whether an earlier driver had this task, which then goes on where it was."""
-        adoption, identity, pool = self._adoption, (task.key, task.place), task.process.pool
+        adoption = self._adoption
+        identity = (task.key, task.place)
+        pool = task.process.pool
         number = self._postponed.pop(identity, None)
         if number is None and task.key:
             number = adoption.take(*identity)

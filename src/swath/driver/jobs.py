@@ -30,7 +30,9 @@ class JobWriter:
 
     def write(self, submit: Submit) -> ArrayJob:
         """Store all that the job needs, and all that a later driver needs to find it."""
-        site, lease, array = self._site, self._lease, submit.array
+        site = self._site
+        lease = self._lease
+        array = submit.array
         groups = [list(element.tasks) for element in array.elements]
         manifest = self._manifest(array)
         header = make_header(site, self._run, lease.salt, submit)

@@ -223,7 +223,9 @@ class Driver:
         return bool(unwanted)
 
     def _end(self, ending: Ending, reason: str, began_at: float) -> None:
-        summary, pools, tasks = self.summary, list(self._pools.values()), self.state.tasks
+        summary = self.summary
+        pools = list(self._pools.values())
+        tasks = self.state.tasks
         summary.ending = ending
         shutdown = Shutdown(pools, self._lease, self.state, self._logs, self._results.pass_on)
         try:

@@ -206,7 +206,9 @@ class Pool:
                 element.cancelled = True
 
     def _confirm_dead(self, dead: list[Element]) -> Steps[None]:
-        state, logs, site = self._state, self._logs, self.site
+        state = self._state
+        logs = self._logs
+        site = self.site
         names = [(element.array.number, element.index) for element in dead]
         # Any that may live on or be requeued goes first, before its tasks move on.
         yield from self._cancel(filter(_may_live_on, dead))

@@ -69,7 +69,9 @@ class IdleLink:
 def preview(
     site: Site, source: TaskSource, stem: str, feeders: Mapping[str, Sequence[str]]
 ) -> Preview:
-    clock, state, volume = site.clock, RunState(has_source=True), site.store.volume
+    clock = site.clock
+    state = RunState(has_source=True)
+    volume = site.store.volume
     first: list[Task] = []
 
     def note(_: Site, tasks: Sequence[Task]) -> list[bytes]:

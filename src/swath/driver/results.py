@@ -63,7 +63,9 @@ class Results:
         self._tasks.drop_finished_pages()
 
     def _tell_of_starts(self) -> None:
-        state, tasks, site = self._state, self._tasks, self._site
+        state = self._state
+        tasks = self._tasks
+        site = self._site
         started, state.started = state.started, []
         if started and self.source_works:
             self._source.started(tasks.name(task) for task in started if tasks.shape(task))
@@ -78,7 +80,9 @@ class Results:
         return self._source.objection(outcome)
 
     def _deliver(self, verdicts: Sequence[EndedAttempt]) -> None:
-        summary, name, outcomes = self._summary, self._tasks.name, []
+        summary = self._summary
+        name = self._tasks.name
+        outcomes = []
         for ended in verdicts:
             outcome = Outcome(*name(ended.task), ended.result, ended.attempt, ended.reused)
             if not (cause := ended.result.cause):

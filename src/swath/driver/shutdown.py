@@ -66,7 +66,8 @@ class Shutdown:
             lease.journal.flush(sync=True)
             self._tidy(left)  # first, since nobody comes back to a run that has ended
             if finished or not left:  # otherwise the run stays open to adoption
-                polls, now = sum(pool.polls for pool in self._pools), self._clock.time()
+                polls = sum(pool.polls for pool in self._pools)
+                now = self._clock.time()
                 end = entries.End(now, summary.ending, printable(reason), polls, summary.ignored)
                 lease.journal.end(end)
                 self._state.apply(end, self._clock.now())
@@ -101,7 +102,9 @@ class Shutdown:
     def _clear_queue(self, pool: Pool, finished: bool) -> Steps[None]:
         clock, policy = self._clock, pool.site.policy
         left = self._left[pool] = list(pool.arrays.values())
-        began_at, pause, cancelled = clock.now(), policy.cancel_pause, set[Array]()
+        began_at = clock.now()
+        pause = policy.cancel_pause
+        cancelled = set[Array]()
 
         def may_be_there(array: Array) -> bool:
             if not array.job:
@@ -129,7 +132,9 @@ class Shutdown:
 
     def _keep_what_was_done(self, left: list[Array]) -> None:
         """Read the last records. Arrays that are `left` keep their tasks for the next driver."""
-        state, logs, clock = self._state, self._logs, self._clock
+        state = self._state
+        logs = self._logs
+        clock = self._clock
         lag = max(pool.site.store_lag() for pool in self._pools)
         give_up = clock.now() + min(lag, _LATE_RECORDS_SECONDS)
         elements = [each for pool in state.pools.values() for each in pool.elements]

@@ -131,8 +131,11 @@ class Batching:
 
     def _cut(self, queue: TaskQueue, room: Room, supply: Supply, now: float) -> Submit | None:
         """Make the next array of a queue, if there is room and it should leave now."""
-        process, resources, waiting = queue.process, queue.resources, len(queue)
-        settings, measured = process.settings, self._state.stats[process.name].task_seconds
+        process = queue.process
+        resources = queue.resources
+        waiting = len(queue)
+        settings = process.settings
+        measured = self._state.stats[process.name].task_seconds
         pack = min(
             queue.pack, settings.group or waiting, self._empty.tasks(resources) or waiting, waiting
         )
@@ -202,7 +205,8 @@ class Batching:
         return bool(queue.dealt) or has_room or is_due
 
     def _should_regroup(self, pending: list[Element], now: float) -> bool:
-        first, tasks = pending[0].array, sum(element.held for element in pending)
+        first = pending[0].array
+        tasks = sum(element.held for element in pending)
         stats = self._state.stats[first.process]
         shape = self._state.tasks.shape(pending[0].tasks[0])
         if not (shape and stats.task_seconds):

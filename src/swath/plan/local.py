@@ -29,7 +29,8 @@ class LocalBatching(Batching):
         # A recalled element's core is about to be free. With no share left for it, the tasks would
         # be recalled again at once, and go back and forth.
         sharers = free + sum(element.recalled for element in self._pool.elements)
-        settings, stats = queue.process.settings, self._state.stats[queue.process.name]
+        settings = queue.process.settings
+        stats = self._state.stats[queue.process.name]
         if stats.task_seconds is None:  # a second round costs next to nothing, so do not guess
             return settings.group or pack
         share = (len(queue) + queue.dealt) / sharers
@@ -42,8 +43,10 @@ class LocalBatching(Batching):
 
     def _is_worth_recalling(self, element: Element, now: float) -> bool:
         """Say whether its unstarted tasks could be running on a core that is idle."""
-        unstarted, stats = element.held - len(element.running), self._state.stats
-        own, shape = stats[element.array.process], self._state.tasks.shape(element.tasks[-1])
+        unstarted = element.held - len(element.running)
+        stats = self._state.stats
+        own = stats[element.array.process]
+        shape = self._state.tasks.shape(element.tasks[-1])
         at_stake = max(now - element.active_at, unstarted * (own.task_seconds or 0) / 2)
         return (
             unstarted > 0

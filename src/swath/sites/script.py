@@ -39,7 +39,8 @@ def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
     python_path = [os.path.abspath(folder) for folder in sys.path]
     container = None
     if (image := settings.container) and not site.backend.runs_the_container:
-        options, cache = list(settings.container_options), site.script_volume.locate("images")
+        options = list(settings.container_options)
+        cache = site.script_volume.locate("images")
         container = ContainerChoice(image, options, settings.container_engine, cache)
         # The image brings its own Python and packages, and only the project comes along.
         installed = tuple(f"{prefix}/" for prefix in (sys.prefix, sys.base_prefix))
@@ -88,7 +89,9 @@ def _keeps_stdout(declared: object) -> bool:
 
 
 def make_job(site: Site, submit: Submit, header: Header, files: JobFiles) -> ArrayJob:
-    process, run, locate = submit.process, files.run, site.script_volume.locate
+    process = submit.process
+    run = files.run
+    locate = site.script_volume.locate
     job = ArrayJob(
         name=run.stem if process.kind is Kind.COMMAND else f"{run.stem}.{process.name}",
         tag=f"swath-{header.salt:08x}-{files.array}",

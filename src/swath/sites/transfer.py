@@ -67,7 +67,8 @@ class TransferSite(Site):
         )
 
     def adapt_job(self, job: ArrayJob, chain: Chain | None, files: JobFiles) -> ArrayJob:
-        locate, gates = self.store.volume.locate, chain.gates if chain else []
+        locate = self.store.volume.locate
+        gates = chain.gates if chain else []
         receipts = {f"{_RECEIPTS}{n}": locate(gate.logs) for n, gate in enumerate(gates)}
         names = list(self._for_all(files))
         transfer = Transfer(locate(_outgoing_folder(files)), names, [], _RETURNS, receipts)

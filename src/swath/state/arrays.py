@@ -109,7 +109,10 @@ class Element:
 
     def begin(self, start: ElementStart, now: float) -> None:
         """Note a new execution, which makes void what an earlier one was doing."""
-        self.start, self.active_at, self.ended_at, self.begun = start, now, None, 0
+        self.start = start
+        self.active_at = now
+        self.ended_at = None
+        self.begun = 0
         self.started_at = now if self.started_at is None else self.started_at
         self.running.clear()
         self.executions += 1

@@ -24,7 +24,8 @@ class Endings:
                 continue
             is_plain = result.exit_code == 0 and not (result.cause or result.message)
             if is_plain and not (self._attempts[task] or task in self.eventful):
-                self._attempts[task], self._seconds[task] = verdict.attempt, result.seconds
+                self._attempts[task] = verdict.attempt
+                self._seconds[task] = result.seconds
                 self._outputs[task] = result.output
             else:
                 self.eventful[task] = [*self.of(task), (verdict.attempt, result)]

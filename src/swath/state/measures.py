@@ -29,7 +29,9 @@ class ProcessStats:
         self.failed_start_words, self.cannot_start = words, lasting
 
     def progress(self, now: float) -> None:
-        self.progress_at, self.failed_starts, self.cannot_start = now, 0, False
+        self.progress_at = now
+        self.failed_starts = 0
+        self.cannot_start = False
 
     def task_ended(self, seconds: float, now: float) -> None:
         self.progress(now)

@@ -169,10 +169,14 @@ class RunState:
 
     def read(self, events: Iterable[tuple[log.Writer, log.Record, int]], now: float) -> bool:
         """Take in records, each with the reference to its output. Say whether there were any."""
-        latest, element, kind, known = None, None, _UNKNOWN, len(self.tasks)
+        latest = None
+        element = None
+        kind = _UNKNOWN
+        known = len(self.tasks)
         for writer, record, output in events:
             if writer != latest:
-                latest, element = writer, self.element(writer.array, writer.element)
+                latest = writer
+                element = self.element(writer.array, writer.element)
                 kind = self._kinds[writer.array] if writer.array < len(self._kinds) else _UNKNOWN
             # Such records are a replaced driver's, or the journal is damaged.
             if kind == _UNKNOWN or getattr(record, "task", -1) >= known:

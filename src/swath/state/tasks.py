@@ -174,7 +174,8 @@ class TaskTable:
         """Note that a source has given again a task that was known only from a journal."""
         page, row = self.find(task)
         page.counts[row].by_state[page.states[row]] -= 1
-        page.counts[row], page.indices[row] = self._counts(process, True), index
+        page.counts[row] = self._counts(process, True)
+        page.indices[row] = index
         page.counts[row].by_state[page.states[row]] += 1
         self._finish(page, task)
 

@@ -164,7 +164,9 @@ class Index:
         return self._outputs.output_ref(own_number, array("Q", packed))
 
     def _take(self, row: _Row) -> _Success | None:
-        output_ref, attempt, seconds = self._output_ref(row), row[2], row[3]
+        output_ref = self._output_ref(row)
+        attempt = row[2]
+        seconds = row[3]
         if output_ref == NO_OUTPUT or not self._outputs.is_readable(output_ref):
             return None
         page, bit = divmod(output_ref // _SHORTER_THAN_A_RESULT, 1024)

@@ -65,7 +65,8 @@ def attempts_entry(verdicts: Sequence[EndedAttempt], outputs: OutputReader) -> A
 
 
 def _verdicts_in(entry: Attempts, outputs: OutputReader) -> list[EndedAttempt]:
-    logs, refer = [outputs.log_number(*log) for log in entry.logs], outputs.output_ref
+    logs = [outputs.log_number(*log) for log in entry.logs]
+    refer = outputs.output_ref
     return [
         EndedAttempt(
             a.task,

@@ -38,13 +38,17 @@ class SpecCache:
         self._bytes_in_memory += len(batch.data)
         for (page, row), spec in zip(map(self._tasks.find, tasks), specs, strict=True):
             homes, offsets, lengths = page.specs
-            homes[row], offsets[row], lengths[row] = batch, offset, len(spec)
+            homes[row] = batch
+            offsets[row] = offset
+            lengths[row] = len(spec)
             offset += len(spec)
 
     def get(self, task: int) -> bytes:
         page, row = self._tasks.find(task)
         homes, offsets, lengths = page.specs
-        home, offset, length = homes[row], offsets[row], lengths[row]
+        home = homes[row]
+        offset = offsets[row]
+        length = lengths[row]
         if isinstance(home, _Batch):
             return home.data[offset : offset + length]
         assert isinstance(home, str), "only unfinished tasks are asked for"

@@ -84,8 +84,11 @@ class Launch:
         return preview_of(self._site, stem, self._tasks, len(self._tasks), False, submit)
 
     def run(self, lease: Lease) -> None:
-        site, state, before = self._site, self._state, self._predecessors
-        specs, outputs = SpecCache(site.store.volume, state.tasks), OutputReader(site.store.volume)
+        site = self._site
+        state = self._state
+        before = self._predecessors
+        specs = SpecCache(site.store.volume, state.tasks)
+        outputs = OutputReader(site.store.volume)
         logs = Logs(site.store.volume, lease.run, lease.salt, outputs)
         pool = Pool("", site, lease, state, specs, logs)
         try:

@@ -85,7 +85,9 @@ class DetachedRun:
 
     def settle(self, *, patient: bool) -> None:
         """Judge what has left the queue. Unless `patient`, the verdicts are only likely."""
-        state, logs, now = self._state, self.history.logs, self.site.clock.now()
+        state = self._state
+        logs = self.history.logs
+        now = self.site.clock.now()
         gone = (element for element in self.unsettled if not is_listed(element))
         over = [element for element in gone if not patient or self._is_dead(element, now)]
         state.read(logs.stop_waiting([(each.array.number, each.index) for each in over]), now)
@@ -100,7 +102,8 @@ class DetachedRun:
         self.history.note_verdicts()
 
     def _is_dead(self, element: Element, now: float) -> bool:
-        lag, tasks = self.site.store_lag(), self._state.tasks.held_by(element)
+        lag = self.site.store_lag()
+        tasks = self._state.tasks.held_by(element)
         if is_in_doubt(element):
             return False
         if self.cancelled and now >= (element.gone_since or 0) + min(lag, _LATE_RECORDS_SECONDS):
@@ -110,10 +113,13 @@ class DetachedRun:
     def _verdicts(
         self, element: Element, scheduler_output: Callable[[str | None], str]
     ) -> list[EndedAttempt]:
-        tasks, verdicts, death = self._state.tasks, [], None
+        tasks = self._state.tasks
+        verdicts = []
+        death = None
         outputs = self.history.logs.partial_output(element.array.number, element.index)
         for task in tasks.held_by(element):
-            reason, output = self.why_cancelled(task), outputs.get(task, NO_OUTPUT)
+            reason = self.why_cancelled(task)
+            output = outputs.get(task, NO_OUTPUT)
             if reason or self.cancelled:
                 result = Result(Cause.CANCELLED, message=reason, output=output)
             else:

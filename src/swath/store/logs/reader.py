@@ -117,7 +117,8 @@ class Logs:
         for element in list(self._executions) if elements is None else elements:
             for writer, execution in self._executions.get(element, {}).items():
                 ahead = execution.ahead = _Execution(execution.log)
-                ahead.early, ahead.chunks = dict(execution.early), deepcopy(execution.chunks)
+                ahead.early = dict(execution.early)
+                ahead.chunks = deepcopy(execution.chunks)
                 while ahead.early:
                     ahead.expected = min(ahead.early)
                     yield from self._release(writer, ahead)
