@@ -20,7 +20,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from enum import Enum, IntEnum, auto
 from functools import cached_property
-from itertools import count
+from itertools import compress, count
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -89,9 +89,11 @@ TRANSITIONS = {  # from, to, and who holds the task then
     Move.RECOVER: (UNSUCCESSFUL, TaskState.DONE, Holder.NONE),  # a detached element ran again
 }
 
+# Enums are slow to look up, compare and index by, and every task makes several moves.
 _STATES = tuple(TaskState)
 _DONE = int(TaskState.DONE)
-_SAME, _ELEMENT, _QUEUE = Holder.SAME, Holder.ELEMENT, Holder.QUEUE  # an enum's lookup is slow
+_SAME, _ELEMENT, _QUEUE = Holder.SAME, Holder.ELEMENT, Holder.QUEUE
+_RULES = {move: (bytes(old), int(new), holder) for move, (old, new, holder) in TRANSITIONS.items()}
 
 
 class Shape(Struct, frozen=True):
@@ -191,7 +193,7 @@ class TaskTable:
         self, tasks: Iterable[int], move: Move, now: float = 0.0, element: Element | None = None
     ) -> None:
         """Make a transition. For `SUBMIT`, the tasks must have been taken from their queue."""
-        sources, target, holder = TRANSITIONS[move]
+        sources, target, holder = _RULES[move]
         for task in tasks:
             page, row = self.pages.get(task // PAGE_SIZE), task % PAGE_SIZE
             if page is None or (old := page.states[row]) not in sources:
@@ -250,9 +252,9 @@ class TaskTable:
         return self.retry_states.get(task, _UNTRIED)
 
     def in_states(self, states: Collection[TaskState]) -> Iterator[int]:
+        wanted = bytes(state in states for state in range(256))
         for number, page in self.pages.items():
-            rows = zip(count(number * PAGE_SIZE), page.states, strict=False)
-            yield from (task for task, state in rows if state in states)
+            yield from compress(count(number * PAGE_SIZE), page.states.translate(wanted))
 
     def total(self, *states: TaskState, given_only: bool = False) -> int:
         chosen = (each for each in self.counts.values() if each.given or not given_only)

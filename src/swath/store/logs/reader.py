@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Collection, Container, Iterable, Iterator
-from copy import deepcopy
 from typing import NamedTuple
 
 from swath.formats import log
@@ -118,7 +117,7 @@ class Logs:
             for writer, execution in self._executions.get(element, {}).items():
                 ahead = execution.ahead = _Execution(execution.log)
                 ahead.early = dict(execution.early)
-                ahead.chunks = deepcopy(execution.chunks)
+                ahead.chunks = {task: list(offsets) for task, offsets in execution.chunks.items()}
                 while ahead.early:
                     ahead.expected = min(ahead.early)
                     yield from self._release(writer, ahead)
