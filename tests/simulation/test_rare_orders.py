@@ -88,3 +88,9 @@ def test_rival_watchers_report_the_same_outcomes():
 def test_one_false_answer_does_not_leave_a_stuck_element_of_a_detached_run_behind():
     chances = {"element is stuck": 0.5, "scheduler is down": 0.3, "status lies": 0.3}
     holds(chances, CHAIN, seeds=300, most_faults=2)
+
+
+def test_one_false_answer_does_not_free_the_room_of_an_element_whose_task_succeeded_elsewhere():
+    chances = {"element is doubled": 1, "status lies": 0.2}
+    site = {"lag_seconds": 60, "queue_seconds": 300, "run": {"group": 1, "max_jobs": 2}}
+    holds(chances, seeds=100, count=6, most_faults=8, seconds=60, **site)

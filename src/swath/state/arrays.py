@@ -139,9 +139,9 @@ class Element:
         """Say whether it is gone with no task in its hands, so that its death needs no proof."""
         if self.gone_since is None or self.held or (self.unwanted and not self.cancelled):
             return False
-        if self.state:
+        if self.state and (self.state.phase is Phase.BLOCKED or self.state.cause is not Cause.LOST):
             return self.state.phase is not Phase.BLOCKED
-        # Silence may be a lie, so the log must agree.
+        # Silence may be a lie, and a lost element may come back, so the log must agree.
         return bool(self.array.job and self.begun) and not self.running
 
     def dead_at(self, policy: Policy, store_lag: float) -> float:
