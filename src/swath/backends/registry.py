@@ -1,5 +1,6 @@
 """This module finds a backend: by name, importing only that one, or by which scheduler answers."""
 
+from swath.model.errors import explaining
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -61,10 +62,8 @@ def open_backend(name: str, tables: Tables, shell: OpenShell = Shell) -> Backend
     The tables of all backends are checked, so that no mistake lies in wait.
     """
     options = {each: _options(each, tables.get(each, {})) for each in (name, *tables)}
-    try:
+    with explaining(f"[backend.{name}]: command_timeout"):
         seconds = timeout_seconds(options[name])
-    except ValueError as error:
-        raise SwathError(f"[backend.{name}]: command_timeout: {error}.") from None
     return _backend_class(name)(options[name], shell(seconds))
 
 
@@ -97,9 +96,7 @@ def choose(answers: Survey) -> Connection:
         names = " and ".join(connection.name for connection in found)
         raise SwathError(f"{names} answer here, so auto cannot choose. Name one with --on.")
     lines = ["auto found no scheduler that answers. To run on this machine, use --on local."]
-    for name, answer in answers.items():
-        if isinstance(answer, SwathError):
-            lines.append(f"  {name}: {why_not(answer)}")
+    lines += (f"  {name}: {why_not(a)}" for name, a in answers.items() if isinstance(a, SwathError))
     raise SwathError("\n".join(lines))
 
 

@@ -181,9 +181,7 @@ class Bucket:
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
 
-@cache
-def bucket_at(url: str) -> Bucket:
-    return Bucket(url)
+bucket_at = cache(Bucket)
 
 
 def resolve(url: str) -> tuple[Bucket, str]:

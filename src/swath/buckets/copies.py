@@ -18,8 +18,9 @@ def local_copy(url: str, name: str, start: int = 0, length: int | None = None) -
     identity = ascii((url, name, start, length)).encode() + transfer.state_of(found)
     copies = os.path.join(user_cache_dir("swath"), "copies")
     home = os.path.join(copies, blake2b(identity, digest_size=16).hexdigest())
-    if os.path.exists(f"{home}/{name}"):
-        own = listing_of(f"{home}/{name}")
+    copy = f"{home}/{name}"
+    if os.path.exists(copy):
+        own = listing_of(copy)
         if length is None:
             wanted = transfer.listing_of(found).items()
             is_intact = all(own.get(n, ())[:2] == each[:2] for n, each in wanted)
@@ -27,7 +28,7 @@ def local_copy(url: str, name: str, start: int = 0, length: int | None = None) -
             is_intact = own[""].size == length
         if not is_intact:
             Guard(copies).remove(home)
-    if not os.path.exists(f"{home}/{name}"):
+    if not os.path.exists(copy):
         os.makedirs(copies, 0o700, exist_ok=True)
         os.makedirs(home, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=copies) as draft:
@@ -35,6 +36,6 @@ def local_copy(url: str, name: str, start: int = 0, length: int | None = None) -
                 transfer.download(url, f"{draft}/{name}")
             else:
                 transfer.download_range(url, start, length, f"{draft}/{name}")
-            if not os.path.exists(f"{home}/{name}"):  # or another run was faster
-                os.rename(f"{draft}/{name}", f"{home}/{name}")
-    return f"{home}/{name}"
+            if not os.path.exists(copy):  # or another run was faster
+                os.rename(f"{draft}/{name}", copy)
+    return copy

@@ -1,6 +1,7 @@
 """This module has the flags that commands share. Those for settings come from `DEFINITIONS`."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import reduce
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from swath.api.runs import Runs
     from swath.model.configuration import Configuration
 
-_F = TypeVar("_F", bound=Callable[..., Any])
+_Decorator = Callable[[Any], Any]
 _T = TypeVar("_T")
 
 
@@ -55,25 +56,28 @@ def settings_in(*scopes: Scope) -> list[str]:
     return [name for name, each in DEFINITIONS.items() if each.flag and each.scope in scopes]
 
 
-def setting_flags(names: Collection[str]) -> Callable[[_F], _F]:
+def setting_flags(names: Collection[str]) -> _Decorator:
     """Add --profile and a flag for each setting. The command passes `**flags` to `configure`."""
 
-    def add(command: _F) -> _F:
-        for name in reversed(list(names)):
-            definition = DEFINITIONS[name]
-            command = click.option(
-                *definition.short_flags,
-                flag_of(name),
-                name,
-                metavar=definition.metavar,
-                multiple=definition.combine is not None,
-                help=definition.help,
-                shell_complete=_backend_names if name == "on" else None,
-            )(command)
-        profile = "Use [profile.NAME] of swath.toml."
-        return click.option("--profile", metavar="NAME", help=profile)(command)
+    flags = (
+        click.option(
+            *DEFINITIONS[name].short_flags,
+            flag_of(name),
+            name,
+            metavar=DEFINITIONS[name].metavar,
+            multiple=DEFINITIONS[name].combine is not None,
+            help=DEFINITIONS[name].help,
+            shell_complete=_backend_names if name == "on" else None,
+        )
+        for name in names
+    )
+    profile = click.option("--profile", metavar="NAME", help="Use [profile.NAME] of swath.toml.")
+    return _together(profile, *flags)
 
-    return add
+
+def _together(*flags: _Decorator) -> _Decorator:
+    """Return one decorator that adds all these flags, in the order of --help."""
+    return lambda command: reduce(lambda inner, add: add(inner), reversed(flags), command)
 
 
 def _backend_names(_context: click.Context, _option: click.Parameter, start: str) -> list[str]:
@@ -82,28 +86,30 @@ def _backend_names(_context: click.Context, _option: click.Parameter, start: str
     return sorted(name for name in names() if name.startswith(start))
 
 
-def value_flags(command: _F) -> _F:
-    """Add the flags of a command that takes values."""
-    null = "Values in files and pipes end in NUL, not newline."
-    table = "Take values from a CSV, TSV, .xlsx or .ods sheet."
-    command = click.option("-0", "--null", is_flag=True, help=null)(command)
-    command = click.option("--count", metavar="N", help="Take the values 0 to N-1.")(command)
-    return click.option("--table", metavar="FILE", help=table)(command)
+# The flags of a command that takes values.
+value_flags = _together(
+    click.option(
+        "--table", metavar="FILE", help="Take values from a CSV, TSV, .xlsx or .ods sheet."
+    ),
+    click.option("--count", metavar="N", help="Take the values 0 to N-1."),
+    click.option(
+        "-0", "--null", is_flag=True, help="Values in files and pipes end in NUL, not newline."
+    ),
+)
 
+# The flags of a command that picks tasks from a run.
+task_flags = _together(
+    click.option(
+        "--task", metavar="TASK", help="One task, by its index from 0 or its name: 3, 'align[3]'."
+    ),
+    click.option("--process", metavar="NAME", help="The tasks of this process."),
+)
 
-def task_flags(command: _F) -> _F:
-    """Add the flags of a command that picks tasks from a run."""
-    task = "One task, by its index from 0 or its name: 3, 'align[3]'."
-    command = click.option("--process", metavar="NAME", help="The tasks of this process.")(command)
-    return click.option("--task", metavar="TASK", help=task)(command)
-
-
-def run_flags(command: _F) -> _F:
-    """Add the flags of a command that starts a run."""
-    dry_run = "Show the first submission; change nothing."
-    command = click.option("--dry-run", is_flag=True, help=dry_run)(command)
-    return click.option("--name", metavar="NAME", help="A name for the run and its jobs.")(command)
-
+# The flags of a command that starts a run.
+run_flags = _together(
+    click.option("--name", metavar="NAME", help="A name for the run and its jobs."),
+    click.option("--dry-run", is_flag=True, help="Show the first submission; change nothing."),
+)
 
 quiet_flag = click.option(
     "-q", "--quiet", is_flag=True, help="Show no progress, and no summary if all goes well."

@@ -3,12 +3,11 @@
 import dis
 import inspect
 import traceback
-import typing
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from inspect import Parameter
 from pathlib import PurePath
-from typing import Any
+from typing import Any, get_origin
 
 from swath.flow.calls import SCALARS
 from swath.flow.conversion import annotations_of, converter, mentions
@@ -114,7 +113,7 @@ class Parameters:
         if not names or names[0] in item:
             return False
         annotation = self._annotations.get(names[0])
-        kind = typing.get_origin(annotation) or annotation
+        kind = get_origin(annotation) or annotation
         return isinstance(kind, type) and issubclass(kind, Mapping)
 
 

@@ -3,12 +3,11 @@
 import inspect
 import re
 import types
-import typing
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from enum import Enum
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
 
@@ -43,15 +42,15 @@ def annotations_of(function: Callable[..., Any]) -> dict[str, Any]:
 def mentions(annotation: Any, kind: type) -> bool:
     if isinstance(annotation, type) and issubclass(annotation, kind):
         return True
-    return any(mentions(each, kind) for each in typing.get_args(annotation))
+    return any(mentions(each, kind) for each in get_args(annotation))
 
 
 def converter(annotation: Any) -> Convert | None:
     """Return the function that converts text for an annotation, or None if text stays text."""
-    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
-    if origin is typing.Annotated:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
         return converter(arguments[0])
-    if origin in (typing.Union, types.UnionType):
+    if origin in (Union, types.UnionType):
         return _one_of(arguments)
     if (origin or annotation) in _SEQUENCES:
         return _sequence(_SEQUENCES[origin or annotation], arguments)
@@ -60,8 +59,8 @@ def converter(annotation: Any) -> Convert | None:
 
 
 def _parser(annotation: Any) -> Callable[[str], Any] | None:
-    if typing.get_origin(annotation) is typing.Literal:
-        return _choice({str(value): value for value in typing.get_args(annotation)})
+    if get_origin(annotation) is Literal:
+        return _choice({str(value): value for value in get_args(annotation)})
     if not isinstance(annotation, type):
         return None
     if annotation is bool:

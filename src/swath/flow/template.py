@@ -21,9 +21,8 @@ from swath.flow.specs.packing import CallPacker
 from swath.flow.specs.staging import choose_names
 from swath.flow.workers.snapshot import arguments_with_snapshot, with_snapshot
 from swath.flow.workflow_run import FlowTask, WorkflowRun
-from swath.formats import spec
 from swath.formats.manifest import Kind
-from swath.formats.spec import Item
+from swath.formats.spec import Item, Spec, encode
 from swath.model.settings import Layer, Settings, refuse_placeholders
 from swath.model.slips import placeholder_in_shell
 from swath.model.tasks import ProcessInfo
@@ -149,7 +148,7 @@ class Template:
         if task.lineage:
             patterns = [pattern._replace(lineage=task.lineage) for pattern in patterns]
         label, check_bytes = self._label(task), os.fsencode(check) if check else b""
-        return spec.encode(spec.Spec(label, body, check_bytes, inputs, patterns))
+        return encode(Spec(label, body, check_bytes, inputs, patterns))
 
     def _inputs(self, task: FlowTask) -> list[Item]:
         own: Collection[str] = ()

@@ -158,7 +158,7 @@ def _decode_items(data: bytes) -> list[Item]:
     for n, (modified_ns, sums, copied, *_) in enumerate(more):
         name, path, packed, span, lineage = parts[5 * n : 5 * n + 5]
         start, length = map(int, span.split()) if span else (0, None)
-        place = os.fsdecode(name), os.fsdecode(path), packed, start or 0, length
+        place = os.fsdecode(name), os.fsdecode(path), packed, start, length
         checksums = sums and Checksums(*sums)
         items.append(Item(*place, lineage.decode(), modified_ns, checksums, copied))
     return items

@@ -18,10 +18,10 @@ class Configuration(Struct):
     """Holds a run's settings, where each was given, and the tables and rules of swath.toml."""
 
     settings: Settings = field(default_factory=Settings)
-    origins: dict[str, list[str]] = field(default_factory=dict)  # where each setting was given
-    processes: dict[str, list[Layer]] = field(default_factory=dict)
-    backends: dict[str, dict[str, Any]] = field(default_factory=dict)
-    rules: list[Rule] = field(default_factory=list)
+    origins: dict[str, list[str]] = {}  # where each setting was given
+    processes: dict[str, list[Layer]] = {}
+    backends: dict[str, dict[str, Any]] = {}
+    rules: list[Rule] = []
     expand: Expand | None = None  # once it is known on which machine the paths are
 
     @classmethod

@@ -12,7 +12,7 @@ from swath.report.text import one_line, task_name, what_happened
 _STDERR_LINES = 10
 
 
-def describe_ending(summary: Summary, where: Sequence[str] = ()) -> str:
+def describe_ending(summary: Summary, where: Sequence[str]) -> str:
     """Sum up a run. `where` has the flags that another command needs to find it."""
     counts = {
         "done": summary.succeeded,

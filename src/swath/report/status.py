@@ -35,7 +35,7 @@ def status_data(overview: Overview) -> dict[str, Any]:
     }
 
 
-def describe_status(overview: Overview, where: Sequence[str] = ()) -> str:
+def describe_status(overview: Overview, where: Sequence[str]) -> str:
     """Describe a run. `where` has the flags that other commands need to find it."""
     lines = [f"run {overview.name}: {overview.state}"]
     if overview.claims:

@@ -280,8 +280,9 @@ class Orphans:
 
     def disown(self, child: Child) -> None:
         """Keep the orphans of a task that is over from counting as a later task's."""
-        for pid in [pid for pid, each in self.owners.items() if each == child.pid]:
-            self.owners[pid] = _EARLIER_TASK
+        self.owners |= {
+            pid: _EARLIER_TASK for pid, each in self.owners.items() if each == child.pid
+        }
 
     def _is_foreign(self, pid: int) -> bool:
         return self.any_foreign and processes.variable(pid, _TASKS_VARIABLE) is None

@@ -132,10 +132,8 @@ def _set_up(commands: Sequence[str]) -> None:
     if done.returncode or not done.stdout:
         raise CannotStart(f"its setup failed here, with status {done.returncode}")
     os.environ.clear()
-    for variable in done.stdout.split(b"\0"):
-        name, _, value = variable.partition(b"=")
-        if name:
-            os.environb[name] = value
+    variables = (each.partition(b"=") for each in done.stdout.split(b"\0"))
+    os.environb.update((name, value) for name, _, value in variables if name)
 
 
 class DebugTask:

@@ -169,9 +169,8 @@ class TableFinder(NamedTuple):
 
     def _check_header(self, number: int, header: Cells, body: list[Line]) -> None:
         rows = [cells for _, cells in body[:ROWS_EXAMINED]]
-        is_doubtful = False
-        if rows and _is_like_a_header(rows[0], rows[1:], surely=True):
-            is_doubtful = not _has_a_usual_name(header)
+        has_a_rival = rows and _is_like_a_header(rows[0], rows[1:], surely=True)
+        is_doubtful = has_a_rival and not _has_a_usual_name(header)
         if is_doubtful and not all(map(str.isidentifier, filter(None, header))):
             raise self._error(
                 body[0][0],

@@ -5,7 +5,6 @@ from enum import IntEnum
 from typing import Annotated, TypeVar
 
 import msgspec
-from msgspec import Struct
 
 from swath.backends.ranges import MOST_ELEMENTS
 from swath.formats.causes import COULD_NOT_START, Cause
@@ -53,7 +52,7 @@ _HOLDS_BEFORE_START = {6, 7, 8, 9, 10, 13, Hold.NO_FOLDER}  # the program, its s
 _POLICIES = {Hold.JOB_POLICY, Hold.NODE_POLICY, Hold.SITE_POLICY, Hold.OVER_RESOURCES}
 
 
-class Ad(Struct, frozen=True, rename="pascal", gc=False):
+class Ad(msgspec.Struct, frozen=True, rename="pascal", gc=False):
     """An ad is one record of a listing. Each field of a subclass is an attribute to ask for."""
 
 
@@ -112,10 +111,6 @@ class SlotAd(Ad, frozen=True):
 
 
 AdT = TypeVar("AdT", bound=Ad)
-
-
-def listing_options(kind: type[Ad]) -> list[str]:
-    return ["-json", "-attributes", ",".join(kind.__struct_encode_fields__)]
 
 
 def read(listing: str, kind: type[AdT]) -> list[AdT]:

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 from swath.backends import grid, ranges
 from swath.backends.base import BackendOptions, States
 from swath.backends.htcondor import ads, description, supervisor
 from swath.backends.htcondor.ads import AdT, ClusterAd, ProcAd, SlotAd, Status
-from swath.backends.htcondor.description import TAG
 from swath.formats.causes import Cause
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
 from swath.model.jobs import ArrayJob, ElementState, Fate, Limits, Phase
@@ -69,7 +68,7 @@ class HTCondor(grid.GridBackend[HTCondorOptions]):
         self._has_factories = False
         self._whole: set[str] = set()  # clusters with no procs still to be made
         self._supervised: set[str] = set()  # clusters that may have a supervisor
-        self._removals: dict[str, dict[int, str]] = {}  # their reasons, as of the last poll
+        self._removals = cache(self._removal_reasons)  # as of the last poll
 
     def limits(self) -> Limits:
         self._ask("condor_submit", "-help")  # the program whose absence people will understand
@@ -116,7 +115,9 @@ class HTCondor(grid.GridBackend[HTCondorOptions]):
             refusal = self._why_refused(reply, was_let_in=bool(self._requests))
             if not (isinstance(refusal, SchedulerUnclear) and supervisor.is_needed(job)):
                 raise refusal
-            self._act_where("condor_rm", f'{TAG} == "{job.tag}"')  # nothing would release it
+            self._act_where(
+                "condor_rm", f'{description.TAG} == "{job.tag}"'
+            )  # nothing would release it
             raise SchedulerBusy(str(refusal))
         self._requests[queued[1]] = job.resources
         if supervisor.is_needed(job):
@@ -124,7 +125,7 @@ class HTCondor(grid.GridBackend[HTCondorOptions]):
         return queued[1]
 
     def find(self, tag: str) -> str | None:
-        tagged = ("-constraint", f'{TAG} == "{tag}"', "-limit", "1")
+        tagged = ("-constraint", f'{description.TAG} == "{tag}"', "-limit", "1")
         for view in (["-factory"], []):
             if found := self._list(ClusterAd, "condor_q", *view, *tagged):
                 return str(found[0].cluster_id)
@@ -151,7 +152,8 @@ class HTCondor(grid.GridBackend[HTCondorOptions]):
         for job, elements in states.items():
             if elements and all(state == _PENDING for state in elements.values()):
                 states[job] = dict.fromkeys(elements, self._why_idle(job))
-        self._removals = {}  # only now, or `explain` could fill it with what predates this listing
+        # Renewed only now, or `explain` could fill it with what predates this listing.
+        self._removals = cache(self._removal_reasons)
         return states
 
     def cancel(self, job: str, elements: Sequence[int] | None = None) -> None:
@@ -191,10 +193,7 @@ class HTCondor(grid.GridBackend[HTCondorOptions]):
         if state.phase is Phase.BLOCKED:
             return state
         job, _, proc = job_in_script.partition(".")
-        removals = self._removals  # `states` may replace it meanwhile
-        if job not in removals:
-            removals[job] = self._removal_reasons(job)
-        reason = removals[job].get(int(proc))
+        reason = self._removals(job).get(int(proc))
         if not reason:
             return state
         return ElementState(state.phase, f"removed: {reason}", ads.cause_in(reason))
@@ -267,7 +266,8 @@ class HTCondor(grid.GridBackend[HTCondorOptions]):
             )
 
     def _list(self, kind: type[AdT], *words: str) -> list[AdT]:
-        return ads.read(self._ask(*words, *ads.listing_options(kind)), kind)
+        attributes = ",".join(kind.__struct_encode_fields__)
+        return ads.read(self._ask(*words, "-json", "-attributes", attributes), kind)
 
     def _try_list(self, kind: type[AdT], *words: str) -> list[AdT]:
         try:

@@ -56,12 +56,12 @@ def of_array(job: ArrayJob, *, factories: bool) -> str:
         **(_with_transfer(job.transfer) if job.transfer else _without_transfer(job)),
         **_requests(job.resources, transfers=job.transfer is not None),
     }
+    queue = f"queue {job.size}"
     if job.transfer and job.transfer.returns:
         own_files = [",".join(names) for names in job.transfer.by_element]
         in_a_dry_run = ["# a line for each element: its part of the manifest, and its inputs"]
         queue = "\n".join(["queue own_files from (", *(own_files or in_a_dry_run), ")"])
-        return _text(commands, job.resources.cluster_options, queue)
-    return _text(commands, job.resources.cluster_options, f"queue {job.size}")
+    return _text(commands, job.resources.cluster_options, queue)
 
 
 def of_supervisor(job: ArrayJob, cluster: str) -> str:

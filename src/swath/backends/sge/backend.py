@@ -123,9 +123,9 @@ class GridEngine(grid.GridBackend[GridEngineOptions]):
     def cancel(self, job: str, elements: Sequence[int] | None = None) -> None:
         if elements is None:
             self._ask("qdel", job)
-            return
-        for batch in ranges.batches((index + 1 for index in elements), _RANGES_PER_CANCEL):
-            self._ask("qdel", *(f"{job}.{tasks}" for tasks in batch))
+        else:
+            for batch in ranges.batches((index + 1 for index in elements), _RANGES_PER_CANCEL):
+                self._ask("qdel", *(f"{job}.{tasks}" for tasks in batch))
 
     def look_up(self, job: str) -> tuple[str, Fate]:
         self._check_id(job, r"\d+", "12345")
@@ -226,12 +226,12 @@ class GridEngine(grid.GridBackend[GridEngineOptions]):
 
     def _errors(self, jobs: set[str]) -> dict[tuple[str, int], str]:
         """Return why elements are in an error state, without the time and process that differ."""
-        reasons: dict[tuple[str, int], str] = {}
         text = self._run("qstat", "-j", ",".join(sorted(jobs))).stdout if jobs else ""
-        for job, body in grid.sections(text, r"job_number: +(\S+)"):
-            for task, reason in re.findall(r"^error reason +(\d+): +(.*)", body, re.MULTILINE):
-                reasons[job, int(task)] = re.sub(r"^.*?\[\d+:\d+\]: (error: )?", "", reason)
-        return reasons
+        return {
+            (job, int(task)): re.sub(r"^.*?\[\d+:\d+\]: (error: )?", "", reason)
+            for job, body in grid.sections(text, r"job_number: +(\S+)")
+            for task, reason in re.findall(r"^error reason +(\d+): +(.*)", body, re.MULTILINE)
+        }
 
     def _accounts(self, job: str) -> dict[str, dict[str, str]]:
         """Return the last accounting record of each element. Not every host can read them."""

@@ -10,7 +10,6 @@ from swath.formats.log import Stream
 from swath.model.errors import say
 
 END = -2  # the output that follows the last part's
-LONGEST_HEADER_BYTES = 16 * 1024 * 1024
 
 _NUMBER = re.compile(rb"[-+]?[\d.]+(e[-+]?\d+)?%?")
 
@@ -36,7 +35,7 @@ class OneHeader:
             return self._settle() if stream is Stream.STDOUT else iter(())
         if stream is not Stream.STDOUT or self._is_header is False:
             return self._read(output, stream)
-        row = first_row(self._read(output, stream), LONGEST_HEADER_BYTES)
+        row = first_row(self._read(output, stream))
         if row == b"":
             return iter(())
         bare = row and row.removesuffix(b"\n")
@@ -55,7 +54,7 @@ class OneHeader:
         return self._read(output, stream)
 
     def _judge(self, row: bytes, output: int) -> bool | None:
-        own, given = _words(row), _words(first_row(self._read_input(), LONGEST_HEADER_BYTES) or b"")
+        own, given = _words(row), _words(first_row(self._read_input()) or b"")
         numbers = {word for word in own - given if _NUMBER.fullmatch(word)}
         if own & given and not numbers:
             return True

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 LONGEST_CELL_BYTES = 64 * 1024 * 1024
+LONGEST_HEADER_BYTES = 16 * 1024 * 1024
 _SEPARATORS = rb",;|\t"
 
 
@@ -51,8 +52,8 @@ def _cells_with_breaks(separators: bytes) -> re.Pattern[bytes]:
     return re.compile(rb'(?:[^"]++|%s|(?!%s)")*+(?P<cell>%s)?' % (in_one_line, cell, cell), re.S)
 
 
-def first_row(pieces: Iterable[bytes], longest: int) -> bytes | None:
-    """Return the first row with any LF, or None if it is over `longest` bytes."""
+def first_row(pieces: Iterable[bytes]) -> bytes | None:
+    """Return the first row with any LF, or None if it is over `LONGEST_HEADER_BYTES`."""
     seen, length = bytearray(), 0
 
     def kept() -> Iterator[bytes]:
@@ -63,6 +64,6 @@ def first_row(pieces: Iterable[bytes], longest: int) -> bytes | None:
     for piece in one_line_a_row(kept()):
         line, end, _ = piece.partition(b"\n")
         length += len(line + end)
-        if end or length > longest:
+        if end or length > LONGEST_HEADER_BYTES:
             break
-    return bytes(seen[:length]) if length <= longest else None
+    return bytes(seen[:length]) if length <= LONGEST_HEADER_BYTES else None

@@ -14,7 +14,6 @@ from swath.commands.printer import Printer
 from swath.commands.template import CommandTemplate
 from swath.formats import spec
 from swath.formats.manifest import Kind
-from swath.formats.spec import Item
 from swath.model.configuration import Configuration
 from swath.model.errors import SwathError, explaining
 from swath.model.feed import ThreadFeed
@@ -101,9 +100,9 @@ class ChunkSource(OrderedSource[Part]):
 
     def _task(self, index: int, part: Part) -> Task:
         path = self._whole.path
-        inputs = [Item("part", path, start=part.start, length=part.length)]
+        inputs = [spec.Item("part", path, start=part.start, length=part.length)]
         if part.header_bytes:
-            inputs.insert(0, Item("header", path, length=part.header_bytes))
+            inputs.insert(0, spec.Item("header", path, length=part.header_bytes))
         span = f"bytes {part.start:,} to {part.start + part.length:,} of {self._whole.name}"
         shown, script = map(os.fsencode, self._command(index + 1))
         check = os.fsencode(self._check(index + 1)[1])

@@ -10,11 +10,11 @@ from shlex import join
 from swath.buckets import is_url
 from swath.commands.map.values import Row, Values
 from swath.commands.template import CommandTemplate
-from swath.formats import spec, trees
+from swath.formats import trees
 from swath.formats.log import Stream
 from swath.formats.paths import expand_path
 from swath.formats.placing import put_in_place, staging_guard
-from swath.formats.spec import Copy, Item, Pattern, Spec
+from swath.formats.spec import Copy, Item, Pattern, Spec, decode_outputs
 from swath.model.errors import SwathError, explaining
 from swath.model.settings import Settings
 from swath.model.tasks import DriverLink, Outcome, StoredFiles
@@ -78,7 +78,7 @@ class Staging:
         if not (self._files and returned) or outcome.result.cause:
             return
         guard = staging_guard(self._files.locate(""), given, returned)
-        matches = spec.decode_outputs(b"".join(link.read(outcome.result.output, Stream.FILES)))
+        matches = decode_outputs(b"".join(link.read(outcome.result.output, Stream.FILES)))
         for (_, place, _), (item,) in zip(returned, matches, strict=True):
             try:
                 put_in_place(place, partial(self._write, item), guard)

@@ -164,11 +164,11 @@ class Node:
         self._parked.append(position)
         gone.producer.run_again(resume)
 
-    def blame(self, error: BaseException, detail: str = "") -> BaseException:
+    def blame(self, error: BaseException, index: int | None = None) -> BaseException:
         """Add this node's line to an error, unless it has a line or comes from `| head`."""
         if isinstance(error, SwathError | BrokenPipeError):
             return error
-        return blame(error, self.where + detail)
+        return blame(error, self.where if index is None else f"{self.where}[{index}]")
 
 
 _MUTABLE = {dict, list, Row, OpenRow}

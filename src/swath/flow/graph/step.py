@@ -160,7 +160,7 @@ class Step(Node):
                 if self._complete(task):
                     given.append(self._give(task))
         except (Exception, SystemExit) as error:
-            raise self.blame(error, f"[{index}]")  # noqa: B904 - it has its cause
+            raise self.blame(error, index)  # noqa: B904 - it has its cause
         return given
 
     def key_parts(self, task: Task) -> NamedParts:
@@ -209,7 +209,7 @@ class Step(Node):
             self._wait_for(gone, task)
             return None
         except Exception as error:
-            raise self.blame(error, f"[{task.index}]")  # noqa: B904
+            raise self.blame(error, task.index)  # noqa: B904
 
     def _wait_for(self, gone: Gone, task: FlowTask) -> None:
         def again() -> None:
@@ -217,7 +217,7 @@ class Step(Node):
                 if self._complete(task):
                     self._again.append(task)
             except Exception as error:
-                raise self.blame(error, f"[{task.index}]")  # noqa: B904
+                raise self.blame(error, task.index)  # noqa: B904
 
         def give_up() -> None:
             if producer := self._repairs.pop(task.index, None):
@@ -246,7 +246,7 @@ class Step(Node):
         except Gone:
             return "it opened a file that is no input of the task, and is gone from the store"
         except Exception as error:
-            raise self.blame(error, f"[{outcome.index}]")  # noqa: B904
+            raise self.blame(error, outcome.index)  # noqa: B904
 
     def finished(self, outcome: Outcome) -> None:
         position, kept = self._withdraw(outcome.index)
@@ -265,7 +265,7 @@ class Step(Node):
             else:
                 self.fail_at(position)
         except Exception as error:
-            raise self.blame(error, f"[{outcome.index}]")  # noqa: B904
+            raise self.blame(error, outcome.index)  # noqa: B904
 
     def _pass_on(self, position: Position, kept: Any, outcome: Outcome) -> None:
         task = kept if type(kept) is FlowTask else None

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import NamedTuple
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 ANY_FILE = ""  # among `Usage.loads`
 LONGEST_NAME = 1024  # longer text names no file
@@ -27,11 +27,11 @@ _PADDING = ("EXTENDED_ARG", "PRECALL", "KW_NAMES", "PUSH_NULL")
 class Usage(Struct, eq=False):
     """Holds the words, texts and modules that some functions and modules mention."""
 
-    words: set[str] = field(default_factory=set)  # the globals and attributes that they read
-    texts: set[str] = field(default_factory=set)
+    words: set[str] = set()  # the globals and attributes that they read
+    texts: set[str] = set()
     # What they import by a call: a module, a package with a last dot for all in it, or ANY_FILE.
-    loads: set[str] = field(default_factory=set)
-    codes: list[CodeType] = field(default_factory=list)  # of the functions
+    loads: set[str] = set()
+    codes: list[CodeType] = []  # of the functions
 
     def update(self, other: "Usage") -> None:
         self.words |= other.words

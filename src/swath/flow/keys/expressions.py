@@ -9,7 +9,7 @@ from enum import Enum, auto
 from types import CodeType
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from swath.flow.keys.clues import ATTRIBUTES
 
@@ -39,7 +39,7 @@ class Expression(Struct, eq=False):
 
     form: Form
     word: Any = None
-    parts: list["Expression"] = field(default_factory=list)
+    parts: list["Expression"] = []
     user: "Expression | None" = None
 
 

@@ -57,11 +57,11 @@ class NamedScripts:
         self._variables: Variables = {name: (value,) for name, value in os.environ.items()}
         for name, value in settings.env.items():
             self._variables[name] = tuple(expanded(value, self._variables))
-        reading = reader.read("\n".join(settings.setup), Reading(self._variables, [os.getcwd()]))
+        reading = reader.read("\n".join(settings.setup), Reading(self._variables, (os.getcwd(),)))
         self.in_setup = self._add_nested(self._scripts(reading), (), reading.bases)
         for path in self.in_setup:  # what these set holds for the tasks
             text = os.fsdecode(modules.read(path) or b"")
-            reader.read(text, Reading(self._variables, [os.path.dirname(path)]))
+            reader.read(text, Reading(self._variables, (os.path.dirname(path),)))
 
     def paths_in(self, script: str, arguments: Mapping[str, object]) -> tuple[set[str], set[str]]:
         """Return the paths that a script may read and those that it writes, as patterns."""
@@ -140,7 +140,7 @@ class NamedScripts:
             if b"\0" in data:  # a compiled program
                 continue
             own = [os.path.dirname(os.path.realpath(path)), os.path.dirname(path)]
-            reading = self._reader.read(os.fsdecode(data), Reading(variables, [*own, *bases]))
+            reading = self._reader.read(os.fsdecode(data), Reading(variables, (*own, *bases)))
             more = list(self._scripts(reading))
             written |= reading.written
             if path.endswith(".py") or b"python" in data.partition(b"\n")[0]:

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from functools import lru_cache
 from itertools import accumulate
 
+from msgspec import Struct
+
 from swath.flow.keys.clues import LONGEST_NAME
 from swath.flow.keys.project import Listings, is_software
 
@@ -45,14 +47,13 @@ _IMPORT = re.compile(r"(?:\bimport|\bfrom|\s-m)\s+([\w.]+)(?: +import +([\w, ]+)
 _MOST_CHOICES = 64  # of what one word may expand to
 
 
-class Reading:
+class Reading(Struct):
     """Holds what a script has said so far. Paths are absolute, with unknown variables left in."""
 
-    def __init__(self, variables: Variables, bases: Iterable[str]) -> None:
-        self.variables = variables
-        self.bases = tuple(bases)  # the folders that it may be in
-        self.named: dict[str, bool] = {}  # and whether each is surely run
-        self.written: set[str] = set()
+    variables: Variables
+    bases: tuple[str, ...]  # the folders that it may be in
+    named: dict[str, bool] = {}  # and whether each is surely run
+    written: set[str] = set()
 
 
 class ScriptReader:

@@ -12,9 +12,9 @@ from zlib import crc32
 from swath.buckets import is_url
 from swath.flow.files import Content
 from swath.flow.mistakes import Mistake
-from swath.formats import spec, trees
+from swath.formats import trees
 from swath.formats.log import Stream
-from swath.formats.spec import Item
+from swath.formats.spec import PACKED_BYTES, Item, decode_outputs
 from swath.model.tasks import DriverLink, Outcome, StoredFiles, make_key
 
 _KEPT_IN_MEMORY_BYTES = 256
@@ -38,7 +38,7 @@ class Producer:
 
     def matches(self) -> list[list[Item]]:
         """Read each pattern's files from the task's record."""
-        return spec.decode_outputs(b"".join(self._link.read(self._output_ref, Stream.FILES)))
+        return decode_outputs(b"".join(self._link.read(self._output_ref, Stream.FILES)))
 
     def items(self) -> Mapping[str, Item]:
         return {item.name: item for items in self.matches() for item in items}
@@ -175,7 +175,7 @@ class Concatenation(_InStore):
     """Stands for files and texts joined in order, which are written to the store on first use."""
 
     __slots__ = ("_item", "_parts", "_stamp")
-    packed_bytes = spec.PACKED_BYTES
+    packed_bytes = PACKED_BYTES
 
     def __init__(
         self,

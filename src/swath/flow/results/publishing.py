@@ -25,7 +25,7 @@ from swath.flow.results.deliveries import Delivery, LocalDelivery, State
 from swath.formats.ownership import Guard, Refused
 from swath.formats.paths import expand_path
 from swath.formats.spec import Item
-from swath.formats.walking import is_within
+from swath.formats.walking import folders_above, is_within
 from swath.model.errors import SwathError, explaining
 from swath.model.faults import explaining_faults
 from swath.model.tasks import Published, StoredFiles
@@ -196,9 +196,9 @@ class Publisher:
 
 def _comes_with_a_folder(name: str, targets: Mapping[str, str]) -> bool:
     """Say whether the output lies in another one, whose copy brings it to its destination."""
-    cuts = (at for at, sign in enumerate(name) if sign == "/")
     return any(
-        name[:at] in targets and targets[name[:at]] + name[at:] == targets[name] for at in cuts
+        folder in targets and targets[folder] + name[len(folder) :] == targets[name]
+        for folder in folders_above(name)
     )
 
 

@@ -106,7 +106,7 @@ def _assignment(name: str, value: Any, names: Names) -> str:
     if type(value) is int:
         return f"{name}={value}"
     if isinstance(value, list | tuple):
-        return f"{name}=({' '.join(quote(_word(each, names)) for each in value)})"
+        return f"{name}=({join(_word(each, names) for each in value)})"
     if isinstance(value, dict):
         pairs = (f"[{quote(_word(k, names))}]={quote(_word(v, names))}" for k, v in value.items())
         return f"declare -A {name}=({' '.join(pairs)})"

@@ -23,8 +23,10 @@ def timeline(usages: Mapping[str, Usage], start: float, end: float) -> Element:
     drawing = []
     for n in range(int(span / tick) + 1):
         x = _LEFT + _PLOT * n * tick / span
-        drawing.append(tag("line", x1=x, x2=x, y1=0, y2=bottom, class_="grid"))
-        drawing.append(tag("text", format_time(n * tick), x=x, y=bottom + 16, class_="tick"))
+        drawing += [
+            tag("line", x1=x, x2=x, y1=0, y2=bottom, class_="grid"),
+            tag("text", format_time(n * tick), x=x, y=bottom + 16, class_="tick"),
+        ]
     step = _PLOT / _SLICES
     for lane, (process, usage) in enumerate(usages.items(), 1):
         base, levels = lane * _LANE - 4, _levels(usage, start, span)

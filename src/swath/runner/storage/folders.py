@@ -12,9 +12,9 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from ...buckets import is_url
-from ...formats import globs, spec, trees
+from ...formats import globs, trees
 from ...formats.checksums import Checksums, Listing, checksums_of, content_of, listing_of, reader_of
-from ...formats.spec import Item, Pattern
+from ...formats.spec import OR, PACKED_BYTES, Item, Pattern, encode_outputs
 from ...formats.walking import folders_above, is_within
 from ..endings import CannotStart, OutputError
 from .matching import match_outputs
@@ -73,7 +73,7 @@ class Scratch:
         replaced = {name for name, (was, _) in exposed if _identity(f"{folder}/{name}") != was}
         matches = match_outputs(folder, inputs, patterns, replaced)
         items, contents = {}, {}
-        room = spec.PACKED_BYTES
+        room = PACKED_BYTES
         # An execution's own path, since an element may run twice.
         own_name = f"{self._execution:016x}-{task}"
         home = f"files/{(self._execution + task) % 256:02x}/{own_name}"
@@ -88,7 +88,7 @@ class Scratch:
                 contents[name] = content_of(listing_of(source), reader_of(source))
         for name, checksums in self._keep(folder, home, contents).items() if contents else ():
             items[name] = items[name]._replace(checksums=checksums)
-        return spec.encode_outputs([[items[name] for name in names] for names in matches])
+        return encode_outputs([[items[name] for name in names] for names in matches])
 
     def remove(self, task: int, reusable: bool = False) -> None:
         self._copies.needs.pop(task, None)
@@ -188,7 +188,7 @@ class Scratch:
 
 def _is_exposed(item: Item, place: str | None, outputs: Sequence[Pattern]) -> bool:
     """Say whether a declared output could be this input, or lie in it."""
-    choices = [glob for pattern in outputs for glob in pattern.glob.split(spec.OR)]
+    choices = [glob for pattern in outputs for glob in pattern.glob.split(OR)]
     if any(globs.reaches(glob, item.name, is_folder=False) for glob in choices):
         return True
     if not any(globs.reaches(glob, item.name, is_folder=True) for glob in choices):

@@ -15,7 +15,6 @@ from ..children import Sink, send, to_own_stderr
 from ..endings import CannotStart, Ending
 from ..launcher import KILL_DELAY_SECONDS, Launcher, Steps
 from ..leftovers import processes
-from ..leftovers.processes import LinuxProcess
 from ..storage.node_store import NodeStore
 from .worker import HAD_CHILDREN, IS_LAST, REPLY
 from .worker_link import WorkerLink, ending_of, first_request, request
@@ -103,7 +102,7 @@ class Caller:
         """Wait for the call's writers, and keep all else that it left from the next call."""
         child = worker.child
 
-        def find() -> list[LinuxProcess]:
+        def find() -> list[processes.LinuxProcess]:
             ending_worker = [child.pid] * (worker.is_closed and child.exit_code is None)
             return [
                 *filter(None, map(processes.look_at, ending_worker)),

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import count
 
-from ...formats import fields, spec
+from ...formats import fields
 from ...formats.causes import Cause
 from ...formats.log import Stream
 from ...formats.manifest import Entry, Header
-from ...formats.spec import Item, Spec
+from ...formats.spec import Item, Spec, encode, read_values
 from ..children import Sink, to_own_stderr
 from ..endings import CannotStart, Ending, why_no_start
 from ..launcher import Launcher
@@ -52,7 +52,7 @@ def request(
     outputs = extras = b""
     if task.outputs or task.check or header.keeps_stdout:
         inputs = [Item(item.name) for item in task.inputs]
-        outputs = spec.encode(task._replace(body=b"1" * header.keeps_stdout, inputs=inputs))
+        outputs = encode(task._replace(body=b"1" * header.keeps_stdout, inputs=inputs))
     if outputs or pipes or values:
         extras = fields.join([outputs, pipes, *values])
     path, body = _encoded(folder), task.body
@@ -134,7 +134,7 @@ class WorkerLink:
 
     def _changes_for(self, values: list[Item]) -> list[bytes]:
         """Return the values that the worker lacks, and the names of those that it is to forget."""
-        news = spec.read_values((i for i in values if i.name not in self._values), self._store.open)
+        news = read_values((i for i in values if i.name not in self._values), self._store.open)
         self._values.update(zip(map(bytes.decode, news[::2]), map(len, news[1::2])))
         for item in values:
             self._values[item.name] = self._values.pop(item.name)

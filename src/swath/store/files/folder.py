@@ -1,5 +1,6 @@
 """Handles the tasks' files for a store in a folder of the driver's host."""
 
+from swath.model.errors import explaining
 import json
 import os
 from collections.abc import Callable, Iterable
@@ -7,7 +8,7 @@ from contextlib import suppress
 from itertools import chain
 
 from swath.buckets import is_url
-from swath.formats import spec, trees
+from swath.formats import trees
 from swath.formats.checksums import (
     Checksums,
     Listing,
@@ -17,7 +18,7 @@ from swath.formats.checksums import (
     listing_of,
     reader_of,
 )
-from swath.formats.spec import Item
+from swath.formats.spec import PACKED_BYTES, Item
 from swath.model.errors import StoreError
 from swath.model.tasks import make_key
 from swath.store.files.published import PublishedLog
@@ -58,10 +59,8 @@ class FolderFiles:
         if is_url(item.path):
             from swath.buckets.copies import local_copy
 
-            try:
+            with explaining(f"cannot fetch {item.path}", OSError, StoreError):
                 return local_copy(item.path, name, item.start, length)
-            except OSError as error:
-                raise StoreError(f"cannot fetch {item.path}: {error.strerror or error}.") from None
         whole = self._volume.locate(item.path)
         if length is None:
             return whole
@@ -90,7 +89,7 @@ class FolderFiles:
         if found := self._provided(path):
             return found
         front, rest = b"", iter(pieces)
-        while len(front) <= spec.PACKED_BYTES:
+        while len(front) <= PACKED_BYTES:
             if (piece := next(rest, None)) is None:
                 return Item(name, packed=trees.pack_bytes(front))
             front += piece

@@ -6,9 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from swath.formats import spec, trees
+from swath.formats import trees
 from swath.formats.checksums import Listing, Read
-from swath.formats.spec import Item
+from swath.formats.spec import PACKED_BYTES, Item
 from swath.model.errors import StoreError
 from swath.model.tasks import make_key
 from swath.store.files.folder import FolderFiles, confirmed
@@ -71,7 +71,7 @@ class RemoteFiles(ABC):
             if source not in self._sent and item.length is None:
                 self._sent[source] = None
                 with suppress(OSError):  # `_send` reports it
-                    if packed := trees.pack(source, spec.PACKED_BYTES):
+                    if packed := trees.pack(source, PACKED_BYTES):
                         modified_ns = trees.last_modified_ns(source)
                         return Item(item.name, packed=packed, modified_ns=modified_ns)
             path = self._sent[source] = self._sent.get(source) or self._send(source)

@@ -7,7 +7,6 @@ from functools import partial
 
 from swath.buckets import is_url
 from swath.formats import checksums
-from swath.formats.checksums import Listing, Read
 from swath.formats.walking import below
 from swath.model.errors import StoreError
 from swath.model.units import MIB, format_size
@@ -46,13 +45,13 @@ class SshFiles(RemoteFiles):
         self._announce(f"fetching {os.path.basename(path)} from", members)
         parcels.copy(members, self._call, source, parcels.here, target)
 
-    def listing(self, path: str) -> Listing:
+    def listing(self, path: str) -> checksums.Listing:
         if not _is_stored(path):
             return super().listing(path)
         members = self._call(parcels.members_of, self._volume.locate(path))
         return {name: checksums.Member(size, time) for name, size, _, time in members}
 
-    def _reader(self, path: str) -> Read:
+    def _reader(self, path: str) -> checksums.Read:
         def read(name: str) -> Iterator[bytes]:
             source = self._volume.locate(below(path, name))
             size = self._volume.size(below(path, name))

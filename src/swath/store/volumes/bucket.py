@@ -1,5 +1,7 @@
 """Keeps a store's bytes in a bucket. A file is an object, or segments, or both in that order."""
 
+from swath.model.errors import explaining
+from contextlib import AbstractContextManager
 import sys
 import tempfile
 import threading
@@ -276,12 +278,8 @@ class BucketVolume:
             known.all_listed_at, known.pages = now, len(found) // _KEYS_PER_PAGE
         return found
 
-    @contextmanager
-    def _explained(self, verb: str) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise StoreError(f"cannot {verb} {self.url}: {error.strerror or error}.") from None
+    def _explained(self, verb: str) -> AbstractContextManager[None]:
+        return explaining(f"cannot {verb} {self.url}", OSError, StoreError)
 
     def list(self, folder: str) -> list[str]:
         key, known = self._key(folder), self._folders.get(folder) or _KnownFolder()

@@ -1,6 +1,5 @@
 """Keeps a store's bytes in a folder of a login node."""
 
-import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
@@ -41,7 +40,7 @@ class SshVolume:
         return folder.lag_of(self._call("filesystem"))
 
     def locate(self, path: str) -> str:
-        return os.path.join(self._root, path) if path else self._root
+        return walking.below(self._root, path)
 
     def create(self, path: str, pieces: Iterable[bytes]) -> bool:
         batches = _batches(pieces)

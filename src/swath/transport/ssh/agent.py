@@ -4,6 +4,7 @@ It calls functions of the modules that were sent along. It is never installed, a
 needs only the standard library of Python 3.9.
 """
 
+from swath.model.errors import explaining
 import errno
 import json
 import os
@@ -52,10 +53,8 @@ def serve() -> None:
 
 def expand(name: str, path: str) -> str:
     """Fill in `~` and the login's variables in the value of a setting that is a path."""
-    try:
+    with explaining(name, raised=StoreError):
         return expand_path(path)
-    except ValueError as error:
-        raise StoreError(f"{name}: {error}.") from None
 
 
 def enter(folder: str) -> tuple[str, dict[str, str]]:
