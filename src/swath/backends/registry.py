@@ -1,6 +1,5 @@
 """This module finds a backend: by name, importing only that one, or by which scheduler answers."""
 
-from swath.model.errors import explaining
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 
 from swath.backends.base import Backend, timeout_seconds
-from swath.model.errors import SchedulerBusy, SchedulerError, SwathError, did_you_mean
+from swath.model.errors import SchedulerBusy, SchedulerError, SwathError, did_you_mean, explaining
 from swath.model.jobs import Limits
 from swath.transport.shell import NoSuchProgram, Shell, Transport
 

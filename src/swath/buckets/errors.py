@@ -1,7 +1,5 @@
 """Turns a bucket's failures into messages that name the cure."""
 
-from __future__ import annotations
-
 import errno
 import re
 

@@ -1,7 +1,5 @@
 """Makes a readable file of whatever gives ranges of bytes: an object, or a file of any store."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Callable
 from typing import Any

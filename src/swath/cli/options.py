@@ -58,7 +58,6 @@ def settings_in(*scopes: Scope) -> list[str]:
 
 def setting_flags(names: Collection[str]) -> _Decorator:
     """Add --profile and a flag for each setting. The command passes `**flags` to `configure`."""
-
     flags = (
         click.option(
             *DEFINITIONS[name].short_flags,

@@ -148,9 +148,9 @@ class CommandTemplate:
                     literal += "\\"
                 elif after_dollar and quoting in (Quoting.BARE, Quoting.DOUBLE, Quoting.ARITHMETIC):
                     literal = literal[:-1] + "\\$"
-                parts.append(literal)
-                for position, use in enumerate(uses):
-                    parts += (" ", use) if position else (use,)
+                parts += literal, uses[0]
+                for use in uses[1:]:
+                    parts += " ", use
             done = match.end()
         return [*parts, text[done:]]
 

@@ -1,7 +1,5 @@
 """Gives the environment that passes from the caller to the tasks."""
 
-from __future__ import annotations
-
 import os
 
 

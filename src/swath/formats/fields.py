@@ -1,7 +1,5 @@
 """Joins byte strings into one, which starts with their count and lengths, and splits it again."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Sequence
 

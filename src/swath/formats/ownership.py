@@ -8,8 +8,6 @@ Every question is answered on resolved paths, so no link or other spelling gets 
 last part is not resolved, since replacing or removing a link leaves what it points to alone.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 import stat

@@ -4,8 +4,6 @@ Each file appears whole, by a rename. A folder is merged into one that is there,
 holds is never touched.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 import stat

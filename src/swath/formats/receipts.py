@@ -3,8 +3,6 @@
 A host's receipts lie beside its log. Each is a frame that holds a task's index.
 """
 
-from __future__ import annotations
-
 from . import frames
 
 SUFFIX = ".done"

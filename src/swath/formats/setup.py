@@ -1,7 +1,5 @@
 """Writes the bash that runs the commands of `setup`, in a job script and in `swath debug`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from shlex import quote
 

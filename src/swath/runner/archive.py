@@ -1,7 +1,5 @@
 """Builds the archive in which the runner travels. This module itself stays behind."""
 
-from __future__ import annotations
-
 import os
 import sys
 from hashlib import blake2b

@@ -4,8 +4,6 @@ Schedulers differ in what they do after a failure, and know nothing of the tasks
 success leaves a receipt in the store, and a follower starts only on its predecessors' receipts.
 """
 
-from __future__ import annotations
-
 from ..formats import log
 from ..formats.causes import Cause
 from ..formats.manifest import Chain, Entry

@@ -148,12 +148,14 @@ class DebugTask:
         self._header = header = header_for(task, header)
         self._values = spec.read_values(values, store.open)
         self._environment = task_environment(header, 0)
-        self._own = {"SWATH_INDEX": str(entry.source_index), "SWATH_ATTEMPT": str(entry.attempt)}
-        self._own["SWATH_DEBUG_TASK"] = "1"  # it stores no result, so it may run edited code
+        self._own = {
+            "SWATH_INDEX": str(entry.source_index),
+            "SWATH_ATTEMPT": str(entry.attempt),
+            "SWATH_DEBUG_TASK": "1",  # it stores no result, so it may run edited code
+        }
         self._mounted = task._replace(inputs=()) if task.piped else with_modules(task, header)
-        self._container = None
-        if header.container:
-            self._container = Container(images.provide(header.container, root), header, root)
+        image = header.container and images.provide(header.container, root)
+        self._container = image and Container(image, header, root)
         if header.scratch is not None:
             self._fill_folder(store)
         if task.piped:

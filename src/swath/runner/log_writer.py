@@ -1,7 +1,5 @@
 """Turns what happens in an element into records in its host's log."""
 
-from __future__ import annotations
-
 import math
 import os
 from time import monotonic

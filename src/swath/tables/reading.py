@@ -153,9 +153,8 @@ def _aligned(text: str, name: str) -> list[Line]:
     if len(rows) < 2 or re.search(f'[{_DELIMITERS}"]', rows[0][1]):
         return []
     gapped = [line for _, line in rows if "  " in line]
-    if 2 * len(gapped) < len(rows) or any("\t" in line or '"' in line for line in gapped):
-        return []
-    if " " not in rows[0][1]:
+    is_separated_otherwise = any("\t" in line or '"' in line for line in gapped)
+    if 2 * len(gapped) < len(rows) or is_separated_otherwise or " " not in rows[0][1]:
         return []
     rows += lines
     for gap in (r" {2,}", r" +"):

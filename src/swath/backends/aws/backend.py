@@ -70,9 +70,8 @@ class AwsBatch(Backend[AwsOptions]):
         fargate = any(queue.fargate for queue in self._queues.values())
         has = {"account": fair_share, "priority": fair_share, "disk": fargate}
         self.unsupported = frozenset(["cluster_options", *(n for n in has if not has[n])])
-        return Limits(
-            _ARRAY_SIZE, queues=dict.fromkeys(self._queues, QueueTimes()), chains=True, lags=True
-        )
+        queues: dict[str | None, QueueTimes] = dict.fromkeys(self._queues, QueueTimes())
+        return Limits(_ARRAY_SIZE, queues=queues, chains=True, lags=True)
 
     def check(self, resources: Resources) -> None:
         requests.check(resources, self._queue(resources), self.options)

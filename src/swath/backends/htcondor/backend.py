@@ -8,6 +8,7 @@ from swath.backends import grid, ranges
 from swath.backends.base import BackendOptions, States
 from swath.backends.htcondor import ads, description, supervisor
 from swath.backends.htcondor.ads import AdT, ClusterAd, ProcAd, SlotAd, Status
+from swath.backends.htcondor.description import TAG
 from swath.formats.causes import Cause
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
 from swath.model.jobs import ArrayJob, ElementState, Fate, Limits, Phase
@@ -115,9 +116,7 @@ class HTCondor(grid.GridBackend[HTCondorOptions]):
             refusal = self._why_refused(reply, was_let_in=bool(self._requests))
             if not (isinstance(refusal, SchedulerUnclear) and supervisor.is_needed(job)):
                 raise refusal
-            self._act_where(
-                "condor_rm", f'{description.TAG} == "{job.tag}"'
-            )  # nothing would release it
+            self._act_where("condor_rm", f'{TAG} == "{job.tag}"')  # nothing would release it
             raise SchedulerBusy(str(refusal))
         self._requests[queued[1]] = job.resources
         if supervisor.is_needed(job):
@@ -125,7 +124,7 @@ class HTCondor(grid.GridBackend[HTCondorOptions]):
         return queued[1]
 
     def find(self, tag: str) -> str | None:
-        tagged = ("-constraint", f'{description.TAG} == "{tag}"', "-limit", "1")
+        tagged = ("-constraint", f'{TAG} == "{tag}"', "-limit", "1")
         for view in (["-factory"], []):
             if found := self._list(ClusterAd, "condor_q", *view, *tagged):
                 return str(found[0].cluster_id)

@@ -123,9 +123,9 @@ class GridEngine(grid.GridBackend[GridEngineOptions]):
     def cancel(self, job: str, elements: Sequence[int] | None = None) -> None:
         if elements is None:
             self._ask("qdel", job)
-        else:
-            for batch in ranges.batches((index + 1 for index in elements), _RANGES_PER_CANCEL):
-                self._ask("qdel", *(f"{job}.{tasks}" for tasks in batch))
+            return
+        for batch in ranges.batches((index + 1 for index in elements), _RANGES_PER_CANCEL):
+            self._ask("qdel", *(f"{job}.{tasks}" for tasks in batch))
 
     def look_up(self, job: str) -> tuple[str, Fate]:
         self._check_id(job, r"\d+", "12345")

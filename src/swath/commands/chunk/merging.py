@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import chain
 
+from msgspec import Struct
+
 from swath.commands.chunk.rows import first_row, one_line_a_row
 from swath.commands.printer import Read
 from swath.formats.log import Stream
@@ -14,7 +16,7 @@ END = -2  # the output that follows the last part's
 _NUMBER = re.compile(rb"[-+]?[\d.]+(e[-+]?\d+)?%?")
 
 
-class OneHeader:
+class OneHeader(Struct):
     """Reads the parts' outputs in order, less each first row that repeats the header.
 
     The first row of all is a header if it names the input's columns. Otherwise it is one only if
@@ -22,13 +24,12 @@ class OneHeader:
     part or each row of input. So outputs wait until that is known.
     """
 
-    def __init__(self, read: Read, read_input: Callable[[], Iterator[bytes]]) -> None:
-        self._read = read
-        self._read_input = read_input
-        self._row: bytes | None = None
-        self._is_header: bool | None = None  # None while it is in doubt
-        self._first = END  # the output that has that row
-        self._waiting: list[tuple[int, int]] = []  # outputs, with the length of their first rows
+    _read: Read
+    _read_input: Callable[[], Iterator[bytes]]
+    _row: bytes | None = None
+    _is_header: bool | None = None  # None while it is in doubt
+    _first: int = END  # the output that has that row
+    _waiting: list[tuple[int, int]] = []  # outputs, with the length of their first rows
 
     def read(self, output: int, stream: Stream) -> Iterator[bytes]:
         if output == END:

@@ -247,14 +247,13 @@ def _find(name: str) -> ModuleSpec | None:
         return find_spec(name) if name else None
     parent = _find(package)
     folders = list(parent.submodule_search_locations or ()) if parent else []
-    if any(os.path.isfile(os.path.join(folder, last, "__init__.py")) for folder in folders):
+    places = [os.path.join(folder, last) for folder in folders]
+    is_package = any(os.path.isfile(f"{place}/__init__.py") for place in places)
+    if is_package or not any(map(os.path.isdir, places)):
         return PathFinder.find_spec(name, folders)
-    plain = [folder for folder in folders if not os.path.isdir(os.path.join(folder, last))]
-    if len(plain) == len(folders):
-        return PathFinder.find_spec(name, plain)
     # The finder would need the parent of a namespace package imported.
     namespace = ModuleSpec(name, None, is_package=True)
-    namespace.submodule_search_locations = [os.path.join(folder, last) for folder in folders]
+    namespace.submodule_search_locations = places
     return namespace
 
 

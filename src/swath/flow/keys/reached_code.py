@@ -186,5 +186,4 @@ def _varies(value: Expression) -> bool:
     parts = [value]
     for each in parts:
         parts += each.parts
-    words = {each.word for each in parts if each.form in _LOADED}
-    return bool(words & _VARIES)
+    return any(each.form in _LOADED and each.word in _VARIES for each in parts)

@@ -16,9 +16,11 @@ _MOST_COPY_BYTES = 5 * 1024**3  # what S3 copies by itself in one request
 
 
 def matching(pattern: str, alternatives: Iterable[str]) -> list[str]:
-    found = set()
-    for bucket, key in map(resolve, alternatives):
-        found |= {join(bucket.url, each) for each in _matches(bucket, "", key.split("/"))}
+    found = {
+        join(bucket.url, each)
+        for bucket, key in map(resolve, alternatives)
+        for each in _matches(bucket, "", key.split("/"))
+    }
     if not found:
         raise OSError(f"no object matches {pattern!r}")
     return sorted(found)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from swath.flow import calls
+from swath.flow.calls import SCALARS
 from swath.flow.files import File, Names
 from swath.flow.mistakes import Mistake
 from swath.flow.specs.sharing import LARGE_BYTES, Sharing, Split
@@ -77,9 +78,7 @@ def _pickled_arguments(arguments: dict[str, Any], names: Names) -> bytes:
     try:
         return calls.pickled(arguments, names)
     except Exception as error:
-        culprits = (
-            n for n, v in arguments.items() if type(v) not in calls.SCALARS and not _pickles(v)
-        )
+        culprits = (n for n, v in arguments.items() if type(v) not in SCALARS and not _pickles(v))
         raise Mistake(
             f"{next(culprits, 'an argument')} cannot be sent to the nodes: {error}. "
             "Pass what it can be made from instead."

@@ -160,19 +160,17 @@ def _padded(data: bytes) -> bytes:
 
 def _members(value: Any) -> Sequence[Any]:
     """Return the few objects that its pickle is made of, or nothing."""
-    kind, members = type(value), []
+    kind = type(value)
     if isinstance(value, list | tuple | dict):
-        if len(value) <= _MOST_MEMBERS:
-            members = list(members_of(value))
-    elif kind is partial:
-        members = [value.func, value.args, value.keywords]
-    elif kind is MethodType:
-        members = [value.__self__]
-    elif kind is FunctionType:
-        members = _carried_by(value)
-    elif not has_own_pickling(kind):
-        members = [object.__getstate__(value)] if hasattr(value, "__dict__") else []
-    return members
+        return list(members_of(value)) if len(value) <= _MOST_MEMBERS else []
+    if kind is partial:
+        return [value.func, value.args, value.keywords]
+    if kind is MethodType:
+        return [value.__self__]
+    if kind is FunctionType:
+        return _carried_by(value)
+    is_plain = not has_own_pickling(kind) and hasattr(value, "__dict__")
+    return [object.__getstate__(value)] if is_plain else []
 
 
 def _carried_by(function: FunctionType) -> list[Any]:

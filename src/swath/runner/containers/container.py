@@ -220,8 +220,14 @@ class Container:
         gpus = bool(self._header.gpus)
         if self._image.like_apptainer:
             return ["--silent", "exec", "--cleanenv", "--no-eval", *["--nv"] * gpus]
-        words = ["run", "--rm", "--interactive", "--pull=never", "--log-driver=none"]
-        words.append("--entrypoint=")
+        words = [
+            "run",
+            "--rm",
+            "--interactive",
+            "--pull=never",
+            "--log-driver=none",
+            "--entrypoint=",
+        ]
         if self._image.engine == "docker":
             return [*words, f"--user={os.getuid()}:{os.getgid()}", *["--gpus=all"] * gpus]
         # Under Podman, the container's root is the caller.

@@ -1,7 +1,5 @@
 """Implements `NodeStore` for a store in a bucket."""
 
-from __future__ import annotations
-
 import os
 import sys
 import time

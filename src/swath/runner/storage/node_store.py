@@ -42,7 +42,7 @@ class NodeStore:
 
     def localize(self, header: Header) -> Header:
         """Return the header with its places as this node has them."""
-        python_path = [self.locate(path) for path in header.python_path]
+        python_path = list(map(self.locate, header.python_path))
         return header._replace(folder=self.locate(header.folder), python_path=python_path)
 
     def append_to_log(self, data: bytes) -> None:

@@ -1,7 +1,5 @@
 """Copies a command's files to its scratch folder and back, where the node can reach them."""
 
-from __future__ import annotations
-
 import math
 import os
 import re

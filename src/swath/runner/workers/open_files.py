@@ -3,8 +3,6 @@
 Python's own exit may close a file before the gzip or zip object that still has to write to it.
 """
 
-from __future__ import annotations
-
 import atexit
 import gc
 import io

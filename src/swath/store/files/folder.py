@@ -1,6 +1,5 @@
 """Handles the tasks' files for a store in a folder of the driver's host."""
 
-from swath.model.errors import explaining
 import json
 import os
 from collections.abc import Callable, Iterable
@@ -19,7 +18,7 @@ from swath.formats.checksums import (
     reader_of,
 )
 from swath.formats.spec import PACKED_BYTES, Item
-from swath.model.errors import StoreError
+from swath.model.errors import StoreError, explaining
 from swath.model.tasks import make_key
 from swath.store.files.published import PublishedLog
 from swath.store.volumes.volume import Volume

@@ -1,7 +1,5 @@
 """Keeps a store's bytes in a bucket. A file is an object, or segments, or both in that order."""
 
-from swath.model.errors import explaining
-from contextlib import AbstractContextManager
 import sys
 import tempfile
 import threading
@@ -9,12 +7,12 @@ import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import IO, NamedTuple
 
 from swath.buckets import join, segments
 from swath.buckets.bucket import PIECE_BYTES, Object, resolve
-from swath.model.errors import StoreError
+from swath.model.errors import StoreError, explaining
 from swath.store.volumes.page_cache import MOST_BYTES, PageCache
 
 _BLOCK_BYTES = 4 * 1024 * 1024

@@ -4,7 +4,6 @@ It calls functions of the modules that were sent along. It is never installed, a
 needs only the standard library of Python 3.9.
 """
 
-from swath.model.errors import explaining
 import errno
 import json
 import os
@@ -17,7 +16,7 @@ from typing import Any
 
 from swath.formats.environment import inherited_environment
 from swath.formats.paths import expand_path
-from swath.model.errors import StoreError
+from swath.model.errors import StoreError, explaining
 from swath.transport import child
 from swath.transport.ssh import wire
 
