@@ -91,7 +91,7 @@ class _Allocation:
                 state.task_started(element, element.tasks[turn], now)
         self.told = visible
         if self.hands_back_at <= now - _LATE_SECONDS:
-            state.handed_back(element, kept, now)
+            state.handed_back(element, kept)
             self.hands_back_at = math.inf
         if visible > kept:
             state.element_ended(element, now)
@@ -122,8 +122,8 @@ class ModelCluster:
         settings = Settings(max_jobs=max_jobs)
         limits = Limits(array_size=1000, withdraws=True)
         self._shape = Shape(ProcessInfo("task", settings, Kind.COMMAND), (Resources(),))
-        self._state = RunState(has_source=True)
-        self._plan = Plan(self._state, "", settings, limits, Policy(), lambda: _LATE_SECONDS, 0)
+        self._state = RunState(lambda: self._now, has_source=True)
+        self._plan = Plan(self._state, "", settings, limits, Policy(), lambda: _LATE_SECONDS)
         self._hosts = math.ceil(slots / _SLOTS_PER_HOST)
         self._timer = PollTimer(Policy(), None, 0, 0)
 
@@ -153,7 +153,7 @@ class ModelCluster:
             arrived = min(arrived, int(self._now / self._arrival_gap) + 1)
         count = min(arrived - len(tasks), self._plan.batching.room_to_wait())
         numbers = tasks.add("task", range(len(tasks), len(tasks) + count), given=True)
-        tasks.set_shapes(numbers, [self._shape] * count, self._now)
+        tasks.set_shapes(numbers, [self._shape] * count)
         return count > 0
 
     def _schedule(self) -> None:
@@ -205,7 +205,7 @@ class ModelCluster:
             allocations = [_Allocation(e, decision.budget, self._now) for e in array.elements]
             self._arrays[array.number] = allocations
             self._queue += allocations
-            self._state.apply(entries.Accepted(array.number, "job"), self._now)
+            self._state.apply(entries.Accepted(array.number, "job"))
             self._plan.batching.accepted(self._now)
             self.load.submissions += 1
             self.load.scheduler_calls += 1
@@ -217,4 +217,4 @@ class ModelCluster:
             allocation.state = _ENDED
         self.load.scheduler_calls += 3  # hold, list and cancel
         indices = [allocation.element.index for allocation in pending]
-        self._state.apply(entries.Withdrawn(decision.array.number, indices), self._now)
+        self._state.apply(entries.Withdrawn(decision.array.number, indices))

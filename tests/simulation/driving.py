@@ -59,7 +59,7 @@ def drive(world, site, source, **other_sites):
         nonlocal replay_at
         if len(world.story) - began_at >= replay_at:
             replay_at = 2 * (len(world.story) - began_at) + world.random.randrange(10)
-            driver.state.read(driver._logs.read_to_end(), site.clock.now())
+            driver.state.read(driver._logs.read_to_end())
             driver._results.pass_on()
             lease.journal.flush(sync=True)
             _check_replay(driver.state, History(site.store, lease.run, 0))

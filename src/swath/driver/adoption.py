@@ -35,7 +35,7 @@ class Adoption:
 
     def replay(self, lease: Lease, pools: Mapping[str, Pool], clock: Clock) -> None:
         state, now = self._state, clock.now()
-        for entry in replay(lease.store, lease.run, state, self._outputs, now, lease.number):
+        for entry in replay(lease.store, lease.run, state, self._outputs, lease.number):
             if isinstance(entry, entries.Tasks):
                 for n, place in enumerate(entry.places):
                     key = entry.keys[n * KEY_BYTES : (n + 1) * KEY_BYTES]

@@ -99,7 +99,7 @@ class Intake:
         return self._adoption.knows(key) or bool(self._earlier and self._earlier().knows(key))
 
     def _admit(self, process: ProcessInfo, tasks: list[Task]) -> None:
-        table, now = self._state.tasks, self._clock.now()
+        table = self._state.tasks
         wanted = [(task.key, task.place) for task in tasks if task.reuse]
         earlier = iter(self._earlier().take(wanted) if wanted and self._earlier else ())
         successes = [next(earlier, None) if task.reuse else None for task in tasks]
@@ -117,8 +117,8 @@ class Intake:
         numbers = table.add(process.name, entry.indices, given=True)
         reused = zip(numbers, filter(None, successes), strict=False)
         verdicts = [EndedAttempt(number, *found, reused=True) for number, found in reused]
-        self._state.end_attempts(verdicts, now)
-        table.set_shapes(numbers[len(done) :], [shape for _, shape, _ in new], now)
+        self._state.end_attempts(verdicts)
+        table.set_shapes(numbers[len(done) :], [shape for _, shape, _ in new])
         self._specs.put(numbers[len(done) :], [data for _, _, data in new])
 
     def _inherit(self, task: Task) -> bool:
@@ -139,7 +139,7 @@ class Intake:
             self._specs.put([number], [data])
         shape = Shape(task.process, task.resources) if ended else self._shapes[pool].of(task)
         self._state.tasks.give(number, task.process.name, task.index)
-        self._state.tasks.set_shapes([number], [shape], self._clock.now())
+        self._state.tasks.set_shapes([number], [shape])
         if ended:
             adoption.released.append(adoption.verdicts.pop(number))
         return True

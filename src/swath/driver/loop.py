@@ -46,7 +46,9 @@ class Driver:
     ) -> None:
         """Make a pool for each of `sites`, which share one store. The main one has the name ""."""
         site, volume = sites[""], lease.store.volume
-        self.state = state = RunState(has_source=True, most_losses=site.policy.most_losses)
+        self.state = state = RunState(
+            site.clock.now, has_source=True, most_losses=site.policy.most_losses
+        )
         self.summary = Summary(str(lease.run))
         self.after_step: Callable[[], None] = lambda: None
         self._site = site
@@ -160,12 +162,12 @@ class Driver:
             self._clock.sleep(min(pool.calls.seconds_to_wait() for pool in pools))
             for pool in pools:
                 pool.calls.advance()
-        state.read(self._logs.read_to_end(), self._clock.now())
+        state.read(self._logs.read_to_end())
         # A damaged journal may have lost an array. Its records must not pass for a new one's.
         highest = max(self._logs.highest_array, self._pools[""].jobs.highest_written())
         state.next_array = max(state.next_array, highest + 1)
         for pool in (each for each in pools if not each.calls.busy):
-            pool.plan.settle(self._clock.now())
+            pool.plan.settle()
         if any_array:
             live = plural(sum(array.live for array in state.arrays.values()), "element")
             self._site.say(f"taking over run {self._lease.run}, with {live} still to settle.")
@@ -199,7 +201,7 @@ class Driver:
         if wish is ToRead.NONE:
             return False
         self._logs.forget_all_but(self.state.arrays)
-        return self.state.read(self._logs.read(everywhere=wish is ToRead.ALL), self._clock.now())
+        return self.state.read(self._logs.read(everywhere=wish is ToRead.ALL))
 
     def _cancel_tasks(self) -> None:
         tasks, named = self.state.tasks, set[tuple[str, int]]()
@@ -208,7 +210,7 @@ class Driver:
             named.update((process, index) for index in indices)
         if named:
             chosen = [t for t in tasks.in_states(OPEN) if tasks.shape(t) and tasks.name(t) in named]
-            self.state.cancel(chosen, self._clock.now())
+            self.state.cancel(chosen)
             for pool in self._pools.values():
                 pool.plan.has_unwanted = True
 
@@ -218,8 +220,8 @@ class Driver:
         wants, name = self._source.still_wants, self.state.tasks.name
         unwanted = [task for each in elements for task in each.tasks if not wants(*name(task))]
         if unwanted:
-            self.state.retire(elements, self._clock.now())
-            self.state.cancel(unwanted, self._clock.now())
+            self.state.retire(elements)
+            self.state.cancel(unwanted)
         return bool(unwanted)
 
     def _end(self, ending: Ending, reason: str, began_at: float) -> None:

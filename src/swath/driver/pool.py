@@ -41,8 +41,7 @@ class ToRead(IntEnum):
 
 
 def plan_for(site: Site, state: RunState, pool: str = "") -> Plan:
-    now = site.clock.now()
-    return Plan(state, pool, site.settings, site.limits, site.policy, site.store_lag, now)
+    return Plan(state, pool, site.settings, site.limits, site.policy, site.store_lag)
 
 
 class Pool:
@@ -176,7 +175,7 @@ class Pool:
     def record(self, entry: entries.Entry) -> None:
         """Journal a decision, and apply it just as a replay will."""
         self._lease.journal.add(entry)
-        self._state.apply(entry, self._clock.now())
+        self._state.apply(entry)
 
     def say_no_answer(self, error: SchedulerBusy) -> None:
         self.site.say_now_and_then(f"waiting for the scheduler to answer: {error}")
@@ -212,8 +211,8 @@ class Pool:
         names = [(element.array.number, element.index) for element in dead]
         # Any that may live on or be requeued goes first, before its tasks move on.
         yield from self._cancel(filter(_may_live_on, dead))
-        state.read(logs.read_to_end(), self._clock.now())
-        state.read(logs.stop_waiting(names), self._clock.now())
+        state.read(logs.read_to_end())
+        state.read(logs.stop_waiting(names))
         if not all(element.begun for element in dead) and self.jobs.repair_runner():
             for element in dead:  # so that new elements get their chance
                 state.stats[element.array.process].progress(self._clock.now())
@@ -224,7 +223,7 @@ class Pool:
             if element.state and element.state.phase is Phase.BLOCKED and element.held:
                 site.say_now_and_then(f"clearing away a stuck element: {element.state.words}")
             outputs = logs.partial_output(*name)
-            state.died(element, how, outputs, site.lost_records, self._clock.now())
+            state.died(element, how, outputs, site.lost_records)
         self.record(entries.Died(names))
 
 

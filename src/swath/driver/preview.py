@@ -70,7 +70,7 @@ def preview(
     site: Site, source: TaskSource, stem: str, feeders: Mapping[str, Sequence[str]]
 ) -> Preview:
     clock = site.clock
-    state = RunState(has_source=True)
+    state = RunState(clock.now, has_source=True)
     volume = site.store.volume
     first: list[Task] = []
 

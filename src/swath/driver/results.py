@@ -55,7 +55,7 @@ class Results:
         state = self._state
         self._tell_of_starts()
         to_judge = list(filter(self._tasks.shape, state.unjudged)) if self.source_works else []
-        state.judge(to_judge, self._objection, self._site.clock.now())
+        state.judge(to_judge, self._objection)
         verdicts = journal_verdicts(state, self._journal, self._outputs)
         if to_judge:  # no log says what a check found
             self._journal.flush(sync=True)

@@ -70,7 +70,7 @@ class Shutdown:
                 now = self._clock.time()
                 end = entries.End(now, summary.ending, printable(reason), polls, summary.ignored)
                 lease.journal.end(end)
-                self._state.apply(end, self._clock.now())
+                self._state.apply(end)
         except StoreError:
             if not reason:  # otherwise an error is already on its way to the user
                 raise
@@ -138,15 +138,15 @@ class Shutdown:
         lag = max(pool.site.store_lag() for pool in self._pools)
         give_up = clock.now() + min(lag, _LATE_RECORDS_SECONDS)
         elements = [each for pool in state.pools.values() for each in pool.elements]
-        state.read(logs.read_to_end(), clock.now())
+        state.read(logs.read_to_end())
         while clock.now() < give_up and any(e.begun and e.ended_at is None for e in elements):
             clock.sleep(0.5)
-            state.read(logs.read_to_end(), clock.now())
+            state.read(logs.read_to_end())
         if not left:
-            state.read(logs.stop_waiting(), clock.now())
+            state.read(logs.stop_waiting())
         for element in (each for each in elements if each.running and each.array not in left):
             outputs = logs.partial_output(element.array.number, element.index)
-            state.cut_short(element, outputs, clock.now())
+            state.cut_short(element, outputs)
 
     def _tidy(self, left: list[Array]) -> None:
         run = self._lease.run

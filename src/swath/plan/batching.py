@@ -32,13 +32,7 @@ class Batching:
     """Batching gathers one pool's tasks into few arrays, since each costs the scheduler a call."""
 
     def __init__(
-        self,
-        state: RunState,
-        pool: str,
-        settings: Settings,
-        limits: Limits,
-        policy: Policy,
-        now: float,
+        self, state: RunState, pool: str, settings: Settings, limits: Limits, policy: Policy
     ) -> None:
         self.wants_unstarted_back = False  # the source wants back all that has not started
         self._state = state
@@ -49,7 +43,7 @@ class Batching:
         self._policy = policy
         self._grouping = Grouping(policy, limits, self._pool)
         self._empty = Room(settings, limits)
-        self._began_at = self._submitted_at = self._not_before = now
+        self._began_at = self._submitted_at = self._not_before = state.now()
         self._backoff_seconds = 0.0
         self._array_size = limits.array_size
 

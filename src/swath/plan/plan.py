@@ -34,20 +34,19 @@ class Plan:
         limits: Limits,
         policy: Policy,
         store_lag: Callable[[], float],
-        now: float,
     ) -> None:
         """Plan for the pool with that name. `store_lag` gives how late a record can be seen."""
         kind = LocalBatching if limits.machine else Batching
-        self.batching = kind(state, pool, settings, limits, policy, now)
+        self.batching = kind(state, pool, settings, limits, policy)
         self.has_unwanted = True  # elements to cancel, perhaps an earlier driver's
         self._state = state
         self._pool = state.pools[pool]
         self._policy = policy
         self._store_lag = store_lag
 
-    def settle(self, now: float) -> None:
+    def settle(self) -> None:
         """Free the room of elements that are gone and have nothing left to answer for."""
-        self._state.retire([element for element in self._pool.gone if element.is_over()], now)
+        self._state.retire([element for element in self._pool.gone if element.is_over()])
 
     def wants_status(self, now: float) -> bool:
         """Say whether a status call now would let something go on."""
@@ -58,7 +57,7 @@ class Plan:
 
     def decide(self, supply: Supply, now: float) -> Decision | None:
         """Return the most urgent thing to do. Raise `SwathError` if no task can start."""
-        self.settle(now)
+        self.settle()
         self._give_up_if_nothing_starts()
         if dead := [e for e, at in self._deadlines() if at <= now and not e.needs_second_look(at)]:
             return ConfirmDead(dead)

@@ -55,9 +55,16 @@ class EndedAttempt(Struct, frozen=True, gc=False):
 class RunState:
     """This is the state of one run. Its user collects the verdicts from `take_ended`."""
 
-    def __init__(self, *, has_source: bool, most_losses: int = Policy().most_losses) -> None:
+    def __init__(
+        self,
+        now: Callable[[], float] = lambda: 0.0,
+        *,
+        has_source: bool,
+        most_losses: int = Policy().most_losses,
+    ) -> None:
         """Start with nothing. `status` and `wait` have no source, so they can run no check."""
-        self.tasks = TaskTable()
+        self.now = now  # the clock that dates news; in a replay it stands still
+        self.tasks = TaskTable(now)
         self.arrays: dict[int, Array] = {}  # those with a live element
         self.pools: defaultdict[str, PoolState] = defaultdict(PoolState)
         self.stats: defaultdict[str, ProcessStats] = defaultdict(ProcessStats)  # by process
@@ -81,7 +88,7 @@ class RunState:
 
     # What a driver decided
 
-    def apply(self, entry: entries.Entry, now: float) -> None:
+    def apply(self, entry: entries.Entry) -> None:
         """Apply any entry but `Attempts`, whose verdicts go to `end_attempts`."""
         match entry:
             case entries.Tasks():
@@ -90,18 +97,18 @@ class RunState:
                 self.tasks.add(entry.process, unknown, given=False)
             case entries.Intent():
                 self._know(1 + max(map(max, entry.groups)))
-                self.add_array(Array.of(entry, now))
+                self.add_array(Array.of(entry, self.now()))
             case entries.Accepted() if array := self.arrays.get(entry.array):
                 array.job = entry.job
             case entries.Refused() if array := self.arrays.get(entry.array):
-                self.retire(array.elements, now)
+                self.retire(array.elements)
             case entries.Withdrawing() if array := self.arrays.get(entry.array):
                 array.withdrawal = Withdrawal.ASKED
             case entries.Withdrawn() if array := self.arrays.get(entry.array):
                 array.withdrawal = Withdrawal.DONE
-                self.retire([array.elements[index] for index in entry.elements], now)
+                self.retire([array.elements[index] for index in entry.elements])
             case entries.Died():
-                self.retire(filter(None, (self.element(*each) for each in entry.elements)), now)
+                self.retire(filter(None, (self.element(*each) for each in entry.elements)))
             case entries.Detached():
                 self._know(entry.tasks)
                 self.detached = entry
@@ -110,7 +117,7 @@ class RunState:
             case entries.End():
                 self.end = entry
                 self.tasks.move(self.tasks.in_states(OPEN), Move.CANCEL)
-                self.retire([e for pool in self.pools.values() for e in pool.elements], now)
+                self.retire([e for pool in self.pools.values() for e in pool.elements])
 
     def add_array(self, array: Array) -> None:
         """Give tasks to an array that is about to be submitted."""
@@ -121,11 +128,11 @@ class RunState:
         for element in array.elements:
             self.tasks.move(element.tasks, Move.SUBMIT, element=element)
 
-    def retire(self, elements: Iterable[Element], now: float) -> None:
+    def retire(self, elements: Iterable[Element]) -> None:
         """Stop counting these elements against the limits, and let their tasks wait again."""
         for element in (each for each in elements if each.live):
             array, pool = element.array, self.pools[element.array.pool]
-            self.tasks.move(self.tasks.held_by(element), Move.RETURN, now)
+            self.tasks.move(self.tasks.held_by(element), Move.RETURN)
             element.live = False
             pool.gone.pop(element, None)
             pool.allocated.discard(element)
@@ -133,7 +140,7 @@ class RunState:
             if not array.live:
                 del self.arrays[array.number], pool.arrays[array.number]
 
-    def end_attempts(self, verdicts: Sequence[EndedAttempt], now: float) -> None:
+    def end_attempts(self, verdicts: Sequence[EndedAttempt]) -> None:
         """Make the moves that verdicts call for, whether they are new or from a journal."""
         self._know(1 + max([verdict.task for verdict in verdicts], default=-1))
         self._ended += verdicts
@@ -151,13 +158,13 @@ class RunState:
                 self.tasks.retry_states[verdict.task] = verdict.next or RetryState()
                 self.retries += verdict.result.cause is not Cause.CANCELLED
                 if not self.detached:  # a detached task is retried where it is
-                    self.tasks.move([verdict.task], Move.RETURN, now)
+                    self.tasks.move([verdict.task], Move.RETURN)
 
-    def cancel(self, tasks: Iterable[int], now: float) -> None:
+    def cancel(self, tasks: Iterable[int]) -> None:
         """End open tasks that their source no longer wants. Their elements are then to go."""
         chosen = (task for task in tasks if self.tasks.state(task) in OPEN)
         result = Result(Cause.CANCELLED)
-        self.end_attempts([EndedAttempt(task, NEVER_MADE, result) for task in chosen], now)
+        self.end_attempts([EndedAttempt(task, NEVER_MADE, result) for task in chosen])
 
     # What the logs say
 
@@ -167,12 +174,13 @@ class RunState:
         element = found.elements[index] if found and index < len(found.elements) else None
         return element if element and element.live else None
 
-    def read(self, events: Iterable[tuple[log.Writer, log.Record, int]], now: float) -> bool:
+    def read(self, events: Iterable[tuple[log.Writer, log.Record, int]]) -> bool:
         """Take in records, each with the reference to its output. Say whether there were any."""
         latest = None
         element = None
         kind = _UNKNOWN
         known = len(self.tasks)
+        now = self.now()
         for writer, record, output in events:
             if writer != latest:
                 latest = writer
@@ -191,7 +199,7 @@ class RunState:
             elif type(record) is log.ElementStart:
                 self.element_started(element, record, now)
             elif type(record) is log.HandBack and not self.detached:
-                self.handed_back(element, record.kept, now)
+                self.handed_back(element, record.kept)
             elif type(record) is log.ElementEnd:
                 self.logged_at = max(self.logged_at, record.time)
                 self.element_ended(element, now)
@@ -246,12 +254,12 @@ class RunState:
         if not result.cause:
             self._set_aside(EndedAttempt(task, end.attempt, result), holds)
         elif holds and self.detached:
-            self._fail_in_place(end, result, self.detached.retries, now)
+            self._fail_in_place(end, result, self.detached.retries)
         elif holds and element:
-            self._fail(task, result, now, None if self.has_source else element.array.retries)
+            self._fail(task, result, None if self.has_source else element.array.retries)
 
-    def handed_back(self, element: Element, kept: int, now: float) -> None:
-        self.tasks.move(self.tasks.held_by(element, element.tasks[kept:]), Move.RETURN, now)
+    def handed_back(self, element: Element, kept: int) -> None:
+        self.tasks.move(self.tasks.held_by(element, element.tasks[kept:]), Move.RETURN)
 
     def element_ended(self, element: Element, now: float) -> None:
         element.active_at = element.ended_at = now
@@ -260,9 +268,7 @@ class RunState:
 
     # What the source says
 
-    def judge(
-        self, tasks: Iterable[int], objection: Callable[[EndedAttempt], str | None], now: float
-    ) -> None:
+    def judge(self, tasks: Iterable[int], objection: Callable[[EndedAttempt], str | None]) -> None:
         """Judge the attempts that were set aside, now that the source has given their tasks."""
         for task in tasks:
             for ended, counts in self.unjudged.pop(task):
@@ -272,9 +278,9 @@ class RunState:
                 if not result.cause and (words := objection(ended)) is not None:
                     result = structs.replace(result, cause=Cause.CHECK, message=words)
                 if not result.cause:
-                    self.end_attempts([ended], now)
+                    self.end_attempts([ended])
                 elif counts:
-                    self._fail(task, result, now)
+                    self._fail(task, result)
 
     # What the scheduler says
 
@@ -297,7 +303,6 @@ class RunState:
         how: ElementState,
         outputs: Mapping[int, int],
         lost_records: Callable[[Element, Cause], bool],
-        now: float,
     ) -> None:
         """Share out the blame for a death. `outputs` refers to what its tasks had written."""
         array, cause = element.array, Cause.LOST
@@ -305,39 +310,39 @@ class RunState:
         if how.cause in (Cause.MEMORY, Cause.TIME) and element.executions <= 1:
             cause = how.cause
         if lost_records(element, cause) and not element.unwanted:
-            self._blame_without_log(element, Result(cause, message=how.words), now)
+            self._blame_without_log(element, Result(cause, message=how.words))
         for task in self.tasks.held_by(element, element.running):
             result = Result(cause, message=how.words, output=outputs.get(task, NO_OUTPUT))
             before = self.tasks.retry_state(task)
             if element.unwanted or (cause is Cause.TIME and element.running[task] >= array.pack):
-                self._retry(task, result, before, now)  # for free, since others were the cause
+                self._retry(task, result, before)  # for free, since others were the cause
             elif cause is not Cause.TIME and len(element.running) > 1:
-                self._retry(task, result, before._replace(apart=True), now)
+                self._retry(task, result, before._replace(apart=True))
             else:
-                self._fail(task, result, now)
+                self._fail(task, result)
         stats = self.stats[array.process]
         expected = not array.job or array.withdrawal is Withdrawal.ASKED or element.unwanted
         if element.held and not expected and stats.progress_at < array.submitted_at:
             stats.failed_to_start(how.words, bool(element.state and element.state.lasting))
 
-    def cut_short(self, element: Element, outputs: Mapping[int, int], now: float) -> None:
+    def cut_short(self, element: Element, outputs: Mapping[int, int]) -> None:
         """Keep the output of the tasks that were running when the run was ended."""
         for task in self.tasks.held_by(element, element.running):
             result = Result(Cause.CANCELLED, output=outputs.get(task, NO_OUTPUT))
-            self._retry(task, result, self.tasks.retry_state(task), now)
+            self._retry(task, result, self.tasks.retry_state(task))
 
-    def _blame_without_log(self, element: Element, result: Result, now: float) -> None:
+    def _blame_without_log(self, element: Element, result: Result) -> None:
         """Blame a task that was alone. Any other is retried in a smaller group, which will tell."""
         tasks = self.tasks.held_by(element)
         # A power of ten, so that the tasks of many such elements can share an array.
         smaller = 10 ** (len(str(len(tasks) // 2)) - 1)
         for task in tasks:
             if len(tasks) == 1:
-                self._fail(task, result, now)
+                self._fail(task, result)
             else:
                 largest = 1 if task in element.running else smaller
                 after = self.tasks.retry_state(task)._replace(largest_group=largest)
-                self._retry(task, result, after, now)
+                self._retry(task, result, after)
 
     def _succeed(self, ended: EndedAttempt) -> None:
         state = self.tasks.state(ended.task)
@@ -345,15 +350,15 @@ class RunState:
             self._ended.append(ended)
             self.tasks.move((ended.task,), _SUCCEED if state in OPEN else Move.RECOVER)
 
-    def _fail_in_place(self, end: log.TaskEnd, result: Result, retries: int, now: float) -> None:
+    def _fail_in_place(self, end: log.TaskEnd, result: Result, retries: int) -> None:
         """Follow the runner of a detached run, which makes the retries by itself."""
         again = end.cause not in (None, Cause.CANCELLED) and end.attempt <= retries
         if end.cause is Cause.CANCELLED:  # it never ran
             result = structs.replace(result, exit_code=None)
         after = RetryState(end.attempt + 1) if again else None
-        self.end_attempts([EndedAttempt(end.task, end.attempt, result, after)], now)
+        self.end_attempts([EndedAttempt(end.task, end.attempt, result, after)])
 
-    def _fail(self, task: int, result: Result, now: float, retries: int | None = None) -> None:
+    def _fail(self, task: int, result: Result, retries: int | None = None) -> None:
         """Charge an attempt to a task. Losses have a budget of their own.
 
         `retries` stands in for the setting while the task has no shape. With neither, it must wait.
@@ -368,10 +373,10 @@ class RunState:
             after = before._replace(losses=before.losses + 1)
         elif result.cause is not Cause.LOST and before.attempt <= retries:
             after = before._replace(attempt=before.attempt + 1)
-        self.end_attempts([EndedAttempt(task, before.attempt, result, after)], now)
+        self.end_attempts([EndedAttempt(task, before.attempt, result, after)])
 
-    def _retry(self, task: int, result: Result, after: RetryState, now: float) -> None:
-        self.end_attempts([EndedAttempt(task, after.attempt, result, after)], now)
+    def _retry(self, task: int, result: Result, after: RetryState) -> None:
+        self.end_attempts([EndedAttempt(task, after.attempt, result, after)])
 
     def _set_aside(self, ended: EndedAttempt, from_holder: bool) -> None:
         if self.tasks.state(ended.task) in OPEN:

@@ -17,7 +17,7 @@ A task costs some fifty bytes, in pages that a driver drops once all their tasks
 
 from array import array
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from enum import Enum, IntEnum, auto
 from functools import cached_property
 from itertools import compress, count
@@ -144,7 +144,8 @@ class Page:
 class TaskTable:
     """The table knows each task's state and holder, by the number that it has in its run."""
 
-    def __init__(self) -> None:
+    def __init__(self, now: Callable[[], float]) -> None:
+        self._now = now
         self.pages: dict[int, Page] = {}
         self.queues: dict[tuple[ProcessInfo, Resources, int, int], TaskQueue] = {}
         self.counts: dict[tuple[str, bool], Counts] = {}
@@ -181,17 +182,16 @@ class TaskTable:
         page.counts[row].by_state[page.states[row]] += 1
         self._finish(page, task)
 
-    def set_shapes(self, tasks: Iterable[int], shapes: Iterable[Shape], now: float) -> None:
+    def set_shapes(self, tasks: Iterable[int], shapes: Iterable[Shape]) -> None:
         """Say what these tasks ask for. Those that wait can then join a queue."""
+        now = self._now()
         for task, shape in zip(tasks, shapes, strict=True):
             page, row = self.pages[task // PAGE_SIZE], task % PAGE_SIZE
             page.shapes[row] = shape
             if page.states[row] < _DONE and page.holders[row] is None:
                 page.holders[row] = self._enqueue(task, shape, now)
 
-    def move(
-        self, tasks: Iterable[int], move: Move, now: float = 0.0, element: Element | None = None
-    ) -> None:
+    def move(self, tasks: Iterable[int], move: Move, element: Element | None = None) -> None:
         """Make a transition. For `SUBMIT`, the tasks must have been taken from their queue."""
         sources, target, holder = _RULES[move]
         for task in tasks:
@@ -211,7 +211,7 @@ class TaskTable:
             if element:
                 element.held += 1
             elif holder is _QUEUE and (shape := page.shapes[row]):
-                page.holders[row] = self._enqueue(task, shape, now)
+                page.holders[row] = self._enqueue(task, shape, self._now())
             elif old < _DONE <= target:
                 self.retry_states.pop(task, None)
                 self._finish(page, task)

@@ -80,7 +80,7 @@ class History:
         self._tasks = state.tasks
         self._endings = Endings()
         self._verdicts: list[EndedAttempt] = []  # of a detached run, until it is closed
-        for entry in replay(store, run, state, self.outputs, 0):
+        for entry in replay(store, run, state, self.outputs):
             self._note(entry)
         if not self.claims and (self.end or len(self)):
             began = min((each.time for each in self.intents.values()), default=time)
@@ -89,7 +89,7 @@ class History:
         self.logs = Logs(store.volume, run, (*self.claims, _LOST_CLAIM)[0].salt, self.outputs)
         if self.claims and not self.is_closed:  # add what no driver has journalled yet
             events = self.logs.read_to_end()
-            while state.read(islice(events, _VERDICTS_PER_ENTRY), 0):
+            while state.read(islice(events, _VERDICTS_PER_ENTRY)):
                 self.note_verdicts()
         self.note_verdicts()
 

@@ -14,20 +14,15 @@ from swath.store.logs.outputs import OutputReader
 
 
 def replay(
-    store: Store,
-    run: RunName,
-    state: RunState,
-    outputs: OutputReader,
-    now: float,
-    before: float = math.inf,
+    store: Store, run: RunName, state: RunState, outputs: OutputReader, before: float = math.inf
 ) -> Iterator[Entry]:
     """Apply the entries of the journals `before` that number, and yield each once it is applied."""
     for number in (each for each in store.journals(run) if each < before):
         for entry, _ in journal.read(store.volume, run.journal(number)):
             if isinstance(entry, Attempts):
-                state.end_attempts(_verdicts_in(entry, outputs), now)
+                state.end_attempts(_verdicts_in(entry, outputs))
             else:
-                state.apply(entry, now)
+                state.apply(entry)
             yield entry
 
 

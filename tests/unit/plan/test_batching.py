@@ -28,24 +28,27 @@ class Planner:
         self.process = ProcessInfo("p", self.settings, Kind.COMMAND)
         limits = limits or Limits(1000, throttles=True, withdraws=True)
         policy = Policy().without_queue() if limits.machine else Policy()
-        self.state = RunState(has_source=True)
-        self.plan = Plan(self.state, "", self.settings, limits, policy, lambda: 0, 0)
+        self.now = 0
+        self.state = RunState(lambda: self.now, has_source=True)
+        self.plan = Plan(self.state, "", self.settings, limits, policy, lambda: 0)
 
     def add(self, count, now=0, **resources):
         settings = self.settings.with_layer(parse_layer(resources, "the test"))
         shape = Shape(self.process, resources_by_attempt(settings, ()))
+        self.now = now
         tasks = self.state.tasks
-        tasks.set_shapes(tasks.add("p", range(count), given=True), [shape] * count, now)
+        tasks.set_shapes(tasks.add("p", range(count), given=True), [shape] * count)
         return self
 
     def decide(self, now=0, more=False):
+        self.now = now
         return self.plan.decide(Supply(False, lambda _: more), now)
 
     def submits(self, now=0, more=False):
         found = []
         while submit := self.decide(now, more):
             assert isinstance(submit, Submit)
-            self.state.apply(entries.Accepted(submit.array.number, "job"), now)
+            self.state.apply(entries.Accepted(submit.array.number, "job"))
             self.plan.batching.accepted(now)
             found.append(submit)
         return found
@@ -54,6 +57,7 @@ class Planner:
         return [len(submit.array.elements) for submit in self.submits(now, more)]
 
     def run(self, element, tasks, seconds, now):
+        self.now = now
         self.state.element_started(element, START, now)
         for task in element.tasks[:tasks]:
             self.state.task_started(element, task, now)
@@ -103,7 +107,7 @@ def test_a_top_up_is_the_same_however_many_arrays_it_takes():
         for element in first:
             planner.run(element, 20, 1, now=50)
         for element in first:
-            planner.state.retire([element], 50)
+            planner.state.retire([element])
         return sizes, [len(e.tasks) for s in planner.submits(50) for e in s.array.elements]
 
     assert groups(array_size=4) == groups(array_size=40) == ([50] * 40, [30] * 40)
@@ -154,7 +158,8 @@ def test_what_is_handed_back_leaves_again_at_its_first_attempt():
     (first,) = planner.submits()
     stuck, quick = first.array.elements
     planner.state.element_started(stuck, START, 1)
-    planner.state.handed_back(stuck, 1, 61)
+    planner.now = 61
+    planner.state.handed_back(stuck, 1)
     planner.run(quick, 5, 0.1, 61)
     planner.state.observe({first.array: {0: ElementState(Phase.RUNNING)}}, 62, lags=False)
     (second,) = planner.submits(now=62)
@@ -172,7 +177,7 @@ def test_pending_guesses_are_regrouped_once_and_only_if_the_tasks_are_short(seco
     assert planner.decide(now=2) is None  # more elements may yet start
     assert planner.decide(now=4) == (Withdraw(first.array) if withdraws else None)
     if withdraws:
-        planner.state.apply(entries.Withdrawn(first.array.number, list(range(8, 1000))), 4)
+        planner.state.apply(entries.Withdrawn(first.array.number, list(range(8, 1000))))
         assert [element.live for element in first.array.elements[:9]] == [True] * 8 + [False]
         assert planner.sizes(now=4) == [8]
         assert planner.decide(now=100) is None
@@ -190,5 +195,5 @@ def test_what_a_recalled_element_hands_back_is_shared_with_the_core_that_it_free
     states = {0: ElementState(Phase.ENDED), 1: ElementState(Phase.RUNNING)}
     state.observe({submit.array: states}, 3, lags=False)
     assert planner.decide(3) == Recall(slow)
-    state.handed_back(slow, 1, 3)
+    state.handed_back(slow, 1)
     assert [len(each.tasks) for each in planner.submits(3)[0].array.elements] == [500]

@@ -4,7 +4,7 @@ from swath.state.tasks import PAGE_SIZE, Move, TaskState, TaskTable
 
 
 def test_a_page_goes_once_all_its_tasks_have_ended_and_a_straggler_keeps_only_its_own():
-    table = TaskTable()
+    table = TaskTable(lambda: 0)
     tasks = table.add("p", range(3 * PAGE_SIZE + 1), given=True)
     table.move((task for task in tasks if task != 5), Move.SUCCEED)
     table.drop_finished_pages()
@@ -14,7 +14,7 @@ def test_a_page_goes_once_all_its_tasks_have_ended_and_a_straggler_keeps_only_it
 
 
 def test_late_news_of_an_ended_task_changes_nothing():
-    table = TaskTable()
+    table = TaskTable(lambda: 0)
     tasks = table.add("p", range(PAGE_SIZE + 1), given=True)
     table.move(tasks, Move.FAIL)
     table.drop_finished_pages()
@@ -24,7 +24,7 @@ def test_late_news_of_an_ended_task_changes_nothing():
 
 
 def test_an_inherited_task_keeps_its_page_until_a_source_gives_it():
-    table = TaskTable()
+    table = TaskTable(lambda: 0)
     tasks = table.add("old", range(PAGE_SIZE), given=False)
     table.move(tasks, Move.SUCCEED)
     for task in tasks:

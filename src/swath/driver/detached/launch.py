@@ -48,7 +48,7 @@ class Launch:
         self._predecessors = predecessors
         self._error: BaseException | None = None
         self._arrays = 0
-        self._state = RunState(has_source=False)
+        self._state = RunState(site.clock.now, has_source=False)
         coming = _tasks_of(site, source)
         self._tasks = tasks = list(islice(coming, 1 if count else _MOST_TASKS + 1))
         count, settings = count or len(tasks), site.settings
@@ -177,7 +177,8 @@ class Launch:
             self._raise_if_stopped()
             clock.sleep(1.0)
             # The logs first: only what had started before the search can have ended unseen.
-            self._state.read(logs.read_to_end(), read_at := clock.now())
+            read_at = clock.now()
+            self._state.read(logs.read_to_end())
             if not pool.calls.wait_for(pool.poll(), self._raise_if_stopped) or array.job:
                 continue
             if any(element.start for element in array.elements):

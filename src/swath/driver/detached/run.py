@@ -36,11 +36,12 @@ class DetachedRun:
         self.cancelled = False
         self.recorded = history.is_closed  # its verdicts are in a journal
         self._state = history.run_state
+        self._state.now = site.clock.now
         self._last_words: dict[Element, ElementState | None] = {}  # which a scheduler may forget
         if self.cancel_reason:
             result = Result(Cause.CANCELLED, message=self.cancel_reason)
             verdicts = [EndedAttempt(task, 1, result) for task in self._state.tasks.in_states(OPEN)]
-            self._state.end_attempts(verdicts, 0)
+            self._state.end_attempts(verdicts)
 
     @property
     def intents(self) -> list[entries.Intent]:
@@ -74,7 +75,7 @@ class DetachedRun:
         """Take in what the scheduler has just said, and then what the logs say."""
         state, now = self._state, self.site.clock.now()
         self.cancelled = detached.is_asked_to_cancel(self.site.store, self.run, 1)
-        state.read(self.history.logs.read_to_end(), now)
+        state.read(self.history.logs.read_to_end())
         by_array = {array: states.get(array.job, {}) for array in state.arrays.values()}
         state.observe(by_array, now, self.site.limits.lags)
         for element in self.unsettled:
@@ -90,15 +91,15 @@ class DetachedRun:
         now = self.site.clock.now()
         gone = (element for element in self.unsettled if not is_listed(element))
         over = [element for element in gone if not patient or self._is_dead(element, now)]
-        state.read(logs.stop_waiting([(each.array.number, each.index) for each in over]), now)
+        state.read(logs.stop_waiting([(each.array.number, each.index) for each in over]))
         scheduler_output = cache(logs.scheduler_output)
         for element in (each for each in over if each.held):
-            state.end_attempts(self._verdicts(element, scheduler_output), now)
-        state.retire(over, now)
+            state.end_attempts(self._verdicts(element, scheduler_output))
+        state.retire(over)
         if not (state.arrays or state.end):
             cut_short = self.cancelled and state.tasks.total(*UNSUCCESSFUL)
             time = max(self.terms.time, state.logged_at)
-            state.apply(entries.End(time, "cancelled" if cut_short else "finished"), now)
+            state.apply(entries.End(time, "cancelled" if cut_short else "finished"))
         self.history.note_verdicts()
 
     def _is_dead(self, element: Element, now: float) -> bool:
