@@ -59,7 +59,7 @@ def drive(world, site, source, **other_sites):
         nonlocal replay_at
         if len(world.story) - began_at >= replay_at:
             replay_at = 2 * (len(world.story) - began_at) + world.random.randrange(10)
-            driver.state.read(driver._logs.read_to_end())
+            driver.state.read(lease.logs.read_to_end())
             driver._results.pass_on()
             lease.journal.flush(sync=True)
             _check_replay(driver.state, History(site.store, lease.run, 0))
@@ -69,8 +69,9 @@ def drive(world, site, source, **other_sites):
         stack.callback(site.clock.exit)
 
         @cache
-        def open_index(outputs):
-            return stack.enter_context(closing(Index(site.store, outputs, ":memory:", lease.run)))
+        def open_index():
+            index = Index(site.store, lease.outputs, ":memory:", lease.run)
+            return stack.enter_context(closing(index))
 
         driver = Driver({"": site, **other_sites}, lease, source, open_index)
         began_at = len(world.story)

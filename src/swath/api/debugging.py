@@ -8,7 +8,7 @@ from swath.buckets import is_url
 from swath.formats import spec
 from swath.formats.manifest import Kind
 from swath.model.configuration import Configuration
-from swath.model.errors import SwathError, say
+from swath.model.errors import SwathError
 from swath.report.selection import Selection
 from swath.report.text import one_line, task_name
 from swath.runner.archive import Archive
@@ -59,7 +59,7 @@ def debug_on_host(
 ) -> int:
     """Debug a task on the login node, where its files and programs are. Return the exit status."""
     intent, element, _, _ = _submitted(history, row, pdb)
-    store, _, login = open_place(configuration, say)
+    store, _, login = open_place(configuration)
     assert login
     archive = Archive()
     store.install(archive)

@@ -9,7 +9,7 @@ from swath.api.places import check_backend, open_place
 from swath.backends import registry
 from swath.backends.registry import Connection
 from swath.model.configuration import Configuration
-from swath.model.errors import SchedulerError, SwathError, say
+from swath.model.errors import SchedulerError, SwathError
 from swath.model.resources import Gpus
 from swath.model.settings import DEFINITIONS
 
@@ -17,7 +17,7 @@ from swath.model.settings import DEFINITIONS
 def examine(configuration: Configuration, *, with_job: bool) -> dict[str, Any]:
     """Return the findings, in the form that `swath doctor --json` prints."""
     check_backend(configuration.settings)
-    store, shell, _ = open_place(configuration, say)
+    store, shell, _ = open_place(configuration)
     answers, chosen = _survey(configuration, shell)
     answered = isinstance(chosen, Connection)
     return {

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from swath.model.configuration import Configuration, Expand
-from swath.model.errors import SwathError
+from swath.model.errors import SwathError, say
 from swath.model.hosts import Address, parse_address
 from swath.model.settings import Settings, expand_here
 from swath.store.layout import Store
@@ -29,7 +29,7 @@ class StoreAccess(NamedTuple):
     login: "Login | None" = None
 
 
-def open_place(configuration: Configuration, say: Callable[[str], None]) -> StoreAccess:
+def open_place(configuration: Configuration) -> StoreAccess:
     settings = configuration.settings
     if not settings.host:
         return StoreAccess(Store.at(expand_here("store", settings.store), say), Shell)
@@ -38,7 +38,7 @@ def open_place(configuration: Configuration, say: Callable[[str], None]) -> Stor
     from swath.store.volumes.ssh import SshVolume
     from swath.transport.ssh.login import LoginShell
 
-    login = _log_in(parse_address(settings.host), configuration, say)
+    login = _log_in(parse_address(settings.host), configuration)
     volume = SshVolume(login, expander(login)("store", settings.store))
     store = Store(volume, login.name, remote=True)
     return StoreAccess(store, partial(LoginShell, login, volume.locate("")), login)
@@ -61,7 +61,7 @@ def check_backend(settings: Settings) -> None:
         )
 
 
-def _log_in(address: Address, configuration: Configuration, say: Callable[[str], None]) -> "Login":
+def _log_in(address: Address, configuration: Configuration) -> "Login":
     """Log in once a process, however many runs it starts or looks at."""
     from swath.store.volumes.ssh import TRAVELLING_MODULES
     from swath.transport.ssh.login import Login

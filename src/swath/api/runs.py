@@ -37,7 +37,7 @@ class Runs:
 
     def __init__(self, configuration: Configuration, site: Site | None = None) -> None:
         """Open the store. A `site` saves asking its scheduler for its limits again."""
-        self.store = site.store if site else open_place(configuration, say).store
+        self.store = site.store if site else open_place(configuration).store
         self.configuration = configuration
         self._clock = Clock()
         self._sites = {site.settings.on: site} if site else {}

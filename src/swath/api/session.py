@@ -28,7 +28,6 @@ from swath.sites.base import Site
 from swath.state import entries
 from swath.store import detached, journal, leases
 from swath.store.layout import Store, check_name
-from swath.store.logs.outputs import OutputReader
 from swath.transport.clock import Clock
 
 _LONGEST_TITLE = 1000
@@ -65,7 +64,7 @@ def open_site(
 ) -> Site:
     """Ask the scheduler for its limits, and choose the kind of site and the policy."""
     check_backend(configuration.settings)
-    opened, shell, login = open_place(configuration, say)
+    opened, shell, login = open_place(configuration)
     store = store or opened
     name, backend, limits = connect(configuration.settings.on, configuration.backends, shell)
     expand = expander(login)
@@ -146,10 +145,10 @@ def open_driver(site: Site, source: TaskSource, work: Work) -> Iterator[Driver]:
             lease.journal.add(entries.Graph(work.feeders))
 
         @cache
-        def open_index(outputs: OutputReader) -> EarlierSuccesses:
+        def open_index() -> EarlierSuccesses:
             from swath.store.index import Index, index_path
 
-            index = Index(site.store, outputs, index_path(site.store), lease.run)
+            index = Index(site.store, lease.outputs, index_path(site.store), lease.run)
             return stack.enter_context(closing(index))
 
         driver = Driver({"": site}, lease, source, open_index)
@@ -185,7 +184,7 @@ def heartbeat(site: Site, lease: leases.Lease, driver: Stoppable) -> Iterator[No
         while not over.wait(leases.BEAT_SECONDS):
             try:
                 lease.confirm()
-                lease.beat(site.clock.time())
+                lease.journal.beat(site.clock.time())
                 if not asked and detached.is_asked_to_cancel(lease.store, lease.run, lease.number):
                     asked = True
                     site.say(f"swath cancel has asked run {lease.run} to stop.")

@@ -80,11 +80,6 @@ class Calls:
         return result
 
 
-def one_call(call: Callable[[], _T]) -> Steps[_T]:
-    answer: _T = yield call
-    return answer
-
-
 def _make(call: Callable[[], Any], answers: _Answers) -> None:
     try:
         answers.append((call(), None))

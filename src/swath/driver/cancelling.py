@@ -1,12 +1,10 @@
 """This module cancels an abandoned run, by adopting it with an empty task source."""
 
-from swath.driver.intake import EarlierSuccesses
 from swath.driver.loop import Driver
 from swath.model.errors import SwathError
 from swath.model.tasks import Task, TaskSource
 from swath.sites.base import Site
 from swath.store.leases import Lease
-from swath.store.logs.outputs import OutputReader
 
 
 class _NoTasks(TaskSource):
@@ -19,13 +17,9 @@ class _NoTasks(TaskSource):
         return False
 
 
-def _never_asked(_: OutputReader) -> EarlierSuccesses:
-    raise AssertionError("with no tasks, nothing is reused")
-
-
 def cancel_jobs(site: Site, lease: Lease) -> None:
     """Raise unless the scheduler confirms that the jobs are gone, and so the run has ended."""
-    driver = Driver({"": site}, lease, _NoTasks(), _never_asked)
+    driver = Driver({"": site}, lease, _NoTasks(), None)
     driver.interrupt(hurry=False)
     driver.run()
     if not lease.journal.has_ended:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from typing import Protocol
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from swath.driver.adoption import Adoption
 from swath.formats import spec
@@ -56,33 +56,24 @@ class Shapes:
             )
 
 
-class Intake:
+class Intake(Struct):
     """The intake enters a source's tasks in the run's state, a batch at a time."""
 
-    def __init__(
-        self,
-        source: TaskSource,
-        state: RunState,
-        sites: Mapping[str, Site],
-        specs: SpecCache,
-        adoption: Adoption,
-        journal: Callable[[entries.Entry], None],
-        earlier: Callable[[], EarlierSuccesses] | None,
-        write_specs: Callable[[Site, Sequence[Task]], Sequence[bytes | None]],
-    ) -> None:
-        """Take the run's parts. A dry run replaces the last three, so that it writes nothing."""
-        self.flowing = False
-        self._source = source
-        self._state = state
-        self._sites = sites
-        self._clock = sites[""].clock
-        self._specs = specs
-        self._adoption = adoption
-        self._journal = journal
-        self._earlier = earlier
-        self._write_specs = write_specs
-        self._shapes = {name: Shapes(site) for name, site in sites.items()}
-        self._postponed: dict[tuple[bytes, int], int] = {}  # inherited tasks that cannot run yet
+    _source: TaskSource
+    _state: RunState
+    _sites: Mapping[str, Site]
+    _specs: SpecCache
+    _adoption: Adoption
+    # A dry run replaces these three, so that it writes nothing.
+    _journal: Callable[[entries.Entry], None]
+    _earlier: Callable[[], EarlierSuccesses] | None
+    _write_specs: Callable[[Site, Sequence[Task]], Sequence[bytes | None]]
+    flowing: bool = False
+    _shapes: dict[str, Shapes] = {}  # by pool
+    _postponed: dict[tuple[bytes, int], int] = {}  # inherited tasks that cannot run yet
+
+    def __post_init__(self) -> None:
+        self._shapes = {name: Shapes(site) for name, site in self._sites.items()}
 
     def pull(self, room: int) -> bool:
         """Take up to `room` tasks, and say whether any came."""
@@ -112,7 +103,7 @@ class Intake:
         new = [(task, shape, data) for task, shape, data in described if data is not None]
         if not (admitted := done + [task for task, _, _ in new]):
             return
-        entry = tasks_entry(self._clock.time(), len(table), process.name, admitted)
+        entry = tasks_entry(self._sites[""].clock.time(), len(table), process.name, admitted)
         self._journal(entry)
         numbers = table.add(process.name, entry.indices, given=True)
         reused = zip(numbers, filter(None, successes), strict=False)

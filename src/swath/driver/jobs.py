@@ -3,6 +3,8 @@
 from contextlib import suppress
 from functools import cached_property
 
+from msgspec import Struct
+
 from swath.model.errors import StoreError
 from swath.model.jobs import ArrayJob
 from swath.plan.decisions import Submit
@@ -18,15 +20,13 @@ from swath.store.spec_cache import SpecCache
 _MANIFEST = "manifest-"
 
 
-class JobWriter:
+class JobWriter(Struct, dict=True):
     """This writes the runner, the environment, the manifests and the intents of one pool's jobs."""
 
-    def __init__(self, site: Site, lease: Lease, specs: SpecCache) -> None:
-        self._site = site
-        self._lease = lease
-        self._run = lease.run
-        self._specs = specs
-        self._has_repaired = False
+    _site: Site
+    _lease: Lease
+    _specs: SpecCache
+    _has_repaired: bool = False
 
     def write(self, submit: Submit) -> ArrayJob:
         """Store all that the job needs, and all that a later driver needs to find it."""
@@ -35,10 +35,10 @@ class JobWriter:
         array = submit.array
         groups = [list(element.tasks) for element in array.elements]
         manifest = self._manifest(array)
-        header = make_header(site, self._run, lease.salt, submit)
+        header = make_header(site, lease.run, lease.salt, submit)
         sync = not site.policy.shares_manifest
         offset = self._specs.write_manifest(manifest, header, groups, sync=sync)
-        files = JobFiles(self._run, lease.number, array.number, self._runner, manifest, offset)
+        files = JobFiles(lease.run, lease.number, array.number, self._runner, manifest, offset)
         job = make_job(site, submit, header, files)
         job = site.send(job, header, files, list(map(self._specs.entries, groups)))
         array.tag = job.tag
@@ -71,7 +71,7 @@ class JobWriter:
 
     def highest_written(self) -> int:
         """Return the highest array that has a manifest of its own, and so may be in a queue."""
-        names = self._site.store.volume.list(self._run.folder)
+        names = self._site.store.volume.list(self._lease.run.folder)
         numbers = (name.removeprefix(_MANIFEST) for name in names)
         return max(map(int, filter(str.isdecimal, numbers)), default=0)
 
@@ -85,7 +85,7 @@ class JobWriter:
 
     def _manifest(self, array: Array) -> str:
         name = "local" if self._site.policy.shares_manifest else array.number
-        return f"{self._run.folder}/{_MANIFEST}{name}"
+        return f"{self._lease.run.folder}/{_MANIFEST}{name}"
 
     @cached_property
     def _runner(self) -> str:
@@ -94,6 +94,6 @@ class JobWriter:
         site.store.install(archive)
         if (own_variables := site.backend.own_variables) is not None:
             script = environment_script(site.environment, own_variables)
-            site.script_volume.make_folder(self._run.folder)
-            site.script_volume.create(self._run.environment(self._lease.number), [script])
+            site.script_volume.make_folder(self._lease.run.folder)
+            site.script_volume.create(self._lease.run.environment(self._lease.number), [script])
         return archive.name

@@ -27,8 +27,6 @@ from swath.state.progress import Progress, progress_of
 from swath.state.run import RunState
 from swath.state.tasks import OPEN, TaskState
 from swath.store.leases import Lease, Replaced
-from swath.store.logs.outputs import OutputReader
-from swath.store.logs.reader import Logs
 from swath.store.spec_cache import SpecCache
 
 _FIRST_POLL_SECONDS = 5.0  # how long adoption waits for the scheduler before it reads the logs
@@ -42,10 +40,10 @@ class Driver:
         sites: Mapping[str, Site],
         lease: Lease,
         source: TaskSource,
-        open_index: Callable[[OutputReader], EarlierSuccesses],
+        open_index: Callable[[], EarlierSuccesses] | None,
     ) -> None:
         """Make a pool for each of `sites`, which share one store. The main one has the name ""."""
-        site, volume = sites[""], lease.store.volume
+        site = sites[""]
         self.state = state = RunState(
             site.clock.now, has_source=True, most_losses=site.policy.most_losses
         )
@@ -55,25 +53,12 @@ class Driver:
         self._clock = site.clock
         self._lease = lease
         self._source = source
-        self._outputs = outputs = OutputReader(volume)
-        self._logs = logs = Logs(volume, lease.run, lease.salt, outputs)
-        specs = SpecCache(volume, state.tasks)
-        self._pools = {
-            name: Pool(name, each, lease, state, specs, logs) for name, each in sites.items()
-        }
-        self._adoption = Adoption(state, outputs)
-        self._results = Results(
-            source, state, lease.journal, outputs, specs, self._adoption, self.summary, site
-        )
+        specs = SpecCache(lease.store.volume, state.tasks)
+        self._pools = {name: Pool(name, each, lease, state, specs) for name, each in sites.items()}
+        self._adoption = adoption = Adoption(state, lease.outputs)
+        self._results = Results(source, state, lease, specs, adoption, self.summary, site)
         self._intake = Intake(
-            source,
-            state,
-            sites,
-            specs,
-            self._adoption,
-            lease.journal.add,
-            lambda: open_index(outputs),
-            specs_for_node,
+            source, state, sites, specs, adoption, lease.journal.add, open_index, specs_for_node
         )
         self._interrupted = self._hurried = False
         self._error: Exception | None = None
@@ -83,7 +68,7 @@ class Driver:
         self._clock.wake()
 
     def read(self, output: int, stream: Stream) -> Iterator[bytes]:
-        return self._outputs.read(output, stream)
+        return self._lease.outputs.read(output, stream)
 
     def call_back_unstarted(self) -> None:
         for pool in self._pools.values():
@@ -162,9 +147,9 @@ class Driver:
             self._clock.sleep(min(pool.calls.seconds_to_wait() for pool in pools))
             for pool in pools:
                 pool.calls.advance()
-        state.read(self._logs.read_to_end())
+        state.read(self._lease.logs.read_to_end())
         # A damaged journal may have lost an array. Its records must not pass for a new one's.
-        highest = max(self._logs.highest_array, self._pools[""].jobs.highest_written())
+        highest = max(self._lease.logs.highest_array, self._pools[""].jobs.highest_written())
         state.next_array = max(state.next_array, highest + 1)
         for pool in (each for each in pools if not each.calls.busy):
             pool.plan.settle()
@@ -194,14 +179,14 @@ class Driver:
         self._lease.journal.flush()
         for pool in pools if news else ():
             pool.timer.news_at = self._clock.now()
-        return news or self._logs.behind
+        return news or self._lease.logs.behind
 
     def _watch(self) -> bool:
         wish = max([pool.watch() for pool in self._pools.values()])
         if wish is ToRead.NONE:
             return False
-        self._logs.forget_all_but(self.state.arrays)
-        return self.state.read(self._logs.read(everywhere=wish is ToRead.ALL))
+        self._lease.logs.forget_all_but(self.state.arrays)
+        return self.state.read(self._lease.logs.read(everywhere=wish is ToRead.ALL))
 
     def _cancel_tasks(self) -> None:
         tasks, named = self.state.tasks, set[tuple[str, int]]()
@@ -227,13 +212,12 @@ class Driver:
     def _end(self, ending: Ending, reason: str, began_at: float) -> None:
         summary = self.summary
         pools = list(self._pools.values())
-        tasks = self.state.tasks
         summary.ending = ending
-        shutdown = Shutdown(pools, self._lease, self.state, self._logs, self._results.pass_on)
+        shutdown = Shutdown(self._site, pools, self._lease, self.state, self._results.pass_on)
         try:
             shutdown.run(summary, reason, lambda: self._hurried)
         finally:
-            summary.cancelled = tasks.total(*OPEN, TaskState.CANCELLED, given_only=True)
+            summary.cancelled = self.state.tasks.total(*OPEN, TaskState.CANCELLED, given_only=True)
             summary.retries = self.state.retries
             summary.submissions = sum(pool.submissions for pool in pools)
             summary.seconds = self._clock.now() - began_at

@@ -25,7 +25,6 @@ from swath.state import entries
 from swath.state.arrays import Array, Element
 from swath.state.run import RunState
 from swath.store.leases import Lease
-from swath.store.logs.reader import Logs
 from swath.store.spec_cache import SpecCache
 
 _BEYOND_DOUBT = (Cause.START, Cause.MEMORY, Cause.TIME)
@@ -48,7 +47,7 @@ class Pool:
     """A pool makes all of a driver's calls to one backend, one at a time."""
 
     def __init__(
-        self, name: str, site: Site, lease: Lease, state: RunState, specs: SpecCache, logs: Logs
+        self, name: str, site: Site, lease: Lease, state: RunState, specs: SpecCache
     ) -> None:
         now, pace = site.clock.now(), site.store.volume.pace_seconds
         self.site = site
@@ -65,7 +64,6 @@ class Pool:
         self._lease = lease
         self._state = state
         self._own = state.pools[name]
-        self._logs = logs
         self._poll_is_due = self._has_polled = self._nudged = False
         self._no_commands_until = -math.inf
 
@@ -78,11 +76,11 @@ class Pool:
 
     def seconds_to_read(self) -> float:
         tasks_wait = bool(self._state.tasks.queues)
-        return self.timer.seconds_to_read(self._clock.now(), len(self._logs), tasks_wait)
+        return self.timer.seconds_to_read(self._clock.now(), len(self._lease.logs), tasks_wait)
 
     def watch(self) -> ToRead:
         """Poll if that is due, and say which logs to read now."""
-        due = self._nudged or self._logs.behind or self.seconds_to_read() <= 0
+        due = self._nudged or self._lease.logs.behind or self.seconds_to_read() <= 0
         if due:
             self._nudged, self.timer.read_at = False, self._clock.now()
             self._poll_is_due |= bool(self.arrays) and self.timer.time_to_poll(
@@ -206,8 +204,7 @@ class Pool:
 
     def _confirm_dead(self, dead: list[Element]) -> Steps[None]:
         state = self._state
-        logs = self._logs
-        site = self.site
+        logs = self._lease.logs
         names = [(element.array.number, element.index) for element in dead]
         # Any that may live on or be requeued goes first, before its tasks move on.
         yield from self._cancel(filter(_may_live_on, dead))
@@ -218,12 +215,11 @@ class Pool:
                 state.stats[element.array.process].progress(self._clock.now())
         said = {host: logs.scheduler_output(host) for host in {each.host for each in dead}}
         known = [(each, each.state, said[each.host]) for each in dead]
-        causes = yield lambda: [cause_of_death(site, *each) for each in known]
+        causes = yield lambda: [cause_of_death(self.site, *each) for each in known]
         for element, name, how in zip(dead, names, causes, strict=True):
             if element.state and element.state.phase is Phase.BLOCKED and element.held:
-                site.say_now_and_then(f"clearing away a stuck element: {element.state.words}")
-            outputs = logs.partial_output(*name)
-            state.died(element, how, outputs, site.lost_records)
+                self.site.say_now_and_then(f"clearing away a stuck element: {element.state.words}")
+            state.died(element, how, logs.partial_output(*name), self.site.lost_records)
         self.record(entries.Died(names))
 
 

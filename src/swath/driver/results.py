@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from swath.driver.adoption import Adoption
 from swath.driver.summary import FAILURES_SHOWN, STDERR_END_BYTES, FailedTask, Summary
@@ -13,8 +13,7 @@ from swath.formats.manifest import Kind
 from swath.model.tasks import Outcome, TaskSource
 from swath.sites.base import Site
 from swath.state.run import EndedAttempt, RunState
-from swath.store.journal import Journal
-from swath.store.logs.outputs import OutputReader
+from swath.store.leases import Lease
 from swath.store.replay import journal_verdicts
 from swath.store.spec_cache import SpecCache
 
@@ -24,64 +23,49 @@ _FOLDER_MISSING = (
 )
 
 
-class Results:
+class Results(Struct):
     """This asks the source to check successes, and gives it each task's one outcome."""
 
-    def __init__(
-        self,
-        source: TaskSource,
-        state: RunState,
-        journal: Journal,
-        outputs: OutputReader,
-        specs: SpecCache,
-        adoption: Adoption,
-        summary: Summary,
-        site: Site,
-    ) -> None:
-        self.must_stop = False  # a task with on_error = "stop" has failed
-        self.source_works = True  # until it raises
-        self._source = source
-        self._state = state
-        self._tasks = state.tasks
-        self._journal = journal
-        self._outputs = outputs
-        self._specs = specs
-        self._adoption = adoption
-        self._summary = summary
-        self._site = site
+    _source: TaskSource
+    _state: RunState
+    _lease: Lease
+    _specs: SpecCache
+    _adoption: Adoption
+    _summary: Summary
+    _site: Site
+    must_stop: bool = False  # a task with on_error = "stop" has failed
+    source_works: bool = True  # until it raises
 
     def pass_on(self) -> None:
         """Deal with all that the state has learnt since the last call."""
         state = self._state
         self._tell_of_starts()
-        to_judge = list(filter(self._tasks.shape, state.unjudged)) if self.source_works else []
+        to_judge = list(filter(state.tasks.shape, state.unjudged)) if self.source_works else []
         state.judge(to_judge, self._objection)
-        verdicts = journal_verdicts(state, self._journal, self._outputs)
+        verdicts = journal_verdicts(state, self._lease)
         if to_judge:  # no log says what a check found
-            self._journal.flush(sync=True)
+            self._lease.journal.flush(sync=True)
         self._deliver(self._adoption.hold_back(verdicts))
-        self._tasks.drop_finished_pages()
+        state.tasks.drop_finished_pages()
 
     def _tell_of_starts(self) -> None:
         state = self._state
-        tasks = self._tasks
-        site = self._site
         started, state.started = state.started, []
         if started and self.source_works:
-            self._source.started(tasks.name(task) for task in started if tasks.shape(task))
+            self._source.started(map(state.tasks.name, filter(state.tasks.shape, started)))
         while state.without_folder:
-            shape = tasks.shape(state.without_folder.pop().tasks[0])
+            shape = state.tasks.shape(state.without_folder.pop().tasks[0])
             # Nobody expects a call on a cloud to find the caller's folder.
-            if not (site.backend.bucket_scheme and shape and shape.process.kind is Kind.CALL):
-                site.say_now_and_then(_FOLDER_MISSING)
+            if not (shape and shape.process.kind is Kind.CALL and self._site.backend.bucket_scheme):
+                self._site.say_now_and_then(_FOLDER_MISSING)
 
     def _objection(self, ended: EndedAttempt) -> str | None:
-        outcome = Outcome(*self._tasks.name(ended.task), ended.result, ended.attempt)
+        outcome = Outcome(*self._state.tasks.name(ended.task), ended.result, ended.attempt)
         return self._source.objection(outcome)
 
     def _deliver(self, verdicts: Sequence[EndedAttempt]) -> None:
         summary = self._summary
-        name = self._tasks.name
+        name = self._state.tasks.name
         outcomes = []
         for ended in verdicts:
             outcome = Outcome(*name(ended.task), ended.result, ended.attempt, ended.reused)
@@ -97,7 +81,7 @@ class Results:
 
     def _failure(self, task: int, outcome: Outcome) -> Outcome:
         """Count a failure, and return its outcome with the task's label."""
-        summary, shape = self._summary, self._tasks.shape(task)
+        summary, shape = self._summary, self._state.tasks.shape(task)
         assert shape, "only a task that the source has given is delivered"
         label = spec.decode(self._specs.get(task)).label.decode(errors="backslashreplace")
         outcome = structs.replace(outcome, label=label)
@@ -106,6 +90,8 @@ class Results:
         self.must_stop |= shape.process.settings.on_error == "stop"
         shown = summary.first_failures
         if len(shown) < FAILURES_SHOWN or task < shown[-1].task:
-            stderr = self._outputs.end_of(outcome.result.output, Stream.STDERR, STDERR_END_BYTES)
+            stderr = self._lease.outputs.end_of(
+                outcome.result.output, Stream.STDERR, STDERR_END_BYTES
+            )
             shown[:] = sorted([*shown, FailedTask(task, outcome, stderr)])[:FAILURES_SHOWN]
         return outcome

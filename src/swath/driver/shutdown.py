@@ -4,18 +4,20 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
+from msgspec import Struct
+
 from swath.driver.calls import Steps
 from swath.driver.pool import Pool
 from swath.driver.summary import Summary
 from swath.model.errors import SchedulerBusy, StoreError, SwathError
 from swath.model.jobs import Phase
 from swath.model.units import plural
+from swath.sites.base import Site
 from swath.state import entries
 from swath.state.arrays import Array
 from swath.state.run import RunState
 from swath.store.journal import printable
 from swath.store.leases import Lease, Replaced
-from swath.store.logs.reader import Logs
 
 _LONGEST_WAIT_SECONDS = 120.0
 _HANGING_SECONDS = 2.0  # after Ctrl-C, a call that takes longer is not waited for
@@ -24,26 +26,15 @@ _LATE_RECORDS_SECONDS = 5.0  # short, since a killed runner writes no last recor
 _PRESENT = (Phase.PENDING, Phase.RUNNING, Phase.BLOCKED)
 
 
-class Shutdown:
+class Shutdown(Struct):
     """This cancels a run's jobs, keeps what they finished, and journals the end."""
 
-    def __init__(
-        self,
-        pools: Sequence[Pool],
-        lease: Lease,
-        state: RunState,
-        logs: Logs,
-        pass_on: Callable[[], object],
-    ) -> None:
-        """Take the run's parts. `pass_on` must journal the verdicts that the state has reached."""
-        self._pools = pools
-        self._site = pools[0].site
-        self._clock = self._site.clock
-        self._lease = lease
-        self._state = state
-        self._logs = logs
-        self._pass_on = pass_on
-        self._left: dict[Pool, list[Array]] = {}  # the arrays that may still be in each queue
+    _site: Site  # the main one
+    _pools: Sequence[Pool]
+    _lease: Lease
+    _state: RunState
+    _pass_on: Callable[[], object]  # it must journal the verdicts that the state has reached
+    _left: dict[Pool, list[Array]] = {}  # the arrays that may still be in each queue
 
     def run(self, summary: Summary, reason: str, is_hurried: Callable[[], bool]) -> None:
         lease, finished = self._lease, summary.ending == "finished"
@@ -67,7 +58,7 @@ class Shutdown:
             self._tidy(left)  # first, since nobody comes back to a run that has ended
             if finished or not left:  # otherwise the run stays open to adoption
                 polls = sum(pool.polls for pool in self._pools)
-                now = self._clock.time()
+                now = self._site.clock.time()
                 end = entries.End(now, summary.ending, printable(reason), polls, summary.ignored)
                 lease.journal.end(end)
                 self._state.apply(end)
@@ -80,11 +71,11 @@ class Shutdown:
 
     def _clear_queues(self, finished: bool, reason: str, is_hurried: Callable[[], bool]) -> None:
         """Let each pool finish its operation, and then clear its queue beside the others."""
-        pools, hangs_at = self._pools, self._clock.now() + _HANGING_SECONDS
+        pools, hangs_at = self._pools, self._state.now() + _HANGING_SECONDS
         while True:
             for pool in pools:
                 is_clearing, calls = pool in self._left, pool.calls
-                if not is_clearing and is_hurried() and self._clock.now() >= hangs_at:
+                if not is_clearing and is_hurried() and self._state.now() >= hangs_at:
                     calls.abandon()
                 try:
                     calls.advance()
@@ -97,10 +88,10 @@ class Shutdown:
                         self._site.say(str(error))
             if len(self._left) == len(pools) and not any(pool.calls.busy for pool in pools):
                 return
-            self._clock.sleep(min(pool.calls.seconds_to_wait() for pool in pools))
+            self._site.clock.sleep(min(pool.calls.seconds_to_wait() for pool in pools))
 
     def _clear_queue(self, pool: Pool, finished: bool) -> Steps[None]:
-        clock, policy = self._clock, pool.site.policy
+        clock, policy = self._site.clock, pool.site.policy
         left = self._left[pool] = list(pool.arrays.values())
         began_at = clock.now()
         pause = policy.cancel_pause
@@ -133,8 +124,8 @@ class Shutdown:
     def _keep_what_was_done(self, left: list[Array]) -> None:
         """Read the last records. Arrays that are `left` keep their tasks for the next driver."""
         state = self._state
-        logs = self._logs
-        clock = self._clock
+        logs = self._lease.logs
+        clock = self._site.clock
         lag = max(pool.site.store_lag() for pool in self._pools)
         give_up = clock.now() + min(lag, _LATE_RECORDS_SECONDS)
         elements = [each for pool in state.pools.values() for each in pool.elements]
@@ -149,15 +140,14 @@ class Shutdown:
             state.cut_short(element, outputs)
 
     def _tidy(self, left: list[Array]) -> None:
-        run = self._lease.run
         for pool in self._pools:
             keep = [array.number for array in left]
             if (hung := pool.unanswered) and hung in left and not hung.job:
                 pool.jobs.disarm(hung)
                 keep.remove(hung.number)
-            pool.site.tidy(run, keep)
+            pool.site.tidy(self._lease.run, keep)
             if not left:
-                pool.site.remove_secrets(run, self._lease.number)
+                pool.site.remove_secrets(self._lease.run, self._lease.number)
 
 
 def _is_listed(array: Array) -> bool:

@@ -7,7 +7,8 @@ has been measured. Every guess is safe, because an element hands back what it ca
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from swath.formats.manifest import Budget
 from swath.model.jobs import Limits, QueueTimes
@@ -18,13 +19,6 @@ from swath.state.arrays import PoolState
 from swath.state.measures import ProcessStats
 
 KILL_SECONDS = 6.0  # what ending a task at its time limit may add
-
-
-class Allowance(NamedTuple):
-    """This is the time that an element asks for, and how it may spend it."""
-
-    seconds: float | None  # what an element asks for
-    budget: Budget
 
 
 def deal(tasks: Sequence[int], hands: int) -> list[list[int]]:
@@ -39,13 +33,12 @@ def deal(tasks: Sequence[int], hands: int) -> list[list[int]]:
     return groups
 
 
-class Grouping:
+class Grouping(Struct):
     """Grouping sizes one pool's groups by its queue wait and by the times of its tasks."""
 
-    def __init__(self, policy: Policy, limits: Limits, pool: PoolState) -> None:
-        self._policy = policy
-        self._limits = limits
-        self._pool = pool
+    _policy: Policy
+    _limits: Limits
+    _pool: PoolState
 
     @property
     def aim_seconds(self) -> float:
@@ -57,23 +50,23 @@ class Grouping:
         """Return the tasks for each element: enough for the aim, and no more than its `share`."""
         if settings.group:
             return settings.group
-        last_start = self.allowance(settings, resources, math.inf, False).budget.last_start_seconds
-        aim = min(self.aim_seconds, last_start or math.inf)
+        _, budget = self.allowance(settings, resources, math.inf, False)
+        aim = min(self.aim_seconds, budget.last_start_seconds or math.inf)
         return max(pack, min(pack * int(aim / task_seconds), math.ceil(share)))
 
     def allowance(
         self, settings: Settings, resources: Resources, rounds: float, guessed: bool
-    ) -> Allowance:
-        """Return the time for an element that runs `rounds` tasks one after another."""
+    ) -> tuple[float | None, Budget]:
+        """Return the time to ask for, and how to spend it, for `rounds` tasks in a row."""
         if rounds == 1:
-            return Allowance(resources.time, Budget())
+            return resources.time, Budget()
         budget = Budget()
         if not settings.group:
             budget = Budget(2 * self.aim_seconds, self._policy.stall_seconds if guessed else None)
         times = self._limits.queues.get(resources.queue, QueueTimes())
         if not resources.time:
             half = times.default and times.default / 2
-            return Allowance(None, budget._replace(last_start_seconds=half))
+            return None, budget._replace(last_start_seconds=half)
         margin = self._policy.time_margin
         before_last = min(
             (rounds - 1) * (resources.time + KILL_SECONDS), budget.element_seconds or math.inf
@@ -85,7 +78,7 @@ class Grouping:
         last_start = max(
             seconds - resources.time - margin / 2, seconds / 4 if seconds >= most else 0
         )
-        return Allowance(seconds, budget._replace(last_start_seconds=last_start))
+        return seconds, budget._replace(last_start_seconds=last_start)
 
     def pays_to_withdraw(
         self, stats: ProcessStats, pending: int, regrouped: int, now: float

@@ -6,10 +6,9 @@ from itertools import islice
 from typing import get_args
 
 from swath.driver.summary import FAILURES_SHOWN, STDERR_END_BYTES, Ending, FailedTask, Summary
-from swath.formats.causes import Cause
 from swath.formats.log import Stream
 from swath.model.errors import StoreError
-from swath.model.tasks import Outcome, Result
+from swath.model.tasks import Outcome
 from swath.state.progress import Progress, progress_of
 from swath.state.tasks import TaskState
 from swath.store.history import History, TaskRow
@@ -41,18 +40,11 @@ def summarise(history: History, name: str) -> Summary:
 
 def unsuccessful(history: History) -> Iterator[Outcome]:
     """Yield the tasks that failed or were cancelled."""
-    return map(_outcome, history.tasks(TaskState.FAILED, TaskState.CANCELLED))
-
-
-def _outcome(row: TaskRow, label: str = "") -> Outcome:
-    result = row.result
-    if not result or (row.state is TaskState.CANCELLED and result.cause is not Cause.CANCELLED):
-        result = Result(Cause.CANCELLED)
-    return Outcome(row.process, row.source_index, result, row.attempt, label=label)
+    return map(TaskRow.outcome, history.tasks(TaskState.FAILED, TaskState.CANCELLED))
 
 
 def _failure(history: History, row: TaskRow) -> FailedTask:
-    outcome = _outcome(row, history.label(row.task))
+    outcome = row.outcome(history.label(row.task))
     stderr = history.outputs.end_of(outcome.result.output, Stream.STDERR, STDERR_END_BYTES)
     return FailedTask(row.task, outcome, stderr)
 

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from swath.formats.causes import Cause
 from swath.formats.manifest import Entry, Header
 from swath.model.errors import SwathError
-from swath.model.tasks import NO_OUTPUT, Result
+from swath.model.tasks import NO_OUTPUT, Outcome, Result
 from swath.state import entries
 from swath.state.endings import Endings
 from swath.state.run import EndedAttempt, RunState
@@ -33,6 +34,13 @@ class TaskRow(NamedTuple):
     state: TaskState
     attempt: int
     result: Result | None  # of the latest attempt that has ended
+
+    def outcome(self, label: str = "") -> Outcome:
+        """Return the final word on a task that failed or was cancelled."""
+        result = self.result
+        if not result or (self.state is TaskState.CANCELLED and result.cause != Cause.CANCELLED):
+            result = Result(Cause.CANCELLED)
+        return Outcome(self.process, self.source_index, result, self.attempt, label=label)
 
 
 class Submitted(NamedTuple):

@@ -165,8 +165,7 @@ class Index:
 
     def _take(self, row: _Row) -> _Success | None:
         output_ref = self._output_ref(row)
-        attempt = row[2]
-        seconds = row[3]
+        attempt, seconds = row[2:4]
         if output_ref == NO_OUTPUT or not self._outputs.is_readable(output_ref):
             return None
         page, bit = divmod(output_ref // _SHORTER_THAN_A_RESULT, 1024)

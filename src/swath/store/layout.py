@@ -28,7 +28,7 @@ class RunName(NamedTuple):
     serial: int
 
     def __str__(self) -> str:
-        return self.stem if self.serial == 1 else f"{self.stem}@{self.serial}"
+        return self.stem if self.serial == 1 else self.exact
 
     @property
     def exact(self) -> str:
@@ -37,7 +37,7 @@ class RunName(NamedTuple):
 
     @property
     def folder(self) -> str:
-        return f"runs/{self.stem}@{self.serial}"
+        return f"runs/{self.exact}"
 
     @property
     def logs(self) -> str:
@@ -144,7 +144,7 @@ class Store:
         """Find a run by its name. A stem alone means the latest run that has it."""
         runs = self.runs()
         for run in reversed(runs):
-            if name in (run.stem, f"{run.stem}@{run.serial}"):
+            if name in (run.stem, run.exact):
                 return run
         raise SwathError(
             f"there is no run {name!r} in {self}. " + did_you_mean(name, map(str, runs))

@@ -12,11 +12,11 @@ from enum import Enum
 from typing import NamedTuple
 
 from swath.model.errors import StoreError, SwathError
-from swath.state import entries
-from swath.state.entries import Beat, Claim, End
+from swath.state.entries import Beat, Claim, Detached, End, Entry
 from swath.store import journal
-from swath.store.journal import Journal
 from swath.store.layout import RunName, Store
+from swath.store.logs.outputs import OutputReader
+from swath.store.logs.reader import Logs
 from swath.transport.clock import Clock
 
 BEAT_SECONDS = 5.0
@@ -64,17 +64,16 @@ class DriverStatus(NamedTuple):
 
 
 class Lease:
-    """A lease is one driver's hold on one run."""
+    """A lease is one driver's hold on one run, with its journal and its place in the logs."""
 
     def __init__(self, store: Store, run: RunName, number: int, claim: Claim) -> None:
         self.store = store
         self.run = run
         self.number = number
         self.salt = claim.salt
-        self.journal = Journal(store.volume, run.journal(number))
-
-    def beat(self, time: float) -> None:
-        self.journal.beat(time)
+        self.journal = journal.Journal(store.volume, run.journal(number))
+        self.outputs = OutputReader(store.volume)
+        self.logs = Logs(store.volume, run, claim.salt, self.outputs)
 
     def mark_stop(self) -> None:
         """Note that the run has no jobs left, and that only its end is missing from the journal."""
@@ -100,7 +99,7 @@ def driver_status(store: Store, run: RunName, time: float, host: str) -> DriverS
         return DriverStatus(Life.ENDED, numbers[-1], claim)
     # A second journal without an end may hold a detached run's verdicts, damaged.
     first = last if len(numbers) == 1 else journal.read_last(store.volume, run.journal(1))
-    if first and isinstance(first[-1], entries.Detached):
+    if first and isinstance(first[-1], Detached):
         return DriverStatus(Life.DETACHED, numbers[-1], claim)
     if _has_stopped(store, run, numbers[-1]):
         return DriverStatus(Life.DEAD, numbers[-1], claim)
@@ -151,7 +150,7 @@ def claim_run(
         clock.sleep(0.1)  # a rival was faster; see what it claimed
 
 
-def _last_beat(entries: Iterable[entries.Entry]) -> float:
+def _last_beat(entries: Iterable[Entry]) -> float:
     return max((each.time for each in entries if isinstance(each, Beat | Claim)), default=0)
 
 

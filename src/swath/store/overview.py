@@ -46,13 +46,7 @@ class Overview(msgspec.Struct, frozen=True):
 
 
 def overview_of(history: History) -> Overview:
-    failures = [
-        Outcome(
-            row.process, row.source_index, row.result, row.attempt, label=history.label(row.task)
-        )
-        for row in islice(history.tasks(TaskState.FAILED), _FAILURES_KEPT)
-        if row.result
-    ]
+    failed = islice(history.tasks(TaskState.FAILED), _FAILURES_KEPT)
     return Overview(
         name=str(history.run),
         state=history.state,
@@ -63,7 +57,7 @@ def overview_of(history: History) -> Overview:
             process: {state.word: counts[state] for state in TaskState}
             for process, counts in history.counts().items()
         },
-        first_failures=failures,
+        first_failures=[row.outcome(history.label(row.task)) for row in failed],
         terms=history.run_state.detached,
         ignored=history.ignored,
         retries=history.run_state.retries,

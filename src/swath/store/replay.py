@@ -10,6 +10,7 @@ from swath.state.run import EndedAttempt, RunState
 from swath.state.tasks import RetryState
 from swath.store import journal
 from swath.store.layout import RunName, Store
+from swath.store.leases import Lease
 from swath.store.logs.outputs import OutputReader
 
 
@@ -26,13 +27,11 @@ def replay(
             yield entry
 
 
-def journal_verdicts(
-    state: RunState, to: journal.Journal, outputs: OutputReader
-) -> list[EndedAttempt]:
-    """Move the state's new verdicts into a journal, and return them."""
+def journal_verdicts(state: RunState, lease: Lease) -> list[EndedAttempt]:
+    """Move the state's new verdicts into the lease's journal, and return them."""
     verdicts = state.take_ended()
     for _, alike in groupby(verdicts, lambda ended: ended.reused):
-        to.add(attempts_entry(list(alike), outputs))
+        lease.journal.add(attempts_entry(list(alike), lease.outputs))
     return verdicts
 
 

@@ -7,7 +7,6 @@ from msgspec import Struct, msgpack
 from swath.formats import log
 from swath.formats.causes import Cause
 from swath.store.history import History
-from swath.store.logs.outputs import OutputReader
 from swath.store.logs.reader import Logs
 
 
@@ -35,8 +34,7 @@ _ENCODER, _DECODER = msgpack.Encoder(), msgpack.Decoder(AttemptUsage)
 def read_attempts(history: History) -> Iterator[AttemptUsage]:
     if not history.claims:
         return
-    volume = history.store.volume
-    logs = Logs(volume, history.run, history.claims[0].salt, OutputReader(volume))
+    logs = Logs(history.store.volume, history.run, history.claims[0].salt, history.outputs)
     elements: dict[log.Writer, log.ElementStart] = {}
     running: dict[log.Writer, dict[int, AttemptUsage]] = {}
     for writer, record, _ in logs.read_all():

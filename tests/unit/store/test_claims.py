@@ -60,7 +60,7 @@ def test_a_process_that_only_has_the_same_number_is_not_the_driver(claim):
 
 def test_a_beating_driver_on_another_host_is_named_even_if_its_clock_is_behind(claim, clock):
     first = claim(host="there", pid=42, age=200)
-    clock.meanwhile = lambda: clock.slept % 5 or first.beat(clock.time() - 200)
+    clock.meanwhile = lambda: clock.slept % 5 or first.journal.beat(clock.time() - 200)
     with pytest.raises(SwathError, match="pid 42 on there"):
         claim()
 
@@ -76,7 +76,7 @@ def test_a_silent_driver_on_another_host_is_replaced_and_finds_out(claim, clock)
 def test_an_ended_run_is_not_taken_over(claim, clock):
     first = claim()
     first.journal.end(entries.End(clock.time(), "finished"))
-    first.beat(clock.time())
+    first.journal.beat(clock.time())
     assert claim().run == RunName("work", 2)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from swath.driver.detached.run import DetachedRun, is_listed
+from swath.driver.detached.run import DetachedRun, is_in_doubt, is_listed
 from swath.driver.detached.watch import Watch
 from swath.formats.manifest import Gate
 from swath.model.errors import SwathError
@@ -26,31 +26,23 @@ class Predecessors:
         self.jobs: list[str] = []  # live ones that are not swath's
         self._site = site
         self._watch = Watch(site.store, lambda _: site)
-        self._listed: set[str] = set()  # the live arrays of the runs
-        self._whole: list[DetachedRun] = []
-        self._partner = self._paired_with(after_each) if after_each is not None else None
+        self._runs: list[tuple[DetachedRun, bool]] = []  # each with whether it is paired
+        self._partner = partner = self._paired_with(after_each) if after_each is not None else None
         for name in dict.fromkeys(after):
             if name.startswith(JOB_PREFIX):
                 self._add_job(name)
             else:
                 self._add_run(site.store.find_run(name))
-        self._look()
-        self._weigh()
-
-    @property
-    def partners_cut(self) -> Arrays | None:
-        return [each.groups for each in self._partner.intents] if self._partner else None
-
-    @property
-    def waits(self) -> list[entries.Wait]:
-        return [entries.Wait(other.run, paired) for other, paired in self._all]
-
-    @property
-    def gates(self) -> list[Gate]:
-        return [
-            Gate(str(each.run), each.run.logs, each.terms.tasks, paired)
-            for each, paired in self._all
+        if partner:
+            self._runs.append((partner, True))
+        self.partners_cut = [each.groups for each in partner.intents] if partner else None
+        self.waits = [entries.Wait(other.run, paired) for other, paired in self._runs]
+        self.gates = [
+            Gate(str(other.run), other.run.logs, other.terms.tasks, paired)
+            for other, paired in self._runs
         ]
+        self._watch.look()
+        self._weigh()
 
     def check_count(self, count: int) -> None:
         if self._partner and (theirs := self._partner.terms.tasks) != count:
@@ -62,7 +54,7 @@ class Predecessors:
 
     def refresh(self) -> None:
         """Look again, since a scheduler may refuse what waits for a job that it has forgotten."""
-        self._look()
+        self._watch.look()
         for job in list(self.jobs):
             fate = self._site.backend.look_up(job)[1]
             if fate is Fate.SUCCEEDED:
@@ -73,37 +65,19 @@ class Predecessors:
     def dependencies(self, arrays: Arrays, position: int) -> list[Dependency]:
         """Return the jobs that `arrays[position]` must wait for."""
         after = [Dependency(job, Until.OTHERS_SUCCESS) for job in self.jobs]
-        after += (
-            Dependency(job, Until.SUCCESS) for each in self._whole for job in self._live(each)
-        )
+        for other, paired in self._runs:
+            if not paired:
+                after += (Dependency(job, Until.SUCCESS) for job in _live_jobs(other))
         if not self._partner:
             return after
-        theirs, live = self._partner, self._live(self._partner)
-        paired = arrays == self.partners_cut
+        live = _live_jobs(self._partner)
+        until = Until.PARTNER if arrays == self.partners_cut else Until.END
         own = {task for group in arrays[position] for task in group}
-        for intent in theirs.intents:
-            job = theirs.history.jobs.get(intent.array)
+        for intent in self._partner.intents:
+            job = self._partner.history.jobs.get(intent.array)
             if job in live and any(task in own for group in intent.groups for task in group):
-                after.append(Dependency(job, Until.PARTNER if paired else Until.END))
+                after.append(Dependency(job, until))
         return after
-
-    @property
-    def _all(self) -> list[tuple[DetachedRun, bool]]:
-        whole = [(other, False) for other in self._whole]
-        return [*whole, (self._partner, True)] if self._partner else whole
-
-    def _look(self) -> None:
-        """Find out which arrays live. One counts as gone only if a second answer agrees."""
-        self._listed.clear()
-        for _ in range(2):
-            self._watch.look()
-            elements = [element for other, _ in self._all for element in other.unsettled]
-            self._listed.update(element.array.job for element in elements if is_listed(element))
-            if all(element.array.job in self._listed for element in elements):
-                return
-
-    def _live(self, other: DetachedRun) -> list[str]:
-        return [job for job in other.history.jobs.values() if job in self._listed]
 
     def _paired_with(self, name: str) -> DetachedRun:
         run = None if name.startswith(JOB_PREFIX) else self._site.store.find_run(name)
@@ -125,7 +99,7 @@ class Predecessors:
 
     def _add_run(self, run: RunName) -> None:
         if other := self._follow(run):
-            self._whole.append(other)
+            self._runs.append((other, False))
             return
         history = History(self._site.store, run, self._site.clock.time())
         if not history.end:
@@ -148,7 +122,7 @@ class Predecessors:
             self.jobs.append(job)
 
     def _weigh(self) -> None:
-        for other, paired in self._all:
+        for other, paired in self._runs:
             tasks = range(other.terms.tasks)
             if all(map(other.is_unsuccessful, tasks)) if paired else other.is_unsuccessful(None):
                 self.cancel_reason = (
@@ -156,11 +130,17 @@ class Predecessors:
                 )
         waits = [f"after {JOB_PREFIX}{job}" for job in self.jobs] + [
             f"{'after_each' if paired else 'after'} {other.run}"
-            for other, paired in self._all
-            if self._live(other)
+            for other, paired in self._runs
+            if _live_jobs(other)
         ]
         if waits and not (self.cancel_reason or self._site.limits.chains):
             raise SwathError(
                 f"on {self._site.settings.on}, a job cannot wait for another, which "
                 f"{waits[0]} needs. Submit this run once swath wait has returned."
             )
+
+
+def _live_jobs(run: DetachedRun) -> list[str]:
+    """Return the ids of a run's arrays. One counts as gone only if a second answer agrees."""
+    live = {each.array.job for each in run.unsettled if is_listed(each) or is_in_doubt(each)}
+    return [job for job in run.jobs if job in live]

@@ -6,7 +6,7 @@ from itertools import islice
 
 from msgspec import structs
 
-from swath.driver.calls import one_call
+from swath.driver.calls import Steps
 from swath.driver.detached.dependencies import Predecessors
 from swath.driver.intake import TASKS_AT_A_TIME, Shapes, specs_for_node, tasks_entry
 from swath.driver.pool import Pool
@@ -27,7 +27,6 @@ from swath.state import entries
 from swath.state.arrays import Array
 from swath.state.run import RunState
 from swath.store.leases import Lease
-from swath.store.logs.outputs import OutputReader
 from swath.store.logs.reader import Logs
 from swath.store.replay import journal_verdicts
 from swath.store.spec_cache import SpecCache
@@ -47,7 +46,6 @@ class Launch:
         self._site = site
         self._predecessors = predecessors
         self._error: BaseException | None = None
-        self._arrays = 0
         self._state = RunState(site.clock.now, has_source=False)
         coming = _tasks_of(site, source)
         self._tasks = tasks = list(islice(coming, 1 if count else _MOST_TASKS + 1))
@@ -85,19 +83,16 @@ class Launch:
 
     def run(self, lease: Lease) -> None:
         site = self._site
-        state = self._state
         before = self._predecessors
-        specs = SpecCache(site.store.volume, state.tasks)
-        outputs = OutputReader(site.store.volume)
-        logs = Logs(site.store.volume, lease.run, lease.salt, outputs)
-        pool = Pool("", site, lease, state, specs, logs)
+        specs = SpecCache(site.store.volume, self._state.tasks)
+        pool = Pool("", site, lease, self._state, specs)
         try:
             self._admit(lease, specs)
             previous = ""
             for position in range(0 if before.cancel_reason else len(self.cut.arrays)):
                 if position:
                     site.clock.sleep(site.settings.submit_rate)
-                previous = self._queue(pool, logs, position, previous)
+                previous = self._queue(pool, lease.logs, position, previous)
             self._raise_if_stopped()
             terms = entries.Detached(
                 time=site.clock.time(),
@@ -110,9 +105,10 @@ class Launch:
             lease.journal.end(terms)
         except BaseException as error:
             by_hand = isinstance(error, KeyboardInterrupt)
-            pass_on = partial(journal_verdicts, state, lease.journal, outputs)
+            pass_on = partial(journal_verdicts, self._state, lease)
             summary = Summary("", "interrupted" if by_hand else "stopped")
-            Shutdown([pool], lease, state, logs, pass_on).run(summary, str(error), lambda: by_hand)
+            shutdown = Shutdown(site, [pool], lease, self._state, pass_on)
+            shutdown.run(summary, str(error), lambda: by_hand)
             raise
 
     def _admit(self, lease: Lease, specs: SpecCache) -> None:
@@ -130,8 +126,7 @@ class Launch:
         while True:
             self._raise_if_stopped()
             try:
-                look = one_call(partial(self._look_again, previous))
-                is_live = pool.calls.wait_for(look, self._raise_if_stopped)
+                is_live = pool.calls.wait_for(self._look_again(previous), self._raise_if_stopped)
                 submit = self._submit(position, previous if is_live else None)
                 self._state.add_array(submit.array)
                 pool.calls.wait_for(pool.submit(submit), self._raise_if_stopped)
@@ -147,27 +142,27 @@ class Launch:
             clock.sleep(pause)
             pause = min(2 * pause, 15.0)
 
-    def _look_again(self, job: str) -> bool:
+    def _look_again(self, job: str) -> Steps[bool]:
         """Refresh what the run waits for, and say whether the next array must wait for `job`."""
-        if self._arrays:
-            self._predecessors.refresh()
-        if not (job and self.cut.throttle):
-            return False
-        answers = (self._site.backend.states([job])[job] for _ in range(2))  # one may be false
-        return any(s.phase is not Phase.ENDED for states in answers for s in states.values())
+        if self._state.next_array > 1:
+            yield self._predecessors.refresh
+        for _ in range(2 if job and self.cut.throttle else 0):  # one answer may be false
+            states = yield partial(self._site.backend.states, [job])
+            if any(state.phase is not Phase.ENDED for state in states[job].values()):
+                return True
+        return False
 
     def _submit(self, position: int, previous: str | None) -> Submit:
         cut, groups = self.cut, self.cut.arrays[position]
-        self._arrays += 1
         throttle = cut.throttle if cut.throttle and cut.throttle < len(groups) else None
+        retries = self._site.settings.retries
         shape = (self._resources, cut.pack, throttle, False)
-        array = Array(self._arrays, _PROCESS, *shape, self._site.clock.now()).with_groups(groups)
-        array.retries = self._site.settings.retries
+        array = Array(self._state.next_array, _PROCESS, *shape, self._state.now(), retries=retries)
         after = self._predecessors.dependencies(cut.arrays, position)
         after += [Dependency(previous, Until.END)] if previous else []
-        chain = Chain(self._site.settings.retries, self._predecessors.gates)
+        chain = Chain(retries, self._predecessors.gates)
         process = structs.replace(self._tasks[0].process, name=_PROCESS)
-        return Submit(array, process, cut.request, Budget(), chain, after)
+        return Submit(array.with_groups(groups), process, cut.request, Budget(), chain, after)
 
     def _was_taken(self, pool: Pool, logs: Logs, array: Array) -> bool:
         """Say whether the array was queued. If that is unclear, ask the scheduler and the logs."""

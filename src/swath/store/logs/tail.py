@@ -1,5 +1,7 @@
 """This module follows one log that may be torn, or have holes that fill in later."""
 
+from msgspec import Struct
+
 from swath.formats import frames
 from swath.formats.log import MAX_FRAME_BYTES
 from swath.store.volumes.volume import Volume
@@ -9,16 +11,15 @@ _BLOCK_BYTES = 2 * MAX_FRAME_BYTES
 Frames = list[tuple[int, bytes]]  # offset and body
 
 
-class Tail:
+class Tail(Struct):
     """A tail knows how far one log has been read, and which gaps may yet be filled."""
 
-    def __init__(self, volume: Volume, path: str, salt: int) -> None:
-        self.behind = False  # whether the last read stopped short of the end
-        self._volume = volume
-        self._path = path
-        self._salt = salt
-        self._offset = 0
-        self._gaps: list[tuple[int, int]] = []
+    _volume: Volume
+    _path: str
+    _salt: int
+    behind: bool = False  # whether the last read stopped short of the end
+    _offset: int = 0
+    _gaps: list[tuple[int, int]] = []
 
     @property
     def next_block(self) -> tuple[str, int, int]:
@@ -31,9 +32,8 @@ class Tail:
         self.behind = len(data) == _BLOCK_BYTES
         found, self._offset = self._sift(data, start, start + len(data))
         if self.behind and self._offset < (cannot_start := start + len(data) - MAX_FRAME_BYTES):
-            self._gaps.append(
-                (self._offset, cannot_start)
-            )  # no frame from there is still unfinished
+            # No frame from there is still unfinished.
+            self._gaps.append((self._offset, cannot_start))
             self._offset = cannot_start
         return found
 
