@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from swath.driver.timer import PollTimer
+from swath.driver.pool import PollTimer
 from swath.formats.log import ElementStart, TaskEnd
 from swath.formats.manifest import Budget, Kind
 from swath.model.jobs import ElementState, Limits, Phase

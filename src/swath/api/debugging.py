@@ -16,8 +16,7 @@ from swath.runner.debug import DebugTask, Order, prepare
 from swath.runner.endings import CannotStart
 from swath.runner.storage.node_store import NodeStore
 from swath.state.tasks import TaskState
-from swath.store.history import History, Submitted, TaskRow
-from swath.store.manifests import open_stored
+from swath.store.history import History, Submitted, TaskRow, open_stored
 from swath.store.volumes.volume import Volume
 
 

@@ -9,8 +9,7 @@ from copy import copy
 from msgspec import structs
 
 from swath.api.places import open_place
-from swath.api.session import open_site
-from swath.driver.cancelling import cancel_jobs
+from swath.api.session import cancel_jobs, open_site
 from swath.driver.detached.dependencies import JOB_PREFIX
 from swath.driver.detached.watch import Watch
 from swath.model.configuration import Configuration

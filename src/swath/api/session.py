@@ -14,7 +14,6 @@ from msgspec import structs
 from swath.api.places import check_backend, expander, open_place
 from swath.backends.registry import connect
 from swath.buckets import is_url
-from swath.driver.cancelling import cancel_jobs
 from swath.driver.intake import EarlierSuccesses
 from swath.driver.loop import Driver
 from swath.formats.environment import inherited_environment
@@ -23,7 +22,7 @@ from swath.model.errors import SwathError, say
 from swath.model.faults import explaining_faults
 from swath.model.jobs import Limits
 from swath.model.policy import Policy
-from swath.model.tasks import TaskSource, make_key
+from swath.model.tasks import Task, TaskSource, make_key
 from swath.sites.base import Site
 from swath.state import entries
 from swath.store import detached, journal, leases
@@ -130,6 +129,26 @@ def hold_run(site: Site, work: Work) -> leases.Lease:
     return leases.claim_run(
         site.store, stem, claim, site.clock, site.say, adopt=work.adopt, exclusive=exclusive
     )
+
+
+class _NoTasks(TaskSource):
+    """This source never gives a task."""
+
+    def take(self, most: int) -> list[Task]:
+        return []
+
+    def is_done(self) -> bool:
+        return False
+
+
+def cancel_jobs(site: Site, lease: leases.Lease) -> None:
+    """End an abandoned run by adopting it with no tasks. Raise unless its jobs are surely gone."""
+    driver = Driver({"": site}, lease, _NoTasks(), None)
+    driver.interrupt(hurry=False)
+    driver.run()
+    if not lease.journal.has_ended:
+        run = lease.run
+        raise SwathError(f"run {run} may still have jobs. Try again later: swath cancel {run}")
 
 
 @contextmanager

@@ -16,9 +16,8 @@ from swath.model.errors import SwathError
 from swath.model.jobs import Limits
 from swath.model.policy import Policy
 from swath.model.settings import Settings
-from swath.plan.batching import Batching, Supply
+from swath.plan.batching import Batching, LocalBatching, Supply
 from swath.plan.decisions import Cancel, ConfirmDead, Decision, Withdraw
-from swath.plan.local import LocalBatching
 from swath.state.arrays import Element, Withdrawal
 from swath.state.run import RunState
 

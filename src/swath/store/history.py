@@ -1,28 +1,31 @@
 """This module replays a run from its files alone: no scheduler is asked, nothing unpickled."""
 
+import io
 from array import array
 from collections import Counter
-from collections.abc import Container, Iterator
-from functools import cached_property
+from collections.abc import Container, Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property, partial
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from msgspec import structs
 
+from swath.buckets.ranged import RangedFile
+from swath.formats import spec
 from swath.formats.causes import Cause
-from swath.formats.manifest import Entry, Header
+from swath.formats.manifest import Entry, Header, ManifestError, Slice
 from swath.model.errors import SwathError
 from swath.model.tasks import NO_OUTPUT, Outcome, Result
 from swath.state import entries
-from swath.state.endings import Endings
-from swath.state.run import EndedAttempt, RunState
+from swath.state.run import NEVER_MADE, EndedAttempt, RunState
 from swath.state.tasks import OPEN, UNSUCCESSFUL, TaskState
 from swath.store import journal, leases
 from swath.store.layout import RunName, Store
 from swath.store.logs.outputs import OutputReader
 from swath.store.logs.reader import Logs
-from swath.store.manifests import entries_of, label_of
 from swath.store.replay import attempts_entry, replay
+from swath.store.volumes.volume import Volume
 
 
 class TaskRow(NamedTuple):
@@ -53,7 +56,39 @@ class Submitted(NamedTuple):
 
 
 _LOST_CLAIM = entries.Claim(journal.VERSION, 0, "?", 0, 0, "?", "(its journal is damaged)", "")
+_BUFFER_BYTES = 64 * 1024
 _VERDICTS_PER_ENTRY = 5000
+
+
+class Endings:
+    """This has every ended attempt. A task that simply succeeded, as most do, takes 20 bytes."""
+
+    def __init__(self) -> None:
+        self._attempts, self._seconds, self._outputs = array("I"), array("d"), array("Q")
+        self.eventful: dict[int, list[tuple[int, Result]]] = {}  # all attempts of the others
+
+    def add(self, verdicts: Iterable[EndedAttempt], count: int) -> None:
+        """Remember more verdicts, of a run that has `count` tasks by now."""
+        for column in (self._attempts, self._seconds, self._outputs):
+            column.frombytes(bytes((count - len(column)) * column.itemsize))
+        for verdict in verdicts:
+            task, result = verdict.task, verdict.result
+            if verdict.attempt == NEVER_MADE:
+                continue
+            is_plain = result.exit_code == 0 and not (result.cause or result.message)
+            if is_plain and not (self._attempts[task] or task in self.eventful):
+                self._attempts[task] = verdict.attempt
+                self._seconds[task] = result.seconds
+                self._outputs[task] = result.output
+            else:
+                self.eventful[task] = [*self.of(task), (verdict.attempt, result)]
+
+    def of(self, task: int) -> list[tuple[int, Result]]:
+        if task in self.eventful:
+            return self.eventful[task]
+        if attempt := self._attempts[task]:
+            return [(attempt, Result(None, 0, self._seconds[task], "", self._outputs[task]))]
+        return []
 
 
 def latest_run(store: Store) -> RunName:
@@ -185,7 +220,7 @@ class History:
         intent = self.intents.get(self._latest_arrays[task])
         for element, group in enumerate(intent.groups if intent else ()):
             if intent and task in group:
-                for header, entry in entries_of(self.store.volume, intent, element):
+                for header, entry in _entries_of(self.store.volume, intent, element):
                     if entry.task == task:
                         return Submitted(intent, element, header, entry)
         return None
@@ -193,16 +228,16 @@ class History:
     def label(self, task: int) -> str:
         """Return a task's label, or "" if this run never submitted it. For many, use `labels`."""
         submitted = self.submitted(task)
-        return label_of(submitted.entry) if submitted else ""
+        return _label_of(submitted.entry) if submitted else ""
 
     def labels(self, tasks: Container[int]) -> Iterator[tuple[int, str]]:
         """Yield these tasks' labels in no order, once for each time that a task was submitted."""
         return (
-            (entry.task, label_of(entry))
+            (entry.task, _label_of(entry))
             for intent in self.intents.values()
             for element, group in enumerate(intent.groups)
             if any(task in tasks for task in group)
-            for _, entry in entries_of(self.store.volume, intent, element)
+            for _, entry in _entries_of(self.store.volume, intent, element)
             if entry.task in tasks
         )
 
@@ -228,3 +263,22 @@ class History:
                 self.refused.add(entry.array)
             case entries.Attempts():
                 self.note_verdicts()
+
+
+def _entries_of(
+    volume: Volume, intent: entries.Intent, element: int
+) -> Iterator[tuple[Header, Entry]]:
+    """Yield the entries of one element's group, as far as they are intact."""
+    with suppress(ManifestError):
+        group = Slice(open_stored(volume, intent.manifest), intent.offset, element)
+        for _ in range(group.count):
+            yield group.header, group.next_entry()
+
+
+def _label_of(entry: Entry) -> str:
+    return spec.decode_label(entry.spec).decode(errors="backslashreplace")
+
+
+def open_stored(volume: Volume, path: str) -> BinaryIO:
+    raw = RangedFile(partial(volume.read, path), partial(volume.size, path))
+    return io.BufferedReader(raw, _BUFFER_BYTES)
