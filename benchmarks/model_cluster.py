@@ -136,7 +136,7 @@ class ModelCluster:
                 news |= self._watch()
             more = len(tasks) < len(self._durations)
             supply = Supply(more and not self._arrival_gap, lambda _, more=more: more)
-            while decision := self._plan.decide(supply, self._now):
+            while decision := self._plan.decide(supply):
                 news = True
                 self._carry_out(decision)
             if news:

@@ -5,7 +5,7 @@ import sys
 from shlex import quote
 from typing import Any
 
-from swath.api.session import Work, interrupt_on_ctrl_c, open_driver, open_site
+from swath.api.session import OneTask, Work, interrupt_on_ctrl_c, open_driver, open_site
 from swath.formats import spec
 from swath.formats.log import Stream
 from swath.formats.manifest import Kind
@@ -13,7 +13,7 @@ from swath.model.configuration import Configuration
 from swath.model.errors import SwathError, say
 from swath.model.policy import Policy
 from swath.model.rules import resources_by_attempt
-from swath.model.tasks import Outcome, ProcessInfo, Task, TaskSource
+from swath.model.tasks import ProcessInfo, Task
 
 _NO_SECOND_TRY = Policy(most_failed_starts=1, most_losses=0)
 _QUESTIONS = """
@@ -29,24 +29,6 @@ above=$(cd ../.. && pwd)
 echo "scratch=${{above%/swath-$UID-"$(uname -n)"}}"
 echo "scratch_free=$(df -Pk . | awk 'END {{ print $(NF - 2) }}')"
 """
-
-
-class _OneTask(TaskSource):
-    """This source gives a single task, and keeps its outcome."""
-
-    def __init__(self, task: Task) -> None:
-        self._waiting = [task]
-        self.outcome: Outcome | None = None
-
-    def take(self, most: int) -> list[Task]:
-        taken, self._waiting = self._waiting[:most], self._waiting[most:]
-        return taken
-
-    def finished(self, outcome: Outcome) -> None:
-        self.outcome = outcome
-
-    def is_done(self) -> bool:
-        return self.outcome is not None
 
 
 def try_a_job(configuration: Configuration) -> dict[str, Any]:
@@ -75,9 +57,7 @@ def _run(configuration: Configuration) -> dict[str, str]:
     )
     process = ProcessInfo("doctor", settings, Kind.SCRIPT, in_scratch=True)
     encoded = spec.encode(spec.Spec(b"doctor", os.fsencode(script)))
-    source = _OneTask(
-        Task(process, 0, encoded, resources_by_attempt(settings, configuration.rules))
-    )
+    source = OneTask(Task(process, 0, encoded, resources_by_attempt(settings, configuration.rules)))
     say(f"trying one small job on {settings.on}. It waits in the queue like any other.")
     with open_driver(site, source, Work("doctor", "doctor", b"doctor")) as driver:
         with interrupt_on_ctrl_c(driver):

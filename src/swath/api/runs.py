@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
+from functools import cache
 
 from msgspec import structs
 
@@ -40,7 +41,7 @@ class Runs:
         self.configuration = configuration
         self._clock = Clock()
         self._sites = {site.settings.on: site} if site else {}
-        self._said: set[str] = set()
+        self._say_once = cache(say)
 
     def find(self, name: str | None) -> RunName:
         return latest_run(self.store) if name is None else self.store.find_run(name)
@@ -152,7 +153,7 @@ class Runs:
                 detached.ask_to_cancel(self.store, run, seen.journal)
                 self._say_once(f"asking the driver of run {run} to stop.")
                 self._clock.sleep(0.2)
-            elif not (claim := seen.claim or journal.read_claim(self.store.volume, run.journal(1))):
+            elif not (claim := seen.claim or journal.read_claim(self.store, run)):
                 raise SwathError(
                     f"run {run} never began or has a damaged journal, so no job of it is known."
                 )
@@ -205,8 +206,3 @@ class Runs:
 
     def _driver_status(self, run: RunName) -> leases.DriverStatus:
         return leases.driver_status(self.store, run, self._clock.time(), leases.this_host())
-
-    def _say_once(self, text: str) -> None:
-        if text not in self._said:
-            self._said.add(text)
-            say(text)

@@ -22,7 +22,7 @@ from swath.model.errors import SwathError, say
 from swath.model.faults import explaining_faults
 from swath.model.jobs import Limits
 from swath.model.policy import Policy
-from swath.model.tasks import Task, TaskSource, make_key
+from swath.model.tasks import Outcome, Task, TaskSource, make_key
 from swath.sites.base import Site
 from swath.state import entries
 from swath.store import detached, journal, leases
@@ -131,19 +131,27 @@ def hold_run(site: Site, work: Work) -> leases.Lease:
     )
 
 
-class _NoTasks(TaskSource):
-    """This source never gives a task."""
+class OneTask(TaskSource):
+    """This source gives a single task and keeps its outcome. With no task, it is never done."""
+
+    def __init__(self, task: Task | None) -> None:
+        self._waiting = [task] if task else []
+        self.outcome: Outcome | None = None
 
     def take(self, most: int) -> list[Task]:
-        return []
+        taken, self._waiting = self._waiting[:most], self._waiting[most:]
+        return taken
+
+    def finished(self, outcome: Outcome) -> None:
+        self.outcome = outcome
 
     def is_done(self) -> bool:
-        return False
+        return self.outcome is not None
 
 
 def cancel_jobs(site: Site, lease: leases.Lease) -> None:
     """End an abandoned run by adopting it with no tasks. Raise unless its jobs are surely gone."""
-    driver = Driver({"": site}, lease, _NoTasks(), None)
+    driver = Driver({"": site}, lease, OneTask(None), None)
     driver.interrupt(hurry=False)
     driver.run()
     if not lease.journal.has_ended:

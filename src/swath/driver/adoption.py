@@ -71,9 +71,9 @@ class Adoption:
 
     def is_spoilt(self, task: int) -> bool:
         """Say whether a task has ended with nothing to deliver, and must run as a new one."""
-        if not (ended := self.verdicts.get(task)):
+        if task not in self.verdicts:
             return False
-        result = ended.result
+        result = self.verdicts[task].result
         return result.cause is Cause.CANCELLED or not self._outputs.is_readable(result.output)
 
     def knows(self, key: bytes) -> bool:

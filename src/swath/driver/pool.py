@@ -60,12 +60,12 @@ class PollTimer:
             pause = min(pause, max(0.25, age / 100))
         return self.read_at + max(pause, self._least) - now
 
-    def time_to_poll(self, now: float, is_urgent: Callable[[float], bool]) -> bool:
+    def time_to_poll(self, now: float, is_urgent: Callable[[], bool]) -> bool:
         age, since = now - self._began_at, now - self.polled_at
         if self._chosen:
             return since >= self._chosen
         return since >= pause_at(age, self._policy.poll_pause) or (
-            since >= pause_at(age / 10, _URGENT_POLL_PAUSE) and is_urgent(now)
+            since >= pause_at(age / 10, _URGENT_POLL_PAUSE) and is_urgent()
         )
 
 
@@ -128,7 +128,7 @@ class Pool:
     def decide(self, supply: Supply) -> Decision | None:
         if self.calls.busy or self._clock.now() < self._no_commands_until:
             return None
-        return self.plan.decide(supply, self._clock.now())
+        return self.plan.decide(supply)
 
     # Operations
 
@@ -163,11 +163,11 @@ class Pool:
         except SchedulerUnclear as error:
             say(f"a submission had no clear result, so swath looks for it: {error}")
             self.unclear_at = self._clock.now()
-            self.plan.batching.refused(job.size, self._clock.now())
+            self.plan.batching.refused(job.size)
         except SchedulerBusy as error:
             self.record(entries.Refused(array.number))
             say(f"waiting, since the scheduler takes no more for now: {error}")
-            self.plan.batching.refused(job.size, self._clock.now())
+            self.plan.batching.refused(job.size)
         except SchedulerError:
             self.record(entries.Refused(array.number))
             raise

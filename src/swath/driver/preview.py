@@ -99,7 +99,7 @@ def preview(
         for name, upstream in feeders.items()
     ]
     more = any(map(source.more_can_come, feeders or counts))
-    submit = plan.batching.next_array(Supply(False, lambda _: False), clock.now())
+    submit = plan.batching.next_array(Supply(False, lambda _: False))
     return preview_of(site, stem, first, len(state.tasks), more, submit)._replace(steps=steps)
 
 

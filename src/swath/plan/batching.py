@@ -38,6 +38,7 @@ class Batching:
     ) -> None:
         self.wants_unstarted_back = False  # the source wants back all that has not started
         self._state = state
+        self._now = state.now
         self._name = pool
         self._pool = state.pools[pool]
         self._settings = settings
@@ -45,7 +46,7 @@ class Batching:
         self._policy = policy
         self._grouping = Grouping(policy, limits, self._pool)
         self._empty = Room(settings, limits)
-        self._began_at = self._submitted_at = self._not_before = state.now()
+        self._began_at = self._submitted_at = self._not_before = self._now()
         self._backoff_seconds = 0.0
         self._array_size = limits.array_size
 
@@ -69,14 +70,14 @@ class Batching:
         self._backoff_seconds /= 2
         self._array_size = min(2 * self._array_size, self._limits.array_size)
 
-    def refused(self, size: int, now: float) -> None:
+    def refused(self, size: int) -> None:
         # A limit on a user's jobs that we cannot see would refuse the same size for ever.
         self._array_size = max(1, size // 2)
         if self._array_size == 1 or self._backoff_seconds < 4:
             self._backoff_seconds = min(
                 max(1.0, 2 * self._backoff_seconds), _LONGEST_BACKOFF_SECONDS
             )
-        self._not_before = now + max(self._backoff_seconds, self._settings.submit_rate)
+        self._not_before = self._now() + max(self._backoff_seconds, self._settings.submit_rate)
 
     def polled(self, now: float) -> bool:
         """Measure what the scheduler lets run. Say whether only `max_jobs` holds tasks back."""
@@ -93,20 +94,20 @@ class Batching:
             )
         )
 
-    def next_array(self, supply: Supply, now: float) -> Submit | None:
-        if now < self._not_before or not (queues := self.queues()):
+    def next_array(self, supply: Supply) -> Submit | None:
+        if self._now() < self._not_before or not (queues := self.queues()):
             return None
         room = self._room()
         # In turns, so that a later step does not wait for all of an earlier one.
         for queue in sorted(queues, key=lambda queue: queue.served_at):
             failed_starts = self._state.stats[queue.process.name].failed_starts
             if failed_starts < self._policy.most_failed_starts and (
-                submit := self._cut(queue, room, supply, now)
+                submit := self._cut(queue, room, supply)
             ):
                 return submit
         return None
 
-    def arrays_to_withdraw(self, now: float) -> list[Array]:
+    def arrays_to_withdraw(self) -> list[Array]:
         arrays = self._pool.arrays.values() if self._limits.withdraws else ()
         unasked = [a for a in arrays if a.job and a.withdrawal is Withdrawal.NOT_ASKED]
         if self.wants_unstarted_back:
@@ -115,17 +116,17 @@ class Batching:
         for array in unasked:
             if array.guessed and self._state.stats[array.process].task_seconds is not None:
                 guesses[array.process] += (each for each in array.elements if each.pending)
-        wrong = (each for each in guesses.values() if each and self._should_regroup(each, now))
+        wrong = (each for each in guesses.values() if each and self._should_regroup(each))
         return list(dict.fromkeys(element.array for pending in wrong for element in pending))
 
-    def recall(self, now: float) -> Recall | None:
+    def recall(self) -> Recall | None:
         """Return None, since only `local` can ask a running element to hand back tasks."""
         return None
 
     def _room(self) -> Room:
         return Room(self._settings, self._limits, self._state.arrays.values(), self._name)
 
-    def _cut(self, queue: TaskQueue, room: Room, supply: Supply, now: float) -> Submit | None:
+    def _cut(self, queue: TaskQueue, room: Room, supply: Supply) -> Submit | None:
         """Make the next array of a queue, if there is room and it should leave now."""
         process = queue.process
         resources = queue.resources
@@ -155,9 +156,9 @@ class Batching:
         # A call is worth making if all that waits fits, or if a quarter of the room is free.
         fits = min(wanted, largest) <= free and not (guessed and waiting > free * pack)
         roomy = 4 * free >= self._empty.elements(resources, pack)
-        if not self._should_leave(queue, full, fits or roomy, supply, now):
+        if not self._should_leave(queue, full, fits or roomy, supply):
             return None
-        groups = deal(queue.take(count * size, now), count)
+        groups = deal(queue.take(count * size, self._now()), count)
         queue.dealt = queue.dealt + count * size if count < min(wanted, free) else 0
         if more and len(queue) < largest * size:
             queue.oldest_at = queue.newest_at  # what is left came last
@@ -168,9 +169,9 @@ class Batching:
         )
         shape = (resources, pack, throttle if throttle and throttle < count else None, guessed)
         rules = (callable(settings.check), settings.retries, self._name)
-        array = Array(self._state.next_array, process.name, *shape, now, *rules).with_groups(groups)
+        array = Array(self._state.next_array, process.name, *shape, self._now(), *rules)
         request = structs.replace(resources.side_by_side(pack), time=seconds)
-        return Submit(array, process, request, budget)
+        return Submit(array.with_groups(groups), process, request, budget)
 
     def _group_size(self, queue: TaskQueue, pack: int, free: int, more: bool) -> int:
         settings = queue.process.settings
@@ -183,11 +184,10 @@ class Batching:
             share = max(share, pack * self._policy.stream_seconds / seconds)
         return self._grouping.size(settings, queue.resources, pack, seconds, share)
 
-    def _should_leave(
-        self, queue: TaskQueue, full: bool, has_room: bool, supply: Supply, now: float
-    ) -> bool:
+    def _should_leave(self, queue: TaskQueue, full: bool, has_room: bool, supply: Supply) -> bool:
         """Say whether an array has waited long enough for company, and is worth a call."""
         policy, process = self._policy, queue.process.name
+        now = self._now()
         # Failures trickle in, and each should not become an array of its own.
         company = supply.more_can_come(process) or (
             queue.has_retries
@@ -200,7 +200,7 @@ class Batching:
         is_due = now - self._submitted_at >= self._grouping.aim_seconds
         return bool(queue.dealt) or has_room or is_due
 
-    def _should_regroup(self, pending: list[Element], now: float) -> bool:
+    def _should_regroup(self, pending: list[Element]) -> bool:
         first = pending[0].array
         tasks = sum(element.held for element in pending)
         stats = self._state.stats[first.process]
@@ -211,7 +211,9 @@ class Batching:
         size = self._grouping.size(
             shape.process.settings, first.resources, first.pack, stats.task_seconds, share
         )
-        return self._grouping.pays_to_withdraw(stats, len(pending), math.ceil(tasks / size), now)
+        return self._grouping.pays_to_withdraw(
+            stats, len(pending), math.ceil(tasks / size), self._now()
+        )
 
 
 class LocalBatching(Batching):
@@ -223,10 +225,10 @@ class LocalBatching(Batching):
     def intake_limit(self) -> int:
         return _LOCAL_INTAKE_LIMIT
 
-    def recall(self, now: float) -> Recall | None:
+    def recall(self) -> Recall | None:
         busy = [each for each in self._pool.elements if each.running and not each.recalled]
         if not self.wants_unstarted_back:
-            busy = [each for each in busy if self._is_worth_recalling(each, now)]
+            busy = [each for each in busy if self._is_worth_recalling(each)]
         if not busy:
             return None
         chosen = max(busy, key=lambda element: element.held - len(element.running))
@@ -244,18 +246,15 @@ class LocalBatching(Batching):
         share = (len(queue) + queue.dealt) / sharers
         return self._grouping.size(settings, queue.resources, pack, stats.task_seconds, share)
 
-    def _should_leave(
-        self, queue: TaskQueue, full: bool, has_room: bool, supply: Supply, now: float
-    ) -> bool:
+    def _should_leave(self, queue: TaskQueue, full: bool, has_room: bool, supply: Supply) -> bool:
         return True
 
-    def _is_worth_recalling(self, element: Element, now: float) -> bool:
+    def _is_worth_recalling(self, element: Element) -> bool:
         """Say whether its unstarted tasks could be running on a core that is idle."""
         unstarted = element.held - len(element.running)
-        stats = self._state.stats
-        own = stats[element.array.process]
+        own = self._state.stats[element.array.process]
         shape = self._state.tasks.shape(element.tasks[-1])
-        at_stake = max(now - element.active_at, unstarted * (own.task_seconds or 0) / 2)
+        at_stake = max(self._now() - element.active_at, unstarted * (own.task_seconds or 0) / 2)
         return (
             unstarted > 0
             and shape is not None

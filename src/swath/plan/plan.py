@@ -47,18 +47,20 @@ class Plan:
         """Free the room of elements that are gone and have nothing left to answer for."""
         self._state.retire([element for element in self._pool.gone if element.is_over()])
 
-    def wants_status(self, now: float) -> bool:
+    def wants_status(self) -> bool:
         """Say whether a status call now would let something go on."""
-        if any(e.needs_second_look(at) and at <= now for e, at in self._deadlines()):
+        if any(element.needs_second_look(at) for element, at in self._overdue()):
             return True
         blocked = bool(self.batching.queues())
         return any(e.ended_at is not None and (blocked or e.held) for e in self._pool.elements)
 
-    def decide(self, supply: Supply, now: float) -> Decision | None:
+    def decide(self, supply: Supply) -> Decision | None:
         """Return the most urgent thing to do. Raise `SwathError` if no task can start."""
         self.settle()
         self._give_up_if_nothing_starts()
-        if dead := [e for e, at in self._deadlines() if at <= now and not e.needs_second_look(at)]:
+        if dead := [
+            element for element, at in self._overdue() if not element.needs_second_look(at)
+        ]:
             return ConfirmDead(dead)
         elements = self._pool.elements if self.has_unwanted else ()
         if unwanted := [each for each in elements if each.unwanted and not each.cancelled]:
@@ -66,20 +68,22 @@ class Plan:
                 return Cancel(known)
         else:
             self.has_unwanted = False
-        for array in self.batching.arrays_to_withdraw(now):
+        for array in self.batching.arrays_to_withdraw():
             array.withdrawal = Withdrawal.ASKED
         for array in self._pool.arrays.values():
             if array.withdrawal is Withdrawal.ASKED:
                 return Withdraw(array)  # first, so that what comes back leaves with what waits
-        if submit := self.batching.next_array(supply, now):
+        if submit := self.batching.next_array(supply):
             self._state.add_array(submit.array)
             return submit
-        return self.batching.recall(now)
+        return self.batching.recall()
 
-    def _deadlines(self) -> Iterator[tuple[Element, float]]:
-        for element in self._pool.gone:
-            if not element.is_over():
-                yield element, element.dead_at(self._policy, self._store_lag())
+    def _overdue(self) -> Iterator[tuple[Element, float]]:
+        """Yield the elements whose records are no longer awaited, each with since when."""
+        for element in (each for each in self._pool.gone if not each.is_over()):
+            at = element.dead_at(self._policy, self._store_lag())
+            if at <= self._state.now():
+                yield element, at
 
     def _give_up_if_nothing_starts(self) -> None:
         for process, stats in self._state.stats.items():

@@ -20,14 +20,6 @@ class ProcessStats:
         self.cannot_start = False  # the last of those died of what any other would
         self._tasks = 0
 
-    def element_started(self, now: float) -> None:
-        self.elements_started += 1
-        self.first_start_at = min(self.first_start_at, now)
-
-    def failed_to_start(self, words: str, lasting: bool) -> None:
-        self.failed_starts += 1
-        self.failed_start_words, self.cannot_start = words, lasting
-
     def progress(self, now: float) -> None:
         self.progress_at = now
         self.failed_starts = 0

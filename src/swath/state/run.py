@@ -210,7 +210,9 @@ class RunState:
     def element_started(self, element: Element, start: log.ElementStart, now: float) -> None:
         if element.started_at is None:
             self.pools[element.array.pool].allocate(element, now)
-            self.stats[element.array.process].element_started(now)
+            stats = self.stats[element.array.process]
+            stats.elements_started += 1
+            stats.first_start_at = min(stats.first_start_at, now)
         else:
             self.tasks.move(self.tasks.held_by(element), Move.SUBMIT, element=element)
         element.begin(start, now)
@@ -248,7 +250,10 @@ class RunState:
         if output == NO_OUTPUT:
             result = Result(Cause.LOST, message="part of its output never reached the store")
         if not (result.cause or checked):
-            self._succeed(EndedAttempt(task, end.attempt, result))
+            state = self.tasks.state(task)
+            if state in OPEN or (self.detached and state in UNSUCCESSFUL):
+                self._ended.append(EndedAttempt(task, end.attempt, result))
+                self.tasks.move((task,), _SUCCEED if state in OPEN else Move.RECOVER)
             return
         holds = element is not None and self.tasks.holder(task) is element
         if not result.cause:
@@ -323,7 +328,9 @@ class RunState:
         stats = self.stats[array.process]
         expected = not array.job or array.withdrawal is Withdrawal.ASKED or element.unwanted
         if element.held and not expected and stats.progress_at < array.submitted_at:
-            stats.failed_to_start(how.words, bool(element.state and element.state.lasting))
+            stats.failed_starts += 1
+            stats.failed_start_words = how.words
+            stats.cannot_start = bool(element.state and element.state.lasting)
 
     def cut_short(self, element: Element, outputs: Mapping[int, int]) -> None:
         """Keep the output of the tasks that were running when the run was ended."""
@@ -343,12 +350,6 @@ class RunState:
                 largest = 1 if task in element.running else smaller
                 after = self.tasks.retry_state(task)._replace(largest_group=largest)
                 self._retry(task, result, after)
-
-    def _succeed(self, ended: EndedAttempt) -> None:
-        state = self.tasks.state(ended.task)
-        if state in OPEN or (self.detached and state in UNSUCCESSFUL):
-            self._ended.append(ended)
-            self.tasks.move((ended.task,), _SUCCEED if state in OPEN else Move.RECOVER)
 
     def _fail_in_place(self, end: log.TaskEnd, result: Result, retries: int) -> None:
         """Follow the runner of a detached run, which makes the retries by itself."""

@@ -164,13 +164,12 @@ class TaskQueue:
         return taken
 
 
-class Counts:
+class Counts(Struct):
     """This counts a process's tasks by state: those that a source has given, or the others."""
 
-    def __init__(self, process: str, given: bool) -> None:
-        self.process = process
-        self.given = given
-        self.by_state = [0] * len(TaskState)
+    process: str
+    given: bool
+    by_state: list[int]
 
 
 class Page:
@@ -319,7 +318,7 @@ class TaskTable:
         return found
 
     def _counts(self, process: str, given: bool) -> Counts:
-        return self.counts.setdefault((process, given), Counts(process, given))
+        return self.counts.setdefault((process, given), Counts(process, given, [0] * len(_STATES)))
 
     def _finish(self, page: Page, task: int) -> None:
         page.unfinished -= 1

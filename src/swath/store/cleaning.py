@@ -61,7 +61,7 @@ def extent_of(volume: Volume, paths: Iterable[str]) -> Extent:
 def ended_before(store: Store, run: RunName, time: float) -> bool:
     """Say whether a run's last journal has no sign of life from `time` on."""
     numbers = store.journals(run)
-    last = journal.read_last(store.volume, run.journal(numbers[-1])) if numbers else []
+    last = journal.read_last(store, run, numbers[-1]) if numbers else []
     timed = entries.End | entries.Detached | entries.Beat | entries.Claim
     return all(entry.time < time for entry in last if isinstance(entry, timed))
 
@@ -234,7 +234,7 @@ def _stored_folders(volume: Volume) -> list[str]:
 
 
 def _executions(store: Store, run: RunName) -> set[int]:
-    if not (claim := journal.read_claim(store.volume, run.journal(1))):
+    if not (claim := journal.read_claim(store, run)):
         return set()
     logs = Logs(store.volume, run, claim.salt, OutputReader(store.volume))
     return {event.writer.execution for event in logs.read_all()}

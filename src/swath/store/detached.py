@@ -9,7 +9,7 @@ _VERDICTS = 2
 
 
 def terms_of(store: Store, run: RunName) -> entries.Detached | None:
-    last = journal.read_last(store.volume, run.journal(1))
+    last = journal.read_last(store, run)
     return last[-1] if last and isinstance(last[-1], entries.Detached) else None
 
 

@@ -94,7 +94,7 @@ class Endings:
 def latest_run(store: Store) -> RunName:
     def claimed_at(run: RunName) -> float:
         numbers = store.journals(run)
-        claim = journal.read_claim(store.volume, run.journal(numbers[-1])) if numbers else None
+        claim = journal.read_claim(store, run, numbers[-1]) if numbers else None
         return claim.time if claim else 0.0
 
     newest_of_each_stem = {run.stem: run for run in store.runs()}

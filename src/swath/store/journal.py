@@ -12,6 +12,7 @@ import msgspec
 from swath.formats import frames
 from swath.model.errors import StoreError
 from swath.state.entries import Beat, Claim, Detached, End, Entry
+from swath.store.layout import RunName, Store
 from swath.store.volumes.volume import Volume
 
 VERSION = 1
@@ -51,13 +52,14 @@ def read(
             yield entry, offset + start + frames.HEADER_BYTES + len(body)
 
 
-def read_claim(volume: Volume, path: str) -> Claim | None:
-    entries = (entry for entry, _ in read(volume, path, 0, _END_BYTES))
-    return next((entry for entry in entries if isinstance(entry, Claim)), None)
+def read_claim(store: Store, run: RunName, number: int = 1) -> Claim | None:
+    entries = read(store.volume, run.journal(number), 0, _END_BYTES)
+    return next((entry for entry, _ in entries if isinstance(entry, Claim)), None)
 
 
-def read_last(volume: Volume, path: str) -> list[Entry]:
+def read_last(store: Store, run: RunName, number: int = 1) -> list[Entry]:
     """Return the entries that lie wholly in the last stretch of a journal."""
+    volume, path = store.volume, run.journal(number)
     return [entry for entry, _ in read(volume, path, max(0, volume.size(path) - _END_BYTES))]
 
 

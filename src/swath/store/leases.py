@@ -93,23 +93,25 @@ def driver_status(store: Store, run: RunName, time: float, host: str) -> DriverS
     numbers = store.journals(run)
     if not numbers:
         return DriverStatus(Life.DEAD, 0, None)
-    path = run.journal(numbers[-1])
-    claim, last = journal.read_claim(store.volume, path), journal.read_last(store.volume, path)
+    number = numbers[-1]
+    claim, last = journal.read_claim(store, run, number), journal.read_last(store, run, number)
     if last and isinstance(last[-1], End):
-        return DriverStatus(Life.ENDED, numbers[-1], claim)
+        return DriverStatus(Life.ENDED, number, claim)
     # A second journal without an end may hold a detached run's verdicts, damaged.
-    first = last if len(numbers) == 1 else journal.read_last(store.volume, run.journal(1))
+    first = last if len(numbers) == 1 else journal.read_last(store, run)
     if first and isinstance(first[-1], Detached):
-        return DriverStatus(Life.DETACHED, numbers[-1], claim)
-    if _has_stopped(store, run, numbers[-1]):
-        return DriverStatus(Life.DEAD, numbers[-1], claim)
+        return DriverStatus(Life.DETACHED, number, claim)
+    if _has_stopped(store, run, number):
+        return DriverStatus(Life.DEAD, number, claim)
     if claim and claim.host == host:
-        return DriverStatus(Life.LIVE if _is_running(claim) else Life.DEAD, numbers[-1], claim)
+        return DriverStatus(Life.LIVE if _is_running(claim) else Life.DEAD, number, claim)
     # The last beat may lie before a long entry. With none at all, nothing looks live.
-    beat = _last_beat(last) or _last_beat(entry for entry, _ in journal.read(store.volume, path))
+    beat = _last_beat(last) or _last_beat(
+        entry for entry, _ in journal.read(store.volume, run.journal(number))
+    )
     silent = time - beat if beat else _SILENT_SECONDS
     return DriverStatus(
-        Life.DEAD if silent > _SURELY_STALE_SECONDS else Life.UNSURE, numbers[-1], claim, silent
+        Life.DEAD if silent > _SURELY_STALE_SECONDS else Life.UNSURE, number, claim, silent
     )
 
 
@@ -161,7 +163,7 @@ def _has_stopped(store: Store, run: RunName, number: int) -> bool:
 def _continuing(store: Store, run: RunName, claim: Claim) -> Claim:
     from msgspec import structs
 
-    claims = (journal.read_claim(store.volume, run.journal(n)) for n in store.journals(run))
+    claims = (journal.read_claim(store, run, n) for n in store.journals(run))
     first = next(filter(None, claims), claim)
     if first.backend != claim.backend:
         raise SwathError(

@@ -78,8 +78,10 @@ def recall_overviews(store: Store, read: Reader) -> list[Overview]:
 
 def _recall(store: Store, run: RunName, read: Reader) -> Overview:
     """Take it from the cache if the journals are as they were, and otherwise from `read`."""
-    paths = map(run.journal, store.journals(run))
-    marks = [(journal.read_claim(store.volume, path), store.volume.size(path)) for path in paths]
+    marks = [
+        (journal.read_claim(store, run, number), store.volume.size(run.journal(number)))
+        for number in store.journals(run)
+    ]
     stamp = msgspec.msgpack.encode([_VERSION, journal.printable(run.folder), marks])
     name = f"overviews/{make_key(stamp).hex()}"
     with suppress(StoreError, msgspec.DecodeError):

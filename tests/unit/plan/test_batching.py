@@ -42,7 +42,7 @@ class Planner:
 
     def decide(self, now=0, more=False):
         self.now = now
-        return self.plan.decide(Supply(False, lambda _: more), now)
+        return self.plan.decide(Supply(False, lambda _: more))
 
     def submits(self, now=0, more=False):
         found = []

@@ -89,7 +89,7 @@ class Predecessors:
         return other
 
     def _follow(self, run: RunName) -> DetachedRun | None:
-        claim = journal.read_claim(self._site.store.volume, run.journal(1))
+        claim = journal.read_claim(self._site.store, run)
         if claim and claim.backend != (on := self._site.settings.on):
             raise SwathError(
                 f"run {run} is on {claim.backend}, so a run on {on} cannot wait for it. "

@@ -31,7 +31,7 @@ class Watch:
     def follow(self, run: RunName, generations: int = _GENERATIONS) -> DetachedRun | None:
         """Follow a run and that many generations of predecessors. Give None unless detached."""
         if run not in self._runs and (terms := detached.terms_of(self._store, run)):
-            if not (claim := read_claim(self._store.volume, run.journal(1))):
+            if not (claim := read_claim(self._store, run)):
                 return None
             site = self._site_of(claim.backend)
             followed = DetachedRun(site, History(self._store, run, site.clock.time()), terms)

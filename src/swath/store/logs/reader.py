@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Collection, Container, Iterable, Iterator
 from typing import NamedTuple
 
+from msgspec import Struct, field
+
 from swath.formats import log
 from swath.formats.log import Chunk, ElementEnd, ElementStart, Record, TaskEnd, Writer
 from swath.model.errors import StoreError
@@ -46,29 +48,19 @@ class _Log(NamedTuple):
     open: dict[Writer, _Execution]  # those that may write more
 
 
-class Logs:
+class Logs(Struct):
     """This reads on in all the logs of one run, and finds new ones as they appear."""
 
-    def __init__(
-        self,
-        volume: Volume,
-        run: RunName,
-        salt: int,
-        outputs: OutputReader,
-        *,
-        with_data: bool = False,
-    ) -> None:
-        """Start at their beginning. Unless `with_data`, chunks come empty."""
-        self.highest_array = 0  # of all that have written a record, in order or not
-        self._forget_at = _FEW_ELEMENTS
-        self._with_data = with_data
-        self._volume = volume
-        self._run = run
-        self._salt = salt
-        self._outputs = outputs
-        self._logs: dict[str, _Log] = {}
-        self._turns: deque[_Log] = deque()
-        self._executions: dict[tuple[int, int], dict[Writer, _Execution]] = {}
+    _volume: Volume
+    _run: RunName
+    _salt: int
+    _outputs: OutputReader
+    with_data: bool = False  # otherwise chunks come empty
+    highest_array: int = 0  # of all that have written a record, in order or not
+    _forget_at: int = _FEW_ELEMENTS
+    _logs: dict[str, _Log] = {}
+    _turns: deque[_Log] = field(default_factory=deque)
+    _executions: dict[tuple[int, int], dict[Writer, _Execution]] = {}
 
     @property
     def behind(self) -> bool:
@@ -179,7 +171,7 @@ class Logs:
             execution = source.open.get(writer) or self._execution(source, writer)
             if sequence < execution.expected:
                 continue
-            if type(record) is Chunk and not self._with_data:
+            if type(record) is Chunk and not self.with_data:
                 record = record._replace(data=b"")  # it stays in the store until it is wanted
             if sequence == execution.expected and not execution.early:  # as nearly always
                 events: Iterable[Event] = (self._take(writer, execution, offset, record),)
