@@ -14,7 +14,7 @@ from typing import ClassVar, Generic, TypeVar
 from msgspec import Struct
 
 from swath.model.errors import SchedulerError
-from swath.model.jobs import ArrayJob, ElementState, Fate, Limits
+from swath.model.jobs import ArrayJob, Caps, ElementState, Fate, Limits
 from swath.model.resources import Resources
 from swath.model.units import parse_time
 from swath.transport.shell import DEFAULT_TIMEOUT_SECONDS, Transport
@@ -49,8 +49,8 @@ class Backend(ABC, Generic[OptionsT]):
     Once `limits` has returned, the driver calls the operations and `explain` from a background
     thread, one at a time. The exception is a call that hangs: after Ctrl-C the driver gives it up,
     and others then follow while it may still be running. The calls to `local`, which cannot hang,
-    are made on the driver's own thread. That thread may call `check` and `describe` at any time, so
-    those two must not rely on state that the others change under them.
+    are made on the driver's own thread. That thread may call `check`, `caps` and `describe` at any
+    time, so those must not rely on state that the others change under them.
 
     A backend may not install signal handlers, or tie a process's life to the thread that started
     it. swath may exit with a call in flight, so any thread that a backend starts must be a daemon.
@@ -92,6 +92,13 @@ class Backend(ABC, Generic[OptionsT]):
     def check(self, resources: Resources) -> None:
         """Refuse early what one element could never get."""
 
+    def caps(self, resources: Resources) -> Caps | None:
+        """Say how far a request that has passed `check` may grow. This runs no command.
+
+        With None, the times in `Limits.queues` are all that is known.
+        """
+        return None
+
     @abstractmethod
     def describe(self, job: ArrayJob) -> str:
         """Say what `submit` would do, for --dry-run."""
@@ -128,6 +135,16 @@ class Backend(ABC, Generic[OptionsT]):
     def withdraw(self, job: str) -> Sequence[int]:
         """Remove pending elements, never one that has started, and say which. Safe to repeat."""
         raise NotImplementedError
+
+    def nodes_to_avoid(self, resources: Resources, hosts: Sequence[str]) -> Sequence[str]:
+        """Return the scheduler's names for hosts, which are given without their domains.
+
+        Return none if it cannot keep a job off them, or if no other node could run this request.
+        """
+        return ()
+
+    def avoid(self, job: str, resources: Resources, nodes: Sequence[str]) -> None:
+        """Keep a queued job's pending elements off these nodes, if the scheduler can do that."""
 
     def recall(self, job: str, element: int) -> None:
         """Have a running element hand back the tasks that it has not started."""

@@ -61,9 +61,11 @@ def setting_flags(names: Collection[str]) -> _Decorator:
     flags = (
         click.option(
             *DEFINITIONS[name].short_flags,
-            flag_of(name),
+            flag_of(name) if DEFINITIONS[name].metavar else f"{flag_of(name)}/--no-{name}",
             name,
             metavar=DEFINITIONS[name].metavar,
+            is_flag=not DEFINITIONS[name].metavar,
+            default=None,
             multiple=DEFINITIONS[name].combine is not None,
             help=DEFINITIONS[name].help,
             shell_complete=_backend_names if name == "on" else None,

@@ -17,10 +17,28 @@ class QueueTimes(Struct, frozen=True):
 
 
 class Machine(Struct, frozen=True):
-    """This is the size of the machine on which local elements run."""
+    """This is the size of one machine."""
 
     cpus: int
     memory: int
+    gpus: int = 0
+
+
+class Caps(Struct, frozen=True):
+    """A site lets one element ask for this much, given its queue, account and options.
+
+    None means that no limit is known.
+    """
+
+    default_time: float | None = None  # what it gets if it names no time
+    time: float | None = None
+    cpus: int | None = None  # on one node, as are the next two
+    memory: int | None = None
+    gpus: int | None = None
+    jobs: int | None = None  # such elements, queued or running at once
+    node: Machine | None = None  # the most common one that it could get
+    whole_nodes: bool = False  # it gets a whole node, however little it asks for
+    set_by: Mapping[str, str] = {}  # by the name of a field, words such as "the QOS 'brief'"
 
 
 class Limits(Struct, frozen=True):
@@ -35,6 +53,8 @@ class Limits(Struct, frozen=True):
     lags: bool = False  # it may call an element pending that has run, and it never requeues one
     machine: Machine | None = None  # elements start at once on this; it has `Backend.recall`
     transfers: bool = False  # nodes do not see the store, so it honours `ArrayJob.transfer`
+    spans_nodes: bool = False  # it honours `Resources.nodes`
+    gives_whole_nodes: bool = False  # it honours `Resources.whole_node`
 
 
 class Transfer(Struct, frozen=True):
@@ -105,6 +125,7 @@ class ArrayJob(Struct, frozen=True):
     transfer: Transfer | None = None
     container: str | None = None  # the runner starts it, unless the backend `runs_the_container`
     container_options: Sequence[str] = ()
+    avoid: Sequence[str] = ()  # nodes to keep it off, as `Backend.nodes_to_avoid` named them
 
 
 class Phase(Enum):
@@ -125,3 +146,6 @@ class ElementState(Struct, frozen=True):
     cause: Cause | None = None  # for one that is blocked or ended, where the scheduler says
     notable: bool = False  # a wait that the user should hear of, such as a hold
     lasting: bool = False  # no such element could start, as when its image does not exist
+    host: str = ""  # the host name of the node on which it runs or last ran, if that is known
+    suspended: bool = False  # it counts as running, but the scheduler has stopped its processes
+    host_failed: bool = False  # it ended since its node did, which the scheduler noticed only later

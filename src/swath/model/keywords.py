@@ -38,6 +38,7 @@ class TasksScope(TypedDict, total=False):
     time: Time | Sequence[Time] | Function | None
     disk: str | Sequence[str] | Function | None
     gpus: Count | Function | None
+    nodes: Count | Function | None
     queue: Name | Sequence[Name] | Function | None
     account: Name | Function | None
     priority: Count | Function | None
@@ -49,6 +50,8 @@ class TasksScope(TypedDict, total=False):
     max_memory: str | None
     max_time: Time | None
     retries: Count | None
+    grace: Time | None
+    checkpoint: Switch | None
     check: Text | Function | None
     on_error: str | None
     container: Text | None

@@ -28,6 +28,10 @@ class Resources(Struct, frozen=True, cache_hash=True):
     account: str | None = None
     priority: int | None = None
     cluster_options: tuple[str, ...] = ()  # words for the submit command
+    nodes: int | None = None  # two or more; `cpus`, `memory`, `disk` and `gpus` are then for each
+    # Only an element asks for this: a node to itself, with all its cores, memory and GPUs. The
+    # other fields then give the least that the node must have.
+    whole_node: bool = False
 
     def side_by_side(self, tasks: int) -> "Resources":
         """Return what that many such tasks need at once."""

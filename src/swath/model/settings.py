@@ -25,6 +25,7 @@ from swath.model.units import parse_count, parse_rate, parse_size, parse_time
 
 Layer = Mapping[str, Any]  # parsed values by name, from one place
 ByAttempt = tuple[Any, ...] | Callable[..., Any]  # the last value repeats
+WHOLE_NODE = 0  # the value of pack = "node"
 
 
 class Scope(Enum):
@@ -41,7 +42,7 @@ class SettingDefinition(Struct, frozen=True):
 
     default: Any
     help: str
-    metavar: str
+    metavar: str  # empty for a flag that takes no value
     parse: Callable[[Any], Any]  # one value; raises ValueError
     scope: Scope = Scope.TASKS
     combine: Callable[[Any, Any], Any] | None = None  # otherwise the later layer wins
@@ -120,6 +121,17 @@ def _group(value: object) -> int | None:
         raise ValueError(f"expected auto or a number of tasks, not {value!r}") from None
 
 
+def _pack(value: object) -> int:
+    try:
+        return WHOLE_NODE if value == "node" else parse_count(value)
+    except ValueError:
+        raise ValueError(f"expected node or a number of tasks, not {value!r}") from None
+
+
+def _nodes(value: object) -> int | None:
+    return count if (count := parse_count(value)) > 1 else None
+
+
 def _choice(choices: Sequence[str], value: object) -> object:
     if value not in choices:
         raise ValueError(f"{value!r} is not known. {did_you_mean(str(value), choices)}")
@@ -182,6 +194,7 @@ class Settings:
     time: ByAttempt = _rising("Time limit of each task: 90m, 1:30:00.", "TIME", parse_time)
     disk: ByAttempt = _rising("Disk on the node for each task.", "SIZE", parse_size)
     gpus: ByAttempt = _resource("GPUs for each task: 2, a100:2.", "GPUS", _gpus)
+    nodes: ByAttempt = _resource("Nodes for each task, for srun or mpirun.", "N", _nodes)
     queue: ByAttempt = _rising("The queue or partition.", "NAME", _name)
     account: ByAttempt = _resource("The account or project to charge.", "NAME", _name)
     priority: ByAttempt = _resource(
@@ -191,7 +204,7 @@ class Settings:
 
     array: int | None = _setting(None, "Most elements in one array.", "N", parse_count)
     group: int | None = _setting(None, "Tasks in one element, or auto.", "N", _group)
-    pack: int = _setting(1, "Tasks side by side in one element.", "N", parse_count)
+    pack: int = _setting(1, "Tasks side by side in one element, or node.", "N", _pack)
 
     max_jobs: int = _for_run(1000, "Most elements queued or running.", "N", parse_count)
     max_running: int | None = _for_run(
@@ -205,6 +218,12 @@ class Settings:
 
     retries: int = _setting(
         0, "More attempts for a task that fails.", "N", partial(parse_count, least=0, most=1000)
+    )
+    grace: float = _setting(
+        5.0, "Time between SIGTERM and SIGKILL at a task's time limit.", "TIME", parse_time
+    )
+    checkpoint: bool = _setting(
+        False, "Give each task $SWATH_CHECKPOINT, a folder that outlives its attempts.", "", _switch
     )
     check: str | Callable[..., object] | None = _setting(
         None, "A command that must succeed after each task.", "COMMAND", _command_or_function
