@@ -66,6 +66,10 @@ class Backend(ABC, Generic[OptionsT]):
     # Bash that ends an element which the scheduler has restarted: it would repeat its finished
     # tasks, and the driver resubmits the others. A detached run has no driver, and so no guard.
     requeue_guard: ClassVar[str] = ""
+    # Bash that prints, inside an element, the time that it has left, as [D-]H:MM:SS or M:SS; and
+    # bash that puts it back in the queue. With both, a detached task can outlast its element.
+    time_left_in_script: ClassVar[str] = ""
+    requeue_in_script: ClassVar[str] = ""
     # Whether the scheduler cannot take a script on standard input: see `ArrayJob.script_path`.
     script_as_file: ClassVar[bool] = False
     # None if a job inherits the submit command's environment, unseen by other users. Otherwise
@@ -136,12 +140,13 @@ class Backend(ABC, Generic[OptionsT]):
         """Remove pending elements, never one that has started, and say which. Safe to repeat."""
         raise NotImplementedError
 
-    def nodes_to_avoid(self, resources: Resources, hosts: Sequence[str]) -> Sequence[str]:
+    def nodes_to_avoid(self, resources: Resources, hosts: Sequence[str]) -> Sequence[str] | None:
         """Return the scheduler's names for hosts, which are given without their domains.
 
-        Return none if it cannot keep a job off them, or if no other node could run this request.
+        Return no names if no other node could run this request. Return None if the scheduler
+        cannot keep a job off a node: elements then hand back their tasks on such a host.
         """
-        return ()
+        return None
 
     def avoid(self, job: str, resources: Resources, nodes: Sequence[str]) -> None:
         """Keep a queued job's pending elements off these nodes, if the scheduler can do that."""

@@ -13,7 +13,7 @@ from swath.formats.causes import Cause
 from swath.model.tasks import KEY_BYTES
 from swath.state import entries
 from swath.state.run import EndedAttempt, RunState
-from swath.store.leases import Lease
+from swath.store.leases import Lease, this_host
 from swath.store.logs.outputs import OutputReader
 from swath.store.replay import replay
 from swath.transport.clock import Clock
@@ -34,14 +34,17 @@ class Adoption:
         return bool(self._by_identity)
 
     def replay(self, lease: Lease, pools: Mapping[str, Pool], clock: Clock) -> None:
-        state, now = self._state, clock.now()
+        state, now, is_our_clock = self._state, clock.now(), False
         for entry in replay(lease.store, lease.run, state, self._outputs, lease.number):
-            if isinstance(entry, entries.Tasks):
+            if isinstance(entry, entries.Claim):
+                is_our_clock = entry.host == this_host()
+            elif isinstance(entry, entries.Tasks):
                 for n, place in enumerate(entry.places):
                     key = entry.keys[n * KEY_BYTES : (n + 1) * KEY_BYTES]
                     self._by_identity[key, place] = entry.first + n
             elif isinstance(entry, entries.Intent):
-                pools[entry.pool].plan.batching.accepted(now - max(0, clock.time() - entry.time))
+                age = max(0, clock.time() - entry.time) if is_our_clock else 0
+                pools[entry.pool].plan.batching.accepted(now - age)
                 # Whatever ended its elements while nobody watched need not end new ones.
                 state.stats[entry.process].progress(now)
         self._count = len(state.tasks)

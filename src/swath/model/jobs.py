@@ -36,9 +36,12 @@ class Caps(Struct, frozen=True):
     memory: int | None = None
     gpus: int | None = None
     jobs: int | None = None  # such elements, queued or running at once
+    running: int | None = None  # such elements, running at once
+    least: Machine | None = None  # an element that asks for less, on one node, never starts
     node: Machine | None = None  # the most common one that it could get
     whole_nodes: bool = False  # it gets a whole node, however little it asks for
     set_by: Mapping[str, str] = {}  # by the name of a field, words such as "the QOS 'brief'"
+    notes: Sequence[str] = ()  # for people: the limits that no other field shows
 
 
 class Limits(Struct, frozen=True):

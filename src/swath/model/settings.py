@@ -264,6 +264,11 @@ class Settings:
 
     def __init__(self, **values: Any) -> None:
         vars(self).update({name: each.default for name, each in DEFINITIONS.items()}, **values)
+        self._given = values
+
+    def is_given(self, name: str) -> bool:
+        """Say whether the user chose a setting's value, even if that equals its default."""
+        return name in self._given
 
     @property
     def check_command(self) -> str:
@@ -271,7 +276,7 @@ class Settings:
         return self.check if isinstance(self.check, str) else ""
 
     def replace(self, **changes: Any) -> "Settings":
-        return Settings(**vars(self) | changes)
+        return Settings(**self._given | changes)
 
     def with_layer(self, layer: Layer) -> "Settings":
         changes = dict(layer)

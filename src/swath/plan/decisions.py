@@ -19,6 +19,11 @@ class Submit(NamedTuple):
     budget: Budget
     chain: Chain | None = None  # only in a detached run, as is the next
     after: Sequence[Dependency] = ()
+    avoid_hosts: Sequence[str] = ()  # on these, its elements hand back all their tasks
+    avoid_nodes: Sequence[str] = ()  # these the scheduler leaves out
+    most_at_once: int = 0  # tasks on a whole node, if `max_running` limits that
+    # The element's own time limit, if its tasks are to get their `grace` before that.
+    end_seconds: float | None = None
 
 
 class Withdraw(NamedTuple):

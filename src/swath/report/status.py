@@ -95,8 +95,11 @@ def _circumstances(overview: Overview) -> Iterator[str]:
         for wait in terms.waits:
             yield f"it follows {'each task of ' * wait.paired}run {RunName(*wait.run)}"
         yield from (f"it follows job:{job}" for job in terms.jobs)
+        yield from (f"it follows the end of run {RunName(*run)}" for run in terms.after_any)
+        yield from (f"it follows the end of job:{job}" for job in terms.after_any_jobs)
     elif overview.state == "abandoned":
-        yield "its driver is gone. Run the same command again to take it over (map: with --resume)"
+        yield "its driver is gone, or cut off from the store"
+        yield "Run the same command again to take it over (map: with --resume)"
     elif overview.claims:
         yield f"its driver is pid {overview.claims[-1].pid} on {overview.claims[-1].host}"
 

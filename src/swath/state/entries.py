@@ -26,6 +26,8 @@ class Claim(_Entry, frozen=True):
     title: str
     folder: str
     reuses: bool = True  # whether it may take results from earlier runs
+    process: str = ""  # tells the driver from a later process with its pid, by no clock
+    turn: float = 0.0  # stands for `time` in the order of runs, if that is before an earlier run's
 
 
 class Graph(_Entry, frozen=True):
@@ -142,6 +144,9 @@ class Detached(_Entry, frozen=True):
     jobs: list[str]  # that it waits for too, and that are not swath's
     # Why none of it was queued, if what it waits for had already failed.
     cancel_reason: str = field(name="doom")
+    # The runs, by stem and serial, and the other jobs that need only have ended.
+    after_any: list[tuple[str, int]] = []
+    after_any_jobs: list[str] = []
 
 
 class End(_Entry, frozen=True):
