@@ -57,6 +57,7 @@ class ElementStart(NamedTuple):
     job: str  # the scheduler's own id for this element
     version: int = VERSION
     folder_missing: bool = False  # the node lacks the caller's folder, where its tasks should run
+    pack: int = 0  # how many tasks it can run at once, or 0 in an early log
 
 
 class TaskStart(NamedTuple):
@@ -97,9 +98,10 @@ class HandBack(NamedTuple):
 
 
 class Pulse(NamedTuple):
-    """An element that no scheduler watches is still alive."""
+    """An element that has had nothing else to log is still alive, or has news of checkpoints."""
 
     time: float
+    saved: tuple[int, ...] = ()  # running tasks whose checkpoint folder this attempt has changed
 
 
 class ElementEnd(NamedTuple):
@@ -125,7 +127,7 @@ _KINDS: list[tuple[Any, struct.Struct]] = [
     (ElementEnd, struct.Struct(_PREFIX + "dB")),
 ]
 _PACKERS = {kind: partial(layout.pack, code) for code, (kind, layout) in enumerate(_KINDS)}
-_START_KEYS = ("time", "host", "job", "version", "homeless")  # as stored, in the fields' order
+_START_KEYS = ("time", "host", "job", "version", "homeless", "pack")  # in the fields' order
 _CAUSES = (None, *Cause)
 _new = tuple.__new__  # makes a named tuple in half the time that its class takes
 
@@ -141,6 +143,9 @@ def encode(writer: Writer, sequence: int, record: Record) -> bytes:
         return pack(*writer, sequence, record.task, record.stream) + record.data
     if type(record) is ElementStart:
         return pack(*writer, sequence) + json.dumps(dict(zip(_START_KEYS, record))).encode()
+    if type(record) is Pulse:
+        saved = struct.pack(f"<{len(record.saved)}I", *record.saved)
+        return pack(*writer, sequence, record.time) + saved
     return pack(*writer, sequence, *record)
 
 
@@ -162,5 +167,7 @@ def decode(body: bytes) -> tuple[Writer, int, Record]:
     if kind is Chunk:
         rest += (body[layout.size :],)
     elif kind is ElementStart:
-        rest = itemgetter(*_START_KEYS)(json.loads(body[layout.size :]))
+        rest = itemgetter(*_START_KEYS)({"pack": 0, **json.loads(body[layout.size :])})
+    elif kind is Pulse:
+        rest += (struct.unpack_from(f"<{(len(body) - layout.size) // 4}I", body, layout.size),)
     return _new(Writer, fixed[1:4]), fixed[4], _new(kind, rest)

@@ -1,7 +1,8 @@
 """A manifest holds the tasks of one array, laid out so that an element reads only its own slice.
 
     prefix   magic, version, element count, header length
-    header   JSON, and the program of a Python process; then a seal, which early manifests lack
+    header   JSON, and the program of a Python process; then a seal and more JSON, which early
+             manifests lack and early readers pass over
     table    where each element's slice starts, and how many tasks it has
     slices   for each task: number, index, attempt, length, checksum, spec
 
@@ -21,12 +22,12 @@ from .spec import ContainerChoice
 
 VERSION = 1
 CONTAINER_ENGINES = ("apptainer", "singularity", "podman", "docker")  # in the order of preference
+CANCEL_NOTICE = "cancel-0"  # beside the manifests; it names the last array that was cancelled
 _MAGIC = b"SWATHMAN"
 _PREFIX = struct.Struct("<8sIIQ")
 _SLICE = struct.Struct("<QI")
 _ENTRY = struct.Struct("<IQIQI")
-# `keeps_stdout`, and the header's checksum. Readers that know of no seal pass over it.
-_SEAL = struct.Struct("<?I")
+_SEAL = struct.Struct("<?I")  # `keeps_stdout`, and the checksum of all else in the header
 _PIECE_BYTES = 16 * 1024 * 1024
 _FARTHEST_OFFSET = 2**62
 
@@ -70,6 +71,21 @@ class Chain(NamedTuple):
     gates: list[Gate]
 
 
+class Signals(NamedTuple):
+    """This says what a scheduler means by the signals that it sends an element.
+
+    Each is a name without SIG, or a number. Any that does not stop the element is a warning.
+    """
+
+    stops: Sequence[str] = ("TERM", "INT", "HUP", "XCPU")  # SIGKILL will follow
+    kill_seconds: Optional[float] = None  # between a SIGTERM to every process and that SIGKILL
+    asked: Sequence[str] = ()  # the user wants tasks to get these
+    warning_seconds: Optional[float] = None  # this long before a time limit
+    unasked: Sequence[str] = ()  # these come to every process, and tasks must survive them
+    relay: str = ""  # bash that passes on to the job script what only a job's steps would get
+    relayed: Sequence[str] = ()  # those signals
+
+
 class Header(NamedTuple):
     """The header holds what the tasks of an array have in common."""
 
@@ -95,6 +111,17 @@ class Header(NamedTuple):
     python_version: str = ""  # the caller's, such as 3.12
     fatal_attempt: Optional[int] = None  # a failure at this attempt ends the run
     keeps_stdout: bool = False  # standard output is a result, as a command's always is
+    grace_seconds: float = 5.0  # between SIGTERM and SIGKILL at a task's time limit
+    checkpoint: bool = False
+    whole_node: bool = False  # as many tasks run at once as fit, and `pack` is only an estimate
+    most_at_once: int = 0  # on a whole node, or 0 for no bound
+    nodes: int = 1
+    avoid: Sequence[str] = ()  # short host names; an element on one hands back all its tasks
+    end_seconds: Optional[float] = None  # the element's own limit, if tasks need grace before it
+    signals: Optional[Signals] = None  # None where no scheduler sends any
+
+
+_AFTER_SEAL = Header._fields[Header._fields.index("keeps_stdout") + 1 :]
 
 
 class Entry(NamedTuple):
@@ -112,8 +139,10 @@ class Layout:
     def __init__(self, header: Header, spec_lengths: Sequence[Sequence[int]]) -> None:
         described = {**header._asdict(), "program": None}
         del described["keeps_stdout"]
+        later = json.dumps({name: described.pop(name) for name in _AFTER_SEAL}).encode()
         head = fields.join([json.dumps(described).encode(), header.program])
-        head += _SEAL.pack(header.keeps_stdout, crc32(head, header.keeps_stdout))
+        checksum = crc32(later, crc32(head, header.keeps_stdout))
+        head += _SEAL.pack(header.keeps_stdout, checksum) + later
         parts = [_PREFIX.pack(_MAGIC, VERSION, len(spec_lengths), len(head)), head]
         offset = _PREFIX.size + len(head) + _SLICE.size * len(spec_lengths)
         self.spec_offsets: list[int] = []
@@ -182,12 +211,15 @@ def _decode_header(head: bytes) -> Header:
             raise ValueError("it has other fields")
         described, program = fields.split(head)
         end = fields.PAIR.size + sum(lengths)
-        keeps_stdout = False
+        keeps_stdout, values = False, json.loads(described)
         if end != len(head):
-            keeps_stdout, checksum = _SEAL.unpack(head[end:])
-            if crc32(memoryview(head)[:end], keeps_stdout) != checksum:
+            keeps_stdout, checksum = _SEAL.unpack(head[end : end + _SEAL.size])
+            later = head[end + _SEAL.size :]
+            if crc32(later, crc32(memoryview(head)[:end], keeps_stdout)) != checksum:
                 raise ValueError("its checksum differs")
-        header = Header(**json.loads(described))
+            known = json.loads(later or "{}")
+            values |= {name: known[name] for name in _AFTER_SEAL if name in known}
+        header = Header(**values)
         return header._replace(
             kind=Kind(header.kind),
             budget=Budget(*header.budget),
@@ -195,6 +227,8 @@ def _decode_header(head: bytes) -> Header:
             chain=header.chain and Chain(header.chain[0], [Gate(*g) for g in header.chain[1]]),
             container=header.container and ContainerChoice(*header.container),
             keeps_stdout=keeps_stdout,
+            avoid=tuple(header.avoid),
+            signals=header.signals and Signals._make(header.signals[: len(Signals._fields)]),
         )
     except (ValueError, TypeError, LookupError, RecursionError, struct.error):
         raise ManifestError("its header is damaged") from None

@@ -106,7 +106,8 @@ class ElementLoop:
 
     def run(self, host: str, job: str, *, folder_missing: bool) -> int:
         """Return 1 only if nothing that waits for the element can run, as a scheduler concludes."""
-        self._writer.add(log.ElementStart(time.time(), host, job, folder_missing=folder_missing))
+        start = log.ElementStart(time.time(), host, job, folder_missing=folder_missing)
+        self._writer.add(start._replace(pack=self._header.pack))
         self._writer.flush()
         busy = [self._work(slot) for slot in self._slots]
         try:

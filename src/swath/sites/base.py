@@ -14,6 +14,7 @@ That is all, unless the store itself lies somewhere new. Then, as for a bucket, 
 import os
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from shlex import join, quote
 from typing import Any, NamedTuple
@@ -22,7 +23,8 @@ from msgspec import Struct, field
 
 from swath.backends.base import Backend
 from swath.formats.causes import COULD_NOT_START, Cause
-from swath.formats.manifest import Chain, Entry, Header, Kind
+from swath.formats.manifest import CANCEL_NOTICE, Chain, Entry, Header, Kind
+from swath.model.errors import StoreError
 from swath.model.jobs import ArrayJob, ElementState, Limits, Phase
 from swath.model.policy import Policy
 from swath.model.settings import Settings
@@ -34,6 +36,7 @@ from swath.transport.clock import Clock
 
 MODULES = "modules.zip"  # the project's, for Python calls
 _REPEAT_SECONDS = 600.0
+_PULSE_SECONDS = 60.0
 
 Groups = Sequence[Iterable[Entry]]  # the tasks of each element
 
@@ -86,6 +89,7 @@ class Site(Struct, eq=False, dict=True):
 
     nodes_see_our_files = True
     nodes_have_our_python = True
+    logs_show_at_once = True  # and a record costs no request of its own
     # What to make of an element that has left no word at all:
     silence_hint = ""
     unheard_of = ElementState(Phase.ENDED, "it left the queue before it started", Cause.CANCELLED)
@@ -112,6 +116,11 @@ class Site(Struct, eq=False, dict=True):
     def script_volume(self) -> Volume:
         """Return the place for what only a scheduler reads: job scripts and environments."""
         return self.store.volume
+
+    @property
+    def pulse_seconds(self) -> float | None:
+        """Return the longest that a live element's log stays silent, if that is bounded."""
+        return self.policy.pulse_seconds or (_PULSE_SECONDS if self.logs_show_at_once else None)
 
     def store_lag(self) -> float:
         """Return how long a runner's record can stay unseen here."""
@@ -169,6 +178,12 @@ class Site(Struct, eq=False, dict=True):
         if header.kind is Kind.CALL and (path := self.modules_path(files.run)):
             self._store_modules(path)
         return job
+
+    def announce_cancel(self, run: RunName, last_array: int) -> None:
+        """Tell the elements up to this array that the next SIGTERM is no preemption."""
+        if not self.limits.machine:
+            with suppress(StoreError):
+                self.store.volume.replace(f"{run.folder}/{CANCEL_NOTICE}", b"%d" % last_array)
 
     def tidy(self, run: RunName, keep: Collection[int]) -> None:
         """Remove what was stored for the scheduler's sake, but for the arrays to `keep`."""

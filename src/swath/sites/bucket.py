@@ -21,7 +21,7 @@ from swath.store.volumes.volume import Volume
 class BucketSite(Site):
     """A node uses the caller's folder and environment if it has them, and needs neither."""
 
-    nodes_see_our_files = nodes_have_our_python = False
+    nodes_see_our_files = nodes_have_our_python = logs_show_at_once = False
     silence_hint = (
         "It left no word in the bucket. A node needs credentials, a way to the bucket, "
         "and a Python with obstore (pip install obstore)."

@@ -66,7 +66,7 @@ def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
         time_seconds=wants.time,
         pack=submit.array.pack,
         budget=submit.budget,
-        pulse_seconds=site.policy.pulse_seconds,
+        pulse_seconds=site.policy.pulse_seconds if submit.chain else site.pulse_seconds,
         python=sys.executable,
         python_version=f"{sys.version_info.major}.{sys.version_info.minor}",
         python_path=python_path if process.kind is Kind.CALL else [],
@@ -75,6 +75,13 @@ def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
         chain=submit.chain,
         fatal_attempt=settings.retries + 1 if settings.on_error == "stop" else None,
         keeps_stdout=_keeps_stdout(settings.output),
+        grace_seconds=settings.grace,
+        checkpoint=settings.checkpoint,
+        whole_node=submit.request.whole_node,
+        most_at_once=submit.most_at_once,
+        nodes=wants.nodes or 1,
+        avoid=tuple(submit.avoid_hosts),
+        end_seconds=submit.end_seconds,
     )
     header = site.adapt_header(header)
     if process.kind is Kind.CALL and (modules := site.modules_path(run)):
@@ -106,6 +113,7 @@ def make_job(site: Site, submit: Submit, header: Header, files: JobFiles) -> Arr
         after=submit.after,
         container=process.settings.container,
         container_options=process.settings.container_options,
+        avoid=submit.avoid_nodes,
     )
     return site.adapt_job(job, submit.chain, files)
 

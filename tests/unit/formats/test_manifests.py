@@ -11,7 +11,10 @@ from swath.formats.manifest import Budget, Entry, Header, Kind, Layout, Manifest
 HEADER = Header(
     1, 2, 3.0, Kind.CALL, "/here", None, {}, 1, None, 0, None, 1, Budget(), None, "", [], b"program"
 )._replace(keeps_stdout=True)
+EARLY_FIELDS = Header._fields[: Header._fields.index("keeps_stdout")]
 ENTRIES = [Entry(0, 0, 1, b"first"), Entry(1, 1, 1, b"second")]
+LATER = {"grace_seconds": 120.0, "whole_node": True, "nodes": 4, "avoid": ("node1",)}
+HEADER = HEADER._replace(**LATER)
 WHOLE = b"".join(Layout(HEADER, [[5, 6]]).encode(ENTRIES))
 
 
@@ -32,14 +35,18 @@ def unsealed(described):
 
 
 def described(**changes):
-    values = {**HEADER._asdict(), "program": None, **changes}
-    del values["keeps_stdout"]
-    return json.dumps(values).encode()
+    values = {name: getattr(HEADER, name) for name in EARLY_FIELDS}
+    return json.dumps({**values, "program": None, **changes}).encode()
 
 
 def test_a_manifest_is_read_with_or_without_a_seal(read):
     assert read(WHOLE) == (HEADER, [b"first", b"second"])
-    assert read(unsealed(described())) == (HEADER._replace(keeps_stdout=False), [])
+    assert read(unsealed(described())) == (Header(*HEADER[: len(EARLY_FIELDS)]), [])
+
+
+def test_an_early_reader_finds_only_the_fields_that_it_knows():
+    head = WHOLE[struct.calcsize("<8sIIQ") :]
+    assert fields.split(head) == [described(), b"program"]
 
 
 def test_no_wrong_byte_changes_a_header_or_a_task(read):
