@@ -13,6 +13,7 @@ from typing import ClassVar, Generic, TypeVar
 
 from msgspec import Struct
 
+from swath.formats.manifest import Signals
 from swath.model.errors import SchedulerError
 from swath.model.jobs import ArrayJob, Caps, ElementState, Fate, Limits
 from swath.model.resources import Resources
@@ -49,8 +50,8 @@ class Backend(ABC, Generic[OptionsT]):
     Once `limits` has returned, the driver calls the operations and `explain` from a background
     thread, one at a time. The exception is a call that hangs: after Ctrl-C the driver gives it up,
     and others then follow while it may still be running. The calls to `local`, which cannot hang,
-    are made on the driver's own thread. That thread may call `check`, `caps` and `describe` at any
-    time, so those must not rely on state that the others change under them.
+    are made on the driver's own thread. That thread may call `check`, `caps`, `signals` and
+    `describe` at any time, so those must not rely on state that the others change under them.
 
     A backend may not install signal handlers, or tie a process's life to the thread that started
     it. swath may exit with a call in flight, so any thread that a backend starts must be a daemon.
@@ -102,6 +103,10 @@ class Backend(ABC, Generic[OptionsT]):
         With None, the times in `Limits.queues` are all that is known.
         """
         return None
+
+    def signals(self, resources: Resources) -> Signals:
+        """Say what the signals mean that such an element can get. This runs no command."""
+        return Signals()
 
     @abstractmethod
     def describe(self, job: ArrayJob) -> str:
