@@ -8,8 +8,11 @@ from typing import Protocol
 from msgspec import Struct, structs
 
 from swath.driver.adoption import Adoption
+from swath.driver.checkpoints import Checkpoints, check_site
 from swath.formats import spec
+from swath.model.errors import SwathError
 from swath.model.resources import Resources
+from swath.model.settings import WHOLE_NODE, Settings
 from swath.model.tasks import ProcessInfo, Result, Task, TaskSource
 from swath.sites.base import Site
 from swath.state import entries
@@ -41,13 +44,35 @@ class Shapes:
         key = (task.process, task.resources)
         shape = self._known.get(key)
         if shape is None:
-            shape = self._known[key] = Shape(*key)
+            if task.process.settings.checkpoint:
+                check_site(self._site)
             for resources in task.resources:
-                self._check(resources)
+                self._check(resources, task.process.settings)
+            shape = self._known[key] = Shape(*key)
         return shape
 
-    def _check(self, resources: Resources) -> None:
+    def _check(self, resources: Resources, settings: Settings) -> None:
+        limits, on = self._site.limits, self._site.settings.on
+        if resources.nodes and not limits.spans_nodes:
+            raise SwathError(
+                f"{on} cannot give one task {resources.nodes} nodes. Leave out nodes, or choose a "
+                "scheduler that can, as with --on slurm."
+            )
+        for name, count in {"pack": settings.pack, "group": settings.group}.items():
+            if resources.nodes and (count or 1) > 1:
+                raise SwathError(
+                    f"a task on {resources.nodes} nodes has an element to itself, so {name} cannot "
+                    f"be {count}. Leave out {name}, or set it to 1."
+                )
+        wants_node = settings.pack == WHOLE_NODE and not limits.machine
+        if wants_node and not limits.gives_whole_nodes:
+            raise SwathError(
+                f"swath cannot ask {on} for a whole node. Give pack the number of tasks that fit "
+                "on one, as in --pack 8."
+            )
         self._site.backend.check(resources)
+        if wants_node:
+            self._site.backend.check(structs.replace(resources, whole_node=True))
         given = [name for name, value in structs.asdict(resources).items() if value]
         if ignored := [name for name in given if name in self._unsaid]:
             self._unsaid.difference_update(ignored)
@@ -68,6 +93,7 @@ class Intake(Struct):
     _journal: Callable[[entries.Entry], None]
     _earlier: Callable[[], EarlierSuccesses] | None
     _write_specs: Callable[[Site, Sequence[Task]], Sequence[bytes | None]]
+    _checkpoints: Checkpoints | None = None  # nor does it have these
     flowing: bool = False
     _shapes: dict[str, Shapes] = {}  # by pool
     _postponed: dict[tuple[bytes, int], int] = {}  # inherited tasks that cannot run yet
@@ -103,6 +129,9 @@ class Intake(Struct):
         new = [(task, shape, data) for task, shape, data in described if data is not None]
         if not (admitted := done + [task for task, _, _ in new]):
             return
+        specs: Sequence[bytes] = [data for _, _, data in new]
+        if self._checkpoints:
+            specs = self._checkpoints.for_new(len(table) + len(done), admitted[len(done) :], specs)
         entry = tasks_entry(self._sites[""].clock.time(), len(table), process.name, admitted)
         self._journal(entry)
         numbers = table.add(process.name, entry.indices, given=True)
@@ -110,7 +139,7 @@ class Intake(Struct):
         verdicts = [EndedAttempt(number, *found, reused=True) for number, found in reused]
         self._state.end_attempts(verdicts)
         table.set_shapes(numbers[len(done) :], [shape for _, shape, _ in new])
-        self._specs.put(numbers[len(done) :], [data for _, _, data in new])
+        self._specs.put(numbers[len(done) :], specs)
 
     def _inherit(self, task: Task) -> bool:
         """Say whether an earlier driver had this task, which then goes on where it was."""
@@ -127,7 +156,11 @@ class Intake(Struct):
             if (data := self._write_specs(self._sites[pool], [task])[0]) is None:
                 self._postponed[identity] = number
                 return True
+            if self._checkpoints:
+                data = self._checkpoints.for_inherited(number, task, data)
             self._specs.put([number], [data])
+        elif self._checkpoints:
+            self._checkpoints.note_success(number, task)
         shape = Shape(task.process, task.resources) if ended else self._shapes[pool].of(task)
         self._state.tasks.give(number, task.process.name, task.index)
         self._state.tasks.set_shapes([number], [shape])

@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 
 from swath.driver.adoption import Adoption
+from swath.driver.checkpoints import Checkpoints
 from swath.driver.intake import EarlierSuccesses, Intake, specs_for_node
 from swath.driver.pool import Pool, ToRead
 from swath.driver.results import Results
@@ -56,9 +57,20 @@ class Driver:
         specs = SpecCache(lease.store.volume, state.tasks)
         self._pools = {name: Pool(name, each, lease, state, specs) for name, each in sites.items()}
         self._adoption = adoption = Adoption(state, lease.outputs)
-        self._results = Results(source, state, lease, specs, adoption, self.summary, site)
+        checkpoints = Checkpoints(site, lease)
+        self._results = Results(
+            source, state, lease, specs, adoption, self.summary, site, checkpoints
+        )
         self._intake = Intake(
-            source, state, sites, specs, adoption, lease.journal.add, open_index, specs_for_node
+            source,
+            state,
+            sites,
+            specs,
+            adoption,
+            lease.journal.add,
+            open_index,
+            specs_for_node,
+            checkpoints,
         )
         self._interrupted = self._hurried = False
         self._error: Exception | None = None

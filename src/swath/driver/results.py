@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct, structs
 
 from swath.driver.adoption import Adoption
+from swath.driver.checkpoints import Checkpoints
 from swath.driver.summary import FAILURES_SHOWN, STDERR_END_BYTES, FailedTask, Summary
 from swath.formats import spec
 from swath.formats.causes import Cause
@@ -33,6 +34,7 @@ class Results(Struct):
     _adoption: Adoption
     _summary: Summary
     _site: Site
+    _checkpoints: Checkpoints
     must_stop: bool = False  # a task with on_error = "stop" has failed
     source_works: bool = True  # until it raises
 
@@ -75,6 +77,7 @@ class Results(Struct):
                 outcomes.append(outcome)
             elif cause is not Cause.CANCELLED:  # which its source asked for
                 outcomes.append(self._failure(ended.task, outcome))
+        self._checkpoints.remove(ended.task for ended in verdicts if not ended.result.cause)
         self._specs.discard([ended.task for ended in verdicts if not ended.reused])
         for outcome in outcomes if self.source_works else ():
             self._source.finished(outcome)

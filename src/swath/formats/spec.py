@@ -60,6 +60,18 @@ class ContainerChoice(NamedTuple):
     cache: str  # a folder that all nodes see, for what they pull; or ""
 
 
+class Checkpoint(NamedTuple):
+    """Says where a task's checkpoint lies, and what to do with it. See `checkpoints`."""
+
+    home: str  # relative to the store
+    owner: int = 0  # how often it has passed to another run
+    place: int = 0  # tells equal tasks apart
+    kept: bool = False  # the driver removes it, since a success has yet to be checked there
+    replaces: Sequence[str] = ()  # marks to create in older homes, once the task has got anywhere
+    time_left: str = ""  # for a detached task, this and the next are its backend's lines of bash
+    requeue: str = ""
+
+
 class Spec(NamedTuple):
     """A spec holds what is one task's own. The manifest's header holds what its array shares."""
 
@@ -74,15 +86,18 @@ class Spec(NamedTuple):
     piped: bool = False  # the inputs, one after another, are its standard input
     env: dict[str, str] = {}  # noqa: RUF012  # laid over its process's
     container: Optional[ContainerChoice] = None  # in place of its process's
+    checkpoint: Optional[Checkpoint] = None
 
 
 def encode(spec: Spec) -> bytes:
     label, body = spec.label[:LABEL_BYTES], spec.body
     if not any(spec[2:]):
         return fields.PAIR.pack(2, len(label), len(body)) + label + body
-    # Stores hold the bytes of specs, so the last two fields are left out unless they are set.
-    described = json.dumps(spec[4:] if spec.env or spec.container else spec[4:-2]).encode()
-    return fields.join([label, body, spec.check, _encode_items(spec.inputs), described])
+    # Stores hold the bytes of specs, so the last three fields are left out unless they are set.
+    described = json.dumps(spec[4:-1] if spec.env or spec.container else spec[4:-3]).encode()
+    data = fields.join([label, body, spec.check, _encode_items(spec.inputs), described])
+    # Behind the fields, where a reader that does not know of it never looks.
+    return data + json.dumps(spec.checkpoint).encode() if spec.checkpoint else data
 
 
 def decode(data: bytes) -> Spec:
@@ -90,8 +105,11 @@ def decode(data: bytes) -> Spec:
     if count == 2:
         body_at = fields.PAIR.size + label_bytes
         return Spec(data[fields.PAIR.size : body_at], data[body_at:])
-    label, body, check, inputs, described = fields.split(data)
-    return Spec(label, body, check, _decode_items(inputs), *_decode_described(described))
+    label, body, check, inputs, described = parts = fields.split(data)
+    task = Spec(label, body, check, _decode_items(inputs), *_decode_described(described))
+    if rest := data[fields.joined_size(parts) :]:
+        return task._replace(checkpoint=Checkpoint(*json.loads(rest)[: len(Checkpoint._fields)]))
+    return task
 
 
 @lru_cache(1)  # the tasks of a process mostly have the same

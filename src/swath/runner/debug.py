@@ -6,6 +6,7 @@ The task is rebuilt in a folder that stays, and runs in the foreground.
     script     its script; or for a call, a script that makes it
     check      what must succeed afterwards
     input      its standard input, if it is a part of a file
+    checkpoint a copy of its checkpoint, if it has one
     enter      sets its variables and changes to its folder
 
 Nothing is written to the store or staged out, and no time limit holds.
@@ -33,6 +34,7 @@ from ..formats.causes import Cause
 from ..formats.manifest import Entry, Header, Kind, ManifestError, Slice
 from ..formats.setup import setup_lines
 from . import piping
+from .checkpoints.homes import home_at
 from .children import Children, to_own_stderr
 from .containers import images
 from .containers.container import Container, with_modules
@@ -158,6 +160,9 @@ class DebugTask:
         self._container = image and Container(image, header, root)
         if header.scratch is not None:
             self._fill_folder(store)
+        if task.checkpoint:
+            self._own["SWATH_CHECKPOINT"] = f"{root}/checkpoint"
+            home_at(store.locate(task.checkpoint.home)).copy_to(f"{root}/checkpoint")
         if task.piped:
             self._own.update(SWATH_IN=f"{root}/input", SWATH_OUT=f"{root}/output")
             with open(f"{root}/input", "wb") as file:

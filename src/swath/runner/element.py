@@ -126,9 +126,13 @@ class ElementLoop:
         finally:
             if busy:
                 self._signal_tasks(signal.SIGKILL)
+                for slot in self._slots:
+                    slot.abandon()
             self._cleanup.close()
         self._writer.add(log.ElementEnd(time.time(), self._stop_signal))
         self._writer.sync()
+        if self._chain and not self._stop_signal:
+            self._chain.finish()
         return int(self._chain is not None and not self._chain.any_succeeded)
 
     def _new_launcher(self, slot: int, header: Header) -> Launcher:
@@ -147,7 +151,7 @@ class ElementLoop:
 
     def _work(self, slot: Slot) -> Steps[None]:
         while self.started < self._kept and not self._stop_signal:
-            if slot.caller and slot.caller.lacks_worker():
+            if slot.caller and slot.caller.lacks_worker() and not self._header.checkpoint:
                 yield from slot.caller.start_worker()
             self._hand_back_if_late(time.monotonic())
             if self.started < self._kept:
@@ -182,6 +186,7 @@ class ElementLoop:
             self._pulse_at = now + (self._header.pulse_seconds or math.inf)
         late_at = self._hand_back_if_late(now)
         for slot in self._slots:
+            slot.tend()
             if now >= slot.output.due:
                 slot.output.flush()
             if slot.output.due < due:
@@ -197,6 +202,7 @@ class ElementLoop:
         give_up = time.monotonic() + _STOP_SECONDS
         while True:
             for slot in self._slots:
+                slot.tend(stopping=True)
                 slot.output.flush()
             if not self._children.any_alive() or time.monotonic() >= give_up:
                 return

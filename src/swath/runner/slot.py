@@ -19,6 +19,7 @@ from .log_writer import LogWriter, TaskOutput
 from .storage.node_store import NodeStore
 
 if TYPE_CHECKING:
+    from .checkpoints.attempt import CheckpointAttempt
     from .storage.folders import Scratch
     from .workers.caller import Caller
 
@@ -41,6 +42,9 @@ class Slot:
     ) -> None:
         self.started_at = math.inf  # of the task that is running
         self.output = TaskOutput(writer, 0)
+        self.goes_on = False  # the latest attempt ran out of time, and had changed its checkpoint
+        self.superseded = False  # a newer execution took its checkpoint
+        self._checkpoint: CheckpointAttempt | None = None  # while an attempt has one
         self._entry = Entry(0, 0, 0, b"")
         self._header = header
         self._time_seconds = header.time_seconds or math.inf
@@ -52,7 +56,7 @@ class Slot:
         self._own: tuple[object, ...] = {}, None  # the `env` and `container` that it is set up for
         self._set_up(header)
 
-    def run(self, entry: Entry) -> Steps[bool]:
+    def run(self, entry: Entry, most_seconds: float = math.inf) -> Steps[bool]:
         """Run the task, log it, and say whether it succeeded."""
         self.started_at = time.monotonic()
         self.output = output = TaskOutput(self._writer, entry.task)
@@ -64,6 +68,8 @@ class Slot:
         try:
             if (task.env, task.container) != self._own:
                 yield from self._set_up_for(task)
+            if task.checkpoint:
+                task = yield from self._open_checkpoint(task, task.checkpoint, most_seconds)
             launcher = self.launcher
             launcher.deadline = time.monotonic() + self._time_seconds
             if not self.caller or task.check or launcher.container:  # a worker sets its own
@@ -81,6 +87,11 @@ class Slot:
             ending = Ending(Cause.START, 1, str(error))
         if ending.cause in _STATUS_CAUSES and not (ending.message or self.caller):
             ending = ending._replace(message=hint_for(task, ending.exit_code, output.latest_error))
+        if self._checkpoint:
+            ending = yield from self._end_with_checkpoint(self._checkpoint, ending)
+            if self.superseded and self._header.chain:  # the newer execution's word counts
+                self.started_at = math.inf
+                return False
         self._writer.add(
             log.TaskEnd(
                 entry.task,
@@ -96,7 +107,31 @@ class Slot:
             )
         )
         self.started_at = math.inf
+        if self._header.chain and not ending.cause:
+            self._writer.flush()
+            self._store.add_receipt(entry.source_index)
+        if self._checkpoint:
+            self._writer.sync()
+            yield from self._checkpoint.remove()
+            self._checkpoint = None
         return not ending.cause
+
+    def tend(self, *, stopping: bool = False) -> None:
+        """Act on what has become known of the running task's checkpoint."""
+        if checkpoint := self._checkpoint:
+            if stopping:
+                checkpoint.hurry()
+            if checkpoint.take_news():
+                self._writer.add(log.Pulse(time.time(), (self._entry.task,)))
+                self._writer.sync()
+            if checkpoint.superseded:
+                self.launcher.deadline = 0
+
+    def abandon(self) -> None:
+        """Keep the checkpoint of a task that was ended with its element."""
+        if self._checkpoint:
+            self._checkpoint.abandon()
+            self.tend()
 
     def close(self) -> Steps[None]:
         if self.caller:
@@ -122,6 +157,31 @@ class Slot:
             yield from self.close()
             self.caller, self._own = None, ()
             raise CannotStart(str(error)) from None
+
+    def _open_checkpoint(
+        self, task: spec.Spec, checkpoint: spec.Checkpoint, most_seconds: float
+    ) -> Steps[spec.Spec]:
+        from .checkpoints.attempt import CheckpointAttempt
+
+        ends_at = time.monotonic() + most_seconds
+        self._checkpoint = CheckpointAttempt(checkpoint, self._header, self._store)
+        yield from self._checkpoint.open()
+        self.launcher.environment.update(self._checkpoint.variables)
+        if self.caller and not self.launcher.container:  # so that it ends with the attempt
+            yield from self.caller.start_worker(self._to_stderr)
+        self._time_seconds = min(self._header.time_seconds or math.inf, ends_at - time.monotonic())
+        return task._replace(mounts=[*task.mounts, *self._checkpoint.mounts])
+
+    def _end_with_checkpoint(self, checkpoint: CheckpointAttempt, ending: Ending) -> Steps[Ending]:
+        """Give up the checkpoint, unless it is to be removed once the success is logged."""
+        yield from self.close()
+        if not checkpoint.can_go(ending):
+            yield from checkpoint.close(ending)
+            self.tend()
+            self._checkpoint = None
+        self.superseded = checkpoint.superseded
+        self.goes_on = ending.cause is Cause.TIME and checkpoint.saved
+        return checkpoint.explained(ending, self._time_seconds)
 
     def _run_in_scratch(self, number: int, task: spec.Spec, scratch: Scratch) -> Steps[Ending]:
         launcher = self.launcher
@@ -177,7 +237,7 @@ class Slot:
         with closing(part):
             self.launcher.environment.update(part.variables)
             body = b'exec <"$SWATH_IN"; ' + task.body
-            task = task._replace(body=body, inputs=(), mounts=[part.input])
+            task = task._replace(body=body, inputs=(), mounts=[*task.mounts, part.input])
             ending = yield from self._run_and_check(task, folder, part.write)
         if part.error:
             return ending._replace(cause=Cause.OUTPUT, message=f"cannot keep output: {part.error}")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from swath.formats import frames
 from swath.model.errors import StoreError, SwathError
 from swath.state import entries
-from swath.store import detached, journal, leases
+from swath.store import checkpoints, detached, journal, leases
 from swath.store.layout import RunName, Store
 from swath.store.leases import Life
 from swath.store.logs.outputs import OutputReader
@@ -104,8 +104,9 @@ class Cleaning:
         self._spare_the_used()
         for run in sorted(self._to_remove):
             self._plan(run.exact, store.volume, [*self._folders[run], run.folder])
-        if self._to_remove and not self._any_open:
+        if self._to_remove and not self._open:
             self._plan("shared files", store.volume, self._unneeded_shared_files())
+        self._plan_checkpoints()
         if store.cache:
             all_go = self._to_remove.issuperset(self._runs)
             copies = store.cache.list("") if all_go else [run.folder for run in self._to_remove]
@@ -136,6 +137,32 @@ class Cleaning:
 
     def _plan(self, name: str, volume: Volume, folders: list[str]) -> None:
         self.removals.append(Removal(name, volume, folders, extent_of(volume, folders)))
+
+    def _plan_checkpoints(self) -> None:
+        """Remove those of removed runs, those that were given up, and those with no key to find."""
+        volume = self._store.volume
+        homes = checkpoints.homes_in(volume)
+        runs = checkpoints.runs_by_salt(self._store) if homes else {}
+        # An open run whose claim cannot be read could own any.
+        any_unknown = not self._open.issubset(runs.values())
+        unusable = []
+        for home in homes:
+            standing = checkpoints.standing_of(volume, home)
+            if standing.foreign:
+                continue
+            if not standing.owner:
+                goes = runs.get(home.first_owner.salt) not in self._open
+            elif run := runs.get(standing.owner.salt):
+                goes = run in self._to_remove or not (home.key or run in self._open)
+            else:
+                goes = not any_unknown
+            if goes:
+                unusable.append(home.path)
+        if unusable:
+            # Each file once, though a link in its home leads to it too.
+            parts = (f"{home}/{name}" for home in unusable for name in volume.list(home))
+            extent = extent_of(volume, (each for each in parts if not each.endswith("/now")))
+            self.removals.append(Removal("checkpoints", volume, unusable, extent))
 
     def _unneeded_shared_files(self) -> list[str]:
         """Return the gathered or sent inputs that no kept run needs. Any run may share these."""
@@ -178,7 +205,9 @@ class Cleaning:
     def _spare_the_open(self) -> None:
         here = leases.this_host()
         seen = {run: leases.driver_status(self._store, run, self._time, here) for run in self._runs}
-        self._any_open = any(each.journal and each.life is not Life.ENDED for each in seen.values())
+        self._open = {
+            run for run, each in seen.items() if each.journal and each.life is not Life.ENDED
+        }
         for run, driver in seen.items():
             if driver.life is Life.DEAD and driver.journal:
                 self._spare([run], "its driver is gone, but it may have jobs. Cancel it first")

@@ -7,6 +7,7 @@ from itertools import islice
 from msgspec import structs
 
 from swath.driver.calls import Steps
+from swath.driver.checkpoints import Checkpoints, warn_of_last_element
 from swath.driver.detached.dependencies import Predecessors
 from swath.driver.intake import TASKS_AT_A_TIME, Shapes, specs_for_node, tasks_entry
 from swath.driver.pool import Pool
@@ -63,7 +64,9 @@ class Launch:
         if self.cut.throttle and len(self.cut.arrays) > 1 and not site.limits.chains:
             raise SwathError(f"{settings.on} cannot hold several arrays to one -j. Leave it out.")
         tasks += coming
-        if self.cut.short_of_time:
+        if settings.checkpoint:
+            warn_of_last_element(site, self.cut.request.time)
+        elif self.cut.short_of_time:
             site.say(
                 f"an element gets at most {format_time(self.cut.request.time or 0)}, which is less "
                 "than all of its tasks and retries may take. Those that it cuts short will fail."
@@ -112,12 +115,14 @@ class Launch:
             raise
 
     def _admit(self, lease: Lease, specs: SpecCache) -> None:
+        checkpoints = Checkpoints(self._site, lease, detached=True)
         for first in range(0, len(self._tasks), TASKS_AT_A_TIME):
             tasks = self._tasks[first : first + TASKS_AT_A_TIME]
             entry = tasks_entry(self._site.clock.time(), first, _PROCESS, tasks)
             lease.journal.add(entry)
             numbers = self._state.tasks.add(_PROCESS, entry.indices, given=True)
-            specs.put(numbers, [data or b"" for data in specs_for_node(self._site, tasks)])
+            written = [data or b"" for data in specs_for_node(self._site, tasks)]
+            specs.put(numbers, checkpoints.for_new(first, tasks, written))
 
     def _queue(self, pool: Pool, logs: Logs, position: int, previous: str) -> str:
         """Queue one array and return its id, or "" if it had ended before that was known."""

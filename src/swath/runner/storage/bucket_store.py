@@ -35,7 +35,8 @@ class BucketStore(NodeStore):
         self._url = url
         self._bucket, self._log_key = resolve(self.locate(log))
         self._unsent = bytearray()
-        self._own_receipts = self._receipts_of(log.rpartition("/")[0])
+        self.logs = log.rpartition("/")[0]
+        self._own_receipts = self._receipts_of(self.logs)
         self._unsent_receipts: list[str] = []
         self._offset = 0
         self._began_at = self._sent_at = time.monotonic()

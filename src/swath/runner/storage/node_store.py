@@ -30,6 +30,7 @@ class NodeStore:
     def __init__(self, root: str, log: str = "") -> None:
         """Without a `log`, the store is only read."""
         self.root = root if is_url(root) else os.path.abspath(root)
+        self.logs = os.path.dirname(log)  # the run's folder of them
         self._log_path = self.locate(log)
         self._log = _open_to_append(self._log_path) if log else -1
         self._receipts: int | None = None
