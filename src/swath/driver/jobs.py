@@ -41,7 +41,7 @@ class JobWriter(Struct, dict=True):
         files = JobFiles(lease.run, lease.number, array.number, self._runner, manifest, offset)
         job = make_job(site, submit, header, files)
         job = site.send(job, header, files, list(map(self._specs.entries, groups)))
-        array.tag = job.tag
+        array.tag, array.pulse_seconds = job.tag, header.pulse_seconds
         intent = entries.Intent(
             time=site.clock.time(),
             array=array.number,
@@ -58,6 +58,8 @@ class JobWriter(Struct, dict=True):
             setup=list(map(printable, submit.process.settings.setup)),
             retries=array.retries,
             pool=array.pool,
+            pulse_seconds=array.pulse_seconds,
+            avoid_hosts=list(array.avoid_hosts),
         )
         lease.journal.add(intent)
         lease.journal.flush(sync=True)

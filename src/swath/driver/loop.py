@@ -45,9 +45,7 @@ class Driver:
     ) -> None:
         """Make a pool for each of `sites`, which share one store. The main one has the name ""."""
         site = sites[""]
-        self.state = state = RunState(
-            site.clock.now, has_source=True, most_losses=site.policy.most_losses
-        )
+        self.state = state = RunState(site.clock.now, has_source=True, policy=site.policy)
         self.summary = Summary(str(lease.run))
         self.after_step: Callable[[], None] = lambda: None
         self._site = site
@@ -176,6 +174,8 @@ class Driver:
             pool.calls.advance()
             results.pass_on()
         news = self._watch()
+        for pool in pools:
+            pool.plan.hosts.review()
         self._cancel_tasks()
         results.pass_on()
         if not results.must_stop:
@@ -230,6 +230,9 @@ class Driver:
             shutdown.run(summary, reason, lambda: self._hurried)
         finally:
             summary.cancelled = self.state.tasks.total(*OPEN, TaskState.CANCELLED, given_only=True)
+            summary.hosts = len(
+                {host for each in self.state.hosts.records.values() for host in each}
+            )
             summary.retries = self.state.retries
             summary.submissions = sum(pool.submissions for pool in pools)
             summary.seconds = self._clock.now() - began_at

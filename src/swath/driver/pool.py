@@ -7,6 +7,7 @@ says. A method that returns `Steps` is an operation for `driver.calls`, and does
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from enum import IntEnum
 from functools import partial
 
@@ -18,7 +19,17 @@ from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
 from swath.model.jobs import Phase
 from swath.model.policy import Policy, pause_at
 from swath.plan.batching import Supply
-from swath.plan.decisions import Cancel, ConfirmDead, Decision, Recall, Submit, Withdraw
+from swath.plan.decisions import (
+    AskForNodes,
+    Cancel,
+    ConfirmDead,
+    Decision,
+    Divert,
+    Recall,
+    Release,
+    Submit,
+    Withdraw,
+)
 from swath.plan.plan import Plan
 from swath.sites.base import Site
 from swath.state import entries
@@ -70,7 +81,9 @@ class PollTimer:
 
 
 def plan_for(site: Site, state: RunState, pool: str = "") -> Plan:
-    return Plan(state, pool, site.settings, site.limits, site.policy, site.store_lag)
+    return Plan(
+        state, pool, site.settings, site.limits, site.policy, site.store_lag, site.say_now_and_then
+    )
 
 
 class Pool:
@@ -145,6 +158,15 @@ class Pool:
                     yield from self._cancel(decision.elements)
                 case ConfirmDead():
                     yield from self._confirm_dead(decision.elements)
+                case AskForNodes():
+                    nodes = yield partial(self._backend.nodes_to_avoid, *decision)
+                    self.plan.avoidance.answers[decision] = nodes
+                case Divert(array, nodes):
+                    array.avoid_nodes = nodes  # even if it fails, since that costs only time
+                    with suppress(SchedulerError):
+                        yield partial(self._backend.avoid, array.job, array.resources, nodes)
+                case Release(elements):
+                    self.record(entries.Died([], _names(elements)))
         except SchedulerBusy as error:
             self.say_no_answer(error)
             self._no_commands_until = self._clock.now() + _AFTER_NO_ANSWER_SECONDS
@@ -235,7 +257,7 @@ class Pool:
     def _confirm_dead(self, dead: list[Element]) -> Steps[None]:
         state = self._state
         logs = self._lease.logs
-        names = [(element.array.number, element.index) for element in dead]
+        names = _names(dead)
         # Any that may live on or be requeued goes first, before its tasks move on.
         yield from self._cancel(filter(_may_live_on, dead))
         state.read(logs.read_to_end())
@@ -251,6 +273,10 @@ class Pool:
                 self.site.say_now_and_then(f"clearing away a stuck element: {element.state.words}")
             state.died(element, how, logs.partial_output(*name), self.site.lost_records)
         self.record(entries.Died(names))
+
+
+def _names(elements: Iterable[Element]) -> list[tuple[int, int]]:
+    return [(element.array.number, element.index) for element in elements]
 
 
 def _may_live_on(element: Element) -> bool:

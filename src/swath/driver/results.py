@@ -89,6 +89,7 @@ class Results(Struct):
         label = spec.decode(self._specs.get(task)).label.decode(errors="backslashreplace")
         outcome = structs.replace(outcome, label=label)
         summary.failed += 1
+        summary.failed_on[outcome.result.host] += 1
         summary.ignored += shape.process.settings.on_error == "ignore"
         self.must_stop |= shape.process.settings.on_error == "stop"
         shown = summary.first_failures

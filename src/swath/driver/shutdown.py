@@ -53,6 +53,7 @@ class Shutdown(Struct):
         try:
             if not finished:
                 self._keep_what_was_done(left)
+            self._state.settle_doubts(list(self._state.hosts.doubted), give_back=False)
             self._pass_on()
             lease.journal.flush(sync=True)
             self._tidy(left)  # first, since nobody comes back to a run that has ended

@@ -1,5 +1,6 @@
 """This module holds how a run went, for the words that are said at its end."""
 
+from collections import Counter
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
@@ -34,6 +35,8 @@ class Summary(Struct):
     cancelled: int = 0
     retries: int = 0
     first_failures: list[FailedTask] = field(default_factory=list)
+    failed_on: Counter[str] = field(default_factory=Counter)  # failures, by host
+    hosts: int = 0  # that ran elements, if any task failed
     needs_every_task: bool = False  # otherwise its source may have cancelled some on purpose
 
     @property

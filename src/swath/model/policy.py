@@ -24,6 +24,11 @@ class Policy(Struct, frozen=True):
 
     most_losses: int = 5  # how often a task may be lost before it fails
     most_failed_starts: int = 3  # elements in a row that start no task
+    most_excused_arrays: int = 20  # in a row, whose elements were preempted or met a bad host
+
+    doubt_seconds: float = 10.0  # the least that a last failure waits for news of its host
+    avoid_seconds: float = 3600.0  # then a bad host gets another chance
+    longest_setup: float = 600.0  # an element that takes much longer to start may hang
 
     # Each of these grows with the run's age, from the first figure to the second.
     poll_pause: tuple[float, float] = (1.0, 60.0)  # between status calls

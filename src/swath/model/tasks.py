@@ -61,6 +61,7 @@ class Result(Struct, frozen=True, gc=False):
     seconds: float = 0.0
     message: str = ""  # the runner's or the scheduler's own words
     output: int = NO_OUTPUT  # a reference for `DriverLink.read`
+    host: str = ""  # of a failure, if that is known
 
 
 class Outcome(Struct, frozen=True, gc=False):

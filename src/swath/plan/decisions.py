@@ -50,4 +50,24 @@ class ConfirmDead(NamedTuple):
     elements: list[Element]
 
 
-Decision = Submit | Withdraw | Recall | Cancel | ConfirmDead
+class AskForNodes(NamedTuple):
+    """Ask whether the scheduler can keep such elements off these hosts, and by which names."""
+
+    resources: Resources
+    hosts: tuple[str, ...]
+
+
+class Divert(NamedTuple):
+    """Keep this array's pending elements off these nodes."""
+
+    array: Array
+    nodes: Sequence[str]
+
+
+class Release(NamedTuple):
+    """Take back these elements' tasks, which they will not run. They go on blocking a bad host."""
+
+    elements: list[Element]
+
+
+Decision = Submit | Withdraw | Recall | Cancel | ConfirmDead | AskForNodes | Divert | Release

@@ -4,6 +4,7 @@ Short tasks should share an allocation and long ones have their own, and the sch
 asked little. So waiting tasks leave as few arrays (`plan.batching`), in groups whose size is first
 guessed and then measured (`plan.grouping`), within all limits (`plan.room`). A wrong guess is made
 cheap: pending elements are withdrawn, and running ones hand back what they cannot get to.
+Hosts that fail tasks (`plan.hosts`) or hang (`plan.silence`) get no more (`plan.avoidance`).
 
 Each call of `decide` gives one decision, since the state may have changed once it is carried out.
 It also retires finished elements, and puts tasks into the array of a `Submit`. So that must then be
@@ -16,9 +17,12 @@ from swath.model.errors import SwathError
 from swath.model.jobs import Limits
 from swath.model.policy import Policy
 from swath.model.settings import Settings
+from swath.plan.avoidance import Avoidance
 from swath.plan.batching import Batching, LocalBatching, Supply
 from swath.plan.decisions import Cancel, ConfirmDead, Decision, Withdraw
-from swath.state.arrays import Element, Withdrawal
+from swath.plan.hosts import HostReview
+from swath.plan.silence import Silence
+from swath.state.arrays import REQUEUE_SECONDS, Element, Withdrawal
 from swath.state.run import RunState
 
 
@@ -33,13 +37,18 @@ class Plan:
         limits: Limits,
         policy: Policy,
         store_lag: Callable[[], float],
+        say: Callable[[str], None] = lambda text: None,
     ) -> None:
         """Plan for the pool with that name. `store_lag` gives how late a record can be seen."""
         kind = LocalBatching if limits.machine else Batching
         self.batching = kind(state, pool, settings, limits, policy)
+        self.hosts = HostReview(state, pool, policy, say)
+        self.avoidance = Avoidance(state, pool, policy, say)
+        self._silence = Silence(state, pool, policy, say)
         self.has_unwanted = True  # elements to cancel, perhaps an earlier driver's
         self._state = state
         self._pool = state.pools[pool]
+        self._pool.watches_hosts = not limits.machine
         self._policy = policy
         self._store_lag = store_lag
 
@@ -51,13 +60,21 @@ class Plan:
         """Say whether a status call now would let something go on."""
         if any(element.needs_second_look(at) for element, at in self._overdue()):
             return True
-        blocked = bool(self.batching.queues())
-        return any(e.ended_at is not None and (blocked or e.held) for e in self._pool.elements)
+        blocked, doubtful = bool(self.batching.queues()), self._state.now() - REQUEUE_SECONDS
+        return self.avoidance.wants_status() or any(
+            (e.ended_at is not None and (blocked or e.held))
+            or e.observed_at <= e.requeued_at < doubtful
+            for e in self._pool.elements
+        )
 
     def decide(self, supply: Supply) -> Decision | None:
         """Return the most urgent thing to do. Raise `SwathError` if no task can start."""
         self.settle()
+        if about_hosts := self.avoidance.decide(self.batching.queues()):
+            return about_hosts
         self._give_up_if_nothing_starts()
+        if self._pool.watches_hosts and (hung := self._silence.hung_elements(self._store_lag())):
+            return ConfirmDead(hung)
         if dead := [
             element for element, at in self._overdue() if not element.needs_second_look(at)
         ]:
@@ -75,7 +92,7 @@ class Plan:
                 return Withdraw(array)  # first, so that what comes back leaves with what waits
         if submit := self.batching.next_array(supply):
             self._state.add_array(submit.array)
-            return submit
+            return self.avoidance.apply_to(submit)
         return self.batching.recall()
 
     def _overdue(self) -> Iterator[tuple[Element, float]]:

@@ -7,7 +7,7 @@ from shlex import join
 from swath.driver.preview import Preview, StepPreview
 from swath.driver.summary import FailedTask, Summary
 from swath.model.units import format_time, plural
-from swath.report.text import one_line, task_name, what_happened
+from swath.report.text import one_line, task_name, what_happened, where_failures_lie
 
 _STDERR_LINES = 10
 
@@ -30,6 +30,7 @@ def describe_ending(summary: Summary, where: Sequence[str]) -> str:
     lines = [f"run {summary.run} {verb} {took}: {totals} ({', '.join(effort)})"]
     for failure in summary.first_failures:
         lines += _describe_failure(failure)
+    lines += (f"  {line}" for line in where_failures_lie(summary.failed_on, summary.hosts))
     if summary.failed:
         more = summary.failed - len(summary.first_failures)
         see = join(["swath", "logs", "--failed", *where, summary.run])

@@ -1,12 +1,13 @@
 """This module lays out `swath status`."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from shlex import join
 from typing import Any
 
 from swath.model.units import format_time, plural
-from swath.report.text import one_line, table, task_name, what_happened
+from swath.report.text import one_line, table, task_name, what_happened, where_failures_lie
 from swath.state.tasks import TaskState
 from swath.store.layout import RunName
 from swath.store.overview import Overview
@@ -56,6 +57,7 @@ def describe_status(overview: Overview, where: Sequence[str]) -> str:
             lines += [f"{name} {what_happened(failure.result)}", f"  $ {one_line(failure.label)}"]
         if more := overview.total(TaskState.FAILED) - len(overview.first_failures):
             lines.append(f"{more:,} more failed.")
+        lines += where_failures_lie(Counter(overview.failed_on), overview.hosts)
         run = join([*where, overview.name])
         lines += [
             "",

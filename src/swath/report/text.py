@@ -3,6 +3,7 @@
 import re
 import signal
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -10,6 +11,7 @@ from swath.formats.causes import Cause
 from swath.model.tasks import Result
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_LEAST_ON_ONE_HOST = 3
 _CAUSES = {
     Cause.MEMORY: "ran out of memory",
     Cause.TIME: "ran out of time",
@@ -45,6 +47,17 @@ def _width(text: str) -> int:
 
 def task_name(process: str, index: int) -> str:
     return f"{one_line(process)}[{index}]"
+
+
+def where_failures_lie(failed_on: Counter[str], hosts: int) -> list[str]:
+    """Return a line if nearly all failures are on one host, though the run had several."""
+    total = failed_on.total()
+    return [
+        f"{f'All {total:,}' if count == total else f'{count:,} of the {total:,}'} failures were "
+        f"on {one_line(host)}, one of {hosts:,} hosts. It may be at fault."
+        for host, count in failed_on.most_common(1)
+        if host and hosts > 1 and count >= _LEAST_ON_ONE_HOST and 4 * count >= 3 * total
+    ]
 
 
 def what_happened(result: Result) -> str:

@@ -34,6 +34,8 @@ def summarise(history: History, name: str) -> Summary:
         cancelled=counts[TaskState.CANCELLED],
         retries=history.run_state.retries,
         first_failures=[_failure(history, row) for row in islice(failed, FAILURES_SHOWN)],
+        failed_on=history.failed_on(),
+        hosts=history.logs.count_hosts() if counts[TaskState.FAILED] else 0,
         needs_every_task=True,
     )
 

@@ -22,9 +22,13 @@ from swath.model.jobs import ElementState, Phase
 from swath.model.policy import Policy
 from swath.model.resources import Resources
 from swath.state.entries import Intent
+from swath.state.hosts import HostRecord
 
 _ALIVE = (Phase.PENDING, Phase.RUNNING)
+REQUEUE_SECONDS = 10.0  # a scheduler may be this late in calling an element running
 _SILENT_PULSES = 4
+_WITHOUT_PULSES_SECONDS = 300.0  # stands for the time between them
+_NOTICED_LATE_SECONDS = 30.0  # the least by which a scheduler's word follows a node's crash
 
 
 class Withdrawal(Enum):
@@ -49,6 +53,9 @@ class Array(Struct, eq=False):
     retries: int = 0
     pool: str = ""
     tag: str = ""
+    pulse_seconds: float | None = None
+    avoid_hosts: Sequence[str] = ()
+    avoid_nodes: Sequence[str] = ()  # which the scheduler keeps it off
     job: str = ""  # its id, once the scheduler is known to have it
     withdrawal: Withdrawal = Withdrawal.NOT_ASKED
     may_requeue: bool = False  # it is detached, so an element that has ended may run again
@@ -64,7 +71,9 @@ class Array(Struct, eq=False):
     def of(cls, intent: Intent, now: float) -> "Array":
         shape = (intent.resources, intent.pack, intent.throttle, intent.guessed)
         rest = (intent.checked, intent.retries, intent.pool, intent.tag)
-        return cls(intent.array, intent.process, *shape, now, *rest).with_groups(intent.groups)
+        made = cls(intent.array, intent.process, *shape, now, *rest)
+        made.pulse_seconds, made.avoid_hosts = intent.pulse_seconds, intent.avoid_hosts
+        return made.with_groups(intent.groups)
 
 
 class Element:
@@ -73,7 +82,8 @@ class Element:
     __slots__ = (
         *("array", "index", "tasks", "held", "begun", "running", "live", "recalled", "unwanted"),
         *("cancelled", "start", "executions", "started_at", "active_at", "ended_at"),
-        *("state", "gone_since", "last_seen_gone_at"),
+        *("state", "gone_since", "last_seen_gone_at", "observed_at", "runs_since"),
+        *("requeued_at", "record", "task_at", "saved"),
     )
 
     def __init__(self, parent: Array, index: int, tasks: Sequence[int]) -> None:
@@ -92,11 +102,16 @@ class Element:
         self.executions = 0
         self.started_at: float | None = None
         self.active_at = -math.inf
+        self.task_at = -math.inf  # when its latest task started
         self.ended_at: float | None = None
+        self.saved: set[int] = set()  # the running tasks that have changed their checkpoints
+        self.record: HostRecord | None = None  # of its host, in a driver's pool of many
         # From the scheduler:
         self.state: ElementState | None = None
         self.gone_since: float | None = None
-        self.last_seen_gone_at = -math.inf
+        self.last_seen_gone_at = self.observed_at = -math.inf
+        self.runs_since = math.inf  # without a suspension
+        self.requeued_at = math.inf  # since when it is pending, though it had started
 
     @property
     def pending(self) -> bool:
@@ -115,15 +130,19 @@ class Element:
         self.begun = 0
         self.started_at = now if self.started_at is None else self.started_at
         self.running.clear()
+        self.saved.clear()
+        self.requeued_at = math.inf
         self.executions += 1
 
     def observe(self, state: ElementState | None, asked_at: float, lags: bool) -> None:
-        over = self.ended_at is not None and self.ended_at < asked_at
-        if state and state.phase is Phase.PENDING:
-            if lags and self.started_at is not None:
-                state = ElementState(Phase.RUNNING)
-            elif over and not self.array.may_requeue:
-                state = ElementState(Phase.BLOCKED, "the scheduler requeued it")
+        is_pending = state is not None and state.phase is Phase.PENDING
+        if is_pending and lags and self.started_at is not None:
+            state = ElementState(Phase.RUNNING)
+        elif self._is_requeued(is_pending, asked_at):
+            state = ElementState(Phase.BLOCKED, "the scheduler requeued it", Cause.LOST)
+        runs = state and state.phase is Phase.RUNNING and not state.suspended
+        self.runs_since = min(self.runs_since, asked_at) if runs else math.inf
+        self.observed_at = asked_at
         has_turned_up = state is not None and self.state is None  # so it may have only just ended
         # No driver clears away a detached element that is blocked, so it was there until now.
         was_there = self.array.may_requeue and self.state and self.state.phase is Phase.BLOCKED
@@ -134,6 +153,18 @@ class Element:
         if self.gone_since is None or has_turned_up or was_there:
             self.gone_since = asked_at
         self.last_seen_gone_at = asked_at
+
+    def _is_requeued(self, is_pending: bool, asked_at: float) -> bool:
+        """Believe it at once if its log has ended. After a crash, it takes two answers in a row."""
+        if not is_pending or self.array.may_requeue or self.started_at is None:
+            self.requeued_at = math.inf
+            return False
+        if self.ended_at is not None:
+            return self.ended_at < asked_at
+        if self.active_at >= asked_at:
+            return False
+        self.requeued_at = min(self.requeued_at, asked_at)
+        return asked_at >= max(self.requeued_at, self.active_at) + REQUEUE_SECONDS
 
     def is_over(self) -> bool:
         """Say whether it is gone with no task in its hands, so that its death needs no proof."""
@@ -153,7 +184,15 @@ class Element:
         if never_ran or (self.ended_at is not None and not self.array.may_requeue):
             grace = 0.0
         elif phase is Phase.UNREACHABLE:
-            grace = _SILENT_PULSES * (policy.pulse_seconds or 0) + store_lag
+            grace = (
+                _SILENT_PULSES
+                * (self.array.pulse_seconds or policy.pulse_seconds or _WITHOUT_PULSES_SECONDS)
+                + store_lag
+            )
+        elif self.state and self.state.host_failed:
+            # A known log is opened anew for each read. Only a new one can still be hidden.
+            unseen = 0.0 if self.start else min(store_lag, _NOTICED_LATE_SECONDS)
+            grace = policy.ended_grace + unseen
         elif phase:
             grace = policy.ended_grace + store_lag
         else:
@@ -174,6 +213,7 @@ class PoolState:
         self.arrays: dict[int, Array] = {}  # those with a live element
         self.gone: dict[Element, None] = {}  # by the scheduler's word, but not yet retired
         self.allocated: set[Element] = set()
+        self.watches_hosts = False  # it has a live driver, and may have more than one host
         self.peak = 0  # of allocated elements
         self.peak_at = math.inf
         self._shortest_wait = math.inf

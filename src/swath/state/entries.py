@@ -71,6 +71,8 @@ class Intent(_Entry, frozen=True):
     setup: list[str] = []
     retries: int = 0  # of each task
     pool: str = ""  # empty for the run's main one
+    pulse_seconds: float | None = None  # its elements log something at least this often
+    avoid_hosts: list[str] = []  # on these they hand back all their tasks
 
 
 class Accepted(_Entry, frozen=True):
@@ -103,6 +105,7 @@ class Died(_Entry, frozen=True):
     """These elements are gone, and the blame has been shared out."""
 
     elements: list[tuple[int, int]]  # array and index
+    released: list[tuple[int, int]] = []  # these live on, on a bad host, but hold no task
 
 
 class Attempt(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -117,6 +120,7 @@ class Attempt(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False
     cause: Cause | None = None
     message: str = ""
     next: tuple[int, int, bool, int] | None = None  # its `RetryState` if it runs again
+    host: str = ""  # of a failure
 
 
 class Attempts(_Entry, frozen=True):

@@ -1,6 +1,7 @@
 """This module keeps what a run has learnt about the tasks of one process."""
 
 import math
+from collections import Counter
 
 _REMEMBERED_TASKS = 1000
 _SHORTEST_TASK_SECONDS = 1e-5
@@ -18,12 +19,35 @@ class ProcessStats:
         self.failed_starts = 0  # elements that died since then, without starting a task
         self.failed_start_words = ""
         self.cannot_start = False  # the last of those died of what any other would
+        self.setup_seconds = 0.0  # the longest that an element was seen running before it started
+        self._failed_on_hosts: Counter[int] = Counter()  # failed starts on known hosts, by array
+        self._excused: set[int] = set()  # the arrays whose failed starts did not count
         self._tasks = 0
 
     def progress(self, now: float) -> None:
         self.progress_at = now
-        self.failed_starts = 0
-        self.cannot_start = False
+        if self.failed_starts or self._excused:
+            self.failed_starts = 0
+            self.cannot_start = False
+            self._failed_on_hosts.clear()
+            self._excused.clear()
+
+    def start_failed(self, array: int, words: str, *, lasting: bool, host_is_known: bool) -> None:
+        self.failed_starts += 1
+        self.failed_start_words = words
+        self.cannot_start = lasting
+        self._failed_on_hosts[array] += host_is_known
+
+    def excuse(self, array: int, most: int) -> bool:
+        """Say whether the failed starts of one more array may go uncounted, so that a run ends."""
+        self._excused.add(array)
+        return len(self._excused) <= most
+
+    def excuse_hosts(self, most: int) -> None:
+        """Stop counting the failed starts on known hosts, which will now be avoided."""
+        while self._failed_on_hosts:
+            array, count = self._failed_on_hosts.popitem()
+            self.failed_starts -= count * self.excuse(array, most)
 
     def task_ended(self, seconds: float, now: float) -> None:
         self.progress(now)

@@ -33,11 +33,14 @@ from swath.model.policy import Policy
 from swath.model.tasks import NO_OUTPUT, Result
 from swath.state import entries
 from swath.state.arrays import Array, Element, PoolState, Withdrawal
+from swath.state.hosts import HostRecord, Hosts, Standing, short_name
 from swath.state.measures import ProcessStats
-from swath.state.tasks import OPEN, UNSUCCESSFUL, Move, RetryState, TaskTable
+from swath.state.tasks import OPEN, UNSUCCESSFUL, Move, RetryState, Shape, TaskTable
 
 NEVER_MADE = 0  # the attempt of a task that its source no longer wanted
 
+_POLICY = Policy()
+_CUT_OFF = (Cause.TIME, Cause.LOST)  # a task goes on from its checkpoint after these
 _UNKNOWN, _PLAIN, _CHECKED = range(3)  # the kinds of array
 _START, _SUCCEED, _REUSE = Move.START, Move.SUCCEED, Move.REUSE  # an enum's lookup is slow
 
@@ -60,7 +63,7 @@ class RunState:
         now: Callable[[], float] = lambda: 0.0,
         *,
         has_source: bool,
-        most_losses: int = Policy().most_losses,
+        policy: Policy = _POLICY,
     ) -> None:
         """Start with nothing. `status` and `wait` have no source, so they can run no check."""
         self.now = now  # the clock that dates news; in a replay it stands still
@@ -68,6 +71,7 @@ class RunState:
         self.arrays: dict[int, Array] = {}  # those with a live element
         self.pools: defaultdict[str, PoolState] = defaultdict(PoolState)
         self.stats: defaultdict[str, ProcessStats] = defaultdict(ProcessStats)  # by process
+        self.hosts = Hosts()
         self.detached: entries.Detached | None = None
         self.end: entries.End | None = None
         self.retries = 0
@@ -80,7 +84,8 @@ class RunState:
         self._ended: list[EndedAttempt] = []
         self._kinds = bytearray()  # of all arrays, by number
         self.has_source = has_source
-        self._most_losses = most_losses
+        self.has_driver = has_source  # it is live, so only it gives the verdict on a failure
+        self._policy = policy
 
     def take_ended(self) -> list[EndedAttempt]:
         ended, self._ended = self._ended, []
@@ -109,6 +114,8 @@ class RunState:
                 self.retire([array.elements[index] for index in entry.elements])
             case entries.Died():
                 self.retire(filter(None, (self.element(*each) for each in entry.elements)))
+                for element in filter(None, (self.element(*each) for each in entry.released)):
+                    self.handed_back(element, 0)
             case entries.Detached():
                 self._know(entry.tasks)
                 self.detached = entry
@@ -151,6 +158,8 @@ class RunState:
                     for holder in filter(None, map(self.tasks.holder, tasks)):
                         holder.unwanted = True
                 self.tasks.move(tasks, move)
+                for task in tasks if self.hosts.failed else ():
+                    self.hosts.forget(task)
                 if self.detached and move is _SUCCEED:
                     self.tasks.move(tasks, Move.RECOVER)
                 continue
@@ -205,6 +214,7 @@ class RunState:
                 self.element_ended(element, now)
             else:
                 element.active_at = now
+                element.saved.update(getattr(record, "saved", ()))
         return latest is not None
 
     def element_started(self, element: Element, start: log.ElementStart, now: float) -> None:
@@ -212,19 +222,27 @@ class RunState:
             self.pools[element.array.pool].allocate(element, now)
             stats = self.stats[element.array.process]
             stats.elements_started += 1
+            stats.setup_seconds = max(stats.setup_seconds, now - element.runs_since)
             stats.first_start_at = min(stats.first_start_at, now)
         else:
             self.tasks.move(self.tasks.held_by(element), Move.SUBMIT, element=element)
         element.begin(start, now)
+        if self.pools[element.array.pool].watches_hosts:
+            element.record = self.record_of(element, start.host)
         if start.folder_missing:
             self.without_folder.append(element)
+
+    def record_of(self, element: Element, host: str) -> HostRecord:
+        return self.hosts.record(element.array.pool, element.array.process, host)
 
     def task_started(self, element: Element, task: int, now: float) -> None:
         stats = self.stats[element.array.process]
         stats.progress(now)
         if not element.begun:
             stats.startup_seconds = now - element.array.submitted_at
-        element.active_at = now
+            if element.record:
+                self.hosts.task_started(element.record)
+        element.active_at = element.task_at = now
         element.running[task] = element.begun
         element.begun += 1
         if self.tasks.holder(task) is element:
@@ -241,11 +259,15 @@ class RunState:
         checked: bool = False,
     ) -> None:
         """Judge the end of an attempt. No other code turns a `TaskEnd` into a state."""
-        task = end.task
+        task, has_saved = end.task, False
         if element:
             element.active_at = now
             element.running.pop(task, None)
             self.stats[element.array.process].task_ended(end.seconds, now)
+            if has_saved := task in element.saved:
+                element.saved.remove(task)
+            if element.record and not end.cause:
+                self.hosts.task_succeeded(element.record, task, end.attempt)
         result = Result(end.cause, end.exit_code, end.seconds, end.message, output)
         if output == NO_OUTPUT:
             result = Result(Cause.LOST, message="part of its output never reached the store")
@@ -258,10 +280,17 @@ class RunState:
         holds = element is not None and self.tasks.holder(task) is element
         if not result.cause:
             self._set_aside(EndedAttempt(task, end.attempt, result), holds)
-        elif holds and self.detached:
+        if not (result.cause and holds and element):
+            return
+        result = structs.replace(result, host=short_name(element.host or ""))
+        if has_saved and result.cause in _CUT_OFF:
+            self._retry(task, result, self.tasks.retry_state(task))
+        elif self.detached:
             self._fail_in_place(end, result, self.detached.retries)
-        elif holds and element:
-            self._fail(task, result, None if self.has_source else element.array.retries)
+        else:
+            if element.record and result.cause is not Cause.LOST:
+                self.hosts.task_failed(element.record, task, end.attempt, end.seconds)
+            self._fail(task, result, None if self.has_driver else element.array.retries)
 
     def handed_back(self, element: Element, kept: int) -> None:
         self.tasks.move(self.tasks.held_by(element, element.tasks[kept:]), Move.RETURN)
@@ -287,6 +316,14 @@ class RunState:
                 elif counts:
                     self._fail(task, result)
 
+    def settle_doubts(self, tasks: Iterable[int], *, give_back: bool) -> None:
+        """End the wait of last failures: they count, or their tasks run again at no cost."""
+        for task in tasks:
+            result, before = self.hosts.end_doubt(task), self.tasks.retry_state(task)
+            if self.tasks.state(task) in OPEN:
+                after = before if give_back and self.hosts.give_back(task) else None
+                self.end_attempts([EndedAttempt(task, before.attempt, result, after)])
+
     # What the scheduler says
 
     def observe(
@@ -311,26 +348,52 @@ class RunState:
     ) -> None:
         """Share out the blame for a death. `outputs` refers to what its tasks had written."""
         array, cause = element.array, Cause.LOST
+        host = short_name(element.host or (element.state.host if element.state else ""))
         # If it ran twice, it is unknown which execution died.
         if how.cause in (Cause.MEMORY, Cause.TIME) and element.executions <= 1:
             cause = how.cause
+        if cause is Cause.TIME and self._may_have_hung(element):
+            cause = Cause.LOST
         if lost_records(element, cause) and not element.unwanted:
             self._blame_without_log(element, Result(cause, message=how.words))
+        pack = getattr(element.start, "pack", 0) or array.pack
         for task in self.tasks.held_by(element, element.running):
-            result = Result(cause, message=how.words, output=outputs.get(task, NO_OUTPUT))
+            result = Result(
+                cause, message=how.words, output=outputs.get(task, NO_OUTPUT), host=host
+            )
             before = self.tasks.retry_state(task)
-            if element.unwanted or (cause is Cause.TIME and element.running[task] >= array.pack):
+            if element.unwanted or (cause is Cause.TIME and element.running[task] >= pack):
                 self._retry(task, result, before)  # for free, since others were the cause
-            elif cause is not Cause.TIME and len(element.running) > 1:
+            elif task in element.saved and cause in _CUT_OFF:
+                self._retry(task, result, before)
+            elif how.cause not in _CUT_OFF and len(element.running) > 1:
                 self._retry(task, result, before._replace(apart=True))
             else:
                 self._fail(task, result)
-        stats = self.stats[array.process]
         expected = not array.job or array.withdrawal is Withdrawal.ASKED or element.unwanted
-        if element.held and not expected and stats.progress_at < array.submitted_at:
-            stats.failed_starts += 1
-            stats.failed_start_words = how.words
-            stats.cannot_start = bool(element.state and element.state.lasting)
+        if element.held and not (expected or element.begun):
+            self._start_failed(element, how, host)
+
+    def _may_have_hung(self, element: Element) -> bool:
+        """Say whether the scheduler's time ran out because the runner itself was stuck."""
+        pulse = element.array.pulse_seconds
+        if not pulse or element.ended_at is not None:
+            return False
+        # A runner that works ends a task at its own `time`. That is doubted only once.
+        is_new = not any(self.tasks.retry_state(task).losses for task in element.running)
+        silent = (element.gone_since or 0) - element.active_at
+        return silent > 3 * pulse or (is_new and element.array.resources.time is not None)
+
+    def _start_failed(self, element: Element, how: ElementState, host: str) -> None:
+        array, stats = element.array, self.stats[element.array.process]
+        lasting = bool(element.state and element.state.lasting)
+        if how.cause is Cause.LOST and stats.excuse(array.number, self._policy.most_excused_arrays):
+            return
+        is_known = bool(host) and self.pools[array.pool].watches_hosts and not lasting
+        if is_known:
+            self.hosts.cannot_start(self.record_of(element, host), how.words, self.now())
+        if stats.progress_at < array.submitted_at:
+            stats.start_failed(array.number, how.words, lasting=lasting, host_is_known=is_known)
 
     def cut_short(self, element: Element, outputs: Mapping[int, int]) -> None:
         """Keep the output of the tasks that were running when the run was ended."""
@@ -360,7 +423,7 @@ class RunState:
         self.end_attempts([EndedAttempt(end.task, end.attempt, result, after)])
 
     def _fail(self, task: int, result: Result, retries: int | None = None) -> None:
-        """Charge an attempt to a task. Losses have a budget of their own.
+        """Charge an attempt to a task. Losses first use up a budget of their own.
 
         `retries` stands in for the setting while the task has no shape. With neither, it must wait.
         """
@@ -370,10 +433,18 @@ class RunState:
         if retries is None:
             self._set_aside(EndedAttempt(task, before.attempt, result), True)
             return
-        if result.cause is Cause.LOST and before.losses < self._most_losses:
+        hosts = self.hosts
+        record = hosts.latest(task) if result.cause is not Cause.LOST else None
+        if result.cause is Cause.LOST and before.losses < self._policy.most_losses:
             after = before._replace(losses=before.losses + 1)
-        elif result.cause is not Cause.LOST and before.attempt <= retries:
+        elif record and record.standing is Standing.BAD and hosts.give_back(task):
+            after = before
+        elif before.attempt <= retries or (hosts.owes(task) and hosts.give_back(task)):
             after = before._replace(attempt=before.attempt + 1)
+        elif record and shape and _is_worth_doubting(shape, hosts):
+            hosts.doubt(record, task, result, self.now())
+            self.tasks.move([task], Move.SET_ASIDE)
+            return
         self.end_attempts([EndedAttempt(task, before.attempt, result, after)])
 
     def _retry(self, task: int, result: Result, after: RetryState) -> None:
@@ -389,6 +460,12 @@ class RunState:
         """Add placeholder tasks, if their journal entry was lost."""
         if count > len(self.tasks):
             self.tasks.add("unknown", range(len(self.tasks), count), given=False)
+
+
+def _is_worth_doubting(shape: Shape, hosts: Hosts) -> bool:
+    """A failure that is to stop the run waits only if other hosts are known to take part."""
+    process = shape.process
+    return process.settings.on_error != "stop" or len(hosts.records[process.name]) > 1
 
 
 def _move_after(verdict: EndedAttempt) -> Move | None:

@@ -10,7 +10,7 @@ An open task also has one holder:
        ^-----------------------------'  handed back, withdrawn, lost or retried
 
 Two kinds wait with no holder: one that is known only from a journal, and so has no shape until a
-source gives it again, and one whose attempt is set aside for the source to judge.
+source gives it again, and one whose attempt is set aside to be judged.
 
 A task costs some fifty bytes, in pages that a driver drops once all their tasks have ended.
 """
@@ -80,7 +80,7 @@ TRANSITIONS = {  # from, to, and who holds the task then
     Move.START: (OPEN, TaskState.RUNNING, Holder.SAME),
     Move.STOP: (OPEN, TaskState.WAITING, Holder.SAME),  # its element ended, for a cause yet unknown
     Move.RETURN: (OPEN, TaskState.WAITING, Holder.QUEUE),
-    Move.SET_ASIDE: (OPEN, TaskState.WAITING, Holder.NONE),  # until the source judges its attempt
+    Move.SET_ASIDE: (OPEN, TaskState.WAITING, Holder.NONE),  # until its attempt is judged
     Move.SUCCEED: (OPEN, TaskState.DONE, Holder.NONE),
     Move.REUSE: (OPEN, TaskState.REUSED, Holder.NONE),
     Move.FAIL: (OPEN, TaskState.FAILED, Holder.NONE),
@@ -118,11 +118,12 @@ class TaskQueue:
     """A queue has the waiting tasks of one process that make the same request."""
 
     def __init__(
-        self, process: ProcessInfo, resources: Resources, pack: int, largest_group: int
+        self, process: ProcessInfo, resources: Resources, apart: bool, largest_group: int
     ) -> None:
         self.process = process
         self.resources = resources
-        self.pack = pack
+        self.apart = apart  # its tasks are not to be packed
+        self.pack = 1 if apart else process.settings.pack
         self.largest_group = largest_group
         self.oldest_at = self.newest_at = 0.0
         self.served_at = float("-inf")
@@ -195,7 +196,7 @@ class TaskTable:
     def __init__(self, now: Callable[[], float]) -> None:
         self._now = now
         self.pages: dict[int, Page] = {}
-        self.queues: dict[tuple[ProcessInfo, Resources, int, int], TaskQueue] = {}
+        self.queues: dict[tuple[ProcessInfo, Resources, bool, int], TaskQueue] = {}
         self.counts: dict[tuple[str, bool], Counts] = {}
         self.retry_states: dict[int, RetryState] = {}  # of the few that have one
         self._length = 0
@@ -329,7 +330,7 @@ class TaskTable:
         retry_state = self.retry_states.get(task)
         attempt, _, apart, largest_group = retry_state or _UNTRIED
         resources = shape.resources[min(attempt, len(shape.resources)) - 1]
-        key = (shape.process, resources, 1 if apart else shape.process.settings.pack, largest_group)
+        key = (shape.process, resources, apart, largest_group)
         queue = self.queues.get(key)
         if queue is None:
             queue = self.queues[key] = TaskQueue(*key)

@@ -128,6 +128,7 @@ class History:
         if not self.claims and (self.end or len(self)):
             began = min((each.time for each in self.intents.values()), default=time)
             self.claims.append(structs.replace(_LOST_CLAIM, time=began))
+        state.has_driver = self.driver_status.looks_live
         self.is_closed = self.end is not None  # in its journals, so that it cannot change
         self.logs = Logs(store.volume, run, (*self.claims, _LOST_CLAIM)[0].salt, self.outputs)
         if self.claims and not self.is_closed:  # add what no driver has journalled yet
@@ -183,6 +184,10 @@ class History:
 
     def counts(self) -> dict[str, Counter[TaskState]]:
         return self._tasks.by_process()
+
+    def failed_on(self) -> Counter[str]:
+        """Count the failed tasks by the host of their last attempt."""
+        return Counter(row.result.host for row in self.tasks(TaskState.FAILED) if row.result)
 
     def __len__(self) -> int:
         return len(self._tasks)

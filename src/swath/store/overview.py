@@ -21,7 +21,7 @@ from swath.store.layout import RunName, Store
 from swath.store.volumes.folder import Folder
 from swath.transport.private import private_folder
 
-_VERSION = 3
+_VERSION = 4
 _FAILURES_KEPT = 5
 
 Reader = Callable[[RunName], History]
@@ -40,6 +40,8 @@ class Overview(msgspec.Struct, frozen=True):
     terms: entries.Detached | None
     ignored: int
     retries: int
+    failed_on: dict[str, int]  # failures, by host
+    hosts: int  # that ran elements, if any task failed
 
     def total(self, state: TaskState) -> int:
         return sum(counts[state.word] for counts in self.counts.values())
@@ -47,6 +49,7 @@ class Overview(msgspec.Struct, frozen=True):
 
 def overview_of(history: History) -> Overview:
     failed = islice(history.tasks(TaskState.FAILED), _FAILURES_KEPT)
+    failed_on = history.failed_on()
     return Overview(
         name=str(history.run),
         state=history.state,
@@ -61,6 +64,8 @@ def overview_of(history: History) -> Overview:
         terms=history.run_state.detached,
         ignored=history.ignored,
         retries=history.run_state.retries,
+        failed_on=dict(failed_on),
+        hosts=history.logs.count_hosts() if failed_on else 0,
     )
 
 

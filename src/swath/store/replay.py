@@ -53,6 +53,7 @@ def attempts_entry(verdicts: Sequence[EndedAttempt], outputs: OutputReader) -> A
                 result.cause,
                 result.message and journal.printable(result.message),
                 ended.next,
+                result.host,
             )
         )
     return Attempts(list(logs), attempts, verdicts[0].reused)
@@ -65,7 +66,9 @@ def _verdicts_in(entry: Attempts, outputs: OutputReader) -> list[EndedAttempt]:
         EndedAttempt(
             a.task,
             a.attempt,
-            Result(a.cause, a.exit_code, a.seconds, a.message, refer(logs[a.log], a.offsets)),
+            Result(
+                a.cause, a.exit_code, a.seconds, a.message, refer(logs[a.log], a.offsets), a.host
+            ),
             a.next and RetryState(*a.next),
             entry.reused,
         )

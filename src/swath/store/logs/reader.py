@@ -151,6 +151,10 @@ class Logs(Struct):
             texts.append(self._volume.read(path, start).decode(errors="replace"))
         return "".join(texts)
 
+    def count_hosts(self) -> int:
+        names = self._volume.list(self._run.logs)
+        return len({name.partition(".")[0] for name in names if name.endswith(".log")})
+
     def _discover(self) -> set[int]:
         new = set()
         for name in self._volume.list(self._run.logs):
