@@ -117,7 +117,7 @@ def _check_places(state):
     for task in range(len(tasks)):
         holder = tasks.holder(task)
         places = waiting[task] + bool(holder) + (tasks.state(task) not in OPEN)
-        is_parked = not tasks.shape(task) or task in state.unjudged
+        is_parked = not tasks.shape(task) or task in state.unjudged or task in state.hosts.doubted
         assert places == 1 or (not places and is_parked), f"{task} is in {places} places"
         assert not holder or (holder.live and task in holder.tasks), f"a dead element has {task}"
         holders[holder] += 1
