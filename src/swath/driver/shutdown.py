@@ -94,6 +94,8 @@ class Shutdown(Struct):
     def _clear_queue(self, pool: Pool, finished: bool) -> Steps[None]:
         clock, policy = self._site.clock, pool.site.policy
         left = self._left[pool] = list(pool.arrays.values())
+        if left and not finished:
+            pool.site.announce_cancel(self._lease.run, max(pool.arrays))
         began_at = clock.now()
         pause = policy.cancel_pause
         cancelled = set[Array]()

@@ -214,7 +214,8 @@ class RunState:
                 self.element_ended(element, now)
             else:
                 element.active_at = now
-                element.saved.update(getattr(record, "saved", ()))
+                if type(record) is log.Pulse:
+                    element.saved.update(record.saved)
         return latest is not None
 
     def element_started(self, element: Element, start: log.ElementStart, now: float) -> None:
@@ -356,7 +357,7 @@ class RunState:
             cause = Cause.LOST
         if lost_records(element, cause) and not element.unwanted:
             self._blame_without_log(element, Result(cause, message=how.words))
-        pack = getattr(element.start, "pack", 0) or array.pack
+        pack = (element.start and element.start.pack) or array.pack
         for task in self.tasks.held_by(element, element.running):
             result = Result(
                 cause, message=how.words, output=outputs.get(task, NO_OUTPUT), host=host
