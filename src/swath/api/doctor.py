@@ -2,15 +2,17 @@
 
 from typing import Any
 
-from msgspec import structs
+from msgspec import structs, to_builtins
 
 from swath.api.doctor_job import try_a_job
 from swath.api.places import check_backend, open_place
 from swath.backends import registry
+from swath.backends.base import Backend
 from swath.backends.registry import Connection
 from swath.model.configuration import Configuration
 from swath.model.errors import SchedulerError, SwathError
-from swath.model.resources import Gpus
+from swath.model.resources import Gpus, Resources
+from swath.model.rules import resources_by_attempt
 from swath.model.settings import DEFINITIONS
 
 
@@ -28,7 +30,7 @@ def examine(configuration: Configuration, *, with_job: bool) -> dict[str, Any]:
             }
             for name, answer in answers.items()
         },
-        "site": _site(chosen) if isinstance(chosen, Connection) else None,
+        "site": _site(chosen, configuration) if isinstance(chosen, Connection) else None,
         "problem": None if answered else str(chosen),
         "store": str(store),
         "settings": _settings(configuration),
@@ -56,7 +58,7 @@ def _survey(
     return {name: chosen} if is_cloud else answers, chosen
 
 
-def _site(connection: Connection) -> dict[str, Any]:
+def _site(connection: Connection, configuration: Configuration) -> dict[str, Any]:
     name, backend, limits = connection
     return {
         "backend": name,
@@ -69,7 +71,30 @@ def _site(connection: Connection) -> dict[str, Any]:
         ],
         "unsupported": sorted(backend.unsupported),
         "options": structs.asdict(backend.options),
+        **_for_the_request(backend, configuration),
     }
+
+
+def _for_the_request(backend: Backend[Any], configuration: Configuration) -> dict[str, Any]:
+    """Return the limits of the configured queue, account and options, and what they refuse."""
+    attempts = resources_by_attempt(configuration.settings, configuration.rules)
+    first = attempts[0]
+    # Without sizes first, so that the limits are shown also when a size is over one.
+    unsized = Resources(
+        queue=first.queue, account=first.account, cluster_options=first.cluster_options
+    )
+    caps = refusal = None
+    for resources in (unsized, first, *attempts[1:]):
+        try:
+            backend.check(resources)
+        except SwathError as error:
+            refusal = str(error)
+            if resources is not unsized:
+                break
+        else:
+            refusal = None
+            caps = backend.caps(resources) if resources in (unsized, first) else caps
+    return {"caps": to_builtins(caps), "refusal": refusal}
 
 
 def _settings(configuration: Configuration) -> dict[str, Any]:

@@ -48,7 +48,7 @@ def try_a_job(configuration: Configuration) -> dict[str, Any]:
 
 def _run(configuration: Configuration) -> dict[str, str]:
     site = open_site(configuration, policy=_NO_SECOND_TRY)
-    settings = site.settings.replace(retries=0, check=None, pack=1)
+    settings = site.settings.replace(retries=0, check=None, pack=1, checkpoint=False)
     chosen = site.chosen_python() or sys.executable
     script = _QUESTIONS.format(
         chosen=quote(chosen),

@@ -70,8 +70,10 @@ class GridBackend(Backend[OptionsT]):
         return output_of(words[0], self._run(*words))
 
     def _run(self, *words: str) -> Reply:
-        command = Command(list(words), "", self.set_variables, self.unset_prefixes, repeatable=True)
-        return self.transport.run(command)
+        return self.transport.run(self._query(*words))
+
+    def _query(self, *words: str) -> Command:
+        return Command(list(words), "", self.set_variables, self.unset_prefixes, repeatable=True)
 
 
 def option_words(options: Mapping[str, object]) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from swath.model.settings import DEFINITIONS
-from swath.model.units import format_size, format_time
+from swath.model.units import format_size, format_time, plural
 from swath.report.text import one_line
 
 Row = tuple[str, str]
@@ -14,6 +14,15 @@ _BY_KIND: dict[str, Callable[[Any], str]] = {
     "TIME": format_time,
     "RATE": lambda seconds: f"one in {format_time(seconds)}",
     "BOOL": lambda value: str(value).lower(),
+}
+_CAPS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "time": ("most time", format_time),
+    "default_time": ("time if none is given", format_time),
+    "cpus": ("most cores on a node", "{:,}".format),
+    "memory": ("most memory on a node", format_size),
+    "gpus": ("most GPUs on a node", "{:,}".format),
+    "jobs": ("elements in the queue", "{:,}".format),
+    "running": ("elements running", "{:,}".format),
 }
 
 
@@ -26,10 +35,12 @@ def describe_findings(findings: dict[str, Any]) -> str:
     sections = [_section("Schedulers", schedulers)]
     if site:
         sections.append(_section(f"Limits of {site['backend']}", _limits(site)))
+    if site and site["caps"] and (rows := list(_caps(site["caps"]))):
+        sections.append(_section("Limits of the chosen queue, account and options", rows))
     sections.append(_section("Settings", _settings(findings)))
     if job and job["ok"]:
         sections.append(_section(f"A job ran on {job['host']}", _node(job, findings["store"])))
-    if problem := findings["problem"] or (job and job.get("problem")):
+    if problem := findings["problem"] or (job.get("problem") if job else site["refusal"]):
         title = "The job failed" if job else "Problem"
         lines = (f"  {one_line(line, 1000)}" for line in problem.splitlines())
         sections.append("\n".join([title, *lines]))
@@ -44,7 +55,7 @@ def _section(title: str, rows: Iterable[Row]) -> str:
 
 def _limits(site: dict[str, Any]) -> Iterator[Row]:
     if machine := site["machine"]:
-        yield "machine", f"{machine['cpus']} cores, {format_size(machine['memory'])}"
+        yield "machine", _size(machine)
     yield "elements in an array", f"{site['array_size']:,}"
     if site["jobs"]:
         yield "elements in the queue", f"{site['jobs']:,}"
@@ -56,6 +67,26 @@ def _limits(site: dict[str, Any]) -> Iterator[Row]:
         yield f"queue {queue['name']}" if queue["name"] else "default queue", text
     if site["unsupported"]:
         yield "has no use for", ", ".join(site["unsupported"])
+
+
+def _caps(caps: dict[str, Any]) -> Iterator[Row]:
+    def row(field: str, label: str, text: str) -> Row:
+        who = caps["set_by"].get(field)
+        return label, f"{text}  ({who})" if who else text
+
+    for field, (label, show) in _CAPS.items():
+        if caps[field] is not None:
+            yield row(field, label, show(caps[field]))
+    if caps["node"]:
+        yield row("node", "most common node", _size(caps["node"]))
+    if caps["whole_nodes"] or "whole_nodes" in caps["set_by"]:
+        yield row("whole_nodes", "whole nodes", "each element gets one")
+    yield from (("also", note) for note in caps["notes"])
+
+
+def _size(machine: dict[str, int]) -> str:
+    gpus = [plural(machine["gpus"], "GPU")] if machine["gpus"] else []
+    return ", ".join([plural(machine["cpus"], "core"), format_size(machine["memory"]), *gpus])
 
 
 def _settings(findings: dict[str, Any]) -> Iterator[Row]:

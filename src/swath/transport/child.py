@@ -2,13 +2,20 @@
 
 import atexit
 import os
+import re
+import selectors
 import signal
 import subprocess
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from select import PIPE_BUF
 from threading import Thread, current_thread
 
 from swath.formats.environment import inherited_environment
+
+_LOOK_SECONDS = 0.1
+_SURELY_ASLEEP_SECONDS = 0.9
 
 _in_flight: dict[subprocess.Popen[bytes], Thread] = {}
 
@@ -19,10 +26,11 @@ def run(
     set_variables: Mapping[str, str],
     unset_prefixes: Sequence[str],
     timeout_seconds: float,
+    stop_at: str = "",
 ) -> tuple[int | None, str, str]:
     """Return the program's exit code, or None if it took too long, and its stdout and stderr.
 
-    An OSError means that the program never started.
+    An OSError means that the program never started. For `stop_at`, see `Command`.
     """
     environment = {
         name: value
@@ -40,14 +48,60 @@ def run(
     ) as process:
         try:
             _in_flight[process] = current_thread()
-            stdout, stderr = process.communicate(os.fsencode(stdin), timeout_seconds)
+            if stop_at:
+                exit_code, stdout, stderr = _watch(process, stdin, timeout_seconds, stop_at)
+            else:
+                stdout, stderr = process.communicate(os.fsencode(stdin), timeout_seconds)
+                exit_code = process.returncode
         except subprocess.TimeoutExpired:
             return None, "", ""
         finally:
             _in_flight.pop(process, None)
             if process.returncode is None:
                 send_signal(-process.pid)
-    return process.returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace")
+    return exit_code, stdout.decode(errors="replace"), stderr.decode(errors="replace")
+
+
+def _watch(
+    process: subprocess.Popen[bytes], stdin: str, timeout_seconds: float, stop_at: str
+) -> tuple[int, bytes, bytes]:
+    """Do as `communicate`, but kill a program that says `stop_at` and then falls silent.
+
+    If it may have woken before that, its exit code is the signal's, as its effect is unknown.
+    """
+    assert process.stdin and process.stdout and process.stderr
+    unsent, said = os.fsencode(stdin), {process.stdout: b"", process.stderr: b""}
+    unsaid_at = looked_at = time.monotonic()  # it had surely not said so at the first
+    give_up, sleeps = looked_at + timeout_seconds, False
+    with selectors.PollSelector() as selector:
+        selector.register(process.stdin, selectors.EVENT_WRITE)
+        for pipe in said:
+            selector.register(pipe, selectors.EVENT_READ)
+        while selector.get_map():
+            if (looked_at := time.monotonic()) > give_up:
+                raise subprocess.TimeoutExpired(process.args, timeout_seconds)
+            ready = {key.fileobj for key, _ in selector.select(_LOOK_SECONDS)}
+            if sleeps and not ready:
+                send_signal(-process.pid)
+                in_time = time.monotonic() - unsaid_at < _SURELY_ASLEEP_SECONDS
+                code = 1 if in_time and not said[process.stdout] else -signal.SIGKILL
+                return code, said[process.stdout], said[process.stderr]
+            if process.stdin in ready:
+                try:
+                    unsent = unsent[os.write(process.stdin.fileno(), unsent[:PIPE_BUF]) :]
+                except BrokenPipeError:
+                    unsent = b""
+                if not unsent:
+                    selector.unregister(process.stdin)
+                    process.stdin.close()
+            for pipe in (pipe for pipe in said if pipe in ready):
+                said[pipe] += (data := os.read(pipe.fileno(), 1 << 16))
+                if not data:
+                    selector.unregister(pipe)
+            sleeps = bool(re.search(stop_at.encode(), said[process.stderr]))
+            unsaid_at = unsaid_at if sleeps else looked_at
+    exit_code = process.wait(max(give_up - time.monotonic(), _LOOK_SECONDS))
+    return exit_code, said[process.stdout], said[process.stderr]
 
 
 def kill_program_of(thread: Thread) -> None:

@@ -1,6 +1,7 @@
 """Defines a scheduler's command and its reply, and runs commands on this machine."""
 
 import errno
+import math
 import os
 import re
 import shlex
@@ -18,7 +19,7 @@ from swath.transport import child
 DEFAULT_TIMEOUT_SECONDS = 120.0
 _LEAST_PATIENCE_SECONDS = 10.0
 _OUT_OF_PROCESSES = re.compile(r"(pthread_create|fork)\b.*temporarily unavailable")
-Arguments = tuple[list[str], str, dict[str, str], tuple[str, ...], float]  # of `child.run`
+Arguments = tuple[list[str], str, dict[str, str], tuple[str, ...], float, str]  # of `child.run`
 
 
 class NoSuchProgram(SchedulerError):
@@ -37,6 +38,10 @@ class Command(Struct, frozen=True):
     set_variables: Mapping[str, str] = {}
     unset_prefixes: tuple[str, ...] = ()  # of the caller's variables that would change its meaning
     repeatable: bool = False  # it may run again if its answer is lost, as a query or a cancel may
+    most_seconds: float = math.inf  # for an answer that one can do without
+    # A pattern for the line on standard error after which it sleeps for a second, and tries again.
+    # It is then stopped in its sleep, and counts as having failed.
+    stop_at: str = ""
 
     def __str__(self) -> str:
         return shlex.join(self.words)
@@ -88,7 +93,7 @@ class Shell:
         else:
             self._failing_since.pop(program, None)
         if exit_code is None:
-            waited = format_time(self._timeout_seconds)
+            waited = format_time(min(self._timeout_seconds, command.most_seconds))
             raise SchedulerUnclear(f"{program} gave no answer in {waited}")
         if exit_code < 0:
             raise SchedulerUnclear(f"{program} was killed by signal {-exit_code}")
@@ -104,7 +109,8 @@ class Shell:
 
     def _arguments(self, command: Command) -> Arguments:
         variables, unset = dict(command.set_variables), command.unset_prefixes
-        return command.words, command.stdin, variables, unset, self._timeout_seconds
+        seconds = min(self._timeout_seconds, command.most_seconds)
+        return command.words, command.stdin, variables, unset, seconds, command.stop_at
 
     def _run(self, command: Command) -> tuple[int | None, str, str]:
         return child.run(*self._arguments(command))

@@ -30,6 +30,8 @@ SITE = {
     "sbatch": "12\n",
     "scancel": "",
     "scontrol hold": "",
+    "scontrol release": "",
+    "squeue": "7|0|RUNNING|0|None|\n",
 }
 
 
@@ -271,8 +273,9 @@ def test_withdrawing_holds_first_and_names_only_what_waited():
     listing = "12|1|RUNNING|0|None|\n12|2-3|PENDING|0|JobHeldUser|\n"
     backend = slurm({"scontrol hold": refusal(ended), "squeue": listing})
     assert backend.withdraw("12") == [2, 3]
-    programs = [command.words[0] for command in backend.transport.commands[-3:]]
-    assert programs == ["scontrol", "squeue", "scancel"]
+    programs = [command.words[0] for command in backend.transport.commands[-4:]]
+    assert programs == ["scontrol", "squeue", "scancel", "scontrol"]
+    assert backend.transport.lines("scontrol")[-1] == "scontrol release 12"
 
     unheld = slurm({"scontrol hold": refusal(ended + "12_2-3: Access/permission denied\n")})
     with pytest.raises(SchedulerBusy):

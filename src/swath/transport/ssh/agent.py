@@ -72,7 +72,7 @@ def run_once(receipt: str, *command: Any) -> Any:
     try:
         descriptor = os.open(receipt, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     except FileExistsError:
-        return _await_receipt(receipt, timeout_seconds=command[-1])
+        return _await_receipt(receipt, timeout_seconds=command[4])
     except OSError:
         return None
     try:
