@@ -23,6 +23,8 @@ signal.signal(signal.SIGHUP, signal.SIG_DFL)  # likewise under nohup
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+_E2E = Path(__file__).parent / "e2e"
+
 
 @pytest.fixture
 def home():
@@ -73,6 +75,13 @@ def bucket(request, home, monkeypatch):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "on(*backends): run the test once on each of these")
+
+
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent in (_E2E / "nodes", _E2E / "site"):
+            item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
 
 
 def pytest_generate_tests(metafunc):

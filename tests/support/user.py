@@ -55,16 +55,15 @@ class User:
         return self.finish(self.start(*words), stdin=stdin, code=code)
 
     def start(self, *words, **streams):
-        process = subprocess.Popen(
-            words,
-            cwd=self.folder,
-            env=self.environment,
-            start_new_session=True,
-            **{"stdin": PIPE, "stdout": PIPE, "stderr": PIPE, **streams},
-            **self._identity,
-        )
+        streams = {"stdin": PIPE, "stdout": PIPE, "stderr": PIPE, **streams}
+        process = self._spawn(words, start_new_session=True, **streams)
         self._started.append(process)
         return process
+
+    def _spawn(self, words, **options):
+        return subprocess.Popen(
+            words, cwd=self.folder, env=self.environment, **self._identity, **options
+        )
 
     def finish(self, process, stdin=b"", code=0):
         stdout, stderr = process.communicate(stdin or None)

@@ -15,12 +15,12 @@ from pathlib import Path
 
 from tests.support.user import User
 
-_TESTBED = Path(__file__).parents[3] / "testbed"
+TESTBED = Path(__file__).parents[3] / "testbed"
 
 NAMES = [module.name for module in pkgutil.iter_modules(__path__)]
 CLOUDS = ("aws", "google")
 # The one-node clusters in testbed/, each of which serves one test at a time.
-CLUSTERS = sorted(path.name for path in _TESTBED.iterdir() if path.name in NAMES)
+CLUSTERS = sorted(path.name for path in TESTBED.iterdir() if path.name in NAMES)
 
 
 @dataclass
@@ -54,7 +54,7 @@ class Visit:
 def cluster_variables(name):
     """What `testbed/NAME env` exports."""
     script = 'eval "$("$0" env)" && env -0'
-    listing = subprocess.check_output(["bash", "-c", script, _TESTBED / name], text=True)
+    listing = subprocess.check_output(["bash", "-c", script, TESTBED / name], text=True)
     variables = dict(line.split("=", 1) for line in listing.split("\0") if "=" in line)
     return dict(variables.items() - os.environ.items() - {("PWD", variables["PWD"])})
 
