@@ -82,7 +82,14 @@ class PollTimer:
 
 def plan_for(site: Site, state: RunState, pool: str = "") -> Plan:
     return Plan(
-        state, pool, site.settings, site.limits, site.policy, site.store_lag, site.say_now_and_then
+        state,
+        pool,
+        site.settings,
+        site.limits,
+        site.policy,
+        site.store_lag,
+        site.say_now_and_then,
+        site.backend.caps,
     )
 
 
@@ -190,9 +197,10 @@ class Pool:
             self.record(entries.Refused(array.number))
             say(f"waiting, since the scheduler takes no more for now: {error}")
             self.plan.batching.refused(job.size)
-        except SchedulerError:
+        except SchedulerError as error:
             self.record(entries.Refused(array.number))
-            raise
+            if not self.plan.batching.ask_for_less(array, str(error)):
+                raise
         self.unanswered = None
         self._lease.journal.flush()
 
@@ -269,6 +277,8 @@ class Pool:
         known = [(each, each.state, said[each.host]) for each in dead]
         causes = yield lambda: [cause_of_death(self.site, *each) for each in known]
         for element, name, how in zip(dead, names, causes, strict=True):
+            if self.plan.batching.asked_too_much(element):
+                continue  # its tasks leave again with a smaller request, at no cost
             if element.state and element.state.phase is Phase.BLOCKED and element.held:
                 self.site.say_now_and_then(f"clearing away a stuck element: {element.state.words}")
             state.died(element, how, logs.partial_output(*name), self.site.lost_records)

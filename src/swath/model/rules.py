@@ -10,7 +10,7 @@ from swath.model.resources import Gpus, Resources
 from swath.model.settings import DEFINITIONS, Layer, Settings, parse_layer, parse_setting
 
 RESOURCES = [name for name, definition in DEFINITIONS.items() if definition.resource]
-_MEASURES = ("cpus", "memory", "time", "disk", "gpus")
+_MEASURES = ("cpus", "memory", "time", "disk", "gpus", "nodes")
 _CAPPED = ("cpus", "memory", "time")
 
 # Calls the named setting's function for an attempt. Only the task source knows the arguments.

@@ -9,9 +9,13 @@ from msgspec import structs
 
 from swath.model.jobs import Limits, Phase
 from swath.model.policy import Policy, pause_at
+from swath.model.resources import Resources
 from swath.model.settings import Settings
+from swath.plan.caps import ReadCaps, SiteCaps
 from swath.plan.decisions import Recall, Submit
-from swath.plan.grouping import Grouping, deal
+from swath.plan.grouping import Grouping, deal, end_seconds
+from swath.plan.packing import Pack, Packing
+from swath.plan.refusals import Refusals
 from swath.plan.room import Room
 from swath.state.arrays import Array, Element, Withdrawal
 from swath.state.run import RunState
@@ -20,7 +24,7 @@ from swath.state.tasks import TaskQueue
 _INTAKE_LIMIT_PER_JOB = 1000
 _LOCAL_INTAKE_LIMIT = 50_000
 _LEAST_RECALL_SECONDS = 0.1
-_LONGEST_BACKOFF_SECONDS = 60.0
+_LEAST_SHARERS = 8
 
 
 class Supply(NamedTuple):
@@ -34,7 +38,14 @@ class Batching:
     """Batching gathers one pool's tasks into few arrays, since each costs the scheduler a call."""
 
     def __init__(
-        self, state: RunState, pool: str, settings: Settings, limits: Limits, policy: Policy
+        self,
+        state: RunState,
+        pool: str,
+        settings: Settings,
+        limits: Limits,
+        policy: Policy,
+        caps: ReadCaps = lambda _: None,
+        say: Callable[[str], None] = lambda _: None,
     ) -> None:
         self.wants_unstarted_back = False  # the source wants back all that has not started
         self._state = state
@@ -44,11 +55,12 @@ class Batching:
         self._settings = settings
         self._limits = limits
         self._policy = policy
-        self._grouping = Grouping(policy, limits, self._pool)
+        self._caps = SiteCaps(limits, caps)
+        self._grouping = Grouping(policy, self._caps, self._pool)
+        self._packing = Packing(limits, self._caps, say)
+        self._refusals = Refusals(self._caps, self._pool, say)
         self._empty = Room(settings, limits)
         self._began_at = self._submitted_at = self._not_before = self._now()
-        self._backoff_seconds = 0.0
-        self._array_size = limits.array_size
 
     def queues(self) -> list[TaskQueue]:
         """Return the queues of this pool in which tasks wait."""
@@ -67,17 +79,21 @@ class Batching:
     def accepted(self, now: float) -> None:
         self._submitted_at = now
         self._not_before = now + self._settings.submit_rate
-        self._backoff_seconds /= 2
-        self._array_size = min(2 * self._array_size, self._limits.array_size)
+        self._refusals.accepted(now)
 
     def refused(self, size: int) -> None:
-        # A limit on a user's jobs that we cannot see would refuse the same size for ever.
-        self._array_size = max(1, size // 2)
-        if self._array_size == 1 or self._backoff_seconds < 4:
-            self._backoff_seconds = min(
-                max(1.0, 2 * self._backoff_seconds), _LONGEST_BACKOFF_SECONDS
-            )
-        self._not_before = self._now() + max(self._backoff_seconds, self._settings.submit_rate)
+        """Note that the scheduler did not take the latest array, but may later."""
+        self._refusals.passing(size, self._now())
+        self._begin_again()
+
+    def ask_for_less(self, array: Array, words: str) -> bool:
+        """Note that an array was refused for good, and say whether a smaller request is left."""
+        self._begin_again()
+        return self._refusals.lasting(array, words)
+
+    def asked_too_much(self, element: Element) -> bool:
+        """Say whether a dead element was kept from starting by a request that can be smaller."""
+        return self._refusals.blocked(element)
 
     def polled(self, now: float) -> bool:
         """Measure what the scheduler lets run. Say whether only `max_jobs` holds tasks back."""
@@ -112,6 +128,8 @@ class Batching:
         unasked = [a for a in arrays if a.job and a.withdrawal is Withdrawal.NOT_ASKED]
         if self.wants_unstarted_back:
             return unasked
+        if underfilled := [a for a in self._packing.learn() if a in unasked]:
+            return underfilled
         guesses: defaultdict[str, list[Element]] = defaultdict(list)
         for array in unasked:
             if array.guessed and self._state.stats[array.process].task_seconds is not None:
@@ -123,6 +141,11 @@ class Batching:
         """Return None, since only `local` can ask a running element to hand back tasks."""
         return None
 
+    def _begin_again(self) -> None:
+        self._not_before = self._now() + self._settings.submit_rate
+        for queue in self.queues():
+            queue.dealt = 0  # those tasks have come back, and would count twice
+
     def _room(self) -> Room:
         return Room(self._settings, self._limits, self._state.arrays.values(), self._name)
 
@@ -133,53 +156,91 @@ class Batching:
         waiting = len(queue)
         settings = process.settings
         measured = self._state.stats[process.name].task_seconds
-        pack = min(
-            queue.pack, settings.group or waiting, self._empty.tasks(resources) or waiting, waiting
-        )
-        free = room.elements(resources, pack)
-        if not free:
+        fullest = Pack(1)
+        if not queue.apart:
+            fullest = self._packing.choose(settings, resources, self._empty.tasks(resources))
+        largest_group = 1 if resources.nodes else queue.largest_group
+        pack = min(fullest.tasks, settings.group or waiting, waiting)
+        site_room = self._refusals.known_room(resources)
+        free = min(room.elements(resources, pack), site_room)
+        taken = self._refusals.hidden_room(resources, self._now())  # what it is likely to take
+        if not (free and taken):
             return None
         more = supply.more_can_come(process.name)
         size = self._group_size(queue, pack, free, more)
-        size = min(size, queue.largest_group or size)
-        guessed = not (settings.group or queue.largest_group) and measured is None
+        size = min(size, largest_group or size)
+        guessed = not (settings.group or largest_group) and measured is None
         wanted = math.ceil(waiting / size)
         throttle = None
         is_whole_run = not (more or self._state.arrays) and len(self._state.tasks.queues) == 1
         can_throttle = is_whole_run and settings.group and self._limits.throttles
-        if can_throttle and free < min(wanted, room.free_elements):
+        if can_throttle and free < min(wanted, room.free_elements, site_room):
             # The scheduler keeps `max_running`, so all can leave in one array.
-            throttle, free = free, room.free_elements
-        largest = min(self._array_size, settings.array or self._array_size)
+            throttle, free = free, min(room.free_elements, site_room)
+        largest = min(self._caps.array_size(resources), settings.array or taken, taken)
         count = min(wanted, free, largest)
         full = not guessed and waiting >= min(free, largest) * size
         # A call is worth making if all that waits fits, or if a quarter of the room is free.
         fits = min(wanted, largest) <= free and not (guessed and waiting > free * pack)
-        roomy = 4 * free >= self._empty.elements(resources, pack)
+        roomy = 4 * free >= self._most_elements(resources, pack)
         if not self._should_leave(queue, full, fits or roomy, supply):
             return None
         groups = deal(queue.take(count * size, self._now()), count)
-        queue.dealt = queue.dealt + count * size if count < min(wanted, free) else 0
+        queue.dealt = queue.dealt + count * size if count < min(wanted, free, taken) else 0
         if more and len(queue) < largest * size:
             queue.oldest_at = queue.newest_at  # what is left came last
+        throttle = throttle if throttle and throttle < count else None
+        return self._submit(queue, groups, fullest._replace(tasks=pack), throttle, guessed)
+
+    def _submit(
+        self,
+        queue: TaskQueue,
+        groups: list[list[int]],
+        pack: Pack,
+        throttle: int | None,
+        guessed: bool,
+    ) -> Submit:
+        process, task, settings = queue.process, queue.resources, queue.process.settings
         longest = max(map(len, groups))
-        pack = min(pack, longest)
-        seconds, budget = self._grouping.allowance(
-            settings, resources, math.ceil(longest / pack), guessed
-        )
-        shape = (resources, pack, throttle if throttle and throttle < count else None, guessed)
+        pack = self._packing.settle(settings, task, pack, longest)
+        request, rounds = pack.request(task), math.ceil(longest / pack.tasks)
+        may_overflow = pack.whole_node and longest > 1
+        seconds, budget = self._grouping.allowance(settings, request, rounds, guessed, may_overflow)
+        shape = (task, pack.tasks, throttle, guessed)
         rules = (callable(settings.check), settings.retries, self._name)
         array = Array(self._state.next_array, process.name, *shape, self._now(), *rules)
-        request = structs.replace(resources.side_by_side(pack), time=seconds)
-        return Submit(array.with_groups(groups), process, request, budget)
+        request = structs.replace(request, time=seconds)
+        self._refusals.expect(array.with_groups(groups), request)
+        most_at_once = pack.tasks if pack.whole_node and self._settings.max_running else 0
+        if pack.whole_node:
+            is_fixed = settings.group or task.nodes or queue.largest_group
+            self._packing.watch(array, most_at_once, can_regroup=not is_fixed)
+        end = end_seconds(settings, task, seconds, self._limits, self._caps)
+        return Submit(array, process, request, budget, most_at_once=most_at_once, end_seconds=end)
+
+    def _most_elements(self, resources: Resources, pack: int) -> int:
+        """Return how many such elements the known limits allow at once."""
+        most = self._empty.elements(resources, pack)
+        return min(most, self._caps.known(resources).jobs or most)
 
     def _group_size(self, queue: TaskQueue, pack: int, free: int, more: bool) -> int:
         settings = queue.process.settings
         seconds = self._state.stats[queue.process.name].task_seconds
-        if seconds is None:
-            return settings.group or max(pack, math.ceil(len(queue) / free))
         # The arrays of one round share its tasks evenly, or each would get less than the last.
-        share = (len(queue) + queue.dealt) / max(self._pool.peak, 1)
+        tasks, peak = len(queue) + queue.dealt, max(self._pool.peak, 1)
+        most = self._most_elements(queue.resources, pack)
+        if seconds is None:
+            # Under a site's cap, the few elements that are free now would get all the tasks.
+            is_capped = most == self._caps.known(queue.resources).jobs
+            share = tasks / most if is_capped else len(queue) / free
+            return settings.group or max(pack, math.ceil(share))
+        share = tasks / peak
+        fitted = self._refusals.fitted(queue.resources)
+        if fitted is not None and fitted < min(2 * peak, most):
+            # Refusals have kept the peak down. Tasks are left for the room that may come, unless
+            # their wait in the queue would outlast them.
+            sharers = min(most, max(2 * fitted, _LEAST_SHARERS))
+            share = min(share, max(tasks / sharers, pack * self._pool.wait_seconds / seconds))
         if more:
             share = max(share, pack * self._policy.stream_seconds / seconds)
         return self._grouping.size(settings, queue.resources, pack, seconds, share)

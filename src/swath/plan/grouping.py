@@ -11,14 +11,45 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from swath.formats.manifest import Budget
-from swath.model.jobs import Limits, QueueTimes
+from swath.model.jobs import Limits
 from swath.model.policy import Policy
 from swath.model.resources import Resources
 from swath.model.settings import Settings
+from swath.plan.caps import SiteCaps
 from swath.state.arrays import PoolState
 from swath.state.measures import ProcessStats
 
-KILL_SECONDS = 6.0  # what ending a task at its time limit may add
+_KILL_SECONDS = 1.0  # what ending a task may take after its grace
+_SURPLUS_SECONDS = 10.0  # how long a node keeps the tasks that were meant for a larger one
+
+
+def turn_seconds(settings: Settings, time: float) -> float:
+    """Return how long a task can hold its slot."""
+    return time + settings.grace + _KILL_SECONDS
+
+
+def wants_grace(settings: Settings) -> bool:
+    """Say whether tasks count on their `grace`, so that the scheduler's limit must not cut it."""
+    return settings.checkpoint or settings.is_given("grace")
+
+
+def lone_seconds(settings: Settings, time: float, policy: Policy) -> float:
+    """Return the time that an element of one task would like."""
+    return time + settings.grace + policy.time_margin if wants_grace(settings) else time
+
+
+def most_seconds(settings: Settings, task: Resources, caps: SiteCaps) -> float:
+    """Return the most time that an element of such tasks may ask for."""
+    return max(task.time or 0, min(caps.time(task), settings.max_time or math.inf))
+
+
+def end_seconds(
+    settings: Settings, task: Resources, seconds: float | None, limits: Limits, caps: SiteCaps
+) -> float | None:
+    """Return the limit of an element that asks for `seconds`, if its runner has to mind that."""
+    if limits.machine or not wants_grace(settings):
+        return None
+    return seconds or caps.known(task).default_time
 
 
 def deal(tasks: Sequence[int], hands: int) -> list[list[int]]:
@@ -37,7 +68,7 @@ class Grouping(Struct):
     """Grouping sizes one pool's groups by its queue wait and by the times of its tasks."""
 
     _policy: Policy
-    _limits: Limits
+    _caps: SiteCaps
     _pool: PoolState
 
     @property
@@ -55,29 +86,39 @@ class Grouping(Struct):
         return max(pack, min(pack * int(aim / task_seconds), math.ceil(share)))
 
     def allowance(
-        self, settings: Settings, resources: Resources, rounds: float, guessed: bool
+        self,
+        settings: Settings,
+        resources: Resources,
+        rounds: float,
+        guessed: bool,
+        may_overflow: bool = False,
     ) -> tuple[float | None, Budget]:
-        """Return the time to ask for, and how to spend it, for `rounds` tasks in a row."""
-        if rounds == 1:
-            return resources.time, Budget()
-        budget = Budget()
-        if not settings.group:
+        """Return the time to ask for, and how to spend it, for `rounds` tasks in a row.
+
+        A group `may_overflow` if its node may run fewer at once than was expected.
+        """
+        time, most = resources.time, most_seconds(settings, resources, self._caps)
+        if rounds == 1 and not may_overflow:
+            return time and min(lone_seconds(settings, time, self._policy), most), Budget()
+        if settings.group:
+            budget = Budget()
+        elif rounds == 1:
+            budget = Budget(_SURPLUS_SECONDS)
+        else:
             budget = Budget(2 * self.aim_seconds, self._policy.stall_seconds if guessed else None)
-        times = self._limits.queues.get(resources.queue, QueueTimes())
-        if not resources.time:
-            half = times.default and times.default / 2
-            return None, budget._replace(last_start_seconds=half)
+        if not time:
+            default = self._caps.known(resources).default_time
+            return None, budget._replace(last_start_seconds=default and default / 2)
         margin = self._policy.time_margin
         before_last = min(
-            (rounds - 1) * (resources.time + KILL_SECONDS), budget.element_seconds or math.inf
+            (rounds + may_overflow - 1) * turn_seconds(settings, time),
+            budget.element_seconds or math.inf,
         )
-        most = min(times.most or math.inf, settings.max_time or math.inf)
-        seconds = max(resources.time, min(before_last + resources.time + margin, most))
+        last = time + (settings.grace if wants_grace(settings) else 0)
+        seconds = min(before_last + last + margin, most)
         # Under a tight limit a task may start without its whole time ahead of it. If the end of
         # the job then cuts it short, it runs again at no cost.
-        last_start = max(
-            seconds - resources.time - margin / 2, seconds / 4 if seconds >= most else 0
-        )
+        last_start = max(seconds - last - margin / 2, seconds / 4 if seconds >= most else 0)
         return seconds, budget._replace(last_start_seconds=last_start)
 
     def pays_to_withdraw(

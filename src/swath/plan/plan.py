@@ -19,6 +19,7 @@ from swath.model.policy import Policy
 from swath.model.settings import Settings
 from swath.plan.avoidance import Avoidance
 from swath.plan.batching import Batching, LocalBatching, Supply
+from swath.plan.caps import ReadCaps
 from swath.plan.decisions import Cancel, ConfirmDead, Decision, Withdraw
 from swath.plan.hosts import HostReview
 from swath.plan.silence import Silence
@@ -38,10 +39,11 @@ class Plan:
         policy: Policy,
         store_lag: Callable[[], float],
         say: Callable[[str], None] = lambda text: None,
+        caps: ReadCaps = lambda _: None,
     ) -> None:
         """Plan for the pool with that name. `store_lag` gives how late a record can be seen."""
         kind = LocalBatching if limits.machine else Batching
-        self.batching = kind(state, pool, settings, limits, policy)
+        self.batching = kind(state, pool, settings, limits, policy, caps, say)
         self.hosts = HostReview(state, pool, policy, say)
         self.avoidance = Avoidance(state, pool, policy, say)
         self._silence = Silence(state, pool, policy, say)

@@ -7,6 +7,8 @@ from swath.model.resources import Resources
 from swath.model.settings import Settings
 from swath.state.arrays import Array
 
+_LONGEST_PAUSE_SECONDS = 60.0
+
 
 class Room:
     """Room is what some arrays leave free. Queued elements count too, as they may start unseen."""
@@ -48,3 +50,42 @@ class Room:
     def _cpus_of(self, resources: Resources) -> int:
         # `-j 50` alone means fifty at once on any machine, as it does for make and xargs.
         return resources.cpus or (0 if self._max_running else 1)
+
+
+class HiddenCap:
+    """This finds how many elements a scheduler takes for now, from its passing refusals.
+
+    The user's other jobs share that room, so it changes. Up to the number that last fitted, ended
+    elements are replaced at once. More are tried after pauses that grow.
+    """
+
+    def __init__(self) -> None:
+        self.fitted = 0
+        self._too_many = 0
+        self._step = 1
+        self._pause = self._try_at = 0.0
+
+    def free(self, live: int, now: float) -> int:
+        if live < self.fitted:
+            return self.fitted - live
+        return self._step if now >= self._try_at else 0
+
+    def refused(self, live: int, size: int, now: float) -> None:
+        """Note that `size` more elements were refused beside the `live` ones."""
+        self.fitted, self._too_many, self._step = live, live + size, max(1, size // 2)
+        if self._step == 1 or self._pause < 4:
+            self._pause = min(max(1.0, 2 * self._pause), _LONGEST_PAUSE_SECONDS)
+        self._try_at = now + self._pause
+
+    def accepted(self, live: int, now: float) -> None:
+        """Note that there are now this many elements."""
+        if live <= self.fitted:
+            return
+        if live >= self._too_many:
+            self._step = max(self._step, 2 * (live - self.fitted))
+            self._pause /= 2
+        elif live + 1 < self._too_many:
+            self._step = self._too_many - live - 1
+        else:
+            self._step, self._try_at = 1, now + self._pause
+        self.fitted = live

@@ -4,66 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swath.formats.log import ElementStart, TaskEnd
-from swath.formats.manifest import Kind
 from swath.model.jobs import ElementState, Limits, Machine, Phase, QueueTimes
-from swath.model.policy import Policy
-from swath.model.rules import resources_by_attempt
-from swath.model.settings import Settings, parse_layer
-from swath.model.tasks import ProcessInfo
-from swath.plan.batching import Supply
-from swath.plan.decisions import Recall, Submit, Withdraw
+from swath.plan.decisions import Recall, Withdraw
 from swath.plan.grouping import deal
-from swath.plan.plan import Plan
 from swath.state import entries
-from swath.state.run import RunState
-from swath.state.tasks import Shape
-
-START = ElementStart(0, "node", "job")
-
-
-class Planner:
-    def __init__(self, limits=None, **settings):
-        self.settings = Settings().with_layer(parse_layer(settings, "the test"))
-        self.process = ProcessInfo("p", self.settings, Kind.COMMAND)
-        limits = limits or Limits(1000, throttles=True, withdraws=True)
-        policy = Policy().without_queue() if limits.machine else Policy()
-        self.now = 0
-        self.state = RunState(lambda: self.now, has_source=True)
-        self.plan = Plan(self.state, "", self.settings, limits, policy, lambda: 0)
-
-    def add(self, count, now=0, **resources):
-        settings = self.settings.with_layer(parse_layer(resources, "the test"))
-        shape = Shape(self.process, resources_by_attempt(settings, ()))
-        self.now = now
-        tasks = self.state.tasks
-        tasks.set_shapes(tasks.add("p", range(count), given=True), [shape] * count)
-        return self
-
-    def decide(self, now=0, more=False):
-        self.now = now
-        return self.plan.decide(Supply(False, lambda _: more))
-
-    def submits(self, now=0, more=False):
-        found = []
-        while submit := self.decide(now, more):
-            assert isinstance(submit, Submit)
-            self.state.apply(entries.Accepted(submit.array.number, "job"))
-            self.plan.batching.accepted(now)
-            found.append(submit)
-        return found
-
-    def sizes(self, now=0, more=False):
-        return [len(submit.array.elements) for submit in self.submits(now, more)]
-
-    def run(self, element, tasks, seconds, now):
-        self.now = now
-        self.state.element_started(element, START, now)
-        for task in element.tasks[:tasks]:
-            self.state.task_started(element, task, now)
-            self.state.task_ended(
-                element, TaskEnd(task, 1, None, 0, seconds, 0, 0, 0, "", ()), 1, now
-            )
+from tests.unit.plan.planner import START, Planner
 
 
 @given(st.integers(1, 500), st.integers(1, 40))

@@ -58,7 +58,8 @@ class Local(Backend[BackendOptions]):
         self._own: dict[str, _Elements] = {}
 
     def limits(self) -> Limits:
-        return Limits(array_size=_ARRAY_SIZE, chains=True, machine=_this_machine())
+        # The plan fills this machine anyway, so `pack = "node"` changes nothing.
+        return Limits(_ARRAY_SIZE, chains=True, machine=_this_machine(), gives_whole_nodes=True)
 
     def check(self, resources: Resources) -> None:
         machine = _this_machine()
