@@ -26,7 +26,7 @@ _BUILT_IN = {
     "htcondor": "htcondor.backend:HTCondor",
     "pbs": "pbs.openpbs:Pbs",
     "torque": "pbs.torque:Torque",
-    "lsf": "lsf:Lsf",
+    "lsf": "lsf.backend:Lsf",
     "aws": "aws.backend:AwsBatch",
     "google": "google.backend:GoogleBatch",
 }

@@ -5,6 +5,7 @@ import re
 import signal
 
 import pytest
+from msgspec import structs
 
 from swath.backends import ArrayJob, Phase, Resources, SchedulerBusy
 from swath.backends.htcondor.backend import HTCondor, HTCondorOptions
@@ -229,3 +230,29 @@ def test_a_dry_run_shows_the_description_and_writes_nothing(site, user):
     shown = site.map("--dry-run", "--memory", "1G", "--count", "3", "echo {}").stdout.decode()
     assert re.search(r"condor_submit .*^request_memory = 1024\n.*^queue 3\nEND", shown, re.S | re.M)
     assert not list(user.folder.iterdir())
+
+
+def test_a_site_that_demands_units_takes_memory_and_disk(site, user):
+    user.environment["_CONDOR_SUBMIT_REQUEST_MISSING_UNITS"] = "error"
+    assert site.map("--memory=200M", "--disk=1M", "echo", ":::", "a").lines == ["a"]
+
+
+@pytest.mark.parametrize("options", [(), ('requirements = OpSys == "LINUX" || Cpus < 0',)])
+def test_an_array_keeps_off_a_node_until_it_is_told_otherwise(user, backend, options):
+    [node] = set(user.run("condor_status", "-af", "Machine").lines)
+    array = waiting_array(user, 2, throttle=1, cluster_options=options)
+    assert not backend.nodes_to_avoid(array.resources, [node])  # there is no other
+    job = backend.submit(structs.replace(array, avoid=["other", node]))
+    until(lambda: "0 slots match" in user.run("condor_q", "-better-analyze", job).stdout.decode())
+    assert not in_phase(backend, job, Phase.RUNNING)
+    backend.avoid(job, array.resources, ["other"])
+    until(lambda: in_phase(backend, job, Phase.RUNNING) == {0})
+    assert backend.states([job])[job][0].host == node
+    backend.cancel(job, [0])
+    until(lambda: in_phase(backend, job, Phase.RUNNING) == {1})  # made only after the change
+    user.run("condor_suspend", f"{job}.1")
+    until(lambda: backend.states([job])[job][1].suspended)
+    user.run("condor_continue", f"{job}.1")
+    backend.cancel(job)
+    until(lambda: not backend.states([job])[job])
+    backend.avoid(job, array.resources, [node])

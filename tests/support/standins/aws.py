@@ -167,7 +167,9 @@ class AwsBatch(Cloud):
         return self._page("jobDefinitions", rows, request, 100)
 
     def register_job_definition(self, request):
-        name, container = request["jobDefinitionName"], request["containerProperties"]
+        name, container = request["jobDefinitionName"], _container(request)
+        if request.get("platformCapabilities") == ["MANAGED_INSTANCES"]:
+            _require("containerProperties" not in request, "It must use ecsProperties.")
         _require(_NAME.fullmatch(name), "Job definition name should match valid pattern")
         _require(re.fullmatch(r"[\w:./#@-]{1,255}", container["image"], re.A), "Invalid image")
         _require(all(container["command"]), "Command cannot contain empty strings.")
@@ -197,7 +199,10 @@ class AwsBatch(Cloud):
         )
         definition = self._definition(request["jobDefinition"])
         fargate = definition["platformCapabilities"] == ["FARGATE"]
-        _require(fargate == bool(queue.get("fargate")), "The queue is for another platform.")
+        platform = "FARGATE" if queue.get("fargate") else "EC2"
+        if queue.get("type") == "ECS_MANAGED_INSTANCES":
+            platform = "MANAGED_INSTANCES"
+        _require(definition["platformCapabilities"] == [platform], "Another platform is needed.")
         size = request.get("arrayProperties", {}).get("size")
         _require(size is None or 2 <= size <= 10_000, "Array size must be between 2 and 10000.")
         seconds = request.get("timeout", {}).get("attemptDurationSeconds")
@@ -206,7 +211,13 @@ class AwsBatch(Cloud):
         _require(1 <= strategy.get("attempts", 1) <= 10, "Attempts must be between 1 and 10.")
         _require(len(strategy.get("evaluateOnExit", [])) <= 5, "At most 5 rules are allowed.")
         self._check_dependencies(request.get("dependsOn", []), size)
-        container, overrides = definition["containerProperties"], request["containerOverrides"]
+        container = _container(definition)
+        if "ecsProperties" in definition:
+            _require("containerOverrides" not in request, "It must use ecsPropertiesOverride.")
+            overrides = _container({"ecsProperties": request["ecsPropertiesOverride"]})
+            _require(overrides["name"] == container["name"], "There is no such container.")
+        else:
+            overrides = request["containerOverrides"]
         requirements = container["resourceRequirements"] + overrides["resourceRequirements"]
         pairs = container.get("environment", []) + overrides.get("environment", [])
         variables = {pair["name"]: pair["value"] for pair in pairs}
@@ -237,6 +248,9 @@ class AwsBatch(Cloud):
                 rows.append(self._row(job, elements[0]))
                 if elements[0].process or elements[0].output:
                     rows[-1]["container"]["logStreamName"] = f"swath/default/{name}"
+                if "ecsPropertiesOverride" in job.request:
+                    task = {"containers": [rows[-1].pop("container")]}
+                    rows[-1]["ecsProperties"] = {"taskProperties": [task]}
         return {"jobs": rows}
 
     def list_jobs(self, request):
@@ -246,6 +260,8 @@ class AwsBatch(Cloud):
             job = self.jobs[request["arrayJobId"]]
             _require(len(job.elements) > 1, "The job is not an array.")
             rows = [self._row(job, element) for element in job.elements]
+            for row in rows if "ecsPropertiesOverride" in job.request else ():
+                del row["container"]  # the reference does not promise one for such a job
         else:
             jobs = [j for j in self.jobs.values() if j.request["jobQueue"] == request["jobQueue"]]
             rows = [
@@ -309,7 +325,7 @@ class AwsBatch(Cloud):
         if element.is_over:
             row["statusReason"], reason = _REASONS[element.killed_for]
             if reason:
-                container = self._definition(job.request["jobDefinition"])["containerProperties"]
+                container = _container(self._definition(job.request["jobDefinition"]))
                 row["container"]["reason"] = reason.format(image=container["image"])
         elif job.remark:
             row["statusReason"] = job.remark
@@ -337,6 +353,14 @@ class AwsBatch(Cloud):
         _require(1 <= size <= most, f"maxResults must be between 1 and {most}.")
         rows, token = self.page(rows, size, request.get("nextToken"))
         return {key: rows, "nextToken": token}
+
+
+def _container(definition):
+    if "ecsProperties" not in definition:
+        return definition["containerProperties"]
+    [task] = definition["ecsProperties"]["taskProperties"]
+    [container] = task["containers"]
+    return container
 
 
 def _amounts(requirements, fargate):

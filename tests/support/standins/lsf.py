@@ -14,17 +14,37 @@ _KILLS = {
     "memory": (130, "TERM_MEMLIMIT: job killed after reaching LSF memory usage limit"),
 }
 _WIDE_HEADING = "JOBID   USER    STAT  QUEUE      FROM_HOST   EXEC_HOST   JOB_NAME   SUBMIT_TIME"
+_HOSTS_HEADING = "HOST_NAME          STATUS       JL/U    MAX  NJOBS    RUN  SSUSP  USUSP    RSV"
 _ARRAYS_HEADING = "JOBID    ARRAY_SPEC  OWNER   NJOBS PEND DONE  RUN EXIT SSUSP USUSP PSUSP"
 
 
 class Lsf(Scheduler):
-    programs = ("bsub", "bjobs", "bkill", "bparams", "bqueues")
+    programs = ("bsub", "bjobs", "bkill", "bparams", "bqueues", "bhosts", "bmod")
 
     def __init__(self, folder):
         super().__init__(folder)
         self.is_openlava = False
         self.most_priority = None
         self.not_found_status = 255  # 0 at some sites
+        self.hosts = {"node1": "ok"}  # with the status of each; jobs run only on the first
+        self.queue_text = {}  # more of what `bqueues -l` says, by queue
+
+    def bhosts(self, call):
+        options, names = _parse("bhosts", call.words, ("-w", "-R="))
+        self._connect(call)
+        unwanted = re.findall(r"hname!='?([\w.]+)", options.get("-R", ""))
+        rows = [
+            f"{name:18} {status:15} -  {SLOTS:5}      0      0      0      0      0"
+            for name, status in self.hosts.items()
+            if name in (names or self.hosts) and name not in unwanted
+        ]
+        return Reply(0, _lines([_HOSTS_HEADING, *rows]), "")
+
+    def bmod(self, call):
+        options, [number] = _parse("bmod", call.words, ("-R=", "-Rn"))
+        self._connect(call)
+        self.jobs[int(number)].options["-R"] = options.get("-R", "")
+        return Reply(0, f"Parameters of job <{number}> are being changed\n", "")
 
     def bparams(self, call):
         self._connect(call)
@@ -44,6 +64,7 @@ class Lsf(Scheduler):
             if longest:
                 text += f"\n {'CPULIMIT':24} RUNLIMIT\n"
                 text += f" {'9999.0 min of node1':24} {longest / 60:.1f} min of node1\n"
+            text += self.queue_text.get(name, "")
         return Reply(0, text, "")
 
     def bsub(self, call):
@@ -175,8 +196,11 @@ class Lsf(Scheduler):
         size = r"\d+" if self.is_openlava else r"\d+([KMGT]B)?"
         if not re.fullmatch(size, options.get("-M", "1")):
             raise _refusal(f"{options['-M']}: MEMLIMIT value should be a positive integer")
-        section = rf"span\[hosts=1\]|rusage\[(mem|tmp)={size}(:(mem|tmp)={size})?\]"
-        if not all(re.fullmatch(section, part) for part in options.get("-R", "").split()):
+        section = (
+            r"select\[[^]]+\]|span\[(hosts=1|ptile=\d+)\]"
+            rf"|rusage\[(mem|tmp)={size}(:(mem|tmp)={size})?\]"
+        )
+        if not re.fullmatch(f"(({section}) ?)*", options.get("-R", "")):
             raise _refusal("Bad resource requirement syntax")
         queue = options.get("-q", "normal")
         if queue not in self.queues:
@@ -185,7 +209,7 @@ class Lsf(Scheduler):
         job.seconds = 60 * int(options.get("-W", 0)) or default
         if longest and job.seconds > longest:
             raise _refusal("RUNLIMIT: Cannot exceed queue's hard limit(s)")
-        if int(options.get("-n", 1)) > SLOTS:
+        if int(options.get("-n", 1)) > SLOTS * len(self.hosts):
             raise _refusal("Too many processors requested")
         if "-sp" in options and not self.most_priority:
             raise _refusal("Job priority control undefined")
@@ -210,6 +234,7 @@ class Lsf(Scheduler):
             "jobid": job.number,
             "jobindex": element.index,
             "stat": state,
+            "exec_host": "-" if element.phase == "queued" else "node1",
             "exit_code": code if state == "EXIT" and element.exit_code is not None else "-",
             "exit_reason": reason if state == "EXIT" else "-",
         }
@@ -228,7 +253,8 @@ def _parse(program, words, known):
         flag = words.pop(0)
         if flag not in known and f"{flag}=" not in known:
             raise Refusal(255, f"{program}: illegal option -- {flag[1:]}")
-        options[flag] = "" if flag in known else words.pop(0)
+        value = "" if flag in known else words.pop(0)
+        options[flag] = f"{options[flag]} {value}" if flag == "-R" in options else value
     return options, words
 
 

@@ -3,7 +3,7 @@
 import re
 
 from swath.backends import Reply, ranges
-from tests.support.standins.pbs_family import USER, PbsFamily, after_any, record, usage
+from tests.support.standins.pbs_family import SERVER, USER, PbsFamily, after_any, record, usage
 from tests.support.standins.scheduler import SLOTS, Element, Job, Refusal
 
 _EXIT_STATUSES = {"owner": 271, "time": -29, "memory": -27}
@@ -11,13 +11,15 @@ _LETTERS = {"queued": "Q", "running": "R", "ended": "X"}
 
 
 class Pbs(PbsFamily):
+    programs = (*PbsFamily.programs, "pbsnodes")
     no_server = 255
 
     def __init__(self, folder):
         super().__init__(folder)
         self.release = "23.06.06"
         self.history = False
-        self.resource_names = {"ncpus", "mem", "walltime", "select"}
+        self.resource_names = {"ncpus", "mem", "walltime", "select", "place"}
+        self.nodes = [{"ncpus": SLOTS, "mem": "8388608kb"}]  # as listed; one runs every job
 
     @property
     def version(self):
@@ -55,6 +57,19 @@ class Pbs(PbsFamily):
         job.held = "-h" in options
         self.accept(job)
         return Reply(0, f"{self.notice}{self.id_of(job)}\n", "")
+
+    def pbsnodes(self, call):
+        assert call.words == ["-a"]
+        self.connect("pbsnodes", 1)
+        text = ""
+        for number, node in enumerate(self.nodes, 1):
+            text += f"node{number}\n     Mom = node{number}\n     state = free\n"
+            for name, value in node.items():
+                text += (
+                    f"     {'' if name == 'queue' else 'resources_available.'}{name} = {value}\n"
+                )
+            text += "\n"
+        return Reply(0, text, "")
 
     def qselect(self, call):
         options, _, _ = self.parse("qselect", call, "N:u:")
@@ -157,6 +172,9 @@ class Pbs(PbsFamily):
         else:
             letter = "Q" if job.count("queued") == len(job.elements) else "B"
         attributes |= {"job_state": letter, "comment": (is_whole and job.comment) or None}
+        attributes["Hold_Types"] = "n" if letter != "H" else "u" if job.held else "s"
+        if element and element.phase == "running":
+            attributes["exec_host"] = f"{SERVER}/0*{job.resources.get('ncpus', 1)}"
         if element and element.phase == "ended":
             status = _EXIT_STATUSES.get(element.killed_for, element.exit_code)
             # Without history, all that is kept of an element is whether it failed.

@@ -19,6 +19,10 @@ class PbsFamily(Scheduler):
     version: Reply
     no_server: int  # the exit status of qstat
 
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.limits = {}  # more attributes, by the name of a queue or at None for the server
+
     @abstractmethod
     def server_attributes(self): ...
 
@@ -34,6 +38,7 @@ class PbsFamily(Scheduler):
             raise Refusal(2, "qstat: the stand-in has no tables, which cut names and ids")
         if "-B" in options:
             attributes = {"default_queue": "normal", **self.server_attributes()}
+            attributes |= self.limits.get(None, {})
             return Reply(0, record("Server", SERVER, attributes), "")
         if "-Q" in options:
             return Reply(0, "".join(map(self._queue, self.queues)), "")
@@ -113,7 +118,9 @@ class PbsFamily(Scheduler):
     def _queue(self, name):
         clocks = [s and f"{s // 3600:02}:{s // 60 % 60:02}:{s % 60:02}" for s in self.queues[name]]
         times = {"resources_default.walltime": clocks[0], "resources_max.walltime": clocks[1]}
-        return record("Queue", name, {"queue_type": "Execution", **times})
+        return record(
+            "Queue", name, {"queue_type": "Execution", **times, **self.limits.get(name, {})}
+        )
 
 
 def after_any(job):

@@ -3,7 +3,7 @@
 import re
 
 from swath.backends import Reply, ranges
-from tests.support.standins.pbs_family import PbsFamily, after_any, record, usage
+from tests.support.standins.pbs_family import SERVER, PbsFamily, after_any, record, usage
 from tests.support.standins.scheduler import SLOTS, Element, Job, Refusal
 
 _EXIT_STATUSES = {"owner": 271, "time": -11, "memory": -10}
@@ -45,7 +45,7 @@ class Torque(PbsFamily):
             raise _refusal(235, "Bad Job Array Request MSG=Requested slot limit invalid")
         if not self.has_room_for(len(elements)):
             raise _refusal(228, "Maximum number of jobs already in queue for user")
-        node = re.fullmatch(r"1(?::ppn=(\d+))?(:gpus=\d+)?(:a100)?", resources.get("nodes", "1"))
+        node = re.fullmatch(r"\d+(?::ppn=(\d+))?(:gpus=\d+)?(:a100)?", resources.get("nodes", "1"))
         if not node or int(node[1] or 1) > SLOTS:
             raise _refusal(
                 190, "Job exceeds queue resource limits MSG=cannot locate feasible nodes"
@@ -139,6 +139,8 @@ class Torque(PbsFamily):
             "Hold_Types": hold,
             "submit_args": " ".join(job.call.words),
         }
+        if element.process:
+            attributes["exec_host"] = f"{SERVER}/0-1"
         if element.exit_code is not None:  # one that was deleted while queued has none
             attributes["exit_status"] = _EXIT_STATUSES.get(element.killed_for, element.exit_code)
         return attributes

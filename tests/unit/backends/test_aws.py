@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from swath.backends import Cause, Gpus, Phase, SchedulerError, SchedulerUnclear
+from swath.backends import Cause, Gpus, Phase, Resources, SchedulerError, SchedulerUnclear
 from swath.model.jobs import Dependency, Until
 from tests.support.standins.cloud import Refusal
 from tests.support.standins.cloud_direct import IMAGE, direct
@@ -126,7 +126,7 @@ def test_an_account_that_is_not_set_up_is_told_what_it_lacks(aws):
     with pytest.raises(SchedulerError, match="needs execution_role and job_role"):
         aws.submit()
     aws.cloud.queues = {"models": {"type": "SAGEMAKER_TRAINING"}}
-    with pytest.raises(SchedulerError, match="no job queue for EC2 or Fargate in us-east-1"):
+    with pytest.raises(SchedulerError, match=r"no job queue for EC2, .* in us-east-1"):
         aws.connect()
 
 
@@ -194,3 +194,27 @@ def test_followers_of_a_failure_leave_the_queue_and_other_partners_run(aws, unti
     first = aws.submit("[ $index != 0 ]", size=size)
     aws.run("echo ran", size=size, after=[Dependency(first, until_)])
     assert [element.index for element in aws.last.elements if element.output] == ran
+
+
+def test_a_queue_of_managed_instances_gets_ecs_properties_and_its_deaths_are_explained(aws):
+    aws.cloud.queues["main"] = {"type": "ECS_MANAGED_INSTANCES"}
+    aws.connect(container_properties={"volumes": [{"name": "a"}], "privileged": True}, **ROLES)
+    job = aws.submit("echo no Python; exit 97", size=2, cpus=4)
+    [task] = aws.cloud.definitions[0]["ecsProperties"]["taskProperties"]
+    assert (task["taskRoleArn"], task["volumes"]) == (ROLES["job_role"], [{"name": "a"}])
+    assert task["containers"][0]["privileged"]
+    [override] = aws.last.request["ecsPropertiesOverride"]["taskProperties"][0]["containers"]
+    assert {"type": "VCPU", "value": "4"} in override["resourceRequirements"]
+    aws.cloud.kill(aws.last.elements[0], "memory")
+    aws.start()
+    aws.wait()
+    killed, failed = aws.states(job).values()
+    assert (killed.cause, failed.cause) == (Cause.MEMORY, Cause.START)
+    assert "no Python" in failed.words
+
+
+def test_only_fargate_caps_an_element(aws):
+    aws.cloud.queues["small"] = {"fargate": True}
+    assert aws.backend.caps(Resources(queue="main")) is None
+    caps = aws.backend.caps(Resources(queue="small"))
+    assert (caps.cpus, caps.memory, caps.set_by["cpus"]) == (32, 244 * GB, "Fargate")

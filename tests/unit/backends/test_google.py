@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from swath.backends import Cause, Gpus, Phase, SchedulerError
+from swath.backends import Cause, Gpus, Phase, Resources, SchedulerError
 from swath.model.jobs import Dependency, Until
 from tests.support.standins.cloud_direct import IMAGE, direct
 
@@ -20,6 +20,10 @@ def google(tmp_path):
 
 def instances(google):
     return google.last.request["allocationPolicy"]["instances"][0]
+
+
+def machine(name):
+    return {"cluster_options": (f"machine_type={name}",)}
 
 
 def test_an_array_is_one_job_named_by_its_tag_with_its_resources(google):
@@ -59,6 +63,10 @@ def test_machines_come_from_the_settings_and_a_process_may_choose_others(google)
     ("details", "words"),
     [
         ({"gpus": Gpus(2)}, "as in nvidia-tesla-t4:2"),
+        ({"gpus": Gpus(1), **machine("n2-standard-8")}, "which n2-standard-8 does not"),
+        ({"gpus": Gpus(4), **machine("a2-highgpu-1g")}, "gpus = 4 is over the 1 that"),
+        ({"gpus": Gpus(2), **machine("g2-standard-32")}, "gpus = 2 is over the 1 that"),
+        ({"whole_node": True}, "Set machine_type"),
         ({"time": 15 * 86400}, "after 14 days"),
         ({"priority": 100}, "from 0 to 99"),
         ({"cluster_options": ("machine-type=x",)}, "Did you mean 'machine_type'"),
@@ -136,3 +144,18 @@ def test_batch_pulls_the_image_before_the_job_script_which_runs_even_if_it_canno
     assert google.last.elements[0].output == "pulled\nscript\n"
     google.run("echo script", size=1, container="no/such:image")
     assert google.last.elements[0].output == "script\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "gpus"),
+    [("g2-standard-24", 2), ("g4-standard-384", 8), ("a3-ultragpu-8g-nolssd", 8), ("g9-x-4", None)],
+)
+def test_the_gpus_that_come_with_a_machine_type_are_its_cap(google, name, gpus):
+    google.submit(gpus=Gpus(2), **machine(name))
+    assert google.backend.caps(Resources(gpus=Gpus(2), **machine(name))).gpus == gpus
+
+
+def test_a_whole_node_is_a_vm_to_itself(google):
+    assert google.connect(machine_type="n2-standard-32").gives_whole_nodes
+    google.submit(whole_node=True)
+    assert google.last.request["taskGroups"][0]["taskCountPerNode"] == "1"

@@ -267,3 +267,39 @@ def test_only_a_pool_that_surely_shares_no_filesystem_is_refused():
     pool({"condor_status": refusal("no collector")})[0].check(Resources())
     mixed = listing({"FileSystemDomain": "node1"}, {"FileSystemDomain": "Example.org"})
     pool({"condor_status": mixed})[0].check(Resources())
+
+
+def test_sizes_have_their_units():
+    lines = description(job_with_script(memory=3 << 20, disk=1 << 20))
+    assert {"request_memory = 3M", "request_disk = 1024K"} <= set(lines)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "phase", "flags"),
+    [
+        ({"status": 2}, Phase.RUNNING, (False, False)),
+        ({"status": 7}, Phase.RUNNING, (True, False)),
+        ({"status": 2, "JobDisconnectedDate": 9}, Phase.UNREACHABLE, (False, False)),
+        ({"status": 1}, Phase.BLOCKED, (False, False)),
+        ({"status": 1, "JobDisconnectedDate": 9}, Phase.BLOCKED, (False, True)),
+    ],
+)
+def test_a_proc_names_its_node_and_says_what_became_of_that(attributes, phase, flags):
+    name = "LastRemoteHost" if attributes["status"] == 1 else "RemoteHost"
+    state = state_of(proc(NumJobStarts=1, **{name: "slot1_2@n7.lab"}, **attributes))
+    assert (state.phase, state.host) == (phase, "n7.lab")
+    assert (state.suspended, state.host_failed) == flags
+
+
+def node(name, cpus, domain="example.org"):
+    sizes = {"TotalSlotCpus": cpus, "TotalSlotMemory": 1024 * cpus}
+    return {"Machine": name, "FileSystemDomain": domain, **sizes}
+
+
+def test_only_nodes_that_could_run_a_request_count_for_caps_and_for_avoiding():
+    nodes = listing(node("a.lab", 8), node("b.lab", 2), node("c.lab", 64, "elsewhere"))
+    backend, _ = pool({"condor_status": nodes})
+    assert backend.nodes_to_avoid(Resources(cpus=2), ["a"]) == ["a.lab"]
+    assert not backend.nodes_to_avoid(Resources(cpus=4), ["a"])
+    assert (backend.caps(Resources()).cpus, backend.caps(Resources()).memory) == (8, 8 << 30)
+    assert backend.caps(Resources(cpus=9)) is None

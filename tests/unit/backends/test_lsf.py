@@ -1,10 +1,20 @@
 """The traps of LSF and OpenLava alone."""
 
 import pytest
+from msgspec import structs
 
-from swath.backends import Gpus, Phase, Reply, SchedulerBusy, SchedulerUnclear
+from swath.backends import (
+    Cause,
+    Gpus,
+    Phase,
+    Reply,
+    Resources,
+    SchedulerBusy,
+    SchedulerError,
+    SchedulerUnclear,
+)
 from swath.model.errors import SwathError
-from tests.support.canned import TAG
+from tests.support.canned import TAG, array_job
 from tests.support.standins.direct import direct
 
 GIB = 1 << 30
@@ -104,7 +114,8 @@ def test_tasks_get_the_callers_functions_and_none_of_our_variables(site, user):
 def test_only_done_and_exit_are_final(either):
     phases = {
         **dict.fromkeys(("PEND", "PSUSP", "WAIT", "PROV"), Phase.PENDING),
-        **dict.fromkeys(("RUN", "USUSP", "SSUSP", "UNKWN", "ZOMBI"), Phase.RUNNING),
+        **dict.fromkeys(("RUN", "USUSP", "SSUSP"), Phase.RUNNING),
+        **dict.fromkeys(("UNKWN", "ZOMBI"), Phase.UNREACHABLE),
         **dict.fromkeys(("DONE", "EXIT"), Phase.ENDED),
     }
     job = either.submit(size=len(phases))
@@ -128,12 +139,14 @@ def test_a_job_that_has_ended_is_found(either):
 
 
 @pytest.mark.parametrize(
-    "row", ["7[2]|2|RUN|-|-", "7[2]    alice   RUN   normal  login  2*n1:n2  a[2] Dec 25 10:52"]
+    "row",
+    ["7[2]|2|RUN|2*n1:n2|-|-", "7[2]    alice   RUN   normal  login  2*n1:n2  a[2] Dec 25 10:52"],
 )
 def test_an_id_may_carry_the_index(lsf, row):
     lsf.connect()
     lsf.transport.replies.append(Reply(0, f"Welcome\n{row}\n", ""))
-    assert lsf.states("7")[1].phase is Phase.RUNNING
+    state = lsf.states("7")[1]
+    assert (state.phase, state.host) == (Phase.RUNNING, "n1")
 
 
 def test_a_row_that_cannot_be_read_is_no_answer(lsf):
@@ -141,3 +154,53 @@ def test_a_row_that_cannot_be_read_is_no_answer(lsf):
     lsf.transport.replies.append(Reply(0, "7 RUN\n", ""))
     with pytest.raises(SchedulerUnclear):
         lsf.states("7")
+
+
+@pytest.mark.parametrize(("reason", "failed"), [("TERM_PREEMPT", False), ("TERM_ZOMBIE", True)])
+def test_preemption_and_a_failed_host_are_losses(lsf, reason, failed):
+    lsf.connect()
+    lsf.transport.replies.append(Reply(0, f"7|1|EXIT|n1|130|{reason}: words\n", ""))
+    state = lsf.states("7")[0]
+    assert (state.cause, state.host, state.host_failed) == (Cause.LOST, "n1", failed)
+
+
+def test_a_task_on_several_nodes_has_its_cores_on_each(lsf):
+    lsf.submit(nodes=2, cpus=2, memory=GIB)
+    options = lsf.last.options
+    assert (options["-n"], options["-M"]) == ("4", "2048MB")
+    assert options["-R"] == "span[ptile=2] rusage[mem=1024MB]"
+
+
+def test_a_queues_limits_on_slots_and_memory_are_caps(lsf):
+    limits = "\n TASKLIMIT\n 1 2 3\n\n FILELIMIT MEMLIMIT SWAPLIMIT\n  900 K    1.5 G    9 G\n"
+    lsf.scheduler.queue_text["normal"] = limits
+    caps = lsf.backend.caps(Resources())
+    assert (caps.cpus, caps.memory) == (3, 1.5 * GIB)
+    with pytest.raises(SchedulerError, match="cpus = 4 is over the 3 that the default queue"):
+        lsf.submit(cpus=4)
+
+
+def test_hosts_are_avoided_beside_the_users_own_demands(lsf):
+    lsf.scheduler.hosts |= {"node2.lab": "closed_Full"}
+    wants = {"cpus": 2, "cluster_options": ("-R", "select[avx]")}
+    assert lsf.backend.nodes_to_avoid(Resources(**wants), ["node2"]) == ["node2.lab"]
+    job = lsf.queue(structs.replace(array_job(**wants), avoid=["node2.lab"]))
+    assert lsf.last.options["-R"] == "select[hname!='node2.lab'] span[hosts=1] select[avx]"
+    lsf.backend.avoid(job, Resources(**wants), ["a", "b"])
+    assert lsf.last.options["-R"] == "select[hname!='a' && hname!='b'] span[hosts=1] select[avx]"
+
+
+@pytest.mark.parametrize(
+    "wants",
+    [
+        {"queue": "short"},
+        {"nodes": 2},
+        {"cluster_options": ("-m", "node1 node3")},
+        {"cluster_options": ("-R", "select[hname!=node2]")},
+    ],
+)
+def test_no_host_is_avoided_if_no_other_would_do(lsf, wants):
+    lsf.scheduler.hosts |= {"node2": "ok", "node3": "unavail"}
+    lsf.scheduler.queue_text["short"] = "HOSTS:  node1+2 node3\n"
+    assert lsf.backend.nodes_to_avoid(Resources(), ["node1"]) == ["node1"]
+    assert not lsf.backend.nodes_to_avoid(Resources(**wants), ["node1"])

@@ -4,9 +4,22 @@ import re
 
 import pytest
 
-from swath.backends import Cause, ElementState, Gpus, Phase, Reply, SchedulerError, SchedulerUnclear
+from swath.backends import (
+    Cause,
+    ElementState,
+    Gpus,
+    Phase,
+    Reply,
+    Resources,
+    SchedulerError,
+    SchedulerUnclear,
+)
+from swath.model.jobs import Machine
 from tests.support.canned import TAG, refusal
 from tests.support.standins.direct import direct
+from tests.support.standins.pbs_family import USER
+
+GIB = 1 << 30
 
 
 @pytest.fixture
@@ -68,10 +81,20 @@ def test_a_users_limit_on_queued_jobs_is_found(pbs):
 
 
 @pytest.mark.parametrize("size", [1, 3])
-def test_a_request_that_can_never_run_is_blocked_with_the_whole_reason(pbs, size):
+def test_a_request_that_no_present_node_fits_waits_with_the_whole_reason(pbs, size):
     (state,) = set(pbs.states(pbs.submit(cpus=99, size=size)).values())
-    assert (state.phase, state.cause) == (Phase.BLOCKED, Cause.START)
-    assert state.words.endswith("ncpus (R: 99 A: 4 T: 4)")  # qstat folds this line
+    assert (state.phase, state.notable) == (Phase.PENDING, True)
+    assert "ncpus (R: 99 A: 4 T: 4). Unless the site adds nodes" in state.words  # qstat folds it
+
+
+@pytest.mark.on("pbs")
+def test_a_job_that_can_never_run_does_once_the_cluster_has_grown(site, user):
+    driver = site.start_map("--cpus", "99", "echo", ":::", "a")
+    assert b"Can Never Run" in driver.stderr.readline()
+    [job] = site.scheduler.live_jobs()
+    job.comment = ""
+    assert user.finish(driver).lines == ["a"]
+    assert len(site.scheduler.jobs) == 1
 
 
 def test_an_array_held_for_failed_starts_is_blocked(pbs):
@@ -154,3 +177,64 @@ def test_a_memory_kill_is_named_without_history(pbs):
     output = "7[1].node1: job killed: mem 317384kb exceeded limit 51200kb\n"
     state = pbs.backend.explain(ElementState(Phase.ENDED), "7[1].node1", output)
     assert (state.cause, state.words) == (Cause.MEMORY, output.partition(": ")[2].strip())
+
+
+def test_a_task_on_several_nodes_gets_a_chunk_on_each(pbs):
+    pbs.submit(nodes=3, cpus=2, memory=GIB)
+    assert pbs.last.resources["select"] == "3:ncpus=2:mem=1024mb"
+    assert pbs.last.resources["place"] == "scatter"
+    pbs.submit(nodes=2, cluster_options=("-l", "place=scatter:excl"))
+    assert (pbs.last.resources["select"], pbs.last.resources["place"]) == ("2", "scatter:excl")
+    with pytest.raises(SchedulerError, match="Add scatter to it"):
+        pbs.submit(nodes=2, cluster_options=("-l", "place=pack"))
+
+
+@pytest.mark.parametrize(
+    ("wants", "settings", "select"),
+    [
+        ({}, {}, "1:ncpus=3:mem=8191mb"),
+        ({"memory": 9 * GIB}, {}, "1:ncpus=4:mem=65536mb"),
+        ({"gpus": Gpus(1)}, {}, "1:ncpus=4:mem=65536mb:ngpus=4"),
+        ({}, {"chunk": "model=rome"}, "1:ncpus=4:mem=65536mb:model=rome"),
+        ({"queue": "short"}, {}, "1:ncpus=2:mem=1024mb"),
+        ({"cpus": 99}, {}, "1:ncpus=99"),
+    ],
+)
+def test_a_whole_node_is_all_of_the_usual_one_that_suits(pbs, wants, settings, select):
+    pbs.scheduler.resource_names |= {"ngpus", "model"}
+    pbs.scheduler.nodes = [
+        {"ncpus": 4, "mem": "64gb", "ngpus": 4, "model": "milan,rome"},
+        {"ncpus": 3, "mem": "8388608kb"},
+        {"ncpus": 3, "mem": "8388500kb"},
+        {"ncpus": 2, "mem": "1gb", "queue": "short"},
+    ]
+    pbs.connect(**settings)
+    pbs.submit(whole_node=True, **wants)
+    assert (pbs.last.resources["select"], pbs.last.resources["place"]) == (select, "exclhost")
+
+
+def test_nodes_are_listed_only_for_a_whole_one(pbs):
+    pbs.submit()
+    assert ["pbsnodes", "-a"] not in pbs.scheduler.calls
+    pbs.submit(whole_node=True)
+    assert pbs.backend.caps(Resources(whole_node=True)).node == Machine(4, 8 * GIB)
+
+
+@pytest.mark.parametrize(
+    ("limit", "options", "most"),
+    [
+        ("[u:PBS_GENERIC=9]", (), 9),
+        (f"[u:PBS_GENERIC=9],[u:{USER}=20]", (), 20),
+        ("[u:somebody=2],[o:PBS_ALL=30]", (), 30),
+        ("[p:lab=5],[u:PBS_GENERIC=9]", (), 9),
+        ("[p:lab=5],[u:PBS_GENERIC=9]", ("-P", "lab"), 5),
+    ],
+)
+def test_limits_on_a_user_or_project_hold_in_their_own_queue(pbs, limit, options, most):
+    pbs.scheduler.limits["short"] = {"max_queued": limit, "max_run_res.ncpus": limit}
+    wants = Resources(cluster_options=("-q", "short", *options))
+    pbs.backend.check(wants)
+    asked = len(pbs.scheduler.calls)
+    assert (pbs.backend.caps(wants).jobs, pbs.backend.caps(wants).cpus) == (most, most)
+    assert pbs.backend.caps(Resources()).jobs is None
+    assert len(pbs.scheduler.calls) == asked

@@ -273,3 +273,28 @@ def test_a_forgotten_jobs_follower_is_neither_lost_nor_left_in_the_queue(tmp_pat
         with pytest.raises(SchedulerBusy):
             site.backend.submit(job)
         assert not site.scheduler.live_jobs()
+
+
+def test_a_queue_that_cluster_options_choose_has_its_own_caps(grid):
+    wants = Resources(cluster_options=("-q", "short"))
+    caps = grid.backend.caps(wants)
+    assert (caps.default_time, caps.time, caps.set_by["time"]) == (60, 600, "the queue 'short'")
+    assert grid.backend.caps(Resources()).time is None
+    with pytest.raises(SchedulerError, match="over the 10m that the queue 'short' allows"):
+        grid.submit(time=601, cluster_options=wants.cluster_options)
+    with pytest.raises(SchedulerError, match="Did you mean 'short'"):
+        grid.submit(cluster_options=("-q", "shrot"))
+
+
+def test_a_time_in_cluster_options_is_all_that_an_element_gets(grid):
+    words = ("-W", "1:30") if grid.name == "lsf" else ("-l", "walltime=1:30:00")
+    caps = grid.backend.caps(Resources(cluster_options=words))
+    assert (caps.default_time, caps.time) == (5400, 5400)
+
+
+def test_a_running_element_names_its_host_and_says_when_it_is_suspended(grid):
+    grid.scheduler.paused = False
+    job = grid.submit("sleep 600", size=2)
+    grid.last.elements[1].shown_as = "SSUSP" if grid.name == "lsf" else "S"
+    states = [(s.phase, s.host, s.suspended) for s in grid.states(job).values()]
+    assert states == [(Phase.RUNNING, "node1", False), (Phase.RUNNING, "node1", True)]

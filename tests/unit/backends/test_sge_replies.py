@@ -40,6 +40,10 @@ def resources(**consumable):
     return {"qconf -sc": "".join(f"{name} {name} INT <= YES {how} 0 0\n" for name, how in rows)}
 
 
+def exclusive(**consumable):
+    return {"qconf -sc": resources(**consumable)["qconf -sc"] + "own o BOOL EXCL YES YES 0 0\n"}
+
+
 def record(task, failed, seconds, category="NONE"):
     return (
         f"{'=' * 62}\nqname        short\ntaskid       {task}\nfailed       {failed}\n"
@@ -51,7 +55,8 @@ def record(task, failed, seconds, category="NONE"):
 SITE = {
     "qconf -sconf": "max_aj_tasks  75000\nreporting_params  a=b \\\n  flush_time=0:0:0\n",
     "qconf -sq": "qname  short\nh_rt  1:00:00\nqname  long\nh_rt  24:00:00,[@big=48:00:00]\n",
-    "qconf -spl": "mpi\nthreads\n",
+    "qconf -spl": "mpi\nmpi-4\nthreads\n",
+    "qconf -sp mpi-4": "allocation_rule    4\n",
     "qconf -sp mpi": "allocation_rule    $fill_up\n",
     "qconf -sp threads": "allocation_rule    $pe_slots\n",
     "qconf -sprjl": refusal("no project list defined"),
@@ -87,6 +92,8 @@ def test_limits_and_queues_are_discovered():
         ({"name": "1 é/:@*"}, {}, {}, f"-N j1_.{TAG}"),
         ({"cpus": 4}, {}, {}, "-pe threads 4"),
         ({"cpus": 4}, {}, {"parallel_environment": "omp*"}, "-pe omp* 4"),
+        ({"cpus": 4, "nodes": 3, "memory": GIB}, {}, {}, "-pe mpi-4 12 -l h_vmem=256M"),
+        ({"whole_node": True, "cpus": 2}, exclusive(), {}, "-pe threads 2- -l own=true"),
         ({"time": 90_000.5}, {}, {}, "-l h_rt=25:00:01"),
         ({"time": 1.0}, {}, {}, "-l h_rt=00:01:00"),
         ({"memory": GIB, "cpus": 3}, {}, {}, "-l h_vmem=342M"),
@@ -129,6 +136,10 @@ def test_each_setting_reaches_qsub_in_the_sites_own_words(settings, replies, opt
         ({"queue": "short", "time": 7200.0}, {}, {}, "2h is over the 1h"),
         ({"cpus": 2}, {"qconf -spl": "mpi\n"}, {}, "Set parallel_environment"),
         ({"memory": GIB}, {}, {"memory_resource": "hvmem"}, "Did you mean 'h_vmem'"),
+        ({"cluster_options": ("-q", "short"), "time": 7200.0}, {}, {}, "2h is over the 1h"),
+        ({"nodes": 2}, {}, {}, "Set cpus to 4, or leave out nodes"),
+        ({"whole_node": True}, {}, {}, "no exclusive resource"),
+        ({"whole_node": True, "gpus": Gpus(1)}, exclusive(gpu="JOB"), {}, "counts gpu for a whole"),
         ({"gpus": Gpus(1)}, {}, {}, "Set gpu_resource"),
         ({"gpus": Gpus(1, "a100")}, resources(gpu="JOB"), {}, "Set gpu_model_resource"),
         ({"gpus": Gpus(1), "cpus": 4}, resources(gpu="YES"), {}, "multiple of cpus"),
@@ -235,6 +246,11 @@ def test_withdrawing_holds_first_and_spares_what_runs():
         (record(1, "37  : enforced", "30s", "-l h_rt=60,h_vmem=1G"), Cause.MEMORY),
         (record(1, "37  : enforced", "3601.250"), Cause.TIME),  # the queue's own limit
         (record(1, "37  : enforced", "9") + record(1, "100 : after job", "9"), None),
+        (record(1, "44  : execd enforced h_rt limit", "9.1"), Cause.TIME),
+        (record(1, "46  : execd enforced h_vmem limit", "3601.0"), Cause.MEMORY),
+        (record(1, "47  : execd enforced h_rss limit", "9.1"), Cause.MEMORY),
+        (record(1, "52  : cgroups enforced memory limit", "3601.0"), Cause.MEMORY),
+        (record(1, "19  : before writing exit_status", "0"), Cause.LOST),
     ],
 )
 def test_the_last_record_says_why_an_element_died(records, cause):
@@ -273,3 +289,55 @@ def test_the_script_redirects_its_output_where_qsub_cannot_name_the_folder(tmp_p
     assert not qsub.repeatable
     subprocess.run(["bash", "-c", qsub.stdin], check=True)
     assert [path.read_text() for path in folder.glob("*.out")] == ["hi\n"]
+
+
+@pytest.mark.parametrize(
+    ("options", "times", "cpus"),
+    [
+        ((), (1800, 86400), 32),
+        (("-q", "short"), (1800, 1800), 4),
+        (("-q", "lo*@@big"), (86400, 86400), 32),
+        (("-l", "arch=x,h_rt=600"), (600, 600), 32),
+        (("-soft", "-l", "h_rt=600"), (1800, 86400), 32),
+    ],
+)
+def test_caps_follow_what_cluster_options_choose(options, times, cpus):
+    short = "qname  short\nslots  4\ns_rt  0:30:00\nh_rt  1:00:00\n"
+    long = "qname  long\nslots  1,[a=8], \\\n  [@big=32]\ns_rt  INFINITY\nh_rt  24:00:00\n"
+    caps = grid_engine({"qconf -sq": short + long}).caps(Resources(cluster_options=options))
+    assert (caps.default_time, caps.time, caps.cpus) == (*times, cpus)
+
+
+def test_an_element_on_a_silent_host_is_unreachable():
+    def queue(host, health, *elements):
+        rows = listing(*((12, "run", state, task) for state, task in elements))
+        jobs = rows[rows.index("<job_list") : rows.index("</job_info>")]
+        return f"<Queue-List><name>all.q@{host}</name>{health}{jobs}</Queue-List>"
+
+    healthy = queue("a.lab", "", ("r", 1), ("S", 2), ("r", 4))
+    silent = queue("b.lab", "<state>au</state>", ("r", 3), ("r", 4))
+    text = f"<job_info><queue_info>{healthy}{silent}</queue_info></job_info>"
+    states = grid_engine({"qstat -xml": text}).states(["12"])["12"]
+    assert {n: (s.phase, s.host, s.suspended) for n, s in states.items()} == {
+        0: (Phase.RUNNING, "a.lab", False),
+        1: (Phase.RUNNING, "a.lab", True),
+        2: (Phase.UNREACHABLE, "b.lab", False),
+        3: (Phase.UNREACHABLE, "", False),  # it spans both
+    }
+
+
+def test_hosts_are_avoided_within_the_users_own_choice():
+    replies = {
+        "qconf -sel": "n1.lab\nn10.lab\nn2.lab\n",
+        "qselect -qs u": "all.q@n2.lab\n",
+        "qsub": "verification: found suitable queue(s)\n",
+        "qstat -j 12": "job_number:  12\nhard resource_list:   h_rt=60,site=TRUE,hostname=n*\n",
+        "qalter": "",
+    }
+    backend, job = grid_engine(replies), array_job(cluster_options=("-l", "h=n*"))
+    assert backend.nodes_to_avoid(job.resources, ["N1"]) == ["n1.lab"]
+    assert backend.transport.lines("qsub")[0].endswith("hostname=(n*)&!(n1.lab|n2.lab) -w v")
+    assert "hostname=(n*)&!(n1.lab)" in backend.describe(structs.replace(job, avoid=["n1.lab"]))
+    backend.avoid("12", job.resources, ["n1.lab"])
+    [line] = backend.transport.lines("qalter")
+    assert line == "qalter -l h_rt=60,site=TRUE,hostname=(n*)&!(n1.lab) 12"

@@ -13,7 +13,7 @@ from swath.backends.base import Backend, States, timeout_seconds
 from swath.backends.cloud import FAILED, RUNNING, SUCCEEDED, ArrayStatus
 from swath.formats.causes import Cause
 from swath.model.errors import SchedulerError, SchedulerUnclear, did_you_mean
-from swath.model.jobs import ArrayJob, ElementState, Fate, Limits, Phase, QueueTimes
+from swath.model.jobs import ArrayJob, Caps, ElementState, Fate, Limits, Phase, QueueTimes
 from swath.model.resources import Resources
 from swath.transport.shell import Transport
 
@@ -27,6 +27,7 @@ _IDS_PER_CALL = 100
 _ROWS_PER_PAGE = 1000
 _STUCK = ("MISCONFIGURATION:", "CAPACITY:")
 _NO_CONTAINER = ("Cannot", "ResourceInitializationError")
+_QUEUE_TYPES = ("ECS", "ECS_FARGATE", "ECS_MANAGED_INSTANCES")  # not EKS or SageMaker
 _LOG_GROUP = "/aws/batch/job"
 
 
@@ -57,15 +58,17 @@ class AwsBatch(Backend[AwsOptions]):
         super().__init__(options, transport)
         self._definitions: dict[str, str] = {}  # each one's ARN, which pins a revision, by name
         self._arrays: dict[str, ArrayStatus] = {}
+        self._has_managed = False
 
     @_needing_fields()
     def limits(self) -> Limits:
         self._queues = self._list_queues()
         if not self._queues:
             raise SchedulerError(
-                f"AWS Batch has no job queue for EC2 or Fargate in {self._client.region}. "
-                "Create one, or set another region under [backend.aws]."
+                "AWS Batch has no job queue for EC2, Fargate or ECS Managed Instances in "
+                f"{self._client.region}. Create one, or set another region under [backend.aws]."
             )
+        self._has_managed = any(queue.managed for queue in self._queues.values())
         fair_share = any(queue.fair_share for queue in self._queues.values())
         fargate = any(queue.fargate for queue in self._queues.values())
         has = {"account": fair_share, "priority": fair_share, "disk": fargate}
@@ -76,11 +79,14 @@ class AwsBatch(Backend[AwsOptions]):
     def check(self, resources: Resources) -> None:
         requests.check(resources, self._queue(resources), self.options)
 
+    def caps(self, resources: Resources) -> Caps | None:
+        return requests.FARGATE_CAPS if self._queue(resources).fargate else None
+
     def describe(self, job: ArrayJob) -> str:
         queue = self._queue(job.resources)
         definition = requests.definition(job, queue, self.options)
-        request = requests.submission(job, queue)
-        request["containerOverrides"]["environment"][0]["value"] = "(the job script)"
+        requests.submission(job, queue, cloud.script_of(job))  # which may be too long
+        request = requests.submission(job, queue, "(the job script)")
         request["jobDefinition"] = definition["jobDefinitionName"]
         show = partial(json.dumps, indent=2, default=str)
         return (
@@ -91,7 +97,7 @@ class AwsBatch(Backend[AwsOptions]):
     @_needing_fields()
     def submit(self, job: ArrayJob) -> str:
         queue = self._queue(job.resources)
-        request = requests.submission(job, queue)
+        request = requests.submission(job, queue, cloud.script_of(job))
         definition = self._register(requests.definition(job, queue, self.options))
         return str(self._client.call("submit_job", jobDefinition=definition, **request)["jobId"])
 
@@ -160,9 +166,10 @@ class AwsBatch(Backend[AwsOptions]):
                     order["computeEnvironment"] in on_fargate
                     for order in row.get("computeEnvironmentOrder", [])
                 ),
+                managed=row.get("jobQueueType") == "ECS_MANAGED_INSTANCES",
             )
             for row in self._client.rows("describe_job_queues", "jobQueues")
-            if row.get("jobQueueType", "ECS").startswith("ECS")  # not EKS or SageMaker
+            if row.get("jobQueueType", "ECS") in _QUEUE_TYPES
         }
 
     def _queue(self, wants: Resources) -> JobQueue:
@@ -225,6 +232,11 @@ class AwsBatch(Backend[AwsOptions]):
     def _states_of(
         self, jobs: Mapping[int, Job], known: Mapping[int, ElementState]
     ) -> dict[int, ElementState]:
+        # Only a job's full description has the containers of its `ecsProperties`.
+        new = (job for index, job in jobs.items() if index not in known and job["status"] == FAILED)
+        bare = [job["jobId"] for job in new if self._has_managed and not _container(job)]
+        full = self._describe(bare)
+        jobs = {index: full.get(job["jobId"], job) for index, job in jobs.items()}
         by_exit_code: dict[int, ElementState] = {}
         plain = {RUNNING: cloud.STARTED, SUCCEEDED: cloud.DONE}
         return {
@@ -234,7 +246,7 @@ class AwsBatch(Backend[AwsOptions]):
 
     def _death(self, job: Job, by_exit_code: dict[int, ElementState]) -> ElementState:
         """Return why a job failed. Jobs with the same exit code share one look at the logs."""
-        container = job.get("container", {})
+        container = _container(job)
         reason, detail = job.get("statusReason", FAILED), container.get("reason", "")
         if reason.startswith(requests.SPOT_LOSS):
             return ElementState(Phase.ENDED, reason, Cause.LOST)
@@ -254,13 +266,20 @@ class AwsBatch(Backend[AwsOptions]):
         return by_exit_code[code]
 
     def _output(self, job: str) -> str:
-        container = self._describe([job]).get(job, {}).get("container", {})
+        container = _container(self._describe([job]).get(job, {}))
         if not (stream := container.get("logStreamName")):
             return ""
         options = container.get("logConfiguration", {}).get("options", {})
         group = options.get("awslogs-group", _LOG_GROUP)
         lines = self._client.last_lines(group, stream, cloud.LINES_OF_OUTPUT)
         return "\n".join(lines) or f"Its output is in CloudWatch: {group}, stream {stream}"
+
+
+def _container(job: Job) -> Mapping[str, Any]:
+    tasks = job.get("ecsProperties", {}).get("taskProperties", [])
+    containers = (container for task in tasks for container in task.get("containers", []))
+    found: Mapping[str, Any] = next(containers, job.get("container", {}))
+    return found
 
 
 def _counts(parent: Job) -> Mapping[str, int]:

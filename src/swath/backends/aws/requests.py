@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from swath.backends import cloud
 from swath.backends.base import BackendOptions
 from swath.model.errors import SchedulerError
-from swath.model.jobs import ArrayJob, Until
+from swath.model.jobs import ArrayJob, Caps, Until
 from swath.model.resources import Resources
 from swath.model.units import MIB
 
@@ -40,6 +40,13 @@ _FARGATE_MEMORY_GIB = {
     32: (60, 120, 244),
 }
 _FARGATE_DISK_GIB = range(20, 201)  # the least is what every job has
+FARGATE_CAPS = Caps(cpus=32, memory=244 * _GIB, set_by=dict.fromkeys(("cpus", "memory"), "Fargate"))
+_CONTAINER = "swath"
+# What `ecsProperties` keep with the task rather than its container, by the name in the latter.
+_OF_THE_TASK = {
+    "jobRoleArn": "taskRoleArn",
+    **{name: name for name in ("executionRoleArn", "volumes", "runtimePlatform")},
+}
 
 
 class AwsOptions(BackendOptions, frozen=True, kw_only=True):
@@ -58,6 +65,7 @@ class JobQueue(NamedTuple):
     enabled: bool
     fair_share: bool
     fargate: bool
+    managed: bool  # it runs on ECS Managed Instances
 
 
 def check(wants: Resources, queue: JobQueue, options: AwsOptions) -> None:
@@ -92,21 +100,24 @@ def definition(job: ArrayJob, queue: JobQueue, options: AwsOptions) -> dict[str,
         linuxParameters={"initProcessEnabled": True},  # to reap what tasks leave behind
         ephemeralStorage=queue.fargate and disk > _FARGATE_DISK_GIB[0] and {"sizeInGiB": disk},
     )
-    content = {
-        "type": "container",
-        "platformCapabilities": ["FARGATE" if queue.fargate else "EC2"],
-        "containerProperties": cloud.merged(properties, options.container_properties),
-    }
+    container = cloud.merged(properties, options.container_properties)
+    content: dict[str, Any] = {"type": "container"}
+    if queue.managed:
+        content["platformCapabilities"] = ["MANAGED_INSTANCES"]
+        content["ecsProperties"] = _for_ecs(container)
+    else:
+        content["platformCapabilities"] = ["FARGATE" if queue.fargate else "EC2"]
+        content["containerProperties"] = container
     digest = blake2b(json.dumps(content, sort_keys=True, default=str).encode(), digest_size=10)
     name = _plain(properties["image"].rpartition("/")[2])
     return {"jobDefinitionName": f"swath-{name}-{digest.hexdigest()}", **content}
 
 
-def submission(job: ArrayJob, queue: JobQueue) -> dict[str, Any]:
+def submission(job: ArrayJob, queue: JobQueue, script: str) -> dict[str, Any]:
     """Build the request for SubmitJob, all but its `jobDefinition`."""
     wants = job.resources
     overrides = {
-        "environment": [{"name": SCRIPT, "value": cloud.script_of(job)}],
+        "environment": [{"name": SCRIPT, "value": script}],
         "resourceRequirements": _requirements(wants, queue),
     }
     if (excess := len(json.dumps(overrides)) - _MOST_OVERRIDES) > 0:
@@ -119,7 +130,8 @@ def submission(job: ArrayJob, queue: JobQueue) -> dict[str, Any]:
         jobName=name_prefix(job.tag) + _plain(job.name),
         jobQueue=queue.name,
         arrayProperties=job.size > 1 and {"size": job.size},
-        containerOverrides=overrides,
+        containerOverrides=not queue.managed and overrides,
+        ecsPropertiesOverride=queue.managed and _for_ecs(overrides),
         timeout=seconds and {"attemptDurationSeconds": seconds},
         dependsOn=_dependencies(job),
         retryStrategy=job.detached and _AGAIN_IF_LOST,
@@ -135,6 +147,13 @@ def name_prefix(tag: str) -> str:
     return f"{tag}_"
 
 
+def _for_ecs(container: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn a container's properties or overrides into those of an ECS task that has only it."""
+    task = {_OF_THE_TASK[name]: value for name, value in container.items() if name in _OF_THE_TASK}
+    own = {name: value for name, value in container.items() if name not in _OF_THE_TASK}
+    return {"taskProperties": [{**task, "containers": [{"name": _CONTAINER, **own}]}]}
+
+
 def _dependencies(job: ArrayJob) -> list[dict[str, str]]:
     """Build `dependsOn`, which can only wait for success.
 
@@ -143,7 +162,8 @@ def _dependencies(job: ArrayJob) -> list[dict[str, str]]:
     if any(dependency.until is Until.END for dependency in job.after):
         raise SchedulerError(
             "AWS Batch cannot have a job wait for one that may fail. So leave out max_running, "
-            "and give a run with after_each the same group and array as the run before it."
+            "give a run with after_each the same group and array as the run before it, and submit "
+            "a run with after_any once swath wait has returned."
         )
     if len(job.after) > _MOST_DEPENDENCIES:
         raise SchedulerError(

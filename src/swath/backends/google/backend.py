@@ -14,7 +14,7 @@ from swath.backends.google import requests
 from swath.backends.google.requests import GoogleOptions
 from swath.formats.causes import Cause
 from swath.model.errors import SchedulerError, SchedulerUnclear
-from swath.model.jobs import ArrayJob, ElementState, Fate, Limits, Phase, QueueTimes
+from swath.model.jobs import ArrayJob, Caps, ElementState, Fate, Limits, Phase, QueueTimes
 from swath.model.resources import Resources
 from swath.transport.shell import Transport
 
@@ -55,10 +55,15 @@ class GoogleBatch(Backend[GoogleOptions]):
 
     def limits(self) -> Limits:
         self._client.ping()
-        return Limits(_ARRAY_SIZE, queues=_QUEUES, throttles=True, lags=True)
+        return Limits(
+            _ARRAY_SIZE, queues=_QUEUES, throttles=True, lags=True, gives_whole_nodes=True
+        )
 
     def check(self, resources: Resources) -> None:
         requests.check(resources, self.options)
+
+    def caps(self, resources: Resources) -> Caps:
+        return requests.caps(resources, self.options)
 
     def describe(self, job: ArrayJob) -> str:
         request = requests.job_request(job, self.options)

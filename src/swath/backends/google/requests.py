@@ -10,7 +10,7 @@ import msgspec
 from swath.backends import cloud
 from swath.backends.base import BackendOptions
 from swath.model.errors import SchedulerError, did_you_mean
-from swath.model.jobs import ArrayJob
+from swath.model.jobs import ArrayJob, Caps
 from swath.model.resources import Resources
 from swath.model.units import MIB
 
@@ -40,6 +40,11 @@ python3 -m pip --version >/dev/null 2>&1 ||
 PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install --quiet obstore
 """
 _PREPARE_SECONDS = 600  # also for pulling an image
+# The GPUs that come with a machine of a G series, by its name, where there is more than one.
+_SEVERAL_GPUS = {
+    **{f"g2-standard-{12 * count}": count for count in (2, 4, 8)},
+    **{f"g4-standard-{48 * count}": count for count in (2, 4, 8)},
+}
 
 
 class Machines(msgspec.Struct, frozen=True):
@@ -67,11 +72,44 @@ def check(wants: Resources, options: GoogleOptions) -> None:
     if (wants.time or 0) > MOST_SECONDS:
         raise SchedulerError("Google Batch ends a job after 14 days. Ask for less time.")
     machines = _machines(wants, options)
-    if wants.gpus and not (wants.gpus.model or machines.machine_type):
+    if wants.whole_node and not machines.machine_type:
         raise SchedulerError(
-            f"Google Batch needs the GPUs' model, as in nvidia-tesla-t4:{wants.gpus.count}, "
-            "or a machine_type that comes with GPUs."
+            'with pack = "node", Google Batch would pick a machine that fits only one task. '
+            "Set machine_type under [backend.google]."
         )
+    if not wants.gpus or wants.gpus.model:
+        return
+    name, count = machines.machine_type, wants.gpus.count
+    included = _gpus_of(name or "")
+    if included == 0:
+        raise SchedulerError(
+            f"Google Batch needs the GPUs' model, as in nvidia-tesla-t4:{count}, or a machine_type "
+            "that comes with GPUs" + (f", which {name} does not." if name else ".")
+        )
+    if included and included < count:
+        raise SchedulerError(
+            f"gpus = {count} is over the {included} that the machine_type {name} comes with. "
+            "Choose a larger one."
+        )
+
+
+def _gpus_of(machine_type: str) -> int | None:
+    """Return how many GPUs come with a machine type, or None for an unknown one that has some.
+
+    Only the A and G series have any.
+    """
+    if not re.match(r"[ag]\d", machine_type):
+        return 0
+    if named := re.search(r"-(\d+)g(-|$)", machine_type):  # as in a2-highgpu-4g
+        return int(named[1])
+    is_known = machine_type.startswith(("g2-standard-", "g4-standard-"))
+    return _SEVERAL_GPUS.get(machine_type, 1) if is_known else None
+
+
+def caps(wants: Resources, options: GoogleOptions) -> Caps:
+    name = _machines(wants, options).machine_type or ""
+    set_by = {"time": "Google Batch", "gpus": f"the machine_type {name}"}
+    return Caps(time=MOST_SECONDS, gpus=_gpus_of(name) or None, set_by=set_by)
 
 
 def run_of(tag: str) -> str:
@@ -101,7 +139,8 @@ def job_request(job: ArrayJob, options: GoogleOptions) -> dict[str, Any]:
         taskSpec=task | (_AGAIN_IF_LOST if job.detached else {}),
         taskCount=job.size,
         parallelism=job.throttle and min(job.throttle, job.size, _MOST_AT_ONCE),
-        taskCountPerNode=wants.gpus and 1,  # Batch does not share a VM's GPUs out
+        # Batch does not share a VM's GPUs out.
+        taskCountPerNode=(wants.gpus or wants.whole_node) and 1,
     )
     return cloud.given(
         labels={RUN_LABEL: run_of(job.tag), "swath-name": name},

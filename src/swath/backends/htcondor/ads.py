@@ -29,8 +29,10 @@ class Status(IntEnum):
     """These are the values of JobStatus that swath tells apart."""
 
     IDLE = 1
+    RUNNING = 2
     COMPLETED = 4
     HELD = 5
+    SUSPENDED = 7
 
 
 class Hold(IntEnum):
@@ -88,6 +90,13 @@ class ProcAd(ClusterAd, frozen=True, kw_only=True):
     swath_detached: bool = False
     exit_code: int | None = None
     exit_signal: int | None = None
+    remote_host: str = ""  # a slot, as in slot1_2@node7
+    last_remote_host: str = ""
+    job_disconnected_date: int | None = None  # since when its node has been silent
+
+    @property
+    def host(self) -> str:
+        return (self.remote_host or self.last_remote_host).rpartition("@")[2]
 
 
 class SlotAd(Ad, frozen=True):
@@ -108,6 +117,12 @@ class SlotAd(Ad, frozen=True):
             f"gpus = {gpus}": gpus and gpus.count > self.total_slot_gpus,
         }
         return [words for words, short in shortages.items() if short]
+
+
+class NamedSlotAd(SlotAd, frozen=True):
+    """This slot ad also says which node it describes."""
+
+    machine: str = ""
 
 
 AdT = TypeVar("AdT", bound=Ad)
@@ -133,6 +148,9 @@ def state_of(proc: ProcAd) -> ElementState:
         return _held(proc)
     if proc.job_status == Status.COMPLETED:
         return ElementState(Phase.ENDED, _ending(proc))
+    if proc.job_status == Status.SUSPENDED:
+        words = f"job {proc.cluster_id} is suspended"
+        return ElementState(Phase.RUNNING, words, notable=True, suspended=True)
     return ElementState(Phase.RUNNING)  # one that is being removed may not have stopped yet
 
 

@@ -1,18 +1,23 @@
 """This module builds HTCondor's commands and parses its replies."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
+from typing import TypeVar
+
+from msgspec import structs
 
 from swath.backends import grid, ranges
 from swath.backends.base import BackendOptions, States
 from swath.backends.htcondor import ads, description, supervisor
-from swath.backends.htcondor.ads import AdT, ClusterAd, ProcAd, SlotAd, Status
+from swath.backends.htcondor.ads import AdT, ClusterAd, NamedSlotAd, ProcAd, SlotAd, Status
 from swath.backends.htcondor.description import TAG
+from swath.backends.placement import to_avoid
 from swath.formats.causes import Cause
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
-from swath.model.jobs import ArrayJob, ElementState, Fate, Limits, Phase
+from swath.model.jobs import ArrayJob, Caps, ElementState, Fate, Limits, Phase
 from swath.model.resources import Resources
+from swath.model.units import MIB
 from swath.transport.shell import Command, Reply, Transport
 
 _SUBMIT = ["condor_submit", "-terse", "-"]
@@ -27,6 +32,9 @@ _ALREADY_ENDED = re.compile(r"Couldn't find/(remove|hold) all jobs|no jobs in th
 _THE_FACTORY = "ProcId is undefined"  # a constraint is also tried on the cluster itself
 _RANGES_PER_CANCEL = 200
 _RECENT_HISTORY = ("-scanlimit", "20000")
+_WHOLE_SLOTS = "DynamicSlot =!= true"
+
+SlotT = TypeVar("SlotT", bound=SlotAd)
 
 
 class HTCondorOptions(BackendOptions, frozen=True, kw_only=True):
@@ -95,15 +103,25 @@ class HTCondor(grid.GridBackend[HTCondorOptions]):
         if lines and lines not in self._checked_lines:
             self._check_spelling(resources)
             self._checked_lines.add(lines)
-        if self.options.transfer or re.search(r"(?i)FileSystemDomain|should_transfer", str(lines)):
-            return
-        domains = {slot.file_system_domain.lower() for slot in self._slots}
-        if domains and self._domain.lower() not in domains:
+        if self._slots and not self._in_reach(self._slots, resources):
             raise SchedulerError(
                 "no node of this HTCondor pool shares a filesystem with this machine (none has the "
                 f"FileSystemDomain {self._domain}), so jobs would wait for ever. "
                 "Set transfer = true under [backend.htcondor]."
             )
+
+    def caps(self, resources: Resources) -> Caps | None:
+        # A request that no node meets has no caps, since a pool may grow or pass jobs on.
+        slots = [s for s in self._in_reach(self._slots, resources) if not s.lacks(resources)]
+        if not slots:
+            return None
+        largest = max(slots, key=lambda slot: (slot.total_slot_cpus, slot.total_slot_memory))
+        return Caps(
+            cpus=int(largest.total_slot_cpus),
+            memory=int(largest.total_slot_memory) * MIB,
+            gpus=int(largest.total_slot_gpus) or None,
+            set_by=dict.fromkeys(("cpus", "memory", "gpus"), "the largest slot in the pool"),
+        )
 
     def describe(self, job: ArrayJob) -> str:
         command = self._submit_command(job)
@@ -188,6 +206,17 @@ class HTCondor(grid.GridBackend[HTCondorOptions]):
         removed = re.findall(rf"^job_{job}_(\d+) = 1$", results, re.MULTILINE)
         return sorted({*map(int, removed), *to_come})
 
+    def nodes_to_avoid(self, resources: Resources, hosts: Sequence[str]) -> Sequence[str]:
+        demands = [_WHOLE_SLOTS, *description.demands_on_a_node(resources)]
+        which = ("-constraint", " && ".join(f"({demand})" for demand in demands))
+        slots = self._in_reach(self._try_list(NamedSlotAd, "condor_status", *which), resources)
+        return to_avoid(hosts, (slot.machine for slot in slots if not slot.lacks(resources)))
+
+    def avoid(self, job: str, resources: Resources, nodes: Sequence[str]) -> None:
+        # By its id, the edit reaches the cluster's own ad, and so the procs that are yet to come.
+        reply = self._run("condor_qedit", job, description.AVOID, description.machine_list(nodes))
+        grid.output_of("condor_qedit", reply, not _PASSING.search(reply.stderr))
+
     def explain(self, state: ElementState, job_in_script: str, output: str) -> ElementState:
         if state.phase is Phase.BLOCKED:
             return state
@@ -195,7 +224,7 @@ class HTCondor(grid.GridBackend[HTCondorOptions]):
         reason = self._removals(job).get(int(proc))
         if not reason:
             return state
-        return ElementState(state.phase, f"removed: {reason}", ads.cause_in(reason))
+        return structs.replace(state, words=f"removed: {reason}", cause=ads.cause_in(reason))
 
     def _supervise(self, job: ArrayJob, cluster: str) -> None:
         write = ["sh", "-c", 'umask 077; cat > "$0"', supervisor.script_path(job)]
@@ -228,9 +257,22 @@ class HTCondor(grid.GridBackend[HTCondorOptions]):
     def _state(self, proc: ProcAd) -> ElementState:
         # With transfer an evicted element has left nothing, so it may as well start again.
         restarts = self.options.transfer or proc.swath_detached
+        is_silent = proc.job_disconnected_date is not None
         if proc.job_status == Status.IDLE and proc.num_job_starts and not restarts:
-            return ElementState(Phase.BLOCKED, "HTCondor evicted it", Cause.LOST)
-        return ads.state_of(proc)
+            words = "HTCondor lost its node" if is_silent else "HTCondor evicted it"
+            state = ElementState(Phase.BLOCKED, words, Cause.LOST, host_failed=is_silent)
+        elif proc.job_status == Status.RUNNING and is_silent and not restarts:
+            state = ElementState(Phase.UNREACHABLE, f"{proc.host} does not answer HTCondor")
+        else:
+            state = ads.state_of(proc)
+        return state if state.phase is Phase.PENDING else structs.replace(state, host=proc.host)
+
+    def _in_reach(self, slots: Iterable[SlotT], wants: Resources) -> list[SlotT]:
+        """Return the slots that the job's files can reach."""
+        own_rules = re.search(r"(?i)FileSystemDomain|should_transfer", str(wants.cluster_options))
+        if self.options.transfer or own_rules:
+            return list(slots)
+        return [slot for slot in slots if slot.file_system_domain.lower() == self._domain.lower()]
 
     def _why_idle(self, job: str) -> ElementState:
         """Return the state of a job that waits, with any request that no node can meet.
@@ -242,12 +284,13 @@ class HTCondor(grid.GridBackend[HTCondorOptions]):
         if not shortages or not all(shortages):
             return _PENDING
         lacking = ", ".join(dict.fromkeys(words for each in shortages for words in each))
-        return ElementState(Phase.PENDING, f"no node in the pool has {lacking}", notable=True)
+        words = f"no node in the pool has {lacking}. Unless the pool grows, ask for less"
+        return ElementState(Phase.PENDING, words, notable=True)
 
     @cached_property
     def _slots(self) -> set[SlotAd]:
         """Return the kinds of node, or none if the collector, which jobs do not need, is silent."""
-        return set(self._try_list(SlotAd, "condor_status", "-constraint", "DynamicSlot =!= true"))
+        return set(self._try_list(SlotAd, "condor_status", "-constraint", _WHOLE_SLOTS))
 
     def _removal_reasons(self, job: str) -> dict[int, str]:
         removed = ("-constraint", f"ClusterId == {job} && RemoveReason =!= undefined")

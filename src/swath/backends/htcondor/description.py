@@ -14,6 +14,8 @@ from swath.model.resources import Resources
 from swath.model.units import MIB
 
 TAG = "SwathTag"
+AVOID = "SwathAvoid"  # the machines that a job keeps off, so that one edit changes them
+_ELSEWHERE = f"(MY.{AVOID} is undefined || !stringListIMember(TARGET.Machine, MY.{AVOID}))"
 # The runner ends a task that is over its time, and says so. HTCondor's limit is for when it cannot.
 _TIME_MARGIN_SECONDS = 60
 # The schedd pays for each proc that it makes, even one that is withdrawn before it starts. So a
@@ -29,7 +31,7 @@ _FOR_DETACHED = {
 # Commands on which the job script, or the way that swath follows its jobs, depends.
 _RESERVED = re.compile(
     r"executable|arguments|initial_?dir|iwd|transfer_(executable|(in|out)put_(files|remaps))"
-    rf"|preserve_relative_paths|max_(materialize|idle)|queue|(\+|my\.){TAG}",
+    rf"|preserve_relative_paths|max_(materialize|idle)|queue|(\+|my\.)({TAG}|{AVOID})",
     re.IGNORECASE,
 )
 _EXAMPLE = """cluster_options = ["+WantGlidein=true", "'+JobFlavour = \\"espresso\\"'"]"""
@@ -45,6 +47,8 @@ def of_array(job: ArrayJob, *, factories: bool) -> str:
         "transfer_executable": "false",
         "batch_name": _name(job),
         f"+{TAG}": f'"{job.tag}"',
+        f"+{AVOID}": job.avoid and machine_list(job.avoid),
+        "requirements": _ELSEWHERE,
         "notification": "never",
         # An element that has ended is no longer listed. A held one is, with its exit status.
         "on_exit_hold": "ExitCode =!= 0",
@@ -61,7 +65,11 @@ def of_array(job: ArrayJob, *, factories: bool) -> str:
         own_files = [",".join(names) for names in job.transfer.by_element]
         in_a_dry_run = ["# a line for each element: its part of the manifest, and its inputs"]
         queue = "\n".join(["queue own_files from (", *(own_files or in_a_dry_run), ")"])
-    return _text(commands, job.resources.cluster_options, queue)
+    own = [
+        f"requirements = ({demand}) && {_ELSEWHERE}" if (demand := _demand(line)) else line
+        for line in _own_lines(job.resources.cluster_options)
+    ]
+    return _text(commands, own, queue)
 
 
 def of_supervisor(job: ArrayJob, cluster: str) -> str:
@@ -84,12 +92,34 @@ def of_supervisor(job: ArrayJob, cluster: str) -> str:
 def of_requests(wants: Resources, *, transfers: bool) -> str:
     """Describe a bare job on which to try `cluster_options`. Some count only beside a request."""
     commands = {"executable": "/bin/bash", **_requests(wants, transfers=transfers)}
-    return _text(commands, wants.cluster_options)
+    return _text(commands, _own_lines(wants.cluster_options))
 
 
-def _text(commands: Mapping[str, object], options: Sequence[str], queue: str = "queue") -> str:
+def machine_list(machines: Sequence[str]) -> str:
+    """Return the value for the attribute that names the machines to avoid."""
+    return f'"{",".join(machines)}"'
+
+
+def demands_on_a_node(wants: Resources) -> list[str]:
+    """Return what a request asks of a node beyond amounts, as constraints on the node's own ad."""
+    own = [demand for line in _own_lines(wants.cluster_options) if (demand := _demand(line))]
+    demands = [re.sub(r"(?i)\bTARGET\.", "", demand) for demand in own[-1:]]
+    return [*demands, *filter(None, [_has_model(wants, "GPUs_DeviceName")])]
+
+
+def _demand(line: str) -> str | None:
+    match = re.fullmatch(r"(?i)requirements *= *(.*)", line.strip())
+    return match[1] if match else None
+
+
+def _has_model(wants: Resources, attribute: str) -> str | None:
+    model = wants.gpus and wants.gpus.model and re.sub(r"[-_.]", ".", wants.gpus.model)
+    return f'regexp("(?<![a-z0-9]){model}(?![a-z0-9])", {attribute}, "i")' if model else None
+
+
+def _text(commands: Mapping[str, object], own_lines: Sequence[str], queue: str = "queue") -> str:
     ours = [f"{name} = {value}" for name, value in commands.items() if value]
-    return "\n".join([*ours, *_own_lines(options), queue, ""])
+    return "\n".join([*ours, *own_lines, queue, ""])
 
 
 def _own_lines(cluster_options: Sequence[str]) -> list[str]:
@@ -142,13 +172,13 @@ def _with_transfer(transfer: Transfer) -> dict[str, object]:
 def _requests(wants: Resources, *, transfers: bool) -> dict[str, object]:
     # The limit that leaves out the time for transfers is never enforced on a job without any.
     time_limit = "allowed_execute_duration" if transfers else "allowed_job_duration"
-    model = wants.gpus and wants.gpus.model and re.sub(r"[-_.]", ".", wants.gpus.model)
     return {
         "request_cpus": wants.cpus,
-        "request_memory": wants.memory and math.ceil(wants.memory / MIB),
-        "request_disk": wants.disk and math.ceil(wants.disk / 1024),
+        # A site may refuse a size that has no unit.
+        "request_memory": wants.memory and f"{math.ceil(wants.memory / MIB)}M",
+        "request_disk": wants.disk and f"{math.ceil(wants.disk / 1024)}K",
         "request_gpus": wants.gpus and wants.gpus.count,
-        "require_gpus": model and f'regexp("(?<![a-z0-9]){model}(?![a-z0-9])", DeviceName, "i")',
+        "require_gpus": _has_model(wants, "DeviceName"),
         time_limit: wants.time and math.ceil(wants.time) + _TIME_MARGIN_SECONDS,
         "accounting_group": wants.account and _literal(wants.account),
         "priority": wants.priority,

@@ -7,16 +7,18 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from functools import cached_property
 from typing import ClassVar
 
+from msgspec import structs
+
 from swath.backends import grid, host_output
 from swath.backends.base import OptionsT, States
+from swath.backends.pbs.site import Record, Site, chosen_queue
+from swath.backends.placement import refuse_excess
 from swath.formats.causes import COULD_NOT_START, Cause
 from swath.model.errors import SchedulerError, SchedulerUnclear
-from swath.model.jobs import ArrayJob, Dependency, ElementState, Fate, Phase, QueueTimes
+from swath.model.jobs import ArrayJob, Caps, Dependency, ElementState, Fate, Phase
 from swath.model.resources import Resources
 from swath.model.units import MIB
 from swath.transport.shell import Command, Reply
-
-Record = dict[str, str]
 
 _CALLERS_VARIABLES = ("PBS_QSTAT_", "PBS_DPREFIX")  # these hide jobs, or redefine directives
 _JOB_ID = r"(\d+)(?:\[(\d*)\])?(?:[.@]\S+)?"
@@ -49,6 +51,9 @@ class PbsFamily(grid.GridBackend[OptionsT]):
 
     version_pattern: ClassVar[str]  # of `qstat --version`
     causes: ClassVar[Mapping[int, Cause]]  # by exit status
+    node_failures: ClassVar[Set[int]]  # the exit statuses of a job whose node went down
+
+    _site: Site
 
     @abstractmethod
     def _options(self, job: ArrayJob) -> list[str]:
@@ -79,8 +84,13 @@ class PbsFamily(grid.GridBackend[OptionsT]):
 
     def check(self, resources: Resources) -> None:
         # The queues that we know are this server's.
-        if "-q" not in resources.cluster_options and "@" not in (resources.queue or ""):
-            self._check_queue(resources)
+        queue = chosen_queue(resources)
+        if "@" not in (queue or ""):
+            self._check_queue(structs.replace(resources, queue=queue))
+            refuse_excess(self.caps(resources), resources)
+
+    def caps(self, resources: Resources) -> Caps:
+        return Caps() if "@" in (chosen_queue(resources) or "") else self._site.caps(resources)
 
     def submit(self, job: ArrayJob) -> str:
         reply = self.transport.run(self._submit_command(job))
@@ -116,7 +126,7 @@ class PbsFamily(grid.GridBackend[OptionsT]):
             listing = self._unless_gone("qstat", self._listing([typed]))
             found = {index: record for n, index, record in job_records(listing) if n == number}
             if found:
-                whole = re.sub(r"\[\d+\]", "[]", next(iter(found.values()))["id"])
+                whole = array_of(next(iter(found.values())))
                 elements = [record for index, record in found.items() if index is not None]
                 return whole, grid.fate_of(map(_fate, elements or found.values()))
         return job, Fate.UNKNOWN
@@ -136,18 +146,19 @@ class PbsFamily(grid.GridBackend[OptionsT]):
         servers = [record for _, record in records(self._ask("qstat", "-B", "-f"), "Server")]
         if not servers:
             raise SchedulerUnclear("`qstat -B -f` described no server")
-        server = servers[0]
-        queues = dict(records(self._ask("qstat", "-Q", "-f"), "Queue"))
-        default = queues.get(server.get("default_queue", ""), {})
-        self._queues = {name: _times(server | queue) for name, queue in queues.items()}
-        self._queues[None] = _times(server | default)
-        return [server, default]
+        self._site = Site(servers[0], dict(records(self._ask("qstat", "-Q", "-f"), "Queue")))
+        self._queues = self._site.times()
+        return [servers[0], self._site.queues.get(servers[0].get("default_queue", ""), {})]
 
-    def _ended(self, exit_status: str | None, words: str = "") -> ElementState:
-        if (status := grid.number(exit_status)) is None:
-            return ElementState(Phase.ENDED, words or "it has ended")
+    def _ended(self, element: Record, words: str = "") -> ElementState:
+        host = host_of(element)
+        if (status := grid.number(exit_status(element))) is None:
+            return ElementState(Phase.ENDED, words or "it has ended", host=host)
+        if status in self.node_failures:
+            words = f"its node failed (exit status {status})"
+            return ElementState(Phase.ENDED, words, Cause.LOST, host=host, host_failed=True)
         cause = Cause.START if status == COULD_NOT_START else self.causes.get(status)
-        return ElementState(Phase.ENDED, f"exit status {status}", cause)
+        return ElementState(Phase.ENDED, f"exit status {status}", cause, host=host)
 
     def _submit_command(self, job: ArrayJob) -> Command:
         wants = job.resources
@@ -206,6 +217,37 @@ def number_of(job: str) -> str:
     return re.split(r"\D", job)[0]
 
 
+def host_of(element: Record) -> str:
+    """Return an element's first host, from a list such as node1/0*2+node2/0*2."""
+    return re.split("[/:+]", element.get("exec_host", ""))[0]
+
+
+def exit_status(element: Record) -> str | None:
+    return element.get("Exit_status") or element.get("exit_status")
+
+
+def running(element: Record) -> ElementState:
+    letter, host = element["job_state"], host_of(element)
+    if letter in "SU":
+        words = f"job {array_of(element)} is suspended"
+        return ElementState(Phase.RUNNING, words, notable=True, host=host, suspended=True)
+    return ElementState(Phase.RUNNING, letter, host=host)
+
+
+def held(record: Record) -> ElementState:
+    job, holds = array_of(record), record.get("Hold_Types", "")
+    words = f"job {job} is held"
+    if "o" in holds:
+        words += " by an operator"
+    elif "u" in holds:
+        words += f". `qrls '{job}'` lets it go on"
+    return ElementState(Phase.PENDING, words, notable=True)
+
+
+def array_of(record: Record) -> str:
+    return re.sub(r"\[\d+\]", "[]", record["id"])
+
+
 def megabytes(size: int) -> str:
     return f"{math.ceil(size / MIB)}mb"
 
@@ -213,10 +255,4 @@ def megabytes(size: int) -> str:
 def _fate(record: Record) -> Fate:
     if record["job_state"] not in "XFC":
         return Fate.LIVE
-    status = record.get("Exit_status") or record.get("exit_status")
-    return Fate.SUCCEEDED if status == "0" else Fate.FAILED
-
-
-def _times(attributes: Record) -> QueueTimes:
-    names = ("resources_default.walltime", "resources_max.walltime")
-    return grid.queue_times(*(attributes.get(name, "") for name in names))
+    return Fate.SUCCEEDED if exit_status(record) == "0" else Fate.FAILED

@@ -2,20 +2,29 @@
 
 import re
 from collections.abc import Mapping, Sequence, Set
+from functools import cached_property
 from typing import ClassVar
+
+from msgspec import structs
 
 from swath.backends import grid, host_output, ranges
 from swath.backends.base import BackendOptions
-from swath.backends.pbs.family import PbsFamily, Record, job_records, megabytes, number_of
+from swath.backends.pbs import family, site
+from swath.backends.pbs.family import PbsFamily, job_records, megabytes, number_of
+from swath.backends.pbs.site import Owner, Record
+from swath.backends.placement import values_of
 from swath.formats.causes import Cause
 from swath.model.errors import SchedulerBusy, SchedulerError
-from swath.model.jobs import ArrayJob, Dependency, ElementState, Limits, Phase, Until
-from swath.model.resources import Resources
-from swath.transport.shell import Reply
+from swath.model.jobs import ArrayJob, Caps, Dependency, ElementState, Limits, Machine, Phase, Until
+from swath.model.resources import Gpus, Resources
+from swath.model.units import MIB
+from swath.transport.shell import Reply, Transport
 
 _DEFAULT_ARRAY_SIZE = 10_000
 _JOBS_PER_LISTING = 200
-_NEVER_STARTS = re.compile(r"Can Never Run|too many failed attempts", re.IGNORECASE)
+_GIVEN_UP = "too many failed attempts"
+_NO_NODE_FITS = "Can Never Run"
+_DEFAULT_PROJECT = "_pbs_project_default"
 _FINISHED_ELSEWHERE = "92"  # the substate of a job that was moved to another server
 _LIMITS = {
     **dict.fromkeys(("mem", "vmem", "pvmem"), Cause.MEMORY),
@@ -34,7 +43,7 @@ class PbsOptions(BackendOptions, frozen=True, kw_only=True):
 
 
 class Pbs(PbsFamily[PbsOptions]):
-    """The PBS backend asks for one chunk for each element. It needs no job history."""
+    """The PBS backend asks for one chunk for each node of an element. It needs no job history."""
 
     options_type = PbsOptions
     index_in_script = "${PBS_ARRAY_INDEX:-0}"
@@ -46,44 +55,67 @@ class Pbs(PbsFamily[PbsOptions]):
         **dict.fromkeys((-26, -27), Cause.MEMORY),
         **dict.fromkeys((-28, -29), Cause.TIME),
         **dict.fromkeys((-1, -2, -10), Cause.START),
+        -11: Cause.LOST,
     }
+    node_failures = frozenset({-4, -14, -20})
 
     _keeps_history: bool
 
+    def __init__(self, options: PbsOptions, transport: Transport) -> None:
+        super().__init__(options, transport)
+        self._watched: set[str] = set()  # jobs whose driver resubmits what they lose
+        self._nodes: list[Record] = []  # read only once a whole node is asked for
+
     def limits(self) -> Limits:
         version = int(self._learn_version())
-        site = self._learn_site()
-        self._keeps_history = site[0].get("job_history_enable") == "True"
+        levels = self._learn_site()
+        self._keeps_history = levels[0].get("job_history_enable") == "True"
         self.unsupported = frozenset(() if self.options.disk_resource else {"disk"})
-        size = grid.least(level.get("max_array_size") for level in site)
-        jobs = grid.least(
-            most
-            for level in site
-            for most in re.findall(r"\[u:PBS_GENERIC=(\d+)\]", level.get("max_queued", ""))
-        )
+        size = grid.least(level.get("max_array_size") for level in levels)
+        jobs = grid.least(site.for_owner(levels[0].get("max_queued", ""), None))
         return Limits(
             size or _DEFAULT_ARRAY_SIZE,
             jobs,
             self._queues,
             throttles=22 <= version < 2000 or version >= 2021,  # PBS Pro counts in years
             chains=True,
+            spans_nodes=True,
+            gives_whole_nodes=True,
         )
 
     def check(self, resources: Resources) -> None:
-        super().check(resources)
+        super().check(resources)  # after which `caps` knows all that it needs
         if resources.gpus and resources.gpus.model and not self.options.gpu_model_resource:
             raise SchedulerError(
                 f"gpus = {resources.gpus} names a model, and each PBS site has its own resource "
                 "for that. Set gpu_model_resource under [backend.pbs], or give only a number."
             )
-        if self._chunk(resources) and any("select=" in w for w in resources.cluster_options):
+        if resources.whole_node and not self._nodes:
+            self._nodes = _node_records(self._ask("pbsnodes", "-a"))
+        place = site.own_requests(resources).get("place")
+        for word in _placement(resources) if place else ():
+            if word.removesuffix("host") not in str(place):
+                raise SchedulerError(
+                    f"place={place} in cluster_options would replace the place={word} that "
+                    f"{'nodes' if word == 'scatter' else 'a whole node'} needs. Add {word} to it."
+                )
+        if self._select(resources) and any("select=" in w for w in resources.cluster_options):
             raise SchedulerError(
-                "the select statement in cluster_options would replace the one for cpus, memory, "
-                "disk and gpus. Move what it adds to chunk under [backend.pbs]."
+                "the select statement in cluster_options would replace the one for nodes, cpus, "
+                "memory, disk and gpus. Move what it adds to chunk under [backend.pbs]."
             )
+
+    def caps(self, resources: Resources) -> Caps:
+        if "@" in self._site.queue_of(resources):
+            return Caps()
+        project = [_DEFAULT_PROJECT, *values_of(resources.cluster_options, "-P")][-1]
+        caps = self._site.caps(resources, lambda: Owner(*self._user_and_group, project))
+        return structs.replace(caps, node=self._usual_node(resources))
 
     def submit(self, job: ArrayJob) -> str:
         own = super().submit(job)
+        if not job.detached:
+            self._watched.add(own)
         if not job.after or self._keeps_history:
             return own
         # PBS takes a job that waits for one that it has just forgotten, and then drops it.
@@ -100,7 +132,7 @@ class Pbs(PbsFamily[PbsOptions]):
 
     def find(self, tag: str) -> str | None:
         # qselect matches only whole names, and the tag is the end of one.
-        jobs = self._ask("qselect", "-u", self._ask("id", "-un").strip()).split()
+        jobs = self._ask("qselect", "-u", self._user_and_group[0]).split()
         for start in range(0, len(jobs), _JOBS_PER_LISTING):
             reply = self._run("qstat", "-f", *jobs[start : start + _JOBS_PER_LISTING])
             for _, _, record in job_records(self._unless_gone("qstat", reply)):
@@ -113,7 +145,12 @@ class Pbs(PbsFamily[PbsOptions]):
         match = re.search(rf"(?m)^{re.escape(job_in_script)}: (job killed: (\S*).*)", output)
         if not match:
             return state
-        return ElementState(state.phase, match[1], _LIMITS.get(match[2], state.cause))
+        return structs.replace(state, words=match[1], cause=_LIMITS.get(match[2], state.cause))
+
+    @cached_property
+    def _user_and_group(self) -> tuple[str, str]:
+        user, _, group = self._ask("sh", "-c", "id -un; id -gn").strip().partition("\n")
+        return user, group
 
     def _delete_some(self, job: str, elements: Set[int]) -> None:
         # Given several parts of one array, the qdel of OpenPBS 23.06 skips some in silence.
@@ -128,14 +165,44 @@ class Pbs(PbsFamily[PbsOptions]):
         else:
             throttle = f"%{job.throttle}" if job.throttle else ""
             words += ["-r", "y", "-J", f"0-{job.size - 1}{throttle}"]
-        chunk = self._chunk(job.resources)
-        return [*words, "-l", f"select=1:{chunk}"] if chunk else words
+        if select := self._select(job.resources):
+            words += ["-l", f"select={select}"]
+        if placement := _placement(job.resources):
+            words += ["-l", f"place={':'.join(placement)}"]
+        return words
 
     def _condition(self, dependency: Dependency) -> str:
-        return "afterany" if dependency.until in (Until.END, Until.PARTNER) else "afterok"
+        # A job that afterok removes takes with it all that wait for it, even for any end.
+        return "afterok" if dependency.until is Until.OTHERS_SUCCESS else "afterany"
 
     def _opening(self, job: ArrayJob) -> str:
         return host_output.on_signal("TERM", _COPY_THE_REASON)
+
+    def _select(self, wants: Resources) -> str:
+        chunk = self._chunk(self._all_of_a_node(wants) if wants.whole_node else wants)
+        count = str(wants.nodes or 1)
+        return ":".join(filter(None, [count, chunk])) if chunk or wants.nodes else ""
+
+    def _all_of_a_node(self, wants: Resources) -> Resources:
+        """Ask for all that the usual node has, since cgroups hold a job to what it asked for."""
+        caps = self.caps(wants)
+        if not (node := caps.node):
+            return wants
+        memory = min(node.memory, caps.memory or node.memory) // MIB * MIB
+        gpus = min(node.gpus, caps.gpus or node.gpus)
+        return structs.replace(
+            wants,
+            cpus=min(node.cpus, caps.cpus or node.cpus),
+            memory=memory or None,
+            gpus=wants.gpus and Gpus(gpus, wants.gpus.model),
+        )
+
+    def _usual_node(self, wants: Resources) -> Machine | None:
+        name = self._site.queue_of(wants)
+        defaults = self._site.server | self._site.queues.get(name, {})
+        choice = {k.partition(".")[2]: v for k, v in defaults.items() if "default_chunk." in k}
+        choice |= dict(re.findall(r"([^:=]+)=([^:]*)", self._chunk(wants)))
+        return site.usual_node(self._nodes, wants, choice | {"queue": name})
 
     def _chunk(self, wants: Resources) -> str:
         amounts = {
@@ -159,19 +226,35 @@ class Pbs(PbsFamily[PbsOptions]):
     def _elements(self, job: str, listed: Mapping[int | None, Record]) -> dict[int, ElementState]:
         array = listed.get(None, {})
         if "[]" not in job:
-            return {0: self._state(array, array)} if array else {}
-        return {n: self._state(record, array) for n, record in listed.items() if n is not None}
+            return {0: self._state(job, array, array)} if array else {}
+        return {n: self._state(job, each, array) for n, each in listed.items() if n is not None}
 
-    def _state(self, element: Record, array: Record) -> ElementState:
+    def _state(self, job: str, element: Record, array: Record) -> ElementState:
         letter = element["job_state"]
         if letter in "XF" or (letter == "M" and element.get("substate") == _FINISHED_ELSEWHERE):
-            return self._ended(element.get("Exit_status"))
+            return self._ended(element)
         if letter not in "QHWTM":
-            return ElementState(Phase.RUNNING, letter)
+            return family.running(element)
         # A hold, and the scheduler's comment, show only on the array.
         comment = array.get("comment", "")
-        if _NEVER_STARTS.search(comment):
+        if _GIVEN_UP in comment:
             return ElementState(Phase.BLOCKED, f"PBS will never start it: {comment}", Cause.START)
+        if job in self._watched and "stime" in element:  # it would repeat its finished tasks
+            words = "PBS requeued it, as after preemption or a node's failure"
+            return ElementState(Phase.BLOCKED, words, Cause.LOST)
         if array.get("job_state") == "H":
-            return ElementState(Phase.PENDING, f"job {array['id']} is held", notable=True)
+            return family.held(array)
+        if _NO_NODE_FITS in comment:  # of those that there are now, so it is not final
+            words = f"{comment.strip()}. Unless the site adds nodes on demand, ask for less"
+            return ElementState(Phase.PENDING, words, notable=True)
         return ElementState(Phase.PENDING, comment)
+
+
+def _placement(wants: Resources) -> list[str]:
+    return ["scatter"] * bool(wants.nodes) + ["exclhost"] * wants.whole_node
+
+
+def _node_records(listing: str) -> list[Record]:
+    """Parse `pbsnodes -a`, which has a name and then indented attributes for each host."""
+    bodies = (body for _, body in grid.sections(listing, r"(\S+)$"))
+    return [dict(re.findall(r"^ +(\S+) = (.*)", body, re.MULTILINE)) for body in bodies]

@@ -6,7 +6,8 @@ from typing import ClassVar
 
 from swath.backends import grid, ranges
 from swath.backends.base import BackendOptions
-from swath.backends.pbs.family import PbsFamily, Record, job_records, megabytes
+from swath.backends.pbs.family import PbsFamily, held, job_records, megabytes, running
+from swath.backends.pbs.site import Record
 from swath.formats.causes import Cause
 from swath.model.errors import SchedulerError
 from swath.model.jobs import ArrayJob, Dependency, ElementState, Limits, Phase, Until
@@ -35,6 +36,7 @@ class Torque(PbsFamily[BackendOptions]):
         **dict.fromkeys((-11, -12), Cause.TIME),
         **dict.fromkeys((-1, -2, -8, -9), Cause.START),
     }
+    node_failures = frozenset({-4})
 
     _most_running: int  # in one array
 
@@ -47,14 +49,14 @@ class Torque(PbsFamily[BackendOptions]):
 
         self._most_running = least("max_slot_limit") or _MOST_ELEMENTS
         size = min(least("max_job_array_size") or _MOST_ELEMENTS, _MOST_ELEMENTS)
-        jobs = least("max_user_queuable", "max_queuable")
-        return Limits(size, jobs, self._queues, throttles=True, chains=True)
+        jobs = grid.least(site[0].get(name) for name in ("max_user_queuable", "max_queuable"))
+        return Limits(size, jobs, self._queues, throttles=True, chains=True, spans_nodes=True)
 
     def check(self, resources: Resources) -> None:
         super().check(resources)
         if _node(resources) and any(re.search(r"\bnodes=", w) for w in resources.cluster_options):
             raise SchedulerError(
-                "nodes= in cluster_options would replace the request for cpus and gpus. "
+                "nodes= in cluster_options would replace the request for nodes, cpus and gpus. "
                 "Ask for them in one of the two places."
             )
 
@@ -76,8 +78,10 @@ class Torque(PbsFamily[BackendOptions]):
         words = ["-t", f"0-{job.size - 1}{throttle}", "-r", "n", "-m", "p"]
         words += ["-j", "oe", "-o", "/dev/null"]
         if node := _node(wants):
-            words += ["-l", f"nodes=1:{node}"]
-        return [*words, "-l", f"mem={megabytes(wants.memory)}"] if wants.memory else words
+            words += ["-l", f"nodes={node}"]
+        if wants.memory:  # for the job's nodes together
+            words += ["-l", f"mem={megabytes(wants.memory * (wants.nodes or 1))}"]
+        return words
 
     def _condition(self, dependency: Dependency) -> str:
         # After a failure, afterokarray holds a job for ever, so it is only for want of receipts.
@@ -107,19 +111,18 @@ class Torque(PbsFamily[BackendOptions]):
     def _state(self, element: Record) -> ElementState:
         letter = element["job_state"]
         if letter == "C":
-            return self._ended(element.get("exit_status"), "it was deleted before it started")
+            return self._ended(element, "it was deleted before it started")
         if letter not in "QHWT":
-            return ElementState(Phase.RUNNING, letter)
+            return running(element)
         # Elements that wait for the throttle are held too, by a hold of their own type.
         if letter == "H" and re.search("[uo]", element.get("Hold_Types", "")):
-            job = re.sub(r"\[\d+\]", "[]", element["id"])
-            return ElementState(Phase.PENDING, f"job {job} is held", notable=True)
+            return held(element)
         return ElementState(Phase.PENDING, element.get("comment", ""))
 
 
 def _node(wants: Resources) -> str:
-    """Return what follows `nodes=1:` in a request. A GPU's model is a property of its node."""
+    """Return what follows `nodes=` in a request. A GPU's model is a property of its node."""
     parts = [f"ppn={wants.cpus}"] if wants.cpus else []
     if wants.gpus:
         parts += filter(None, [f"gpus={wants.gpus.count}", wants.gpus.model])
-    return ":".join(parts)
+    return ":".join([str(wants.nodes or 1), *parts]) if parts or wants.nodes else ""

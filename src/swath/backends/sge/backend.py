@@ -1,24 +1,21 @@
 """This module builds Grid Engine's commands and parses its replies."""
 
-import math
 import re
+import shlex
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
-from xml.etree import ElementTree
 
 from msgspec import structs
 
 from swath.backends import grid, host_output, ranges
 from swath.backends.base import States
-from swath.backends.sge import vocabulary
+from swath.backends.placement import is_among
+from swath.backends.sge import listing, queues, vocabulary
 from swath.backends.sge.vocabulary import GridEngineOptions, Vocabulary
-from swath.formats.causes import Cause
-from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
-from swath.model.jobs import ArrayJob, ElementState, Fate, Limits, Phase, QueueTimes, Until
+from swath.model.errors import SchedulerBusy, SchedulerError
+from swath.model.jobs import ArrayJob, Caps, ElementState, Fate, Limits, Phase, Until
 from swath.model.resources import Resources
-from swath.model.units import format_time
 from swath.transport.shell import Command, Transport
 
 # These also overrule a site's and a user's defaults in sge_request.
@@ -35,19 +32,9 @@ _UNCLEAR = re.compile(r"failed receiving|commlib|timeout|timed out", re.IGNORECA
 _TRY_AGAIN = 25  # the exit status of qsub
 _NOTHING_THERE = re.compile(r"does not exist|already in deletion|^no .* defined", re.MULTILINE)
 _TROUBLE = re.compile(r"^error|commlib|privileges", re.MULTILINE | re.IGNORECASE)
-_ENFORCED_LIMIT = "37"
 _RANGES_PER_CANCEL = 500
 _NO_LIMIT = 2**31 - 1
 _LONGEST_ACCOUNTING_DELAY = 30.0
-
-
-class _Row(NamedTuple):
-    """A row of `qstat -xml` stands for some elements of one job that are in the same state."""
-
-    job: str
-    name: str
-    state: str
-    tasks: str
 
 
 class GridEngine(grid.GridBackend[GridEngineOptions]):
@@ -71,32 +58,47 @@ class GridEngine(grid.GridBackend[GridEngineOptions]):
         super().__init__(options, transport)
         self.unsupported = frozenset(() if options.disk_resource else {"disk"})
         self._vocabulary = Vocabulary(options, lambda *words: self._ask("qconf", *words))
+        self._checked: frozenset[Resources] = frozenset()  # what single tasks ask for
         self._doubted: set[str] = set()  # jobs that qsub warned of, until an element starts
         self._accounting_delay: float | None = None
         self._records: dict[str, dict[str, dict[str, str]]] = {}  # by job, then by task
         self._listed_at = 0.0
+        self._queue_limits: dict[str, queues.Queue] = {}
 
     def limits(self) -> Limits:
         configuration = vocabulary.fields(self._ask("qconf", "-sconf"))
         if grid.number(configuration.get("max_aj_tasks")) is None:
             raise SchedulerError("`qconf -sconf` gave no max_aj_tasks, so this is no Grid Engine.")
         self._rows()  # another scheduler's qstat and qsub may come first on the PATH
-        self._queues = vocabulary.queue_times(self._ask("qconf", "-sq", "*"))
+        self._queue_limits = queues.read(self._ask("qconf", "-sq", "*"))
+        self._queues = queues.times(self._queue_limits)
         self._accounting_delay = vocabulary.accounting_delay(configuration)
         size = grid.least([configuration["max_aj_tasks"]]) or _NO_LIMIT
-        return Limits(size, None, self._queues, throttles=True, withdraws=True, chains=True)
+        return Limits(
+            size,
+            queues=self._queues,
+            throttles=True,
+            withdraws=True,
+            chains=True,
+            spans_nodes=True,  # for these two, `check` says if the site lacks the means
+            gives_whole_nodes=True,
+        )
 
     def check(self, resources: Resources) -> None:
         self._vocabulary.request(resources)
-        is_pattern = re.search(r"[@*?\[,|&!]", resources.queue or "")
-        if not is_pattern and "-q" not in resources.cluster_options:
-            self._check_queue(resources)
+        self._checked |= {resources}  # a new set, since `submit` may be reading it
+        named = queues.named_by(resources)
+        if len(named) < 2 and not re.search(r"[@*?\[|&!]", "".join(named)):
+            self._check_queue(structs.replace(resources, queue="".join(named) or None))
+
+    def caps(self, resources: Resources) -> Caps:
+        return queues.caps(self._queue_limits, resources)
 
     def submit(self, job: ArrayJob) -> str:
         reply = self.transport.run(self._submit_command(job))
         if ids := _SUBMITTED.findall(reply.stdout):
             if "no suitable queues" in reply.stdout + reply.stderr:
-                self._doubted.add(ids[-1])
+                self._doubt(ids[-1], job)
             return str(ids[-1])
         busy = reply.exit_code == _TRY_AGAIN or _NOT_NOW.search(reply.stderr)
         reason = reply.complaint.removesuffix("Exiting.").strip()
@@ -113,7 +115,7 @@ class GridEngine(grid.GridBackend[GridEngineOptions]):
         self._doubted -= {row.job for row in rows if "q" not in row.state}
         errors = self._errors({row.job for row in rows if "E" in row.state})
         for row in rows:
-            state = self._state(row)
+            state = listing.state_of(row, is_doubted=row.job in self._doubted)
             for task in ranges.in_answer("qstat", row.tasks):
                 reason = errors.get((row.job, task)) if state.phase is Phase.BLOCKED else None
                 words = f"{state.words}: {reason}"
@@ -150,6 +152,23 @@ class GridEngine(grid.GridBackend[GridEngineOptions]):
         self.cancel(job, pending)
         return pending
 
+    def nodes_to_avoid(self, resources: Resources, hosts: Sequence[str]) -> Sequence[str]:
+        named = [n for n in vocabulary.names(self._ask("qconf", "-sel")) if is_among(n, hosts)]
+        if not named:
+            return ()
+        silent = re.findall(r"^\S+@(\S+)$", self._run("qselect", "-qs", "u").stdout, re.MULTILINE)
+        return named if self._could_run(resources, sorted({*named, *silent})) else ()
+
+    def avoid(self, job: str, resources: Resources, nodes: Sequence[str]) -> None:
+        # `qalter -l` replaces the whole list, to which the site may have added.
+        details = self._run("qstat", "-j", job).stdout
+        if "job_number:" not in details:
+            return
+        asked = "".join(re.findall(r"^hard[ _]resource_list: +(\S+)", details, re.MULTILINE))
+        requests = vocabulary.requests_in(asked)
+        requests["hostname"] = vocabulary.elsewhere(resources, nodes)
+        self._run("qalter", "-l", ",".join(map("=".join, requests.items())), job)
+
     def explain(self, state: ElementState, job_in_script: str, output: str) -> ElementState:
         # An ended element leaves the listing at once, and only accounting says why.
         job, _, task = job_in_script.partition(".")
@@ -163,7 +182,7 @@ class GridEngine(grid.GridBackend[GridEngineOptions]):
             time.sleep(wait + 1)
             records[job] = self._accounts(job)
         record = records[job].get(task)
-        return _ended(record, self._queues) if record else state
+        return listing.ended(record, self._queues) if record else state
 
     def _submit_command(self, job: ArrayJob) -> Command:
         script, output = job.script, f":{job.output_folder}/$HOSTNAME.out"
@@ -181,8 +200,37 @@ class GridEngine(grid.GridBackend[GridEngineOptions]):
             "-hold_jid_ad": ",".join(d.job for d in job.after if d.until is Until.PARTNER),
         }
         words = ["qsub", *grid.option_words(options), *_ALWAYS, "-o", output]
-        words += self._vocabulary.request(job.resources)
-        return Command([*words, *job.resources.cluster_options], script)
+        return Command([*words, *self._request(job.resources, job.avoid)], script)
+
+    def _request(self, wants: Resources, avoid: Sequence[str]) -> list[str]:
+        words = [*self._vocabulary.request(wants), *wants.cluster_options]
+        if avoid:  # last, since it takes the place of the user's own choice of hosts
+            words += ["-hard", "-l", f"hostname={vocabulary.elsewhere(wants, avoid)}"]
+        return words
+
+    def _could_run(self, wants: Resources, avoid: Sequence[str]) -> bool:
+        """Ask, without submitting, whether an empty cluster with all hosts up could run a job."""
+        words = ["qsub", *_ALWAYS, *self._request(wants, avoid), "-w", "v"]
+        reply = self.transport.run(Command(words, "true\n"))
+        return "verification: found" in reply.stdout + reply.stderr
+
+    def _doubt(self, own: str, job: ArrayJob) -> None:
+        """Note that no queue may suit a job. Refuse it if one would suit its tasks one by one.
+
+        Quotas and access lists set limits that `caps` does not know.
+        """
+        self._doubted.add(own)
+        tasks = [wants for wants in self._checked if _sizeless(wants) == _sizeless(job.resources)]
+        if not tasks or job.resources in tasks:
+            return
+        with suppress(SchedulerBusy):  # the job is queued, so that must not pass for a refusal
+            if all(self._could_run(wants, job.avoid) for wants in tasks):
+                self.cancel(own)
+                asked = shlex.join(self._vocabulary.request(job.resources))
+                raise SchedulerError(
+                    f"Grid Engine has no queue for several tasks together ({asked}), though it has "
+                    "for one. Lower group or pack, or set max_time."
+                )
 
     def _unless_succeeded(self, job: str) -> str:
         """Return bash that ends an element unless another job has succeeded.
@@ -201,28 +249,10 @@ class GridEngine(grid.GridBackend[GridEngineOptions]):
             f'{{ echo "swath: the accounts do not say that job {job} succeeded" >&2; exit 1; }}'
         )
 
-    def _state(self, row: _Row) -> ElementState:
-        if "E" in row.state:
-            return ElementState(Phase.BLOCKED, f"Grid Engine put it in {row.state}", Cause.START)
-        if "q" not in row.state:
-            suspended = bool(re.search("[sST]", row.state))
-            words = f"job {row.job} is suspended ({row.state})" if suspended else row.state
-            return ElementState(Phase.RUNNING, words, notable=suspended)
-        if "h" in row.state:
-            return ElementState(Phase.PENDING, f"job {row.job} is held ({row.state})", notable=True)
-        if row.job in self._doubted:
-            words = f"no suitable queues. It may never start; `qalter -w p {row.job}` says why"
-            return ElementState(Phase.PENDING, words, notable=True)
-        return ElementState(Phase.PENDING, row.state)
-
-    def _rows(self) -> list[_Row]:
-        # The options widen any filter in sge_qstat. `-g d` would make it 1,000 times larger.
-        text = self._ask("qstat", "-xml", "-u", "$user", "-s", "a")
-        tags = ("JB_job_number", "JB_name", "state", "tasks")
-        return [
-            _Row(*(entry.findtext(tag, "") for tag in tags))
-            for entry in _document(text).iter("job_list")
-        ]
+    def _rows(self) -> list[listing.Row]:
+        # `-f` shows which hosts are silent, and `-ne` leaves out those that run nothing. The rest
+        # widens any filter in sge_qstat. `-g d` would make the answer 1,000 times larger.
+        return listing.rows(self._ask("qstat", "-xml", "-f", "-ne", "-u", "$user", "-s", "a"))
 
     def _errors(self, jobs: set[str]) -> dict[tuple[str, int], str]:
         """Return why elements are in an error state, without the time and process that differ."""
@@ -249,24 +279,6 @@ class GridEngine(grid.GridBackend[GridEngineOptions]):
         return grid.output_of(words[0], reply, harmless)
 
 
-def _document(text: str) -> ElementTree.Element:
-    match = re.search(r"<job_info\b.*</job_info>", text, re.DOTALL)  # sites print notices
-    with suppress(ElementTree.ParseError):
-        if match:
-            return ElementTree.fromstring(match[0])
-    raise SchedulerUnclear(f"`qstat -xml` did not answer as Grid Engine does: {text[:200]!r}")
-
-
-def _ended(record: dict[str, str], queues: grid.Queues) -> ElementState:
-    failed, _, why = (part.strip() for part in record.get("failed", "0").partition(":"))
-    if failed != _ENFORCED_LIMIT:
-        status = " ".join(record.get("exit_status", "unknown").split())
-        return ElementState(Phase.ENDED, "; ".join(filter(None, [f"exit status {status}", why])))
-    # One code stands for every limit, so only the time that it ran can tell which.
-    asked = re.search(r"\bh_rt=([\d:]+)", record.get("category", ""))
-    of_queue = queues.get(record.get("qname"), QueueTimes()).default
-    allowed = (grid.clock_seconds(asked[1]) if asked else of_queue) or math.inf
-    ran = re.search(r"\d{1,18}(\.\d+)?", record.get("ru_wallclock", ""))
-    seconds = float(ran[0]) if ran else 0
-    words = f"{why}, after {format_time(seconds)} and with {record.get('maxvmem')} in use"
-    return ElementState(Phase.ENDED, words, Cause.TIME if seconds >= allowed - 1 else Cause.MEMORY)
+def _sizeless(wants: Resources) -> Resources:
+    """Return a request without the amounts that grow when tasks share an element."""
+    return structs.replace(wants, cpus=None, memory=None, time=None, disk=None, gpus=None)

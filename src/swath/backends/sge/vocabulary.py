@@ -2,13 +2,13 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property
 
 from swath.backends import grid
 from swath.backends.base import BackendOptions
+from swath.backends.placement import values_of
 from swath.model.errors import SchedulerError, did_you_mean
-from swath.model.jobs import QueueTimes
 from swath.model.resources import Gpus, Resources
 from swath.model.units import MIB
 
@@ -37,6 +37,7 @@ class Vocabulary:
     def __init__(self, options: GridEngineOptions, qconf: Callable[..., str]) -> None:
         self._options = options
         self._qconf = qconf
+        self._rule = cache(lambda name: fields(qconf("-sp", name)).get("allocation_rule", ""))
 
     def request(self, wants: Resources) -> list[str]:
         slots = wants.cpus or 1
@@ -50,7 +51,9 @@ class Vocabulary:
             limits[disk] = self._size("disk_resource", disk, wants.disk, slots)
         if wants.gpus:
             limits |= self._gpus(wants.gpus, slots)
-        words = ["-pe", self._parallel_environment, str(slots)] if slots > 1 else []
+        if wants.whole_node:
+            limits[self._exclusive(wants, limits)] = "true"
+        words = self._slots(wants, slots)
         request = ",".join(f"{name}={value}" for name, value in limits.items())
         words += grid.option_words({"-l": request, "-q": wants.queue})
         if wants.account:
@@ -58,6 +61,41 @@ class Vocabulary:
         if wants.priority:
             words += ["-p", str(max(-1023, min(wants.priority, 1024)))]
         return words
+
+    def _slots(self, wants: Resources, slots: int) -> list[str]:
+        if wants.nodes:
+            return ["-pe", self._spreading(slots), str(slots * wants.nodes)]
+        if wants.whole_node:  # of a range, a job gets as many as it can
+            return ["-pe", self._parallel_environment, f"{slots}-"]
+        return ["-pe", self._parallel_environment, str(slots)] if slots > 1 else []
+
+    def _exclusive(self, wants: Resources, limits: Mapping[str, str]) -> str:
+        """Return the resource that keeps other jobs off a host."""
+        match = re.search(r"^(\w\S*) +\S+ +BOOL +EXCL +(YES|FORCED) ", self._resources, re.M)
+        fixed = [name for name in limits if self._consumable.get(name) in ("JOB", "HOST")]
+        if match and (wants.nodes or not fixed):
+            return match[1]
+        reason = (
+            f"it counts {fixed[0]} for a whole job, so that cannot grow with the node"
+            if match
+            else "it has no exclusive resource (EXCL in `qconf -sc`)"
+        )
+        raise SchedulerError(
+            f'this Grid Engine cannot serve pack = "node": {reason}. Give pack a number.'
+        )
+
+    def _spreading(self, slots: int) -> str:
+        """Find a parallel environment that gives a job just this many slots on each host."""
+        rules = {name: self._rule(name) for name in self._environments}
+        if found := [name for name, rule in rules.items() if rule == str(slots)]:
+            return found[0]
+        offered = sorted({int(rule) for rule in rules.values() if rule.isdecimal()})
+        cure = f"Set cpus to {' or '.join(map(str, offered))}, or leave" if offered else "Leave"
+        raise SchedulerError(
+            f"nodes needs a parallel environment whose allocation_rule is cpus, here {slots}, and "
+            f"this Grid Engine has none. {cure} out nodes and ask for slots yourself, as in "
+            "--group 1 --cluster-options '-pe mpi 64'."
+        )
 
     def _memory_resources(self) -> list[str]:
         if named := self._options.memory_resource:
@@ -107,10 +145,18 @@ class Vocabulary:
         return names(self._qconf("-sprjl"))
 
     @cached_property
+    def _resources(self) -> str:
+        return self._qconf("-sc")
+
+    @cached_property
+    def _environments(self) -> list[str]:
+        return sorted(names(self._qconf("-spl")), key=lambda name: name != "smp")
+
+    @cached_property
     def _consumable(self) -> dict[str, str]:
         """Map each resource that a job may ask for, by name and shortcut, to how it is consumed."""
         row = r"^(\w\S*) +(\S+) +[A-Z]+ +\S+ +(?:YES|FORCED) +([A-Z]+) "
-        rows = re.findall(row, self._qconf("-sc"), re.MULTILINE)
+        rows = re.findall(row, self._resources, re.MULTILINE)
         return {name: consumable for *both, consumable in rows for name in both}
 
     @cached_property
@@ -118,10 +164,30 @@ class Vocabulary:
         """Find a parallel environment that keeps all of a job's slots on one host."""
         if self._options.parallel_environment:
             return self._options.parallel_environment
-        for name in sorted(names(self._qconf("-spl")), key=lambda name: name != "smp"):
-            if fields(self._qconf("-sp", name)).get("allocation_rule") == "$pe_slots":
+        for name in self._environments:
+            if self._rule(name) == "$pe_slots":
                 return name
         raise _unknown("several cores on one host", "parallel_environment", "qconf -spl")
+
+
+def own_requests(wants: Resources) -> dict[str, str]:
+    """Return the resources that `-l` must have in `cluster_options`."""
+    words = wants.cluster_options
+    hard = words[: words.index("-soft")] if "-soft" in words else words
+    return requests_in(",".join(values_of(hard, "-l")))
+
+
+def requests_in(text: str) -> dict[str, str]:
+    """Parse a list such as h_rt=60,h=node1. A name alone asks for a boolean."""
+    pairs = (part.partition("=") for part in text.split(",") if part)
+    return {"hostname" if name == "h" else name: value or "true" for name, _, value in pairs}
+
+
+def elsewhere(wants: Resources, hosts: Sequence[str]) -> str:
+    """Return a value for `hostname`: the hosts that a request allows, but for these."""
+    allowed = own_requests(wants).get("hostname")
+    parts = [allowed and f"({allowed})", hosts and f"!({'|'.join(hosts)})"]
+    return "&".join(str(part) for part in parts if part) or "*"
 
 
 def names(listing: str) -> list[str]:
@@ -132,18 +198,6 @@ def fields(listing: str) -> dict[str, str]:
     return dict(re.findall(r"^(\w+) +(.*\S)", listing.replace("\\\n", ""), re.MULTILINE))
 
 
-def queue_times(listing: str) -> grid.Queues:
-    """Parse `qconf -sq`. A job that names no queue may land in any that allows its time."""
-    limits: dict[str, list[float]] = {}
-    for text in re.split(r"^(?=qname )", listing, flags=re.MULTILINE)[1:]:
-        queue = fields(text)
-        # Hosts may have limits of their own: 1:00:00,[@big=8:00:00]
-        values = re.findall(r"(?:^|=)([\w:]+)", queue.get("h_rt", "INFINITY"))
-        limits[queue.get("qname", "")] = [grid.clock_seconds(value) or math.inf for value in values]
-    anywhere = [seconds for each in limits.values() for seconds in each]
-    return {None: _span(anywhere), **{name: _span(each) for name, each in limits.items()}}
-
-
 def accounting_delay(configuration: Mapping[str, str]) -> float | None:
     """Return how late the record of an ended job can be, or None if the site keeps none."""
     values = dict(re.findall(r"(\w+)=([\w:]+)", configuration.get("reporting_params", "")))
@@ -151,11 +205,6 @@ def accounting_delay(configuration: Mapping[str, str]) -> float | None:
         return None
     delay = values.get("accounting_flush_time") or values.get("flush_time", "15")
     return grid.clock_seconds(delay) or 0
-
-
-def _span(limits: list[float]) -> QueueTimes:
-    ends = (min(limits, default=math.inf), max(limits, default=math.inf))
-    return QueueTimes(*(None if math.isinf(seconds) else seconds for seconds in ends))
 
 
 def _unknown(what: str, setting: str, command: str) -> SchedulerError:

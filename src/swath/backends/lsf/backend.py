@@ -1,22 +1,26 @@
-"""This module is the backend for IBM LSF and OpenLava."""
+"""This module builds the commands of IBM LSF and OpenLava, and parses their replies."""
 
 import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from msgspec import structs
+
 from swath.backends import grid, host_output, ranges
 from swath.backends.base import BackendOptions, States
+from swath.backends.lsf import queues
+from swath.backends.placement import refuse_excess, to_avoid, values_of
 from swath.formats.causes import COULD_NOT_START, Cause
 from swath.model.errors import SchedulerError, SchedulerUnclear
 from swath.model.jobs import (
     ArrayJob,
+    Caps,
     Dependency,
     ElementState,
     Fate,
     Limits,
     Phase,
-    QueueTimes,
     Until,
 )
 from swath.model.resources import Resources
@@ -35,9 +39,10 @@ _NOT_NOW = re.compile(
 _UNCLEAR = re.compile(r"time ?out|timed out|XDR|protocol|internal error|library call", re.I)
 _NOT_FOUND = re.compile(r"is not found|No (\w+ )*(job|array)s? found")
 _ALREADY_ENDED = re.compile(r"already finished|No matching job|Operation is in progress")
-_COLUMNS = "jobid jobindex stat exit_code exit_reason delimiter='|'"
-_ROW = re.compile(r"(\d+)(?:\[\d+\])?\|(\d+)\|([A-Z]+)\|([^|]*)\|(.*)")
-_WIDE_ROW = re.compile(r"(\d+)(?:\[\d+\])? +\S+ +([A-Z]+) .*\[(\d+)\] .*")
+_COLUMNS = "jobid jobindex stat exec_host exit_code exit_reason delimiter='|'"
+_ROW = re.compile(r"(\d+)(?:\[\d+\])?\|(\d+)\|([A-Z]+)\|([^|]*)\|([^|]*)\|(.*)")
+_WIDE_ROW = re.compile(r"(\d+)(?:\[\d+\])? +\S+ +([A-Z]+) +\S+ +\S+ +(?:(\S+) +)?\S.*\[(\d+)\] .*")
+_HOST_FAILURES = ("TERM_ZOMBIE", "TERM_REMOVE_HUNG_JOB")
 _CAUSES = {
     "TERM_MEMLIMIT": Cause.MEMORY,
     "TERM_SWAP": Cause.MEMORY,
@@ -45,8 +50,9 @@ _CAUSES = {
     "TERM_CPULIMIT": Cause.TIME,
     "TERM_CWD_NOTEXIST": Cause.START,
     "TERM_PRE_EXEC_FAIL": Cause.START,
+    **dict.fromkeys(("TERM_PREEMPT", "TERM_WINDOW", "TERM_LOAD", *_HOST_FAILURES), Cause.LOST),
 }
-_NOTABLE = {"PSUSP": "is held", "UNKWN": "is on a silent host", "ZOMBI": "is on a silent host"}
+_USABLE_HOST = re.compile(r"^(\S+) +(?:ok|closed_(?:Full|Busy|Excl)) +\S+ +(\S+)", re.MULTILINE)
 _RUN_LIMIT = "reached its run limit"
 _UNIT_BYTES = {"KB": 1 << 10, "MB": 1 << 20, "GB": 1 << 30, "TB": 1 << 40}
 _DEFAULT_ARRAY_SIZE = 1000
@@ -78,6 +84,7 @@ class Lsf(grid.GridBackend[LsfOptions]):
 
     _is_current: bool  # LSF 10 has units, -rn, -gpu and `bjobs -o`; older ones and OpenLava do not
     _most_priority: int
+    _queue_limits: dict[str | None, queues.Queue]
 
     def limits(self) -> Limits:
         version = self._run("bsub", "-V")
@@ -88,13 +95,29 @@ class Lsf(grid.GridBackend[LsfOptions]):
         self._most_priority = grid.least([parameters.get("MAX_USER_PRIORITY")]) or 0
         expressible = {"gpus": self._is_current, "priority": self._most_priority}
         self.unsupported = frozenset(name for name, can in expressible.items() if not can)
-        self._queues = _queue_times(self._ask("bqueues", "-l"))
+        self._queue_limits = queues.read(self._ask("bqueues", "-l"))
+        self._queues = {name: queue.times for name, queue in self._queue_limits.items()}
         size = grid.least([parameters.get("MAX_JOB_ARRAY_SIZE")]) or _DEFAULT_ARRAY_SIZE
-        return Limits(size, None, self._queues, throttles=True, chains=True)
+        return Limits(size, None, self._queues, throttles=True, chains=True, spans_nodes=True)
 
     def check(self, resources: Resources) -> None:
-        if "-q" not in resources.cluster_options:
-            self._check_queue(resources)
+        if " " not in (queue := _queue_of(resources) or ""):  # of several, LSF picks one that fits
+            self._check_queue(structs.replace(resources, queue=queue or None))
+            refuse_excess(self.caps(resources), resources)
+
+    def caps(self, resources: Resources) -> Caps:
+        name = (_queue_of(resources) or "").partition(" ")[0] or None
+        queue, nodes = self._queue_limits.get(name, queues.Queue()), resources.nodes or 1
+        where = f"the queue {name!r}" if name else "the default queue"
+        set_by = dict.fromkeys(("time", "cpus", "memory"), where)
+        default, most = queue.times.default, queue.times.most
+        for own in values_of(resources.cluster_options, "-W"):
+            if seconds := grid.clock_seconds(f"{own.partition('/')[0]}:00"):
+                default, most, set_by["time"] = seconds, seconds, "-W in cluster_options"
+        # A limit for each slot grows with the request, and so is no cap.
+        memory = queue.memory if self.options.memory_limit == "job" else None
+        cpus = queue.slots and max(1, queue.slots // nodes)
+        return Caps(default, most, cpus, memory and memory // nodes, set_by=set_by)
 
     def submit(self, job: ArrayJob) -> str:
         reply = self.transport.run(self._submit_command(job))
@@ -129,20 +152,39 @@ class Lsf(grid.GridBackend[LsfOptions]):
         names = re.findall(row, self._bjobs("-w", job))
         return job, grid.fate_of(ended.get(name, Fate.LIVE) for name in names)
 
+    def nodes_to_avoid(self, resources: Resources, hosts: Sequence[str]) -> Sequence[str] | None:
+        if resources.gpus:  # `bhosts` does not say which other hosts have such GPUs
+            return None
+        options = resources.cluster_options
+        queue = self._queue_limits.get(_queue_of(resources), queues.Queue())
+        lists = [queue.hosts, *map(queues.host_names, values_of(options, "-m"))]
+        demands = values_of(options, "-R")
+        if resources.memory:
+            demands.append(f"select[maxmem>={self._size(resources.memory, 'MB')}]")
+        filters = [*lists, *(("-R", demand) for demand in demands)]
+        suitable = set.intersection(*(self._hosts(resources, *words) for words in filters))
+        named = to_avoid(hosts, suitable)
+        return named if len(suitable) - len(named) >= (resources.nodes or 1) else ()
+
+    def avoid(self, job: str, resources: Resources, nodes: Sequence[str]) -> None:
+        # These replace all that the job had.
+        demands = [self._demands(resources, nodes), *values_of(resources.cluster_options, "-R")]
+        words = [word for demand in demands if demand for word in ("-R", demand)]
+        self._run("bmod", *(words or ["-Rn"]), job)
+
     def explain(self, state: ElementState, job_in_script: str, output: str) -> ElementState:
         if not state.cause and f"{job_in_script} {_RUN_LIMIT}" in output.splitlines():
-            return ElementState(state.phase, f"it {_RUN_LIMIT}", Cause.TIME)
+            return structs.replace(state, words=f"it {_RUN_LIMIT}", cause=Cause.TIME)
         return state
 
     def _submit_command(self, job: ArrayJob) -> Command:
         wants = job.resources
         name = grid.tagged_name(job).replace("+", "_")
-        span = "span[hosts=1]" if (wants.cpus or 1) > 1 else ""
         options = {
             "-J": f"{name}[1-{job.size}]" + (f"%{job.throttle}" if job.throttle else ""),
             "-o": "/dev/null",  # without it, each element sends a mail
-            "-n": wants.cpus,
-            "-R": f"{span} {self._rusage(wants)}".strip(),
+            "-n": (wants.cpus or 1) * wants.nodes if wants.nodes else wants.cpus,
+            "-R": self._demands(wants, job.avoid),
             "-M": wants.memory and self._limit(wants.memory, wants),
             "-W": wants.time and math.ceil(wants.time / 60),
             "-gpu": self._is_current and self._gpus(wants),
@@ -171,9 +213,20 @@ class Lsf(grid.GridBackend[LsfOptions]):
             return f"ended({dependency.job})"
         return f"done({dependency.job})"
 
+    def _hosts(self, wants: Resources, *which: str) -> set[str]:
+        """Return the hosts that take jobs, and have enough slots for this one."""
+        rows = _USABLE_HOST.findall(self._run("bhosts", "-w", *which).stdout)
+        return {name for name, most in rows if (grid.number(most) or math.inf) >= (wants.cpus or 1)}
+
+    def _demands(self, wants: Resources, avoid: Sequence[str]) -> str:
+        span = "span[hosts=1]" if (wants.cpus or 1) > 1 else ""
+        span = f"span[ptile={wants.cpus or 1}]" if wants.nodes else span
+        return " ".join(filter(None, [_elsewhere(avoid), span, self._rusage(wants)]))
+
     def _limit(self, memory: int, wants: Resources) -> str:
-        slots = wants.cpus if self.options.memory_limit == "slot" else None
-        return self._size(memory / (slots or 1), bare_unit="KB")
+        if self.options.memory_limit == "slot":
+            return self._size(memory / (wants.cpus or 1), bare_unit="KB")
+        return self._size(memory * (wants.nodes or 1), bare_unit="KB")
 
     def _rusage(self, wants: Resources) -> str:
         slots = wants.cpus if self.options.memory_reservation == "slot" else None
@@ -205,9 +258,9 @@ class Lsf(grid.GridBackend[LsfOptions]):
         form = ("-noheader", "-o", _COLUMNS) if self._is_current else ("-w",)
         for line in self._bjobs(*form, *jobs).splitlines():
             if row := _ROW.fullmatch(line):
-                yield row[1], row[2], _state(row[1], row[3], row[4], row[5])
+                yield row[1], row[2], _state(row[1], row[3], row[4], row[5], row[6])
             elif row := _WIDE_ROW.fullmatch(line):
-                yield row[1], row[3], _state(row[1], row[2])
+                yield row[1], row[4], _state(row[1], row[2], row[3] or "")
             elif line.startswith(tuple(jobs)):
                 raise SchedulerUnclear(f"cannot read this line from bjobs: {line!r}")
 
@@ -225,33 +278,34 @@ class Lsf(grid.GridBackend[LsfOptions]):
         grid.output_of("bkill", reply, harmless)
 
 
-def _state(job: str, name: str, exit_code: str = "-", reason: str = "-") -> ElementState:
+def _state(
+    job: str, name: str, hosts: str, exit_code: str = "-", reason: str = "-"
+) -> ElementState:
+    host = re.sub(r"^\d+\*", "", hosts.strip("- ").partition(":")[0])  # as in 4*node1:4*node2
     if name in ("DONE", "EXIT"):
         if exit_code == str(COULD_NOT_START):
-            return ElementState(Phase.ENDED, name, Cause.START)
-        words = reason if reason.strip("- ") else name
-        return ElementState(Phase.ENDED, words, _CAUSES.get(reason.partition(":")[0]))
-    # A job on a silent host often comes back, and until then it may still be writing.
-    phase = Phase.PENDING if name in ("PEND", "PSUSP", "WAIT", "PROV") else Phase.RUNNING
-    if name in _NOTABLE:
-        return ElementState(phase, f"job {job} {_NOTABLE[name]} ({name})", notable=True)
-    return ElementState(phase, name)
+            return ElementState(Phase.ENDED, name, Cause.START, host=host)
+        words, kind = reason if reason.strip("- ") else name, reason.partition(":")[0]
+        failed = kind in _HOST_FAILURES
+        return ElementState(Phase.ENDED, words, _CAUSES.get(kind), host=host, host_failed=failed)
+    if name in ("UNKWN", "ZOMBI"):  # it often comes back, and until then it may still be writing
+        words = f"job {job} is on a silent host ({name})"
+        return ElementState(Phase.UNREACHABLE, words, notable=True, host=host)
+    if name in ("USUSP", "SSUSP"):
+        words = f"job {job} is suspended ({name})"
+        return ElementState(Phase.RUNNING, words, notable=True, host=host, suspended=True)
+    if name == "PSUSP":
+        words = f"job {job} is held ({name}). `bresume {job}` lets it go on"
+        return ElementState(Phase.PENDING, words, notable=True)
+    if name in ("PEND", "WAIT", "PROV"):
+        return ElementState(Phase.PENDING, name)
+    return ElementState(Phase.RUNNING, name, host=host)
 
 
-def _queue_times(listing: str) -> grid.Queues:
-    """Parse `bqueues -l`, which puts a queue's default limits before its maximum ones."""
-    queues: grid.Queues = {}
-    for name, text in grid.sections(listing, r"QUEUE: *(\S+)"):
-        defaults, _, maxima = text.rpartition("MAXIMUM LIMITS:")
-        most = _run_limit(maxima)
-        queues[name] = QueueTimes(_run_limit(defaults) or most, most)
-        if "This is the default queue" in text:
-            queues[None] = queues[name]
-    return queues
+def _queue_of(wants: Resources) -> str | None:
+    return [wants.queue, *values_of(wants.cluster_options, "-q")][-1]
 
 
-def _run_limit(text: str) -> float | None:
-    """Parse RUNLIMIT, whose value stands under its heading, after that of any CPULIMIT."""
-    match = re.search(r"^ *(CPULIMIT +)?RUNLIMIT.*\n(.*)", text, re.MULTILINE)
-    minutes = re.findall(r"(\d+(?:\.\d*)?) min", match[2]) if match else []
-    return float(minutes[-1]) * 60 if minutes else None
+def _elsewhere(hosts: Sequence[str]) -> str:
+    tests = " && ".join(f"hname!='{host}'" for host in hosts)
+    return tests and f"select[{tests}]"

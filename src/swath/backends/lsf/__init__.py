@@ -1,0 +1,1 @@
+"""This package is the backend for IBM LSF and OpenLava."""

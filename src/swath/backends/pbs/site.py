@@ -1,0 +1,166 @@
+"""This module finds what a PBS or Torque site lets one job ask for, from its queues and nodes."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec import structs
+
+from swath.backends import grid
+from swath.backends.placement import excess, values_of
+from swath.model.jobs import Caps, Machine, QueueTimes
+from swath.model.resources import Resources
+
+Record = dict[str, str]
+
+_NODE_RESOURCES = ("ncpus", "mem", "ngpus")
+
+
+class Owner(NamedTuple):
+    """PBS counts a job against the limits of its user, its group and its project."""
+
+    u: str
+    g: str
+    p: str
+
+
+class Site(NamedTuple):
+    """A site is described by the attributes of its server and of its queues."""
+
+    server: Record
+    queues: Mapping[str, Record]
+
+    def times(self) -> grid.Queues:
+        """Return what a job in each queue gets if it names no time, and the most on any route."""
+        return {
+            name: QueueTimes(
+                self.caps(Resources(queue=name)).default_time,
+                self.caps(Resources(queue=name, time=math.inf)).time,
+            )
+            for name in (*self.queues, None)
+        }
+
+    def queue_of(self, wants: Resources) -> str:
+        return chosen_queue(wants) or self.server.get("default_queue", "")
+
+    def caps(self, wants: Resources, owner: Callable[[], Owner] | None = None) -> Caps:
+        """Return a request's caps. A routing queue passes it on to the first queue that it fits."""
+        routes = [_caps_on(route, wants, owner) for route in self._routes(self.queue_of(wants))]
+        fitting = [caps for caps in routes if (wants.time or 0) <= (caps.time or math.inf)]
+        fitting = [caps for caps in fitting if not excess(caps, wants)] or fitting
+        caps = fitting[0] if fitting else max(routes, key=lambda caps: caps.time or 0)
+        if own := grid.clock_seconds(own_requests(wants).get("walltime", "")):
+            set_by = {**caps.set_by, "time": "walltime in cluster_options"}
+            return structs.replace(caps, default_time=own, time=own, set_by=set_by)
+        return caps
+
+    def _routes(self, name: str, seen: Sequence[str] = ()) -> Iterator[dict[str, Record]]:
+        """Yield each way to a queue that runs jobs, as the levels whose limits hold on that way."""
+        queue = self.queues.get(name, {})
+        own = {f"the queue {name!r}": queue}
+        onward = queue.get("route_destinations", "").split(",")
+        known = [each for each in onward if each in self.queues and each not in (*seen, name)]
+        if not known:
+            # A queue's value for a single job supersedes the server's.
+            kept = {k: v for k, v in self.server.items() if not _is_per_job(k) or k not in queue}
+            yield own | {"the server": kept}
+        for each in known:
+            yield from (route | own for route in self._routes(each, (*seen, name)))
+
+
+def chosen_queue(wants: Resources) -> str | None:
+    return [wants.queue, *values_of(wants.cluster_options, "-q")][-1]
+
+
+def own_requests(wants: Resources) -> dict[str, str]:
+    """Return the resources that `-l` asks for in `cluster_options`."""
+    parts = (part for each in values_of(wants.cluster_options, "-l") for part in each.split(","))
+    return {name: value for name, _, value in (part.partition("=") for part in parts)}
+
+
+def for_owner(limit: str, owner: Callable[[], Owner] | None) -> list[str]:
+    """Return the values that bind a job in a limit such as [u:PBS_GENERIC=9],[u:ann=20].
+
+    Without an owner, only those count that hold for everybody.
+    """
+    rules = {
+        (kind, name): value
+        for kind, name, value in re.findall(r'\[ *(\w):"?([^="]+)"? *= *(\w+) *\]', limit)
+    }
+    named = any(not name.startswith("PBS_") for _, name in rules)
+    if named and not owner:
+        rules = {key: value for key, value in rules.items() if key[0] == "o"}
+    names = {"o": "PBS_ALL", **(owner() if named and owner else Owner("", "", ""))._asdict()}
+    found = (rules.get((kind, n)) or rules.get((kind, "PBS_GENERIC")) for kind, n in names.items())
+    return list(filter(None, found))
+
+
+def usual_node(nodes: Sequence[Record], wants: Resources, choice: Record) -> Machine | None:
+    """Return the most common size among the nodes that could run a request.
+
+    `choice` has the queue, and the resources such as model=rome that pick nodes.
+    """
+    own = [node for node in nodes if node.get("queue") == choice["queue"]]
+    sizes: Counter[Machine] = Counter()
+    for node in own or [node for node in nodes if "queue" not in node]:
+        has = {k.partition(".")[2]: v for k, v in node.items() if "resources_available." in k}
+        size = Machine(*(amount(has.get(name, "")) or 0 for name in _NODE_RESOURCES))
+        wanted = ((k, v) for k, v in choice.items() if k != "queue" and amount(v) is None)
+        is_chosen = all(v.lower() in has.get(k, "false").lower().split(",") for k, v in wanted)
+        needs = (wants.cpus or 1, wants.memory or 0, wants.gpus.count if wants.gpus else 0)
+        if is_chosen and all(a <= b for a, b in zip(needs, structs.astuple(size), strict=True)):
+            sizes[size] += 1
+    # Nodes of one kind differ a little in memory, and the least of it suits them all.
+    kinds = Counter((size.cpus, size.gpus) for size in sizes.elements())
+    usual = [size for size in sizes if (size.cpus, size.gpus) == kinds.most_common(1)[0][0]]
+    return min(usual, key=lambda size: size.memory, default=None)
+
+
+def amount(text: str) -> int | None:
+    """Parse a count, or a size such as 4gb."""
+    match = re.fullmatch(r"([0-9]{1,18})(?:([kmgtp]?)([bw]))?", text.lower())
+    if not match:
+        return None
+    scale = 1 << 10 * " kmgtp".index(match[2] or " ")
+    return int(match[1]) * scale * (8 if match[3] == "w" else 1)
+
+
+def _is_per_job(attribute: str) -> bool:
+    return attribute.startswith(("resources_max.", "resources_default."))
+
+
+def _caps_on(
+    route: Mapping[str, Record], wants: Resources, owner: Callable[[], Owner] | None
+) -> Caps:
+    bounds: dict[str, list[tuple[int, str]]] = {}
+
+    def bound(field: str, value: int | None, level: str) -> None:
+        if value:
+            bounds.setdefault(field, []).append((value, level))
+
+    default = None
+    for level, record in route.items():
+        bound("time", grid.clock_seconds(record.get("resources_max.walltime", "")), level)
+        default = default or grid.clock_seconds(record.get("resources_default.walltime", ""))
+        counts = [record.get(name, "") for name in ("max_user_queuable", "max_queuable")]
+        bound("jobs", grid.least(counts + for_owner(record.get("max_queued", ""), owner)), level)
+        for field, name in zip(("cpus", "memory", "gpus"), _NODE_RESOURCES, strict=True):
+            # These are for a job's nodes together. One that is over a limit on use never starts.
+            texts = [record.get(f"resources_max.{name}", "")]
+            for limit in ("max_run_res", "max_queued_res"):
+                texts += for_owner(record.get(f"{limit}.{name}", ""), owner)
+            for total in filter(None, map(amount, texts)):
+                bound(field, max(1, total // (wants.nodes or 1)), level)
+    lowest = {field: min(each, key=lambda pair: pair[0]) for field, each in bounds.items()}
+    most = {field: value for field, (value, _) in lowest.items()}
+    return Caps(
+        default_time=min(filter(None, [default, most.get("time")]), default=None),
+        time=most.get("time"),
+        cpus=most.get("cpus"),
+        memory=most.get("memory"),
+        gpus=most.get("gpus"),
+        jobs=most.get("jobs"),
+        set_by={field: level for field, (_, level) in lowest.items()},
+    )
