@@ -19,11 +19,15 @@ def is_among(node: str, hosts: Iterable[str]) -> bool:
     return node.partition(".")[0].lower() in map(str.lower, hosts)
 
 
-def to_avoid(hosts: Sequence[str], suitable: Iterable[str]) -> list[str]:
-    """Return the names of these hosts among the nodes that suit a job, unless no other does."""
+def to_avoid(hosts: Sequence[str], suitable: Iterable[str], needed: int = 1) -> list[str] | None:
+    """Return the names of these hosts among the nodes that suit a job, if `needed` others do.
+
+    Return None if none is among them, since the scheduler then knows better where the job can go.
+    """
     nodes = set(suitable)
-    named = sorted(node for node in nodes if is_among(node, hosts))
-    return named if len(named) < len(nodes) else []
+    if not (named := sorted(node for node in nodes if is_among(node, hosts))):
+        return None
+    return named if len(nodes) - len(named) >= needed else []
 
 
 def excess(caps: Caps, wants: Resources) -> str:

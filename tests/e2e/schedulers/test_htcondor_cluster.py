@@ -243,7 +243,7 @@ def test_an_array_keeps_off_a_node_until_it_is_told_otherwise(user, backend, opt
     array = waiting_array(user, 2, throttle=1, cluster_options=options)
     assert not backend.nodes_to_avoid(array.resources, [node])  # there is no other
     job = backend.submit(structs.replace(array, avoid=["other", node]))
-    until(lambda: "0 slots match" in user.run("condor_q", "-better-analyze", job).stdout.decode())
+    until(lambda: b"no match" in user.run("condor_q", job, "-af", "LastRejMatchReason").stdout)
     assert not in_phase(backend, job, Phase.RUNNING)
     backend.avoid(job, array.resources, ["other"])
     until(lambda: in_phase(backend, job, Phase.RUNNING) == {0})

@@ -3,12 +3,44 @@
 import re
 import shutil
 import sys
+from contextlib import contextmanager
+from shlex import quote
 
 import pytest
+from msgspec import structs
 
+from swath.backends import Phase, Resources, SchedulerError
+from swath.backends.sge.backend import GridEngine
+from swath.backends.sge.vocabulary import GridEngineOptions
+from tests.e2e.schedulers.test_htcondor_cluster import UsersShell
+from tests.support.canned import array_job
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.on("sge")
+
+
+@pytest.fixture
+def backend(user):
+    backend = GridEngine(GridEngineOptions(), UsersShell(user))
+    backend.limits()
+    return backend
+
+
+def waiting_array(**resources):
+    job = array_job(size=1, folder="", **resources)
+    return structs.replace(job, script="#!/bin/bash\nexec sleep 600\n")
+
+
+@contextmanager
+def configured(site, user, change, undo):
+    """With the cluster changed by a shell command, which is undone once no job is left."""
+    try:
+        user.run("bash", "-ec", change)
+        yield
+    finally:
+        user.run("qdel", "-u", "*", code=None)
+        until(lambda: not site.queued())
+        user.run("bash", "-c", undo)
 
 
 def test_two_thousand_commands_find_the_scheduler_and_come_back_in_order(site, user):
@@ -103,3 +135,39 @@ def test_no_more_tasks_run_at_once_than_were_allowed(site, user):
     steps = [int(line) for line in user.lines_of("steps")]
     assert len(steps) == 12
     assert max(sum(steps[:end]) for end in range(12)) <= 2
+
+
+def test_an_array_keeps_off_a_host_until_it_is_told_otherwise(user, backend):
+    array = waiting_array(time=600, cluster_options=("-l", "h=local*"))
+    assert backend.nodes_to_avoid(array.resources, ["localhost"]) == ()  # there is no other
+    job = backend.submit(structs.replace(array, avoid=["localhost"]))
+    assert "no suitable queues" in backend.states([job])[job][0].words
+    backend.avoid(job, array.resources, ["other"])
+    until(lambda: backend.states([job])[job][0].phase is Phase.RUNNING)
+    assert backend.states([job])[job][0].host == "localhost"
+    assert b"h_rt=600" in user.run("qstat", "-j", job).stdout
+    user.run("qmod", "-sj", job)
+    assert backend.states([job])[job][0].suspended
+    user.run("qmod", "-usj", job)
+
+
+def test_a_group_that_a_quota_would_keep_waiting_is_refused(site, user, backend):
+    user.write("quota", "{\nname test\nenabled TRUE\nlimit users {*} to slots=2\n}\n")
+    with configured(site, user, "qconf -Arqs quota", "qconf -drqs test"):
+        backend.check(Resources(cpus=2))
+        with pytest.raises(SchedulerError, match=r"several tasks together \(-pe smp 4\)"):
+            backend.submit(waiting_array(cpus=4))
+        assert not site.queued()
+
+
+def test_a_whole_node_is_all_the_slots_of_an_exclusive_host(site, user, backend):
+    change = """qconf -sc > before; { cat before; echo own own BOOL EXCL YES YES 0 0; } > after
+        qconf -Mc after; qconf -aattr exechost complex_values own=true localhost"""
+    undo = "qconf -dattr exechost complex_values own=true localhost; qconf -Mc before"
+    with configured(site, user, change, undo):
+        script = f"#!/bin/bash\necho $NSLOTS $(ulimit -v) > {quote(str(user.folder))}/size\n"
+        array = waiting_array(whole_node=True, cpus=2, memory=400 << 20)
+        backend.submit(structs.replace(array, script=script))
+        until(lambda: user.lines_of("size"))
+        slots = backend.caps(Resources()).cpus
+        assert user.lines_of("size") == [f"{slots} {slots * 200 * 1024}"]

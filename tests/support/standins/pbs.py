@@ -135,7 +135,12 @@ class Pbs(PbsFamily):
             ran = [element.succeeded for element in other.elements if element.process]
             return bool(ran) and all(ran) if other.is_over else None
 
-        return after_ok if kind == "afterok" else after_any(other)
+        def after_its_end(_):
+            # One that was removed while it waited for another takes all its followers with it.
+            removed = other.is_over and other.may_start(None) is False
+            return False if removed else after_any(other)(_)
+
+        return after_ok if kind == "afterok" else after_its_end
 
     def _range(self, options):
         if "-J" not in options:
@@ -173,6 +178,8 @@ class Pbs(PbsFamily):
             letter = "Q" if job.count("queued") == len(job.elements) else "B"
         attributes |= {"job_state": letter, "comment": (is_whole and job.comment) or None}
         attributes["Hold_Types"] = "n" if letter != "H" else "u" if job.held else "s"
+        if element and element.process:
+            attributes["stime"] = "Thu Jan  1 00:00:00 2026"
         if element and element.phase == "running":
             attributes["exec_host"] = f"{SERVER}/0*{job.resources.get('ncpus', 1)}"
         if element and element.phase == "ended":

@@ -203,4 +203,4 @@ def test_no_host_is_avoided_if_no_other_would_do(lsf, wants):
     lsf.scheduler.hosts |= {"node2": "ok", "node3": "unavail"}
     lsf.scheduler.queue_text["short"] = "HOSTS:  node1+2 node3\n"
     assert lsf.backend.nodes_to_avoid(Resources(), ["node1"]) == ["node1"]
-    assert not lsf.backend.nodes_to_avoid(Resources(**wants), ["node1"])
+    assert lsf.backend.nodes_to_avoid(Resources(**wants), ["node1"]) == []

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from msgspec import structs
 
 from swath.backends import (
     Cause,
@@ -14,12 +15,13 @@ from swath.backends import (
     SchedulerError,
     SchedulerUnclear,
 )
-from swath.model.jobs import Machine
-from tests.support.canned import TAG, refusal
+from swath.model.jobs import Dependency, Machine, Until
+from tests.support.canned import TAG, array_job, refusal
 from tests.support.standins.direct import direct
 from tests.support.standins.pbs_family import USER
 
 GIB = 1 << 30
+FOREVER = "#!/bin/bash\nsleep 600\n"
 
 
 @pytest.fixture
@@ -238,3 +240,21 @@ def test_limits_on_a_user_or_project_hold_in_their_own_queue(pbs, limit, options
     assert (pbs.backend.caps(wants).jobs, pbs.backend.caps(wants).cpus) == (most, most)
     assert pbs.backend.caps(Resources()).jobs is None
     assert len(pbs.scheduler.calls) == asked
+
+
+def test_a_failure_early_in_a_chain_does_not_remove_what_waits_for_any_end(pbs):
+    def after(job, until):
+        return pbs.queue(structs.replace(array_job(folder=""), after=[Dependency(job, until)]))
+
+    after(after(pbs.submit("false"), Until.SUCCESS), Until.END)
+    last = pbs.last
+    pbs.run("true")
+    assert all(element.succeeded for element in last.elements)
+
+
+@pytest.mark.parametrize(("detached", "phase"), [(False, Phase.BLOCKED), (True, Phase.PENDING)])
+def test_a_requeued_element_is_lost_unless_no_driver_would_resubmit_it(pbs, detached, phase):
+    pbs.scheduler.paused = False
+    job = pbs.queue(structs.replace(array_job(folder=""), script=FOREVER, detached=detached))
+    pbs.last.elements[0].shown_as = "Q"
+    assert pbs.states(job)[0].phase is phase

@@ -336,7 +336,7 @@ def test_hosts_are_avoided_within_the_users_own_choice():
     }
     backend, job = grid_engine(replies), array_job(cluster_options=("-l", "h=n*"))
     assert backend.nodes_to_avoid(job.resources, ["N1"]) == ["n1.lab"]
-    assert backend.transport.lines("qsub")[0].endswith("hostname=(n*)&!(n1.lab|n2.lab) -w v")
+    assert backend.transport.lines("qsub")[-1].endswith("hostname=(n*)&!(n1.lab|n2.lab) -w v")
     assert "hostname=(n*)&!(n1.lab)" in backend.describe(structs.replace(job, avoid=["n1.lab"]))
     backend.avoid("12", job.resources, ["n1.lab"])
     [line] = backend.transport.lines("qalter")

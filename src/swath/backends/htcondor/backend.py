@@ -7,13 +7,14 @@ from typing import TypeVar
 
 from msgspec import structs
 
-from swath.backends import grid, ranges
+from swath.backends import grid, ranges, signals
 from swath.backends.base import BackendOptions, States
 from swath.backends.htcondor import ads, description, supervisor
 from swath.backends.htcondor.ads import AdT, ClusterAd, NamedSlotAd, ProcAd, SlotAd, Status
 from swath.backends.htcondor.description import TAG
 from swath.backends.placement import to_avoid
 from swath.formats.causes import Cause
+from swath.formats.manifest import Signals
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
 from swath.model.jobs import ArrayJob, Caps, ElementState, Fate, Limits, Phase
 from swath.model.resources import Resources
@@ -123,6 +124,9 @@ class HTCondor(grid.GridBackend[HTCondorOptions]):
             set_by=dict.fromkeys(("cpus", "memory", "gpus"), "the largest slot in the pool"),
         )
 
+    def signals(self, resources: Resources) -> Signals:
+        return signals.of_htcondor(resources.cluster_options)
+
     def describe(self, job: ArrayJob) -> str:
         command = self._submit_command(job)
         return f"{command} <<'END'\n{command.stdin}END"
@@ -206,7 +210,7 @@ class HTCondor(grid.GridBackend[HTCondorOptions]):
         removed = re.findall(rf"^job_{job}_(\d+) = 1$", results, re.MULTILINE)
         return sorted({*map(int, removed), *to_come})
 
-    def nodes_to_avoid(self, resources: Resources, hosts: Sequence[str]) -> Sequence[str]:
+    def nodes_to_avoid(self, resources: Resources, hosts: Sequence[str]) -> Sequence[str] | None:
         demands = [_WHOLE_SLOTS, *description.demands_on_a_node(resources)]
         which = ("-constraint", " && ".join(f"({demand})" for demand in demands))
         slots = self._in_reach(self._try_list(NamedSlotAd, "condor_status", *which), resources)
@@ -284,7 +288,7 @@ class HTCondor(grid.GridBackend[HTCondorOptions]):
         if not shortages or not all(shortages):
             return _PENDING
         lacking = ", ".join(dict.fromkeys(words for each in shortages for words in each))
-        words = f"no node in the pool has {lacking}. Unless the pool grows, ask for less"
+        words = f"ask for less or wait for more nodes, since no node in the pool has {lacking}"
         return ElementState(Phase.PENDING, words, notable=True)
 
     @cached_property

@@ -7,11 +7,12 @@ from typing import Literal
 
 from msgspec import structs
 
-from swath.backends import grid, host_output, ranges
+from swath.backends import grid, host_output, ranges, signals
 from swath.backends.base import BackendOptions, States
 from swath.backends.lsf import queues
 from swath.backends.placement import refuse_excess, to_avoid, values_of
 from swath.formats.causes import COULD_NOT_START, Cause
+from swath.formats.manifest import Signals
 from swath.model.errors import SchedulerError, SchedulerUnclear
 from swath.model.jobs import (
     ArrayJob,
@@ -119,6 +120,9 @@ class Lsf(grid.GridBackend[LsfOptions]):
         cpus = queue.slots and max(1, queue.slots // nodes)
         return Caps(default, most, cpus, memory and memory // nodes, set_by=set_by)
 
+    def signals(self, resources: Resources) -> Signals:
+        return signals.of_lsf(resources.cluster_options)
+
     def submit(self, job: ArrayJob) -> str:
         reply = self.transport.run(self._submit_command(job))
         if match := re.search(r"Job <(\d+)> is submitted", reply.stdout + reply.stderr):
@@ -163,8 +167,7 @@ class Lsf(grid.GridBackend[LsfOptions]):
             demands.append(f"select[maxmem>={self._size(resources.memory, 'MB')}]")
         filters = [*lists, *(("-R", demand) for demand in demands)]
         suitable = set.intersection(*(self._hosts(resources, *words) for words in filters))
-        named = to_avoid(hosts, suitable)
-        return named if len(suitable) - len(named) >= (resources.nodes or 1) else ()
+        return to_avoid(hosts, suitable, resources.nodes or 1)
 
     def avoid(self, job: str, resources: Resources, nodes: Sequence[str]) -> None:
         # These replace all that the job had.

@@ -8,11 +8,12 @@ from contextlib import suppress
 
 from msgspec import structs
 
-from swath.backends import grid, host_output, ranges
+from swath.backends import grid, host_output, ranges, signals
 from swath.backends.base import States
 from swath.backends.placement import is_among
 from swath.backends.sge import listing, queues, vocabulary
 from swath.backends.sge.vocabulary import GridEngineOptions, Vocabulary
+from swath.formats.manifest import Signals
 from swath.model.errors import SchedulerBusy, SchedulerError
 from swath.model.jobs import ArrayJob, Caps, ElementState, Fate, Limits, Phase, Until
 from swath.model.resources import Resources
@@ -94,6 +95,9 @@ class GridEngine(grid.GridBackend[GridEngineOptions]):
     def caps(self, resources: Resources) -> Caps:
         return queues.caps(self._queue_limits, resources)
 
+    def signals(self, resources: Resources) -> Signals:
+        return signals.of_grid_engine(resources.cluster_options)
+
     def submit(self, job: ArrayJob) -> str:
         reply = self.transport.run(self._submit_command(job))
         if ids := _SUBMITTED.findall(reply.stdout):
@@ -152,10 +156,10 @@ class GridEngine(grid.GridBackend[GridEngineOptions]):
         self.cancel(job, pending)
         return pending
 
-    def nodes_to_avoid(self, resources: Resources, hosts: Sequence[str]) -> Sequence[str]:
+    def nodes_to_avoid(self, resources: Resources, hosts: Sequence[str]) -> Sequence[str] | None:
         named = [n for n in vocabulary.names(self._ask("qconf", "-sel")) if is_among(n, hosts)]
-        if not named:
-            return ()
+        if not (named and self._could_run(resources, ())):  # as it never could with mem_free
+            return None
         silent = re.findall(r"^\S+@(\S+)$", self._run("qselect", "-qs", "u").stdout, re.MULTILINE)
         return named if self._could_run(resources, sorted({*named, *silent})) else ()
 
