@@ -99,6 +99,7 @@ class ChainUser:
                 name=f"{chore.name}.{self._launches}",
                 needs=[*whole, partner.chores[index]] if partner else whole,
                 successes=[],
+                spoilt=[],
             )
             for index, chore in enumerate(own)
         ]
@@ -194,7 +195,7 @@ class ChainUser:
             assert "No space" in str(error), error
         elif isinstance(error, SwathError):
             assert isinstance(error, SchedulerBusy) or "whole run" in str(error), error
-            can_fill = traits.limits.jobs or traits.secret_job_limit < math.inf
+            can_fill = traits.limits.jobs or traits.qos.jobs
             assert can_fill or any(map(faults.get, _REFUSALS)), f"it gave up: {error}"
 
     def _check_successes(self, run, view):

@@ -1,14 +1,18 @@
 """A model scheduler with its nodes."""
 
 import math
-from collections import defaultdict
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 
 from swath.formats.causes import Cause
 from swath.model.jobs import ElementState, Limits, Phase, Until
+from tests.simulation.hosts import Defect, Flaw, Host
 from tests.simulation.jobs import PENDING, RUNNING, Job
 from tests.simulation.logs import BatchedLog, SharedLog, TransferredLog
+from tests.simulation.mishaps import Mishaps
 from tests.simulation.node import Execution
+from tests.simulation.qos import Qos
+from tests.simulation.world import Timers
 
 _INVALID_DEPENDENCY = "DependencyNeverSatisfied"
 _COMPLETED = "COMPLETED"
@@ -21,15 +25,28 @@ class Traits:
     """Describes one cluster, including what it does not tell a driver."""
 
     limits: Limits
-    slots: float = 4
+    slots: float = 4  # in all
+    hosts: int = 3
+    cpus: tuple[int, ...] = (8,)  # of the hosts, in turn
+    first_fit: bool = True  # so a node whose elements end at once gets nearly all of them
     queue_seconds: float = 0.0
     startup_seconds: float = 0.0
     completing_seconds: float = 0.0  # an element is still listed as running after its end
     memory_seconds: float = 300.0  # an ended element is still listed
     lag_seconds: float = 0.0
-    secret_job_limit: float = math.inf
+    qos: Qos = field(default_factory=Qos)
+    preemption_grace: float = 0.0
+    names_hosts: bool = True  # in its listings
+    can_avoid: bool = True  # it can keep a job off a node
+    gives_only_whole_nodes: bool = False
+    defects: tuple[Defect, ...] = ()
     setup_is_broken: bool = False
     removes_followers: bool = False  # of a failed job, where they asked for its success
+
+    def default_seconds(self, queue):
+        """Return the time limit of an element that names none."""
+        times = self.limits.queues.get(queue)
+        return min((times and times.default) or math.inf, self.qos.time or math.inf)
 
 
 class Cluster:
@@ -49,6 +66,8 @@ class Cluster:
         self.jobs = {}
         self.alive = []
         self.on_change = lambda: None
+        self.hosts = [Host(name, n, traits, world.new_skew()) for n in range(traits.hosts)]
+        self.mishaps = Mishaps(self)
         self._receipts = defaultdict(list)  # by a run's folder of logs
 
     def enqueue(self, submitted, delay=0.0):
@@ -61,7 +80,9 @@ class Cluster:
         self.alive += job.elements
         for element in job.elements:
             self._queue(element, delay)
-        self._dispatch()
+            if reason := self.traits.qos.objection(job.resources):
+                element.state = ElementState(Phase.BLOCKED, reason, Cause.START)
+        self.dispatch()
         return job
 
     def end(self, element, words, cause=None):
@@ -70,6 +91,7 @@ class Cluster:
         self.world.tell(element.id, words)
         for execution in element.executions:
             execution.stop()
+        self._vacate(element)
         if self.traits.limits.transfers and cause in _HELD_FOR:
             self._hold(element, words, cause)
         else:
@@ -77,13 +99,39 @@ class Cluster:
             element.forgotten_at = self.world.now + self.traits.memory_seconds
             self.alive.remove(element)
         self.on_change()
-        self._dispatch()
+        self.dispatch()
 
-    def scheduler_writes(self, element, host, text):
+    def requeue(self, element):
+        self.world.tell(element.id, "requeued")
+        self._vacate(element)
+        self._queue(element)
+
+    def vanish(self, element):
+        self.end(element, "vanishes")
+        element.forgotten_at = self.world.now
+
+    def dispatch(self):
+        running = Counter(element.job for host in self.hosts for element in host.elements)
+        free, now = self.traits.slots - running.total(), self.world.now
+        for element in self.alive:
+            if free <= 0:
+                return
+            job = element.job
+            if element.state is not PENDING or element.eligible_at > now:
+                continue
+            if running[job] < job.throttle and self._free(element):
+                if host := self._choose_host(job):
+                    running[job] += 1
+                    free -= 1
+                    self._launch(element, host)
+                else:
+                    running[job] = math.inf  # nor would its other elements find one
+
+    def scheduler_writes(self, element, text):
         """Only a shared folder gets the output of an element that is killed."""
         if self.shares_logs:
-            line = f"{element.id} {text}\n".encode()
-            self.disk.write_from_node(f"{element.job.logs}/{host}.out", line)
+            path = f"{element.job.logs}/{element.host.name}.out"
+            self.disk.write_from_node(path, f"{text}\n".encode())
 
     def add_receipt(self, logs, index, writes):
         self._receipts[logs].append((index, writes))
@@ -107,18 +155,15 @@ class Cluster:
         element.state = PENDING
         wait = delay + world.up_to(self.traits.queue_seconds)
         element.eligible_at = world.now + wait
-        world.after(wait, self._dispatch)
+        world.after(wait, self.dispatch)
 
-    def _dispatch(self):
-        running = [element.job for element in self.alive if element.state is RUNNING]
-        for element in self.alive:
-            if len(running) >= self.traits.slots:
-                return
-            ready = element.state is PENDING and element.eligible_at <= self.world.now
-            if ready and running.count(element.job) < element.job.throttle and self._free(element):
-                element.state = RUNNING
-                running.append(element.job)
-                self._launch(element)
+    def _vacate(self, element):
+        if element.is_placed:
+            element.host.elements.remove(element)
+
+    def _choose_host(self, job):
+        hosts = [host for host in self.hosts if host.has_room(job)]
+        return hosts and (hosts[0] if self.traits.first_fit else self.world.random.choice(hosts))
 
     def _free(self, element):
         """Say whether its dependencies let it start, and remove it if they never will."""
@@ -133,23 +178,48 @@ class Cluster:
                 return False
         return True
 
-    def _launch(self, element):
+    def _launch(self, element, host):
         world = self.world
+        element.state, element.host = RUNNING, host
+        host.elements.append(element)
         missing = [path for path in element.needs if not self.disk.has(path)]
         is_given_up = element.disowned or element.job.tag in self.referee.abandoned
         assert is_given_up or not missing, f"{element.id} starts without {missing}"
-        if missing or self.traits.setup_is_broken or world.strikes("element cannot start"):
-            self.scheduler_writes(element, f"{self.name}-node0", "module: command not found")
-            world.after(0.1, self.end, element, "FAILED", Cause.START)
+        flaw = host.flaw(world.now, element.chores[0].process)
+        if host.is_dead:
+            world.tell(element.id, "is sent to", host.name, "which is dead")
+        elif flaw is Flaw.NO_STORE:
+            self._fail_to_start(element, "")
+        elif (
+            flaw is Flaw.BAD_SETUP
+            or missing
+            or self.traits.setup_is_broken
+            or world.strikes("element cannot start")
+        ):
+            self._fail_to_start(element, "module: command not found")
         elif world.strikes("element is stuck"):
+            host.has_misbehaved = True
+            self._vacate(element)
             element.state = ElementState(Phase.BLOCKED, "held after a launch failure")
         elif world.strikes("element vanishes"):
-            world.after(0, self._vanish, element)
+            host.has_misbehaved = True
+            world.after(0, self.vanish, element)
         else:
             # An evicted execution whose log was to be transferred has left no trace.
             self._execute(element, rogue=any(e.rogue or _was_heard(e) for e in element.executions))
             if world.strikes("element is doubled"):
                 world.after(world.up_to(60), self._double, element)
+
+    def _fail_to_start(self, element, complaint):
+        """Without a complaint, not even the job script has run."""
+        host = element.host
+        host.has_misbehaved = True
+        self.world.tell(element.id, "cannot start on", host.name)
+        if complaint:
+            words = f"swath: job {element.id} on {host.full_name}: {complaint}"
+            self.scheduler_writes(element, words)
+        seconds = 0.1 + self.world.up_to(self.traits.startup_seconds)
+        self.world.after(seconds, self.end, element, "FAILED", Cause.START)
 
     def _execute(self, element, rogue):
         world = self.world
@@ -161,52 +231,24 @@ class Cluster:
             world.after(world.up_to(self.traits.completing_seconds), finish, words, cause)
 
         def finish(words, cause):
-            if element.executions[-1] is execution and element.state is RUNNING:
+            if element.executions[-1] is execution and element.is_placed:
                 self.end(element, words, cause)
 
-        def strike(blow):
+        def time_out():
             if not execution.over:
-                blow(element, execution)
+                self.end(element, "TIMEOUT", Cause.TIME)
 
-        execution = Execution(self, element, ended, rogue=rogue)
+        execution = Execution(self, element, element.host, ended, rogue=rogue)
         element.executions.append(execution)
-        times = self.traits.limits.queues.get(element.job.queue)
-        seconds = element.job.seconds or (times and times.default) or math.inf
-        world.after(seconds + self.traits.startup_seconds + 1, strike, self._time_out)
-        work = sum(chore.seconds for chore in element.chores)
-        for fault, blow in (("preemption", self._preempt), ("node crashes", self._crash)):
-            if world.strikes(fault):
-                world.after(world.random.uniform(0, work), strike, blow)
+        element.time_limit, element.suspended_until = Timers(world), -math.inf
+        element.time_limit.after(element.job.seconds + self.traits.startup_seconds + 1, time_out)
+        self.mishaps.lie_in_wait(element, execution)
 
     def _double(self, element):
-        if element.state is RUNNING and element.executions:
+        host = self.world.random.choice(self.hosts)
+        if element.is_placed and element.executions and not host.is_dead:
             element.executions[-1].rogue = True
-            element.executions.insert(0, Execution(self, element, lambda _: None, rogue=True))
-
-    def _time_out(self, element, _):
-        self.end(element, "TIMEOUT", Cause.TIME)
-
-    def _preempt(self, element, execution):
-        if self.world.random.random() < 0.5:
-            self.end(element, "PREEMPTED", Cause.LOST)
-        else:
-            self.world.tell(element.id, "requeued")
-            execution.stop()
-            self._queue(element)
-
-    def _crash(self, element, execution):
-        self.world.tell(element.id, "its node crashes")
-        execution.kill(crash=True)
-        if self.traits.limits.machine:
-            self.end(element, "killed by signal 9")
-        elif self.world.random.random() < 0.5:
-            self.world.after(self.world.up_to(300), self.end, element, "NODE_FAIL", Cause.LOST)
-        else:
-            self.world.after(self.world.up_to(300), self._vanish, element)
-
-    def _vanish(self, element):
-        self.end(element, "vanishes")
-        element.forgotten_at = self.world.now
+            element.executions.insert(0, Execution(self, element, host, lambda _: None, rogue=True))
 
 
 def _was_heard(execution):

@@ -2,10 +2,12 @@
 
 import math
 
+from msgspec import structs
+
 from swath.backends.base import Backend, BackendOptions
 from swath.formats.causes import Cause
-from swath.model.errors import SchedulerBusy, SchedulerUnclear
-from swath.model.jobs import ElementState, Phase
+from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear, SwathError
+from swath.model.jobs import Caps, ElementState, Phase
 from tests.simulation.jobs import PENDING
 
 _LATEST_APPEARANCE_SECONDS = 20.0
@@ -31,6 +33,28 @@ class Commands(Backend):
     def limits(self):
         return self._cluster.traits.limits
 
+    def check(self, resources):
+        qos = self._cluster.traits.qos
+        if qos.is_readable and (reason := qos.objection(resources)):
+            raise SwathError(f"the QOS would never start this: {reason}")
+
+    def caps(self, resources):
+        traits, qos = self._cluster.traits, self._cluster.traits.qos
+        if not qos.is_readable:
+            return None
+        times = traits.limits.queues.get(resources.queue)
+        default = traits.default_seconds(resources.queue)
+        return Caps(
+            default_time=default if default < math.inf else None,
+            time=min(filter(None, [qos.time, times and times.most]), default=None),
+            cpus=qos.cpus,
+            memory=qos.memory,
+            jobs=qos.jobs,
+            node=self._cluster.hosts[0].machine,
+            whole_nodes=traits.gives_only_whole_nodes,
+            set_by=dict.fromkeys(("time", "cpus", "memory", "jobs"), "the QOS"),
+        )
+
     def describe(self, job):
         return ""
 
@@ -42,7 +66,10 @@ class Commands(Backend):
         world, cluster = self._world, self._cluster
         self._begin("submit")
         assert all(known.tag != job.tag for known in cluster.jobs.values()), "a tag is used twice"
-        most = cluster.traits.secret_job_limit
+        qos = cluster.traits.qos
+        if qos.denies and (reason := qos.objection(job.resources)):
+            raise SchedulerError(f"{reason}\nJob violates accounting/QOS policy")
+        most = qos.jobs or math.inf
         if job.detached:  # other runs take room that this one does not know of
             most = min(most, self.limits().jobs or math.inf)
         if len(cluster.alive) + job.size > most:
@@ -75,7 +102,7 @@ class Commands(Backend):
         self.polled_at.append(self._world.now)
         self._begin("states", weight=0.2)
         states = {
-            job: {element.index: element.state for element in self._listed(self._cluster.jobs[job])}
+            job: {each.index: self._report(each) for each in self._listed(self._cluster.jobs[job])}
             for job in jobs
         }
         truth = {job: dict(listed) for job, listed in states.items()}
@@ -93,6 +120,7 @@ class Commands(Backend):
         for element in chosen:
             element.eligible_at = math.inf
         for element in chosen:
+            self._cluster.referee.element_is_cancelled(element)
             if element.disowned:
                 self._cluster.referee.forgive_unseen(element.executions)
             self._cluster.end(element, "CANCELLED")
@@ -109,6 +137,20 @@ class Commands(Backend):
         self._end()
         return [element.index for element in pending]
 
+    def nodes_to_avoid(self, resources, hosts):
+        cluster = self._cluster
+        cluster.referee.hosts_are_avoided(cluster, hosts)
+        if not cluster.traits.can_avoid:
+            return None
+        nodes = [host.node for host in cluster.hosts if host.name in hosts]
+        return nodes if len(nodes) < len(cluster.hosts) else []
+
+    def avoid(self, job, resources, nodes):
+        self._begin("avoid", job, nodes)
+        self._cluster.jobs[job].avoid = set(nodes)
+        self._cluster.dispatch()
+        self._end()
+
     def recall(self, job, element):
         for execution in self._cluster.jobs[job].elements[element].executions:
             execution.recall()
@@ -117,6 +159,17 @@ class Commands(Backend):
         if f"{job_in_script} ran out of memory" in output.splitlines():
             return ElementState(state.phase, state.words, Cause.MEMORY)
         return state
+
+    def _report(self, element):
+        state, host = element.state, element.host
+        if not host or state is PENDING:
+            return state
+        return structs.replace(
+            state,
+            host=host.name if self._cluster.traits.names_hosts else "",
+            suspended=element.is_placed and self._world.now < element.suspended_until,
+            host_failed=element.host_failed,
+        )
 
     def _listed(self, job):
         now = self._world.now

@@ -28,10 +28,13 @@ class Disk:
         self.lag_seconds = lag_seconds
         self.files = {}
         self.links = {}
+        self.on_stall = []  # each gets the stall's length
+        self._stalled_until = -math.inf
         self._world = world
         self._full_until = -math.inf
         self._names = {}  # by folder: when each shows in a listing
         self._unseen = {}  # by file
+        self._written_at = {}
         self._synced = {}  # how much of each of the driver's files is safe
 
     def write_from_node(self, path, data):
@@ -53,6 +56,7 @@ class Disk:
     def put(self, path, data):
         self.enter(path)
         self.files[path] = data
+        self._written_at[path] = self._world.now
         self._synced.pop(path, None)
 
     def refuse_if_full(self):
@@ -61,6 +65,19 @@ class Disk:
             self._full_until = world.now + world.up_to(100)
         if world.now <= self._full_until:
             raise StoreError("No space left on device")
+
+    def stall(self, seconds, *, for_drivers=None):
+        """Have the file server stop answering. A driver may be on the server itself."""
+        world = self._world
+        world.tell(f"the store stalls for {seconds:.0f} s")
+        if world.random.random() < 0.7 if for_drivers is None else for_drivers:
+            self._stalled_until = max(self._stalled_until, world.now + seconds)
+        for freeze in self.on_stall:
+            freeze(seconds)
+
+    def wait_out_stall(self):
+        while self._world.now < self._stalled_until:
+            self._world.run_for(self._stalled_until - self._world.now)
 
     def somewhere(self, start, end):
         """Choose an offset. Unlike `randint`, this draws the same for any length of file."""
@@ -83,12 +100,15 @@ class Disk:
             self.remove(f"{path}/{name}")
         folder, _, name = path.rpartition("/")
         self._names.get(folder, {}).pop(name, None)
-        for table in (self.files, self.links, self._synced):
+        for table in (self.files, self.links, self._synced, self._written_at):
             table.pop(path, None)
 
     def has(self, path):
         folder, _, name = self.links.get(path, path).rpartition("/")
         return name in self._names.get(folder, ())
+
+    def age(self, path):
+        return self._world.now - self._written_at[path] if path in self._written_at else None
 
     def list(self, folder):
         names, now = self._names.get(folder, {}), self._world.now
@@ -106,6 +126,7 @@ class Disk:
 
     def _file(self, path, visible_at):
         self.enter(path, visible_at)
+        self._written_at[path] = self._world.now
         return self.files.setdefault(path, bytearray())
 
 
@@ -133,43 +154,46 @@ class Mount:
         return True
 
     def replace(self, path, data):
-        self._lifetime.step(0.2)
+        self._step(0.2)
         self._disk.refuse_if_full()
         self._disk.put(path, bytearray(data))
-        self._lifetime.step(0.2)
+        self._step(0.2)
 
     def append(self, path, pieces, *, sync):
         disk, data = self._disk, b"".join(pieces)
-        self._lifetime.step(0.2)
+        self._step(0.2)
         cut = disk.somewhere(0, len(data))
         start = disk.write_from_driver(path, data[:cut], sync=False)
         disk.refuse_if_full()
-        self._lifetime.step(0.2)
+        self._step(0.2)
         disk.write_from_driver(path, data[cut:], sync)
-        self._lifetime.step(0.2)
+        self._step(0.2)
         return start
 
     def remove(self, path):
-        self._lifetime.step(0.2)
+        self._step(0.2)
         self._disk.remove(path)
 
     remove_folder = remove
 
     def make_folder(self, path):
-        self._lifetime.step(0.2)
+        self._step(0.2)
         while path:
             self._disk.enter(path)
             path = path.rpartition("/")[0]
 
     def link(self, folder, targets):
-        self._lifetime.step(0.2)
+        self._step(0.2)
         for name, target in targets.items():
             self._disk.enter(f"{folder}/{name}")
             self._disk.links[f"{folder}/{name}"] = target
 
     def list(self, folder):
-        self._lifetime.step(0.01)
+        self._step(0.01)
         return self._disk.list(folder)
+
+    def age(self, path):
+        return self._disk.age(path)
 
     def size(self, path):
         return len(self.read(path))
@@ -184,6 +208,10 @@ class Mount:
 
     def close(self):
         pass
+
+    def _step(self, weight):
+        self._lifetime.step(weight)
+        self._lifetime.wait_for(self._disk)
 
 
 class BucketMount(Mount):
@@ -220,12 +248,12 @@ class BucketMount(Mount):
         disk, data, sizes = self._disk, b"".join(pieces), self._sizes_beside(path)
         start = self._ends.get(path, sizes.get(path, 0))
         if data:
-            self._lifetime.step(0.3)
+            self._step(0.3)
             self._ends[path] = start + len(data)  # so a failed write leaves a hole
             disk.refuse_if_full()
             disk.put(path, bytearray(disk.read(path).ljust(start, b"\0") + data))
             sizes[path] = start + len(data)
-            self._lifetime.step(0.3)
+            self._step(0.3)
         return start
 
     def link(self, folder, targets):

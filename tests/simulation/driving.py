@@ -31,7 +31,7 @@ def site_of(settings, backend, store, lifetime, say):
 
 
 def claim(world, site, *, adopt):
-    host = "login1" if site.limits.machine else world.random.choice(["login1", "login2"])
+    host = site.clock.host
     world.tell("a driver starts on", host)
     salt, now = world.random.getrandbits(32), site.clock.time()
     own = entries.Claim(journal.VERSION, now, host, _NO_SUCH_PID, salt, "", "", "")
@@ -40,7 +40,7 @@ def claim(world, site, *, adopt):
     )
 
 
-def drive(world, site, source, **other_sites):
+def drive(world, site, source, *, checks_each_step=True, **other_sites):
     """Run one driver. Each of `other_sites` gets a pool of that name."""
     lease = claim(world, site, adopt=True)
     checked_at, replay_at = -1, 1
@@ -50,7 +50,7 @@ def drive(world, site, source, **other_sites):
         assert world.now < _LONGEST_SECONDS, "the run does not end"
         if world.strikes("ctrl-c"):
             driver.interrupt()
-        if checked_at != len(world.story):
+        if checks_each_step and checked_at != len(world.story):
             checked_at = len(world.story)
             _check_places(driver.state)
 

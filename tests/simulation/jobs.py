@@ -21,9 +21,12 @@ class Job:
     def __init__(self, number, submitted, cluster):
         self.id = str(number)
         self.tag = submitted.tag
+        self.submitted_at = cluster.world.now
         self.throttle = submitted.throttle or math.inf
-        self.seconds = submitted.resources.time
-        self.queue = submitted.resources.queue
+        self.resources = wants = submitted.resources
+        self.seconds = wants.time or cluster.traits.default_seconds(wants.queue)
+        self.is_exclusive = wants.whole_node or cluster.traits.gives_only_whole_nodes
+        self.avoid = set(submitted.avoid)
         self.is_detached = submitted.detached
         self.after = [(cluster.jobs[each.job], each.until) for each in submitted.after]
         self.shown_at = -math.inf  # no listing has it earlier
@@ -68,6 +71,10 @@ class Element:
         self.state = PENDING
         self.eligible_at = self.forgotten_at = math.inf
         self.executions = []
+        self.host = None  # where it runs, or last ran
+        self.host_failed = False
+        self.time_limit = None  # its timers
+        self.suspended_until = -math.inf
         self.disowned = False  # a status call has wrongly left it out or called it ended
         self.lies_in_a_row = self.most_lies_in_a_row = 0
         if cluster.traits.limits.transfers:
@@ -79,6 +86,10 @@ class Element:
     @property
     def alive(self):
         return self.state.phase is not Phase.ENDED
+
+    @property
+    def is_placed(self):
+        return self.state is RUNNING
 
     @property
     def is_written_off(self):

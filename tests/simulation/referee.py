@@ -2,6 +2,8 @@
 
 import math
 
+from tests.simulation.world import EPOCH
+
 
 class Referee:
     """Sees all clusters, and holds a driver to the limits of its run."""
@@ -10,6 +12,8 @@ class Referee:
         self.chores = {chore.name: chore for chore in scenario.chores}
         self.clusters = []
         self.abandoned = set()  # the tags of jobs that swath has told the user to cancel
+        self.skew = 0  # of the clock of the latest swath process
+        self.interrupted = []  # healthy elements that were cancelled at their work
         self._world = world
         self._settings = scenario.settings()
         self._pools = scenario.pools
@@ -25,7 +29,7 @@ class Referee:
         for chore in (chore for element in job.elements for chore in element.chores):
             pool = self._pools.get(chore.process, "main")
             assert pool == cluster.name, f"{chore.name} is sent to the wrong cluster"
-            cut_at = job.elements[0].header.submitted - 1e9
+            cut_at = job.elements[0].header.submitted - EPOCH - self.skew
             assert cut_at <= chore.dropped_at + 1e-6, f"{chore.name} is submitted after its cancel"
             recorded = chore.settled or any(
                 success.binds and not success.execution.rogue and success.visible_at < math.inf
@@ -39,7 +43,7 @@ class Referee:
         if not _counts(execution):
             return
         running = [
-            each
+            each.chore
             for element in self._rivals(execution.element.job)
             for other in element.executions
             if _counts(other)
@@ -47,6 +51,20 @@ class Referee:
         ]
         assert running.count(chore) == 1, f"{chore.name} runs twice at once"
         assert len(running) <= (self._settings.max_running or math.inf), "max_running is exceeded"
+
+    def hosts_are_avoided(self, cluster, names):
+        """Retries may keep off a healthy host, and so may all work while its tasks are on trial."""
+        for host in (each for each in cluster.hosts if each.name in names):
+            assert host.has_misbehaved or host.failures, f"{host.name} is avoided for nothing"
+
+    def hear(self, text):
+        for host in (each for cluster in self.clusters for each in cluster.hosts):
+            if f"keeps off {host.name}" in text:
+                assert host.has_misbehaved, f"{host.name} is blamed, and is healthy"
+
+    def element_is_cancelled(self, element):
+        if element.is_placed and element.has_work and not element.host.has_misbehaved:
+            self.interrupted.append(element.id)
 
     def forgive_unseen(self, executions=None):
         """No driver can be expected to wait for the successes that are not yet visible."""

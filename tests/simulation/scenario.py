@@ -9,6 +9,7 @@ from swath.model.jobs import Limits, Machine, QueueTimes
 from swath.model.settings import Settings, parse_layer
 from swath.state.tasks import PAGE_SIZE
 from tests.simulation.cluster import Traits
+from tests.simulation.qos import Qos
 from tests.simulation.work import Chore
 
 _GB = 1 << 30
@@ -23,6 +24,7 @@ _ANYWHERE = {
 }
 _ON_A_GRID = {
     "preemption": 0.15,
+    "suspension": 0.1,
     "element vanishes": 0.05,
     "element is stuck": 0.05,
     "element is doubled": 0.15,
@@ -56,7 +58,9 @@ class Scenario:
     chances: dict[str, float] = field(default_factory=dict)
     most_faults: int = 4  # of each kind
     oversleep_seconds: float = 0.0
+    skew_seconds: float = 0.0  # each host's clock is right, or off by this either way
     page_size: int = PAGE_SIZE  # of the driver's table of tasks, which drops finished pages
+    checks_each_step: bool = True  # of the driver, which takes too long with thousands of tasks
     in_bucket: bool = False
     second: Traits | None = None  # of another cluster, which runs the process "b"
     steps: list[Step] = field(default_factory=list)  # with any, no run has a driver
@@ -169,7 +173,7 @@ def _chores(random, scale, processes):
 
 def _machine(random):
     machine = Machine(random.choice([3, 8]), 16 * _GB)
-    return Traits(Limits(1000, machine=machine), slots=math.inf, startup_seconds=0.1)
+    return Traits(Limits(1000, machine=machine), slots=math.inf, hosts=1, startup_seconds=0.1)
 
 
 def _grid(random, store):
@@ -190,6 +194,11 @@ def _grid(random, store):
         completing_seconds=random.choice([0, 5]),
         memory_seconds=random.choice([0, 30, 300]),
         lag_seconds=0 if store == "bucket" else random.choice([0, 0, 5, 60]),
-        secret_job_limit=random.choice([math.inf] * 4 + [3]),
+        qos=Qos(jobs=random.choice([None] * 4 + [3])),
         removes_followers=random.random() < 0.5,
+        hosts=random.choice([1, 3, 3, 6]),
+        first_fit=random.random() < 0.7,
+        preemption_grace=random.choice([0, 30]),
+        names_hosts=random.random() < 0.7,
+        can_avoid=random.random() < 0.6,
     )

@@ -13,6 +13,7 @@ from tests.simulation.referee import Referee
 from tests.simulation.world import Lifetime, World
 
 _WARNING = "Cancel them by hand"
+_ONLOOKER = SimpleNamespace(step=lambda weight: None, wait_for=lambda disk: None)
 
 
 @cache
@@ -28,8 +29,11 @@ class Stage:
     def __init__(self, scenario, seed):
         self.scenario = scenario
         self.settings = scenario.settings()
-        self.world = world = World(seed, scenario.chances, scenario.most_faults)
+        self.world = world = World(
+            seed, scenario.chances, scenario.most_faults, scenario.skew_seconds
+        )
         self.said = []
+        self._logins = {name: world.new_skew() for name in ("login1", "login2")}
         self.disk = Disk(world, scenario.traits.lag_seconds)
         self.disk.put(*_runner())
         self._cache = Disk(world, 0) if scenario.in_bucket else None
@@ -44,14 +48,17 @@ class Stage:
 
     def start_process(self):
         """Return the lifetime of a new swath process, and its view of the store."""
-        lifetime = Lifetime(self.world, self.scenario.oversleep_seconds)
+        is_local = self.scenario.traits.limits.machine
+        host = "login1" if is_local else self.world.random.choice(list(self._logins))
+        self.referee.skew = skew = self._logins[host]
+        lifetime = Lifetime(self.world, self.scenario.oversleep_seconds, host, skew)
         for commands in self.pools.values():
             commands.lifetime = lifetime
         return lifetime, open_store(self.disk, lifetime, self._cache)
 
     def look_at_store(self):
         """Return a view of the store that no fault can strike."""
-        return open_store(self.disk, SimpleNamespace(step=lambda weight: None), self._cache)
+        return open_store(self.disk, _ONLOOKER, self._cache)
 
     def latest_run_has_ended(self):
         store = self.look_at_store()
@@ -61,6 +68,7 @@ class Stage:
     def say(self, text):
         self.world.tell("swath:", text)
         self.said.append(text)
+        self.referee.hear(text)
         if _WARNING in text:
             self.referee.abandoned.update(re.findall(r"swath-\w+-\d+", text))
 

@@ -12,6 +12,7 @@ from swath.model.errors import SchedulerError, SwathError
 from swath.model.jobs import Limits
 from tests.simulation.cluster import Traits
 from tests.simulation.disk import Mount
+from tests.simulation.qos import Qos
 from tests.simulation.scenario import Scenario
 from tests.simulation.trial import Trial
 from tests.simulation.work import Chore
@@ -86,7 +87,7 @@ def test_lost_tasks_have_a_budget_of_their_own():
 
 
 def test_a_full_queue_is_waited_out_and_said_once():
-    done = trial(chores(200), {"secret_job_limit": 10}, group=1).run()
+    done = trial(chores(200), {"qos": Qos(jobs=10)}, group=1).run()
     assert not causes(done)
     assert sum("QOSMaxSubmitJobPerUserLimit" in text for text in done.said) == 1
 
@@ -142,7 +143,7 @@ def outcome_times(done, process):
 
 
 def test_one_pool_finishes_its_tasks_while_the_submit_of_another_hangs():
-    work = chores(1, process="b") + chores(12, seconds=2)
+    work = chores(1, process="b") + [Chore(f"a{n}", "a", 2, arrives_at=5) for n in range(12)]
     processes = {"a": {"group": 1, "array": 2}, "b": {}}
     both = Trial(Scenario(work, Traits(SITE), {"max_jobs": 5}, processes, second=Traits(SITE)))
     hang = hang_first_submit(both.pools["second"], both.world, 100)

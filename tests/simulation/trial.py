@@ -53,7 +53,8 @@ class Trial(Stage):
             name: driving.site_of(self.settings, commands, store, lifetime, self.say)
             for name, commands in self.pools.items()
         }
-        self.summary = driving.drive(world, sites.pop("main"), self.source, **sites)
+        main, checks = sites.pop("main"), scenario.checks_each_step
+        self.summary = driving.drive(world, main, self.source, checks_each_step=checks, **sites)
 
     def _try(self):
         """Return True if the user would not try again."""

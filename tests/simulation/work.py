@@ -29,6 +29,8 @@ class Chore:
 
     runs: int = 0
     cut_short: int = 0  # runs whose end the driver could not have seen
+    losses: int = 0  # those of them that are not known to have saved a checkpoint
+    spoilt: list = field(default_factory=list)  # attempts that a bad host failed, each with it
     successes: list = field(default_factory=list)
     dropped_at: float = math.inf  # when a driver was sure to know that its source had cancelled it
     is_unwanted: bool = False

@@ -8,10 +8,14 @@ from random import Random
 
 from greenlet import getcurrent, greenlet
 
+EPOCH = 1.8e9  # what a right clock shows when a story begins
+
 
 class World:
-    def __init__(self, seed, chances, most_faults=math.inf):
+    def __init__(self, seed, chances, most_faults=math.inf, skew_seconds=0):
         """`chances` has the probability of each kind of fault, at each opportunity for it."""
+        self._clocks = Random(f"clocks {seed}")  # apart, so that skew alone changes no story
+        self._skew_seconds = skew_seconds
         self.random = Random(seed)
         self.now = 0.0
         self.story = []
@@ -40,6 +44,10 @@ class World:
         """Mostly short, now and then all of it."""
         return seconds * self.random.random() ** 3
 
+    def new_skew(self):
+        """Return how far one more host's clock is off."""
+        return self._clocks.choice([-1, 0, 1]) * self._skew_seconds
+
     def after(self, seconds, action, *arguments):
         if seconds < math.inf:
             heapq.heappush(self._events, (self.now + seconds, next(self._order), action, arguments))
@@ -62,6 +70,54 @@ class World:
         self.woken = False
 
 
+class Timers:
+    """Times the work of processes, which stands still while they are frozen."""
+
+    def __init__(self, world):
+        self._world = world
+        self._thaws_at = -math.inf
+        self._frozen_seconds = 0.0  # in all, once it has thawed
+
+    @property
+    def is_frozen(self):
+        return self._world.now < self._thaws_at
+
+    def now(self):
+        return max(self._world.now, self._thaws_at) - self._frozen_seconds
+
+    def freeze(self, seconds):
+        now = self._world.now
+        thaws_at = now + min(seconds, EPOCH)  # which is as good as for ever
+        self._frozen_seconds += max(0, thaws_at - max(now, self._thaws_at))
+        self._thaws_at = max(thaws_at, self._thaws_at)
+
+    def after(self, seconds, action, *arguments):
+        """Act after that much work."""
+        self._wait(self.now() + seconds, action, arguments)
+
+    def by_the_clock(self, seconds, action, *arguments):
+        """Act after that much time, or else on thawing."""
+        self._world.after(seconds, self._when_thawed, action, arguments)
+
+    def _wait(self, due, action, arguments):
+        seconds = max(0, due + self._frozen_seconds - self._world.now)
+        self._world.after(seconds, self._fire, due, self._frozen_seconds, action, arguments)
+
+    def _fire(self, due, frozen_seconds, action, arguments):
+        if frozen_seconds == self._frozen_seconds:
+            action(*arguments)
+        else:
+            self._wait(due, action, arguments)
+
+    def _when_thawed(self, action, arguments):
+        if self.is_frozen:
+            self._world.after(
+                self._thaws_at - self._world.now + 1e-6, self._when_thawed, action, arguments
+            )
+        else:
+            action(*arguments)
+
+
 class Killed(BaseException):
     """Like SIGKILL, nothing handles it."""
 
@@ -71,8 +127,10 @@ class Lifetime:
 
     _MOST_STEPS = 1_000_000
 
-    def __init__(self, world, oversleep_seconds):
+    def __init__(self, world, oversleep_seconds, host, skew):
         """It sleeps up to `oversleep_seconds` while nothing happens, which saves idle steps."""
+        self.host = host
+        self.skew = skew
         self.on_sleep = lambda: None
         self._world = world
         self._booted_at = world.now - world.up_to(1e5)
@@ -87,6 +145,9 @@ class Lifetime:
         if self._dead or self._world.strikes("driver dies", weight):
             self.kill()
 
+    def wait_for(self, disk):
+        disk.wait_out_stall()
+
     def kill(self):
         self._dead = True
         raise Killed
@@ -95,7 +156,7 @@ class Lifetime:
         return self._world.now - self._booted_at
 
     def time(self):
-        return 1e9 + self._world.now
+        return EPOCH + self.skew + self._world.now
 
     def sleep(self, seconds):
         self.step(0.1)
