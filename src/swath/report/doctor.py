@@ -41,7 +41,7 @@ def describe_findings(findings: dict[str, Any]) -> str:
     if job and job["ok"]:
         sections.append(_section(f"A job ran on {job['host']}", _node(job, findings["store"])))
     if problem := findings["problem"] or (job.get("problem") if job else site["refusal"]):
-        title = "The job failed" if job else "Problem"
+        title = "The job failed" if job else "This would be refused" if site else "Problem"
         lines = (f"  {one_line(line, 1000)}" for line in problem.splitlines())
         sections.append("\n".join([title, *lines]))
     return "\n\n".join(sections)

@@ -27,8 +27,7 @@ QOS_COLUMNS = (
     *("MaxSubmitJobsPU", "MaxSubmitJobsPA"),
 )
 OTHER_QUEUE = "choose another queue"
-_OTHER_QOS = "choose another QOS, as with --cluster-options=--qos=NAME"
-_OTHER_ACCOUNT = "choose another account with --account"
+_MOST_CHOICES = 8
 _FIELD = re.compile(r"\b(\w+)=(?!\{)([^\s}]*)")
 _VALUE = re.compile(r"(?:([^=]+)=)?([\d.]+[KMGTP]?)(?:\(([\d.]+)\))?")
 
@@ -91,10 +90,12 @@ class Accounts:
             (partitions_qos.lower(), f"the QOS {partitions_qos!r} of the queue {partition!r}"),
             (qos, f"the QOS {qos!r}"),
         ]
+        other_qos = "choose another QOS with --cluster-options=--qos=NAME"
+        other_qos += _others(self.qos_names(chosen), qos)
         first: dict[tuple[str, str], Bound] = {}
         for name, words in reversed(order) if "OverPartQOS" in flags else order:
             fields = self._qos.get(name, {})
-            owner = Owner(words, OTHER_QUEUE if name == partitions_qos.lower() else _OTHER_QOS)
+            owner = Owner(words, OTHER_QUEUE if name == partitions_qos.lower() else other_qos)
             for bound in _bounds(fields, owner, "NoDecay" not in fields.get("Flags", "")):
                 first.setdefault((bound.name, bound.resource), bound)
         # A QOS's limit on the jobs of a user or an account replaces the account's own.
@@ -114,14 +115,20 @@ class Accounts:
 
     def _of_account(self, fields: Fields, words: str) -> Iterator[Bound]:
         """Yield the user's bounds, and those that each account above sets for all its users."""
-        yield from _bounds(fields, Owner(words, _OTHER_ACCOUNT), True)
         name, seen = fields.get("Account", ""), set[str]()
+        other = f"choose another account with --account{_others(self.names(), name)}"
+        yield from _bounds(fields, Owner(words, other), True)
         while name in self._parents and name not in seen:
             above = _fields(self._parents[name])
-            owner = Owner(f"the parent account {name!r}" if seen else words, _OTHER_ACCOUNT)
+            owner = Owner(f"the parent account {name!r}" if seen else words, other)
             yield from (b for b in _bounds(above, owner, True) if b.name.startswith("Grp"))
             seen.add(name)
             name = above.get("ParentAccount", "").partition("(")[0]
+
+
+def _others(names: list[str], but: str) -> str:
+    others = [name for name in names if name != but]
+    return f" (you also have {', '.join(others)})" if 0 < len(others) <= _MOST_CHOICES else ""
 
 
 def _fields(line: str) -> dict[str, str]:

@@ -13,7 +13,7 @@ from swath.backends.base import BackendOptions, States
 from swath.backends.slurm import caps, listing, options, refusals
 from swath.backends.slurm.cluster import Cluster, read_config, read_partitions
 from swath.backends.slurm.survey import USERS_DEFAULTS, Survey
-from swath.backends.slurm.watch import FRESH_SECONDS, Watch
+from swath.backends.slurm.watch import Watch
 from swath.formats.causes import Cause
 from swath.formats.manifest import Signals
 from swath.model.errors import SchedulerBusy, SchedulerError
@@ -35,7 +35,7 @@ _ALREADY_ENDED = re.compile(r"already (finished|complet)|Invalid job id", re.IGN
 _TROUBLE = re.compile(r"denied|Unable to|timed out", re.IGNORECASE)
 _THIS_ELEMENT = '"${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"'
 _RANGES_PER_CANCEL = 500
-_FRESH_NODES_SECONDS = 30.0
+_FRESH_SECONDS = 30.0
 
 _caps_of = lru_cache(256)(caps.caps_of)
 
@@ -116,7 +116,7 @@ class Slurm(grid.GridBackend[BackendOptions]):
 
     def submit(self, job: ArrayJob) -> str:
         if self._survey.cluster.objection(job.resources, is_element=True):
-            self._refuse_if_hopeless(job.resources)
+            _refuse_if_hopeless(self._survey.read_all(_FRESH_SECONDS), job.resources)
         reply = self.transport.run(self._submit_command(job))
         ids: list[str] = re.findall(r"^\d+(?:;\S+)?$", reply.stdout, re.MULTILINE)
         if reply.exit_code == 0 and ids:
@@ -191,7 +191,7 @@ class Slurm(grid.GridBackend[BackendOptions]):
         asked = self._survey.cluster.options_for(resources)
         if "clusters" in asked or "/" in asked.get("exclude", ""):  # a file, which takes no more
             return None
-        nodes = self._survey.read_nodes(_FRESH_NODES_SECONDS)
+        nodes = self._survey.read_nodes(_FRESH_SECONDS)
         if not nodes.hosts:
             return None
         names = nodes.names_of(hosts)
@@ -256,11 +256,6 @@ class Slurm(grid.GridBackend[BackendOptions]):
         kept = {name: job.environment[name] for name in USERS_DEFAULTS if name in job.environment}
         return Command(words, job.script, kept, _CALLERS_VARIABLES, stop_at=refusals.SLEEPS)
 
-    def _refuse_if_hopeless(self, wants: Resources) -> None:
-        cluster = self._survey.read_all(FRESH_SECONDS)
-        if words := cluster.objection(wants, is_element=True):
-            raise SchedulerError(words)
-
     def _takes_none(self, job: ArrayJob) -> bool:
         """Say whether a limit on queued jobs refuses even one, while the user has no other."""
         if self._clusters != {""}:
@@ -268,7 +263,7 @@ class Slurm(grid.GridBackend[BackendOptions]):
         before = list(listing.rows(self._squeue("", listing.COLUMNS)))
         if not all(row.has_ended for row in before):
             return False
-        self._refuse_if_hopeless(job.resources)
+        _refuse_if_hopeless(self._survey.refresh(), job.resources)
         if not refusals.is_for_own_queued_jobs(self._try_out(job)):
             return False
         return set(listing.rows(self._squeue("", listing.COLUMNS))) <= set(before)
@@ -291,6 +286,11 @@ class Slurm(grid.GridBackend[BackendOptions]):
         reply = self._run(program, *_on(cluster), *words, number + suffix)
         harmless = _ALREADY_ENDED.search(reply.complaint) and not _TROUBLE.search(reply.complaint)
         grid.output_of(program, reply, harmless)
+
+
+def _refuse_if_hopeless(cluster: Cluster, wants: Resources) -> None:
+    if words := cluster.objection(wants, is_element=True):
+        raise SchedulerError(words)
 
 
 def _dependency(after: Sequence[Dependency]) -> str:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from swath.model.units import MIB, format_size, format_time, plural
 
+_SCOPES = {"J": "Job", "N": "Node", "U": "User", "A": "Account"}
 _NOUNS = {"": "job", "cpu": "core", "node": "node", "gres/gpu": "GPU", "billing": "billing unit"}
 
 
@@ -76,6 +77,7 @@ class Demand(NamedTuple):
 
     amounts: Mapping[str, int]  # by Slurm's names, such as cpu, mem (in MiB), node and gres/gpu
     minutes: int | None = None
+    whole_nodes: bool = False  # it is charged more than it asked for, since it gets them
 
     @property
     def nodes(self) -> int:
@@ -129,15 +131,18 @@ class Bound(NamedTuple):
         return self.left / need if need else math.inf
 
     def describe(self) -> str:
-        """Say what the bound is, as a clause."""
+        """Say what the bound is, as a clause. It ends with the name that `sacctmgr` has for it."""
         meaning, value = MEANINGS[self.name], self._format(self.value)
         rule = {
-            Measure.LEAST: f"demands at least {value}",
-            Measure.BUDGET: f"has a budget of {value}, of which {self.used:,.0f} are spent,",
-            Measure.RUNNING: f"lets {value} run at once",
-            Measure.QUEUED: f"takes {value} in the queue",
-        }.get(meaning.measure, f"allows {value}")
-        return f"{self.owner.words} {rule} {meaning.scope} ({self.name})"
+            Measure.LEAST: f"demands at least {value} {meaning.scope}",
+            Measure.BUDGET: f"has spent {self.used:,.0f} of its budget of {value}",
+            Measure.RUNNING: f"lets {value} run at once {meaning.scope}",
+            Measure.QUEUED: f"takes {value} in the queue {meaning.scope}",
+        }.get(meaning.measure, f"allows {value} {meaning.scope}")
+        if not (self.value or self.resource) and meaning.measure is not Measure.BUDGET:
+            rule = f"may {'submit' if meaning.measure is Measure.QUEUED else 'run'} no job"
+        name = re.sub(r"P([JNUA])$", lambda match: f"Per{_SCOPES[match[1]]}", self.name)
+        return f"{self.owner.words} {rule} ({name})"
 
     def objection(self, demand: Demand) -> str:
         """Say why it forbids such a job, and what to do."""
@@ -149,6 +154,11 @@ class Bound(NamedTuple):
             )
         if self.left < 1:
             return f"{self.describe()}. Ask the site's administrators, or {other}."
+        if demand.whole_nodes and self.resource not in ("node", "mem", ""):
+            return (
+                f"{self.describe()}, and with whole nodes this job comes to {need}. Use nodes "
+                f"that jobs may share, or {other}."
+            )
         change = "more" if self.measure is Measure.LEAST else "less"
         return f"{self.describe()}, and this job comes to {need}. Ask for {change}, or {other}."
 

@@ -92,6 +92,12 @@ class Cluster(Struct, frozen=True, eq=False):
             found.append(next(forbidding, None))
         return found
 
+    def partitions_for(self, placement: Placement) -> list[str]:
+        """Return the partitions that have a node of the size which this request needs."""
+        demand = self._demand(placement.partition, placement.options)
+        kinds = (kind for kind in self.nodes.by_kind if _fits(kind, placement.options, demand))
+        return sorted({name for kind in kinds for name in kind.partitions.split(",") if name})
+
     def gives_grace(self, wants: Resources) -> bool:
         """Say whether such a job may be preempted with a GraceTime. In doubt, it may."""
         kind = self.config.get("PreemptType", "")
@@ -230,7 +236,7 @@ def _whole(demand: Demand, kinds: Mapping[NodeKind, object]) -> Demand:
     cpus = min((kind.cpus for kind in kinds), default=0) * demand.nodes
     gpus = min((kind.gpus() for kind in kinds), default=0) * demand.nodes
     more = {"cpu": max(cpus, demand.of("cpu")), "gres/gpu": max(gpus, demand.of("gres/gpu"))}
-    return demand._replace(amounts={**demand.amounts, **more})
+    return Demand({**demand.amounts, **more}, demand.minutes, cpus > demand.of("cpu"))
 
 
 def read_config(listing: str) -> dict[str, str]:

@@ -3,7 +3,9 @@
 import re
 
 from swath.backends import grid
-from swath.backends.slurm.cluster import Cluster
+from swath.backends.slurm import options
+from swath.backends.slurm.cluster import Cluster, Placement
+from swath.backends.slurm.nodes import NodeKind
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear, did_you_mean
 from swath.model.resources import Resources
 from swath.model.units import MIB, format_size, plural
@@ -88,15 +90,8 @@ def _cure(errors: str, cluster: Cluster, wants: Resources) -> str:
             f"The reservation {asked['reservation']!r} comes from SBATCH_RESERVATION or "
             "cluster_options. `scontrol show reservation` lists those that exist."
         )
-    if _NO_NODES.search(errors) and places and places[0].nodes:
-        kinds = sorted({(k.cpus, k.memory, k.gpus()) for k in places[0].nodes}, reverse=True)
-        sizes = (
-            f"{plural(cpus, 'core')}, {format_size(memory * MIB)}"
-            + f", {plural(gpus, 'GPU')}" * bool(gpus)
-            for cpus, memory, gpus in kinds[:3]
-        )
-        count = plural(sum(map(len, places[0].nodes.values())), "node")
-        return f"The queue {places[0].partition!r} offers it {count}, of: {'; '.join(sizes)}."
+    if (_NO_NODES.search(errors) or "(gres)" in errors) and places and places[0].nodes:
+        return _offer(cluster, places[0])
     for place in places:
         for bound in place.charge.bounds:
             if bound.is_named_in(errors) and bound.forbids(place.demand):
@@ -104,3 +99,21 @@ def _cure(errors: str, cluster: Cluster, wants: Resources) -> str:
     return "Ask for less, or choose another queue, account or QOS." * bool(
         re.search(r"Max\w+Per|Grp", errors)
     )
+
+
+def _offer(cluster: Cluster, place: Placement) -> str:
+    """Say what a queue's nodes have, and which other queues have nodes that are large enough."""
+    sizes = dict.fromkeys(map(_size, sorted(place.nodes, reverse=True)))
+    count = plural(sum(map(len, place.nodes.values())), "node")
+    others = [name for name in cluster.partitions_for(place) if name != place.partition]
+    cure = f"try --queue with one of: {', '.join(others)}" if others else "choose another queue"
+    return (
+        f"In the queue {place.partition!r} it may use {count}, with {'; or '.join([*sizes][:4])}. "
+        f"Ask for no more than that, or {cure}."
+    )
+
+
+def _size(kind: NodeKind) -> str:
+    models = [f"{count} of {name}" for name, count in options.gpus_in(kind.gres).items() if name]
+    gpus = plural(kind.gpus(), "GPU") + f" ({', '.join(models)})" * bool(models)
+    return f"{plural(kind.cpus, 'core')}, {format_size(kind.memory * MIB)} and {gpus}"

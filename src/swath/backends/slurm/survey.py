@@ -3,6 +3,8 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from threading import Thread
 
 from msgspec import structs
 
@@ -17,6 +19,7 @@ USERS_DEFAULTS = {f"SBATCH_{name.upper()}": name for name in ("account", "qos", 
 _WHO_CALLS = "id -un; " + "; ".join(f'printf "%s\\n" "${name}"' for name in USERS_DEFAULTS)
 _CONTROLLER_SECONDS = 20.0
 _DATABASE_SECONDS = 4.0
+_LONGEST_PAUSE_SECONDS = 1800.0
 
 
 class Survey:
@@ -30,7 +33,8 @@ class Survey:
         self._transport = transport
         self._query = query
         self._user = ""
-        self._database: tuple[str | None, str | None] = (None, None)
+        self._tables: dict[str, str] = {}  # of the database
+        self._pause_seconds = 2.0
         self._nodes_at = self._accounts_at = -math.inf
 
     def read_nodes(self, unless_within: float = math.inf) -> Nodes:
@@ -46,15 +50,19 @@ class Survey:
         """Read the nodes once, and the accounts again if that was longer ago than these seconds."""
         self.read_nodes()
         config = self.cluster.config
-        if "slurmdbd" in config.get("AccountingStorageType", "") and _is_due(
-            self._accounts_at, unless_within
-        ):
+        has_accounts = "slurmdbd" in config.get("AccountingStorageType", "")
+        if has_accounts and _is_due(self._accounts_at, unless_within):
             if not self._user:
                 self._read_caller()
             if self._user and "limits" in config.get("AccountingStorageEnforce", ""):
                 self._read_accounts()
             self._accounts_at = time.monotonic()
+            self._pause_seconds = min(4 * self._pause_seconds, _LONGEST_PAUSE_SECONDS)
         return self.cluster
+
+    def refresh(self) -> Cluster:
+        """Read the accounts again, ever more rarely, since a job may wait for days."""
+        return self.read_all(self._pause_seconds)
 
     def _read_caller(self) -> None:
         """Ask where the commands run, which may be a login node far away."""
@@ -74,16 +82,23 @@ class Survey:
         )
         if listing is None:
             return
-        own = ("assoc", f"user={user}", f"cluster={cluster}")
-        associations = self._from_database(accounts.ASSOCIATION_COLUMNS, *own)
-        if associations is not None:
-            self._database = associations, self._from_database(accounts.QOS_COLUMNS, "qos")
-        found = accounts.Accounts(user, listing, *self._database)
+        if len(self._tables) < 2:
+            # Side by side, as each takes a third of a second, and all its time if slurmdbd hangs.
+            other = Thread(target=self._read_table, args=(accounts.QOS_COLUMNS, "qos"), daemon=True)
+            with suppress(RuntimeError):  # at the limit on threads
+                other.start()
+            self._read_table(
+                accounts.ASSOCIATION_COLUMNS, "assoc", f"user={user}", f"cluster={cluster}"
+            )
+            if other.is_alive():
+                other.join()
+        found = accounts.Accounts(user, listing, self._tables.get("assoc"), self._tables.get("qos"))
         self.cluster = structs.replace(self.cluster, accounts=found)
 
-    def _from_database(self, columns: tuple[str, ...], *what: str) -> str | None:
-        words = ("--noheader", "--parsable2", "show", *what, f"format={','.join(columns)}")
-        return self._try("sacctmgr", *words, seconds=_DATABASE_SECONDS)
+    def _read_table(self, columns: tuple[str, ...], name: str, *filters: str) -> None:
+        words = ("--noheader", "--parsable2", "show", name, *filters, f"format={','.join(columns)}")
+        if (table := self._try("sacctmgr", *words, seconds=_DATABASE_SECONDS)) is not None:
+            self._tables[name] = table
 
     def _try(self, *words: str, seconds: float = _CONTROLLER_SECONDS) -> str | None:
         return self._output(structs.replace(self._query(*words), most_seconds=seconds))

@@ -11,7 +11,6 @@ from swath.backends.slurm.survey import Survey
 from swath.formats.causes import Cause
 from swath.model.jobs import ElementState, Phase
 
-FRESH_SECONDS = 300.0  # for which the limits of accounts are not read again
 _STALE_REASON_SECONDS = 90.0  # Slurm renews its reasons about once a minute
 
 
@@ -65,7 +64,7 @@ class Watch:
         is_shared = idle_seconds is not None and listing.SHARED_LIMIT.search(row.reason)
         if not (state.lasting or is_shared):
             return state
-        cluster = self._survey.read_all(FRESH_SECONDS)
+        cluster = self._survey.refresh()
         found = cluster.explain(row.reason, row.chosen, row.demand)
         bounds = [each for each in found if each]
         if bounds and len(bounds) < len(found):  # the reason is only that of one partition
