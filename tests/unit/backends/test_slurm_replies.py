@@ -214,7 +214,22 @@ def test_one_call_lists_every_array():
         ("NODE_FAIL|0|NodeDown", Phase.ENDED, Cause.LOST, False),
         ("PREEMPTED|0|None", Phase.ENDED, Cause.LOST, False),
         (f"FAILED|{97 << 8}|NonZeroExitCode", Phase.ENDED, Cause.START, False),
+        ("FAILED|97:0|NonZeroExitCode", Phase.ENDED, Cause.START, False),
+        ("FAILED|4021|JobLaunchFailure", Phase.ENDED, Cause.START, False),
+        ("FAILED|0:53|RaisedSignal:53(Real-time signal 19)", Phase.ENDED, Cause.START, False),
+        ("FAILED|9|JobLaunchFailure", Phase.ENDED, None, False),
         ("FAILED|768|NonZeroExitCode", Phase.ENDED, None, False),
+        ("COMPLETED|0|None|n1|1", Phase.ENDED, Cause.LOST, False),
+        ("PENDING|0|QOSMinGRES", Phase.BLOCKED, Cause.START, False),
+        ("PENDING|0|AssocMaxMemPerNode", Phase.BLOCKED, Cause.START, False),
+        ("PENDING|0|JobHoldMaxRequeue", Phase.BLOCKED, Cause.START, False),
+        ("RESV_DEL_HOLD|0|Reservation x was deleted", Phase.BLOCKED, Cause.START, False),
+        ("PENDING|0|Reservation", Phase.PENDING, None, False),
+        ("PENDING|0|job requeued in held state", Phase.PENDING, None, True),
+        ("PENDING|0|A site's own words|n/a|0|0", Phase.PENDING, None, True),
+        ("PENDING|0|Nodes required for job are DOWN, DRAINED", Phase.PENDING, None, True),
+        ("PENDING|0|AssocGrpBillingMinutes", Phase.PENDING, None, True),
+        ("PENDING|0|AssocGrpCPURunMinutesLimit", Phase.PENDING, None, False),
     ],
 )
 def test_states_and_causes(row, phase, cause, notable):
@@ -276,6 +291,9 @@ def test_withdrawing_holds_first_and_names_only_what_waited():
     programs = [command.words[0] for command in backend.transport.commands[-4:]]
     assert programs == ["scontrol", "squeue", "scancel", "scontrol"]
     assert backend.transport.lines("scontrol")[-1] == "scontrol release 12"
+
+    again = refusal("12_1: No error\n(null): No error\n")  # after a driver that died halfway
+    assert slurm({"scontrol hold": again, "squeue": listing}).withdraw("12") == [2, 3]
 
     unheld = slurm({"scontrol hold": refusal(ended + "12_2-3: Access/permission denied\n")})
     with pytest.raises(SchedulerBusy):

@@ -31,7 +31,8 @@ _CALLERS_VARIABLES = (
     *("SBATCH_", "SQUEUE_", "SCANCEL_", "SCONTROL_", "SRUN_"),
     *(f"SLURM_{name}" for name in _OF_A_JOB.split()),
 )
-_ALREADY_ENDED = re.compile(r"already (finished|complet)|Invalid job id", re.IGNORECASE)
+# scontrol fails with "No error" on an array of which some elements were cancelled.
+_ALREADY_ENDED = re.compile(r"already (finished|complet)|Invalid job id|: No error", re.IGNORECASE)
 _TROUBLE = re.compile(r"denied|Unable to|timed out", re.IGNORECASE)
 _THIS_ELEMENT = '"${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"'
 _RANGES_PER_CANCEL = 500

@@ -24,6 +24,18 @@ _ENDED = {
     "OUT_OF_MEMORY": Cause.MEMORY,
     **dict.fromkeys((*_HOST_FAILED, "PREEMPTED", "DEADLINE"), Cause.LOST),
 }
+# squeue prints a wait status, or in later releases EXIT:SIGNAL.
+_SCRIPT_GAVE_UP = (str(COULD_NOT_START << 8), f"{COULD_NOT_START}:0")
+# A node reports these errors of its own in place of a wait status.
+_NODES_ERRORS = dict.fromkeys(range(4010, 4021), "launch its script") | {
+    4021: "open its output file in the store, so the node may not see the store",
+    4022: "run the site's prolog",
+}
+_NOT_LAUNCHED = {
+    status: words
+    for code, words in _NODES_ERRORS.items()
+    for status in (str(code), f"0:{code % 128}")
+}
 _ELSEWHERE = "choose another queue, account or QOS"
 # The reasons that never clear, each with its cure.
 _NEVER = {
@@ -117,8 +129,10 @@ def state_of(row: Row, host: str) -> ElementState:
             Phase.RUNNING, name, host=host, suspended=name in ("SUSPENDED", "STOPPED")
         )
     cause = _ENDED[name]
-    if name == "FAILED" and row.wait_status == str(COULD_NOT_START << 8):
+    if name == "FAILED" and row.wait_status in _SCRIPT_GAVE_UP:
         cause = Cause.START
+    elif name == "FAILED" and (trouble := _NOT_LAUNCHED.get(row.wait_status)):
+        cause, reason = Cause.START, f"Slurm could not {trouble}"
     elif name == "COMPLETED" and row.was_requeued:  # as the guard in its script ends it
         cause, reason = Cause.LOST, "after Slurm had requeued it"
     words = f"{name} ({reason})" if reason and name != "CANCELLED" else name
