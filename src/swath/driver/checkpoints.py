@@ -104,7 +104,7 @@ class Checkpoints:
         standings = self._of_key(task.key)
         fitting = [home for home in standings if anywhere or task.place in standings[home].saved]
         replaces = []
-        for home in sorted(fitting, key=lambda home: not standings[home].saved):
+        for home in sorted(fitting, key=lambda home: self._preference(standings[home])):
             standing = standings.pop(home)
             if not self._is_left(standing, task):
                 continue
@@ -121,6 +121,10 @@ class Checkpoints:
                     self._site.say_now_and_then("tasks go on from an earlier run's checkpoints.")
                 return spec.Checkpoint(home.path, standing.owners + 1)
         return self._new(task, number)._replace(replaces=replaces) if replaces else None
+
+    def _preference(self, standing: Standing) -> tuple[bool, int]:
+        """Any would be right, but the earliest run's has probably got the furthest."""
+        return not standing.saved, self._order.get(standing.owner.salt if standing.owner else 0, 0)
 
     def _is_left(self, standing: Standing, task: Task) -> bool:
         """Say whether a checkpoint's owner will not come back for it."""
@@ -158,6 +162,10 @@ class Checkpoints:
     def _runs(self) -> dict[int, RunName]:
         return runs_by_salt(self._site.store)
 
+    @cached_property
+    def _order(self) -> dict[int, int]:
+        return {salt: position for position, salt in enumerate(self._runs)}
+
 
 def check_site(site: Site) -> None:
     if site.limits.transfers and not is_url(site.store.volume.locate("")):
@@ -180,5 +188,5 @@ def warn_of_last_element(site: Site, element_seconds: float | None) -> None:
         site.say(
             f"an element cannot requeue itself on {site.settings.on}, so a detached task goes on "
             f"from its checkpoint only until its element ends, after {limit}. To go further, "
-            "give the same command to swath map --resume."
+            "wait for the run, and then give the same command to swath map --resume."
         )

@@ -69,5 +69,6 @@ def take_over(volume: Volume, home: Home, standing: Standing, owner: Owner) -> b
 
 
 def runs_by_salt(store: Store) -> dict[int, RunName]:
+    """Return the runs in the order in which they began, as far as their hosts' clocks tell."""
     claims = ((journal.read_claim(store, run), run) for run in store.runs())
-    return {claim.salt: run for claim, run in claims if claim}
+    return {salt: run for _, salt, run in sorted((c.time, c.salt, r) for c, r in claims if c)}

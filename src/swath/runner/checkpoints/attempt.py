@@ -60,7 +60,7 @@ class CheckpointAttempt:
         except Superseded:
             self.superseded = True
             raise CannotStart(_SUPERSEDED) from None
-        except OSError as error:
+        except (OSError, RuntimeError) as error:  # the second if no thread can be started
             raise CannotStart(f"cannot open its checkpoint {self.home.path}: {error}") from None
 
     def take_news(self) -> bool:
@@ -123,7 +123,7 @@ class CheckpointAttempt:
 
         try:
             _start(run)
-        except OSError:
+        except RuntimeError:
             run()
         while not work.done():
             yield math.inf
@@ -179,7 +179,7 @@ class CheckpointAttempt:
             changed, self._complaint = self.home.save(self._claim.confirm), ""
         except Superseded:  # which a bucket's home finds only once it has the change
             changed = True
-        except OSError as error:
+        except (OSError, RuntimeError) as error:
             changed, self._complaint = False, f"cannot keep its checkpoint: {error}"
         if changed and not self.saved:
             self.saved = True
@@ -224,10 +224,7 @@ class CheckpointAttempt:
 
 
 def _start(work: Callable[[], None]) -> None:
-    try:
-        threading.Thread(target=work, name="swath-checkpoint", daemon=True).start()
-    except RuntimeError:
-        raise OSError("the limit on processes is reached. Raise `ulimit -u`") from None
+    threading.Thread(target=work, name="swath-checkpoint", daemon=True).start()
 
 
 def _wake() -> None:

@@ -62,7 +62,7 @@ class BucketHome(Home):
         self._claim, self._copy = claim, self._root.path
         places = self._fetch(folder := f"{self._copy}/{FILES}")
         self._contents = contents_of(folder)
-        self._mirror = Mirror(folder, self._send)
+        self._mirror = Mirror(folder, self._send, patient=True)
         self._mirror.copies = {name: (self._contents[name], at) for name, at in places.items()}
         confirm()
         return self.mounts[0] if self._link_here(claim) else folder

@@ -11,7 +11,9 @@ import json
 import os
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +23,11 @@ from ..leftovers import processes
 from .homes import Home, Superseded
 
 VARIABLE = b"SWATH_CHECKPOINT_CLAIM"  # tells the processes of one attempt from all others
+_JOB_VARIABLES = (b"SLURM_JOB_ID", b"PBS_JOBID", b"JOB_ID", b"LSB_JOBID", b"_CONDOR_SCRATCH_DIR")
 LOOK_SECONDS = 5.0  # between a holder's looks for a higher claim
 _SILENT_SECONDS = 20.0
 _MOST_WAIT_SECONDS = 900.0  # beyond the grace
-_DYING_SECONDS = 10.0
+_MOST_KILLS, _KILL_PAUSE_SECONDS = 200, 0.05
 _PAUSE_SECONDS = 0.25
 
 
@@ -51,7 +54,8 @@ class Claim:
 
     @property
     def token(self) -> bytes:
-        return os.fsencode(f"{os.path.basename(self._home.path)}/{self.number}")
+        name = os.fsencode(os.path.basename(self._home.path))
+        return b"%s/%d/%s" % (name, self.number, _job(os.environb.get))
 
     def confirm(self) -> None:
         if self._highest() != self.number:
@@ -97,17 +101,19 @@ class Claim:
         home = self.token.partition(b"/")[0]
 
         def is_left(pid: int) -> bool:
-            name, _, number = (processes.variable(pid, VARIABLE) or b"").partition(b"/")
-            return name == home and number.isdigit() and int(number) <= self.number
+            name, _, rest = (processes.variable(pid, VARIABLE) or b"").partition(b"/")
+            number, _, job = rest.partition(b"/")
+            is_earlier = name == home and number.isdigit() and int(number) <= self.number
+            return is_earlier and job == _job(partial(processes.variable, pid))
 
         left: list[processes.LinuxProcess] = []
-        for _ in range(int(_DYING_SECONDS / _PAUSE_SECONDS) * 10):
+        for _ in range(_MOST_KILLS):
             roots = [each.pid for each in left if _is_same(each)]
             roots += filter(is_left, processes.everyone())
             if not (left := processes.with_descendants(set(roots))):
                 return True
             send(signal.SIGKILL, [each.pid for each in left])
-            time.sleep(_PAUSE_SECONDS / 10)
+            time.sleep(_KILL_PAUSE_SECONDS)
         return False
 
     def _highest(self) -> int:
@@ -126,6 +132,11 @@ class Claim:
         claim = self._read(number)
         is_here = bool(system := _system()) and claim.get("system") == system
         return is_here and not processes.look_at(claim["pid"])
+
+
+def _job(value_of: Callable[[bytes], bytes | None]) -> bytes:
+    """Return what tells a task from a job that it has submitted, which inherits its variables."""
+    return b"".join(value_of(name) or b"" for name in _JOB_VARIABLES)
 
 
 def _is_same(process: processes.LinuxProcess) -> bool:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 _CACHE_SECONDS = 65.0
 _FILES_AT_A_TIME = 4
+_LARGE_BYTES = 8 * 1024 * 1024
 _TICK_SECONDS = 0.02  # two writes that are closer than this may leave a file with the same time
 
 
@@ -74,8 +75,12 @@ def look_up_again(path: str) -> None:
 class Mirror:
     """Copies the files of a folder that may be changing, until it has them as of one moment."""
 
-    def __init__(self, root: str, send: Callable[[str], str]) -> None:
-        """`send` copies the file at a path, and returns where the copy is."""
+    def __init__(self, root: str, send: Callable[[str], str], *, patient: bool) -> None:
+        """`send` copies the file at a path, and returns where the copy is.
+
+        If `patient`, a large file is left for later while it is being written.
+        """
+        self._patient = patient
         self.copies: dict[str, tuple[Stamp, str]] = {}
         self._root = root
         self._send = send
@@ -104,8 +109,11 @@ class Mirror:
         return name in self.copies and self.copies[name][0] == stamp
 
     def _copy(self, name: str, stamp: Stamp) -> None:
+        path = os.path.join(self._root, name)
         with suppress(FileNotFoundError):
-            self.copies[name] = stamp, self._send(os.path.join(self._root, name))
+            can_wait = self._patient and stamp.size > _LARGE_BYTES
+            if not can_wait or os.lstat(path).st_mtime_ns == stamp.modified_ns:
+                self.copies[name] = stamp, self._send(path)
 
 
 def build(root: str, contents: Mapping[str, Stamp], fetch: Callable[[str, str], object]) -> None:

@@ -141,7 +141,7 @@ class Home:
 
         os.mkdir(draft)
         try:
-            mirror = Mirror(f"{self._copy}/{FILES}", send)
+            mirror = Mirror(f"{self._copy}/{FILES}", send, patient=False)
             # A writer that never rests is taken as if its node had crashed.
             for _ in range(_ROUNDS):
                 if mirror.has_all(contents := mirror.catch_up(_ROUNDS)[0]):
