@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint soak benchmark
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -15,9 +15,14 @@ demo: .venv/ready
 		| $(BIN)/swath map -0 --name demo 'wc -l {}' | sort -n | tail -n 5
 	$(BIN)/swath status demo
 
-# More workers than cores, since most tests wait for a scheduler.
+# More workers than cores, since most tests wait for a scheduler. The tests of one
+# testbed are a group that runs in turn, and xdist hands out the groups before all other tests.
 test: .venv/ready
-	$(BIN)/pytest -n 5 --dist loadgroup $(ARGS)
+	$(BIN)/pytest -n 6 --dist loadgroup $(ARGS)
+
+# Needs root and `testbed/cluster up`. ARGS are the seeds.
+soak: .venv/ready
+	$(BIN)/python -m tests.soak $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff format --check .

@@ -1,0 +1,1 @@
+"""A long run on the five hosts while things break: `make soak`. See docs/testing.md."""
