@@ -98,6 +98,7 @@ def test_the_limits_are_read_once_and_without_accounting_by_one_call():
         ({"qos": "7={MaxJobsPU=N(0) MaxSubmitJobsPU=6(2)}"}, {}, "jobs", 6),
         ({"row": "||1|||||50|", "mine": "MaxSubmitJobs=0(0)"}, {}, "jobs", 50),
         ({"lab": "GrpSubmitJobs=40(3) MaxSubmitJobs=1(0)"}, {}, "jobs", 40),
+        ({"mine": "MaxTRESPJ=cpu=4", "row": "||1|||||||2.50"}, {}, "cpus", 10),
         ({}, {"queue": "whole"}, "jobs", 9),
         ({}, {"queue": "whole,main"}, "time", 4 * 3600),
         ({}, {"queue": "whole,main", "time": 20_000.0}, "time", None),
@@ -181,7 +182,7 @@ def test_one_job_over_a_shared_limit_never_starts_and_a_real_cap_is_a_quiet_wait
     backend = site(row="||1|cpu=4|||||")
     capped = waiting(backend, "QOSMaxCpuPerUserLimit")
     assert (capped.phase, capped.notable) == (Phase.PENDING, False)
-    over = waiting(backend, "QOSMaxCpuPerUserLimit", "cpu=5,node=1")
+    over = waiting(backend, "QOSMaxCpuPerUserLimit", "cpu=5,node=1", "9|N/A|RUNNING|0|None|\n")
     assert (over.phase, over.cause, over.lasting) == (Phase.BLOCKED, Cause.START, True)
     assert "this job comes to 5 cores" in over.words
 
@@ -196,6 +197,14 @@ def test_a_limit_that_cannot_be_read_is_named_once_nothing_has_run_for_long(monk
     running = "9|N/A|RUNNING|0|None|\n"
     assert [is_notable(0, running), is_notable(500, running), is_notable(501)] == [False] * 3
     assert is_notable(600)
+
+
+@pytest.mark.parametrize(("lab", "notable"), [("GrpTRES=cpu=100(100)", False), ("", True)])
+def test_so_is_an_accounts_limit_unless_it_is_known_to_fit(monkeypatch, lab, notable):
+    backend, now = site(lab=lab), time.monotonic()
+    waiting(backend, "AssocGrpCpuLimit")
+    monkeypatch.setattr(time, "monotonic", lambda: now + 500)
+    assert waiting(backend, "AssocGrpCpuLimit").notable is notable
 
 
 def test_a_budget_that_recovers_is_named_and_waited_for():
@@ -292,6 +301,20 @@ def test_an_element_is_on_the_host_that_its_node_stands_for():
         ("b", False, True),
         ("", False, False),
     ]
+
+
+@pytest.mark.parametrize(
+    ("row", "host", "cause"),
+    [
+        ("CANCELLED|0|None|c|0|5", "c", Cause.START),
+        ("PENDING|0|launch failed requeued held|n/a|1|0", "c", Cause.START),
+        ("CANCELLED|0|None|b|0|5", "b", None),
+    ],
+)
+def test_a_failed_prolog_is_its_nodes_fault(row, host, cause):
+    backend = site(replies={NODES: NAMED, "squeue": f"12|0|{row}|\n"})
+    state = backend.states([backend.submit(array_job())])["12"][0]
+    assert (state.host, state.cause, state.lasting) == (host, cause, False)
 
 
 @pytest.mark.parametrize(("detached", "phase"), [(False, Phase.BLOCKED), (True, Phase.PENDING)])

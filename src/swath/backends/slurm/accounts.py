@@ -25,6 +25,7 @@ QOS_COLUMNS = (
         "MaxJobsPA",
     ),
     *("MaxSubmitJobsPU", "MaxSubmitJobsPA"),
+    "LimitFactor",  # last, since releases before 21.08 lack it
 )
 OTHER_QUEUE = "choose another queue"
 _MOST_CHOICES = 8
@@ -101,7 +102,13 @@ class Accounts:
         # A QOS's limit on the jobs of a user or an account replaces the account's own.
         taken = first.keys() | {(re.sub("(?<=Jobs)P[UA]$", "", name), "") for name, _ in first}
         words = f"the account {chosen!r}" if account else f"your default account {chosen!r}"
-        inherited = self._of_account(self._own.get(key, {}), words)
+        factor = own.get("LimitFactor", "")
+        inherited = (
+            bound._replace(value=bound.value * float(factor))
+            if bound.name in ("GrpTRES", "MaxTRESPJ") and re.fullmatch(r"\d+(\.\d+)?", factor)
+            else bound
+            for bound in self._of_account(self._own.get(key, {}), words)
+        )
         bounds = [*first.values(), *(b for b in inherited if (b.name, b.resource) not in taken)]
         if not re.fullmatch(r"(1(\.0*)?)?", own.get("UsageFactor", "")):
             bounds = [b for b in bounds if b.measure not in (Measure.MINUTES, Measure.BUDGET)]
@@ -137,7 +144,10 @@ def _fields(line: str) -> dict[str, str]:
 
 def _table(listing: str | None, columns: tuple[str, ...]) -> list[dict[str, str]]:
     rows = (line.split("|") for line in (listing or "").splitlines())
-    return [dict(zip(columns, row, strict=True)) for row in rows if len(row) == len(columns)]
+    whole = (
+        row for row in rows if len(row) == len(columns) - ("LimitFactor" in columns[len(row) :])
+    )
+    return [dict(zip(columns, row, strict=False)) for row in whole]
 
 
 def _bounds(fields: Fields, owner: Owner, decays: bool) -> Iterator[Bound]:

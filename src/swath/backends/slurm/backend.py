@@ -106,13 +106,12 @@ class Slurm(grid.GridBackend[BackendOptions]):
     def signals(self, resources: Resources) -> Signals:
         cluster = self._survey.cluster
         is_here = "clusters" not in cluster.options_for(resources)
-        version = re.match(r"(\d+)\.(\d+)", cluster.config.get("SLURM_VERSION", ""))
         kill_wait = grid.number(cluster.config.get("KillWait", "").removesuffix("sec"))
         return signals.of_slurm(
             resources.cluster_options,
             has_grace=cluster.gives_grace(resources),
             kill_wait=kill_wait if is_here else None,
-            version=(int(version[1]), int(version[2])) if version else (0, 0),
+            version=cluster.version,
         )
 
     def submit(self, job: ArrayJob) -> str:
@@ -154,6 +153,7 @@ class Slurm(grid.GridBackend[BackendOptions]):
 
     def cancel(self, job: str, elements: Sequence[int] | None = None) -> None:
         if elements is None:
+            self._watch.with_driver.discard(job)  # so that nothing is asked about its end
             self._act_on(job, "scancel")
             return
         for batch in ranges.batches(elements, _RANGES_PER_CANCEL):

@@ -46,6 +46,14 @@ class Placement(NamedTuple):
         return sum(len(names - unusable) for names in fitting) >= self.demand.nodes
 
 
+class Finding(NamedTuple):
+    """This is what is known of the limit that a job waits for."""
+
+    is_known: bool
+    words: str  # on why the job alone is over it, if it is
+    lasts: bool  # or else it is a budget that recovers
+
+
 class Cluster(Struct, frozen=True, eq=False):
     """This is what has been read of one cluster. It runs no command, and never changes."""
 
@@ -54,6 +62,11 @@ class Cluster(Struct, frozen=True, eq=False):
     nodes: Nodes = field(default_factory=Nodes)
     accounts: Accounts | None = None  # None if their limits are not enforced, or cannot be read
     defaults: Fields = {}  # options that the caller's variables set
+
+    @property
+    def version(self) -> tuple[int, int]:
+        match = re.match(r"(\d+)\.(\d+)", self.config.get("SLURM_VERSION", ""))
+        return (int(match[1]), int(match[2])) if match else (0, 0)
 
     def options_for(self, wants: Resources) -> Options:
         own = options.read(wants.cluster_options)
@@ -75,21 +88,18 @@ class Cluster(Struct, frozen=True, eq=False):
             return None
         return next(filter(None, found), None)
 
-    def explain(self, reason: str, asked: Options, demand: Demand) -> list[tuple[str, bool] | None]:
-        """Say for each of a queued job's partitions which bound is behind Slurm's reason.
-
-        Each sentence comes with whether the bound forbids the job, or is a budget that recovers.
-        """
-        found: list[tuple[str, bool] | None] = []
+    def explain(self, reason: str, asked: Options, demand: Demand) -> list[Finding]:
+        """Look for the bound behind a queued job's reason, in each of its partitions."""
+        found = []
         for name in asked["partition"].split(","):
             placement = self._place(name, asked)
             counted = _whole(demand, placement.nodes) if placement.whole_nodes else demand
             named = [b for b in placement.charge.bounds if b.is_named_in(reason)]
-            for_now = [bound._replace(decays=False) for bound in named]
-            forbidding = (
-                (b.objection(counted), b in named) for b in (*named, *for_now) if b.forbids(counted)
+            for_now = (bound._replace(decays=False) for bound in named)
+            over = next((b for b in (*named, *for_now) if b.forbids(counted)), None)
+            found.append(
+                Finding(bool(named), over.objection(counted) if over else "", over in named)
             )
-            found.append(next(forbidding, None))
         return found
 
     def partitions_for(self, placement: Placement) -> list[str]:

@@ -92,6 +92,10 @@ class Row(NamedTuple):
         return self.state in _ENDED
 
     @property
+    def failed_to_launch(self) -> bool:
+        return self.waits and bool(_LAUNCH_FAILED.search(self.reason))
+
+    @property
     def was_requeued(self) -> bool:
         return self.restarts != "0"
 
@@ -155,7 +159,7 @@ def _waiting(row: Row, host: str) -> ElementState:
     reason = row.reason
     if row.state == "SPECIAL_EXIT":
         return ElementState(Phase.BLOCKED, "Slurm requeued and held it (SPECIAL_EXIT)")
-    if _LAUNCH_FAILED.search(reason):
+    if row.failed_to_launch:
         words = f"Slurm could not launch it on its node: {reason}"
         return ElementState(Phase.BLOCKED, words, Cause.START, host=host)
     if "NeverSatisfied" in reason:

@@ -12,6 +12,7 @@ _FIELD = re.compile(
     r"\b(NodeName|NodeHostName|CPUEfctv|CPUTot|ThreadsPerCore|RealMemory|MemSpecLimit|Gres"
     r"|AvailableFeatures|Partitions|State)=(\S*)"
 )
+_FAILED_PROLOG = re.compile(r" Reason=Prolog[^\[]*\[[^@]*@([^\]]*)")
 _OUT_OF_SERVICE = re.compile(r"(?<![A-Z_])(DOWN|DRAIN|FAIL|FUTURE|INVAL)")
 
 
@@ -44,9 +45,12 @@ class Nodes:
         self.hosts: dict[str, str] = {}  # by the node's name
         self.out_of_service: set[str] = set()
         self.down: set[str] = set()
+        self.failed_prologs: dict[str, str] = {}  # the nodes that were drained for one, with when
         for line in listing.splitlines():
             if line.startswith("NodeName="):  # a field's name may come again in a comment
-                self._add(dict(reversed(_FIELD.findall(line))))
+                self._add(fields := dict(reversed(_FIELD.findall(line))))
+                if match := _FAILED_PROLOG.search(line):
+                    self.failed_prologs[fields["NodeName"]] = match[1]
 
     def host_of(self, name: str) -> str:
         return self.hosts.get(name, name)

@@ -36,7 +36,8 @@ def error_for(reply: Reply, cluster: Cluster, wants: Resources) -> Exception:
     if reply.exit_code == 0 or _UNCLEAR.search(errors):
         return SchedulerUnclear(reply.complaint)
     if _FULL.search(errors):
-        return SchedulerBusy(f"Slurm's controller is full (MaxJobCount). {reply.complaint}")
+        said = re.sub(SLEEPS, "", reply.complaint).strip()
+        return SchedulerBusy(f"Slurm's controller is full (MaxJobCount). {said}".strip())
     if _PASSES.search(errors):
         return SchedulerBusy(reply.complaint)
     cure = _cure(errors, cluster, wants)

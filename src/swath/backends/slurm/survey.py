@@ -37,6 +37,10 @@ class Survey:
         self._pause_seconds = 2.0
         self._nodes_at = self._accounts_at = -math.inf
 
+    @property
+    def is_complete(self) -> bool:
+        return len(self._tables) == 2
+
     def read_nodes(self, unless_within: float = math.inf) -> Nodes:
         """Read them once, or again if that was longer ago than these seconds."""
         if _is_due(self._nodes_at, unless_within):
@@ -82,9 +86,10 @@ class Survey:
         )
         if listing is None:
             return
-        if len(self._tables) < 2:
+        if not self.is_complete:
+            columns = accounts.QOS_COLUMNS[: None if self.cluster.version >= (21, 8) else -1]
             # Side by side, as each takes a third of a second, and all its time if slurmdbd hangs.
-            other = Thread(target=self._read_table, args=(accounts.QOS_COLUMNS, "qos"), daemon=True)
+            other = Thread(target=self._read_table, args=(columns, "qos"), daemon=True)
             with suppress(RuntimeError):  # at the limit on threads
                 other.start()
             self._read_table(

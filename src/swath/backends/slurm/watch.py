@@ -1,6 +1,8 @@
 """This module tells a wait that will end from one that will not, where a reason cannot."""
 
+import math
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from msgspec import structs
@@ -11,6 +13,7 @@ from swath.backends.slurm.survey import Survey
 from swath.formats.causes import Cause
 from swath.model.jobs import ElementState, Phase
 
+_NOW_SECONDS = 0.5  # so that one poll reads the nodes once
 _STALE_REASON_SECONDS = 90.0  # Slurm renews its reasons about once a minute
 
 
@@ -21,6 +24,7 @@ class Watch:
         self.with_driver: set[str] = set()  # jobs whose elements are not to start twice
         self.withdrawn: set[str] = set()  # jobs that swath itself has held
         self._survey = survey
+        self._looks = Counter[Row]()
         self._nodes: dict[tuple[str, str], str] = {}  # of the elements that last ran
         self._idle_since: tuple[frozenset[Row], float] = (frozenset(), 0.0)
 
@@ -30,21 +34,41 @@ class Watch:
         """Take all of the user's rows, and yield those of these jobs with their states."""
         idle_seconds = self._idle_seconds(rows)
         last_nodes, self._nodes, wanted = self._nodes, {}, set(numbers)
+        self._looks = Counter({row: self._looks[row] for row in rows if row in self._looks})
         for row in (row for row in rows if row.number in wanted):
             node = row.node or last_nodes.get((row.number, row.indices), "")
             state = listing.state_of(row, node and self._survey.read_nodes().host_of(node))
             if node:
                 self._nodes[row.number, row.indices] = node
             if state.phase is Phase.PENDING and self._starts_in_vain(row):
-                failed = bool(node) and node in self._survey.read_nodes(1).down
-                words = "Slurm requeued it" + " when its node failed" * failed
-                host = self._survey.read_nodes().host_of(node)
-                state = ElementState(
-                    Phase.BLOCKED, words, Cause.LOST, host=host, host_failed=failed
-                )
+                state = self._requeued(node)
+            elif row.failed_to_launch or (row.state == "CANCELLED" and row.node):
+                state = self._after_prolog(row, state)
             elif row.waits and row.partition:
                 state = self._judge(row, state, idle_seconds)
             yield row, state
+
+    def _requeued(self, node: str) -> ElementState:
+        failed = bool(node) and node in self._survey.read_nodes(_NOW_SECONDS).down
+        words = "Slurm requeued it" + " when its node failed" * failed
+        host = self._survey.cluster.nodes.host_of(node)
+        return ElementState(Phase.BLOCKED, words, Cause.LOST, host=host, host_failed=failed)
+
+    def _after_prolog(self, row: Row, state: ElementState) -> ElementState:
+        """Blame a failed prolog, of which only the drained node's reason tells.
+
+        Slurm then cancels a job that it may not requeue, and forgets the node of one that it may.
+        """
+        if row.number not in self.with_driver:
+            return state
+        self._looks[row] += 1  # the node is drained a moment later, so one look may be too early
+        nodes = self._survey.read_nodes(_NOW_SECONDS if self._looks[row] <= 2 else math.inf)
+        failed = nodes.failed_prologs
+        node = row.node or max(failed, key=failed.__getitem__, default="")
+        if node not in failed:
+            return state
+        words = f"the site's prolog failed, and Slurm has drained {node}"
+        return ElementState(state.phase, words, Cause.START, host=nodes.host_of(node))
 
     def _starts_in_vain(self, row: Row) -> bool:
         """Say whether the guard would end it after minutes of waiting. Others' holds are kept."""
@@ -60,23 +84,27 @@ class Watch:
         return time.monotonic() - self._idle_since[1] if is_idle else None
 
     def _judge(self, row: Row, state: ElementState, idle_seconds: float | None) -> ElementState:
-        """Name the limit behind a reason. While other jobs run, a shared limit is just a wait."""
-        is_shared = idle_seconds is not None and listing.SHARED_LIMIT.search(row.reason)
-        if not (state.lasting or is_shared):
+        """Name the limit behind a reason, if the job is over it by itself."""
+        if not (state.lasting or listing.SHARED_LIMIT.search(row.reason)):
             return state
-        cluster = self._survey.refresh()
+        # While others run, the limit is most likely just full, which is not worth a call.
+        is_current = idle_seconds is None and self._survey.is_complete
+        cluster = self._survey.read_all() if is_current else self._survey.refresh()
         found = cluster.explain(row.reason, row.chosen, row.demand)
-        bounds = [each for each in found if each]
-        if bounds and len(bounds) < len(found):  # the reason is only that of one partition
+        over = [each for each in found if each.words]
+        if over and len(over) < len(found):  # the reason is only that of one partition
             return ElementState(Phase.PENDING, row.reason)
-        for words, is_lasting in bounds[:1]:
-            if is_lasting or state.lasting:
-                return listing.never(row.reason, words)
-            return ElementState(Phase.PENDING, f"{row.reason}: {words}", notable=True)
-        if listing.OWN_LIMIT.search(row.reason) and (idle_seconds or 0) > _STALE_REASON_SECONDS:
+        if over and (over[0].lasts or state.lasting):
+            return listing.never(row.reason, over[0].words)
+        if over:
+            return ElementState(Phase.PENDING, f"{row.reason}: {over[0].words}", notable=True)
+        # Others may fill a group's limit, so one that is known to fit is no cause for doubt.
+        in_doubt = listing.OWN_LIMIT.search(row.reason) or not found[0].is_known
+        is_stuck = in_doubt and (idle_seconds or 0) > _STALE_REASON_SECONDS
+        if is_stuck and not (state.notable or state.lasting):
             words = (
                 f"{row.reason}, though none of your jobs runs. One job alone may be over that "
-                "limit: ask for less, or choose another queue, account or QOS."
+                "limit: then ask for less, or choose another queue, account or QOS."
             )
             return structs.replace(state, words=words, notable=True)
         return state
