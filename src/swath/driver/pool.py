@@ -281,7 +281,7 @@ class Pool:
                 continue  # its tasks leave again with a smaller request, at no cost
             if element.state and element.state.phase is Phase.BLOCKED and element.held:
                 self.site.say_now_and_then(f"clearing away a stuck element: {element.state.words}")
-            state.died(element, how, logs.partial_output(*name), self.site.lost_records)
+            state.blame.died(element, how, logs.partial_output(*name), self.site.lost_records)
         self.record(entries.Died(names))
 
 

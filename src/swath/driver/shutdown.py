@@ -53,7 +53,7 @@ class Shutdown(Struct):
         try:
             if not finished:
                 self._keep_what_was_done(left)
-            self._state.settle_doubts(list(self._state.hosts.doubted), give_back=False)
+            self._state.blame.settle_doubts(list(self._state.hosts.doubted), give_back=False)
             self._pass_on()
             lease.journal.flush(sync=True)
             self._tidy(left)  # first, since nobody comes back to a run that has ended
@@ -140,7 +140,7 @@ class Shutdown(Struct):
             state.read(logs.stop_waiting())
         for element in (each for each in elements if each.running and each.array not in left):
             outputs = logs.partial_output(element.array.number, element.index)
-            state.cut_short(element, outputs)
+            state.blame.cut_short(element, outputs)
 
     def _tidy(self, left: list[Array]) -> None:
         for pool in self._pools:

@@ -12,7 +12,7 @@ from swath.model.policy import Policy
 from swath.model.resources import Resources
 from swath.plan.decisions import AskForNodes, Divert, Release, Submit
 from swath.plan.hosts import FEW_HOSTS
-from swath.state.hosts import HostRecord, Standing, short_name
+from swath.state.hosts import HostRecord, Standing
 from swath.state.run import RunState
 from swath.state.tasks import TaskQueue
 
@@ -57,7 +57,7 @@ class Avoidance:
                 element
                 for element in (array.elements if array.avoid_hosts else ())
                 if element.held and element.state and element.state.phase is Phase.RUNNING
-                if not element.start and short_name(element.state.host) in array.avoid_hosts
+                if not element.start and element.short_host in array.avoid_hosts
             ]:
                 return Release(stranded)
         return None

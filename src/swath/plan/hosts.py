@@ -92,6 +92,8 @@ class HostReview:
             return
         record.standing, record.since = Standing.SUSPECT, self._state.now()
         record.failed_elsewhere = 0
+        if not any(each.successes for each in records):  # so only its failures have been measured
+            self._state.stats[record.process].forget_times()
         if not record.succeeded_elsewhere:
             self._say(
                 f"{plural(record.streak, 'task')} of {record.process} in a row failed on "
@@ -130,7 +132,7 @@ class HostReview:
         elif record.standing is Standing.GOOD and record.streak and not is_final:
             seconds = min(self._policy.doubt_seconds + 3 * record.seconds, _LONGEST_DOUBT_SECONDS)
             tasks = [task for task in tasks if record.doubts[task].since < state.now() - seconds]
-        state.settle_doubts(tasks, give_back=record.standing is not Standing.GOOD)
+        state.blame.settle_doubts(tasks, give_back=record.standing is not Standing.GOOD)
 
 
 def chance_of_streak(streak: int, failures: int, successes: int) -> float:

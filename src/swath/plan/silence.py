@@ -13,7 +13,6 @@ from swath.model.jobs import ElementState, Phase
 from swath.model.policy import Policy
 from swath.model.units import format_time
 from swath.state.arrays import Element
-from swath.state.hosts import short_name
 from swath.state.run import RunState
 
 _LOOK_SECONDS = 5.0
@@ -46,7 +45,7 @@ class Silence:
         self._looked_at = now
         watched = [each for each in self._pool.elements if _should_speak(each)]
         silent = [each for each in watched if self._seconds_overdue(each) > 0]
-        hosts, named = set(map(_host, silent)), self._named
+        hosts, named = {each.short_host for each in silent}, self._named
         self._named = hosts
         if len(hosts) > 1 and self._all_are_quiet(watched):
             self._say("no host has written to the store for a while. swath waits for them.")
@@ -59,10 +58,10 @@ class Silence:
             )
         hung = [each for each in silent if self._is_hopeless(each, store_lag)]
         for element in hung:
-            host = _host(element)
+            host = element.short_host
             words = f"{host} was silent for {format_time(round(self._seconds_silent(element)))}"
             element.state = ElementState(Phase.BLOCKED, words, Cause.LOST, host=host)
-            self._state.hosts.cannot_start(self._state.record_of(element, host), "", now)
+            self._state.hosts.cannot_start(self._state.record_of(element), "", now)
         return hung
 
     def _seconds_silent(self, element: Element) -> float:
@@ -86,9 +85,9 @@ class Silence:
 
     def _all_are_quiet(self, watched: list[Element]) -> bool:
         """Say whether most hosts have missed their latest sign of life."""
-        hosts = set(map(_host, watched))
+        hosts = {each.short_host for each in watched}
         heard = {
-            _host(element)
+            element.short_host
             for element in watched
             if element.start and self._seconds_overdue(element) < -self._seconds_silent(element)
         }
@@ -108,8 +107,4 @@ def _should_speak(element: Element) -> bool:
     state = element.state
     is_running = state and state.phase is Phase.RUNNING and not state.suspended
     has_work = element.held and element.ended_at is None
-    return bool(is_running and has_work and element.array.pulse_seconds and _host(element))
-
-
-def _host(element: Element) -> str:
-    return short_name(element.host or (element.state.host if element.state else ""))
+    return bool(is_running and has_work and element.array.pulse_seconds and element.short_host)

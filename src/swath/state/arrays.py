@@ -122,6 +122,11 @@ class Element:
     def host(self) -> str | None:
         return self.start and self.start.host
 
+    @property
+    def short_host(self) -> str:
+        """Return its host by either witness, without the domain that only one may give, or ""."""
+        return (self.host or (self.state.host if self.state else "")).partition(".")[0]
+
     def begin(self, start: ElementStart, now: float) -> None:
         """Note a new execution, which makes void what an earlier one was doing."""
         self.start = start

@@ -81,10 +81,10 @@ class Hosts:
         self._given_back = Counter[int]()
 
     def record(self, pool: str, process: str, host: str) -> HostRecord:
-        records, name = self.records[process], short_name(host)
-        if name not in records:
-            records[name] = HostRecord(pool, process, name)
-        return records[name]
+        records = self.records[process]
+        if host not in records:
+            records[host] = HostRecord(pool, process, host)
+        return records[host]
 
     def task_started(self, record: HostRecord) -> None:
         record.has_started = True
@@ -159,8 +159,3 @@ class Hosts:
     def _streaks_with(self, task: int) -> set[HostRecord]:
         earlier = self.failed.get(task, ())
         return {record for record, number in earlier if record.round == number}
-
-
-def short_name(host: str) -> str:
-    """Drop a host's domain, which a scheduler and the host itself may give differently."""
-    return host.partition(".")[0]

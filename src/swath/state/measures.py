@@ -49,6 +49,9 @@ class ProcessStats:
             array, count = self._failed_on_hosts.popitem()
             self.failed_starts -= count * self.excuse(array, most)
 
+    def forget_times(self) -> None:
+        self.task_seconds, self._tasks = None, 0
+
     def task_ended(self, seconds: float, now: float) -> None:
         self.progress(now)
         self._tasks += self._tasks < _REMEMBERED_TASKS

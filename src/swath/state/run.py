@@ -4,7 +4,7 @@ Events come in through these methods:
 
     apply, end_attempts   a journal's entries     what a driver decided
     read                  the logs' records       what the tasks did
-    observe, died         a scheduler's states    whether elements live, and why not
+    observe               a scheduler's states    whether elements live
     judge, cancel         the task source         whether a success counts, or a task is wanted
 
 A live driver feeds it news, and the plan reads it and decides. Adoption, `status` and `wait` feed
@@ -17,7 +17,8 @@ harmless, and make the order of journal and logs immaterial: the first success o
 wherever it comes from; and a failure counts only from the element that holds the task.
 
 The scheduler never ends a task. It only puts an element under suspicion (`state.arrays`), and the
-driver then confirms the death and calls `died`, whose verdicts go into the journal.
+driver then confirms the death. `state.blame` says what a death or a failure costs each task, and
+its verdicts go into the journal.
 """
 
 from collections import defaultdict
@@ -33,14 +34,14 @@ from swath.model.policy import Policy
 from swath.model.tasks import NO_OUTPUT, Result
 from swath.state import entries
 from swath.state.arrays import Array, Element, PoolState, Withdrawal
-from swath.state.hosts import HostRecord, Hosts, Standing, short_name
+from swath.state.blame import Blame
+from swath.state.hosts import HostRecord, Hosts, Standing
 from swath.state.measures import ProcessStats
-from swath.state.tasks import OPEN, UNSUCCESSFUL, Move, RetryState, Shape, TaskTable
+from swath.state.tasks import OPEN, UNSUCCESSFUL, Move, RetryState, TaskTable
 
 NEVER_MADE = 0  # the attempt of a task that its source no longer wanted
 
 _POLICY = Policy()
-_CUT_OFF = (Cause.TIME, Cause.LOST)  # a task goes on from its checkpoint after these
 _UNKNOWN, _PLAIN, _CHECKED = range(3)  # the kinds of array
 _START, _SUCCEED, _REUSE = Move.START, Move.SUCCEED, Move.REUSE  # an enum's lookup is slow
 
@@ -85,7 +86,7 @@ class RunState:
         self._kinds = bytearray()  # of all arrays, by number
         self.has_source = has_source
         self.has_driver = has_source  # it is live, so only it gives the verdict on a failure
-        self._policy = policy
+        self.blame = Blame(self, policy)
 
     def take_ended(self) -> list[EndedAttempt]:
         ended, self._ended = self._ended, []
@@ -169,6 +170,11 @@ class RunState:
                 if not self.detached:  # a detached task is retried where it is
                     self.tasks.move([verdict.task], Move.RETURN)
 
+    def end_attempt(
+        self, task: int, attempt: int, result: Result, after: RetryState | None
+    ) -> None:
+        self.end_attempts([EndedAttempt(task, attempt, result, after)])
+
     def cancel(self, tasks: Iterable[int]) -> None:
         """End open tasks that their source no longer wants. Their elements are then to go."""
         chosen = (task for task in tasks if self.tasks.state(task) in OPEN)
@@ -229,12 +235,12 @@ class RunState:
             self.tasks.move(self.tasks.held_by(element), Move.SUBMIT, element=element)
         element.begin(start, now)
         if self.pools[element.array.pool].watches_hosts:
-            element.record = self.record_of(element, start.host)
+            element.record = self.record_of(element)
         if start.folder_missing:
             self.without_folder.append(element)
 
-    def record_of(self, element: Element, host: str) -> HostRecord:
-        return self.hosts.record(element.array.pool, element.array.process, host)
+    def record_of(self, element: Element) -> HostRecord:
+        return self.hosts.record(element.array.pool, element.array.process, element.short_host)
 
     def task_started(self, element: Element, task: int, now: float) -> None:
         stats = self.stats[element.array.process]
@@ -264,11 +270,14 @@ class RunState:
         if element:
             element.active_at = now
             element.running.pop(task, None)
-            self.stats[element.array.process].task_ended(end.seconds, now)
+            record = element.record
+            # A bad host's quick failures say nothing of how long the tasks take.
+            if not (end.cause and record and record.standing is not Standing.GOOD):
+                self.stats[element.array.process].task_ended(end.seconds, now)
             if has_saved := task in element.saved:
                 element.saved.remove(task)
-            if element.record and not end.cause:
-                self.hosts.task_succeeded(element.record, task, end.attempt)
+            if record and not end.cause:
+                self.hosts.task_succeeded(record, task, end.attempt)
         result = Result(end.cause, end.exit_code, end.seconds, end.message, output)
         if output == NO_OUTPUT:
             result = Result(Cause.LOST, message="part of its output never reached the store")
@@ -280,18 +289,9 @@ class RunState:
             return
         holds = element is not None and self.tasks.holder(task) is element
         if not result.cause:
-            self._set_aside(EndedAttempt(task, end.attempt, result), holds)
-        if not (result.cause and holds and element):
-            return
-        result = structs.replace(result, host=short_name(element.host or ""))
-        if has_saved and result.cause in _CUT_OFF:
-            self._retry(task, result, self.tasks.retry_state(task))
-        elif self.detached:
-            self._fail_in_place(end, result, self.detached.retries)
-        else:
-            if element.record and result.cause is not Cause.LOST:
-                self.hosts.task_failed(element.record, task, end.attempt, end.seconds)
-            self._fail(task, result, None if self.has_driver else element.array.retries)
+            self.set_aside(task, end.attempt, result, from_holder=holds)
+        elif holds and element:
+            self.blame.attempt_failed(element, end, result, has_saved=has_saved)
 
     def handed_back(self, element: Element, kept: int) -> None:
         self.tasks.move(self.tasks.held_by(element, element.tasks[kept:]), Move.RETURN)
@@ -302,6 +302,14 @@ class RunState:
         self.tasks.move(self.tasks.held_by(element), Move.STOP)
 
     # What the source says
+
+    def set_aside(self, task: int, attempt: int, result: Result, *, from_holder: bool) -> None:
+        """Keep an attempt until the source has given its task, and can judge it."""
+        if self.tasks.state(task) in OPEN:
+            ended = EndedAttempt(task, attempt, result)
+            self.unjudged.setdefault(task, []).append((ended, from_holder))
+            if from_holder:
+                self.tasks.move([task], Move.SET_ASIDE)
 
     def judge(self, tasks: Iterable[int], objection: Callable[[EndedAttempt], str | None]) -> None:
         """Judge the attempts that were set aside, now that the source has given their tasks."""
@@ -315,15 +323,7 @@ class RunState:
                 if not result.cause:
                     self.end_attempts([ended])
                 elif counts:
-                    self._fail(task, result)
-
-    def settle_doubts(self, tasks: Iterable[int], *, give_back: bool) -> None:
-        """End the wait of last failures: they count, or their tasks run again at no cost."""
-        for task in tasks:
-            result, before = self.hosts.end_doubt(task), self.tasks.retry_state(task)
-            if self.tasks.state(task) in OPEN:
-                after = before if give_back and self.hosts.give_back(task) else None
-                self.end_attempts([EndedAttempt(task, before.attempt, result, after)])
+                    self.blame.fail(task, result)
 
     # What the scheduler says
 
@@ -340,133 +340,10 @@ class RunState:
                 else:
                     gone[element] = None
 
-    def died(
-        self,
-        element: Element,
-        how: ElementState,
-        outputs: Mapping[int, int],
-        lost_records: Callable[[Element, Cause], bool],
-    ) -> None:
-        """Share out the blame for a death. `outputs` refers to what its tasks had written."""
-        array, cause = element.array, Cause.LOST
-        host = short_name(element.host or (element.state.host if element.state else ""))
-        # If it ran twice, it is unknown which execution died.
-        if how.cause in (Cause.MEMORY, Cause.TIME) and element.executions <= 1:
-            cause = how.cause
-        if cause is Cause.TIME and self._may_have_hung(element):
-            cause = Cause.LOST
-        if lost_records(element, cause) and not element.unwanted:
-            self._blame_without_log(element, Result(cause, message=how.words))
-        pack = (element.start and element.start.pack) or array.pack
-        for task in self.tasks.held_by(element, element.running):
-            result = Result(
-                cause, message=how.words, output=outputs.get(task, NO_OUTPUT), host=host
-            )
-            before = self.tasks.retry_state(task)
-            if element.unwanted or (cause is Cause.TIME and element.running[task] >= pack):
-                self._retry(task, result, before)  # for free, since others were the cause
-            elif task in element.saved and cause in _CUT_OFF:
-                self._retry(task, result, before)
-            elif how.cause not in _CUT_OFF and len(element.running) > 1:
-                self._retry(task, result, before._replace(apart=True))
-            else:
-                self._fail(task, result)
-        expected = not array.job or array.withdrawal is Withdrawal.ASKED or element.unwanted
-        if element.held and not (expected or element.begun):
-            self._start_failed(element, how, host)
-
-    def _may_have_hung(self, element: Element) -> bool:
-        """Say whether the scheduler's time ran out because the runner itself was stuck."""
-        pulse = element.array.pulse_seconds
-        if not pulse or element.ended_at is not None:
-            return False
-        # A runner that works ends a task at its own `time`. That is doubted only once.
-        is_new = not any(self.tasks.retry_state(task).losses for task in element.running)
-        silent = (element.gone_since or 0) - element.active_at
-        return silent > 3 * pulse or (is_new and element.array.resources.time is not None)
-
-    def _start_failed(self, element: Element, how: ElementState, host: str) -> None:
-        array, stats = element.array, self.stats[element.array.process]
-        lasting = bool(element.state and element.state.lasting)
-        if how.cause is Cause.LOST and stats.excuse(array.number, self._policy.most_excused_arrays):
-            return
-        is_known = bool(host) and self.pools[array.pool].watches_hosts and not lasting
-        if is_known:
-            self.hosts.cannot_start(self.record_of(element, host), how.words, self.now())
-        if stats.progress_at < array.submitted_at:
-            stats.start_failed(array.number, how.words, lasting=lasting, host_is_known=is_known)
-
-    def cut_short(self, element: Element, outputs: Mapping[int, int]) -> None:
-        """Keep the output of the tasks that were running when the run was ended."""
-        for task in self.tasks.held_by(element, element.running):
-            result = Result(Cause.CANCELLED, output=outputs.get(task, NO_OUTPUT))
-            self._retry(task, result, self.tasks.retry_state(task))
-
-    def _blame_without_log(self, element: Element, result: Result) -> None:
-        """Blame a task that was alone. Any other is retried in a smaller group, which will tell."""
-        tasks = self.tasks.held_by(element)
-        # A power of ten, so that the tasks of many such elements can share an array.
-        smaller = 10 ** (len(str(len(tasks) // 2)) - 1)
-        for task in tasks:
-            if len(tasks) == 1:
-                self._fail(task, result)
-            else:
-                largest = 1 if task in element.running else smaller
-                after = self.tasks.retry_state(task)._replace(largest_group=largest)
-                self._retry(task, result, after)
-
-    def _fail_in_place(self, end: log.TaskEnd, result: Result, retries: int) -> None:
-        """Follow the runner of a detached run, which makes the retries by itself."""
-        again = end.cause not in (None, Cause.CANCELLED) and end.attempt <= retries
-        if end.cause is Cause.CANCELLED:  # it never ran
-            result = structs.replace(result, exit_code=None)
-        after = RetryState(end.attempt + 1) if again else None
-        self.end_attempts([EndedAttempt(end.task, end.attempt, result, after)])
-
-    def _fail(self, task: int, result: Result, retries: int | None = None) -> None:
-        """Charge an attempt to a task. Losses first use up a budget of their own.
-
-        `retries` stands in for the setting while the task has no shape. With neither, it must wait.
-        """
-        before, after = self.tasks.retry_state(task), None
-        if shape := self.tasks.shape(task):
-            retries = shape.process.settings.retries
-        if retries is None:
-            self._set_aside(EndedAttempt(task, before.attempt, result), True)
-            return
-        hosts = self.hosts
-        record = hosts.latest(task) if result.cause is not Cause.LOST else None
-        if result.cause is Cause.LOST and before.losses < self._policy.most_losses:
-            after = before._replace(losses=before.losses + 1)
-        elif record and record.standing is Standing.BAD and hosts.give_back(task):
-            after = before
-        elif before.attempt <= retries or (hosts.owes(task) and hosts.give_back(task)):
-            after = before._replace(attempt=before.attempt + 1)
-        elif record and shape and _is_worth_doubting(shape, hosts):
-            hosts.doubt(record, task, result, self.now())
-            self.tasks.move([task], Move.SET_ASIDE)
-            return
-        self.end_attempts([EndedAttempt(task, before.attempt, result, after)])
-
-    def _retry(self, task: int, result: Result, after: RetryState) -> None:
-        self.end_attempts([EndedAttempt(task, after.attempt, result, after)])
-
-    def _set_aside(self, ended: EndedAttempt, from_holder: bool) -> None:
-        if self.tasks.state(ended.task) in OPEN:
-            self.unjudged.setdefault(ended.task, []).append((ended, from_holder))
-            if from_holder:
-                self.tasks.move([ended.task], Move.SET_ASIDE)
-
     def _know(self, count: int) -> None:
         """Add placeholder tasks, if their journal entry was lost."""
         if count > len(self.tasks):
             self.tasks.add("unknown", range(len(self.tasks), count), given=False)
-
-
-def _is_worth_doubting(shape: Shape, hosts: Hosts) -> bool:
-    """A failure that is to stop the run waits only if other hosts are known to take part."""
-    process = shape.process
-    return process.settings.on_error != "stop" or len(hosts.records[process.name]) > 1
 
 
 def _move_after(verdict: EndedAttempt) -> Move | None:

@@ -123,7 +123,6 @@ class TaskQueue:
         self.process = process
         self.resources = resources
         self.apart = apart  # its tasks are not to be packed
-        self.pack = 1 if apart else process.settings.pack
         self.largest_group = largest_group
         self.oldest_at = self.newest_at = 0.0
         self.served_at = float("-inf")
