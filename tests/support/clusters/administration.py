@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -47,6 +48,8 @@ class Cluster:
         """Spare requeued elements the delay that Slurm puts on them, and return their ids."""
         rows = (line.split("|") for line in self.queued("%i|%r", "pending"))
         jobs = [job for job, reason in rows if reason == "BeginTime"]
+        if jobs:
+            time.sleep(2)  # a node refuses a start in the same second as the job's end there
         for job in jobs:
             self.admin("scontrol", "update", f"JobId={job}", "StartTime=now", check=False)
         return jobs
@@ -74,14 +77,18 @@ class Cluster:
         """Add a QOS that the user may choose."""
         self._accounting("add", "qos", name, *_pairs(limits))
         self.afterwards(self._accounting, "delete", "qos", name)
-        self._accounting("modify", "user", LOGIN, "set", f"QOS+={name}")
+        # Slurm 22.05 can damage a list from which it has to delete a QOS by itself.
+        words = ("modify", "user", LOGIN, "set")
+        before = self._users_qos()
+        self.afterwards(self._accounting, *words, f"QOS={before}")
+        self._accounting(*words, f"QOS={before},{name}")
         self._until_known(rf"QOS={name}\(")
 
     def account(self, name, **limits):
-        """Add an account that the user may charge, with the QOS `normal`."""
+        """Add an account that the user may charge."""
         self._accounting("add", "account", name, *_pairs(limits))
         self.afterwards(self._remove_account, name)
-        self._accounting("add", "user", LOGIN, f"Account={name}")
+        self._accounting("add", "user", LOGIN, f"Account={name}", f"QOS={self._users_qos()}")
         self._until_known(rf"Account={name} UserName={LOGIN}\(")
 
     def default_account(self, name):
@@ -144,6 +151,10 @@ class Cluster:
 
     def _accounting(self, *words, check=True):
         self.admin("sacctmgr", "--immediate", *words, check=check)
+
+    def _users_qos(self):
+        words = ("show", "assoc", f"User={LOGIN}", "Account=lab", "format=QOS")
+        return self.admin("sacctmgr", "-nP", *words).strip()
 
     def _until_known(self, pattern):
         """The controller hears of a change from the database, a moment later."""
