@@ -16,7 +16,7 @@ from ...formats.spec import ContainerChoice
 from ..endings import CannotStart
 
 _LIKE_APPTAINER = ("apptainer", "singularity")
-_SILENT_CLAIM_SECONDS = 120.0  # allows for clocks that differ, and for cached attributes
+_SILENT_CLAIM_SECONDS = 45.0  # watched for this long without a touch, its holder is dead
 _COMPLAINT_LINES = 3
 
 
@@ -34,6 +34,7 @@ class Image(NamedTuple):
 
 def provide(choice: ContainerChoice, cache: str) -> Image:
     """Find or pull the image. A path starts at the current folder, and `cache` is the fallback."""
+    _forget_the_login()
     path = os.path.abspath(os.path.expanduser(choice.image))
     if not _is_path(choice.image):
         return _pull(choice, *_find_engine(choice, CONTAINER_ENGINES), choice.cache or cache)
@@ -45,6 +46,14 @@ def provide(choice: ContainerChoice, cache: str) -> Image:
 
 def complaint(output: bytes) -> str:
     return " ".join(output.decode(errors="replace").strip().splitlines()[-_COMPLAINT_LINES:])
+
+
+def _forget_the_login() -> None:
+    """Drop the name of a folder that only the login node has, for which Podman would not start."""
+    if (folder := os.environ.get("XDG_RUNTIME_DIR")) and not os.access(folder, os.W_OK | os.X_OK):
+        del os.environ["XDG_RUNTIME_DIR"]
+        if folder in os.environ.get("DBUS_SESSION_BUS_ADDRESS", ""):
+            del os.environ["DBUS_SESSION_BUS_ADDRESS"]
 
 
 def _is_path(image: str) -> bool:
@@ -88,6 +97,7 @@ def _pull(choice: ContainerChoice, engine: str, program: str, cache: str) -> Ima
 
 def _once(claim: str, is_done: Callable[[], bool], do: Callable[[str], None]) -> None:
     """Have one element do the work: the one that creates the claim, and keeps touching it."""
+    touched, silent_seconds = 0, 0.0
     while not is_done():
         os.makedirs(os.path.dirname(claim), 0o700, exist_ok=True)
         try:
@@ -95,7 +105,11 @@ def _once(claim: str, is_done: Callable[[], bool], do: Callable[[str], None]) ->
         except FileExistsError:
             time.sleep(1)
             with suppress(FileNotFoundError):
-                if time.time() - os.path.getmtime(claim) > _SILENT_CLAIM_SECONDS:
+                with open(claim, "rb") as file:  # since NFS may answer a bare stat from its cache
+                    before, touched = touched, os.fstat(file.fileno()).st_mtime_ns
+                # Looks are counted, so that neither another clock nor a stall plays a part.
+                silent_seconds = silent_seconds + 1 if touched == before else 0
+                if silent_seconds > _SILENT_CLAIM_SECONDS:
                     os.unlink(claim)
             continue
         try:
