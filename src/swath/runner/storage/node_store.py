@@ -67,6 +67,14 @@ class NodeStore:
 
     def receipts(self, logs: str) -> set[int]:
         """Return the receipts of the run that has this folder of logs."""
+        if found := self._receipts_in(logs):
+            return found
+        from ...formats import lagging
+
+        lagging.refresh(self.root, self.locate(logs))  # it may know a removed run by that name
+        return self._receipts_in(logs)
+
+    def _receipts_in(self, logs: str) -> set[int]:
         found: set[int] = set()
         with suppress(FileNotFoundError):  # the run has been removed
             for name in os.listdir(self.locate(logs)):

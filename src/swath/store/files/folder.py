@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import chain
 
 from swath.buckets import is_url
-from swath.formats import trees
+from swath.formats import lagging, trees
 from swath.formats.checksums import (
     Checksums,
     Listing,
@@ -38,7 +38,7 @@ class FolderFiles:
     def confirmed(self, item: Item) -> Item | None:
         path = self._volume.locate(item.path)
         try:
-            return confirmed(item, listing_of(path), reader_of(path))
+            return confirmed(item, self._listing_of(path), reader_of(path))
         except OSError:
             return None
 
@@ -61,6 +61,8 @@ class FolderFiles:
             with explaining(f"cannot fetch {item.path}", OSError, StoreError):
                 return local_copy(item.path, name, item.start, length)
         whole = self._volume.locate(item.path)
+        if whole.startswith(self.folder) and not os.path.exists(whole):
+            lagging.refresh(self.folder, whole)
         if length is None:
             return whole
         state = b"%d %d %d" % (os.stat(whole).st_mtime_ns, item.start, length)
@@ -81,7 +83,7 @@ class FolderFiles:
             from swath.buckets import transfer
 
             return transfer.listing_of(transfer.members(path))
-        return listing_of(self.locate(path))
+        return self._listing_of(self.locate(path))
 
     def keep(self, name: str, identity: bytes, pieces: Iterable[bytes]) -> Item:
         path = home_of(identity, name)
@@ -117,6 +119,9 @@ class FolderFiles:
         if not (found := self._provided(path)):
             self._make(path, write_with_checksums)
         return found or self._provided(path) or Item(os.path.basename(path), path)
+
+    def _listing_of(self, place: str) -> Listing:
+        return lagging.afresh(self.folder, place, lambda: listing_of(place))
 
     def _provided(self, path: str) -> Item | None:
         folder, name = os.path.split(path)
