@@ -22,13 +22,14 @@ from swath.report.watching import Offer
 from swath.sites.base import Site
 from swath.state import entries
 from swath.state.progress import Progress
-from swath.store import detached, journal, leases
+from swath.store import detached, journal, leases, overview
 from swath.store.history import History, latest_run
 from swath.store.layout import RunName
-from swath.store.leases import Life
+from swath.store.leases import DriverWatch, Life
 from swath.transport.clock import Clock
 
 _DRIVER_SECONDS = 150.0  # for a driver to cancel its own jobs
+_SIGN_SECONDS = 2 * leases.BEAT_SECONDS + 1  # that `status` waits for a driver that it doubts
 _QUEUE_SECONDS = 150.0  # for cancelled jobs to leave the queue
 
 
@@ -60,6 +61,22 @@ class Runs:
                 say(f"only the logs could be asked, so a job may have ended unseen: {error}")
         return self._read(run)
 
+    def reader(self, runs: Sequence[RunName]) -> overview.Reader:
+        """Return a `history` for these runs that also makes sure whether their drivers live."""
+        settled = cache(lambda: self._settle_drivers(runs))
+
+        def read(run: RunName) -> History:
+            history = self.history(run)
+            if history.driver_status.needs_watching:
+                if overview.was_silent(history.driver_status):
+                    history.driver_status = history.driver_status._replace(life=Life.DEAD)
+                elif seen := settled().get(run):
+                    history = self.history(run)  # it may have ended meanwhile
+                    history.driver_status = seen
+            return history
+
+        return read
+
     def notice_endings(self) -> None:
         """Close the detached runs that are over, since each is open until someone has looked."""
         for run in self.store.runs():
@@ -75,6 +92,7 @@ class Runs:
     ) -> tuple[list[History], dict[str, Fate]]:
         """Wait for runs, and for `jobs` that are not swath's. It may raise `TimeoutError`."""
         clock, watch = self._clock, Watch(self.store, self._site)
+        drivers = DriverWatch(self.store, clock, leases.this_host())
         began_at = clock.now()
         give_up = math.inf if timeout is None else began_at + timeout
         fates = {job: self._first_fate(job) for job in jobs}
@@ -95,7 +113,7 @@ class Runs:
                 watch.clear_away()
                 watch.record()
                 for run, followed in open_runs.items():
-                    if followed.history.end if followed else self._driver_has_ended(run):
+                    if followed.history.end if followed else _driver_has_ended(drivers, run):
                         ended[run] = now_of(run)
                 for job in [job for job, fate in fates.items() if fate is Fate.LIVE]:
                     fates[job] = self._fate(job)
@@ -111,7 +129,7 @@ class Runs:
                 return [ended[run] for run in runs], fates
             if clock.now() >= give_up:
                 raise TimeoutError(f"still not over: {', '.join(left)}")
-            clock.sleep(min(self._pause(clock.now() - began_at), give_up - clock.now()))
+            drivers.sleep(min(self._pause(clock.now() - began_at), give_up - clock.now()))
 
     def cancel(self, run: RunName) -> list[History]:
         """End a run and its followers. Return those that were open, once their jobs are gone."""
@@ -135,6 +153,15 @@ class Runs:
     def _read(self, run: RunName) -> History:
         return History(self.store, run, self._clock.time())
 
+    def _settle_drivers(self, runs: Sequence[RunName]) -> dict[RunName, leases.DriverStatus]:
+        watch = DriverWatch(self.store, self._clock, leases.this_host())
+        looks = zip(runs, map(watch.look, runs), strict=True)
+        doubted = [r for r, seen in looks if seen.needs_watching and not overview.was_silent(seen)]
+        settled = watch.settle(doubted, _SIGN_SECONDS)
+        for seen in (each for each in settled.values() if each.life is Life.DEAD):
+            overview.note_silence(seen)
+        return settled
+
     def _refuse_if_out_of_reach(self, run: RunName) -> None:
         followed = Watch(self.store, self._site).follow(run, generations=0)
         if not (followed and followed.jobs):
@@ -148,11 +175,12 @@ class Runs:
     def _stop_driver(self, run: RunName) -> None:
         """Ask a live driver to stop at its next heartbeat, or take the place of a dead one."""
         give_up = self._clock.now() + _DRIVER_SECONDS
-        while (seen := self._driver_status(run)).life not in (Life.ENDED, Life.DETACHED):
+        watch = DriverWatch(self.store, self._clock, leases.this_host())
+        while (seen := watch.look(run)).life not in (Life.ENDED, Life.DETACHED):
             if seen.looks_live and self._clock.now() < give_up:
                 detached.ask_to_cancel(self.store, run, seen.journal)
                 self._say_once(f"asking the driver of run {run} to stop.")
-                self._clock.sleep(0.2)
+                watch.sleep(0.2)
             elif not (claim := seen.claim or journal.read_claim(self.store, run)):
                 raise SwathError(
                     f"run {run} never began or has a damaged journal, so no job of it is known."
@@ -163,21 +191,16 @@ class Runs:
     def _take_over(self, run: RunName, number: int, earlier: entries.Claim) -> bool:
         site = self._site(earlier.backend)
         own = structs.replace(
-            earlier, time=self._clock.time(), host=leases.this_host(), pid=os.getpid()
+            earlier,
+            time=self._clock.time(),
+            host=leases.this_host(),
+            pid=os.getpid(),
+            process=leases.identity_of(os.getpid()),
         )
         if not self.store.volume.create(run.journal(number), [journal.encode(own)]):
             return False
         cancel_jobs(site, leases.Lease(self.store, run, number, own))
         return True
-
-    def _driver_has_ended(self, run: RunName) -> bool:
-        seen = self._driver_status(run)
-        if seen.is_lost and self._driver_status(run).is_lost:  # it may just have ended
-            raise SwathError(
-                f"run {run} has lost its driver, so it will never end. Run its command again to "
-                f"take it over (map: with --resume), or end it with: swath cancel {run}"
-            )
-        return seen.life is Life.ENDED
 
     def _first_fate(self, job: str) -> Fate:
         if (fate := self._fate(job)) is Fate.UNKNOWN:
@@ -206,3 +229,13 @@ class Runs:
 
     def _driver_status(self, run: RunName) -> leases.DriverStatus:
         return leases.driver_status(self.store, run, self._clock.time(), leases.this_host())
+
+
+def _driver_has_ended(drivers: DriverWatch, run: RunName) -> bool:
+    seen = drivers.look(run)
+    if seen.is_lost and drivers.look(run).is_lost:  # it may just have ended
+        raise SwathError(
+            f"run {run} has lost its driver, so it will never end. Run its command again to "
+            f"take it over (map: with --resume), or end it with: swath cancel {run}"
+        )
+    return seen.life is Life.ENDED

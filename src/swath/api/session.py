@@ -124,6 +124,7 @@ def hold_run(site: Site, work: Work) -> leases.Lease:
         title=journal.printable(work.title[:_LONGEST_TITLE]),
         folder=journal.printable(site.folder),
         reuses=work.adopt,
+        process=leases.identity_of(os.getpid()),
     )
     exclusive = work.adopt or work.name is not None
     return leases.claim_run(

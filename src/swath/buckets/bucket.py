@@ -43,6 +43,7 @@ class Bucket:
         self.url = url
         self._scheme = url.partition(":")[0]
         self.say: Callable[[str], None] = lambda _: None
+        self._ahead: float | None = None  # how far its clock is ahead of `time.monotonic`
         self._client: Any = None
         self._patient = False  # a bucket that has never answered is more likely mistyped than down
         self._waiting = False
@@ -67,6 +68,17 @@ class Bucket:
         return _object(reply.meta)._replace(
             origin=own.get(_ORIGIN, ""), executable=_EXECUTABLE in own
         )
+
+    def now(self) -> float | None:
+        """Return the time by the bucket's own clock, once `read_clock` has been called."""
+        return None if self._ahead is None else time.monotonic() + self._ahead
+
+    def read_clock(self, key: str) -> float:
+        """Learn the bucket's time from an object that has just been written, and return it."""
+        found = self.find(key)
+        now = found.time if found else time.time()
+        self._ahead = now - time.monotonic()
+        return now
 
     def read(self, key: str, start: int, size: int, version: str = "") -> bytes:
         """Read a range, or less at the end. With a `version`, a changed object is an error."""

@@ -2,15 +2,35 @@
 
     FOLDER/segments/TIME-OFFSET-NAME    the bytes of FOLDER/NAME from OFFSET on
 
-The time comes first, so that a reader can list only what is new. A segment may repeat earlier
-ones whole.
+The time comes first, so that a reader can list only what is new. It is the bucket's, as hosts'
+clocks differ. A segment may repeat earlier ones whole.
 """
 
 from __future__ import annotations
 
 import re
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .bucket import Bucket
 
 FOLDER = "segments"
+_NEAR_ENOUGH_SECONDS = 30.0
+
+
+def write(bucket: Bucket, file: str, offset: int, put: Callable[[str], object]) -> str:
+    """Have `put` write a segment, and return its key.
+
+    The first one tells the bucket's time. It is written again if readers would pass over its key.
+    """
+    now = bucket.now()
+    guess = time.time() if now is None else now
+    put(key := key_of(file, offset, guess))
+    if now is None and bucket.read_clock(key) > guess + _NEAR_ENOUGH_SECONDS:
+        return write(bucket, file, offset, put)
+    return key
 
 
 def key_at(folder: str, time: float) -> str:

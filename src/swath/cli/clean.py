@@ -38,7 +38,8 @@ def clean_command(
     """
     import json
 
-    from swath.store.cleaning import Cleaning, ended_before
+    from swath.store.cleaning import Cleaning
+    from swath.store.turns import ended_ago
 
     if [bool(names), older_than is not None, every_run].count(True) != 1:
         raise SwathError("say which runs to remove, by one of: their names, --older-than, --all.")
@@ -47,7 +48,7 @@ def clean_command(
     chosen = [runs.find(name) for name in names] or runs.store.runs()
     runs.notice_endings()
     if age is not None:
-        chosen = [run for run in chosen if ended_before(runs.store, run, time.time() - age)]
+        chosen = [run for run in chosen if ended_ago(runs.store, run, time.time()) > age]
     cleaning = Cleaning(runs.store, chosen, time.time())
     if not dry_run:
         cleaning.carry_out()

@@ -45,11 +45,12 @@ def status_command(
         with open(1, "w", encoding="utf-8", newline="", closefd=False) as stdout:
             write(runs.history(runs.find(run)), stdout)
     elif every_run:
-        overviews = recall_overviews(runs.store, runs.history)
+        overviews = recall_overviews(runs.store, runs.reader(runs.store.runs()))
         data = list(map(status_data, overviews))
         click.echo(json.dumps(data, indent=2) if as_json else describe_runs(overviews))
     else:
-        overview = recall_overview(runs.store, runs.find(run), runs.history)
+        found = runs.find(run)
+        overview = recall_overview(runs.store, found, runs.reader([found]))
         text = describe_status(overview, runs.configuration.flags_to_find_runs())
         click.echo(json.dumps(status_data(overview), indent=2) if as_json else text)
 
@@ -82,11 +83,11 @@ def logs_command(
 
     selection, runs = Selection.parse(task, process), open_runs(flags)
     printer = LogPrinter(selection, attempt, failed)
-    history = runs.history(runs.find(run))
+    found = runs.find(run)
     if follow:
-        printer.follow(history, lambda: runs.history(history.run))
+        printer.follow(runs.reader([found])(found), lambda: runs.reader([found])(found))
     else:
-        printer.print_stored(history)
+        printer.print_stored(runs.history(found))
 
 
 @click.command("report", short_help="Write a web page about a run.")
@@ -107,7 +108,8 @@ def report_command(run: str | None, output: str, **flags: Any) -> None:
 
     refuse_address(output, "Give a path on this machine.")
     runs = open_runs(flags)
-    history = runs.history(runs.find(run))
+    found = runs.find(run)
+    history = runs.reader([found])(found)
     page = render_page(history, time.time())
     with explaining_faults(f"cannot write {output}"), click.open_file(output, "wb") as file:
         file.write(page)

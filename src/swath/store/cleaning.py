@@ -58,14 +58,6 @@ def extent_of(volume: Volume, paths: Iterable[str]) -> Extent:
     return Extent(files, size)
 
 
-def ended_before(store: Store, run: RunName, time: float) -> bool:
-    """Say whether a run's last journal has no sign of life from `time` on."""
-    numbers = store.journals(run)
-    last = journal.read_last(store, run, numbers[-1]) if numbers else []
-    timed = entries.End | entries.Detached | entries.Beat | entries.Claim
-    return all(entry.time < time for entry in last if isinstance(entry, timed))
-
-
 def output_folders(store: Store, runs: Collection[RunName]) -> dict[RunName, list[str]]:
     """Return the folders in `files` that each run's tasks made, whether the attempt won or not."""
     by_execution = defaultdict(list)

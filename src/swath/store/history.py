@@ -20,7 +20,7 @@ from swath.model.tasks import NO_OUTPUT, Outcome, Result
 from swath.state import entries
 from swath.state.run import NEVER_MADE, EndedAttempt, RunState
 from swath.state.tasks import OPEN, UNSUCCESSFUL, TaskState
-from swath.store import journal, leases
+from swath.store import journal, leases, turns
 from swath.store.layout import RunName, Store
 from swath.store.logs.outputs import OutputReader
 from swath.store.logs.reader import Logs
@@ -92,18 +92,13 @@ class Endings:
 
 
 def latest_run(store: Store) -> RunName:
-    def claimed_at(run: RunName) -> float:
-        numbers = store.journals(run)
-        claim = journal.read_claim(store, run, numbers[-1]) if numbers else None
-        return claim.time if claim else 0.0
-
     newest_of_each_stem = {run.stem: run for run in store.runs()}
     if not newest_of_each_stem:
         raise SwathError(
             f"there are no runs in {store}. "
             "Change to the folder where the run began, or give --store."
         )
-    return max(newest_of_each_stem.values(), key=claimed_at)
+    return max(newest_of_each_stem.values(), key=partial(turns.latest_turn, store))
 
 
 class History:

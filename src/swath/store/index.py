@@ -15,13 +15,13 @@ from operator import itemgetter
 from typing import TypeVar
 
 from swath.model.tasks import KEY_BYTES, NO_OUTPUT, Result
-from swath.state.entries import Attempts, End, Tasks
-from swath.store import journal
+from swath.state.entries import Attempts, Claim, End, Tasks
+from swath.store import journal, turns
 from swath.store.layout import RunName, Store
 from swath.store.logs.outputs import OutputReader
 from swath.transport.private import private_folder
 
-_SCHEMA_VERSION = 1
+_SCHEMA_VERSION = 2
 _IN_MEMORY = ":memory:"
 _UNUSABLE = (sqlite3.Error, TypeError, ValueError, OverflowError)  # SQLite checks no row's content
 _SCHEMA = """
@@ -31,17 +31,17 @@ CREATE TABLE IF NOT EXISTS runs (
 CREATE TABLE IF NOT EXISTS logs (
     id INTEGER PRIMARY KEY, path TEXT, salt INTEGER, UNIQUE (path, salt));
 CREATE TABLE IF NOT EXISTS tasks (
-    key BLOB, place INTEGER, time REAL, run INTEGER, task INTEGER,
+    key BLOB, place INTEGER, turn REAL, run INTEGER, task INTEGER,
     PRIMARY KEY (key, place)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS successes (
     run INTEGER, task INTEGER, attempt INTEGER, seconds REAL, log INTEGER, offsets BLOB,
     PRIMARY KEY (run, task)) WITHOUT ROWID;
 """
 _ENLIST = """
-INSERT INTO tasks (key, place, time, run, task) VALUES (?, ?, ?, ?, ?)
+INSERT INTO tasks (key, place, turn, run, task) VALUES (?, ?, ?, ?, ?)
 ON CONFLICT (key, place)
-DO UPDATE SET time = excluded.time, run = excluded.run, task = excluded.task
-WHERE excluded.time >= time
+DO UPDATE SET turn = excluded.turn, run = excluded.run, task = excluded.task
+WHERE excluded.turn >= turn
 """
 # A whole batch is put in `wanted`, and answered by one join.
 _WANTED = "CREATE TEMP TABLE wanted (key BLOB, place INTEGER)"
@@ -214,11 +214,14 @@ class Index:
             if later > number:
                 number, offset = later, 0
             if later == number:
+                turn = turns.turn_of(journal.read_claim(self._store, run, number)) if offset else 0
                 for entry, end in journal.read(self._store.volume, run.journal(number), offset):
                     offset = end
                     ended = isinstance(entry, End)
-                    if isinstance(entry, Tasks):
-                        self._enlist(run_id, entry)
+                    if isinstance(entry, Claim):
+                        turn = turns.turn_of(entry)
+                    elif isinstance(entry, Tasks):
+                        self._enlist(run_id, entry, turn or entry.time)
                     elif isinstance(entry, Attempts):
                         self._record(run_id, entry)
         self._database.execute(
@@ -226,12 +229,12 @@ class Index:
             (ended, number, offset, run_id),
         )
 
-    def _enlist(self, run_id: int, entry: Tasks) -> None:
+    def _enlist(self, run_id: int, entry: Tasks, turn: float) -> None:
         rows = (
             (
                 entry.keys[n * KEY_BYTES : (n + 1) * KEY_BYTES],
                 place,
-                entry.time,
+                turn,
                 run_id,
                 entry.first + n,
             )

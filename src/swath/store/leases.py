@@ -3,6 +3,9 @@
 A driver claims a run by creating its next journal, which only one rival can do, and then keeps a
 heartbeat there. A driver that finds a journal after its own has been replaced, and must stop.
 One that stops and cannot journal its end leaves an empty file instead, which a full disk takes.
+
+A driver on another host is judged by how long its journal has not grown: as the store's own clock
+tells, or as it is seen while watching. The time in a beat never proves a death.
 """
 
 import os
@@ -11,9 +14,11 @@ from contextlib import suppress
 from enum import Enum
 from typing import NamedTuple
 
+from msgspec import structs
+
 from swath.model.errors import StoreError, SwathError
 from swath.state.entries import Beat, Claim, Detached, End, Entry
-from swath.store import journal
+from swath.store import journal, turns
 from swath.store.layout import RunName, Store
 from swath.store.logs.outputs import OutputReader
 from swath.store.logs.reader import Logs
@@ -21,7 +26,7 @@ from swath.transport.clock import Clock
 
 BEAT_SECONDS = 5.0
 _SILENT_SECONDS = 30.0  # watched for this long without a beat, a driver on another host is dead
-_SURELY_STALE_SECONDS = 300.0  # allows for clocks that differ
+_SURELY_DEAD_SECONDS = 300.0  # allows for a host that is cut off from the store for a while
 _UNWRITTEN_CLAIM_SECONDS = 2.0
 _RUNS_SEARCHED = 10
 _STOPPED = "stopped-"  # and the number of the journal
@@ -38,7 +43,7 @@ class Life(Enum):
     LIVE = "live"
     DEAD = "dead"
     DETACHED = "detached"  # it needs no driver, and nobody has yet seen it end
-    UNSURE = "unsure"  # the driver is on another host, and its last beat is not old
+    UNSURE = "unsure"  # the driver is on another host, and has not been silent for long
 
 
 class DriverStatus(NamedTuple):
@@ -47,7 +52,8 @@ class DriverStatus(NamedTuple):
     life: Life
     journal: int  # the latest one's number, or 0
     claim: Claim | None
-    silent_seconds: float = 0.0
+    silent_seconds: float | None = 0.0  # None if only watching can tell
+    size: int = 0  # of the journal, if its driver is on another host
 
     @property
     def is_lost(self) -> bool:
@@ -59,8 +65,14 @@ class DriverStatus(NamedTuple):
     @property
     def looks_live(self) -> bool:
         return self.life is Life.LIVE or (
-            self.life is Life.UNSURE and self.silent_seconds < _SILENT_SECONDS
+            self.life is Life.UNSURE and (self.silent_seconds or 0) < _SILENT_SECONDS
         )
+
+    @property
+    def needs_watching(self) -> bool:
+        """Say whether it is too early to call it either live or dead."""
+        is_recent = self.silent_seconds is not None and self.looks_live
+        return self.life is Life.UNSURE and self.claim is not None and not is_recent
 
 
 class Lease:
@@ -89,7 +101,58 @@ class Lease:
             raise Replaced(f"another driver has taken over run {self.run}, so this one stops.")
 
 
+class DriverWatch:
+    """A watch looks at drivers again and again, and so learns how long they have been silent.
+
+    Only its own sleeps count, since a store that keeps it waiting may hold up a driver too.
+    """
+
+    def __init__(self, store: Store, clock: Clock, host: str) -> None:
+        self._store = store
+        self._clock = clock
+        self._host = host
+        self._slept = 0.0
+        # By run: the first look at its journal in its present size, and when that was.
+        self._first: dict[RunName, tuple[DriverStatus, float]] = {}
+
+    def sleep(self, seconds: float) -> None:
+        began_at = self._clock.now()
+        self._clock.sleep(seconds)
+        self._slept += self._clock.now() - began_at
+
+    def look(self, run: RunName) -> DriverStatus:
+        seen = _glance(self._store, run, self._clock.time(), self._host)
+        if seen.life is not Life.UNSURE:
+            return seen
+        first, since = self._first.setdefault(run, (seen, self._slept))
+        if (first.journal, first.size) != (seen.journal, seen.size):
+            self._first[run] = seen._replace(silent_seconds=0.0), self._slept
+            return seen._replace(life=Life.LIVE)
+        if watched := self._slept - since:
+            seen = seen._replace(silent_seconds=(first.silent_seconds or 0) + watched)
+        return _dead_if_long_silent(seen)
+
+    def settle(self, runs: Iterable[RunName], seconds: float) -> dict[RunName, DriverStatus]:
+        """Watch these drivers together. One that gives no sign for that long is dead."""
+        seen, give_up = {run: self.look(run) for run in runs}, self._slept + seconds
+        while unsure := [run for run, each in seen.items() if each.life is Life.UNSURE]:
+            if self._slept >= give_up:
+                return seen | {run: seen[run]._replace(life=Life.DEAD) for run in unsure}
+            self.sleep(0.5)
+            seen |= {run: self.look(run) for run in unsure}
+        return seen
+
+
 def driver_status(store: Store, run: RunName, time: float, host: str) -> DriverStatus:
+    return _dead_if_long_silent(_glance(store, run, time, host))
+
+
+def _dead_if_long_silent(seen: DriverStatus) -> DriverStatus:
+    is_dead = (seen.silent_seconds or 0) > _SURELY_DEAD_SECONDS
+    return seen._replace(life=Life.DEAD) if is_dead else seen
+
+
+def _glance(store: Store, run: RunName, time: float, host: str) -> DriverStatus:
     numbers = store.journals(run)
     if not numbers:
         return DriverStatus(Life.DEAD, 0, None)
@@ -105,14 +168,13 @@ def driver_status(store: Store, run: RunName, time: float, host: str) -> DriverS
         return DriverStatus(Life.DEAD, number, claim)
     if claim and claim.host == host:
         return DriverStatus(Life.LIVE if _is_running(claim) else Life.DEAD, number, claim)
-    # The last beat may lie before a long entry. With none at all, nothing looks live.
-    beat = _last_beat(last) or _last_beat(
-        entry for entry, _ in journal.read(store.volume, run.journal(number))
-    )
-    silent = time - beat if beat else _SILENT_SECONDS
-    return DriverStatus(
-        Life.DEAD if silent > _SURELY_STALE_SECONDS else Life.UNSURE, number, claim, silent
-    )
+    path, beat = run.journal(number), _last_beat(last)
+    size, silent = store.volume.size(path), store.volume.age(path)
+    if not (claim or beat):  # nothing there looks live
+        silent = max(silent or 0, _SILENT_SECONDS)
+    elif silent is None and abs(time - beat) < _SILENT_SECONDS:
+        silent = 0.0  # this saves watching, and at worst puts off the finding of a death
+    return DriverStatus(Life.UNSURE, number, claim, silent, size)
 
 
 def claim_run(
@@ -129,13 +191,14 @@ def claim_run(
 
     If `exclusive`, a run with this stem whose driver lives is an error.
     """
+    watch = DriverWatch(store, clock, claim.host)
     while True:
         runs = store.runs(stem)
         run, number = RunName(stem, runs[-1].serial + 1 if runs else 1), 1
         for earlier in reversed(runs[-_RUNS_SEARCHED:]):
-            seen = driver_status(store, earlier, clock.time(), claim.host)
+            seen = watch.look(earlier)
             if seen.life is Life.UNSURE and exclusive:
-                seen = _watch(store, earlier, seen, clock, say)
+                seen = _await_a_sign(watch, earlier, seen, say)
             if seen.life is Life.LIVE and exclusive:
                 raise _refusal(earlier, seen)
             if seen.life is Life.DEAD and adopt:
@@ -144,6 +207,7 @@ def claim_run(
             if seen.life is Life.DEAD and seen.claim:
                 say(f"run {earlier} lost its driver and may still have jobs. This run starts anew.")
         own = _continuing(store, run, claim) if number > 1 else claim
+        own = structs.replace(own, turn=turns.take_turn(store, claim.time))
         store.volume.make_folder(run.logs)
         if store.volume.create(run.journal(number), [journal.encode(own)]):
             for inherited in store.journals(run)[:-1]:  # what we build on must survive a power cut
@@ -161,8 +225,6 @@ def _has_stopped(store: Store, run: RunName, number: int) -> bool:
 
 
 def _continuing(store: Store, run: RunName, claim: Claim) -> Claim:
-    from msgspec import structs
-
     claims = (journal.read_claim(store, run, n) for n in store.journals(run))
     first = next(filter(None, claims), claim)
     if first.backend != claim.backend:
@@ -174,21 +236,12 @@ def _continuing(store: Store, run: RunName, claim: Claim) -> Claim:
     return structs.replace(claim, salt=first.salt)
 
 
-def _watch(
-    store: Store, run: RunName, seen: DriverStatus, clock: Clock, say: Callable[[str], None]
+def _await_a_sign(
+    watch: DriverWatch, run: RunName, seen: DriverStatus, say: Callable[[str], None]
 ) -> DriverStatus:
-    """A journal that grows has a live driver, whatever the clocks of the two hosts say."""
-    path = run.journal(seen.journal)
-    size = store.volume.size(path)
     if seen.claim:
         say(f"run {run} was driven from {seen.claim.host}. Waiting for a sign of that driver.")
-    give_up = clock.time() + (_SILENT_SECONDS if seen.claim else _UNWRITTEN_CLAIM_SECONDS)
-    while clock.time() < give_up:
-        clock.sleep(0.5)
-        if store.volume.size(path) != size:
-            now = driver_status(store, run, clock.time(), "")
-            return now if now.life in (Life.ENDED, Life.DETACHED) else now._replace(life=Life.LIVE)
-    return seen._replace(life=Life.DEAD)
+    return watch.settle([run], _SILENT_SECONDS if seen.claim else _UNWRITTEN_CLAIM_SECONDS)[run]
 
 
 def _refusal(run: RunName, seen: DriverStatus) -> SwathError:
@@ -199,7 +252,18 @@ def _refusal(run: RunName, seen: DriverStatus) -> SwathError:
     )
 
 
+def identity_of(pid: int) -> str:
+    """Return what tells a living process from any other with its number, if Linux says."""
+    with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
+        words = file.read().rpartition(b")")[2].decode().split()
+        with open("/proc/sys/kernel/random/boot_id") as boot:
+            return f"{boot.read(8)}-{words[19]}" if words and words[0] not in "ZX" else ""
+    return ""
+
+
 def _is_running(claim: Claim) -> bool:
+    if claim.process:  # which holds even if this host's clock has been set since
+        return identity_of(claim.pid) == claim.process
     import psutil
 
     try:

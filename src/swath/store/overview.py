@@ -1,6 +1,7 @@
-"""This module keeps the little that `swath status` shows of an ended run on this host.
+"""This module keeps the little that `swath status` has learnt of a run on this host.
 
-Like the index, it is only a cache of the journals.
+That is what it shows of an ended run, and which drivers it has awaited in vain. Like the index, it
+is only a cache.
 """
 
 from collections.abc import Callable
@@ -15,9 +16,10 @@ from swath.model.errors import StoreError
 from swath.model.tasks import Outcome, make_key
 from swath.state import entries
 from swath.state.tasks import TaskState
-from swath.store import journal
+from swath.store import journal, turns
 from swath.store.history import History
 from swath.store.layout import RunName, Store
+from swath.store.leases import DriverStatus
 from swath.store.volumes.folder import Folder
 from swath.transport.private import private_folder
 
@@ -78,7 +80,25 @@ def recall_overviews(store: Store, read: Reader) -> list[Overview]:
     overviews = (
         structs.replace(_recall(store, run, read), name=name) for run, name in store.names().items()
     )
-    return sorted(overviews, key=lambda each: each.claims[0].time if each.claims else 0)
+    return sorted(overviews, key=lambda each: turns.turn_of(next(iter(each.claims), None)))
+
+
+def note_silence(seen: DriverStatus) -> None:
+    with suppress(StoreError):
+        cache = Folder(private_folder())
+        cache.make_folder("overviews")
+        cache.replace(_name_of_silence(seen), b"silent")
+
+
+def was_silent(seen: DriverStatus) -> bool:
+    """Say whether this driver has been awaited in vain, and has written nothing since."""
+    with suppress(StoreError):
+        return bool(Folder(private_folder()).size(_name_of_silence(seen)))
+    return False
+
+
+def _name_of_silence(seen: DriverStatus) -> str:
+    return f"overviews/{make_key(msgspec.msgpack.encode([seen.claim, seen.size])).hex()}"
 
 
 def _recall(store: Store, run: RunName, read: Reader) -> Overview:

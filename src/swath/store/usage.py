@@ -79,5 +79,6 @@ class DecidingAttempts:
         return used
 
 
-def _rank(used: AttemptUsage) -> tuple[int, bool, float]:
-    return used.attempt, used.succeeded, used.started
+def _rank(used: AttemptUsage) -> tuple[int, bool, int, float]:
+    # By array before time, since two nodes' clocks may differ.
+    return used.attempt, used.succeeded, used.array, used.started

@@ -78,20 +78,6 @@ def test_an_ended_run_is_read_once_and_a_damaged_cache_is_no_harm(troubled, tmp_
     assert look().counts["make"]["failed"] == 1
 
 
-def test_a_run_driven_from_another_host_is_judged_by_its_heartbeat(user, monkeypatch):
-    driver = user.start_swath("map", LONG, ":::", "1")
-    until(lambda: user.swath("logs", code=None).lines == ["early1"])
-    monkeypatch.setattr("swath.store.leases.this_host", lambda: "another-login-node")
-    store = Store.at(str(user.folder / ".swath"))
-    (run,) = store.runs()
-    began_at = History(store, run, 0).claims[0].time
-    assert History(store, run, began_at + 1).state == "running"
-    assert History(store, run, began_at + 3600).state == "abandoned"
-    user.write("go", "")
-    user.finish(driver)
-    assert History(store, run, began_at + 3600).state == "finished"
-
-
 def test_a_rows_times_are_when_the_task_ran(user):
     before = time.time()
     user.swath("map", "true", ":::", "1")

@@ -5,6 +5,7 @@ import random
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -100,6 +101,30 @@ def test_a_long_history_is_not_listed_again_and_again(bucket):
     bucket.requests.clear()
     assert volume.size("logs/a.log") == 3504
     assert len(bucket.requests) == 2
+
+
+@only_gcs
+@pytest.mark.parametrize(("writers", "readers"), [(-600, 0), (0, 600), (600, -600)])
+def test_news_in_a_long_history_shows_whatever_the_clocks_say(
+    bucket, monkeypatch, writers, readers
+):
+    def set_clock(skew):
+        clock = SimpleNamespace(time=lambda: time.time() + skew, monotonic=time.monotonic)
+        for module in ("buckets.segments", "buckets.bucket", "store.volumes.bucket"):
+            monkeypatch.setattr(f"swath.{module}.time", clock)
+
+    for n in range(3000):
+        bucket.put(segments.key_of("logs/a.log", n, time.time() - 9000), b"x")
+    reader = BucketVolume(bucket.url)
+    set_clock(readers)
+    reader.list("logs")
+    set_clock(writers)
+    for piece in (b"first", b"second"):
+        BucketVolume(bucket.url).append("logs/b.log", [piece], sync=True)
+    set_clock(readers)
+    reader.list("logs")
+    assert reader.read("logs/b.log") == b"firstsecond"
+    assert reader.age("logs/b.log") < 300
 
 
 @only_gcs

@@ -14,12 +14,15 @@ NO_SUCH_PID = 2**30
 
 class Clock:
     def __init__(self):
-        self.slept = 0.0
+        self.slept = self.stalled = 0.0
         self.meanwhile = lambda: None
         self._began = time.time()
 
     def time(self):
-        return self._began + self.slept
+        return self._began + self.now()
+
+    def now(self):
+        return self.slept + self.stalled
 
     def sleep(self, seconds):
         self.slept += seconds
@@ -58,11 +61,27 @@ def test_a_process_that_only_has_the_same_number_is_not_the_driver(claim):
     assert claim().number == 2
 
 
-def test_a_beating_driver_on_another_host_is_named_even_if_its_clock_is_behind(claim, clock):
-    first = claim(host="there", pid=42, age=200)
-    clock.meanwhile = lambda: clock.slept % 5 or first.journal.beat(clock.time() - 200)
+@pytest.mark.parametrize("behind", [200, 10**5, -(10**5)])
+def test_a_beating_driver_on_another_host_is_named_whatever_its_clock_says(claim, clock, behind):
+    first = claim(host="there", pid=42, age=behind)
+    clock.meanwhile = lambda: clock.slept % 5 or first.journal.beat(clock.time() - behind)
     with pytest.raises(SwathError, match="pid 42 on there"):
         claim()
+
+
+def test_a_stall_of_the_store_is_no_silence_of_the_driver(claim, clock, tmp_path):
+    class Stalling(Folder):
+        def size(self, path):
+            clock.stalled = 1000.0 * (clock.slept >= 1)
+            return super().size(path)
+
+        def age(self, path):
+            return clock.stalled
+
+    first = claim(host="there", pid=42)
+    clock.meanwhile = lambda: clock.slept % 5 or first.journal.beat(clock.time())
+    with pytest.raises(SwathError, match="pid 42 on there"):
+        claim(volume=Stalling(str(tmp_path)))
 
 
 def test_a_silent_driver_on_another_host_is_replaced_and_finds_out(claim, clock):

@@ -7,6 +7,7 @@ An installed one counts by name alone.
 import ast
 import os
 import sys
+import tempfile
 import time
 import traceback
 import warnings
@@ -27,6 +28,7 @@ from swath.model.tasks import make_key
 
 _DECORATORS = {"swath.shell", "swath.python", "shell", "python"}
 _START_SECONDS = 0.03  # more than a tick of the clock, and less than it takes to import and edit
+_COARSE_SECONDS = 1.5  # some filesystems keep only whole seconds
 _IMPORTED: dict[str, float] = {}  # when each module's file had last changed as it was run
 
 
@@ -220,7 +222,17 @@ def _is_new(path: str) -> bool:
     started = psutil.Process().create_time()
     if sys.platform == "linux":  # where the time of booting is cut to the second
         started += time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) - psutil.boot_time()
-    return _changed_at(path) > started + _START_SECONDS
+    return _changed_at(path) > started + _clock_ahead(os.path.dirname(path)) + _START_SECONDS
+
+
+@cache
+def _clock_ahead(folder: str) -> float:
+    """Return how far the clock that dates a folder's files is from ours, as a server's may be."""
+    for place in (os.path.join(folder, "__pycache__"), folder):
+        with suppress(OSError), tempfile.TemporaryFile(dir=place) as file:
+            ahead = os.fstat(file.fileno()).st_ctime - time.time()
+            return ahead if abs(ahead) > _COARSE_SECONDS else 0.0
+    return 0.0
 
 
 def _imported_names(name: str, members: tuple[str, ...], package: str | None) -> Iterator[str]:

@@ -77,8 +77,8 @@ class BucketStore(NodeStore):
 
     def sync_log(self) -> None:
         if self._unsent:
-            key = segments.key_of(self._log_key, self._offset, time.time())
-            self._bucket.write(key, bytes(self._unsent))
+            put = partial(self._bucket.write, data=bytes(self._unsent))
+            segments.write(self._bucket, self._log_key, self._offset, put)
             self._offset += len(self._unsent)
             self._unsent.clear()
             self._sent_at = time.monotonic()

@@ -63,7 +63,10 @@ class PublishedLog:
                 return
             if not self._path:
                 self._volume.make_folder(FOLDER)
-                self._path = f"{FOLDER}/{time.time_ns():020}-{os.urandom(4).hex()}"
+                # Names give the order, so follow one from a clock that is ahead.
+                names = (name[:20] for name in self._volume.list(FOLDER) if name[:20].isdecimal())
+                turn = max(time.time_ns(), int(max(names, default=0)) + 1)
+                self._path = f"{FOLDER}/{turn:020}-{os.urandom(4).hex()}"
             body = frames.frame(msgspec.msgpack.encode(rows), _SALT)
             self._volume.append(self._path, [body], sync=False)
 

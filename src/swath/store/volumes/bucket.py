@@ -1,5 +1,6 @@
 """Keeps a store's bytes in a bucket. A file is an object, or segments, or both in that order."""
 
+import os
 import sys
 import tempfile
 import threading
@@ -7,7 +8,8 @@ import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
+from functools import cached_property, partial
 from typing import IO, NamedTuple
 
 from swath.buckets import join, segments
@@ -19,7 +21,7 @@ _BLOCK_BYTES = 4 * 1024 * 1024
 _BLOCKS_AT_A_TIME = 8
 _MOST_BYTES_AHEAD = MOST_BYTES // 4
 _KEYS_PER_PAGE = 1000  # keys in one reply to a listing
-_OVERLAP_SECONDS = 120.0  # for slow writes, and for clocks that differ
+_OVERLAP_SECONDS = 120.0  # for slow writes
 _SECONDS_PER_PAGE = 10.0  # at this pace all is listed again, for what was later still
 _SEGMENTS_REPEATED = 64
 _SMALL_BYTES = 64 * 1024
@@ -57,7 +59,12 @@ class _KnownFolder:
     def __init__(self) -> None:
         self.files: dict[str, list[_Segment]] = {}
         self.pages = 0  # of the last listing of all segments
-        self.listed_at = self.all_listed_at = 0.0
+        self.all_listed_at = 0.0
+        self.written_at: dict[str, float] = {}  # of each file, by the bucket's clock
+
+    def add_listed(self, name: str, segment: _Segment, time: float) -> None:
+        self.add(name, segment)
+        self.written_at[name] = max(time, self.written_at.get(name, 0))
 
     def add(self, name: str, segment: _Segment) -> None:
         known = self.files.setdefault(name, [])
@@ -131,8 +138,8 @@ class BucketVolume:
                 # Even if it fails, since it may have arrived. Readers get over a hole.
                 self._ends[path] = offset + size
                 repeated = self._repeat_recent(path, spool)
-                key = segments.key_of(self._key(path), offset - repeated, time.time())
-                self.bucket.write_file(key, spool)
+                put = partial(self.bucket.write_file, file=spool)
+                key = segments.write(self.bucket, self._key(path), offset - repeated, put)
                 with self._lock:
                     known.add(name, _Segment(offset - repeated, repeated + size, key))
         return offset
@@ -169,6 +176,13 @@ class BucketVolume:
         self.list(folder)
         return self._folders[folder].size(name)
 
+    def age(self, path: str) -> float | None:
+        folder, _, name = path.rpartition("/")
+        known = self._known(folder)
+        if name not in known.written_at or not self._tells_the_time:
+            return None
+        return max(0.0, (self.bucket.now() or 0) - known.written_at[name])
+
     def read(self, path: str, offset: int = 0, size: int | None = None) -> bytes:
         spans = self._spans(path, offset, size)
         data = bytearray()
@@ -192,6 +206,15 @@ class BucketVolume:
 
     def close(self) -> None:
         self._cache.clear()
+
+    @cached_property
+    def _tells_the_time(self) -> bool:
+        with suppress(OSError):  # the caller may only read
+            if self.bucket.now() is None:
+                self.bucket.write(key := self._key(f"clock-{os.urandom(4).hex()}"), b"")
+                self.bucket.read_clock(key)
+                self.bucket.remove(key)
+        return self.bucket.now() is not None
 
     def _key(self, path: str) -> str:
         return resolve(self.locate(path))[1]
@@ -267,11 +290,12 @@ class BucketVolume:
         return data
 
     def _new_segments(self, key: str, known: _KnownFolder) -> list[Object]:
-        now, after = time.time(), None
+        now, after = time.monotonic(), None
         if now - known.all_listed_at < known.pages * _SECONDS_PER_PAGE:
-            after = segments.key_at(key, known.listed_at - _OVERLAP_SECONDS)
+            after = segments.key_at(
+                key, max(known.written_at.values(), default=0) - _OVERLAP_SECONDS
+            )
         found = self.bucket.below(f"{key}/{segments.FOLDER}", after)
-        known.listed_at = now
         if not after:
             known.all_listed_at, known.pages = now, len(found) // _KEYS_PER_PAGE
         return found
@@ -288,10 +312,9 @@ class BucketVolume:
         with self._lock:
             known = self._folders.setdefault(folder, known)
             for each in objects:
-                known.add(
-                    each.key.rpartition("/")[2], _Segment(0, each.size, each.key, each.version)
-                )
+                whole = _Segment(0, each.size, each.key, each.version)
+                known.add_listed(each.key.rpartition("/")[2], whole, each.time)
             for each in appended:
                 if parsed := segments.parse(each.key):
-                    known.add(parsed[0], _Segment(parsed[1], each.size, each.key))
+                    known.add_listed(parsed[0], _Segment(parsed[1], each.size, each.key), each.time)
             return sorted(names - {segments.FOLDER} | known.files.keys())

@@ -7,11 +7,13 @@ There each call may run twice, since a request is repeated if the connection dro
 import errno
 import os
 import threading
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import cached_property
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
 from typing import Any
 
+from swath.formats import lagging
 from swath.formats.ownership import STORE_FOLDERS, Guard
 from swath.model.errors import StoreError
 from swath.model.faults import cure_for
@@ -28,6 +30,8 @@ _LOCAL_FILESYSTEMS = {
     "overlay",
     "apfs",
 }
+# On these one machine dates every write. On Lustre, GPFS and others the writer's own host does.
+_WITH_ONE_CLOCK = {*_LOCAL_FILESYSTEMS, "nfs", "nfs4", "fuse.mfs"}
 _NETWORK_LAG_SECONDS = 120.0  # NFS caches attributes and missing names for up to a minute
 _MOST_OPEN_FILES = 64
 
@@ -44,6 +48,10 @@ class Folder:
 
     @cached_property
     def lag_seconds(self) -> float:
+        return lag_of(self._kind)
+
+    @cached_property
+    def _kind(self) -> str:
         import psutil
 
         root = os.path.realpath(self._root)
@@ -53,7 +61,9 @@ class Folder:
             if os.path.commonpath([root, os.path.abspath(mount.mountpoint)]) == mount.mountpoint
         ]
         nearest = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
-        return lag_of(nearest.fstype if nearest else "")
+        if nearest and nearest.device.startswith("mfs#"):  # MooseFS, whose type is a bare "fuse"
+            return "fuse.mfs"
+        return nearest.fstype if nearest else ""
 
     def filesystem(self) -> str:
         """Return the type of its filesystem, or nothing, as a login node tells without psutil."""
@@ -68,7 +78,7 @@ class Folder:
     def create(self, path: str, pieces: Iterable[bytes]) -> bool:
         with self._explained("write", path):
             try:
-                descriptor = os.open(self.locate(path), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+                descriptor = self._open_to_write(path, os.O_EXCL)
             except FileExistsError:
                 return False
             try:
@@ -86,7 +96,7 @@ class Folder:
 
     def append(self, path: str, pieces: Iterable[bytes], *, sync: bool) -> int:
         with self._explained("write", path):
-            descriptor = os.open(self.locate(path), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+            descriptor = self._open_to_write(path, os.O_APPEND)
             offset = os.lseek(descriptor, 0, os.SEEK_END)
             _write(descriptor, pieces, sync)
         return offset
@@ -94,7 +104,7 @@ class Folder:
     def write_at(self, path: str, offset: int, data: bytes, sync: bool) -> None:
         """Write at an offset. Unlike `append`, this may be repeated after a connection drops."""
         with self._explained("write", path):
-            descriptor = os.open(self.locate(path), os.O_WRONLY | os.O_CREAT, 0o600)
+            descriptor = self._open_to_write(path, 0)
             os.lseek(descriptor, offset, os.SEEK_SET)
             _write(descriptor, [data], sync)
 
@@ -106,7 +116,8 @@ class Folder:
         with self._explained("create", path):
             parts = path.split("/") if path else []
             for depth in range(len(parts) + 1):  # makedirs gives its mode to the last one only
-                os.makedirs(os.path.join(self._root, *parts[:depth]), 0o700, exist_ok=True)
+                place = os.path.join(self._root, *parts[:depth])
+                lagging.afresh(self._root, place, partial(os.makedirs, place, 0o700, exist_ok=True))
 
     def link(self, folder: str, targets: Mapping[str, str]) -> None:
         links = [(f"{folder}/{name}", self.locate(target)) for name, target in targets.items()]
@@ -125,7 +136,12 @@ class Folder:
 
     def list(self, folder: str) -> list[str]:
         with self._explained("list", folder, missing_ok=True):
-            return sorted(os.listdir(self.locate(folder)))
+            with suppress(FileNotFoundError):
+                if (names := os.listdir(self.locate(folder))) or folder:
+                    return sorted(names)
+            if not folder:  # the names in it are then fresh too, and so on down
+                lagging.refresh(self._root, self._root)
+                return sorted(os.listdir(self._root))
         return []
 
     def size(self, path: str) -> int:
@@ -133,6 +149,25 @@ class Folder:
         with self._explained("read", path, missing_ok=True), open(self.locate(path), "rb") as file:
             return file.seek(0, os.SEEK_END)
         return 0
+
+    def age(self, path: str) -> "float | None":
+        return self.age_by_dates(path) if has_one_clock(self._kind) else None
+
+    def age_by_dates(self, path: str) -> "float | None":
+        """Set a file's date against the one that a new file would get."""
+        with suppress(OSError):
+            now = self._date_at_start + time.monotonic()  # first, so that a stall adds nothing
+            with open(self.locate(path), "rb") as file:
+                return max(0.0, now - os.fstat(file.fileno()).st_mtime)
+        return None
+
+    @cached_property
+    def _date_at_start(self) -> float:
+        """Return what the filesystem's clock showed when `time.monotonic` was 0."""
+        import tempfile
+
+        with tempfile.TemporaryFile(dir=self._root) as file:
+            return os.fstat(file.fileno()).st_mtime - time.monotonic()
 
     def read(self, path: str, offset: int = 0, size: int | None = None) -> bytes:
         with self._explained("read", path, missing_ok=True), open(self.locate(path), "rb") as file:
@@ -156,7 +191,10 @@ class Folder:
             try:
                 descriptor = self._open.pop(path, None)
                 if descriptor is None:
-                    descriptor = os.open(self.locate(path), os.O_RDONLY)
+                    place = self.locate(path)
+                    descriptor = lagging.afresh(
+                        self._root, place, partial(os.open, place, os.O_RDONLY)
+                    )
                     if len(self._open) >= _MOST_OPEN_FILES:
                         os.close(self._open.pop(next(iter(self._open))))
                 self._open[path] = descriptor
@@ -171,6 +209,10 @@ class Folder:
         with self._lock:
             while self._open:
                 os.close(self._open.popitem()[1])
+
+    def _open_to_write(self, path: str, flags: int) -> int:
+        place, flags = self.locate(path), os.O_WRONLY | os.O_CREAT | flags
+        return lagging.afresh(self._root, place, partial(os.open, place, flags, 0o600))
 
     @contextmanager
     def _explained(self, verb: str, path: str, *, missing_ok: bool = False) -> Iterator[None]:
@@ -192,6 +234,10 @@ class Folder:
 
 def call(root: str, method: str, *arguments: Any) -> Any:
     return getattr(Folder(root), method)(*arguments)
+
+
+def has_one_clock(filesystem: str) -> bool:
+    return filesystem in _WITH_ONE_CLOCK
 
 
 def lag_of(filesystem: str) -> float:

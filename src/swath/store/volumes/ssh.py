@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-from swath.formats import ownership, walking
+from swath.formats import lagging, ownership, walking
 from swath.model import faults
 from swath.model.errors import StoreError
 from swath.store.files import parcels
@@ -14,7 +14,7 @@ from swath.store.volumes.page_cache import PageCache
 from swath.transport.ssh.login import Login
 from swath.transport.ssh.session import Dropped
 
-TRAVELLING_MODULES = (faults, walking, ownership, folder, parcels)
+TRAVELLING_MODULES = (faults, lagging, walking, ownership, folder, parcels)
 _PIECE_BYTES = 4 * 1024 * 1024
 _PAGE_BYTES = 256 * 1024
 _AHEAD_BYTES = 4 * _PAGE_BYTES
@@ -37,7 +37,11 @@ class SshVolume:
 
     @cached_property
     def lag_seconds(self) -> float:
-        return folder.lag_of(self._call("filesystem"))
+        return folder.lag_of(self._kind)
+
+    @cached_property
+    def _kind(self) -> str:
+        return str(self._call("filesystem"))
 
     def locate(self, path: str) -> str:
         return walking.below(self._root, path)
@@ -86,6 +90,9 @@ class SshVolume:
     def size(self, path: str) -> int:
         self._expected = {}
         return int(self._call("size", path))
+
+    def age(self, path: str) -> float | None:
+        return self._call("age_by_dates", path) if folder.has_one_clock(self._kind) else None
 
     def read(self, path: str, offset: int = 0, size: int | None = None) -> bytes:
         left = sys.maxsize if size is None else size

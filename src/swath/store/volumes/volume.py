@@ -49,6 +49,12 @@ class Volume(Protocol):
 
     def size(self, path: str) -> int: ...
 
+    def age(self, path: str) -> float | None:
+        """Return the seconds since a file was last written, by the store's own clock.
+
+        Return None if it has no such clock, or if the caller may not write and so cannot read it.
+        """
+
     def read(self, path: str, offset: int = 0, size: int | None = None) -> bytes:
         """Read bytes no staler than the last `size` of the file, or `list` of its folder.
 
