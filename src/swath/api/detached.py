@@ -46,7 +46,8 @@ class Run:
     @explaining_faults()
     def status(self) -> dict[str, Any]:
         """Return how far the run has got, with the fields of `swath status --json`."""
-        return status_data(recall_overview(self._runs.store, self._run, self._runs.history))
+        read = self._runs.reader([self._run])
+        return status_data(recall_overview(self._runs.store, self._run, read))
 
     @explaining_faults()
     def wait(self, timeout: float | None = None) -> Report:
@@ -56,7 +57,7 @@ class Run:
 
     @explaining_faults()
     def cancel(self) -> None:
-        """End the run and all that waits for it. Return when their jobs have left the queue."""
+        """End the run and all that needs its success. Return when their jobs have gone."""
         self._runs.cancel(self._run)
 
 
@@ -69,6 +70,7 @@ def submit(
     table: str | os.PathLike[str] | None = None,
     after: Run | str | Iterable[Run | str] = (),
     after_each: Run | str | None = None,
+    after_any: Run | str | Iterable[Run | str] = (),
     name: str | None = None,
     profile: str | None = None,
     **settings: Unpack[CommandSettings],
@@ -78,6 +80,7 @@ def submit(
     It runs for each of `values` (a tuple fills `{1}`, `{2}` and so on), each row of `table` or
     each number below `count`; with none of these, once. `after` names runs, or jobs as "job:123",
     all of whose tasks must succeed first. `after_each` has task i wait for task i of that run.
+    `after_any` names runs or jobs that must have ended first, however they did.
     `settings` are such as `on`, `memory` and `retries`, and stand over swath.toml.
     """
     if not (isinstance(command, str) and command.strip()) or "\0" in command:
@@ -87,15 +90,14 @@ def submit(
         raise SwathError("submit: a setting cannot be a function, since no driver would call it.")
     rows = _choose_values(values, count, table)
     site = open_site(configuration)
-    several = isinstance(after, Iterable) and not isinstance(after, str)
-    earlier: Iterable[object] = after if several else [after]  # type: ignore[assignment]
     submission = CheckedRun(
         configuration,
         site,
         command.strip(),
         rows,
-        [_name_of(each, site) for each in earlier if each is not None],
+        _names_of(after, site),
         None if after_each is None else _name_of(after_each, site),
+        _names_of(after_any, site),
         name,
     )
     return submission.queue()
@@ -122,6 +124,7 @@ class CheckedRun:
         values: Values | None,
         after: Sequence[str],
         after_each: str | None,
+        after_any: Sequence[str],
         name: str | None,
     ) -> None:
         """Check the run. With no `values`, the command runs once, as it stands."""
@@ -133,7 +136,7 @@ class CheckedRun:
         # A name must go on meaning this run, even if the same command is submitted again.
         self._work = Work(f"submit {command}".strip(), word, os.urandom(8), name)
         self._stem = self._work.stem(site.folder)
-        self.predecessors = Predecessors(site, after, after_each)
+        self.predecessors = Predecessors(site, after, after_each, after_any)
         source = MapSource(
             command if values else "",
             values or sources.from_rows([(command,)], 1),
@@ -145,6 +148,8 @@ class CheckedRun:
             files=site.files_to_send,
         )
         self.launch = Launch(site, source, self.predecessors, values.length if values else 1)
+        if after_any and not self.predecessors.cancel_reason:
+            self.preview()  # for which a backend refuses what it cannot wait for
 
     def preview(self) -> Preview:
         return self.launch.preview(self._stem)
@@ -164,6 +169,11 @@ def _configure(call: str, profile: str | None, settings: Mapping[str, object]) -
         if DEFINITIONS[setting].scope is Scope.WORKFLOW:
             raise SwathError(f"{call}: only the processes of a workflow have {setting!r}.")
     return load_configuration(layer, call, profile)
+
+
+def _names_of(runs: object, site: Site) -> list[str]:
+    several = runs if isinstance(runs, Iterable) and not isinstance(runs, str) else [runs]
+    return [_name_of(each, site) for each in several if each is not None]
 
 
 def _name_of(run: object, site: Site) -> str:

@@ -30,6 +30,9 @@ _TIMED_OUT = 124  # as timeout(1) has it
 @click.option(
     "--after-each", metavar="RUN", multiple=True, help="Start task i once its task i has succeeded."
 )
+@click.option(
+    "--after-any", metavar="RUN", multiple=True, help="Start once it has ended, however it did."
+)
 @options.run_flags
 @options.setting_flags(options.settings_in(Scope.RUN, Scope.TASKS, Scope.COMMANDS))
 def submit_command(
@@ -39,6 +42,7 @@ def submit_command(
     null: bool,
     after: tuple[str, ...],
     after_each: tuple[str, ...],
+    after_any: tuple[str, ...],
     name: str | None,
     dry_run: bool,
     **flags: Any,
@@ -73,7 +77,7 @@ def submit_command(
         )
     partner = after_each[0] if after_each else None
     site = open_site(configuration)
-    submission = CheckedRun(configuration, site, command, values, after, partner, name)
+    submission = CheckedRun(configuration, site, command, values, after, partner, after_any, name)
     if dry_run:
         sys.stdout.buffer.write(describe_preview(submission.preview()))
         return
@@ -126,11 +130,11 @@ def wait_command(names: tuple[str, ...], timeout: str | None, quiet: bool, **fla
     return 0 if all_well and set(fates.values()) <= {Fate.SUCCEEDED} else 1
 
 
-@click.command("cancel", short_help="Cancel runs, and all that waits for them.")
+@click.command("cancel", short_help="Cancel runs, and all that needs their success.")
 @runs_argument
 @options.setting_flags(WHERE_RUNS_ARE)
 def cancel_command(names: tuple[str, ...], **flags: Any) -> None:
-    """Cancel runs and all that waits for them; by default the latest.
+    """Cancel runs and all that needs their success; by default the latest.
 
     \b
       swath cancel simulate-4be01c

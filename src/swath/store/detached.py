@@ -23,7 +23,7 @@ def write_verdicts(store: Store, run: RunName, verdicts: list[entries.Entry]) ->
 
 
 def followers(store: Store, run: RunName) -> list[RunName]:
-    """Return the runs that wait for this one, however indirectly, the most distant first."""
+    """Return the runs that need its success, however indirectly, the most distant first."""
     direct: dict[RunName, list[RunName]] = {}
     for other in store.runs():
         terms = terms_of(store, other)
@@ -33,6 +33,12 @@ def followers(store: Store, run: RunName) -> list[RunName]:
     for each in found:
         found += direct.pop(each, ())
     return list(dict.fromkeys(reversed(found[1:])))
+
+
+def is_end_awaited(store: Store, run: RunName) -> bool:
+    """Say whether another run is to start when this one has ended, however it does."""
+    everyones = (terms_of(store, other) for other in store.runs())
+    return any(terms and run in terms.after_any for terms in everyones)
 
 
 def ask_to_cancel(store: Store, run: RunName, driver: int) -> None:

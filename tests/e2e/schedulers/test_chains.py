@@ -9,6 +9,8 @@ from tests.support.waiting import until
 everywhere = pytest.mark.on(*sites.NAMES)
 # Google Batch has no dependencies.
 with_dependencies = pytest.mark.on(*(name for name in sites.NAMES if name != "google"))
+# AWS Batch can wait only for a success.
+with_any_end = pytest.mark.on(*(name for name in sites.NAMES if name not in sites.CLOUDS))
 # On HTCondor a supervisor outlives its followers by a moment.
 EMPTY_AT_ONCE = set(sites.NAMES) - {"htcondor"}
 
@@ -102,6 +104,42 @@ def test_cancelling_a_run_cancels_its_followers(site, user, chains):
     assert not site.notes("ran")
 
 
+@with_any_end
+def test_after_any_follows_a_failure_a_cancel_and_a_run_that_never_started(site, user, chains):
+    failing = chains.submit(f"{GATED}; echo failing >> order; exit 3")
+    doomed = chains.submit("echo doomed >> order", "--after", failing)
+    last = chains.submit("echo last >> order", "--after-any", doomed, "--after-any", failing)
+    endless = chains.submit("echo x >> endless; while [ -e endless ]; do sleep 0.1; done")
+    tidy = chains.submit("echo tidy >> tidied", "--after-any", endless)
+    assert f"it follows the end of run {doomed}" in user.swath("status", last).stdout.decode()
+    chains.open_the_gate()
+    user.swath("wait", last)
+    assert site.notes("order") == ["failing", "last"]
+    until(lambda: site.notes("endless"))
+    assert not site.notes("tidied")
+    user.swath("cancel", endless)
+    user.swath("wait", tidy)
+    assert site.notes("tidied") == ["tidy"]
+
+
+@everywhere
+def test_after_any_follows_what_is_already_over(site, user, chains):
+    failed = chains.submit("exit 3")
+    user.swath("wait", code=1)
+    never_queued = chains.submit("true", "--after", failed)
+    chains.submit("echo ran", "--after-any", failed, "--after-any", never_queued)
+    user.swath("wait")
+    assert user.swath("logs").lines == ["ran"]
+
+
+@pytest.mark.on(*sites.CLOUDS)
+def test_after_any_is_refused_with_a_cure_where_it_cannot_wait(site, user, chains):
+    first = chains.submit(GATED)
+    refusal = user.swath("submit", "--on", site.on, "--after-any", first, "true", code=2)
+    assert "once swath wait has returned" in refusal.stderr
+    assert len(user.swath("status", "--all").lines) == 2
+
+
 @pytest.mark.on("slurm", "sge", "htcondor", "lsf")
 def test_a_follower_starts_while_other_predecessors_still_run(site, chains):
     first = chains.submit(f"[ {{}} = 0 ] || {{ {GATED}; }}", "--count", "2")
@@ -117,10 +155,11 @@ def test_a_run_can_follow_jobs_that_swath_did_not_submit(site, user, chains):
     good, bad = (chains.submit_by_hand(f"{GATED}; exit {code}") for code in (0, 3))
     follows_good = chains.submit("echo good >> ran", "--after", good)
     follows_bad = chains.submit("echo bad >> ran", "--after", bad)
+    follows_end = chains.submit("echo end >> ended", "--after-any", bad)
     user.swath("wait", "--on", site.on, "--timeout", "0.1s", good, code=124)
-    assert not site.notes("ran")
+    assert not site.notes("ran") and not site.notes("ended")
     chains.open_the_gate()
-    user.swath("wait", follows_good)
+    user.swath("wait", follows_good, follows_end)
     user.swath("wait", follows_bad, code=1)
     assert site.notes("ran") == ["good"]
     if site.on != "pbs":  # which by default forgets a job as it ends

@@ -21,18 +21,27 @@ JOB_PREFIX = "job:"
 class Predecessors:
     """These are the runs and jobs that a new detached run waits for."""
 
-    def __init__(self, site: Site, after: Sequence[str], after_each: str | None) -> None:
+    def __init__(
+        self,
+        site: Site,
+        after: Sequence[str],
+        after_each: str | None,
+        after_any: Sequence[str] = (),
+    ) -> None:
         self.cancel_reason = ""  # why nothing can run, if that is known already
         self.jobs: list[str] = []  # live ones that are not swath's
+        self.jobs_to_end: list[str] = []  # likewise, but they need not succeed
+        self.runs_to_end: list[DetachedRun] = []
         self._site = site
         self._watch = Watch(site.store, lambda _: site)
         self._runs: list[tuple[DetachedRun, bool]] = []  # each with whether it is paired
         self._partner = partner = self._paired_with(after_each) if after_each is not None else None
-        for name in dict.fromkeys(after):
-            if name.startswith(JOB_PREFIX):
-                self._add_job(name)
-            else:
-                self._add_run(site.store.find_run(name))
+        for names, must_succeed in ((after, True), (after_any, False)):
+            for name in dict.fromkeys(names):
+                if name.startswith(JOB_PREFIX):
+                    self._add_job(name, must_succeed)
+                else:
+                    self._add_run(site.store.find_run(name), must_succeed)
         if partner:
             self._runs.append((partner, True))
         self.partners_cut = [each.groups for each in partner.intents] if partner else None
@@ -61,6 +70,8 @@ class Predecessors:
                 self.jobs.remove(job)
             elif fate is not Fate.LIVE:
                 raise SwathError(f"{JOB_PREFIX}{job} has just ended, with no sign of success.")
+        look_up = self._site.backend.look_up
+        self.jobs_to_end = [job for job in self.jobs_to_end if look_up(job)[1] is Fate.LIVE]
 
     def dependencies(self, arrays: Arrays, position: int) -> list[Dependency]:
         """Return the jobs that `arrays[position]` must wait for."""
@@ -68,6 +79,9 @@ class Predecessors:
         for other, paired in self._runs:
             if not paired:
                 after += (Dependency(job, Until.SUCCESS) for job in _live_jobs(other))
+        ending = [*self.jobs_to_end, *(job for run in self.runs_to_end for job in _live_jobs(run))]
+        named = {each.job for each in after}  # a success is an end too
+        after += (Dependency(job, Until.END) for job in dict.fromkeys(ending) if job not in named)
         if not self._partner:
             return after
         live = _live_jobs(self._partner)
@@ -75,7 +89,11 @@ class Predecessors:
         own = {task for group in arrays[position] for task in group}
         for intent in self._partner.intents:
             job = self._partner.history.jobs.get(intent.array)
-            if job in live and any(task in own for group in intent.groups for task in group):
+            if (
+                job in live
+                and job not in ending
+                and any(task in own for group in intent.groups for task in group)
+            ):
                 after.append(Dependency(job, until))
         return after
 
@@ -97,9 +115,12 @@ class Predecessors:
             )
         return self._watch.follow(run, generations=1)
 
-    def _add_run(self, run: RunName) -> None:
+    def _add_run(self, run: RunName, must_succeed: bool) -> None:
         if other := self._follow(run):
-            self._runs.append((other, False))
+            if must_succeed:
+                self._runs.append((other, False))
+            else:
+                self.runs_to_end.append(other)
             return
         history = History(self._site.store, run, self._site.clock.time())
         if not history.end:
@@ -107,19 +128,19 @@ class Predecessors:
                 f"run {run} is not detached and has not ended, so the scheduler does not have all "
                 f"its jobs. Submit this one after: swath wait {run}"
             )
-        if not history.went_well:
+        if must_succeed and not history.went_well:
             self.cancel_reason = f"run {run} did not succeed"
 
-    def _add_job(self, name: str) -> None:
+    def _add_job(self, name: str, must_succeed: bool) -> None:
         job, fate = self._site.backend.look_up(name.removeprefix(JOB_PREFIX))
         if fate is Fate.UNKNOWN:
             raise SwathError(
                 f"{self._site.settings.on} knows no {name}. If it ended long ago, leave it out."
             )
-        if fate is Fate.FAILED:
+        if fate is Fate.FAILED and must_succeed:
             self.cancel_reason = f"{name} did not succeed"
         elif fate is Fate.LIVE:
-            self.jobs.append(job)
+            (self.jobs if must_succeed else self.jobs_to_end).append(job)
 
     def _weigh(self) -> None:
         for other, paired in self._runs:
@@ -133,6 +154,8 @@ class Predecessors:
             for other, paired in self._runs
             if _live_jobs(other)
         ]
+        waits += (f"after_any {JOB_PREFIX}{job}" for job in self.jobs_to_end)
+        waits += (f"after_any {other.run}" for other in self.runs_to_end if _live_jobs(other))
         if waits and not (self.cancel_reason or self._site.limits.chains):
             raise SwathError(
                 f"on {self._site.settings.on}, a job cannot wait for another, which "

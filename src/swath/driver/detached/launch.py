@@ -7,8 +7,9 @@ from itertools import islice
 from msgspec import structs
 
 from swath.driver.calls import Steps
-from swath.driver.checkpoints import Checkpoints, warn_of_last_element
+from swath.driver.checkpoints import Checkpoints, outlasts_elements, warn_of_last_element
 from swath.driver.detached.dependencies import Predecessors
+from swath.driver.detached.fitting import Fitting
 from swath.driver.intake import TASKS_AT_A_TIME, Shapes, specs_for_node, tasks_entry
 from swath.driver.pool import Pool
 from swath.driver.preview import IdleLink, Preview, preview_of
@@ -20,7 +21,6 @@ from swath.model.errors import SchedulerBusy, SwathError
 from swath.model.jobs import Dependency, Phase, Until
 from swath.model.resources import Resources
 from swath.model.tasks import Task, TaskSource
-from swath.model.units import format_time
 from swath.plan import fixed
 from swath.plan.decisions import Submit
 from swath.sites.base import Site
@@ -59,18 +59,19 @@ class Launch:
         predecessors.check_count(count)
         self._resources = _resources(site, tasks[0]) if tasks else Resources()
         like = predecessors.partners_cut
-        self.cut = fixed.cut(count, settings, self._resources, site.limits, site.policy, like)
-        site.backend.check(self.cut.request)
+        longest = settings.checkpoint and not outlasts_elements(site)
+        terms = (count, settings, self._resources, site.limits, site.policy, like)
+        self._fitting = Fitting(site, partial(fixed.cut, *terms, longest=longest))
         if self.cut.throttle and len(self.cut.arrays) > 1 and not site.limits.chains:
             raise SwathError(f"{settings.on} cannot hold several arrays to one -j. Leave it out.")
         tasks += coming
         if settings.checkpoint:
             warn_of_last_element(site, self.cut.request.time)
-        elif self.cut.short_of_time:
-            site.say(
-                f"an element gets at most {format_time(self.cut.request.time or 0)}, which is less "
-                "than all of its tasks and retries may take. Those that it cuts short will fail."
-            )
+        self._fitting.tell()
+
+    @property
+    def cut(self) -> fixed.Cut:
+        return self._fitting.cut
 
     def interrupt(self) -> None:
         self.fail(KeyboardInterrupt())
@@ -91,11 +92,13 @@ class Launch:
         pool = Pool("", site, lease, self._state, specs)
         try:
             self._admit(lease, specs)
-            previous = ""
-            for position in range(0 if before.cancel_reason else len(self.cut.arrays)):
-                if position:
+            if self.cut.arrays and not before.cancel_reason:
+                first = partial(self._queue, pool, lease.logs, 0, "")
+                waits = bool(before.dependencies(self.cut.arrays, 0))
+                job = self._fitting.queue_first(pool, first, self._raise_if_stopped, waits=waits)
+                for position in range(1, len(self.cut.arrays)):
                     site.clock.sleep(site.settings.submit_rate)
-                previous = self._queue(pool, lease.logs, position, previous)
+                    job = self._queue(pool, lease.logs, position, job)
             self._raise_if_stopped()
             terms = entries.Detached(
                 time=site.clock.time(),
@@ -104,6 +107,8 @@ class Launch:
                 waits=before.waits,
                 jobs=before.jobs,
                 cancel_reason=before.cancel_reason,
+                after_any=[other.run for other in before.runs_to_end],
+                after_any_jobs=before.jobs_to_end,
             )
             lease.journal.end(terms)
         except BaseException as error:
@@ -167,7 +172,8 @@ class Launch:
         after += [Dependency(previous, Until.END)] if previous else []
         chain = Chain(retries, self._predecessors.gates)
         process = structs.replace(self._tasks[0].process, name=_PROCESS)
-        return Submit(array.with_groups(groups), process, cut.request, Budget(), chain, after)
+        submit = Submit(array.with_groups(groups), process, cut.request, Budget(), chain, after)
+        return submit._replace(most_at_once=cut.most_at_once, end_seconds=cut.end_seconds)
 
     def _was_taken(self, pool: Pool, logs: Logs, array: Array) -> bool:
         """Say whether the array was queued. If that is unclear, ask the scheduler and the logs."""

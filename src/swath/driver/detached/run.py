@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable, Mapping
 from functools import cache
 
+from msgspec import structs
+
 from swath.driver.deaths import cause_of_death
 from swath.formats.causes import Cause
 from swath.model.jobs import ElementState, Phase
@@ -15,6 +17,7 @@ from swath.model.tasks import NO_OUTPUT, Result
 from swath.sites.base import Site
 from swath.state import entries
 from swath.state.arrays import Element
+from swath.state.hosts import short_name
 from swath.state.run import EndedAttempt
 from swath.state.tasks import OPEN, UNSUCCESSFUL
 from swath.store import detached
@@ -82,13 +85,15 @@ class DetachedRun:
             if element.state and not element.cancelled:
                 is_last = element.state.phase in (Phase.BLOCKED, Phase.ENDED)
                 self._last_words[element] = element.state if is_last else None
-        self.settle(patient=True)
+        self.settle(now, patient=True)
 
-    def settle(self, *, patient: bool) -> None:
-        """Judge what has left the queue. Unless `patient`, the verdicts are only likely."""
+    def settle(self, now: float, *, patient: bool) -> None:
+        """Judge what has left the queue. Unless `patient`, the verdicts are only likely.
+
+        `now` is from before the logs were read, as a store that stalls makes what was read old.
+        """
         state = self._state
         logs = self.history.logs
-        now = self.site.clock.now()
         gone = (element for element in self.unsettled if not is_listed(element))
         over = [element for element in gone if not patient or self._is_dead(element, now)]
         state.read(logs.stop_waiting([(each.array.number, each.index) for each in over]))
@@ -125,7 +130,8 @@ class DetachedRun:
                 result = Result(Cause.CANCELLED, message=reason, output=output)
             else:
                 death = death or self._death(element, scheduler_output(element.host))
-                result = _share_of(death, element, task, output)
+                host = short_name(element.host or "")
+                result = structs.replace(_share_of(death, element, task, output), host=host)
             verdicts.append(EndedAttempt(task, tasks.retry_state(task).attempt, result))
         return verdicts
 

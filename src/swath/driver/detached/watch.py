@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, partial
 
 from swath.driver.detached.run import DetachedRun, is_in_doubt, is_listed
 from swath.model.errors import StoreError
@@ -27,6 +28,7 @@ class Watch:
         self._site_of = site_of
         self._runs: dict[RunName, DetachedRun] = {}  # each after those that it waits for
         self._ended_jobs: dict[str, Fate] = {}
+        self._is_end_awaited = cache(partial(detached.is_end_awaited, store))
 
     def follow(self, run: RunName, generations: int = _GENERATIONS) -> DetachedRun | None:
         """Follow a run and that many generations of predecessors. Give None unless detached."""
@@ -38,6 +40,8 @@ class Watch:
             for wait in () if followed.recorded or not generations else terms.waits:
                 if predecessor := self.follow(RunName(*wait.run), generations - 1):
                     followed.predecessors.append((predecessor, wait.paired))
+            for other in () if followed.recorded or not generations else terms.after_any:
+                self.follow(RunName(*other), generations - 1)  # what is stuck there holds this up
             self._runs[run] = followed
         return self._runs.get(run)
 
@@ -62,8 +66,10 @@ class Watch:
             listed: defaultdict[str, list[Element]] = defaultdict(list)
             for element in filter(is_listed, run.unsettled):
                 listed[element.array.job].append(element)
+            if run.cancelled and not all(e.cancelled for each in listed.values() for e in each):
+                run.site.announce_cancel(run.run, max(run.history.intents))
             for job, elements in listed.items():
-                unwanted = [element for element in elements if _is_unwanted(run, element)]
+                unwanted = [element for element in elements if self._is_unwanted(run, element)]
                 if len(unwanted) == len(elements):
                     run.site.backend.cancel(job)
                 elif new := [element.index for element in unwanted if not element.cancelled]:
@@ -84,14 +90,15 @@ class Watch:
     def guess(self) -> None:
         """Judge what has left the queue at a last look, without waiting for late records."""
         for run in self._unrecorded:
-            run.settle(patient=False)
+            run.settle(run.site.clock.now(), patient=False)
 
     def notices(self) -> set[str]:
         """Return why jobs wait, where the user should hear of it."""
         words = set()
         for run in self._unrecorded:
             terms = run.terms
-            waits = terms.waits or terms.jobs or len(run.intents) > 1
+            named = (terms.waits, terms.jobs, terms.after_any, terms.after_any_jobs)
+            waits = any(named) or len(run.intents) > 1
             for state in {element.state for element in run.unsettled if not run.cancelled}:
                 # Most schedulers show a dependency as a hold.
                 if state and state.notable and not (waits and "held" in state.words):
@@ -112,10 +119,12 @@ class Watch:
             if fate is Fate.FAILED:
                 run.cancel_reason = f"job:{job} did not succeed"
 
-
-def _is_unwanted(run: DetachedRun, element: Element) -> bool:
-    phase = element.state and element.state.phase
-    if run.cancelled or phase is Phase.BLOCKED:
-        return True
-    # One that has started cancels its own tasks, and ends at once.
-    return phase is Phase.PENDING and all(map(run.why_cancelled, element.tasks))
+    def _is_unwanted(self, run: DetachedRun, element: Element) -> bool:
+        phase = element.state and element.state.phase
+        if run.cancelled or phase is Phase.BLOCKED:
+            return True
+        # One that has started cancels its own tasks, and ends at once.
+        if phase is not Phase.PENDING or not all(map(run.why_cancelled, element.tasks)):
+            return False
+        # Where it will leave by itself, let it: PBS removes with a held job all that waits for it.
+        return bool(run.cancel_reason) or not self._is_end_awaited(run.run)
