@@ -27,7 +27,7 @@ def clean_command(
     as_json: bool,
     **flags: Any,
 ) -> int:
-    """Remove runs from the store, with their logs and output files.
+    """Remove runs from the store, with their logs, output files and checkpoints.
 
     \b
       swath clean --older-than 30d --dry-run

@@ -17,7 +17,6 @@ from swath.model.tasks import NO_OUTPUT, Result
 from swath.sites.base import Site
 from swath.state import entries
 from swath.state.arrays import Element
-from swath.state.hosts import short_name
 from swath.state.run import EndedAttempt
 from swath.state.tasks import OPEN, UNSUCCESSFUL
 from swath.store import detached
@@ -130,7 +129,7 @@ class DetachedRun:
                 result = Result(Cause.CANCELLED, message=reason, output=output)
             else:
                 death = death or self._death(element, scheduler_output(element.host))
-                host = short_name(element.host or "")
+                host = element.short_host
                 result = structs.replace(_share_of(death, element, task, output), host=host)
             verdicts.append(EndedAttempt(task, tasks.retry_state(task).attempt, result))
         return verdicts
