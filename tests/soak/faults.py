@@ -1,9 +1,10 @@
 """The faults of one seed, and the driver that has to bear them."""
 
 import random
+import signal
 import threading
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -20,18 +21,18 @@ class Fault:
     at: float  # seconds after the start
     kind: str
     hosts: tuple[str, ...]
-    lasts: float
+    lasts: float  # for a preemption, this is Slurm's GraceTime
 
 
 def faults_of(seed, seconds):
-    """They begin within so many seconds, and may overlap."""
+    """They are due within so many seconds. Each waits until its hosts have work to harm."""
     chance = random.Random(seed)
     faults = []
     for kind in KINDS * _EACH_KIND:
         hosts, lasts = {
             "crash": ((chance.choice(NODES),), chance.uniform(2, 50)),
             "stall": (chance.choice(_STALLED), chance.uniform(3, 30)),
-            "preemption": ((chance.choice(NODES),), 0),
+            "preemption": ((chance.choice(NODES),), chance.choice((0, 0, 3))),
             "kill": (("login",), chance.uniform(0, 15)),
         }[kind]
         faults.append(Fault(chance.uniform(1, seconds), kind, hosts, lasts))
@@ -42,12 +43,15 @@ class Ordeal:
     """Runs one command to its end under faults, and starts it again whenever it is killed."""
 
     def __init__(self, cluster, words, folder):
-        self.struck = Counter()  # the faults that met a running element or the driver
+        self.struck = Counter()
         self._cluster, self._words, self._folder = cluster, words, folder
         self._began = time.monotonic()
         self._over = threading.Event()
         self._driver_lock = threading.Lock()
-        self._host_locks = defaultdict(threading.Lock)  # a dead host has no link to cut
+        self._host_locks = {
+            host: threading.Lock() for host in ("login", *NODES)
+        }  # one fault at a time
+        cluster.afterwards(cluster.admin, "scontrol", "reconfigure")  # undoes our GraceTime
         self._driver = self._start()
 
     def bear(self, faults, seconds):
@@ -77,51 +81,49 @@ class Ordeal:
             return self._cluster.user.start_swath(*self._words, stdout=out, stderr=err)
 
     def _strike(self, fault):
-        if not self._over.wait(fault.at):
-            getattr(self, f"_{fault.kind}")(fault)
+        if self._over.wait(fault.at):
+            return
+        if fault.kind == "kill":
+            self._kill(fault)
+            return
+        with ExitStack() as held:
+            for host in sorted(fault.hosts):
+                held.enter_context(self._host_locks[host])
+            while not self._over.is_set():
+                if "login" in fault.hosts or self._has_elements(fault.hosts):
+                    self._note(fault)
+                    getattr(self, f"_{fault.kind}")(*fault.hosts, seconds=fault.lasts)
+                    return
+                self._over.wait(1)
 
-    def _note(self, fault, struck):
-        self.struck[fault.kind] += struck
-        words = f"{fault.kind} on {', '.join(fault.hosts)}"
-        words += f" for {fault.lasts:.0f} s" * bool(fault.lasts) + ", in vain" * (not struck)
+    def _has_elements(self, hosts):
+        return not set(self._cluster.queued("%N", "running")).isdisjoint(hosts)
+
+    def _note(self, fault):
+        self.struck[fault.kind] += 1
+        words = f"{fault.kind} on {', '.join(fault.hosts)} ({fault.lasts:.0f} s)"
         print(f"{time.monotonic() - self._began:6.0f} s  {words}", flush=True)
         with open(self._folder / "faults", "a") as file:
             print(f"{time.time():.1f} {words}", file=file)
 
-    def _at_work(self, hosts):
-        busy = set(self._cluster.queued("%N", "running"))
-        busy -= {node for node in NODES if node not in hosts or not self._cluster.is_up(node)}
-        return not self._over.is_set() and ("login" in hosts or bool(busy))
+    def _crash(self, node, seconds):
+        self._cluster.crash(node)
+        self._over.wait(seconds)
+        self._cluster.revive(node)
 
-    def _crash(self, fault):
-        (node,) = fault.hosts
-        with self._host_locks[node]:
-            self._note(fault, self._at_work(fault.hosts))
-            self._cluster.crash(node)
-            self._over.wait(fault.lasts)
-            self._cluster.revive(node)
+    def _stall(self, *hosts, seconds):
+        self._cluster.cut(*hosts)
+        self._over.wait(seconds)
+        self._cluster.heal(*hosts)
 
-    def _stall(self, fault):
-        with ExitStack() as held:
-            hosts = [host for host in fault.hosts if self._host_locks[host].acquire(False)]
-            for host in hosts:
-                held.callback(self._host_locks[host].release)
-            self._note(fault, self._at_work(hosts))
-            self._cluster.cut(*hosts)
-            self._over.wait(fault.lasts)
-            self._cluster.heal(*hosts)
-
-    def _preemption(self, fault):
-        (node,) = fault.hosts
-        with self._host_locks[node]:
-            self._note(fault, self._at_work(fault.hosts))
-            self._cluster.preempt(node, wait=False)
+    def _preemption(self, node, seconds):
+        self._cluster.admin("scontrol", "update", "PartitionName=spare", f"GraceTime={seconds}")
+        self._cluster.preempt(node, wait=False)
 
     def _kill(self, fault):
         with self._driver_lock:
             self._driver.kill()
-            killed = self._driver.wait() == -9
-            self._note(fault, killed)
-            if killed:
+            if self._driver.wait() == -signal.SIGKILL:
+                self._note(fault)
                 self._over.wait(fault.lasts)
                 self._driver = self._start()
