@@ -114,7 +114,8 @@ def test_a_job_that_the_task_has_submitted_is_not_taken_for_its_leftover(user):
     job = "SLURM_JOB_ID=7 setsid sh -c 'echo $$ > job; exec sleep 600' >/dev/null 2>&1 &"
     command = f"{job} until [ -s job ]; do sleep 0.1; done; exit {{}}"
     user.swath("map", "--checkpoint", command, ":::", "1", code=1)
-    assert is_alive(pid := int(user.lines_of("job")[0]))
+    pid = int(user.lines_of("job")[0])
+    assert is_alive(pid)
     psutil.Process(pid).kill()
 
 
