@@ -4,6 +4,7 @@ The scheduler does that where it can. Elsewhere an element that lands on such a 
 tasks, and keeps its slot for a while, so that their next element has to start on another host.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -12,9 +13,11 @@ from swath.model.policy import Policy
 from swath.model.resources import Resources
 from swath.plan.decisions import AskForNodes, Divert, Release, Submit
 from swath.plan.hosts import FEW_HOSTS
-from swath.state.hosts import HostRecord, Standing
+from swath.state.hosts import Standing
 from swath.state.run import RunState
 from swath.state.tasks import TaskQueue
+
+_PAUSE_SECONDS = 30.0
 
 
 class Way(NamedTuple):
@@ -31,14 +34,18 @@ class Avoidance:
         self, state: RunState, pool: str, policy: Policy, say: Callable[[str], None]
     ) -> None:
         self.answers: dict[AskForNodes, Sequence[str] | None] = {}  # see `Backend.nodes_to_avoid`
+        self.pausing: set[str] = set()  # processes whose elements keep landing on a bad host
+        self._excused_at: dict[str, float] = {}
         self._state = state
         self._hosts = state.hosts
         self._pool = state.pools[pool]
+        self._name = pool
         self._policy = policy
         self._say = say
 
     def decide(self, queues: Iterable[TaskQueue]) -> AskForNodes | Divert | Release | None:
         """Prepare for the arrays of waiting tasks, and deal with those that are already queued."""
+        self.pausing.clear()
         if not self._hosts.troubled:
             return None
         for queue in queues:
@@ -94,14 +101,15 @@ class Avoidance:
                 return question
             nodes = self.answers[question]
             if nodes is None:
-                return Way(hosts=sorted(own) if self._works_elsewhere(process) else ())
+                return Way(hosts=sorted(own) if self._has_other_hosts(own) else ())
             if nodes:
                 return Way(nodes=nodes)
         return Way()
 
-    def _works_elsewhere(self, process: str) -> bool:
-        records = self._hosts.records[process].values()
-        return any(each.has_started and each.standing is Standing.GOOD for each in records)
+    def _has_other_hosts(self, hosts: set[str]) -> bool:
+        """Say whether a task of any process has started on a host of this pool but these."""
+        records = (each for by_host in self._hosts.records.values() for each in by_host.values())
+        return any(r.has_started and r.pool == self._name and r.host not in hosts for r in records)
 
     def _excuse_failed_starts(self, queue: TaskQueue) -> None:
         """Blame the hosts and not the process, if they are few and its tasks can go elsewhere."""
@@ -110,12 +118,18 @@ class Avoidance:
         failing = [each for each in records if each.standing is Standing.CANNOT_START]
         recent = sum(each.since >= stats.progress_at for each in failing)
         way = self._way(process, queue.resources, are_retries=False)
-        if not any(way) or (stats.failed_starts and recent >= self._policy.most_failed_starts):
+        if not isinstance(way, Way) or not any(way):
             return
-        stats.excuse_hosts(self._policy.most_excused_arrays)
-        for record in (each for each in failing if each.why):
-            self._name(record)
-
-    def _name(self, record: HostRecord) -> None:
-        self._say(f"swath keeps off {record.host}, where an element could not start: {record.why}")
-        record.why = ""
+        if stats.failed_starts and recent >= self._policy.most_failed_starts:
+            return
+        for each in (record for record in failing if record.why):
+            self._say(f"swath keeps off {each.host}, where an element could not start: {each.why}")
+            each.why = ""
+        now = self._state.now()
+        if not (way.hosts and any(element.running for element in self._pool.allocated)):
+            stats.excuse_hosts(self._policy.most_excused_arrays)
+        elif now < self._excused_at.get(process, -math.inf) + _PAUSE_SECONDS:
+            self.pausing.add(process)
+        elif stats.failed_starts:  # the good hosts are busy, so this can go on for long
+            self._excused_at[process] = now
+            stats.excuse_hosts(math.inf)

@@ -49,6 +49,9 @@ class HostReview:
         failing = sum(each.streak > 1 or each.standing is not Standing.GOOD for each in records)
         # If most hosts fail, the cause is one that they share.
         is_widespread = failing > max(FEW_HOSTS, len(records) // 2)
+        stats = self._state.stats[process]
+        is_known = self._state.now() > stats.first_start_at + self._policy.doubt_seconds / 2
+        stats.fails_everywhere = is_known and 3 * failing > 2 * len(records)
         is_final = is_widespread or not self._can_learn_more(process, at_work)
         for record in (each for each in records if each in hosts.troubled):
             if record.standing is not Standing.GOOD:
@@ -92,8 +95,6 @@ class HostReview:
             return
         record.standing, record.since = Standing.SUSPECT, self._state.now()
         record.failed_elsewhere = 0
-        if not any(each.successes for each in records):  # so only its failures have been measured
-            self._state.stats[record.process].forget_times()
         if not record.succeeded_elsewhere:
             self._say(
                 f"{plural(record.streak, 'task')} of {record.process} in a row failed on "

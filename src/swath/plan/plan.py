@@ -108,6 +108,8 @@ class Plan:
         for process, stats in self._state.stats.items():
             if not stats.cannot_start and stats.failed_starts < self._policy.most_failed_starts:
                 continue
+            if process in self.avoidance.pausing:
+                continue
             # While some elements work, the fault may be one node's: submission only pauses.
             allocated = (e for pool in self._state.pools.values() for e in pool.allocated)
             if any(element.running and element.array.process == process for element in allocated):

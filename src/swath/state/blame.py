@@ -143,7 +143,9 @@ class Blame(Struct):
         if is_known:
             state.hosts.cannot_start(state.record_of(element), how.words, state.now())
         if stats.progress_at < array.submitted_at:
-            stats.start_failed(array.number, how.words, lasting=lasting, host_is_known=is_known)
+            is_named = not has_host or element.short_host in how.words
+            words = how.words if is_named else f"on {element.short_host}: {how.words}"
+            stats.start_failed(array.number, words, lasting=lasting, host_is_known=is_known)
 
     def _blame_without_log(self, element: Element, result: Result) -> None:
         """Blame a task that was alone. Any other is retried in a smaller group, which will tell."""

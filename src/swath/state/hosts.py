@@ -61,6 +61,11 @@ class HostRecord(Struct, eq=False):
     on_trial: set[int] = field(default_factory=set)  # given back, to see how they do elsewhere
     doubts: dict[int, Doubt] = field(default_factory=dict)  # by task
 
+    @property
+    def is_unproven(self) -> bool:
+        """Say whether the host has had no success, at all or since its latest failure."""
+        return bool(self.streak or not self.successes)
+
     def clear(self) -> None:
         """End the streak, and restore the host's good standing."""
         self.standing = Standing.GOOD

@@ -19,6 +19,7 @@ class ProcessStats:
         self.failed_starts = 0  # elements that died since then, without starting a task
         self.failed_start_words = ""
         self.cannot_start = False  # the last of those died of what any other would
+        self.fails_everywhere = False  # so the times of failures are the process's own
         self.setup_seconds = 0.0  # the longest that an element was seen running before it started
         self._failed_on_hosts: Counter[int] = Counter()  # failed starts on known hosts, by array
         self._excused: set[int] = set()  # the arrays whose failed starts did not count
@@ -38,19 +39,17 @@ class ProcessStats:
         self.cannot_start = lasting
         self._failed_on_hosts[array] += host_is_known
 
-    def excuse(self, array: int, most: int) -> bool:
+    def excuse(self, array: int, most: float) -> bool:
         """Say whether the failed starts of one more array may go uncounted, so that a run ends."""
-        self._excused.add(array)
+        if most < math.inf:
+            self._excused.add(array)
         return len(self._excused) <= most
 
-    def excuse_hosts(self, most: int) -> None:
+    def excuse_hosts(self, most: float) -> None:
         """Stop counting the failed starts on known hosts, which will now be avoided."""
         while self._failed_on_hosts:
             array, count = self._failed_on_hosts.popitem()
             self.failed_starts -= count * self.excuse(array, most)
-
-    def forget_times(self) -> None:
-        self.task_seconds, self._tasks = None, 0
 
     def task_ended(self, seconds: float, now: float) -> None:
         self.progress(now)

@@ -35,7 +35,7 @@ from swath.model.tasks import NO_OUTPUT, Result
 from swath.state import entries
 from swath.state.arrays import Array, Element, PoolState, Withdrawal
 from swath.state.blame import Blame
-from swath.state.hosts import HostRecord, Hosts, Standing
+from swath.state.hosts import HostRecord, Hosts
 from swath.state.measures import ProcessStats
 from swath.state.tasks import OPEN, UNSUCCESSFUL, Move, RetryState, TaskTable
 
@@ -270,10 +270,12 @@ class RunState:
         if element:
             element.active_at = now
             element.running.pop(task, None)
-            record = element.record
+            record, stats = element.record, self.stats[element.array.process]
             # A bad host's quick failures say nothing of how long the tasks take.
-            if not (end.cause and record and record.standing is not Standing.GOOD):
-                self.stats[element.array.process].task_ended(end.seconds, now)
+            if end.cause and record and record.is_unproven and not stats.fails_everywhere:
+                stats.progress(now)
+            else:
+                stats.task_ended(end.seconds, now)
             if has_saved := task in element.saved:
                 element.saved.remove(task)
             if record and not end.cause:
