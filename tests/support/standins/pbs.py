@@ -120,6 +120,8 @@ class Pbs(PbsFamily):
 
     def deliver(self, job, element, spooled):
         self.leave_files(job, "" if element.index is None else f".{element.index}", spooled)
+        if job.options.get("-o") == "/dev/null":  # the login node's, which few nodes can reach
+            self.mail.append("Post job file processing error")
         if element.killed_for in ("time", "memory"):  # whatever -m says
             self.mail.append("Aborted by PBS Server")
 
@@ -178,8 +180,6 @@ class Pbs(PbsFamily):
             letter = "Q" if job.count("queued") == len(job.elements) else "B"
         attributes |= {"job_state": letter, "comment": (is_whole and job.comment) or None}
         attributes["Hold_Types"] = "n" if letter != "H" else "u" if job.held else "s"
-        if element and element.process:
-            attributes["stime"] = "Thu Jan  1 00:00:00 2026"
         if element and element.phase == "running":
             attributes["exec_host"] = f"{SERVER}/0*{job.resources.get('ncpus', 1)}"
         if element and element.phase == "ended":

@@ -108,7 +108,7 @@ class PbsFamily(Scheduler):
     def leave_files(self, job, suffix, spooled):
         for stream in "o" if job.options.get("-j") == "oe" else "oe":
             name = job.options.get(f"-{stream}", f"{job.name}.{stream}{job.number}{suffix}")
-            Path(job.call.folder, name).write_bytes(spooled.read_bytes())
+            Path(job.call.folder, name.removeprefix("localhost:")).write_bytes(spooled.read_bytes())
         spooled.unlink()
 
     def last_words(self, reason):
@@ -134,8 +134,8 @@ def usage(program, complaint):
 def record(heading, name, attributes, folded=True):
     lines = [f"{heading}: {name}"]
     for key, value in attributes.items():
-        if value is not None:
-            line = f"    {key} = {value}"
+        for part in re.split(r"(?<=\]),", str(value)) if value is not None else ():
+            line = f"    {key} = {part}"  # each rule of a limit has a line of its own
             width = 78 if folded else len(line)
             lines.append("\n\t".join(line[n : n + width] for n in range(0, len(line), width)))
     return "\n".join(lines) + "\n\n"

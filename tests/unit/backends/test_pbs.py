@@ -21,7 +21,6 @@ from tests.support.standins.direct import direct
 from tests.support.standins.pbs_family import USER
 
 GIB = 1 << 30
-FOREVER = "#!/bin/bash\nsleep 600\n"
 
 
 @pytest.fixture
@@ -208,6 +207,7 @@ def test_a_whole_node_is_all_of_the_usual_one_that_suits(pbs, wants, settings, s
         {"ncpus": 4, "mem": "64gb", "ngpus": 4, "model": "milan,rome"},
         {"ncpus": 3, "mem": "8388608kb"},
         {"ncpus": 3, "mem": "8388500kb"},
+        {"ncpus": 3},
         {"ncpus": 2, "mem": "1gb", "queue": "short"},
     ]
     pbs.connect(**settings)
@@ -226,7 +226,7 @@ def test_nodes_are_listed_only_for_a_whole_one(pbs):
     ("limit", "options", "most"),
     [
         ("[u:PBS_GENERIC=9]", (), 9),
-        (f"[u:PBS_GENERIC=9],[u:{USER}=20]", (), 20),
+        (f"[u:{USER}=20],[u:PBS_GENERIC=9]", (), 20),
         ("[u:somebody=2],[o:PBS_ALL=30]", (), 30),
         ("[p:lab=5],[u:PBS_GENERIC=9]", (), 9),
         ("[p:lab=5],[u:PBS_GENERIC=9]", ("-P", "lab"), 5),
@@ -250,11 +250,3 @@ def test_a_failure_early_in_a_chain_does_not_remove_what_waits_for_any_end(pbs):
     last = pbs.last
     pbs.run("true")
     assert all(element.succeeded for element in last.elements)
-
-
-@pytest.mark.parametrize(("detached", "phase"), [(False, Phase.BLOCKED), (True, Phase.PENDING)])
-def test_a_requeued_element_is_lost_unless_no_driver_would_resubmit_it(pbs, detached, phase):
-    pbs.scheduler.paused = False
-    job = pbs.queue(structs.replace(array_job(folder=""), script=FOREVER, detached=detached))
-    pbs.last.elements[0].shown_as = "Q"
-    assert pbs.states(job)[0].phase is phase

@@ -3,6 +3,7 @@
 import pytest
 
 from swath.backends import Cause, Phase, Resources, SchedulerError
+from swath.model.jobs import Machine
 from tests.support.standins.direct import direct
 from tests.unit.backends.test_garbled_replies import pbs_states
 
@@ -16,8 +17,9 @@ def either(request, tmp_path):
 
 
 def test_a_queues_cap_supersedes_the_servers_and_is_named_in_a_refusal(either):
+    cores = "ncpus" if either.name == "pbs" else "procct"
     either.scheduler.limits = {
-        None: {"resources_max.ncpus": 2, "resources_max.mem": "4gb"},
+        None: {f"resources_max.{cores}": 2, "resources_max.mem": "4gb"},
         "short": {"resources_max.mem": "8gb"},
     }
     caps = either.backend.caps(Resources(queue="short"))
@@ -62,3 +64,10 @@ def test_an_element_that_went_down_with_its_node_is_lost(name, lines):
     state = pbs_states(name, *lines, "exec_host = n7/0*2+n8/0*2")[0]
     assert (state.phase, state.cause) == (Phase.ENDED, Cause.LOST)
     assert (state.host, state.host_failed) == ("n7", True)
+
+
+def test_the_least_that_a_queue_takes_and_its_cap_on_running_jobs_are_known(either):
+    either.scheduler.limits["short"] = {"resources_min.mem": "2gb", "max_user_run": 5}
+    caps = either.backend.caps(Resources(queue="short"))
+    assert (caps.least, caps.running) == (Machine(0, 2 * GIB), 5)
+    assert either.backend.caps(Resources()).least is None

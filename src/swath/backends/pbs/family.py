@@ -51,6 +51,7 @@ class PbsFamily(grid.GridBackend[OptionsT]):
 
     version_pattern: ClassVar[str]  # of `qstat --version`
     causes: ClassVar[Mapping[int, Cause]]  # by exit status
+    cores_resource: ClassVar[str]  # in a queue's limits
     node_failures: ClassVar[Set[int]]  # the exit statuses of a job whose node went down
 
     _site: Site
@@ -146,9 +147,10 @@ class PbsFamily(grid.GridBackend[OptionsT]):
         servers = [record for _, record in records(self._ask("qstat", "-B", "-f"), "Server")]
         if not servers:
             raise SchedulerUnclear("`qstat -B -f` described no server")
-        self._site = Site(servers[0], dict(records(self._ask("qstat", "-Q", "-f"), "Queue")))
+        queues = dict(records(self._ask("qstat", "-Q", "-f"), "Queue"))
+        self._site = Site(servers[0], queues, self.cores_resource)
         self._queues = self._site.times()
-        return [servers[0], self._site.queues.get(servers[0].get("default_queue", ""), {})]
+        return [servers[0], queues.get(servers[0].get("default_queue", ""), {})]
 
     def _ended(self, element: Record, words: str = "") -> ElementState:
         host = host_of(element)
@@ -200,7 +202,11 @@ def records(listing: str, heading: str) -> Iterator[tuple[str, Record]]:
     A record starts with `heading: name`, has indented `key = value` lines, and folds at a tab.
     """
     for name, body in grid.sections(listing.replace("\n\t", ""), rf"{heading}: *(\S+) *$"):
-        yield name, dict(re.findall(r"^    (\S+) = (.*)", body, re.MULTILINE))
+        record: Record = {}
+        for key, value in re.findall(r"^    (\S+) = (.*)", body, re.MULTILINE):
+            is_rule = value.startswith("[") and key in record  # a limit has a line for each
+            record[key] = f"{record[key]},{value}" if is_rule else value
+        yield name, record
 
 
 def job_records(listing: str) -> Iterator[tuple[str, int | None, Record]]:

@@ -24,6 +24,8 @@ _DEFAULT_ARRAY_SIZE = 10_000
 _JOBS_PER_LISTING = 200
 _GIVEN_UP = "too many failed attempts"
 _NO_NODE_FITS = "Can Never Run"
+# Without a host, each node would try for a minute to copy the output to the login node's.
+_NOWHERE = "localhost:/dev/null"
 _DEFAULT_PROJECT = "_pbs_project_default"
 _FINISHED_ELSEWHERE = "92"  # the substate of a job that was moved to another server
 _LIMITS = {
@@ -57,13 +59,13 @@ class Pbs(PbsFamily[PbsOptions]):
         **dict.fromkeys((-1, -2, -10), Cause.START),
         -11: Cause.LOST,
     }
+    cores_resource = "ncpus"
     node_failures = frozenset({-4, -14, -20})
 
     _keeps_history: bool
 
     def __init__(self, options: PbsOptions, transport: Transport) -> None:
         super().__init__(options, transport)
-        self._watched: set[str] = set()  # jobs whose driver resubmits what they lose
         self._nodes: list[Record] = []  # read only once a whole node is asked for
 
     def limits(self) -> Limits:
@@ -114,8 +116,6 @@ class Pbs(PbsFamily[PbsOptions]):
 
     def submit(self, job: ArrayJob) -> str:
         own = super().submit(job)
-        if not job.detached:
-            self._watched.add(own)
         if not job.after or self._keeps_history:
             return own
         # PBS takes a job that waits for one that it has just forgotten, and then drops it.
@@ -159,7 +159,7 @@ class Pbs(PbsFamily[PbsOptions]):
 
     def _options(self, job: ArrayJob) -> list[str]:
         # -f leaves no qsub behind in the background, and -C '' reads no directives in the script.
-        words = ["-f", "-C", "", "-j", "oe", "-o", "/dev/null", "-m", "n"]
+        words = ["-f", "-C", "", "-j", "oe", "-o", _NOWHERE, "-m", "n"]
         if job.size == 1:  # PBS has no range of one, and no array that is not rerunnable
             words += ["-r", "n"]
         else:
@@ -226,10 +226,10 @@ class Pbs(PbsFamily[PbsOptions]):
     def _elements(self, job: str, listed: Mapping[int | None, Record]) -> dict[int, ElementState]:
         array = listed.get(None, {})
         if "[]" not in job:
-            return {0: self._state(job, array, array)} if array else {}
-        return {n: self._state(job, each, array) for n, each in listed.items() if n is not None}
+            return {0: self._state(array, array)} if array else {}
+        return {n: self._state(record, array) for n, record in listed.items() if n is not None}
 
-    def _state(self, job: str, element: Record, array: Record) -> ElementState:
+    def _state(self, element: Record, array: Record) -> ElementState:
         letter = element["job_state"]
         if letter in "XF" or (letter == "M" and element.get("substate") == _FINISHED_ELSEWHERE):
             return self._ended(element)
@@ -239,9 +239,6 @@ class Pbs(PbsFamily[PbsOptions]):
         comment = array.get("comment", "")
         if _GIVEN_UP in comment:
             return ElementState(Phase.BLOCKED, f"PBS will never start it: {comment}", Cause.START)
-        if job in self._watched and "stime" in element:  # it would repeat its finished tasks
-            words = "PBS requeued it, as after preemption or a node's failure"
-            return ElementState(Phase.BLOCKED, words, Cause.LOST)
         if array.get("job_state") == "H":
             return family.held(array)
         if _NO_NODE_FITS in comment:  # of those that there are now, so it is not final

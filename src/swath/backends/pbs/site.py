@@ -1,6 +1,7 @@
 """This module finds what a PBS or Torque site lets one job ask for, from its queues and nodes."""
 
 import math
+import operator
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,6 +17,7 @@ from swath.model.resources import Resources
 Record = dict[str, str]
 
 _NODE_RESOURCES = ("ncpus", "mem", "ngpus")
+_NOTHING = Machine(0, 0)
 
 
 class Owner(NamedTuple):
@@ -31,6 +33,7 @@ class Site(NamedTuple):
 
     server: Record
     queues: Mapping[str, Record]
+    cores_resource: str
 
     def times(self) -> grid.Queues:
         """Return what a job in each queue gets if it names no time, and the most on any route."""
@@ -47,9 +50,15 @@ class Site(NamedTuple):
 
     def caps(self, wants: Resources, owner: Callable[[], Owner] | None = None) -> Caps:
         """Return a request's caps. A routing queue passes it on to the first queue that it fits."""
-        routes = [_caps_on(route, wants, owner) for route in self._routes(self.queue_of(wants))]
+        routes = [
+            _caps_on(route, wants, owner, self.cores_resource)
+            for route in self._routes(self.queue_of(wants))
+        ]
         fitting = [caps for caps in routes if (wants.time or 0) <= (caps.time or math.inf)]
         fitting = [caps for caps in fitting if not excess(caps, wants)] or fitting
+        fitting = [
+            caps for caps in fitting if _covers(_needs(wants), caps.least or _NOTHING)
+        ] or fitting
         caps = fitting[0] if fitting else max(routes, key=lambda caps: caps.time or 0)
         if own := grid.clock_seconds(own_requests(wants).get("walltime", "")):
             set_by = {**caps.set_by, "time": "walltime in cluster_options"}
@@ -109,13 +118,13 @@ def usual_node(nodes: Sequence[Record], wants: Resources, choice: Record) -> Mac
         size = Machine(*(amount(has.get(name, "")) or 0 for name in _NODE_RESOURCES))
         wanted = ((k, v) for k, v in choice.items() if k != "queue" and amount(v) is None)
         is_chosen = all(v.lower() in has.get(k, "false").lower().split(",") for k, v in wanted)
-        needs = (wants.cpus or 1, wants.memory or 0, wants.gpus.count if wants.gpus else 0)
-        if is_chosen and all(a <= b for a, b in zip(needs, structs.astuple(size), strict=True)):
+        if is_chosen and _covers(size, _needs(wants)):
             sizes[size] += 1
-    # Nodes of one kind differ a little in memory, and the least of it suits them all.
+    # Nodes of one kind differ a little in memory, and the least of it suits them all. One that
+    # has never been up reports none.
     kinds = Counter((size.cpus, size.gpus) for size in sizes.elements())
     usual = [size for size in sizes if (size.cpus, size.gpus) == kinds.most_common(1)[0][0]]
-    return min(usual, key=lambda size: size.memory, default=None)
+    return min(usual, key=lambda size: size.memory or math.inf, default=None)
 
 
 def amount(text: str) -> int | None:
@@ -127,12 +136,20 @@ def amount(text: str) -> int | None:
     return int(match[1]) * scale * (8 if match[3] == "w" else 1)
 
 
+def _needs(wants: Resources) -> Machine:
+    return Machine(wants.cpus or 1, wants.memory or 0, wants.gpus.count if wants.gpus else 0)
+
+
+def _covers(size: Machine, other: Machine) -> bool:
+    return all(map(operator.ge, structs.astuple(size), structs.astuple(other)))
+
+
 def _is_per_job(attribute: str) -> bool:
     return attribute.startswith(("resources_max.", "resources_default."))
 
 
 def _caps_on(
-    route: Mapping[str, Record], wants: Resources, owner: Callable[[], Owner] | None
+    route: Mapping[str, Record], wants: Resources, owner: Callable[[], Owner] | None, cores: str
 ) -> Caps:
     bounds: dict[str, list[tuple[int, str]]] = {}
 
@@ -140,13 +157,18 @@ def _caps_on(
         if value:
             bounds.setdefault(field, []).append((value, level))
 
-    default = None
+    default, set_by, floors = None, {}, Counter[str]()
     for level, record in route.items():
         bound("time", grid.clock_seconds(record.get("resources_max.walltime", "")), level)
         default = default or grid.clock_seconds(record.get("resources_default.walltime", ""))
         counts = [record.get(name, "") for name in ("max_user_queuable", "max_queuable")]
         bound("jobs", grid.least(counts + for_owner(record.get("max_queued", ""), owner)), level)
-        for field, name in zip(("cpus", "memory", "gpus"), _NODE_RESOURCES, strict=True):
+        counts = [record.get(name, "") for name in ("max_user_run", "max_running")]
+        bound("running", grid.least(counts + for_owner(record.get("max_run", ""), owner)), level)
+        for field, name in {"cpus": cores, "memory": "mem", "gpus": "ngpus"}.items():
+            if floor := amount(record.get(f"resources_min.{name}", "")):
+                floors[field] = max(floors[field], math.ceil(floor / (wants.nodes or 1)))
+                set_by["least"] = level
             # These are for a job's nodes together. One that is over a limit on use never starts.
             texts = [record.get(f"resources_max.{name}", "")]
             for limit in ("max_run_res", "max_queued_res"):
@@ -162,5 +184,7 @@ def _caps_on(
         memory=most.get("memory"),
         gpus=most.get("gpus"),
         jobs=most.get("jobs"),
-        set_by={field: level for field, (_, level) in lowest.items()},
+        running=most.get("running"),
+        least=Machine(floors["cpus"], floors["memory"], floors["gpus"]) if floors else None,
+        set_by=set_by | {field: level for field, (_, level) in lowest.items()},
     )

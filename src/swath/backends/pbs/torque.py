@@ -36,6 +36,7 @@ class Torque(PbsFamily[BackendOptions]):
         **dict.fromkeys((-11, -12), Cause.TIME),
         **dict.fromkeys((-1, -2, -8, -9), Cause.START),
     }
+    cores_resource = "procct"  # its ncpus has nothing to do with ppn
     node_failures = frozenset({-4})
 
     _most_running: int  # in one array
