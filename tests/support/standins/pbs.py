@@ -50,7 +50,9 @@ class Pbs(PbsFamily):
             raise Refusal(3, "qsub: Array job exceeds server or queue size limit")
         if not self.has_room_for(len(indices)):
             raise Refusal(38, "qsub: would exceed complex's per-user limit")
-        if int(resources.get("ncpus", 1)) > SLOTS:
+        if SLOTS < int(resources.get("ncpus", 1)) <= SLOTS * len(self.nodes):
+            job.comment = "Not Running: Insufficient amount of resource: ncpus "
+        elif int(resources.get("ncpus", 1)) > SLOTS:
             job.comment = "Can Never Run: Insufficient amount of resource: ncpus "
             job.comment += f"(R: {resources['ncpus']} A: {SLOTS} T: {SLOTS})"
         job.conditions = [self._condition(*each) for each in self.dependencies(job)]
@@ -179,6 +181,7 @@ class Pbs(PbsFamily):
         else:
             letter = "Q" if job.count("queued") == len(job.elements) else "B"
         attributes |= {"job_state": letter, "comment": (is_whole and job.comment) or None}
+        attributes["Resource_List.select"] = job.resources.get("select", "1:ncpus=1")
         attributes["Hold_Types"] = "n" if letter != "H" else "u" if job.held else "s"
         if element and element.phase == "running":
             attributes["exec_host"] = f"{SERVER}/0*{job.resources.get('ncpus', 1)}"

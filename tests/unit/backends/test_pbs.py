@@ -250,3 +250,11 @@ def test_a_failure_early_in_a_chain_does_not_remove_what_waits_for_any_end(pbs):
     last = pbs.last
     pbs.run("true")
     assert all(element.succeeded for element in last.elements)
+
+
+def test_a_request_that_only_several_nodes_together_could_meet_is_said_to_wait(pbs):
+    pbs.scheduler.nodes = [{"ncpus": 4}, {"ncpus": 5}]
+    busy, too_large = (pbs.states(pbs.submit(cpus=cpus))[0] for cpus in (5, 6))
+    assert (busy.notable, too_large.notable) == (False, True)
+    assert too_large.words.startswith("no node is large enough for select=1:ncpus=6")
+    assert pbs.scheduler.calls.count(["pbsnodes", "-a"]) == 1

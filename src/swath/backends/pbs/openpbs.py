@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence, Set
+from contextlib import suppress
 from functools import cached_property
 from typing import ClassVar
 
@@ -66,7 +67,7 @@ class Pbs(PbsFamily[PbsOptions]):
 
     def __init__(self, options: PbsOptions, transport: Transport) -> None:
         super().__init__(options, transport)
-        self._nodes: list[Record] = []  # read only once a whole node is asked for
+        self._nodes: list[Record] | None = None  # read only at need, since the list is long
 
     def limits(self) -> Limits:
         version = int(self._learn_version())
@@ -92,8 +93,8 @@ class Pbs(PbsFamily[PbsOptions]):
                 f"gpus = {resources.gpus} names a model, and each PBS site has its own resource "
                 "for that. Set gpu_model_resource under [backend.pbs], or give only a number."
             )
-        if resources.whole_node and not self._nodes:
-            self._nodes = _node_records(self._ask("pbsnodes", "-a"))
+        if resources.whole_node:
+            self._learn_nodes()
         place = site.own_requests(resources).get("place")
         for word in _placement(resources) if place else ():
             if word.removesuffix("host") not in str(place):
@@ -197,12 +198,37 @@ class Pbs(PbsFamily[PbsOptions]):
             gpus=wants.gpus and Gpus(gpus, wants.gpus.model),
         )
 
+    def _learn_nodes(self) -> list[Record]:
+        if self._nodes is None:
+            listing = ""
+            with suppress(SchedulerBusy, SchedulerError):  # a site may keep it from its users
+                listing = self._run("pbsnodes", "-a").stdout
+            self._nodes = _node_records(listing)
+        return self._nodes
+
+    def _why_waiting(self, array: Record) -> ElementState:
+        """Read the scheduler's comment, which shows only on the array, as does a hold."""
+        comment = array.get("comment", "").strip()
+        if _GIVEN_UP in comment:
+            return ElementState(Phase.BLOCKED, f"PBS will never start it: {comment}", Cause.START)
+        if array.get("job_state") == "H":
+            return family.held(array)
+        # PBS says Can Never Run only if all its nodes together are too small.
+        select = array.get("Resource_List.select", "")
+        is_short = "Insufficient amount of resource" in comment and _NO_NODE_FITS not in comment
+        if is_short and select and site.fits_no_node(self._learn_nodes(), select):
+            comment = f"no node is large enough for select={select}"
+        elif _NO_NODE_FITS not in comment:
+            return ElementState(Phase.PENDING, comment)
+        words = f"{comment}. Unless the site adds nodes on demand, ask for less"
+        return ElementState(Phase.PENDING, words, notable=True)
+
     def _usual_node(self, wants: Resources) -> Machine | None:
         name = self._site.queue_of(wants)
         defaults = self._site.server | self._site.queues.get(name, {})
         choice = {k.partition(".")[2]: v for k, v in defaults.items() if "default_chunk." in k}
         choice |= dict(re.findall(r"([^:=]+)=([^:]*)", self._chunk(wants)))
-        return site.usual_node(self._nodes, wants, choice | {"queue": name})
+        return site.usual_node(self._nodes or (), wants, choice | {"queue": name})
 
     def _chunk(self, wants: Resources) -> str:
         amounts = {
@@ -225,26 +251,16 @@ class Pbs(PbsFamily[PbsOptions]):
 
     def _elements(self, job: str, listed: Mapping[int | None, Record]) -> dict[int, ElementState]:
         array = listed.get(None, {})
+        waiting = self._why_waiting(array)
         if "[]" not in job:
-            return {0: self._state(array, array)} if array else {}
-        return {n: self._state(record, array) for n, record in listed.items() if n is not None}
+            return {0: self._state(array, waiting)} if array else {}
+        return {n: self._state(record, waiting) for n, record in listed.items() if n is not None}
 
-    def _state(self, element: Record, array: Record) -> ElementState:
+    def _state(self, element: Record, waiting: ElementState) -> ElementState:
         letter = element["job_state"]
         if letter in "XF" or (letter == "M" and element.get("substate") == _FINISHED_ELSEWHERE):
             return self._ended(element)
-        if letter not in "QHWTM":
-            return family.running(element)
-        # A hold, and the scheduler's comment, show only on the array.
-        comment = array.get("comment", "")
-        if _GIVEN_UP in comment:
-            return ElementState(Phase.BLOCKED, f"PBS will never start it: {comment}", Cause.START)
-        if array.get("job_state") == "H":
-            return family.held(array)
-        if _NO_NODE_FITS in comment:  # of those that there are now, so it is not final
-            words = f"{comment.strip()}. Unless the site adds nodes on demand, ask for less"
-            return ElementState(Phase.PENDING, words, notable=True)
-        return ElementState(Phase.PENDING, comment)
+        return waiting if letter in "QHWTM" else family.running(element)
 
 
 def _placement(wants: Resources) -> list[str]:

@@ -16,7 +16,6 @@ from swath.model.resources import Resources
 
 Record = dict[str, str]
 
-_NODE_RESOURCES = ("ncpus", "mem", "ngpus")
 _NOTHING = Machine(0, 0)
 
 
@@ -114,8 +113,8 @@ def usual_node(nodes: Sequence[Record], wants: Resources, choice: Record) -> Mac
     own = [node for node in nodes if node.get("queue") == choice["queue"]]
     sizes: Counter[Machine] = Counter()
     for node in own or [node for node in nodes if "queue" not in node]:
-        has = {k.partition(".")[2]: v for k, v in node.items() if "resources_available." in k}
-        size = Machine(*(amount(has.get(name, "")) or 0 for name in _NODE_RESOURCES))
+        has = _available(node)
+        size = _size(has)
         wanted = ((k, v) for k, v in choice.items() if k != "queue" and amount(v) is None)
         is_chosen = all(v.lower() in has.get(k, "false").lower().split(",") for k, v in wanted)
         if is_chosen and _covers(size, _needs(wants)):
@@ -127,6 +126,12 @@ def usual_node(nodes: Sequence[Record], wants: Resources, choice: Record) -> Mac
     return min(usual, key=lambda size: size.memory or math.inf, default=None)
 
 
+def fits_no_node(nodes: Sequence[Record], select: str) -> bool:
+    """Say whether the first chunk of a select statement is too large for each of these nodes."""
+    asked = _size(dict(re.findall(r"(\w+)=([^:]*)", select.partition("+")[0])))
+    return bool(nodes) and not any(_covers(_size(_available(node)), asked) for node in nodes)
+
+
 def amount(text: str) -> int | None:
     """Parse a count, or a size such as 4gb."""
     match = re.fullmatch(r"([0-9]{1,18})(?:([kmgtp]?)([bw]))?", text.lower())
@@ -134,6 +139,14 @@ def amount(text: str) -> int | None:
         return None
     scale = 1 << 10 * " kmgtp".index(match[2] or " ")
     return int(match[1]) * scale * (8 if match[3] == "w" else 1)
+
+
+def _available(node: Record) -> Record:
+    return {k.partition(".")[2]: v for k, v in node.items() if "resources_available." in k}
+
+
+def _size(resources: Record) -> Machine:
+    return Machine(*(amount(resources.get(name, "")) or 0 for name in ("ncpus", "mem", "ngpus")))
 
 
 def _needs(wants: Resources) -> Machine:
