@@ -12,8 +12,8 @@ def submit(site, *words):
 
 def held_back(user):
     """The requeued elements, which Slurm would keep waiting for two minutes."""
-    rows = (line.split() for line in user.run("squeue", "-h", "-t", "PD", "-o", "%i %r").lines)
-    return [row[0] for row in rows if row[1] == "BeginTime"]
+    listing = user.run("squeue", "-h", "-t", "PD", "-O", "JobArrayID,RestartCnt,Reason")
+    return {(row[0], row[1]) for row in map(str.split, listing.lines) if row[2] == "BeginTime"}
 
 
 def test_a_task_goes_on_in_place(site, user):
@@ -35,12 +35,13 @@ def test_an_element_requeues_itself_and_repeats_no_task_that_has_ended(site, use
     run = submit(site, *flags, command, ":::", "good", "bad", "long")
     follower = submit(site, "--after-each", run, "--count", "3", "echo {} >> followed")
     waiting = user.start_swath("wait", run, follower)
+    hurried = set()
     while waiting.poll() is None:
-        until(lambda: waiting.poll() is not None or held_back(user))
-        for job in held_back(user):
+        until(lambda: waiting.poll() is not None or held_back(user) - hurried)
+        for job, restarts in held_back(user) - hurried:
+            hurried.add((job, restarts))
             # Not now: a node refuses a job in the very second in which it has ended it.
             user.run("scontrol", "update", f"JobId={job}", "StartTime=now+3")
-        until(lambda: not held_back(user))
     user.finish(waiting, code=1)
     assert [line.split()[0] for line in user.lines_of("ran")] == ["good", "bad", "long", "long"]
     assert user.lines_of("ran")[-1] != "long 0"

@@ -18,6 +18,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ...buckets import is_url
+from ...formats import lagging
 from ...formats.checkpoints import numbered
 from ...formats.ownership import Guard
 from .contents import Contents, Mirror, build, contents_of, look_up_again, refresh
@@ -49,9 +50,12 @@ class Home:
             return []
 
     def make(self) -> None:
-        os.makedirs(os.path.dirname(self.path), 0o700, exist_ok=True)
-        look_up_again(self.path)
-        os.makedirs(self.path, exist_ok=True)
+        def make_folders() -> None:
+            os.makedirs(parent, 0o700, exist_ok=True)
+            look_up_again(self.path)
+            os.makedirs(self.path, exist_ok=True)
+
+        lagging.afresh(parent := os.path.dirname(self.path), self.path, make_folders)
 
     def create(self, name: str, data: bytes = b"") -> bool:
         """Write a mark unless it exists, and say whether it is ours."""
@@ -82,8 +86,9 @@ class Home:
         number = self._newest()
         self._copy = f"{self.path}/copy-{number}"
         _make_private(os.path.dirname(self._link))  # before anything leads there
-        os.makedirs(f"{self._copy}/{FILES}", exist_ok=True)
         refresh(self._copy, self._seen_here())
+        files = f"{self._copy}/{FILES}"
+        lagging.afresh(self.path, files, lambda: os.makedirs(files, exist_ok=True))
         with suppress(OSError):  # a filesystem may have no links
             if number or shared:
                 _point(f"{self.path}/now", self._link, claim)
@@ -116,6 +121,7 @@ class Home:
 
     def copy_to(self, target: str) -> None:
         """Make a new folder with the newest checkpoint, if any, and change nothing in the store."""
+        lagging.refresh(os.path.dirname(self.path), self.path)
         refresh(source := f"{self.path}/copy-{self._newest()}/{FILES}")
         build(target, contents_of(source), lambda n, path: shutil.copyfile(f"{source}/{n}", path))
 
