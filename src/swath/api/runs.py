@@ -233,6 +233,8 @@ class Runs:
 
 def _driver_has_ended(drivers: DriverWatch, run: RunName) -> bool:
     seen = drivers.look(run)
+    if seen.is_lost and not seen.claim:  # a new driver may be about to write it
+        drivers.sleep(leases.UNWRITTEN_CLAIM_SECONDS)
     if seen.is_lost and drivers.look(run).is_lost:  # it may just have ended
         raise SwathError(
             f"run {run} has lost its driver, so it will never end. Run its command again to "

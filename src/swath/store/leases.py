@@ -27,7 +27,7 @@ from swath.transport.clock import Clock
 BEAT_SECONDS = 5.0
 _SILENT_SECONDS = 30.0  # watched for this long without a beat, a driver on another host is dead
 _SURELY_DEAD_SECONDS = 300.0  # allows for a host that is cut off from the store for a while
-_UNWRITTEN_CLAIM_SECONDS = 2.0
+UNWRITTEN_CLAIM_SECONDS = 2.0
 _RUNS_SEARCHED = 10
 _STOPPED = "stopped-"  # and the number of the journal
 
@@ -241,7 +241,7 @@ def _await_a_sign(
 ) -> DriverStatus:
     if seen.claim:
         say(f"run {run} was driven from {seen.claim.host}. Waiting for a sign of that driver.")
-    return watch.settle([run], _SILENT_SECONDS if seen.claim else _UNWRITTEN_CLAIM_SECONDS)[run]
+    return watch.settle([run], _SILENT_SECONDS if seen.claim else UNWRITTEN_CLAIM_SECONDS)[run]
 
 
 def _refusal(run: RunName, seen: DriverStatus) -> SwathError:

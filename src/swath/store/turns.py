@@ -5,7 +5,9 @@ empty file holds the highest turn so far, so that a new driver need not read eve
 """
 
 import re
+from contextlib import suppress
 
+from swath.model.errors import StoreError
 from swath.state.entries import Beat, Claim, Detached, End
 from swath.store import detached, journal
 from swath.store.layout import RunName, Store
@@ -32,7 +34,8 @@ def take_turn(store: Store, time: float) -> float:
     turn = max(time, max(earlier) + 0.002)
     store.volume.create(f"turn-{int(turn * 1000)}", [])
     for mark in marks:
-        store.volume.remove(mark[0])
+        with suppress(StoreError):  # some buckets let nothing be removed
+            store.volume.remove(mark[0])
     return turn
 
 

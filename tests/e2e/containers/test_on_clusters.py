@@ -4,10 +4,12 @@ import os
 import shutil
 import signal
 from contextlib import suppress
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
+from swath.runner.containers import images
 from tests.support.needs import missing
 from tests.support.tester import as_tester
 from tests.support.waiting import until
@@ -140,3 +142,20 @@ def test_a_task_has_its_grace_when_all_of_the_job_is_signalled(user, engine, ima
             process.send_signal(signal.SIGTERM)
     user.finish(driver)
     assert len(user.lines_of("started")) == 1
+
+
+@pytest.mark.parametrize("date", [0, 2**32])
+@pytest.mark.parametrize("touches", [0, 100])
+def test_a_pull_is_taken_over_only_when_its_claim_is_no_longer_touched(
+    tmp_path, monkeypatch, date, touches
+):
+    claim, naps, pulls = tmp_path / "claim", [], []
+    claim.touch()
+
+    def nap(_):
+        naps.append(1)
+        os.utime(claim, (0, date + min(len(naps), touches)))
+
+    monkeypatch.setattr(images, "time", SimpleNamespace(sleep=nap))
+    images._once(str(claim), lambda: bool(pulls), pulls.append)
+    assert touches + 30 < len(naps) < touches + 60

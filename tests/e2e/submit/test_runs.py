@@ -45,6 +45,18 @@ def test_after_needs_every_run_and_a_known_failure_queues_nothing(here):
     assert [path.name for path in here.glob("ran*")] == ["ran"]
 
 
+def test_after_any_takes_runs_and_names_and_leaves_after_its_meaning(here):
+    slow, bad = swath.submit(f"{GATED}; echo slow >> order; false"), swath.submit("false")
+    last = swath.submit("echo last >> order", after_any=[slow, bad.name])
+    both = swath.submit("echo both >> order", after=slow, after_any=slow)
+    bad.wait()
+    (here / "gate").touch()
+    assert last.wait().ok and both.wait().cancelled == 1
+    assert (here / "order").read_text() == "slow\nlast\n"
+    with pytest.raises(swath.SwathError, match="expected a Run"):
+        swath.submit("true", after_any=3)
+
+
 def test_a_follower_that_is_cut_otherwise_is_still_paired_task_by_task(here):
     first = swath.submit(f"{GATED}; [ {{}} != 1 ]", count=4, group=2)
     second = swath.submit(": {}", count=4, group=4, after_each=first)

@@ -129,8 +129,8 @@ class DetachedRun:
                 result = Result(Cause.CANCELLED, message=reason, output=output)
             else:
                 death = death or self._death(element, scheduler_output(element.host))
-                host = element.short_host
-                result = structs.replace(_share_of(death, element, task, output), host=host)
+                share = _share_of(death, element, task, output)
+                result = structs.replace(share, host=element.short_host)
             verdicts.append(EndedAttempt(task, tasks.retry_state(task).attempt, result))
         return verdicts
 
