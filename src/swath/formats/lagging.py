@@ -21,7 +21,9 @@ _PAUSE_SECONDS = 0.25
 
 def refresh(root: str, path: str) -> None:
     """Forget what is remembered of each name from the folder `root` down to `path`."""
-    folder, name = os.path.split(root)
+    if not path.startswith(root):
+        return
+    folder, name = os.path.split(root.rstrip("/"))
     with suppress(OSError):
         for each in [name, *filter(None, path[len(root) :].split("/"))]:
             with suppress(PermissionError):
@@ -38,7 +40,7 @@ def afresh(root: str, path: str, act: Callable[[], _T]) -> _T:
     try:
         return act()
     except OSError as error:
-        if error.errno not in _STALE or not path.startswith(root):
+        if error.errno not in _STALE:
             raise
     refresh(root, path)
     return act()

@@ -12,7 +12,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from ...buckets import is_url
-from ...formats import globs, trees
+from ...formats import globs, lagging, trees
 from ...formats.checksums import Checksums, Listing, checksums_of, content_of, listing_of, reader_of
 from ...formats.spec import OR, PACKED_BYTES, Item, Pattern, encode_outputs
 from ...formats.walking import folders_above, is_within
@@ -123,6 +123,9 @@ class Scratch:
     def _place_inputs(self, task: int, inputs: Sequence[Item], outputs: Sequence[Pattern]) -> None:
         folder = self._folders[task]
         places = {item.name: self._store.locate(item.path) for item in inputs if item.path}
+        for place in (places[item.name] for item in inputs if item.path and item.checksums):
+            if not (is_url(place) or os.path.exists(place)):
+                lagging.refresh(self._store.locate(""), place)
         exposed = [item for item in inputs if _is_exposed(item, places.get(item.name), outputs)]
         copied = {name: place for name, place in places.items() if is_url(place)}
         for item in exposed:

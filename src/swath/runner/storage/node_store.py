@@ -89,13 +89,17 @@ class NodeStore:
 
     def keep(self, source: str, path: str, *, move: bool) -> Listing:
         """Put a file or folder into the store, and return its members when it is safe there."""
-        from ...formats import trees
+        from ...formats import lagging, trees
         from ...formats.checksums import listing_of
         from ...formats.walking import below, members
 
         target = self.locate(path)
-        os.makedirs(self.locate(path.partition("/")[0]), 0o700, exist_ok=True)
-        os.makedirs(os.path.dirname(target), exist_ok=True)
+
+        def make_folders() -> None:
+            os.makedirs(self.locate(path.partition("/")[0]), 0o700, exist_ok=True)
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+
+        lagging.afresh(self.root, os.path.dirname(target), make_folders)
         if not (move and _renamed(source, target)):
             trees.copy(source, target)
         for member in (*(below(target, name) for name in members(target)), os.path.dirname(target)):
