@@ -12,7 +12,7 @@ from swath.model.jobs import ElementState, Fate, Phase
 
 COLUMNS = (
     *("ArrayJobID", "ArrayTaskID", "State", "exit_code", "Reason", "BatchHost", "RestartCnt"),
-    *("PriorityLong", "Partition", "Account", "QOS", "TimeLimit", "tres-alloc"),
+    *("PriorityLong", "Partition", "Account", "QOS", "TimeLimit", "tres-alloc", "PreemptTime"),
 )
 _PENDING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
 _HOST_FAILED = ("NODE_FAIL", "BOOT_FAIL")
@@ -82,6 +82,7 @@ class Row(NamedTuple):
     qos: str = ""
     time: str = ""
     amounts: str = ""
+    preempted_at: str = ""
 
     @property
     def waits(self) -> bool:
@@ -132,6 +133,8 @@ def state_of(row: Row, host: str) -> ElementState:
         return ElementState(
             Phase.RUNNING, name, host=host, suspended=name in ("SUSPENDED", "STOPPED")
         )
+    if name != "OUT_OF_MEMORY" and re.search(r"\d", row.preempted_at):
+        name, reason = "PREEMPTED", ""  # Slurm does not call it so if it ends within its GraceTime
     cause = _ENDED[name]
     if name == "FAILED" and row.wait_status in _SCRIPT_GAVE_UP:
         cause = Cause.START
