@@ -12,7 +12,7 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from swath.model.jobs import Caps, Limits, QueueTimes
 from swath.model.resources import Resources
@@ -104,6 +104,13 @@ class SiteCaps:
         if most := task if learnt.only_one_task else learnt.side_by_side:
             counts.append(tasks_within(task, *amounts(most)))
         return min(filter(None, counts), default=None)
+
+    def leaves_time(self, task: Resources, request: Resources) -> bool:
+        """Say whether a larger request may still have the task's time, as core-hours are capped."""
+        alone, packed = (
+            self.known(structs.replace(each, time=None)).time for each in (task, request)
+        )
+        return (packed or math.inf) >= min(task.time or 0, alone or math.inf)
 
     def array_size(self, task: Resources) -> int:
         learnt = self._learnt[place_of(task)]

@@ -64,7 +64,7 @@ class Packing:
         caps, most = self._caps.known(task), self._caps.pack(task)
         if not (was_asked or (caps.whole_nodes and not settings.is_given("pack"))):
             tasks = 1 if task.nodes else settings.pack or 1
-            return Pack(min(tasks, most or tasks, at_once or tasks))
+            return self._in_time(task, Pack(min(tasks, most or tasks, at_once or tasks)))
         whole_node = self._caps.allows_whole_node(task)
         if task.nodes:
             return Pack(1, whole_node and was_asked)
@@ -82,7 +82,7 @@ class Packing:
             nodes = math.ceil(at_once / tasks)
             if at_once // nodes * nodes > at_once // tasks * tasks:
                 tasks = at_once // nodes
-        return Pack(tasks, whole_node)
+        return Pack(tasks, True) if whole_node else self._in_time(task, Pack(tasks))
 
     def settle(self, settings: Settings, task: Resources, pack: Pack, longest: int) -> Pack:
         """Fit a pack to the `longest` group of an array, and tell the user what may surprise."""
@@ -126,6 +126,11 @@ class Packing:
             for array, held in pending.items()
             if len(held) > 1 and 2 * max(held) <= min(self._seen[_kind(array.resources)], default=0)
         ]
+
+    def _in_time(self, task: Resources, pack: Pack) -> Pack:
+        while pack.tasks > 1 and not self._caps.leaves_time(task, pack.request(task)):
+            pack = Pack(pack.tasks // 2)
+        return pack
 
     def _say_once(self, text: str) -> None:
         if text not in self._said:

@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Callable
 
+from msgspec import structs
+
 from swath.formats.causes import Cause
 from swath.model.jobs import ElementState, Phase
 from swath.model.resources import Resources
@@ -21,6 +23,7 @@ class Refusals:
         self._pool = pool
         self._say = say
         self._asked: dict[Array, Asked] = {}
+        self._started: dict[Resources, float] = {}  # requests that got a node, and their most time
         self._latest: Array | None = None  # a pool submits one at a time
         self._hidden: dict[Place, HiddenCap] = {}
         self._words: dict[Place, str] = {}  # of the first lasting refusal; empty once it is told
@@ -42,6 +45,10 @@ class Refusals:
 
     def expect(self, array: Array, request: Resources) -> None:
         """Note an array that is about to be submitted."""
+        for earlier, asked in self._asked.items():
+            if any(element.start for element in earlier.elements):
+                shape, seconds = _without_time(asked.request)
+                self._started[shape] = max(seconds, self._started.get(shape, 0))
         self._asked = {each: asked for each, asked in self._asked.items() if each.live}
         self._asked[array] = self._caps.asked(array.resources, request, array.pack, array.live)
         self._latest = array
@@ -84,6 +91,9 @@ class Refusals:
             return False
         if not (asked := self._asked.get(array)):  # an earlier driver's, so it is asked anew
             return bool(array.resources.time) or array.pack > 1
+        shape, seconds = _without_time(asked.request)
+        if not state.lasting and seconds <= self._started.get(shape, -1):
+            return False  # so this is more likely a node's fault
         if not self._caps.lower(asked, of_element=True):
             return False
         self._words.setdefault(place_of(asked.task), state.words)
@@ -96,11 +106,15 @@ class Refusals:
 
 def asks_for_less(words: str) -> str:
     """Return the message for a refusal that swath has got round."""
-    return f"grouping or packing went over a limit, so swath now asks for less. {words}"
+    return f"swath now asks for less, since its elements went over a limit. {words}"
+
+
+def _without_time(request: Resources) -> tuple[Resources, float]:
+    return structs.replace(request, time=None), request.time or 0
 
 
 def is_refusal(state: ElementState) -> bool:
-    return state.phase is Phase.BLOCKED and state.cause is Cause.START
+    return state.phase is Phase.BLOCKED and state.cause in (Cause.START, None)
 
 
 def was_placed(state: ElementState) -> bool:

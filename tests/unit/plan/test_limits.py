@@ -26,6 +26,8 @@ def test_the_cap_on_time_is_that_of_the_packed_request():
 
     (submit,) = Planner(caps=core_minutes, group=40, pack=4, time="10m").add(40).submits()
     assert submit.request.time == 1800
+    (submit,) = Planner(caps=core_minutes, group=8, pack=8, time="1h").add(8).submits()
+    assert (submit.request.cpus, submit.request.time) == (2, 3600)
 
 
 @pytest.mark.parametrize("caps", [Caps(cpus=7), Caps(memory=7 * GB), Caps(gpus=3)])
@@ -122,6 +124,15 @@ def test_an_element_that_a_node_turned_away_teaches_nothing():
     states = {0: ElementState(Phase.RUNNING), 1: NEVER}
     planner.state.observe({submit.array: states}, 0, lags=False)
     assert not planner.plan.batching.asked_too_much(submit.array.elements[1])
+
+
+@pytest.mark.parametrize("lasting", [False, True])
+def test_a_request_that_has_run_before_is_cut_only_if_the_scheduler_is_sure(lasting):
+    planner = Planner(pack=4, group=4).add(4)
+    (first,) = planner.submits()
+    planner.run(first.array.elements[0], 4, 1, now=0)
+    state = ElementState(Phase.BLOCKED, "its prolog failed", lasting=lasting)
+    assert planner.block(planner.add(4).decide(), state) == lasting
 
 
 def test_a_cap_on_jobs_holds_for_its_own_queue_only():
