@@ -19,6 +19,7 @@ _PROGRAMS = {
     "align": 'cat "$1"',
     "aligner": 'cat "$1" && seq 1000',
     "bwa": 'shift && cat "$@"',
+    "srun": 'exec "$@"',
     "simulate": 'echo simulated > "simulation-$1"',
     "score": 'cat "simulation-$1"',
 }
