@@ -73,7 +73,7 @@ def _watch(
     unsent, said = os.fsencode(stdin), {process.stdout: b"", process.stderr: b""}
     unsaid_at = looked_at = time.monotonic()  # it had surely not said so at the first
     give_up, sleeps = looked_at + timeout_seconds, False
-    with selectors.PollSelector() as selector:
+    with selectors.DefaultSelector() as selector:
         selector.register(process.stdin, selectors.EVENT_WRITE)
         for pipe in said:
             selector.register(pipe, selectors.EVENT_READ)

@@ -70,3 +70,12 @@ def test_what_a_node_lacks_is_named_after_one_job(user, settings, words):
     user.write("swath.toml", settings)
     assert words in user.swath("doctor", "--on", "local", code=1).stdout.decode()
     assert len(user.status()["jobs"]) == 1
+
+
+@pytest.mark.on("slurm")
+def test_it_shows_who_sets_the_limits_of_the_chosen_queue_and_what_they_refuse(site, user):
+    user.write("swath.toml", 'on = "slurm"\ncluster_options = "-p short"\ntime = "1h"')
+    rows = re.sub(" +", " ", user.swath("doctor").stdout.decode()).splitlines()
+    assert " most time 2m (the queue 'short')" in rows
+    assert rows[-2] == "This would be refused"
+    assert "time = 1h is over the 2m" in rows[-1]

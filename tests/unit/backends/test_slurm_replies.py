@@ -133,6 +133,7 @@ def test_the_id_is_read_among_notices(stdout, job):
         (FAILED + "Invalid job array specification", SchedulerError),
         (f"sbatch: error: QOSMaxSubmitJobPerUserLimit\n{FAILED}Job violates policy", SchedulerBusy),
         (f"sbatch: error: AssocMaxSubmitJobLimit\n{FAILED}Job violates policy", SchedulerBusy),
+        (f"sbatch: error: AssocGrpSubmitJobsLimit\n{FAILED}Job violates policy", SchedulerBusy),
         (FAILED + "Resource temporarily unavailable", SchedulerBusy),
         (FAILED + "Unable to contact slurm controller (connect failure)", SchedulerBusy),
         (FAILED + "Unable to contact slurm controller (receive failure)", SchedulerUnclear),

@@ -92,8 +92,8 @@ def _is_allowed(placement: Placement) -> bool:
 
 
 def _caps(cluster: Cluster, placement: Placement) -> Iterator[Cap]:
-    caps = [*_by_bounds(cluster, placement), *_by_nodes(placement)]
-    yield from caps
+    caps = list(_by_bounds(cluster, placement))
+    yield from (*caps, *_by_nodes(placement))
     queue = f"the queue {placement.partition!r}"
     if default := options.minutes(
         cluster.partitions.get(placement.partition, {}).get("DefaultTime", "")

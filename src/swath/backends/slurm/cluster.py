@@ -117,12 +117,7 @@ class Cluster(Struct, frozen=True, eq=False):
             fields = self.partitions.get(place.partition, {})
             seconds, charge = fields.get("GraceTime"), place.charge
             if kind == "preempt/qos":
-                if (
-                    seconds != "0"
-                    or not charge.certain
-                    or not charge.grace
-                    or re.search("[1-9]", charge.grace)
-                ):
+                if (seconds, charge.grace, charge.certain) != ("0", "00:00:00", True):
                     return True
             elif seconds != "0" and not re.search("OFF|SUSPEND", fields.get("PreemptMode", "")):
                 return True

@@ -38,6 +38,11 @@ def error_for(reply: Reply, cluster: Cluster, wants: Resources) -> Exception:
     if _FULL.search(errors):
         said = re.sub(SLEEPS, "", reply.complaint).strip()
         return SchedulerBusy(f"Slurm's controller is full (MaxJobCount). {said}".strip())
+    if _QUEUED_JOBS.search(errors) and not _OWN_QUEUED_JOBS.search(errors):
+        return SchedulerBusy(
+            f"{reply.complaint}\nOthers share this limit. If it never clears, the account or QOS "
+            "may be closed: choose another, as with --account."
+        )
     if _PASSES.search(errors):
         return SchedulerBusy(reply.complaint)
     cure = _cure(errors, cluster, wants)
