@@ -33,24 +33,25 @@ JOURNAL_SALT = 0x4A524E4C
 # Every entry of format 1, with no field at its default.
 ENTRIES = msgspec.json.decode("""[
   {"type": "Claim", "version": 1, "time": 1.5, "host": "h", "pid": 2, "salt": 3, "backend": "b",
-   "title": "t", "folder": "/f", "reuses": false},
+   "title": "t", "folder": "/f", "reuses": false, "process": "p", "turn": 2.5},
   {"type": "Graph", "feeders": {"b": ["a"]}},
   {"type": "Beat", "time": 1.5},
   {"type": "Tasks", "time": 1.5, "first": 0, "process": "a", "indices": [1], "places": [2]},
   {"type": "Intent", "time": 1.5, "array": 1, "tag": "t", "process": "a", "groups": [[0]],
    "resources": {"cpus": 1, "memory": 2, "time": 3.5, "disk": 4, "gpus": {"count": 5, "model": "m"},
-                 "queue": "q", "account": "a", "priority": 6, "cluster_options": ["-x"]},
+                 "queue": "q", "account": "a", "priority": 6, "cluster_options": ["-x"],
+                 "nodes": 2, "whole_node": true},
    "pack": 2, "throttle": 3, "guessed": true, "checked": true, "manifest": "m", "offset": 4,
-   "setup": ["s"]},
+   "setup": ["s"], "retries": 1, "pool": "p", "pulse_seconds": 2.5, "avoid_hosts": ["h"]},
   {"type": "Accepted", "array": 1, "job": "j"},
   {"type": "Refused", "array": 1},
   {"type": "Withdrawing", "array": 1},
   {"type": "Withdrawn", "array": 1, "elements": [2]},
-  {"type": "Died", "elements": [[1, 2]]},
+  {"type": "Died", "elements": [[1, 2]], "released": [[3, 4]]},
   {"type": "Attempts", "logs": [["l", 1]], "reused": true,
-   "attempts": [[1, 2, 3, [4], 5.5, 6, "memory", "m", [7, 8, true, 9]]]},
+   "attempts": [[1, 2, 3, [4], 5.5, 6, "memory", "m", [7, 8, true, 9], "h"]]},
   {"type": "Detached", "time": 1.5, "tasks": 1, "retries": 2, "waits": [[["r", 3], true]],
-   "jobs": ["j"], "doom": "d"},
+   "jobs": ["j"], "doom": "d", "after_any": [["s", 4]], "after_any_jobs": ["k"]},
   {"type": "End", "time": 1.5, "how": "stopped", "reason": "r", "polls": 1, "ignored": 2}
 ]""")
 STORED = {entry["type"]: entry for entry in ENTRIES}
