@@ -87,6 +87,8 @@ def test_the_limits_are_read_once_and_without_accounting_by_one_call():
         ({"queue": "DefaultTime=00:02:00"}, {}, "default_time", 120),
         ({"qos": "MaxTRESMinsPJ=cpu=100"}, {"cpus": 4}, "time", 25 * 60),
         ({"qos": "MaxTRESMinsPJ=cpu=100"}, {"time": 1200.0}, "cpus", 5),
+        ({"qos": "MaxTRESMinsPJ=cpu=500"}, {}, "cpus", 2),  # for the queue's four hours
+        ({"qos": "MaxTRESPN=cpu=4"}, {"whole_node": True}, "cpus", 4),
         ({"qos": "MaxTRESPJ=cpu=12"}, {"nodes": 2}, "cpus", 6),
         ({"qos": "MaxTRESPJ=billing=3"}, {}, "cpus", 3),
         ({"mine": "MaxTRESPN=mem=2500"}, {}, "cpus", 2),  # by the default memory of a core

@@ -97,7 +97,9 @@ class Slurm(grid.GridBackend[BackendOptions]):
             return  # the limits that we could read are another cluster's
         for queue in asked.get("partition", "").split(",") if self._queues else ():
             self._check_queue(Resources(queue=queue))
-        if words := self._survey.read_all().objection(resources, is_element=False):
+        # Where a limit forbids a whole node, the plan asks for as much of one as `caps` allows.
+        least = structs.replace(resources, whole_node=False)
+        if words := self._survey.read_all().objection(least, is_element=False):
             raise SchedulerError(words)
 
     def caps(self, resources: Resources) -> Caps:

@@ -159,6 +159,11 @@ class Bound(NamedTuple):
                 f"{self.describe()}, and with whole nodes this job comes to {need}. Use nodes "
                 f"that jobs may share, or {other}."
             )
+        if self.measure in (Measure.MINUTES, Measure.BUDGET):
+            need += f" in {format_time(60 * (demand.minutes or 1))}"
+            return (
+                f"{self.describe()}, and this job comes to {need}. Set a shorter time, or {other}."
+            )
         change = "more" if self.measure is Measure.LEAST else "less"
         return f"{self.describe()}, and this job comes to {need}. Ask for {change}, or {other}."
 

@@ -52,7 +52,7 @@ def caps_of(cluster: Cluster, wants: Resources) -> Caps:
     return Caps(
         default_time=count("default_time"),
         time=count("time", 0 if "time" in own else math.ceil(wants.time or 0)),
-        cpus=count("cpus", wants.cpus),
+        cpus=count("cpus", wants.cpus or 1),
         memory=count("memory", wants.memory),
         gpus=count("gpus", wants.gpus.count if wants.gpus else None),
         jobs=count("jobs"),
@@ -115,6 +115,10 @@ def _by_bounds(cluster: Cluster, placement: Placement) -> Iterator[Cap]:
     fields = _FIELDS | {f"gres/gpu:{placement.gpu_model}": "gpus"}
     if "billing" not in demand.amounts:
         del fields["billing"]
+    if not demand.minutes and "DenyOnLimit" not in placement.charge.flags:
+        # It gets the longest time that is allowed. Only with that flag is it cut to fit the others.
+        walls = (int(b.value) for b in placement.charge.bounds if b.measure is Measure.TIME)
+        demand = demand._replace(minutes=min(walls, default=None))
     most_per_core = cluster.memory_rule(placement.partition, "MaxMem")[0]
     for bound in placement.charge.bounds:
         measure, who, room = bound.measure, bound.owner.words, max(bound.room(demand), 0)
