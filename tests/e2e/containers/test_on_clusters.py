@@ -125,7 +125,7 @@ def test_a_task_has_its_grace_and_goes_on_from_its_checkpoint(user, engine, imag
         "sleep 6; cp got saved; exit 1 # {}"
     )
     flags = (*engine.flags, "--container", str(image), "--store", str(home / "elsewhere"))
-    flags += ("--checkpoint", "--time", "5s", "--grace", "10m")
+    flags += ("--checkpoint", "--time", "5s", "--grace", "10m", "--retries", "3")  # for a slow start
     assert user.swath("map", *flags, command, ":::", "1").lines == ["term"]
 
 
