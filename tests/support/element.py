@@ -30,9 +30,19 @@ class Element:
 
     def run(self):
         """Return the end of each task, in their order."""
-        self._runner(shutil.which("bash"), self.store, "logs", "manifest", "0", "0", "job")
-        (path,) = (self.store / "logs").iterdir()
-        records = [log.decode(body)[2] for _, body in frames.scan(path.read_bytes(), _SALT)]
+        self._user.finish(self.start())
+        return self.ends()
+
+    def start(self):
+        words = shutil.which("bash"), self.store, "logs", "manifest", "0", "0", "job"
+        return self._user.start(self._user.python, "-I", "-S", self.store / "runner.pyz", *words)
+
+    def records(self):
+        logs = b"".join(path.read_bytes() for path in (self.store / "logs").glob("*.log"))
+        return [log.decode(body)[2] for _, body in frames.scan(logs, _SALT)]
+
+    def ends(self):
+        records = self.records()
         ends = sorted(each for each in records if type(each) is log.TaskEnd)
         tails = {end.task: [b""] * len(log.Stream) for end in ends}
         for chunk in (each for each in records if type(each) is log.Chunk):

@@ -5,6 +5,7 @@ import signal
 from collections.abc import Sequence
 from shlex import quote
 
+from swath.formats.environment import RELAY_VARIABLE
 from swath.formats.manifest import Signals
 
 _USERS = ("USR1", "USR2")
@@ -35,11 +36,26 @@ def of_slurm(
     if not relayed or version < _FREE_STEPS_SINCE:
         return signals
     relayed = list(dict.fromkeys(relayed))
-    traps = "".join(f"trap 'kill -{name} $0' {name}; " for name in relayed)
-    # It ends with the job script. The sleep is apart, since a trap would wait for it.
-    listen = f"{traps}echo; while kill -0 $0; do /bin/sleep 600 & wait $!; done"
-    start = f'{_STEP} "$BASH" -c {quote(listen)} $$ </dev/null 2>/dev/null &'
-    return signals._replace(relay=f"read -rt {_STEP_SECONDS} _ < <({start})", relayed=relayed)
+    return signals._replace(relay=_relay(relayed), relayed=relayed)
+
+
+def _relay(names: Sequence[str]) -> str:
+    """Return bash that starts the step. SIGWINCH stands for SIGTERM from it, and ends it.
+
+    Slurm may not requeue a job that ends within its GraceTime. So a script that is still in `setup`
+    waits for the job's own SIGTERM.
+    """
+    traps = "".join(f"trap 'kill -{'WINCH' if n == 'TERM' else n} $0' {n}; " for n in names)
+    sleep = "/bin/sleep 600 >/dev/null & wait $!"  # apart, since a trap would wait for it
+    listen = f"{traps}trap 'kill $!; exit 0' WINCH; echo $$; while kill -0 $0; do {sleep}; done"
+    return "\n".join(
+        [
+            "trap 'while :; do /bin/sleep 1; done' WINCH",
+            f'exec {{swath_fd}}< <({_STEP} "$BASH" -c {quote(listen)} $$ </dev/null 2>/dev/null &)',
+            f"read -rt {_STEP_SECONDS} -u $swath_fd swath_pid",
+            f'export {RELAY_VARIABLE}="$swath_pid $swath_fd"',
+        ]
+    )
 
 
 def of_grid_engine(options: Sequence[str]) -> Signals:

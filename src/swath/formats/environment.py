@@ -2,6 +2,19 @@
 
 import os
 
+# In these, the job script speaks to the runner. No task sees them.
+JOB_VARIABLE = "SWATH_ELEMENT"  # salt, array, driver, the script's age and its patience in seconds
+RELAY_VARIABLE = "SWATH_RELAY"  # the pid of a relay for signals, and a descriptor that ends with it
+BEFORE_SETUP, AFTER_SETUP = "SWATH_BEFORE_", "SWATH_AFTER_"  # and one of the next
+SETUPS_LIMITS = "SWATH_LIMITS"  # options for `ulimit`
+
+# These decide which Python starts, and whether it does.
+PYTHONS_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONHOME", "PYTHONPATH")
+GPU_VARIABLES = (
+    *("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"),
+    *("GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK"),
+)
+
 
 def inherited_environment() -> dict[str, str]:
     """Return this process's environment, less the LC_CTYPE that Python sets in the C locale.

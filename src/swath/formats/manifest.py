@@ -23,6 +23,7 @@ from .spec import ContainerChoice
 VERSION = 1
 CONTAINER_ENGINES = ("apptainer", "singularity", "podman", "docker")  # in the order of preference
 CANCEL_NOTICE = "cancel-0"  # beside the manifests; it names the last array that was cancelled
+STAND_ASIDE_SECONDS = 60  # for which an element keeps its place on a host that it is to avoid
 _MAGIC = b"SWATHMAN"
 _PREFIX = struct.Struct("<8sIIQ")
 _SLICE = struct.Struct("<QI")

@@ -12,10 +12,11 @@ _PACKAGE = "swath_runner"
 _SOURCE = os.path.dirname(os.path.dirname(__file__))
 _SEAL_BYTES = 8
 _MAIN = f"""\
-import sys
+import os, sys
 
 if sys.version_info < (3, 9):
-    sys.stderr.write("swath: a node needs Python 3.9 or later, not %s\\n" % sys.version.split()[0])
+    about = "".join(sys.argv[7:8]), os.uname()[1], sys.version.split()[0]
+    sys.stderr.write("swath: job %s on %s: a node needs Python 3.9 or later, not %s\\n" % about)
     sys.exit({COULD_NOT_START})
 if sys.argv[1:2] == ["debug"]:
     from {_PACKAGE}.runner.debug import main

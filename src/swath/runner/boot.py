@@ -18,7 +18,8 @@ def boot(folder: str, endpoint: str, region: str, runner: str, *arguments: str) 
     """Fetch and run `runner`, or only report if it is empty. Descriptor 7 is the job's stderr."""
     _, url, logs, *_, job = arguments
     scheme, _, bucket, prefix = f"{url}/".split("/", 3)
-    name, status, client = f"{os.uname().nodename}.{os.urandom(8).hex()}", COULD_NOT_START, None
+    host = os.uname().nodename
+    name, status, client = f"{host}.{os.urandom(8).hex()}", COULD_NOT_START, None
     os.set_inheritable(7, False)
     try:
         client = connect(f"{scheme}//{bucket}", endpoint, region, 180)
@@ -31,7 +32,7 @@ def boot(folder: str, endpoint: str, region: str, runner: str, *arguments: str) 
             status = 1  # if it raises, tasks may have run
             status = main(client, folder, [*arguments, name])
     except Exception as error:
-        print(f"swath: job {job}: {error}".partition("<")[0], file=sys.stderr, flush=True)
+        print(f"swath: job {job} on {host}: {error}".partition("<")[0], file=sys.stderr, flush=True)
     with open(f"{folder}/out", "rb") as output:
         words = output.read()[-65536:]
     shutil.rmtree(folder, ignore_errors=True)

@@ -6,13 +6,14 @@ import math
 import os
 import select
 import signal
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from time import monotonic
 
+from . import clock
 from .leftovers import processes
 from .leftovers.processes import RSS_UNIT_BYTES, LinuxProcess
 
+_LONGEST_WAIT = clock.LONGEST_SLEEP_SECONDS
 _READ_BYTES = 64 * 1024
 # A short task's output waits in its pipes until it has ended, so that it wakes the runner once.
 _UNREAD_SECONDS = 0.05
@@ -40,6 +41,7 @@ class Child:
         self.cpu_seconds = 0.0
         self.peak_memory_bytes = 0
         self.printed_bytes = 0  # to its standard output
+        self.is_engine = False  # of a container, through which no signal passes properly
 
     def stream_names(self) -> list[str]:
         """Return the links to its standard output and error, each empty if nothing holds it."""
@@ -50,7 +52,11 @@ class Child:
 class Children:
     """Starts an element's children, passes on what they print and notes when they exit."""
 
-    def __init__(self, *, adopts: bool = False) -> None:
+    def __init__(self, *, adopts: bool = False, prefix: Sequence[bytes] = ()) -> None:
+        """`prefix` comes before every command."""
+        self.ignored: tuple[int, ...] = ()  # signals that children ignore from their start
+        self.warnings: set[int] = set()  # signals with which the scheduler has warned them
+        self._prefix = list(prefix)
         self._childless = False  # as it was at the latest exit
         self._set_aside: list[Child] = []
         self._by_pid: dict[int, Child] = {}
@@ -73,8 +79,11 @@ class Children:
         sink: Sink,
         stdin: int | None = None,
         pipes: int = 2,
+        *,
+        ignores: bool = True,
     ) -> Child:
         """Start a process group. Pipe number n is the child's descriptor n + 1."""
+        command = self._prefix + command
         numbers: dict[int, int] = {}  # by our end
         actions = [(os.POSIX_SPAWN_DUP2, self._null if stdin is None else stdin, 0)]
         try:
@@ -88,7 +97,8 @@ class Children:
                 environment,
                 file_actions=actions,
                 setpgroup=0,
-                setsigdef=_IGNORED_BY_PYTHON,
+                setsigmask=(),
+                setsigdef=_IGNORED_BY_PYTHON if ignores else _IGNORED_BY_PYTHON + self.ignored,
             )
         except (OSError, ValueError):
             for read in numbers:
@@ -99,19 +109,42 @@ class Children:
                 os.close(write)
         child = self._by_pid[pid] = Child(pid, numbers, sink, environment.get(SLOT_VARIABLE))
         self._childless = False
-        self._unread[child] = monotonic() + (0 if self._pipes_can_fill else _UNREAD_SECONDS)
+        self._unread[child] = clock.now() + (0 if self._pipes_can_fill else _UNREAD_SECONDS)
         return child
 
+    def spawn_witness(self, bash: str) -> tuple[int, int]:
+        """Start a process that only collects signals. Return its pid, and a pipe that ends it."""
+        read, write = os.pipe()
+        try:
+            pid = os.posix_spawn(
+                bash,
+                [bash, "-c", "read"],
+                {},
+                file_actions=[(os.POSIX_SPAWN_DUP2, read, 0)],
+                setpgroup=0,  # as a task has
+                setsigmask=signal.valid_signals(),
+            )
+        except OSError:
+            os.close(write)
+            raise
+        finally:
+            os.close(read)
+        self.orphans.owners[pid] = _FOREIGN
+        return pid, write
+
     def wait(self, seconds: float) -> None:
-        """Wait until output comes, a child exits, a signal arrives or the time is up."""
+        """Wait until output comes, a child exits or a signal arrives, but only for a moment."""
         for child, until in list(self._unread.items()) if self._unread else ():
-            if (left := until - monotonic()) > 0:
+            if (left := until - clock.now()) > 0:
                 seconds = min(seconds, left)
                 break
             self._listen(child)
         signalled = False
-        milliseconds = 3_600_000 if seconds > 3600 else seconds * 1000 if seconds > 0 else 0
-        for descriptor, events in self._poll.poll(milliseconds):
+        seconds = _LONGEST_WAIT if seconds > _LONGEST_WAIT else seconds if seconds > 0 else 0
+        began = clock.begin_wait(seconds)
+        ready = self._poll.poll(seconds * 1000)
+        clock.end_wait(began)
+        for descriptor, events in ready:
             if descriptor == self._signals:
                 signalled = True
             else:
@@ -169,22 +202,37 @@ class Children:
             if (found := processes.with_descendants(roots)) or not roots or roots == before:
                 return found
 
+    def family(self, child: Child) -> list[LinuxProcess]:
+        """Return the child, if it lives, and all that is surely its. Parents come first."""
+        own = [child.pid] * (child.exit_code is None)
+        orphans = self.orphans.of(child) if self.orphans.adopts else []
+        return processes.with_descendants(own + orphans)
+
     def signal(self, child: Child, number: int) -> None:
         """Signal its process group, and every descendant that has left the group."""
-        if child.exit_code is None or self.orphans.adopts:
-            family = self.left_by(child, surely=True) or processes.with_descendants([child.pid])
-            send(number, [each.pid for each in family if each.group != child.pid])
-        send(number, [-child.pid])
+        _signal(number, self.family(child), {child.pid})
 
-    def signal_all(self, number: int) -> None:
-        """Signal all that any task has started, and nothing that `setup` has."""
-        groups = {each.pid for each in (*self._by_pid.values(), *self._by_pipe.values())}
-        family = processes.with_descendants([*self._by_pid, *self.orphans.of_all_tasks()])
-        send(number, [each.pid for each in family if each.group not in groups])
-        send(number, [-group for group in groups])
+    def kill_all(self) -> None:
+        """Kill all that any task has started, and nothing that `setup` has."""
+        _signal(signal.SIGKILL, *self._everyone(engines=True))
 
-    def any_alive(self) -> bool:
-        return bool(self._by_pid or self.orphans.of_all_tasks())
+    def terminate_all(self, *, session_knows: bool, steps_know: bool) -> None:
+        """Send SIGTERM to those outside containers, unless the scheduler has sent it to them."""
+        family, groups = self._everyone(engines=False)
+        if session_knows:
+            family, groups = [each for each in family if each.session != os.getsid(0)], set()
+        _signal(signal.SIGTERM, family, groups, steps_know=steps_know or session_knows)
+
+    def any_alive(self, *, earlier_tasks: bool) -> bool:
+        """Say whether anything runs outside containers. What earlier tasks left need not count."""
+        orphans = self.orphans.of_all_tasks(earlier=earlier_tasks)
+        return bool(orphans) or any(not each.is_engine for each in self._by_pid.values())
+
+    def _everyone(self, *, engines: bool) -> tuple[list[LinuxProcess], set[int]]:
+        children = (*self._by_pid.values(), *self._by_pipe.values())
+        groups = {each.pid for each in children if engines or not each.is_engine}
+        roots = [*groups.intersection(self._by_pid), *self.orphans.of_all_tasks()]
+        return processes.with_descendants(roots), groups
 
     def _listen(self, child: Child) -> None:
         if self._unread.pop(child, None):
@@ -219,7 +267,7 @@ class Children:
                 return
             if child := self._by_pid.pop(pid, None):
                 child.exit_code = os.waitstatus_to_exitcode(status)
-                child.exited_at = monotonic()
+                child.exited_at = clock.now()
                 child.cpu_seconds = usage.ru_utime + usage.ru_stime
                 child.peak_memory_bytes = usage.ru_maxrss * RSS_UNIT_BYTES
                 self.drain(child)
@@ -231,6 +279,22 @@ def send(number: int, targets: Iterable[int]) -> None:
     for target in targets:
         with suppress(ProcessLookupError, PermissionError):
             os.kill(target, number)
+
+
+def _signal(
+    number: int, family: list[LinuxProcess], groups: set[int], *, steps_know: bool = False
+) -> None:
+    """Signal the process groups, and those of the family that are in none of them."""
+    pids = [each.pid for each in family]
+    if number == signal.SIGTERM and (sruns := set(filter(processes.is_srun, pids))):
+        send(number, [pid for pid in pids if pid not in sruns])
+        if not steps_know:
+            from . import slurm_steps
+
+            slurm_steps.terminate(sruns)
+        return
+    send(number, [each.pid for each in family if each.group not in groups])
+    send(number, [-group for group in groups])
 
 
 def to_own_stderr(_pipe: int, data: bytes) -> None:
@@ -274,9 +338,10 @@ class Orphans:
         self.owners.update((pid, _FOREIGN) for pid in new if self._is_foreign(pid))
         return list(new.difference(self.owners))
 
-    def of_all_tasks(self) -> list[int]:
+    def of_all_tasks(self, *, earlier: bool = True) -> list[int]:
+        others = (_FOREIGN,) if earlier else (_FOREIGN, _EARLIER_TASK)
         unclaimed = self.unclaimed() if self.adopts else []
-        return unclaimed + [pid for pid, owner in self.owners.items() if owner != _FOREIGN]
+        return unclaimed + [pid for pid, owner in self.owners.items() if owner not in others]
 
     def disown(self, child: Child) -> None:
         """Keep the orphans of a task that is over from counting as a later task's."""

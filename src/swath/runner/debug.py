@@ -23,7 +23,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from shlex import join, quote
@@ -33,7 +32,7 @@ from ..formats import fields, spec
 from ..formats.causes import Cause
 from ..formats.manifest import Entry, Header, Kind, ManifestError, Slice
 from ..formats.setup import setup_lines
-from . import piping
+from . import clock, piping
 from .checkpoints.homes import home_at
 from .children import Children, to_own_stderr
 from .containers import images
@@ -242,7 +241,7 @@ class DebugTask:
             children = Children()
             launcher = Launcher(self._header, "bash", self._environment, children, None)
             for resume_at in staging.stage_in(self._task, self.folder, launcher, to_own_stderr):
-                children.wait(resume_at - time.monotonic())
+                children.wait(resume_at - clock.now())
 
     def _write(self, name: str, data: bytes) -> None:
         Path(self.root, name).write_bytes(data)

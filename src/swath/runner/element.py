@@ -13,12 +13,15 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from ..formats import log
-from ..formats.causes import COULD_NOT_START
-from ..formats.manifest import Header, ManifestError, Slice
+from ..formats.causes import COULD_NOT_START, Cause
+from ..formats.manifest import STAND_ASIDE_SECONDS, Header, ManifestError, Slice
+from . import after_setup, clock, stopping
 from .children import SLOT_VARIABLE, Children
-from .endings import CannotStart
+from .endings import CannotStart, Ending
 from .launcher import Launcher, Steps, task_environment
 from .log_writer import LogWriter
+from .own_job import OwnJob
+from .signals import Relay, SignalWatch
 from .slot import Slot
 from .storage.node_store import NodeStore
 
@@ -27,9 +30,10 @@ if TYPE_CHECKING:
     from .storage.folders import Scratch
 
 
-RECALL_SIGNAL = signal.SIGUSR1
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR2, signal.SIGXCPU)
-_STOP_SECONDS = 2.0
+_LONG_TASK_SECONDS = 0.04
+_STORE_LOOKS = 20  # within a task's time limit, so that little of a stall goes unnoticed
+_LEAST_STORE_PAUSE_SECONDS = 2.0
+_ENDING_SECONDS = 3.0  # that an element needs after its tasks' grace
 
 
 def main(arguments: list[str], open_store: Callable[[str, str], NodeStore] = NodeStore) -> int:
@@ -39,16 +43,24 @@ def main(arguments: list[str], open_store: Callable[[str, str], NodeStore] = Nod
     """
     bash, store_root, log_folder, manifest, offset, index, job, *own_log = arguments
     host = os.uname().nodename
-    element = None
+    element, relay = None, Relay()
     try:
+        after_setup.restore_variables()
+        own_job = OwnJob(manifest, log_folder)
         log_stem = f"{log_folder}/{own_log[0] if own_log else host}"
+        if own_job.patience:  # until it shows the manifest, the run's folder may be another's
+            group = own_job.open_manifest(NodeStore(store_root), int(offset), int(index))
         store = open_store(store_root, f"{log_stem}.log")
-        group = Slice(store.open(manifest), int(offset), int(index))
+        if not own_job.patience:
+            group = own_job.open_manifest(store, int(offset), int(index))
         wanted = store.locate(group.header.folder)
-        group.header = store.localize(group.header)
-        log = LogWriter(store, group.header, int(index))
-        element = ElementLoop(group, log, store, bash)
-        folder_missing = group.header.scratch is None and group.header.folder != wanted
+        group.header = header = _for_this_node(store.localize(group.header), own_job)
+        writer = LogWriter(store, header, int(index))
+        if host.partition(".")[0] in header.avoid and not header.chain:
+            _stand_aside(writer, host, job, is_heard=store.batches or not own_log)
+            return 0
+        element = ElementLoop(group, writer, store, bash, own_job)
+        folder_missing = header.scratch is None and header.folder != wanted
         status = element.run(host, job, folder_missing=folder_missing)
         if own_log:
             store.remove_if_empty(f"{log_stem}.out")
@@ -58,19 +70,23 @@ def main(arguments: list[str], open_store: Callable[[str, str], NodeStore] = Nod
             about = f"the runner {sys.argv[0]} has been removed or damaged: "
         print(f"swath: job {job} on {host}: {about}{error}", file=sys.stderr)
         return 1 if element and element.started else COULD_NOT_START
+    finally:
+        relay.close()
     return status
 
 
 class ElementLoop:
     """Runs one element from its first record to its last, with all its slots on one thread."""
 
-    def __init__(self, group: Slice, writer: LogWriter, store: NodeStore, bash: str) -> None:
+    def __init__(
+        self, group: Slice, writer: LogWriter, store: NodeStore, bash: str, job: OwnJob
+    ) -> None:
         self.started = 0
-        self._group = group
+        self._entries = job.entries(group)
         self._header = header = group.header
         self._writer = writer
+        self._job = job
         self._kept = group.count
-        self._stop_signal = 0
         self._recalled = False
         self._chain = None
         if header.chain:
@@ -80,7 +96,10 @@ class ElementLoop:
         self._store = store
         self._bash = bash
         self._slot_count = min(header.pack, group.count)
-        self._children = Children(adopts=not header.container)  # an engine's helpers are not ours
+        self._children = Children(
+            adopts=not header.container,  # an engine's helpers are not ours
+            prefix=after_setup.take_limits(bash),
+        )
         with ExitStack() as self._cleanup:
             if scratch := _enter_folder(header, store, writer.writer.execution):
                 self._cleanup.callback(scratch.close)
@@ -89,29 +108,38 @@ class ElementLoop:
             if container := self._slots[0].launcher.container:
                 container.try_out()
             self._cleanup = self._cleanup.pop_all()  # now it is for `run` to close
-        for number in _STOP_SIGNALS:
-            signal.signal(number, self._on_stop)
-        signal.signal(RECALL_SIGNAL, self._on_recall)
-        if "SLURM_JOB_ID" in os.environ:  # where it is only a warning that the user has asked for
-            signal.signal(signal.SIGUSR2, self._on_recall)
-        now = time.monotonic()
-        waited = time.time() - header.submitted
-        element_seconds, task_seconds, last_start_seconds = header.budget
-        self._hand_back_at = now + min(
-            math.inf if element_seconds is None else max(element_seconds, waited),
-            math.inf if last_start_seconds is None else last_start_seconds,
+        meanings = header.signals
+        if meanings and store.batches:  # a bucket's client has threads, which would swallow them
+            meanings = meanings._replace(unasked=())
+        self._signals = SignalWatch(meanings, self._children, bash)
+        self._began_at = clock.worked()
+        self._queue_seconds: float | None = None if header.signals else 0.0
+        self._store_pause = max(
+            (header.time_seconds or math.inf) / _STORE_LOOKS, _LEAST_STORE_PAUSE_SECONDS
         )
-        self._longest_task = math.inf if task_seconds is None else max(task_seconds, waited)
-        self._pulse_at = now + (header.pulse_seconds or math.inf)
+        self._store_looked_at = -math.inf
+        self._later_starters: set[Slot] = set()
+        # These two are by `clock.allocated`, since the scheduler's limit goes on in a stall.
+        self._cut_at = _cut_at(header, job.began_at)
+        last_start = header.budget.last_start_seconds
+        self._last_start_at = min(
+            self._cut_at, math.inf if last_start is None else job.began_at + last_start
+        )
 
     def run(self, host: str, job: str, *, folder_missing: bool) -> int:
         """Return 1 only if nothing that waits for the element can run, as a scheduler concludes."""
-        start = log.ElementStart(time.time(), host, job, folder_missing=folder_missing)
-        self._writer.add(start._replace(pack=self._header.pack))
-        self._writer.flush()
+        writer, signals = self._writer, self._signals
+        writer.add(
+            log.ElementStart(
+                time.time(), host, job, folder_missing=folder_missing, pack=self._header.pack
+            )
+        )
+        writer.flush()
+        if self._header.signals:
+            writer.pulse_in_background()
         busy = [self._work(slot) for slot in self._slots]
         try:
-            while busy and not self._stop_signal:
+            while busy and not signals.stop:
                 due = math.inf
                 for work in list(busy):
                     resume_at = next(work, None)
@@ -120,23 +148,30 @@ class ElementLoop:
                     elif resume_at < due:
                         due = resume_at
                 if busy:
+                    self._watch_tasks()
                     self._children.wait(self._do_chores(due))
+                    signals.look()
             if busy:
-                self._interrupt_tasks()
+                self._stop_tasks()
         finally:
             if busy:
-                self._signal_tasks(signal.SIGKILL)
+                stopping.kill_tasks(self._launchers, self._children)
                 for slot in self._slots:
                     slot.abandon()
             self._cleanup.close()
-        self._writer.add(log.ElementEnd(time.time(), self._stop_signal))
-        self._writer.sync()
-        if self._chain and not self._stop_signal:
+        writer.end(signals.stop)
+        if self._chain and not signals.stop:
             self._chain.finish()
+        while self._chain and signals.is_early:  # a job that ended now might not be requeued
+            self._children.wait(math.inf)
         return int(self._chain is not None and not self._chain.any_succeeded)
 
+    @property
+    def _launchers(self) -> list[Launcher]:
+        return [slot.launcher for slot in self._slots]
+
     def _new_launcher(self, slot: int, header: Header) -> Launcher:
-        environment = task_environment(header, slot)
+        environment = task_environment(header, slot, self._bash)
         environment.pop(SLOT_VARIABLE, None)
         if self._slot_count > 1:
             environment[SLOT_VARIABLE] = b"%d.%d" % (os.getpid(), slot)
@@ -150,76 +185,130 @@ class ElementLoop:
         return self._cleanup.enter_context(closing(Containers(self._store.locate("images"))))
 
     def _work(self, slot: Slot) -> Steps[None]:
-        while self.started < self._kept and not self._stop_signal:
+        while self.started < self._kept and not self._signals.stop:
             if slot.caller and slot.caller.lacks_worker() and not self._header.checkpoint:
                 yield from slot.caller.start_worker()
-            self._hand_back_if_late(time.monotonic())
+            self._hand_back_if_late()
             if self.started < self._kept:
-                entry = self._group.next_entry()
+                entry = next(self._entries)
                 self.started += 1
                 steps = self._chain.run(slot, entry) if self._chain else slot.run(entry)
                 succeeded = yield from steps
                 self._recalled |= not succeeded and entry.attempt == self._header.fatal_attempt
+                self._later_starters.add(slot)
         self._writer.flush()
         yield from slot.close()
 
-    def _hand_back_if_late(self, now: float) -> float:
-        """Hand back the unstarted tasks if the element is late, or return when it will be."""
+    def _hand_back_if_late(self) -> None:
         # Every slot starts its first task whatever the time, so that handing back always ends.
-        if not self._slot_count <= self.started < self._kept:
-            return math.inf
-        late_at = self._hand_back_at
+        if self._slot_count <= self.started < self._kept and self._is_late():
+            self._kept = self.started
+            self._writer.add(log.HandBack(self._kept))
+
+    def _is_late(self) -> bool:
+        # A detached run has no driver that would take tasks back after a warning.
+        warned = (self._signals.warned or self._signals.stop) and not self._chain
+        if warned or self._recalled or clock.allocated() >= self._last_start_at:
+            return True
+        now, (element_seconds, task_seconds, _) = clock.worked(), self._header.budget
+        if element_seconds is not None and self._exceeds(now - self._began_at, element_seconds):
+            return True
+        return task_seconds is not None and self._exceeds(
+            now - self._earliest_start(), task_seconds
+        )
+
+    def _exceeds(self, seconds: float, budget: float) -> bool:
+        """Say whether they exceed both the budget and the wait that handing back would cost."""
+        if seconds < budget:
+            return False
+        if self._queue_seconds is None:
+            self._queue_seconds = self._job.queue_seconds(self._store)
+        return seconds >= self._queue_seconds
+
+    def _earliest_start(self) -> float:
+        earliest = math.inf
         for slot in self._slots:
-            if slot.started_at + self._longest_task < late_at:
-                late_at = slot.started_at + self._longest_task
-        if now < late_at and not self._recalled:
-            return late_at
-        self._kept = self.started
-        self._writer.add(log.HandBack(self._kept))
-        return math.inf
+            if slot.started_at < earliest:
+                earliest = slot.started_at
+        return earliest
+
+    def _watch_tasks(self) -> None:
+        """Pass on warnings, look out for a stall, and end tasks before the element's own end."""
+        signals, now = self._signals, clock.worked()
+        earliest = self._earliest_start()
+        for number in signals.take_warnings() if signals.warned else ():
+            for launcher in self._launchers:
+                launcher.warn(number, steps_know=number in signals.relayed)
+        signals.keep_witness(needed=now - earliest > _LONG_TASK_SECONDS)
+        if now - self._store_pause > earliest and now - self._store_pause > self._store_looked_at:
+            self._job.wait_for_store(self._store)  # a task may be waiting for it too
+            self._store_looked_at = clock.worked()
+        if clock.allocated() >= self._cut_at:
+            has_stalled = clock.stalled_seconds() > _ENDING_SECONDS
+            for slot in self._slots:
+                is_own_fault = self._chain or not (has_stalled or slot in self._later_starters)
+                cause = Cause.TIME if is_own_fault else Cause.LOST
+                slot.launcher.cut_short(Ending(cause, 0, "its job was about to run out of time"))
 
     def _do_chores(self, due: float) -> float:
         """Do what is due, and say how long it is until the next thing, or until `due`."""
-        now = time.monotonic()
-        if now >= self._pulse_at:
-            self._writer.add(log.Pulse(time.time()))
-            self._pulse_at = now + (self._header.pulse_seconds or math.inf)
-        late_at = self._hand_back_if_late(now)
+        writer, now = self._writer, time.monotonic()
+        self._hand_back_if_late()
+        output_due = math.inf
         for slot in self._slots:
-            slot.tend()
+            slot.tend(stopping=bool(self._signals.stop))
             if now >= slot.output.due:
                 slot.output.flush()
-            if slot.output.due < due:
-                due = slot.output.due
-        self._writer.flush()
-        if now >= self._writer.sync_due:
-            self._writer.sync()
-        return min(due, late_at, self._pulse_at, self._writer.sync_due) - time.monotonic()
+            if slot.output.due < output_due:
+                output_due = slot.output.due
+        writer.flush()
+        if now >= writer.sync_due:
+            writer.sync()
+        writer.pulse_if_silent()
+        return min(due - clock.now(), output_due - now, writer.sync_due - now)
 
-    def _interrupt_tasks(self) -> None:
+    def _stop_tasks(self) -> None:
         """End the running tasks and keep their output. The scheduler's word gives their result."""
-        self._signal_tasks(signal.SIGTERM)
-        give_up = time.monotonic() + _STOP_SECONDS
-        while True:
-            for slot in self._slots:
-                slot.tend(stopping=True)
-                slot.output.flush()
-            if not self._children.any_alive() or time.monotonic() >= give_up:
-                return
-            self._children.wait(give_up - time.monotonic())
-
-    def _signal_tasks(self, number: int) -> None:
+        is_cancelled = partial(self._job.is_cancelled, self._store)
+        steps = stopping.stop_tasks(
+            self._header, self._launchers, self._children, self._signals, is_cancelled
+        )
+        for resume_at in steps:
+            self._children.wait(self._do_chores(resume_at))
         for slot in self._slots:
-            if slot.launcher.container:
-                slot.launcher.container.signal(number)
-        self._children.signal_all(number)
+            slot.output.flush()
 
-    def _on_stop(self, number: int, _frame: object) -> None:
-        self._stop_signal = number
 
-    def _on_recall(self, _number: int, _frame: object) -> None:
-        """Hand back the unstarted tasks, unless the run has no driver that would take them."""
-        self._recalled |= not self._chain
+def _for_this_node(header: Header, job: OwnJob) -> Header:
+    """Return the header with the time that is left, and with as many tasks at once as fit."""
+    if header.end_seconds:
+        header = header._replace(end_seconds=header.end_seconds - (time.monotonic() - job.began_at))
+    if header.whole_node:
+        from .capacity import tasks_that_fit
+
+        header = header._replace(pack=tasks_that_fit(header, os.environ))
+    return header
+
+
+def _cut_at(header: Header, began_at: float) -> float:
+    """Return when running tasks must get SIGTERM, to have their grace before the element ends."""
+    if header.end_seconds is None or (header.chain and header.checkpoint):  # that sees to it itself
+        return math.inf
+    end_at = time.monotonic() + header.end_seconds
+    return max(end_at - header.grace_seconds - _ENDING_SECONDS, (began_at + end_at) / 2)
+
+
+def _stand_aside(writer: LogWriter, host: str, job: str, *, is_heard: bool) -> None:
+    """Hand back all tasks, and keep this place on the node so that they do not come back to it."""
+    stops = {signal.SIGTERM, signal.SIGINT, signal.SIGUSR2}
+    signal.pthread_sigmask(signal.SIG_BLOCK, stops)
+    writer.add(log.ElementStart(time.time(), host, job))
+    writer.add(log.HandBack(0))
+    writer.sync()
+    give_up = time.monotonic() + STAND_ASIDE_SECONDS * is_heard
+    while time.monotonic() < give_up and not stops & signal.sigpending():
+        time.sleep(clock.LONGEST_SLEEP_SECONDS)
+    writer.end(0)
 
 
 def _enter_folder(header: Header, store: NodeStore, execution: int) -> Scratch | None:

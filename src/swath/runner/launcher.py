@@ -1,7 +1,7 @@
 """Runs one slot's children with their variables and within their time, and says how each ended.
 
-A method that has to wait is a generator of `Steps`. It yields the time by which it wants to be
-resumed, and the element resumes it then, or sooner if anything happens.
+A method that has to wait is a generator of `Steps`. It yields the time, on `clock.now`, by which it
+wants to be resumed. The element resumes it then or sooner, and several times a second at least.
 """
 
 from __future__ import annotations
@@ -18,23 +18,29 @@ from ..formats.causes import Cause
 from ..formats.environment import inherited_environment
 from ..formats.manifest import Header, Kind
 from ..formats.spec import Spec
+from . import clock
 from .children import SLOT_VARIABLE, Child, Children, Sink, send
 from .endings import CannotStart, Ending, why_no_start
 from .leftovers import processes
+from .signals import numbers
 
 if TYPE_CHECKING:
     from .containers.container import Container
     from .leftovers.writers import Leftovers
 
 
-KILL_DELAY_SECONDS = 5.0
+_TIDY_SECONDS = 5.0  # for a container's engine or an `srun` to end what it has started
 _BACKGROUND_OUTPUT_SECONDS = 1.0  # how long output is awaited from what a task left running
 _LOOK_SECONDS = 0.1  # between looks at processes that are not the runner's children
 _LONGEST_ARGUMENT = 100_000  # Linux refuses one of 128 KiB
 # A scheduler signals a job's processes one by one. A task that dies first has not failed.
-_SCHEDULER_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL, signal.SIGUSR2)
+_SCHEDULER_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL, signal.SIGUSR1, signal.SIGUSR2)
 _SUSPECT_EXIT_CODES = {code for number in _SCHEDULER_SIGNALS for code in (-number, 128 + number)}
 _SUSPECT_SECONDS = 0.5
+# Nor has one succeeded that exits from its trap. So a long task's end counts only after a share of
+# its time, which is larger if the signal takes a detour to the runner.
+_DOUBTED_SHARE, _DOUBTED_SHARE_IF_RELAYED = 0.005, 0.05
+_DOUBTED_SECONDS = (0.001, 0.25)
 
 _T = TypeVar("_T")
 Steps = Generator[float, None, _T]
@@ -55,11 +61,49 @@ class Launcher:
         self.container = container
         self.deadline = math.inf
         self.leftovers_seen = 0  # how often a task has left a process behind
+        self.let_go: Callable[[], None] = lambda: None  # has a worker end once its call has
         self.header = header
+        self._child: Child | None = None  # the latest that was awaited
+        self._cut: Ending | None = None
+        self._warn_at = math.inf
+        self._warnings: dict[int, bool] = {}  # yet to be given, each with whether steps know
+        self._own_warnings: set[int] = set()  # that it got before its own limit
         strictness = b"-euo" if header.kind is Kind.SCRIPT else b"-o"
         self._bash = [os.fsencode(bash), strictness, b"pipefail"]
         self.children = children
         self._memory_kills = processes.memory_kills()
+
+    def start_clock(self, seconds: float) -> None:
+        """Give the task that starts now this much time."""
+        self.deadline = clock.now() + seconds
+        if signals := self.header.signals:
+            # The scheduler would warn only before the end of the element, which may be much later.
+            ahead = signals.warning_seconds or -math.inf
+            self._warn_at = self.deadline - (ahead if ahead < seconds else seconds / 2)
+            self._warnings, self._own_warnings = {}, set()
+
+    def cut_short(self, ending: Ending) -> None:
+        """End the task as at its time limit, but with this cause and message."""
+        self.deadline, self._cut = -math.inf, ending
+
+    def warn(self, number: int, *, steps_know: bool = False) -> None:
+        """Give the running task this signal, as soon as one of its processes handles it."""
+        if number not in self._own_warnings:
+            self._warnings[number] = steps_know
+        self._own_warnings.discard(number)
+        self._warn_at = math.inf
+
+    def give_warnings(self) -> bool:
+        """Say whether the task has taken all that `warn` gave. A signal kills no process here."""
+        if not (child := self._child):
+            return False
+        family = self.container.members() if self.container else self.children.family(child)
+        for number, steps_know in list(self._warnings.items()):
+            if takers := processes.first_takers(family, number):
+                send(number, [p for p in takers if not (steps_know and processes.is_srun(p))])
+                self.children.warnings.add(number)
+                del self._warnings[number]
+        return not self._warnings
 
     def shell(
         self, task: Spec, folder: str, sink: Sink, stdin: int | None = None, *, check: bool = False
@@ -85,7 +129,10 @@ class Launcher:
                     self.children.orphans.any_foreign = True  # an engine leaves helpers
                 if self.header.scratch is not None:
                     os.chdir(folder)
-                child = self.children.spawn(command, environment, sink, stdin)
+                # A shell cannot trap a signal that was ignored when it started.
+                ignores = not (self.children.ignored and b"USR" in script)
+                child = self.children.spawn(command, environment, sink, stdin, ignores=ignores)
+                child.is_engine = bool(container)
             except (OSError, ValueError) as error:
                 return Ending(Cause.START, 1, f"cannot start bash: {why_no_start(error)}")
             if container:
@@ -104,33 +151,51 @@ class Launcher:
         self, child: Child, answered: Callable[[], bool] = lambda: False
     ) -> Steps[bool]:
         """Wait for an exit or an answer, and say whether it came in time. If not, end the child."""
+        self._child, signals = child, self.header.signals
+        began = clock.now()
         while child.exit_code is None and not answered():
-            if (now := time.monotonic()) >= self.deadline:
+            if (now := clock.now()) >= self.deadline:
                 yield from self.end(child)
                 return False
+            if signals and now >= self._warn_at:
+                self._own_warnings = numbers(signals.asked) - numbers(signals.stops)
+                self._warnings, self._warn_at = dict.fromkeys(self._own_warnings, False), math.inf
+            if self._warnings:
+                self.give_warnings()
             if self.container:
-                yield min(self.deadline, self.container.next_look(now))
+                real = time.monotonic()
+                yield min(self.deadline, now + self.container.next_look(real) - real)
             else:
                 yield self.deadline
+        if signals:
+            share = _DOUBTED_SHARE_IF_RELAYED if "TERM" in signals.relayed else _DOUBTED_SHARE
+            if (doubt := (clock.now() - began) * share) > _DOUBTED_SECONDS[0]:
+                yield from self._wait_while(lambda: True, min(doubt, _DOUBTED_SECONDS[1]))
         return True
 
     def end(self, child: Child) -> Steps[None]:
-        """End the child with all that it has started."""
+        """End the child with all that it has started: SIGTERM, and after its grace SIGKILL."""
+        children, grace = self.children, self.header.grace_seconds
 
-        def left() -> list[int]:
-            if self.container:
-                return [each.pid for each in self.container.members()]
-            return [each.pid for each in self.children.left_by(child, surely=True)]
+        def lives() -> object:
+            return child.exit_code is None or child.pipes or children.left_by(child, surely=True)
 
-        if self.container:
-            self.container.signal(signal.SIGTERM)
+        def sruns() -> list[int]:
+            return [each.pid for each in children.family(child) if processes.is_srun(each.pid)]
+
+        self.let_go()
+        if container := self.container:
+            container.signal(signal.SIGTERM)
+            yield from self._wait_while(container.is_busy, grace)
+            container.signal(signal.SIGKILL)
+            container.stop()
+            yield from self._wait_while(lambda: child.exit_code is None, _TIDY_SECONDS)
         else:
-            self.children.signal(child, signal.SIGTERM)
-        kill_at = time.monotonic() + KILL_DELAY_SECONDS
-        while (child.exit_code is None or child.pipes or left()) and time.monotonic() < kill_at:
-            yield min(kill_at, time.monotonic() + _LOOK_SECONDS)
-        send(signal.SIGKILL, left())
-        self.children.signal(child, signal.SIGKILL)
+            children.signal(child, signal.SIGTERM)
+            yield from self._wait_while(lives, grace)
+            send(signal.SIGTERM, sruns())  # which makes them kill their steps
+            yield from self._wait_while(sruns, _TIDY_SECONDS)
+        children.signal(child, signal.SIGKILL)
         while child.exit_code is None:
             yield math.inf
 
@@ -143,31 +208,47 @@ class Launcher:
 
         stdout = self.header.keeps_stdout or self.header.kind is Kind.COMMAND
         outputs = TaskOutputs(folder, task, stdout=stdout)
-        complaint = yield from await_writers(leftovers, outputs, child, self.deadline)
+        complaint = yield from await_writers(leftovers, outputs, child, self._is_late)
         if not complaint:
             return Ending(None)
-        cause = Cause.TIME if time.monotonic() >= self.deadline else Cause.OUTPUT
+        cause = self._late_ending().cause if self._is_late() else Cause.OUTPUT
         yield from self.end(child)
         return Ending(cause, 0, complaint)
 
     def after_exit(self, child: Child, in_time: bool, *, awaited: bool = False) -> Steps[Ending]:
         """Return how the child ended. With `awaited`, what it left running has had its time."""
         give_up = child.exited_at + _BACKGROUND_OUTPUT_SECONDS
-        while child.pipes and not awaited and time.monotonic() < give_up:
+        while child.pipes and not awaited and clock.now() < give_up:
             yield give_up
         self.children.close(child)
         code = child.exit_code or 0
         cause, message = Cause.EXIT if code else None, ""
         if not in_time:
-            cause = Cause.TIME
-            message = f"it ran for its whole limit of {self.header.time_seconds:g} s"
+            cause, _, message, *_ = self._late_ending()
         elif code in _SUSPECT_EXIT_CODES:
-            while time.monotonic() < child.exited_at + _SUSPECT_SECONDS:
+            while clock.now() < child.exited_at + _SUSPECT_SECONDS:
                 yield child.exited_at + _SUSPECT_SECONDS
             known, self._memory_kills = self._memory_kills, processes.memory_kills()
             if code in (-signal.SIGKILL, 128 + signal.SIGKILL) and self._memory_kills > known:
                 cause, message = Cause.MEMORY, "the kernel killed it for lack of memory"
+        if (
+            cause is Cause.EXIT
+            and (number := -code if code < 0 else code - 128) in self.children.warnings
+        ):
+            cause, message = Cause.LOST, f"the scheduler's warning, signal {number}, ended it"
         return Ending(cause, code, message, child.cpu_seconds, child.peak_memory_bytes)
+
+    def _is_late(self) -> bool:
+        return clock.now() >= self.deadline
+
+    def _late_ending(self) -> Ending:
+        words = f"it ran for its whole limit of {self.header.time_seconds or 0:g} s"
+        return self._cut or Ending(Cause.TIME, 0, words)
+
+    def _wait_while(self, is_busy: Callable[[], object], seconds: float) -> Steps[None]:
+        give_up = clock.now() + seconds
+        while is_busy() and (now := clock.now()) < give_up:
+            yield min(give_up, now + _LOOK_SECONDS)
 
     def _await_leftovers(
         self, child: Child, in_time: bool, stdin: int | None, task: Spec | None, folder: str
@@ -229,24 +310,27 @@ def header_for(task: Spec, header: Header) -> Header:
     return header._replace(env=merge(header.env, task.env))
 
 
-def task_environment(header: Header, slot: int) -> dict[bytes, bytes]:
+def task_environment(header: Header, slot: int, bash: str = "bash") -> dict[bytes, bytes]:
     environment = inherited_environment()
-    devices = environment.get("CUDA_VISIBLE_DEVICES", "").split(",")
-    if header.pack > 1 and header.gpus and len(devices) == header.gpus * header.pack:
-        own = devices[slot * header.gpus : (slot + 1) * header.gpus]
-        environment["CUDA_VISIBLE_DEVICES"] = ",".join(own)
+    if header.gpus and (header.pack > 1 or header.whole_node):
+        from .gpus import listed_devices, share_of
+
+        devices = listed_devices(environment)
+        if header.whole_node and not devices:  # no scheduler lists them, and all are the job's
+            devices["CUDA_VISIBLE_DEVICES"] = list(map(str, range(header.gpus * header.pack)))
+        environment.update(share_of(slot, header.gpus, header.pack, devices))
     ours = {
         "PWD": header.folder,
         "SWATH_CPUS": str(header.cpus),
         "SWATH_MEMORY_MB": str(header.memory_mb or 0),
         "SWATH_GPUS": str(header.gpus),
     }
-    given = _filled_in(header, {**environment, **ours}) if header.env else {}
+    given = _filled_in(header, {**environment, **ours}, bash) if header.env else {}
     environment.update(given, **ours)
     return {os.fsencode(name): os.fsencode(value) for name, value in environment.items() if name}
 
 
-def _filled_in(header: Header, environment: Mapping[str, str]) -> dict[str, str]:
+def _filled_in(header: Header, environment: Mapping[str, str], bash: str) -> dict[str, str]:
     """Return the values of `env`. Those that name variables are left to a container, if any."""
     from ..formats import env_values
 
@@ -259,7 +343,7 @@ def _filled_in(header: Header, environment: Mapping[str, str]) -> dict[str, str]
     values = " ".join(f'"${name}"' for name in env)
     script = f"PWD=$1\n{env_values.exports(env)}\nprintf '\\0%s' {values}"
     # With -p, bash reads no start-up file and takes no options from the environment.
-    command = ["bash", "-pc", script, "bash", environment["PWD"]]
+    command = [bash, "-pc", script, "bash", environment["PWD"]]
     done = subprocess.run(command, env=environment, capture_output=True)
     if done.returncode:
         complaint = os.fsdecode(done.stderr).strip()

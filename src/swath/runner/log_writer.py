@@ -1,12 +1,18 @@
 """Turns what happens in an element into records in its host's log."""
 
+from __future__ import annotations
+
+import _thread
 import math
 import os
-from time import monotonic
+from contextlib import suppress
+from time import monotonic, sleep, time
 
 from ..formats import log
 from ..formats.frames import frame
 from ..formats.manifest import Header
+from . import clock
+from .leftovers import processes
 from .storage.node_store import NodeStore
 
 _STREAMS = len(log.Stream)
@@ -30,10 +36,16 @@ class LogWriter:
         self._any_task_started = False
         self._urgent = False
         self._unwritten: list[bytes] = []
+        self._pulse_seconds = header.pulse_seconds or math.inf
+        self._pulse_at = math.inf
+        self._lock = _thread.RLock()
+        self._error: OSError | None = None  # that the thread met
 
     def add(self, record: log.Record) -> None:
-        self._unwritten.append(frame(log.encode(self.writer, self._sequence, record), self._salt))
-        self._sequence += 1
+        with self._lock:
+            body = log.encode(self.writer, self._sequence, record)
+            self._unwritten.append(frame(body, self._salt))
+            self._sequence += 1
         if self._store.batches:
             # Without its first start, an element that a task kills would seem never to have begun.
             first = type(record) is log.TaskStart and not self._any_task_started
@@ -41,19 +53,62 @@ class LogWriter:
             self._urgent |= first or type(record) in (log.HandBack, log.Pulse)
 
     def flush(self) -> None:
-        if self._unwritten:
-            data = b"".join(self._unwritten)
-            self._unwritten.clear()
-            self._store.append_to_log(data)
-            if self._urgent:
-                self.sync()
-            elif self.sync_due == math.inf:
-                self.sync_due = self._store.sync_time()
+        if self._unwritten or self._error:
+            began = clock.begin_wait()
+            self._write(sync=self._urgent)
+            clock.end_wait(began)
 
     def sync(self) -> None:
-        self.flush()
-        self._store.sync_log()
-        self.sync_due, self._urgent = math.inf, False
+        began = clock.begin_wait()
+        self._write(sync=True)
+        clock.end_wait(began)
+
+    def end(self, stop_signal: int) -> None:
+        with self._lock:
+            self._pulse_seconds = math.inf
+            self.add(log.ElementEnd(time(), stop_signal))
+            self.sync()
+
+    def pulse_if_silent(self) -> None:
+        if monotonic() >= self._pulse_at:
+            began = clock.begin_wait()
+            self._pulse()
+            clock.end_wait(began)
+
+    def pulse_in_background(self) -> None:
+        """Keep pulses coming during the runner's own long work, such as copying an output."""
+        if self._pulse_at < math.inf:
+            processes.keep_threads_small()
+            with suppress(RuntimeError):  # threads count as processes
+                _thread.start_new_thread(self._keep_pulsing, ())
+
+    def _keep_pulsing(self) -> None:
+        try:
+            while (pulse_at := self._pulse_at) < math.inf:
+                sleep(max(0, pulse_at - monotonic()))
+                self._pulse()
+        except OSError as error:
+            self._error = error
+
+    def _pulse(self) -> None:
+        with self._lock:
+            if monotonic() >= self._pulse_at:
+                self.add(log.Pulse(time()))
+                self._write(sync=True)
+
+    def _write(self, *, sync: bool) -> None:
+        with self._lock:
+            if self._error:
+                raise self._error
+            if data := b"".join(self._unwritten):
+                self._unwritten.clear()
+                self._store.append_to_log(data)
+                self._pulse_at = monotonic() + self._pulse_seconds
+            if sync:
+                self._store.sync_log()
+                self.sync_due, self._urgent = math.inf, False
+            elif self.sync_due == math.inf:
+                self.sync_due = self._store.sync_time()
 
 
 class TaskOutput:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from ..formats import log, spec
 from ..formats.causes import Cause
 from ..formats.manifest import Entry, Header, Kind
+from . import clock
 from .children import Sink
 from .endings import CannotStart, Ending, OutputError, hint_for, why_no_start
 from .launcher import Launcher, Steps, header_for
@@ -58,7 +59,7 @@ class Slot:
 
     def run(self, entry: Entry, most_seconds: float = math.inf) -> Steps[bool]:
         """Run the task, log it, and say whether it succeeded."""
-        self.started_at = time.monotonic()
+        self.started_at = clock.worked()
         self.output = output = TaskOutput(self._writer, entry.task)
         self._entry = entry
         # Written before the task starts, so that one which kills its element can be told.
@@ -71,7 +72,7 @@ class Slot:
             if task.checkpoint:
                 task = yield from self._open_checkpoint(task, task.checkpoint, most_seconds)
             launcher = self.launcher
-            launcher.deadline = time.monotonic() + self._time_seconds
+            launcher.start_clock(self._time_seconds)
             if not self.caller or task.check or launcher.container:  # a worker sets its own
                 launcher.environment[b"SWATH_INDEX"] = b"%d" % entry.source_index
                 launcher.environment[b"SWATH_ATTEMPT"] = b"%d" % entry.attempt
@@ -98,7 +99,7 @@ class Slot:
                 entry.attempt,
                 ending.cause,
                 ending.exit_code,
-                time.monotonic() - self.started_at,
+                clock.worked() - self.started_at,
                 ending.cpu_seconds,
                 ending.peak_memory_bytes,
                 output.chunks,
@@ -192,7 +193,7 @@ class Slot:
                 from .storage.staging import stage_in
 
                 yield from stage_in(task, folder, launcher, self._to_stderr)
-            launcher.deadline = time.monotonic() + self._time_seconds
+            launcher.start_clock(self._time_seconds)
             ending = yield from self._run_and_check(task, folder, self.output.write)
             if ending.cause:
                 return ending

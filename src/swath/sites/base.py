@@ -37,6 +37,7 @@ from swath.transport.clock import Clock
 MODULES = "modules.zip"  # the project's, for Python calls
 _REPEAT_SECONDS = 600.0
 _PULSE_SECONDS = 60.0
+_LEAST_LAG_SECONDS = 5
 
 Groups = Sequence[Iterable[Entry]]  # the tasks of each element
 
@@ -65,11 +66,13 @@ class ScriptParts(NamedTuple):
     """These are the pieces of a job script that depend on the kind of site, as bash text."""
 
     before: list[str]  # lines that come first
-    environment: str
+    environment: str  # the path of that file
     folder: str
     start: str  # becomes the runner
     after_environment: Sequence[str] = ()
     give_up: str = f"exit {COULD_NOT_START}"
+    needs_environment: bool = True
+    python_trial: str = "-ISc 'import json, math, select, zlib; str.removeprefix'"  # new in 3.9
 
 
 class Site(Struct, eq=False, dict=True):
@@ -122,6 +125,12 @@ class Site(Struct, eq=False, dict=True):
         """Return the longest that a live element's log stays silent, if that is bounded."""
         return self.policy.pulse_seconds or (_PULSE_SECONDS if self.logs_show_at_once else None)
 
+    def node_lag(self) -> int:
+        """Return the seconds for which a node may fail to see a new file in the store."""
+        # This machine may be the file server, to which its folder is a local one.
+        is_shared = self.logs_show_at_once and self.policy.records_can_lag
+        return int(max(self.store_lag(), _LEAST_LAG_SECONDS)) if is_shared else 0
+
     def store_lag(self) -> float:
         """Return how long a runner's record can stay unseen here."""
         return self.store.volume.lag_seconds if self.policy.records_can_lag else 0.0
@@ -165,7 +174,7 @@ class Site(Struct, eq=False, dict=True):
         runner = quote(locate(files.runner))
         arguments = join([locate(""), files.run.logs, files.manifest, str(files.offset)])
         return ScriptParts(
-            before=[f"[ -r {runner} ] || swath_fail 'this node does not see the store'"],
+            before=[f"swath_await {runner} || swath_fail 'this node does not see the store'"],
             environment=quote(locate(files.environment)),
             folder=quote(folder),
             start=start_runner(runner, f'{arguments} "$swath_index" "$swath_job"'),

@@ -68,10 +68,12 @@ class BucketSite(Site):
             environment = f"./{os.path.basename(files.environment)}"
         return ScriptParts(
             before=opening(self._bucket, files.run.logs, manifest, self.choice_of_python()),
-            environment=f"{environment} 2>/dev/null || true",
+            environment=environment,
             folder=f'{quote(folder)} 2>/dev/null || cd "$swath_tmp/work"',
             start=f"swath_start {quote(files.runner)}",
             give_up="swath_start ''",
+            needs_environment=False,
+            python_trial="-c 'import obstore'",
         )
 
     def send(self, job: ArrayJob, header: Header, files: JobFiles, groups: Groups) -> ArrayJob:

@@ -7,9 +7,11 @@ import sys
 from collections.abc import Mapping
 from enum import Enum
 from shlex import quote
+from zlib import crc32
 
-from swath.formats.manifest import Header, Kind
-from swath.formats.setup import setup_lines
+from swath.formats.environment import GPU_VARIABLES, JOB_VARIABLE
+from swath.formats.manifest import STAND_ASIDE_SECONDS, Header, Kind
+from swath.formats.setup import guarded, setup_lines
 from swath.formats.spec import ContainerChoice
 from swath.model.jobs import ArrayJob
 from swath.model.units import MIB
@@ -19,7 +21,13 @@ from swath.store.layout import RunName
 
 # Bash sets these itself, and refuses an assignment to most of them.
 _BASH_VARIABLES = r"_|BASH(OPTS|PID|_VERSI\w+)?|E?UID|PPID|SHELLOPTS|SHLVL|(OLD)?PWD|HOSTNAME"
-_IGNORE_WARNINGS = "trap '' USR1"  # or one during `setup` would kill bash
+# These name something that is on one host, or is one job's. So a job's own value wins.
+_HOSTS_VARIABLES = {
+    *("KRB5CCNAME", "KRBTKFILE", "X509_USER_PROXY", "BEARER_TOKEN_FILE"),
+    *("XDG_RUNTIME_DIR", "XDG_SESSION_ID", "DBUS_SESSION_BUS_ADDRESS", *GPU_VARIABLES),
+}
+_UNSEEN_SECONDS = 5
+_MOST_CLOUD_SETUP = 1200  # characters; with more, AWS Batch has no room left to guard Python
 _SETUP_FAILED = 'swath_fail "setup failed with status $swath_status at: $BASH_COMMAND"'
 
 
@@ -30,8 +38,10 @@ def environment_script(environment: Mapping[str, str], own_variables: str) -> by
         if function := re.fullmatch(r"BASH_FUNC_([\w:.-]+)(%%|\(\))", name):
             lines.append(f"eval {quote(f'{function[1]} {value}')} && export -f {function[1]}")
         elif re.fullmatch(rf"(?!(?:{_BASH_VARIABLES}|{own_variables})\Z)(?!\d)\w+", name, re.A):
-            lines.append(f"export {name}={quote(value)}")
-    return os.fsencode("\n".join([*lines, "true\n"]))
+            unless_set = f'[ "${{{name}+set}}" ] || ' * (name in _HOSTS_VARIABLES)
+            lines.append(f"{unless_set}export {name}={quote(value)}")
+    script = os.fsencode("\n".join(lines))
+    return script + b"\n: %08x\n" % crc32(script)  # by which a job knows its own
 
 
 def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
@@ -51,7 +61,10 @@ def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
     if process.in_scratch:
         places = {True: "", False: site.shared_scratch(run)}
         chosen = settings.scratch
+        if chosen is True and wants.nodes:  # the other nodes must see it
+            chosen = False
         scratch = chosen if isinstance(chosen, str) else places[chosen]
+    signals = site.backend.signals(submit.request)
     header = Header(
         array=submit.array.number,
         salt=salt,
@@ -82,6 +95,7 @@ def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
         nodes=wants.nodes or 1,
         avoid=tuple(submit.avoid_hosts),
         end_seconds=submit.end_seconds,
+        signals=None if site.limits.machine else signals._replace(relay=""),
     )
     header = site.adapt_header(header)
     if process.kind is Kind.CALL and (modules := site.modules_path(run)):
@@ -104,7 +118,7 @@ def make_job(site: Site, submit: Submit, header: Header, files: JobFiles) -> Arr
         tag=f"swath-{header.salt:08x}-{files.array}",
         size=len(submit.array.elements),
         resources=submit.request,
-        script=_script(site, submit, site.script_parts(files, header.folder)),
+        script=_script(site, submit, header, files),
         environment=site.environment,
         output_folder=locate(run.logs),
         throttle=submit.array.throttle,
@@ -118,29 +132,81 @@ def make_job(site: Site, submit: Submit, header: Header, files: JobFiles) -> Arr
     return site.adapt_job(job, submit.chain, files)
 
 
-def _script(site: Site, submit: Submit, parts: ScriptParts) -> str:
+def _script(site: Site, submit: Submit, header: Header, files: JobFiles) -> str:
     """Return a script of the same small size for any number of tasks: the runner has the logic."""
-    backend, setup = site.backend, submit.process.settings.setup
+    backend, parts = site.backend, site.script_parts(files, header.folder)
+    signals = backend.signals(submit.request)
+    warnings = dict.fromkeys(n for n in ("USR1", "USR2", *signals.asked) if n not in signals.stops)
+    avoided = "|".join(map(quote, header.avoid))
+    # There, a script that failed at once would leave its place to the next that is submitted.
+    hold = f"case ${{HOSTNAME%%.*}} in {avoided}) sleep {STAND_ASIDE_SECONDS};; esac; "
     lines = [
         "#!/bin/bash",
+        f"trap '' {' '.join(warnings)}" * bool(warnings),  # or one during `setup` would kill bash
         backend.script_preamble,
-        _IGNORE_WARNINGS if submit.chain else backend.requeue_guard,
+        "" if submit.chain else backend.requeue_guard,
         f'swath_job="{backend.job_in_script}" swath_index="{backend.index_in_script}"',
-        f'swath_fail() {{ echo "swath: job $swath_job on $HOSTNAME: $1" >&2; {parts.give_up}; }}',
+        'swath_fail() { echo "swath: job $swath_job on $HOSTNAME: $1" >&2; '
+        f"{hold * bool(avoided)}{parts.give_up}; }}",
+        signals.relay,
+        *(_awaiting(site) if parts.needs_environment else ()),
         *parts.before,
     ]
     if backend.own_variables is not None:
-        lines.append(f". {parts.environment} || swath_fail 'no environment'")
+        lines.append(_reading_environment(site, backend.own_variables, parts))
     lines += parts.after_environment
-    if setup:
-        lines += [
+    if setup := submit.process.settings.setup:
+        steps = [
             f"cd {parts.folder} || swath_fail 'cannot enter the folder'",
             *setup_lines(setup, _SETUP_FAILED),
         ]
+        trial = "; ".join([*site.choice_of_python(), f'"$swath_python" {parts.python_trial}'])
+        if not (backend.runs_the_container and sum(map(len, steps)) > _MOST_CLOUD_SETUP):
+            steps = guarded(steps, trial)
+        if avoided and not submit.chain:  # there, the runner only hands back
+            steps = [f"case ${{HOSTNAME%%.*}} in {avoided}) ;; *)", *steps, "esac"]
+        lines += steps
+    job = f"{header.salt} {header.array} {files.driver} $((SECONDS)) {site.node_lag()}"
     lines += [
         *site.choice_of_python(),
         'command -v "$swath_python" >/dev/null || swath_fail "there is no $swath_python here. '
         f'Set python under [backend.{site.settings.on}], or load one in setup."',
+        f'export {JOB_VARIABLE}="{job}"',
         parts.start,
     ]
     return "".join(f"{line}\n" for line in lines if line)
+
+
+def _awaiting(site: Site) -> list[str]:
+    """Return bash that defines `swath_await FILE [TEST]`, which waits out a node's cache.
+
+    Listing the folders above a file drops what the node knew of them. A node that does not even see
+    the store is given up soon, since it probably lacks the mount.
+    """
+    if not (lag := site.node_lag()):
+        return ['swath_await() { [ -r "$1" ] && ${2-:} "$1"; }']
+    store = quote(site.store.volume.locate(""))
+    return [
+        "swath_await() {",
+        "  local began=$SECONDS patience folder",
+        '  until { read -rn1 _ <"$1" && ${2-:} "$1"; } 2>/dev/null; do',
+        f"    [ -d {store} ] && patience={lag} || patience={_UNSEEN_SECONDS}",
+        "    ((SECONDS - began < patience)) || return 1",
+        "    folder=$1",
+        '    for _ in 1 2 3 4 5; do folder=${folder%/*}; ls "$folder/"; done &>/dev/null',
+        "    sleep 0.5",
+        "  done",
+        "}",
+    ]
+
+
+def _reading_environment(site: Site, own_variables: str, parts: ScriptParts) -> str:
+    """Return bash that takes on the caller's variables, once their file is whole and this job's."""
+    if not parts.needs_environment:
+        return f". {parts.environment} 2>/dev/null || true"
+    seal = environment_script(site.environment, own_variables).splitlines()[-1].decode()
+    return (
+        f'swath_is_ours() {{ swath_text=$(<"$1") && [[ $swath_text == *{quote(seal)} ]]; }}\n'
+        f"swath_await {parts.environment} swath_is_ours || swath_fail 'no environment'\n"
+        'eval "$swath_text"; unset swath_text'
+    )

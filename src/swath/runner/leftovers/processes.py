@@ -11,6 +11,7 @@ from typing import NamedTuple, Optional
 
 RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
 _PR_SET_CHILD_SUBREAPER = 36
+_M_ARENA_MAX = -8
 _LAST_CLOCK = 15
 _TIME = struct.Struct("ll")
 
@@ -29,13 +30,21 @@ class LinuxProcess(NamedTuple):
 
 def adopt_orphans() -> None:
     """Become the parent of every descendant that loses its own, so that no daemon gets away."""
+    _call_libc("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def keep_threads_small() -> None:
+    """Keep a new thread from reserving 64 MB, which Grid Engine would count as the job's memory."""
+    _call_libc("mallopt", _M_ARENA_MAX, 1)
+
+
+def _call_libc(name: str, *arguments: int) -> None:
     if sys.platform == "linux":
         with suppress(ImportError, OSError):
             import _ctypes  # `ctypes` would add to every element's start
 
             libc: int = _ctypes.dlopen(None)  # type: ignore[arg-type]
-            prctl = _ctypes.dlsym(libc, "prctl")
-            _ctypes.call_function(prctl, (_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+            _ctypes.call_function(_ctypes.dlsym(libc, name), arguments)
 
 
 def everyone() -> list[int]:
@@ -95,6 +104,28 @@ def variable(pid: int, name: bytes) -> Optional[bytes]:
     """Return the value that a variable had when the program started."""
     pairs = (each.partition(b"=") for each in _read(f"{pid}/environ").split(b"\0"))
     return next((value for each, _, value in pairs if each == name), None)
+
+
+def signal_set(pid: int, name: bytes) -> int:
+    """Return one of its sets of signals, such as `SigCgt`, with bit n - 1 for signal n."""
+    words = _read(f"{pid}/status").partition(b"\n%s:" % name)[2].split(None, 1)
+    return int(words[0], 16) if words else 0
+
+
+def first_takers(family: Iterable[LinuxProcess], number: int) -> list[int]:
+    """Return those that handle or await a signal, less their descendants. Parents come first."""
+    takers, covered = [], set()
+    for pid, parent, *_ in family:
+        if parent in covered:
+            covered.add(pid)
+        elif (signal_set(pid, b"SigCgt") | signal_set(pid, b"SigBlk")) >> (number - 1) & 1:
+            covered.add(pid)
+            takers.append(pid)
+    return takers
+
+
+def is_srun(pid: int) -> bool:
+    return "SLURM_JOB_ID" in os.environ and _read(f"{pid}/comm") == b"srun\n"
 
 
 def link(pid: int, name: str) -> str:

@@ -6,12 +6,12 @@ import glob
 import os
 import re
 import shlex
-import time
 from collections.abc import Iterable
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from ...formats.spec import OR, Pattern, Spec
+from .. import clock
 from ..endings import OutputError
 from ..storage.matching import match_outputs
 from . import processes
@@ -88,19 +88,19 @@ class Patience:
     """Times the wait for a task's writers, which goes on for as long as they do real work."""
 
     def __init__(self) -> None:
-        self.began = self._renewed = time.monotonic()
+        self.began = self._renewed = clock.now()
         self._work: tuple[float, int] | None = None
 
     def has_run_out(self, cpu_seconds: float, size: int) -> bool:
         """Say whether too little has been done for too long. Both figures count all work so far."""
         cpu_before, size_before = self._work = self._work or (cpu_seconds, size)
         if abs(cpu_seconds - cpu_before) > _LEAST_CPU_SECONDS or size - size_before > _LEAST_BYTES:
-            self._renewed, self._work = time.monotonic(), None
-        return time.monotonic() - self._renewed > PATIENCE_SECONDS
+            self._renewed, self._work = clock.now(), None
+        return clock.now() - self._renewed > PATIENCE_SECONDS
 
     def pause(self) -> float:
         """Return how long to wait before the next look."""
-        return min(0.002 + (time.monotonic() - self.began) / 10, 0.25)
+        return min(0.002 + (clock.now() - self.began) / 10, clock.LONGEST_SLEEP_SECONDS)
 
 
 def _words(script: str) -> Iterable[str]:

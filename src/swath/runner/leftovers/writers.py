@@ -16,11 +16,11 @@ import math
 import os
 import re
 import signal
-import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from .. import clock
 from ..children import Child
 from . import processes
 from .processes import LinuxProcess
@@ -55,13 +55,13 @@ class Leftovers(NamedTuple):
 
 
 def await_writers(
-    leftovers: Leftovers, outputs: TaskOutputs, child: Child, deadline: float
+    leftovers: Leftovers, outputs: TaskOutputs, child: Child, is_late: Callable[[], bool]
 ) -> Generator[float, None, str]:
-    """Return why the outputs cannot be taken, or nothing. The reason may be the deadline."""
-    patience, wanted_until, changed_at = Patience(), time.monotonic() + 0.002, -math.inf
+    """Return why the outputs cannot be taken, or nothing. One reason is that it is late."""
+    patience, wanted_until, changed_at = Patience(), clock.now() + 0.002, -math.inf
     size_before = None
     while found := leftovers.find():
-        look, now = _Snapshot(found, leftovers, outputs), time.monotonic()
+        look, now = _Snapshot(found, leftovers, outputs), clock.now()
         size = outputs.size() + outputs.stdout * child.printed_bytes
         if size_before not in (None, size):
             changed_at = now
@@ -74,15 +74,15 @@ def await_writers(
         elif now > wanted_until and (now > patience.began + _GRACE_SECONDS or look.is_calm()):
             break
         cpu_seconds = sum(each.cpu_seconds for each in found)
-        if now >= deadline or patience.has_run_out(cpu_seconds, size):
+        if is_late() or patience.has_run_out(cpu_seconds, size):
             if not (writer and what):
-                return "a process that it left behind was still at work" * (now >= deadline)
+                return "a process that it left behind was still at work" * is_late()
             name = os.path.basename(processes.command_line(writer.pid)[0])
             return (
                 f"it left {name} behind, which could still write {what} and did not end. "
                 "Wait for that process or end it before the task ends"
             )
-        yield min(now + patience.pause(), deadline)
+        yield now + patience.pause()
     return ""
 
 

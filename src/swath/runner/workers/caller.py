@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 import os
 import signal
-import time
 
 from ...formats.causes import Cause
 from ...formats.log import CHUNK_BYTES, Stream
 from ...formats.manifest import Entry
 from ...formats.spec import Item, Spec, read_values, take_values
+from .. import after_setup, clock
 from ..children import Sink, send, to_own_stderr
 from ..endings import CannotStart, Ending
-from ..launcher import KILL_DELAY_SECONDS, Launcher, Steps
+from ..launcher import Launcher, Steps
 from ..leftovers import processes
 from ..storage.node_store import NodeStore
 from .worker import HAD_CHILDREN, IS_LAST, REPLY
@@ -21,6 +21,7 @@ from .worker_link import WorkerLink, ending_of, first_request, request
 
 _UNSETTLED = HAD_CHILDREN | IS_LAST
 _CONTAINED_TAG = 0x5357415448
+_EXIT_SECONDS = 5.0  # for a worker that is told to end
 
 
 class Caller:
@@ -30,6 +31,7 @@ class Caller:
         self._header = launcher.header
         self._launcher = launcher
         self._children = launcher.children
+        self._environment = launcher.environment
         self._store = store
         self._worker: WorkerLink | None = None
         self._values: list[Item] = []  # that the present task shares with others
@@ -42,12 +44,10 @@ class Caller:
 
     def start_worker(self, sink: Sink = to_own_stderr) -> Steps[None]:
         """Start a new worker. `sink` takes what it prints as it loads the function."""
-        yield from self.close()
-        os.chdir(self._header.folder)
-        worker = self._worker = WorkerLink(self._launcher, self._store, sink)
-        while not worker.has_answered() and worker.child.exit_code is None:
-            yield math.inf
-        self._children.drain(worker.child)
+        worker = yield from self._try_worker(sink)
+        if not worker.reply and (safe := after_setup.for_python(self._launcher.environment)):
+            self._environment = safe
+            worker = yield from self._try_worker(sink)
         if not worker.reply:
             raise CannotStart(f"{worker.python} could not load the function, as shown above")
 
@@ -91,11 +91,21 @@ class Caller:
                 self._children.signal(worker.child, signal.SIGKILL)
             self._children.close(worker.child)
 
+    def _try_worker(self, sink: Sink) -> Steps[WorkerLink]:
+        yield from self.close()
+        os.chdir(self._header.folder)
+        worker = self._worker = WorkerLink(self._launcher, self._environment, self._store, sink)
+        self._launcher.let_go = worker.close
+        while not worker.has_answered() and worker.child.exit_code is None:
+            yield math.inf
+        self._children.drain(worker.child)
+        return worker
+
     def _let_end(self, worker: WorkerLink) -> Steps[None]:
         if not worker.is_closed:
             worker.close()
-            give_up = time.monotonic() + KILL_DELAY_SECONDS
-            while worker.child.exit_code is None and time.monotonic() < give_up:
+            give_up = clock.now() + _EXIT_SECONDS
+            while worker.child.exit_code is None and clock.now() < give_up:
                 yield give_up
 
     def _settle(self, worker: WorkerLink, task: Spec, folder: str, ending: Ending) -> Steps[Ending]:

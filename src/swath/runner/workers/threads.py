@@ -23,6 +23,7 @@ from pathlib import PurePath
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from .. import clock
 from ..leftovers import processes
 from ..leftovers.task_outputs import LONGEST_NAP_SECONDS, Patience, TaskOutputs
 
@@ -65,7 +66,7 @@ def await_threads(outputs: TaskOutputs) -> ThreadsLeft:
         workers = [each for each in threads if each.is_finishing(outputs)]
         names = [f"the thread {each.thread.name!r}" for each in writers + workers]
         names += (f"the process {name!r}" for name in _working_children(outputs))
-        if not (names or (running and time.monotonic() < patience.began + _GRACE_SECONDS)):
+        if not (names or (running and clock.now() < patience.began + _GRACE_SECONDS)):
             return ThreadsLeft(meddles=any(each.meddles for each in threads))
         family = processes.with_descendants([os.getpid()]) if names else []
         cpu_seconds = sum(each.cpu_seconds for each in family) - time.thread_time()

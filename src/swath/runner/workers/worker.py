@@ -36,6 +36,7 @@ def main() -> int:
     from importlib import import_module
     from importlib.util import find_spec
 
+    from ..after_setup import restore_variables
     from .call_state import Changes, Streams, private_copy
 
     requests = open(private_copy(0), "rb", closefd=False)  # noqa: SIM115
@@ -47,6 +48,8 @@ def main() -> int:
         requests.read(*PROGRAM.unpack(requests.read(PROGRAM.size)))
     )
     sys.path[:] = dict.fromkeys([*map(os.fsdecode, python_path), *sys.path[1:]])
+    if "PYTHONPATH" in restore_variables():
+        sys.path += filter(None, os.environ.get("PYTHONPATH", "").split(":"))
     if not (find_spec("swath") and find_spec("cloudpickle")):
         sys.exit(
             f"Python tasks need swath, which {sys.executable} lacks. "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import count
 
@@ -63,7 +63,9 @@ def request(
 class WorkerLink:
     """Starts one worker, sends it requests and pieces its replies together."""
 
-    def __init__(self, launcher: Launcher, store: NodeStore, sink: Sink) -> None:
+    def __init__(
+        self, launcher: Launcher, environment: Mapping[bytes, bytes], store: NodeStore, sink: Sink
+    ) -> None:
         self.reply: Ending | None = None  # to the latest request, once it is whole
         self.flags = 0  # of that reply
         self.is_confused = False  # something else than that reply has come
@@ -88,7 +90,7 @@ class WorkerLink:
         read, self._requests = os.pipe()
         command = [os.fsencode(word) for word in (self.python, sys.argv[0], "worker")]
         try:
-            self.child = self._children.spawn(command, launcher.environment, self._receive, read, 3)
+            self.child = self._children.spawn(command, environment, self._receive, read, 3)
         except BlockingIOError as error:
             raise CannotStart(f"cannot start {self.python}: {why_no_start(error)}.") from None
         except OSError as error:
