@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 from contextlib import suppress
 from types import SimpleNamespace
 
@@ -125,23 +124,51 @@ def test_a_task_has_its_grace_and_goes_on_from_its_checkpoint(user, engine, imag
         "sleep 6; cp got saved; exit 1 # {}"
     )
     flags = (*engine.flags, "--container", str(image), "--store", str(home / "elsewhere"))
-    flags += ("--checkpoint", "--time", "5s", "--grace", "10m", "--retries", "3")  # for a slow start
+    flags += (
+        "--checkpoint",
+        "--time",
+        "5s",
+        "--grace",
+        "10m",
+        "--retries",
+        "3",
+    )  # for a slow start
     assert user.swath("map", *flags, command, ":::", "1").lines == ["term"]
 
 
-def test_a_task_has_its_grace_when_all_of_the_job_is_signalled(user, engine, image):
+def test_the_grace_outlasts_an_engine_that_a_scheduler_signals_too(user, engine, image):
     command = (
-        "[ -e saved ] && exit; trap 'echo term >> got' TERM; echo >> started; "
-        "until [ -e got ]; do sleep 0.1; done; trap '' TERM; sleep 6; touch saved; exit 1 # {}"
+        "trap 'echo term >> got' TERM; until [ -e got ]; do sleep 0.1; done; "
+        "until [ -e signalled ]; do sleep 0.1; done; sleep 6; echo {} > saved"
     )
-    flags = (*engine.flags, "--container", str(image))
-    driver = user.start_swath("map", *flags, command, ":::", "1")
-    until(lambda: user.lines_of("started"))
+    flags = (*engine.flags, "--container", str(image), "--time", "15s", "--grace", "10m")
+    driver = user.start_swath("map", *flags, command, ":::", "whole")
+    until(lambda: user.lines_of("got"))
     for process in psutil.Process(driver.pid).children(recursive=True):
         with suppress(psutil.NoSuchProcess):
-            process.send_signal(signal.SIGTERM)
+            if process.name() == "starter" or process.cmdline()[-1].endswith("/0/run"):
+                process.terminate()
+    user.write("signalled", "")
+    user.finish(driver, code=1)
+    assert (user.lines_of("got"), user.lines_of("saved")) == (["term"], ["whole"])
+
+
+@pytest.mark.on("slurm")
+def test_slurms_warning_and_its_sigterm_each_reach_the_task_once(site, user, engine, image):
+    command = (
+        '[ -e "$SWATH_CHECKPOINT/saved" ] && exit; '
+        "trap 'echo warned >> got' USR1; trap 'echo term >> got' TERM; echo $SLURM_JOB_ID >> job; "
+        "until grep -qs term got; do sleep 0.1; done; "
+        'touch "$SWATH_CHECKPOINT/saved"; while :; do sleep 0.1; done # {}'
+    )
+    flags = (*engine.flags, "--container", str(image), "--checkpoint", "--time", "1h")
+    driver = site.start_map(*flags, "--cluster-options=--signal=B:USR1@60", command, ":::", "1")
+    [job] = until(lambda: user.lines_of("job"))
+    user.run("scancel", "--batch", "--signal=USR1", job)
+    until(lambda: user.lines_of("got"))
+    user.run("scancel", job)
     user.finish(driver)
-    assert len(user.lines_of("started")) == 1
+    assert (user.lines_of("job"), user.lines_of("got")) == ([job], ["warned", "term"])
 
 
 @pytest.mark.parametrize("date", [0, 2**32])
