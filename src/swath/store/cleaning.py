@@ -126,6 +126,8 @@ class Cleaning:
         for removal in self.removals:
             for folder in removal.folders:
                 removal.volume.remove_folder(folder)
+        if self._to_remove:  # last, when there is room again
+            store.withhold_names(self._to_remove)
 
     def _plan(self, name: str, volume: Volume, folders: list[str]) -> None:
         self.removals.append(Removal(name, volume, folders, extent_of(volume, folders)))

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 VERSION = 1
 _MARKER = re.compile(r"store-(\d+)-([0-9a-f]+)")
+_REMOVED = re.compile(r"removed-[0-9a-f]{8}")
 _LONGEST_NAME = 64
 
 
@@ -58,6 +59,11 @@ def check_name(name: str) -> str:
             "and do not start with a dot, a hyphen or a space."
         )
     return name
+
+
+def _run_names(names: Iterable[str]) -> list[RunName]:
+    matches = (re.fullmatch(r"(.+)@(\d+)", name) for name in names)
+    return sorted(RunName(match[1], int(match[2])) for match in matches if match)
 
 
 def _cache_folder(store: str) -> Folder:
@@ -126,9 +132,32 @@ class Store:
 
     def runs(self, stem: str | None = None) -> list[RunName]:
         self._markers()
-        matches = (re.fullmatch(r"(.+)@(\d+)", name) for name in self.volume.list("runs"))
-        names = sorted(RunName(match[1], int(match[2])) for match in matches if match)
-        return [name for name in names if stem in (None, name.stem)]
+        return [name for name in _run_names(self.volume.list("runs")) if stem in (None, name.stem)]
+
+    def new_name(self, stem: str, runs: Iterable[RunName]) -> RunName:
+        """Return the name that follows these `runs` of a stem, and any that was just removed."""
+        serials = [run.serial for run in runs]
+        for note in filter(_REMOVED.fullmatch, self.volume.list("")):
+            if not self._is_outdated(note):
+                names = _run_names(os.fsdecode(self.volume.read(note)).split("/"))
+                serials += (run.serial for run in names if run.stem == stem)
+        return RunName(stem, 1 + max(serials, default=0))
+
+    def withhold_names(self, removed: Iterable[RunName]) -> None:
+        """Keep new runs from these names for as long as a host may remember the old folders.
+
+        A scheduler that opens its output there would fail the job before a runner could look again.
+        """
+        if not self.volume.lag_seconds:
+            return
+        names = [run.exact for run in removed]
+        notes = list(filter(_REMOVED.fullmatch, self.volume.list("")))
+        for note in (each for each in notes if not self._is_outdated(each, if_unknown=True)):
+            names.append(os.fsdecode(self.volume.read(note)))
+        with suppress(StoreError):  # the disk may be full
+            self.volume.create(f"removed-{os.urandom(4).hex()}", [os.fsencode("/".join(names))])
+            for note in notes:
+                self.volume.remove(note)
 
     def names(self) -> dict[RunName, str]:
         """Return each run's shortest name. A stem alone passes to the latest that has it."""
@@ -149,6 +178,10 @@ class Store:
         raise SwathError(
             f"there is no run {name!r} in {self}. " + did_you_mean(name, map(str, runs))
         )
+
+    def _is_outdated(self, note: str, *, if_unknown: bool = False) -> bool:
+        age = self.volume.age(note)
+        return if_unknown if age is None else age > self.volume.lag_seconds
 
     def _markers(self) -> list[str]:
         markers = [m for name in self.volume.list("") if (m := _MARKER.fullmatch(name))]

@@ -194,7 +194,7 @@ def claim_run(
     watch = DriverWatch(store, clock, claim.host)
     while True:
         runs = store.runs(stem)
-        run, number = RunName(stem, runs[-1].serial + 1 if runs else 1), 1
+        run, number = store.new_name(stem, runs), 1
         for earlier in reversed(runs[-_RUNS_SEARCHED:]):
             seen = watch.look(earlier)
             if seen.life is Life.UNSURE and exclusive:

@@ -57,3 +57,13 @@ def test_a_store_that_another_host_has_just_removed_is_made_anew(user):
         copy = (user.folder / "results/copy").read_text()
         assert sorted(copy) == sorted("123" * 100_000)
         user.on("node1").run("rm", "-r", ".swath", "results")
+
+
+def test_a_detached_chain_holds_under_names_that_were_just_cleaned_away(user):
+    submit = ("submit", "--on", "slurm", "--count", "3", "--cluster-options=--nodelist=node1")
+    for word in ("old", "new"):
+        [first] = user.swath(*submit, "--name", "a", "true").lines
+        user.on("node2").swath(*submit, "--name", "b", "--after-each", first, "echo", word)
+        user.on("node3").swath("wait", "a", "b")
+        assert user.swath("logs", "b").lines == [f"{word} {n}" for n in range(3)]
+        user.on("node2").swath("clean", "--all")

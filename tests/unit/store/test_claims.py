@@ -6,6 +6,7 @@ import pytest
 from swath.model.errors import StoreError, SwathError
 from swath.state import entries
 from swath.store import journal, leases
+from swath.store.cleaning import Cleaning
 from swath.store.layout import RunName, Store
 from swath.store.volumes.folder import Folder
 
@@ -97,6 +98,23 @@ def test_an_ended_run_is_not_taken_over(claim, clock):
     first.journal.end(entries.End(clock.time(), "finished"))
     first.journal.beat(clock.time())
     assert claim().run == RunName("work", 2)
+
+
+def test_a_removed_runs_name_returns_only_when_no_host_remembers_it(claim, clock, tmp_path):
+    class Lagging(Folder):
+        lag_seconds = 120.0
+
+    def run_and_clean():
+        lease = claim(volume=Lagging(str(tmp_path)))
+        lease.store.id  # noqa: B018 - it marks the folder as a store
+        lease.journal.end(entries.End(clock.time(), "finished"))
+        Cleaning(lease.store, [lease.run], clock.time()).carry_out()
+        return lease.run.serial
+
+    assert [run_and_clean() for _ in range(3)] == [1, 2, 3]
+    (note,) = tmp_path.glob("removed-*")
+    os.utime(note, (time.time() - 200,) * 2)
+    assert run_and_clean() == 1
 
 
 def test_a_stale_listing_cannot_give_two_drivers_one_run(claim, clock, tmp_path):
