@@ -123,9 +123,9 @@ class Scratch:
     def _place_inputs(self, task: int, inputs: Sequence[Item], outputs: Sequence[Pattern]) -> None:
         folder = self._folders[task]
         places = {item.name: self._store.locate(item.path) for item in inputs if item.path}
-        for place in (places[item.name] for item in inputs if item.path and item.checksums):
-            if not (is_url(place) or os.path.exists(place)):
-                lagging.refresh(self._store.locate(""), place)
+        for stored in (places[item.name] for item in inputs if item.path and item.checksums):
+            if not (is_url(stored) or os.path.exists(stored)):
+                lagging.refresh(self._store.locate(""), stored)
         exposed = [item for item in inputs if _is_exposed(item, places.get(item.name), outputs)]
         copied = {name: place for name, place in places.items() if is_url(place)}
         for item in exposed:
