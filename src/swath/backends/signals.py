@@ -52,7 +52,8 @@ def _relay(names: Sequence[str]) -> str:
         [
             "trap 'while :; do /bin/sleep 1; done' WINCH",
             f'exec {{swath_fd}}< <({_STEP} "$BASH" -c {quote(listen)} $$ </dev/null 2>/dev/null &)',
-            f"read -rt {_STEP_SECONDS} -u $swath_fd swath_pid",
+            f"while read -rt {_STEP_SECONDS} -u $swath_fd swath_pid &&",
+            "[[ ! $swath_pid =~ ^[0-9]+$ ]]; do :; done",  # a site's TaskProlog can print first
             f'export {RELAY_VARIABLE}="$swath_pid $swath_fd"',
         ]
     )

@@ -248,7 +248,7 @@ class ElementLoop:
             for slot in self._slots:
                 is_own_fault = self._chain or not (has_stalled or slot in self._later_starters)
                 cause = Cause.TIME if is_own_fault else Cause.LOST
-                slot.launcher.cut_short(Ending(cause, 0, "its job was about to run out of time"))
+                slot.launcher.cut_short(Ending(cause, 0, "its job was near its own limit"))
 
     def _do_chores(self, due: float) -> float:
         """Do what is due, and say how long it is until the next thing, or until `due`."""

@@ -127,15 +127,16 @@ class Relay:
     """Holds what the job script has started to pass on signals, if anything."""
 
     def __init__(self) -> None:
-        *self._pids, self._pipe = map(int, os.environ.pop(RELAY_VARIABLE, "-1").split())
+        self._pid, _, pipe = os.environ.pop(RELAY_VARIABLE, "-1").rpartition(" ")
+        self._pipe = int(pipe)
         with suppress(OSError):
             os.set_inheritable(self._pipe, False)
 
     def close(self) -> None:
         """End it before the job ends, which would otherwise take Slurm seconds longer."""
         with suppress(OSError):
-            if self._pids and not select.select([self._pipe], [], [], 0)[0]:
-                os.kill(self._pids[0], signal.SIGWINCH)
+            if self._pid.isdecimal() and not select.select([self._pipe], [], [], 0)[0]:
+                os.kill(int(self._pid), signal.SIGWINCH)
                 select.select([self._pipe], [], [], _RELAY_END_SECONDS)
 
 
