@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from ..formats import log
 from ..formats.causes import COULD_NOT_START, Cause
 from ..formats.manifest import STAND_ASIDE_SECONDS, Header, ManifestError, Slice
-from . import after_setup, clock, stopping
+from . import after_setup, clock
 from .children import SLOT_VARIABLE, Children
 from .endings import CannotStart, Ending
 from .launcher import Launcher, Steps, task_environment
@@ -24,6 +24,7 @@ from .own_job import OwnJob
 from .signals import Relay, SignalWatch
 from .slot import Slot
 from .storage.node_store import NodeStore
+from .timetable import Timetable
 
 if TYPE_CHECKING:
     from .containers.container import Containers
@@ -31,9 +32,9 @@ if TYPE_CHECKING:
 
 
 _LONG_TASK_SECONDS = 0.04
+_WATCH_SECONDS = 0.02  # between looks at running tasks, which a stream of short ones would slow
 _STORE_LOOKS = 20  # within a task's time limit, so that little of a stall goes unnoticed
 _LEAST_STORE_PAUSE_SECONDS = 2.0
-_ENDING_SECONDS = 3.0  # that an element needs after its tasks' grace
 
 
 def main(arguments: list[str], open_store: Callable[[str, str], NodeStore] = NodeStore) -> int:
@@ -112,19 +113,13 @@ class ElementLoop:
         if meanings and store.batches:  # a bucket's client has threads, which would swallow them
             meanings = meanings._replace(unasked=())
         self._signals = SignalWatch(meanings, self._children, bash)
-        self._began_at = clock.worked()
-        self._queue_seconds: float | None = None if header.signals else 0.0
+        self._timetable = Timetable(header, job, store)
+        self._watch_at = 0.0
         self._store_pause = max(
             (header.time_seconds or math.inf) / _STORE_LOOKS, _LEAST_STORE_PAUSE_SECONDS
         )
         self._store_looked_at = -math.inf
         self._later_starters: set[Slot] = set()
-        # These two are by `clock.allocated`, since the scheduler's limit goes on in a stall.
-        self._cut_at = _cut_at(header, job.began_at)
-        last_start = header.budget.last_start_seconds
-        self._last_start_at = min(
-            self._cut_at, math.inf if last_start is None else job.began_at + last_start
-        )
 
     def run(self, host: str, job: str, *, folder_missing: bool) -> int:
         """Return 1 only if nothing that waits for the element can run, as a scheduler concludes."""
@@ -148,14 +143,15 @@ class ElementLoop:
                     elif resume_at < due:
                         due = resume_at
                 if busy:
-                    self._watch_tasks()
                     self._children.wait(self._do_chores(due))
                     signals.look()
             if busy:
                 self._stop_tasks()
         finally:
             if busy:
-                stopping.kill_tasks(self._launchers, self._children)
+                from .stopping import kill_tasks
+
+                kill_tasks(self._launchers, self._children)
                 for slot in self._slots:
                     slot.abandon()
             self._cleanup.close()
@@ -208,22 +204,7 @@ class ElementLoop:
     def _is_late(self) -> bool:
         # A detached run has no driver that would take tasks back after a warning.
         warned = (self._signals.warned or self._signals.stop) and not self._chain
-        if warned or self._recalled or clock.allocated() >= self._last_start_at:
-            return True
-        now, (element_seconds, task_seconds, _) = clock.worked(), self._header.budget
-        if element_seconds is not None and self._exceeds(now - self._began_at, element_seconds):
-            return True
-        return task_seconds is not None and self._exceeds(
-            now - self._earliest_start(), task_seconds
-        )
-
-    def _exceeds(self, seconds: float, budget: float) -> bool:
-        """Say whether they exceed both the budget and the wait that handing back would cost."""
-        if seconds < budget:
-            return False
-        if self._queue_seconds is None:
-            self._queue_seconds = self._job.queue_seconds(self._store)
-        return seconds >= self._queue_seconds
+        return bool(warned or self._recalled or self._timetable.is_late(self._earliest_start()))
 
     def _earliest_start(self) -> float:
         earliest = math.inf
@@ -243,8 +224,8 @@ class ElementLoop:
         if now - self._store_pause > earliest and now - self._store_pause > self._store_looked_at:
             self._job.wait_for_store(self._store)  # a task may be waiting for it too
             self._store_looked_at = clock.worked()
-        if clock.allocated() >= self._cut_at:
-            has_stalled = clock.stalled_seconds() > _ENDING_SECONDS
+        if self._timetable.is_over():
+            has_stalled = self._timetable.has_stalled()
             for slot in self._slots:
                 is_own_fault = self._chain or not (has_stalled or slot in self._later_starters)
                 cause = Cause.TIME if is_own_fault else Cause.LOST
@@ -253,7 +234,11 @@ class ElementLoop:
     def _do_chores(self, due: float) -> float:
         """Do what is due, and say how long it is until the next thing, or until `due`."""
         writer, now = self._writer, time.monotonic()
-        self._hand_back_if_late()
+        if now >= self._watch_at:
+            self._watch_at = now + _WATCH_SECONDS
+            self._hand_back_if_late()
+            if not self._signals.stop:
+                self._watch_tasks()
         output_due = math.inf
         for slot in self._slots:
             slot.tend(stopping=bool(self._signals.stop))
@@ -265,12 +250,14 @@ class ElementLoop:
         if now >= writer.sync_due:
             writer.sync()
         writer.pulse_if_silent()
-        return min(due - clock.now(), output_due - now, writer.sync_due - now)
+        return min(due - clock.now(), min(output_due, writer.sync_due) - time.monotonic())
 
     def _stop_tasks(self) -> None:
         """End the running tasks and keep their output. The scheduler's word gives their result."""
+        from .stopping import stop_tasks
+
         is_cancelled = partial(self._job.is_cancelled, self._store)
-        steps = stopping.stop_tasks(
+        steps = stop_tasks(
             self._header, self._launchers, self._children, self._signals, is_cancelled
         )
         for resume_at in steps:
@@ -288,14 +275,6 @@ def _for_this_node(header: Header, job: OwnJob) -> Header:
 
         header = header._replace(pack=tasks_that_fit(header, os.environ))
     return header
-
-
-def _cut_at(header: Header, began_at: float) -> float:
-    """Return when running tasks must get SIGTERM, to have their grace before the element ends."""
-    if header.end_seconds is None or (header.chain and header.checkpoint):  # that sees to it itself
-        return math.inf
-    end_at = time.monotonic() + header.end_seconds
-    return max(end_at - header.grace_seconds - _ENDING_SECONDS, (began_at + end_at) / 2)
 
 
 def _stand_aside(writer: LogWriter, host: str, job: str, *, is_heard: bool) -> None:

@@ -163,3 +163,20 @@ def test_tasks_get_their_grace_before_the_elements_own_end(user):
     assert printed(ends) == ["saved\n"] * 2
     later = element_of(user, "true", script, end_seconds=6.0).run()
     assert [end.cause for end in later] == [None, Cause.LOST]
+
+
+@pytest.mark.on("slurm")
+def test_a_call_is_warned_before_its_limit(user):
+    user.write(
+        "calls.py",
+        "import signal, swath\n"
+        "def work():\n"
+        "    got = []\n"
+        "    signal.signal(signal.SIGUSR1, lambda *_: got.append('warned'))\n"
+        "    while not got: __import__('time').sleep(0.1)\n"
+        "    return got[0]\n"
+        "ask = '--signal=USR1@599'\n"
+        "with swath.Executor(on='slurm', time='10m', cluster_options=ask) as pool:\n"
+        "    print(pool.submit(work).result())\n",
+    )
+    assert user.run(user.python, "calls.py").lines == ["warned"]

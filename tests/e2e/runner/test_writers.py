@@ -293,7 +293,7 @@ def test_a_process_that_holds_an_output_and_does_nothing_is_given_up(outputs):
         holder = subprocess.Popen(["sleep", "600"], stdout=file)
     try:
         left = writers.Leftovers(lambda: processes.with_descendants([holder.pid]), [""] * 3, None)
-        steps = writers.await_writers(left, outputs, Child(0, {}, print, None), float("inf"))
+        steps = writers.await_writers(left, outputs, Child(0, {}, print, None), lambda: False)
         with pytest.raises(StopIteration, match=r"left sleep behind.*'out'"):
             while True:
                 next(steps)
