@@ -46,6 +46,7 @@ class Slot:
         self.goes_on = False  # the latest attempt ran out of time, and had changed its checkpoint
         self.superseded = False  # a newer execution took its checkpoint
         self._checkpoint: CheckpointAttempt | None = None  # while an attempt has one
+        self._ends_at = math.inf  # when that attempt must end for its element's sake
         self._entry = Entry(0, 0, 0, b"")
         self._header = header
         self._time_seconds = header.time_seconds or math.inf
@@ -125,7 +126,8 @@ class Slot:
             if checkpoint.take_news():
                 self._writer.add(log.Pulse(time.time(), (self._entry.task,)))
                 self._writer.sync()
-            if checkpoint.superseded:
+            # A stall holds up the task's clock, but not its element's.
+            if checkpoint.superseded or (checkpoint.saved and time.monotonic() > self._ends_at):
                 self.launcher.deadline = 0
 
     def abandon(self) -> None:
@@ -164,7 +166,7 @@ class Slot:
     ) -> Steps[spec.Spec]:
         from .checkpoints.attempt import CheckpointAttempt
 
-        ends_at = time.monotonic() + most_seconds
+        ends_at = self._ends_at = time.monotonic() + most_seconds
         self._checkpoint = CheckpointAttempt(checkpoint, self._header, self._store)
         yield from self._checkpoint.open()
         self.launcher.environment.update(self._checkpoint.variables)
