@@ -53,16 +53,13 @@ def test_an_adopted_task_keeps_its_folder_also_one_that_its_run_took_over(user):
 
 def test_equal_tasks_each_keep_their_own(user):
     command = (
-        'x=$SWATH_CHECKPOINT/x; echo $SWATH_INDEX >> "$x"; [ -e gate ] && xargs < "$x" && : {}'
+        "[ -e gate -o $SWATH_INDEX != 0 ] || exit 1; x=$SWATH_CHECKPOINT/x; "
+        'echo $SWATH_INDEX >> "$x"; [ -e gate ] && xargs < "$x" && : {}'
     )
     mapped(user, command, ":::", *"aaa", code=1)
     user.write("gate", "")
-    assert mapped(user, "--resume", "-k", command, ":::", *"aaaa").lines == [
-        "0 0",
-        "1 1",
-        "2 2",
-        "3",
-    ]
+    done = mapped(user, "--resume", "-k", command, ":::", *"aaaa")
+    assert done.lines == ["0", "1 1", "2 2", "3"]
 
 
 def test_a_live_run_keeps_its_own(user):
