@@ -279,8 +279,9 @@ class Pool:
         for element, name, how in zip(dead, names, causes, strict=True):
             if self.plan.batching.asked_too_much(element):
                 continue  # its tasks leave again with a smaller request, at no cost
-            if element.state and element.state.phase is Phase.BLOCKED and element.held:
-                self.site.say_now_and_then(f"clearing away a stuck element: {element.state.words}")
+            last = element.state
+            if last and last.phase is Phase.BLOCKED and element.held and not last.lasting:
+                self.site.say_now_and_then(f"clearing away a stuck element: {last.words}")
             state.blame.died(element, how, logs.partial_output(*name), self.site.lost_records)
         self.record(entries.Died(names))
 

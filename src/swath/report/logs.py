@@ -73,7 +73,7 @@ class LogPrinter:
         logs = Logs(volume, history.run, history.claims[0].salt, history.outputs, with_data=True)
         attempts: dict[tuple[log.Writer, int], int] = {}
         told: set[tuple[int, int]] = set()
-        reload_at = began_at
+        reload_at, took = began_at, 0.0
         while True:
             is_last = not history.is_under_way
             for writer, record, output in logs.read_all() if is_last else logs.read_to_end():
@@ -103,8 +103,9 @@ class LogPrinter:
             time.sleep(max(min(0.1 + age / 100, 2), len(logs) / 200, volume.pace_seconds))
             if (now := time.monotonic()) >= reload_at:
                 history = reload()
-                took = time.monotonic() - now
-                reload_at = now + max(min(age / 10, 60), took * _PAUSE_PER_RELOAD)
+                before, took = took, time.monotonic() - now
+                # The quicker of two, since one may have waited for a store that stalled.
+                reload_at = now + max(min(age / 10, 60), min(before, took) * _PAUSE_PER_RELOAD)
         for row in filter(self._tasks.has, history.tasks(TaskState.FAILED)):
             if row.result and (row.task, row.attempt) not in told:  # it died with its element
                 self._print_failure(history, row, row.attempt, row.result)
