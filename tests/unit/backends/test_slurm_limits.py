@@ -319,17 +319,10 @@ def test_a_failed_prolog_is_its_nodes_fault(row, host, cause):
     assert (state.host, state.cause, state.lasting) == (host, cause, False)
 
 
-@pytest.mark.parametrize(("detached", "phase"), [(False, Phase.BLOCKED), (True, Phase.PENDING)])
-def test_an_element_that_a_site_requeues_is_lost_at_once_if_it_has_a_driver(detached, phase):
-    backend = site(replies={"squeue": "12|0|RUNNING|0|None|n1|0|5|\n"})
-    backend.submit(structs.replace(array_job(), detached=detached))
-    assert ("--requeue" if detached else "--no-requeue") in backend.transport.commands[-1].words
-    backend.states(["12"])
-    backend._survey._nodes_at -= 60
-    backend.transport.replies[NODES] = node("n1", more="State=DOWN+NOT_RESPONDING")
-    backend.transport.replies["squeue"] = "12|0|PENDING|0|BeginTime|n/a|1|5|\n"
-    state = backend.states(["12"])["12"][0]
-    assert (state.phase, state.host_failed) == (phase, not detached)
+def test_an_element_that_was_requeued_says_so():
+    rows = "12|0|PENDING|0|BeginTime|n/a|1|5|\n12|1|COMPLETED|0|None|n1|2|\n12|2|PENDING|0|None|n/a|0|"
+    states = site(replies={"squeue": rows}).states(["12"])["12"].values()
+    assert [each.requeued for each in states] == [True, True, False]
 
 
 @pytest.mark.parametrize(

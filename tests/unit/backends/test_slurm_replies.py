@@ -220,7 +220,6 @@ def test_one_call_lists_every_array():
         ("FAILED|0:53|RaisedSignal:53(Real-time signal 19)", Phase.ENDED, Cause.START, False),
         ("FAILED|9|JobLaunchFailure", Phase.ENDED, None, False),
         ("FAILED|768|NonZeroExitCode", Phase.ENDED, None, False),
-        ("COMPLETED|0|None|n1|1", Phase.ENDED, Cause.LOST, False),
         ("COMPLETED|0|None|n1|0||||||cpu=1|2025-01-01T00:00:00", Phase.ENDED, Cause.LOST, False),
         ("COMPLETED|0|None|n1|0||||||cpu=1|N/A", Phase.ENDED, None, False),
         ("PENDING|0|QOSMinGRES", Phase.BLOCKED, Cause.START, False),

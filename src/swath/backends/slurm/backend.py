@@ -49,7 +49,7 @@ class Slurm(grid.GridBackend[BackendOptions]):
 
     index_in_script = "$SLURM_ARRAY_TASK_ID"
     job_in_script = "$SLURM_JOB_ID"
-    requeue_guard = '[ "${SLURM_RESTART_COUNT:-0}" = 0 ] || exit 0'  # a site may force requeues
+    requeue_guard = '[ "${SLURM_RESTART_COUNT:-0}" = 0 ] || exit 0'
     time_left_in_script = f"squeue -h -o %L -j {_THIS_ELEMENT}"
     requeue_in_script = f"scontrol requeue {_THIS_ELEMENT}"
 
@@ -122,8 +122,7 @@ class Slurm(grid.GridBackend[BackendOptions]):
         reply = self.transport.run(self._submit_command(job))
         ids: list[str] = re.findall(r"^\d+(?:;\S+)?$", reply.stdout, re.MULTILINE)
         if reply.exit_code == 0 and ids:
-            if not job.detached:
-                self._watch.with_driver.add(ids[-1])
+            self._watch.submitted.add(ids[-1])
             return ids[-1]
         with suppress(SchedulerBusy):  # which would be taken for this submission's result
             if refusals.is_for_queued_jobs(reply) and self._takes_none(job):
@@ -155,7 +154,7 @@ class Slurm(grid.GridBackend[BackendOptions]):
 
     def cancel(self, job: str, elements: Sequence[int] | None = None) -> None:
         if elements is None:
-            self._watch.with_driver.discard(job)  # so that nothing is asked about its end
+            self._watch.submitted.discard(job)  # so that nothing is asked about its end
             self._act_on(job, "scancel")
             return
         for batch in ranges.batches(elements, _RANGES_PER_CANCEL):
@@ -177,7 +176,6 @@ class Slurm(grid.GridBackend[BackendOptions]):
     def withdraw(self, job: str) -> Sequence[int]:
         # scancel filters a list that it fetched earlier, so without the hold it kills new starters.
         self._act_on(job, "scontrol", "hold")
-        self._watch.withdrawn.add(job)
         number, _, cluster = job.partition(";")
         rows = listing.rows(self._squeue(cluster, listing.COLUMNS))
         live = [r for r in rows if r.number == number and r.indices != "N/A" and not r.has_ended]
@@ -186,7 +184,7 @@ class Slurm(grid.GridBackend[BackendOptions]):
         self._act_on(job, "scancel", "--state=PENDING")
         # The hold marks running elements too, and would keep one that is requeued for good.
         if not all(row.waits for row in live):
-            with suppress(SchedulerBusy):  # or the indices would be lost; `Watch` frees such a one
+            with suppress(SchedulerBusy):  # or the indices would be lost
                 self._act_on(job, "scontrol", "release")
         return indices
 
@@ -245,9 +243,9 @@ class Slurm(grid.GridBackend[BackendOptions]):
             "output": output if job.output_folder else "/dev/null",
             "open-mode": "append",
             "export": "ALL",
-            # A requeued element would wait for minutes, and a driver resubmits its tasks at once.
-            "requeue" if job.detached else "no-requeue": "",
         }
+        if job.detached:  # for `requeue_in_script`, also where that is not the site's default
+            asked["requeue"] = ""
         if job.after:
             asked |= {"dependency": _dependency(job.after), "kill-on-invalid-dep": "yes"}
         asked |= options.for_resources(wants)

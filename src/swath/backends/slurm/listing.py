@@ -140,8 +140,6 @@ def state_of(row: Row, host: str) -> ElementState:
         cause = Cause.START
     elif name == "FAILED" and (trouble := _NOT_LAUNCHED.get(row.wait_status)):
         cause, reason = Cause.START, f"Slurm could not {trouble}"
-    elif name == "COMPLETED" and row.was_requeued:  # as the guard in its script ends it
-        cause, reason = Cause.LOST, "after Slurm had requeued it"
     words = f"{name} ({reason})" if reason and name != "CANCELLED" else name
     return ElementState(Phase.ENDED, words, cause, host=host, host_failed=name in _HOST_FAILED)
 

@@ -44,7 +44,6 @@ class Nodes:
         self.by_kind: defaultdict[NodeKind, set[str]] = defaultdict(set)
         self.hosts: dict[str, str] = {}  # by the node's name
         self.out_of_service: set[str] = set()
-        self.down: set[str] = set()
         self.failed_prologs: dict[str, str] = {}  # the nodes that were drained for one, with when
         for line in listing.splitlines():
             if line.startswith("NodeName="):  # a field's name may come again in a comment
@@ -81,5 +80,3 @@ class Nodes:
             self.by_kind[kind].add(name)
         if _OUT_OF_SERVICE.search(fields.get("State", "")):
             self.out_of_service.add(name)
-        if re.search(r"^DOWN|NOT_RESPONDING|\*", fields.get("State", "")):
-            self.down.add(name)

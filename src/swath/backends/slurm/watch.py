@@ -21,11 +21,9 @@ class Watch:
     """A watch turns the rows of this cluster's `squeue` into states, and remembers what it must."""
 
     def __init__(self, survey: Survey) -> None:
-        self.with_driver: set[str] = set()  # jobs whose elements are not to start twice
-        self.withdrawn: set[str] = set()  # jobs that swath itself has held
+        self.submitted: set[str] = set()  # by this process, and not cancelled by it
         self._survey = survey
         self._looks = Counter[Row]()
-        self._nodes: dict[tuple[str, str], str] = {}  # of the elements that last ran
         self._idle_since: tuple[frozenset[Row], float] = (frozenset(), 0.0)
 
     def states(
@@ -33,34 +31,22 @@ class Watch:
     ) -> Iterator[tuple[Row, ElementState]]:
         """Take all of the user's rows, and yield those of these jobs with their states."""
         idle_seconds = self._idle_seconds(rows)
-        last_nodes, self._nodes, wanted = self._nodes, {}, set(numbers)
+        wanted = set(numbers)
         self._looks = Counter({row: self._looks[row] for row in rows if row in self._looks})
         for row in (row for row in rows if row.number in wanted):
-            node = row.node or last_nodes.get((row.number, row.indices), "")
-            state = listing.state_of(row, node and self._survey.read_nodes().host_of(node))
-            if node:
-                self._nodes[row.number, row.indices] = node
-            if state.phase is Phase.PENDING and self._starts_in_vain(row):
-                state = self._requeued(node)
-            elif row.failed_to_launch or (row.state == "CANCELLED" and row.node):
+            state = listing.state_of(row, row.node and self._survey.read_nodes().host_of(row.node))
+            was_cancelled = row.state == "CANCELLED" and row.node and row.number in self.submitted
+            if row.failed_to_launch or was_cancelled:
                 state = self._after_prolog(row, state)
             elif row.waits and row.partition:
                 state = self._judge(row, state, idle_seconds)
-            yield row, state
-
-    def _requeued(self, node: str) -> ElementState:
-        failed = bool(node) and node in self._survey.read_nodes(_NOW_SECONDS).down
-        words = "Slurm requeued it" + " when its node failed" * failed
-        host = self._survey.cluster.nodes.host_of(node)
-        return ElementState(Phase.BLOCKED, words, Cause.LOST, host=host, host_failed=failed)
+            yield row, structs.replace(state, requeued=True) if row.was_requeued else state
 
     def _after_prolog(self, row: Row, state: ElementState) -> ElementState:
         """Blame a failed prolog, of which only the drained node's reason tells.
 
         Slurm then cancels a job that it may not requeue, and forgets the node of one that it may.
         """
-        if row.number not in self.with_driver:
-            return state
         self._looks[row] += 1  # the node is drained a moment later, so one look may be too early
         nodes = self._survey.read_nodes(_NOW_SECONDS if self._looks[row] <= 2 else math.inf)
         failed = nodes.failed_prologs
@@ -69,11 +55,6 @@ class Watch:
             return state
         words = f"the site's prolog failed, and Slurm has drained {node}"
         return ElementState(state.phase, words, Cause.START, host=nodes.host_of(node))
-
-    def _starts_in_vain(self, row: Row) -> bool:
-        """Say whether the guard would end it after minutes of waiting. Others' holds are kept."""
-        is_free = row.priority != "0" and row.number in self.with_driver
-        return row.was_requeued and (is_free or row.number in self.withdrawn)
 
     def _idle_seconds(self, rows: Sequence[Row]) -> float | None:
         """Return for how long the same jobs have waited with none running, or None if one runs."""
