@@ -40,6 +40,7 @@ class Caps(Struct, frozen=True):
     least: Machine | None = None  # an element that asks for less, on one node, never starts
     node: Machine | None = None  # the most common one that it could get
     whole_nodes: bool = False  # it gets a whole node, however little it asks for
+    seems_over: bool = False  # the request breaks a limit, unless the site moves or exempts it
     set_by: Mapping[str, str] = {}  # by the name of a field, words such as "the QOS 'brief'"
     notes: Sequence[str] = ()  # for people: the limits that no other field shows
 
@@ -152,3 +153,4 @@ class ElementState(Struct, frozen=True):
     host: str = ""  # the host name of the node on which it runs or last ran, if that is known
     suspended: bool = False  # it counts as running, but the scheduler has stopped its processes
     host_failed: bool = False  # it ended since its node did, which the scheduler noticed only later
+    requeued: bool = False  # the scheduler has put it back in the queue, now or earlier

@@ -140,6 +140,11 @@ class Element:
         self.executions += 1
 
     def observe(self, state: ElementState | None, asked_at: float, lags: bool) -> None:
+        may_wait = state and state.phase in (Phase.PENDING, Phase.ENDED)
+        if state and state.requeued and may_wait and not self.array.may_requeue:
+            # The guard in its script ends it unstarted, so its tasks need not wait for that.
+            phase = Phase.ENDED if state.phase is Phase.ENDED else Phase.BLOCKED
+            state = ElementState(phase, "the scheduler requeued it", Cause.LOST, host_failed=True)
         is_pending = state is not None and state.phase is Phase.PENDING
         if is_pending and lags and self.started_at is not None:
             state = ElementState(Phase.RUNNING)

@@ -16,6 +16,7 @@ from swath.backends import (
 )
 from swath.model.jobs import Machine
 from swath.model.units import MIB
+from swath.state.arrays import Array
 from tests.support.canned import array_job, refusal
 from tests.unit.backends.test_slurm_replies import FAILED, slurm
 
@@ -161,7 +162,8 @@ def test_what_can_never_start_is_refused_with_its_limit(limits, wants, words):
 def test_in_doubt_a_limit_bounds_growth_but_refuses_nothing(doubt):
     backend = site(qos="MaxWallPJ=10", **doubt)
     assert caps(backend).time == 600
-    assert caps(backend, time=900.0).time == 900
+    over = caps(backend, time=900.0)
+    assert (over.time, over.seems_over, caps(backend).seems_over) == (900, True, False)
 
 
 def test_a_site_that_hides_everything_takes_any_request():
@@ -320,7 +322,9 @@ def test_a_failed_prolog_is_its_nodes_fault(row, host, cause):
 
 
 def test_an_element_that_was_requeued_says_so():
-    rows = "12|0|PENDING|0|BeginTime|n/a|1|5|\n12|1|COMPLETED|0|None|n1|2|\n12|2|PENDING|0|None|n/a|0|"
+    rows = (
+        "12|0|PENDING|0|BeginTime|n/a|1|5|\n12|1|COMPLETED|0|None|n1|2|\n12|2|PENDING|0|None|n/a|0|"
+    )
     states = site(replies={"squeue": rows}).states(["12"])["12"].values()
     assert [each.requeued for each in states] == [True, True, False]
 
@@ -340,3 +344,12 @@ def test_only_a_job_with_a_grace_time_listens_for_its_preemption(kind, queue, ro
     backend = site(queue=queue, row=row, config=config)
     caps(backend)
     assert bool(backend.signals(Resources()).relay) is relays
+
+
+@pytest.mark.parametrize(("detached", "phase"), [(False, Phase.BLOCKED), (True, Phase.PENDING)])
+def test_only_a_driver_gives_up_a_requeued_element(detached, phase):
+    array = Array(1, "map", Resources(), 1, None, False, 0.0, may_requeue=detached)
+    (element,) = array.with_groups([[0]]).elements
+    listing = {"squeue": "12|0|PENDING|0|JobHeldUser|n/a|1|0|\n"}
+    element.observe(site(replies=listing).states(["12"])["12"][0], 0.0, lags=False)
+    assert (element.state.phase, element.state.host_failed) == (phase, not detached)

@@ -61,6 +61,7 @@ def caps_of(cluster: Cluster, wants: Resources) -> Caps:
         least=Machine(cpus, memory * MIB, gpus) if cpus or memory or gpus else None,
         # A user who shapes the job by hand wants the node for one task.
         whole_nodes=whole_nodes and not own.keys() & options.SHAPING,
+        seems_over=any(b.forbids(each.demand) for each in placements for b in each.charge.bounds),
         set_by=set_by,
         notes=list(dict.fromkeys(bound.describe() for bound in bounds if _needs_a_note(bound))),
     )
