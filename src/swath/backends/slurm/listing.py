@@ -98,7 +98,7 @@ class Row(NamedTuple):
 
     @property
     def was_requeued(self) -> bool:
-        return self.restarts != "0"
+        return self.restarts not in ("", "0")
 
     @property
     def chosen(self) -> dict[str, str]:
