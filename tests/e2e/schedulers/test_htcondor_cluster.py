@@ -9,23 +9,14 @@ from msgspec import structs
 
 from swath.backends import ArrayJob, Phase, Resources, SchedulerBusy
 from swath.backends.htcondor.backend import HTCondor, HTCondorOptions
-from swath.transport.shell import Reply
 from tests.support.sites.htcondor import OVER_MEMORY, Pool
+from tests.support.standins.connected import UsersShell
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.on("htcondor")
 
 GATED = "echo {} >> started; until [ -e gate ] || [ ! -e started ]; do sleep 0.1; done; echo {}"
 TAG = "swath-0a1b2c3d-1"
-
-
-class UsersShell:
-    def __init__(self, user):
-        self._user = user
-
-    def run(self, command):
-        done = self._user.run(*command.words, stdin=command.stdin.encode(), code=None)
-        return Reply(done.code, done.stdout.decode(), done.stderr)
 
 
 @pytest.fixture

@@ -12,8 +12,8 @@ from msgspec import structs
 from swath.backends import Phase, Resources, SchedulerError
 from swath.backends.sge.backend import GridEngine
 from swath.backends.sge.vocabulary import GridEngineOptions
-from tests.e2e.schedulers.test_htcondor_cluster import UsersShell
 from tests.support.canned import array_job
+from tests.support.standins.connected import UsersShell
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.on("sge")

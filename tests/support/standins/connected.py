@@ -1,7 +1,18 @@
 """What the tests of single operations need of any backend."""
 
 from swath.backends import registry
-from swath.transport.shell import Shell
+from swath.transport.shell import Reply, Shell
+
+
+class UsersShell:
+    """A transport that runs commands as a test's user."""
+
+    def __init__(self, user):
+        self._user = user
+
+    def run(self, command):
+        done = self._user.run(*command.words, stdin=command.stdin.encode(), code=None)
+        return Reply(done.code, done.stdout.decode(), done.stderr)
 
 
 class Connected:
