@@ -8,6 +8,13 @@ from shlex import quote
 from swath.formats.causes import COULD_NOT_START
 from swath.model.jobs import ArrayJob
 
+# A node may have cached that the folder is missing. Listing its parents cures that.
+_AWAIT_THE_FOLDER = (
+    'for _ in {1..10}; do : 2>/dev/null >>"$swath_out" && break; swath_up=$swath_out; '
+    'for _ in {1..5}; do swath_up=${swath_up%/*}; ls "$swath_up/"; done &>/dev/null; sleep 0.5; '
+    "done"
+)
+
 
 def redirected(job: ArrayJob, *opening: str) -> str:
     """Return the job's script with its output redirected.
@@ -20,6 +27,7 @@ def redirected(job: ArrayJob, *opening: str) -> str:
     lines = [
         first,
         f'swath_out={quote(job.output_folder)}/"$HOSTNAME.out"',
+        _AWAIT_THE_FOLDER,
         *opening,
         f'exec >>"$swath_out" 2>&1 || exit {COULD_NOT_START}',
         rest,

@@ -258,3 +258,9 @@ def test_a_request_that_only_several_nodes_together_could_meet_is_said_to_wait(p
     assert (busy.notable, too_large.notable) == (False, True)
     assert too_large.words.startswith("no node is large enough for select=1:ncpus=6")
     assert pbs.scheduler.calls.count(["pbsnodes", "-a"]) == 1
+
+
+def test_the_largest_node_caps_a_pack_but_never_refuses_a_task(pbs):
+    pbs.backend.check(Resources(whole_node=True))  # which has the nodes read
+    assert pbs.backend.caps(Resources()).cpus == 4
+    pbs.submit(cpus=99)

@@ -1,6 +1,7 @@
 """The traps that PBS, Torque and LSF have in common, on their stand-ins."""
 
 import os
+import subprocess
 from contextlib import suppress
 
 import psutil
@@ -19,6 +20,7 @@ from swath.backends import (
     SchedulerError,
     SchedulerUnclear,
     Until,
+    host_output,
     registry,
 )
 from tests.support.canned import TAG, Canned, array_job, refusal
@@ -298,3 +300,11 @@ def test_a_running_element_names_its_host_and_says_when_it_is_suspended(grid):
     grid.last.elements[1].shown_as = "SSUSP" if grid.name == "lsf" else "S"
     states = [(s.phase, s.host, s.suspended) for s in grid.states(job).values()]
     assert states == [(Phase.RUNNING, "node1", False), (Phase.RUNNING, "node1", True)]
+
+
+def test_output_reaches_a_folder_that_shows_only_once_its_parent_is_listed(tmp_path):
+    job = array_job(folder=str(tmp_path / "logs"))
+    script = host_output.redirected(structs.replace(job, script="#!/bin/bash\necho hi\n"))
+    stale = 'ls() { [ "$1" != "$PWD/" ] || mkdir logs; }\n'
+    subprocess.run(["bash", "-c", stale + script], cwd=tmp_path, check=True)
+    assert [path.read_text() for path in tmp_path.glob("logs/*.out")] == ["hi\n"]

@@ -113,6 +113,8 @@ class Pbs(PbsFamily[PbsOptions]):
             return Caps()
         project = [_DEFAULT_PROJECT, *values_of(resources.cluster_options, "-P")][-1]
         caps = self._site.caps(resources, lambda: Owner(*self._user_and_group, project))
+        if not resources.whole_node:
+            caps = site.within_a_node(caps, self._nodes or (), resources)
         return structs.replace(caps, node=self._usual_node(resources))
 
     def submit(self, job: ArrayJob) -> str:

@@ -126,6 +126,23 @@ def usual_node(nodes: Sequence[Record], wants: Resources, choice: Record) -> Mac
     return min(usual, key=lambda size: size.memory or math.inf, default=None)
 
 
+def within_a_node(caps: Caps, nodes: Sequence[Record], wants: Resources) -> Caps:
+    """Lower caps to the node that holds most such requests, since PBS lets a larger one wait."""
+    needs = _needs(wants)
+
+    def holds(size: Machine) -> int:
+        pairs = zip(structs.astuple(size), structs.astuple(needs), strict=True)
+        return int(min(has // need for has, need in pairs if need))
+
+    best = max((_size(_available(node)) for node in nodes), key=holds, default=None)
+    if not (best and holds(best)):
+        return caps
+    sizes = structs.asdict(best).items()
+    lower = {name: has for name, has in sizes if 0 < has < (getattr(caps, name) or math.inf)}
+    set_by = {**caps.set_by, **dict.fromkeys(lower, "the largest node")}
+    return structs.replace(caps, **lower, set_by=set_by)
+
+
 def fits_no_node(nodes: Sequence[Record], select: str) -> bool:
     """Say whether the first chunk of a select statement is too large for each of these nodes."""
     asked = _size(dict(re.findall(r"(\w+)=([^:]*)", select.partition("+")[0])))
