@@ -1,5 +1,6 @@
 """The faults of one seed, and the driver that has to bear them."""
 
+import os
 import random
 import signal
 import threading
@@ -90,14 +91,20 @@ class Ordeal:
             for host in sorted(fault.hosts):
                 held.enter_context(self._host_locks[host])
             while not self._over.is_set():
-                if "login" in fault.hosts or self._has_elements(fault.hosts):
+                if "login" in fault.hosts or self._runs_tasks(fault.hosts):
                     self._note(fault)
                     getattr(self, f"_{fault.kind}")(*fault.hosts, seconds=fault.lasts)
                     return
-                self._over.wait(1)
+                self._over.wait(0.1)
 
-    def _has_elements(self, hosts):
-        return not set(self._cluster.queued("%N", "running")).isdisjoint(hosts)
+    def _runs_tasks(self, hosts):
+        """Whether, by the tasks' own notes, one has just begun there and not yet ended."""
+        with open(self._folder / "notes") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - 10_000))
+            notes = map(str.split, file.read().split("\n")[1:-1])
+        latest = {task: (event, host, float(at)) for event, task, host, at in notes}
+        recent = time.time() - 1
+        return any(e == "began" and h in hosts and at > recent for e, h, at in latest.values())
 
     def _note(self, fault):
         self.struck[fault.kind] += 1
