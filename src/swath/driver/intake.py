@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from itertools import groupby
 from typing import Protocol
 
@@ -10,7 +11,7 @@ from msgspec import Struct, structs
 from swath.driver.adoption import Adoption
 from swath.driver.checkpoints import Checkpoints, check_site
 from swath.formats import spec
-from swath.model.errors import SwathError
+from swath.model.errors import SchedulerError, SwathError
 from swath.model.resources import Resources
 from swath.model.settings import WHOLE_NODE, Settings
 from swath.model.tasks import ProcessInfo, Result, Task, TaskSource
@@ -73,6 +74,9 @@ class Shapes:
         self._site.backend.check(resources)
         if wants_node:
             self._site.backend.check(structs.replace(resources, whole_node=True))
+        elif settings.pack > 1 and limits.gives_whole_nodes:
+            with suppress(SchedulerError):  # only so that it reads how large the nodes are
+                self._site.backend.check(structs.replace(resources, whole_node=True))
         given = [name for name, value in structs.asdict(resources).items() if value]
         if ignored := [name for name in given if name in self._unsaid]:
             self._unsaid.difference_update(ignored)
