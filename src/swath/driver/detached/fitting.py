@@ -52,8 +52,7 @@ class Fitting:
                     raise
             else:
                 array = next((each for each in pool.arrays.values() if each.job == job), None)
-                is_doubtful = self._refusal or self.cut.request != self.cut.asked.task
-                if not (job and array and is_doubtful) or waits or site.limits.machine:
+                if not (job and array and self._is_doubtful()) or waits or site.limits.machine:
                     break
                 if not (
                     words := pool.calls.wait_for(_remove_if_stuck(pool, array), raise_if_stopped)
@@ -77,6 +76,11 @@ class Fitting:
         for note in (each for each in notes if each not in self._said):
             self._said.add(note)
             self._site.say(note)
+
+    def _is_doubtful(self) -> bool:
+        """Say whether the request is worth a look in the queue, which a plain one is spared."""
+        request, task = self.cut.request, self.cut.asked.task
+        return bool(self._refusal) or request != task or self._caps.known(request).seems_over
 
     def _check(self) -> None:
         while True:
