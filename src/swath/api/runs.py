@@ -157,6 +157,9 @@ class Runs:
         watch = DriverWatch(self.store, self._clock, leases.this_host())
         looks = zip(runs, map(watch.look, runs), strict=True)
         doubted = [r for r, seen in looks if seen.needs_watching and not overview.was_silent(seen)]
+        if doubted:
+            more = f" and {len(doubted) - 1:,} more" * (len(doubted) > 1)
+            self._say_once(f"waiting a moment for a sign of the driver of run {doubted[0]}{more}.")
         settled = watch.settle(doubted, _SIGN_SECONDS)
         for seen in (each for each in settled.values() if each.life is Life.DEAD):
             overview.note_silence(seen)
