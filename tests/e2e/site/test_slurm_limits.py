@@ -72,6 +72,13 @@ def test_without_the_database_the_reason_for_waiting_ends_the_run(
     assert not cluster.queued()
 
 
+def test_so_it_does_for_a_detached_run_before_submit_returns(cluster, user):
+    shadow(user, "sacctmgr", "exit 1")
+    options = ("--on", "slurm", "--cluster-options=--qos=large", "--count", "2")
+    assert "at least 4 cores" in user.swath("submit", *options, "echo", code=2).stderr
+    assert not cluster.queued()
+
+
 def test_an_account_that_may_submit_nothing_is_found_out_with_no_limit_to_read(cluster, user):
     shadow(user, "scontrol", 'case "$*" in *assoc_mgr*) exit 1; esac; exec $real "$@"')
     said = cluster.map("--account", "none", "--count", "9", "echo", code=2).stderr
