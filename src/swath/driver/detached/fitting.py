@@ -48,15 +48,16 @@ class Fitting:
             try:
                 job = queue()
             except SchedulerError as error:
-                if not self._ask_for_less(str(error), of_element=False):
+                # Several arrays keep to one throttle only if each can wait for the last.
+                stays_whole = bool(self.cut.throttle) and not site.limits.chains
+                if not self._ask_for_less(str(error), of_element=stays_whole):
                     raise
             else:
                 array = next((each for each in pool.arrays.values() if each.job == job), None)
                 if not (job and array and self._is_doubtful()) or waits or site.limits.machine:
                     break
-                if not (
-                    words := pool.calls.wait_for(_remove_if_stuck(pool, array), raise_if_stopped)
-                ):
+                words = pool.calls.wait_for(_remove_if_stuck(pool, array), raise_if_stopped)
+                if not words:
                     break
                 if not self._ask_for_less(words, of_element=True):
                     raise SchedulerError(f"no task can start, so none stays queued: {words}")
