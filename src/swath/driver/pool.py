@@ -42,6 +42,7 @@ _SECONDS_PER_LOG = 0.005  # so that a thousand hosts are read every five seconds
 _URGENT_POLL_PAUSE = (1.0, 10.0)
 _BEYOND_DOUBT = (Cause.START, Cause.MEMORY, Cause.TIME)
 _AFTER_NO_ANSWER_SECONDS = 5.0
+_CLEARING = "clearing away a stuck element"
 
 
 class ToRead(IntEnum):
@@ -281,7 +282,8 @@ class Pool:
                 continue  # its tasks leave again with a smaller request, at no cost
             last = element.state
             if last and last.phase is Phase.BLOCKED and element.held and not last.lasting:
-                self.site.say_now_and_then(f"clearing away a stuck element: {last.words}")
+                what = "an element is lost" if last.cause is Cause.LOST else _CLEARING
+                self.site.say_now_and_then(f"{what}: {last.words}")
             state.blame.died(element, how, logs.partial_output(*name), self.site.lost_records)
         self.record(entries.Died(names))
 
