@@ -1,7 +1,7 @@
 """What an element does with a scheduler's signals. The test itself plays the scheduler."""
 
-import os
 import signal
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -18,7 +18,7 @@ from tests.support.waiting import until
 IDLE = "touch begun; while :; do sleep 0.2 & wait; done"
 UNTIL_GO = "until [ -e go ]; do sleep 0.05; done"
 # It outlasts the two seconds that a cancelled task gets, and a second SIGTERM would end the sleep.
-SAVES = f"trap 'sleep 3 && echo saved >>checkpoint; exit 0' TERM; {IDLE}"
+SAVES = f"trap 'touch saving; sleep 3 && echo saved >>checkpoint; exit 0' TERM; {IDLE}"
 WARNING = Signals(("TERM",), asked=["USR1"])
 
 
@@ -32,13 +32,15 @@ def started(user, element):
     return runner
 
 
-def signal_every_process(runner, number):
+def signal_every_process(runner, number, before_the_runner=lambda: True):
     """As Slurm and PBS do. The witness stands by once a task has run for a moment."""
     leader = psutil.Process(runner.pid)
     until(lambda: len(leader.children()) > 1)
-    for process in [leader, *leader.children(recursive=True)]:
-        if process.is_running():
-            os.kill(process.pid, number)
+    for process in leader.children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+    until(before_the_runner)
+    runner.send_signal(number)
 
 
 def kinds(element):
@@ -49,7 +51,10 @@ def kinds(element):
 def test_a_stopped_task_gets_one_sigterm_and_time_to_save_and_is_no_success(user, to_all):
     element = element_of(user, SAVES, "touch second", signals=Signals())
     runner = started(user, element)
-    signal_every_process(runner, signal.SIGTERM) if to_all else runner.terminate()
+    if to_all:
+        signal_every_process(runner, signal.SIGTERM, (user.folder / "saving").exists)
+    else:
+        runner.terminate()
     user.finish(runner)
     assert user.lines_of("checkpoint") == ["saved"]
     assert not element.ends() and not (user.folder / "second").exists()

@@ -73,3 +73,9 @@ def test_a_task_outlives_a_suspension_and_gets_sigterm_before_a_kill(site, user)
     user.run("qdel", job)
     user.finish(driver)
     assert user.lines_of("notes") == ["saved"]
+
+
+@pytest.mark.on("aws", "lsf")
+def test_setup_cannot_break_python_on_any_kind_of_site(site):
+    done = site.map("--setup", "export PYTHONHOME=/none", "echo $PYTHONHOME {}", ":::", "a")
+    assert done.lines == ["/none a"]
