@@ -127,7 +127,8 @@ _KINDS: list[tuple[Any, struct.Struct]] = [
     (ElementEnd, struct.Struct(_PREFIX + "dB")),
 ]
 _PACKERS = {kind: partial(layout.pack, code) for code, (kind, layout) in enumerate(_KINDS)}
-_START_KEYS = ("time", "host", "job", "version", "homeless", "pack")  # in the fields' order
+_START_KEYS = ("time", "host", "job", "version", "homeless")  # as stored, in the fields' order
+_MOST_PACK = 2**16
 _CAUSES = (None, *Cause)
 _new = tuple.__new__  # makes a named tuple in half the time that its class takes
 
@@ -142,7 +143,9 @@ def encode(writer: Writer, sequence: int, record: Record) -> bytes:
     if type(record) is Chunk:
         return pack(*writer, sequence, record.task, record.stream) + record.data
     if type(record) is ElementStart:
-        return pack(*writer, sequence) + json.dumps(dict(zip(_START_KEYS, record))).encode()
+        # Early readers refuse another key, but pass over spaces. So `pack` is a number of those.
+        text = json.dumps(dict(zip(_START_KEYS, record))) + " " * min(record.pack, _MOST_PACK)
+        return pack(*writer, sequence) + text.encode()
     if type(record) is Pulse:
         saved = struct.pack(f"<{len(record.saved)}I", *record.saved)
         return pack(*writer, sequence, record.time) + saved
@@ -167,7 +170,8 @@ def decode(body: bytes) -> tuple[Writer, int, Record]:
     if kind is Chunk:
         rest += (body[layout.size :],)
     elif kind is ElementStart:
-        rest = itemgetter(*_START_KEYS)({"pack": 0, **json.loads(body[layout.size :])})
+        rest = itemgetter(*_START_KEYS)(json.loads(body[layout.size :]))
+        rest += (len(body) - len(body.rstrip()),)
     elif kind is Pulse:
         rest += (struct.unpack_from(f"<{(len(body) - layout.size) // 4}I", body, layout.size),)
     return _new(Writer, fixed[1:4]), fixed[4], _new(kind, rest)
