@@ -194,11 +194,10 @@ class Element:
         if never_ran or (self.ended_at is not None and not self.array.may_requeue):
             grace = 0.0
         elif phase is Phase.UNREACHABLE:
-            grace = (
-                _SILENT_PULSES
-                * (self.array.pulse_seconds or policy.pulse_seconds or _WITHOUT_PULSES_SECONDS)
-                + store_lag
-            )
+            pulse = self.array.pulse_seconds or policy.pulse_seconds
+            grace = _SILENT_PULSES * (pulse or _WITHOUT_PULSES_SECONDS) + store_lag
+            if pulse and self.start:  # its silence began before the scheduler noticed
+                return max(self.gone_since + policy.ended_grace, self.active_at + grace)
         elif self.state and self.state.host_failed:
             # A known log is opened anew for each read. Only a new one can still be hidden.
             unseen = 0.0 if self.start else min(store_lag, _NOTICED_LATE_SECONDS)
