@@ -155,6 +155,9 @@ class ElementLoop:
                 for slot in self._slots:
                     slot.abandon()
             self._cleanup.close()
+        if busy and not self._chain and self._timetable.has_stalled():
+            for slot in self._slots:  # or the driver would charge them with the job's time limit
+                slot.log_loss("its job was ended after the store had stalled")
         writer.end(signals.stop)
         if self._chain and not signals.stop:
             self._chain.finish()

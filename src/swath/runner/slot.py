@@ -136,6 +136,15 @@ class Slot:
             self._checkpoint.abandon()
             self.tend()
 
+    def log_loss(self, message: str) -> None:
+        """Log the running task, if any, as lost. It has been ended with its element."""
+        if self.started_at < math.inf:
+            task, attempt, output = self._entry.task, self._entry.attempt, self.output
+            figures = 0, clock.worked() - self.started_at, 0, 0, output.chunks
+            self._writer.add(
+                log.TaskEnd(task, attempt, Cause.LOST, *figures, message, output.take_tails())
+            )
+
     def close(self) -> Steps[None]:
         if self.caller:
             yield from self.caller.close()

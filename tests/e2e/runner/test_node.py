@@ -141,3 +141,18 @@ def test_the_limits_of_setup_hold_for_tasks_and_not_for_the_runner(user):
     setup = "ulimit -f 1; ulimit -n 9; ulimit -v 9000"
     done = user.swath("map", "--setup", setup, "ulimit -f; ulimit -n; seq {}", ":::", "9999")
     assert done.lines == ["1", "9", *map(str, range(1, 10000))]
+
+
+def test_a_task_whose_job_ends_after_a_stall_is_lost(user):
+    element = element_of(user, "touch begun; sleep 600", signals=Signals(), time_seconds=30.0)
+    stalling = (
+        "import os, sys, time; sys.path.insert(0, sys.argv[1])\n"
+        "os.statvfs = lambda _: (time.sleep(4), open('stalled', 'w'))\n"
+        "from swath_runner.runner.element import main; main(sys.argv[2:])"
+    )
+    words = shutil.which("bash"), element.store, "logs", "manifest", "0", "0", "job"
+    runner = user.start(user.python, "-c", stalling, element.store / "runner.pyz", *words)
+    until((user.folder / "stalled").exists)
+    runner.terminate()
+    user.finish(runner)
+    assert [end.cause for end in element.ends()] == [Cause.LOST]
