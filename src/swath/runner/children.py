@@ -120,7 +120,8 @@ class Children:
                 bash,
                 [bash, "-c", "read"],
                 {},
-                file_actions=[(os.POSIX_SPAWN_DUP2, read, 0)],
+                # Bash would complain if a task's folder, now removed, is still the current one.
+                file_actions=[(os.POSIX_SPAWN_DUP2, read, 0), (os.POSIX_SPAWN_DUP2, self._null, 2)],
                 setpgroup=0,  # as a task has
                 setsigmask=signal.valid_signals(),
             )

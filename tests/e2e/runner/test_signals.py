@@ -185,3 +185,10 @@ def test_a_call_is_warned_before_its_limit(user):
         "    print(pool.submit(work).result())\n",
     )
     assert user.run(user.python, "calls.py").lines == ["warned"]
+
+
+def test_the_witness_says_nothing_where_the_current_folder_is_gone(user):
+    (user.folder / "gone").mkdir()
+    script = "rmdir ../gone; until [ $(ps -o pid= --ppid $PPID | wc -l) = 2 ]; do sleep 0.1; done"
+    element = element_of(user, script, signals=Signals(), folder=str(user.folder / "gone"))
+    assert user.finish(element.start()).stderr == ""
