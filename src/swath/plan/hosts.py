@@ -56,6 +56,8 @@ class HostReview:
         for record in (each for each in records if each in hosts.troubled):
             if record.standing is not Standing.GOOD:
                 self._clear_if_due(record)
+            elif record.streak and self._fails_others(record) and not is_widespread:
+                self._suspect(record, f"tasks of {process} fail on {record.host} as well")
             elif record.streak > 1 and not is_widespread:
                 self._suspect_if_due(record, records, at_work)
             if record.standing is Standing.SUSPECT:
@@ -73,33 +75,49 @@ class HostReview:
         if may_be_mended and not any(map(self._state.tasks.holder, record.on_trial)):
             record.clear()
 
+    def _fails_others(self, record: HostRecord) -> bool:
+        """Say whether the host is under suspicion, or worse, with another process."""
+        return any(
+            (each.pool, each.host) == (record.pool, record.host)
+            and each.standing in (Standing.SUSPECT, Standing.BAD)
+            for each in self._hosts.troubled
+        )
+
     def _suspect_if_due(
         self, record: HostRecord, records: list[HostRecord], at_work: list[Element]
     ) -> None:
         others = [r for r in records if r is not record and r.standing is Standing.GOOD]
         # Long tasks speak before their end, by outliving those that failed.
         before = self._state.now() - self._policy.doubt_seconds / 2 - 2 * record.seconds
-        going_well = record.succeeded_elsewhere + sum(
+        # Where most first attempts fail, a retry that succeeds says nothing about hosts.
+        is_telling = sum(each.successes - each.failures for each in others) >= 0
+        going_well = is_telling * record.succeeded_elsewhere + sum(
             len(element.running)
             for element in at_work
             if element.task_at < before and element.record and not element.record.streak
         )
         if not (going_well or any(each.successes and not each.streak for each in others)):
             return
+        own = (task for each in at_work if each.record is record for task in each.running)
+        starts = (record.starts.get(task, before) for task in own)
+        was_well_at = max((start for start in starts if start < before), default=-math.inf)
+        streak = sum(start > was_well_at for start in record.streak_starts)
         successes = going_well + sum(each.successes for each in others)
-        failures = sum(each.failures for each in others) + record.failures - record.streak
+        failures = sum(each.failures for each in others) + record.failures - streak
         # The streak could have begun on any host, or else after any success.
         beginnings = successes + record.successes if record.successes else len(records)
-        chance = chance_of_streak(record.streak, failures + record.failed_elsewhere, successes)
-        if chance * beginnings >= _BEYOND_CHANCE:
-            return
+        chance = chance_of_streak(streak, failures + record.failed_elsewhere, successes)
+        if streak > 1 and chance * beginnings < _BEYOND_CHANCE:
+            tasks = f"{plural(streak, 'task')} of {record.process}"
+            self._suspect(
+                record, f"{tasks} in a row failed on {record.host}, while other hosts do well"
+            )
+
+    def _suspect(self, record: HostRecord, why: str) -> None:
         record.standing, record.since = Standing.SUSPECT, self._state.now()
         record.failed_elsewhere = 0
         if not record.succeeded_elsewhere:
-            self._say(
-                f"{plural(record.streak, 'task')} of {record.process} in a row failed on "
-                f"{record.host}, while other hosts do well. swath tries some of them elsewhere."
-            )
+            self._say(f"{why}. swath tries some of them elsewhere.")
 
     def _convict_if_due(self, record: HostRecord) -> None:
         before = self._state.now() - _TRIAL_SECONDS - 3 * record.seconds

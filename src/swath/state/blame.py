@@ -100,7 +100,8 @@ class Blame(Struct):
             if element.unwanted or others_did_it or (task in element.saved and cause in _CUT_OFF):
                 self._retry(task, result)
                 continue
-            if element.record and how.cause is not Cause.LOST:  # the host may kill what it runs
+            # The host may kill what it runs. But of several tasks, one may have killed the rest.
+            if element.record and how.cause is not Cause.LOST and len(element.running) == 1:
                 seconds = max(0.0, (element.gone_since or 0) - element.task_at)
                 state.hosts.task_failed(element.record, task, before.attempt, seconds)
             if how.cause not in _CUT_OFF and len(element.running) > 1:
@@ -109,7 +110,12 @@ class Blame(Struct):
                 self.fail(task, result)
         expected = not array.job or array.withdrawal is Withdrawal.ASKED or element.unwanted
         if element.held and not (expected or element.begun):
-            self._start_failed(element, how)
+            # An earlier driver may have cancelled it, or its log may only come back at its end.
+            was_watched = array.number > state.last_inherited
+            is_sure = how.cause is Cause.START or (
+                was_watched and not lost_records(element, Cause.START)
+            )
+            self._start_failed(element, how, is_sure)
 
     def cut_short(self, element: Element, outputs: Mapping[int, int]) -> None:
         """Keep the output of the tasks that were running when the run was ended."""
@@ -132,14 +138,14 @@ class Blame(Struct):
         silent = (element.gone_since or 0) - element.active_at
         return silent > 3 * pulse or (is_new and element.array.resources.time is not None)
 
-    def _start_failed(self, element: Element, how: ElementState) -> None:
+    def _start_failed(self, element: Element, how: ElementState, is_sure: bool) -> None:
         state, array = self._state, element.array
         stats = state.stats[array.process]
         lasting = bool(element.state and element.state.lasting)
         if how.cause is Cause.LOST and stats.excuse(array.number, self._policy.most_excused_arrays):
             return
         has_host = state.pools[array.pool].watches_hosts and bool(element.short_host)
-        is_known = has_host and not lasting
+        is_known = has_host and is_sure and not lasting
         if is_known:
             state.hosts.cannot_start(state.record_of(element), how.words, state.now())
         if stats.progress_at < array.submitted_at:

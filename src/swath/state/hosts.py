@@ -8,12 +8,16 @@ broken command fails everywhere, and a flaky one anywhere. To tell these apart t
 2. A task from that streak succeeds elsewhere. The host is then *bad*, and what it cost is given
    back. If instead such tasks fail elsewhere too, it is cleared.
 
+A streak goes by the order in which tasks started. So a long task from before the host went bad
+cannot clear it, and tasks that fail early make no streak while later ones run on.
+
 A retry gives the second sign by itself. A last attempt has none, so its failure is held back for a
 moment, and a few of a suspect's are tried elsewhere. `plan.hosts` decides when.
 
 All of this is a live driver's knowledge. Only its verdicts on tasks are journalled.
 """
 
+import math
 from collections import Counter, defaultdict
 from enum import Enum, auto
 from typing import NamedTuple
@@ -23,6 +27,7 @@ from msgspec import Struct, field
 from swath.model.tasks import Result
 
 _MOST_GIVEN_BACK = 3  # for one task, so that a run ends even if every host turns bad
+_TICK_SECONDS = 1e-6
 
 
 class Standing(Enum):
@@ -50,16 +55,25 @@ class HostRecord(Struct, eq=False):
     standing: Standing = Standing.GOOD
     since: float = 0.0  # when it lost its good standing
     why: str = ""  # elements cannot start, until the user has been told
-    has_started: bool = False  # a task
+    latest_start: float = -math.inf  # of a task
+    starts: dict[int, float] = field(default_factory=dict)  # of running tasks; no two are equal
     successes: int = 0  # of first attempts, as are the failures, since a retry differs
     failures: int = 0
-    streak: int = 0  # failures since the last success
-    seconds: float = 0.0  # that the latest of those took
+    streak_starts: list[float] = field(default_factory=list)  # no later start has succeeded
+    seconds: float = 0.0  # that the latest failure took
     round: int = 0  # how many streaks have ended
     succeeded_elsewhere: int = 0  # of the tasks in the streak, as are the next two
     failed_elsewhere: int = 0
     on_trial: set[int] = field(default_factory=set)  # given back, to see how they do elsewhere
     doubts: dict[int, Doubt] = field(default_factory=dict)  # by task
+
+    @property
+    def has_started(self) -> bool:
+        return self.latest_start > -math.inf
+
+    @property
+    def streak(self) -> int:
+        return len(self.streak_starts)
 
     @property
     def is_unproven(self) -> bool:
@@ -69,7 +83,8 @@ class HostRecord(Struct, eq=False):
     def clear(self) -> None:
         """End the streak, and restore the host's good standing."""
         self.standing = Standing.GOOD
-        self.streak = self.succeeded_elsewhere = self.failed_elsewhere = 0
+        self.streak_starts.clear()
+        self.succeeded_elsewhere = self.failed_elsewhere = 0
         self.round += 1
         self.on_trial.clear()
 
@@ -91,8 +106,12 @@ class Hosts:
             records[host] = HostRecord(pool, process, host)
         return records[host]
 
-    def task_started(self, record: HostRecord) -> None:
-        record.has_started = True
+    def task_started(self, record: HostRecord, task: int, now: float) -> None:
+        # Records that are read together still keep their order.
+        start = now if now > record.latest_start else record.latest_start + _TICK_SECONDS
+        record.starts[task] = record.latest_start = start
+
+    def element_began(self, record: HostRecord) -> None:
         if record.standing is Standing.CANNOT_START:
             record.clear()
 
@@ -103,14 +122,18 @@ class Hosts:
 
     def task_succeeded(self, record: HostRecord, task: int, attempt: int) -> None:
         record.successes += attempt == 1
-        if record.streak:
-            record.clear()
+        start = record.starts.pop(task, math.inf)
+        if record.streak_starts:
+            record.streak_starts = [each for each in record.streak_starts if each > start]
+            if not record.streak_starts:
+                record.clear()
         if task in self.failed:
             for other in self._streaks_with(task) - {record}:
                 other.succeeded_elsewhere += 1
             self.forget(task)
 
     def task_failed(self, record: HostRecord, task: int, attempt: int, seconds: float) -> None:
+        start = record.starts.pop(task, record.latest_start)
         streaks = self._streaks_with(task)
         tried_for = {other for other in streaks if task in other.on_trial}
         # A trial says nothing on a host that has yet to succeed, and may be a second bad one.
@@ -119,7 +142,7 @@ class Hosts:
             other.on_trial.remove(task)
         if is_void or (task not in self.failed and attempt == 1):
             record.failures += 1
-            record.streak += 1
+            record.streak_starts.append(start)
             record.seconds = seconds
             self.troubled[record] = None
         else:

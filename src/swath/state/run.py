@@ -77,6 +77,7 @@ class RunState:
         self.end: entries.End | None = None
         self.retries = 0
         self.next_array = 1
+        self.last_inherited = 0  # of the arrays that an earlier driver submitted
         self.logged_at = 0.0  # the latest start of a task or end of an element, by a node's clock
         self.started: list[int] = []  # tasks, until the user of this state clears them
         self.without_folder: list[Element] = []  # likewise
@@ -104,6 +105,7 @@ class RunState:
             case entries.Intent():
                 self._know(1 + max(map(max, entry.groups)))
                 self.add_array(Array.of(entry, self.now()))
+                self.last_inherited = entry.array
             case entries.Accepted() if array := self.arrays.get(entry.array):
                 array.job = entry.job
             case entries.Refused() if array := self.arrays.get(entry.array):
@@ -248,7 +250,9 @@ class RunState:
         if not element.begun:
             stats.startup_seconds = now - element.array.submitted_at
             if element.record:
-                self.hosts.task_started(element.record)
+                self.hosts.element_began(element.record)
+        if element.record:
+            self.hosts.task_started(element.record, task, now)
         element.active_at = element.task_at = now
         element.running[task] = element.begun
         element.begun += 1
