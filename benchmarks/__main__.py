@@ -11,11 +11,11 @@ import click
 from benchmarks.contest import PEERS, PROGRAMS, hold, table
 from benchmarks.driver import driver
 from benchmarks.scale import scale
-from benchmarks.simulated import simulated
+from benchmarks.simulated import bad_nodes, simulated
 from benchmarks.waiting import waiting
 from benchmarks.workloads import CORES, WORKLOADS
 
-_WITHOUT_PEERS = {study.__name__: study for study in (scale, driver, waiting, simulated)}
+_WITHOUT_PEERS = {study.__name__: study for study in (scale, driver, waiting, simulated, bad_nodes)}
 _ON_SLURM = ("slurm", "waiting")
 
 

@@ -7,8 +7,10 @@ from random import Random
 from typing import NamedTuple
 
 from benchmarks.model_cluster import Load, ModelCluster
+from tests.simulation.bad_nodes import LONG, SHORT, TROUBLES, cost_of
 
 _SEEDS = 20
+_BAD_NODE_SEEDS = 3
 
 
 class Row(NamedTuple):
@@ -82,3 +84,26 @@ def simulated(tasks: float = math.inf) -> Iterator[str]:
             f"{max(load.file_operations / load.finish for load in loads):.0f}",
         )
         yield f"| {' | '.join(cells)} |"
+
+
+def bad_nodes(tasks: float = math.inf) -> Iterator[str]:
+    """Yield the finish with one bad node in twenty, over that on the healthy nineteen alone.
+
+    This runs the whole driver. Each cell has the worst ratio, and all failed tasks, over the seeds.
+    """
+    ways = {"excluded": True, "handed back": False}
+    columns = [(load, way) for load in (SHORT, LONG) if load.count <= tasks for way in ways]
+    titles = (f"{load.count:,} of about {load.seconds:g} s, {way}" for load, way in columns)
+    yield f"| one node in twenty | {' | '.join(titles)} |"
+    yield "| --- " * (1 + len(columns)) + "|"
+    for title, trouble in TROUBLES.items():
+        cells = []
+        for load, way in columns:
+            costs = [
+                cost_of(trouble, load, can_avoid=ways[way], seed=n) for n in range(_BAD_NODE_SEEDS)
+            ]
+            failed = sum(cost.failed for cost in costs)
+            cells.append(
+                f"{max(cost.ratio for cost in costs):.2f}" + f", {failed} failed" * bool(failed)
+            )
+        yield f"| {title} | {' | '.join(cells)} |"

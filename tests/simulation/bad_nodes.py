@@ -14,6 +14,7 @@ from tests.simulation.work import Chore
 
 HOSTS = 20
 _SLOTS_PER_HOST = 2
+_NOTICE_SECONDS = 300.0  # of a crash, by Slurm's default
 _SITE = Limits(1000, throttles=True, withdraws=True)
 
 
@@ -26,6 +27,9 @@ class Load(NamedTuple):
     @property
     def midway(self):
         return self.count * self.seconds / (HOSTS * _SLOTS_PER_HOST) / 2
+
+    def time(self, is_given):
+        return f"{2 * self.seconds:.0f}s" if is_given else None
 
 
 class Trouble(NamedTuple):
@@ -40,13 +44,13 @@ class Trouble(NamedTuple):
 class Cost(NamedTuple):
     """This is how a run went."""
 
-    finish: float
+    ratio: float  # of its finish to that on the healthy nineteen
     failed: int
     elements_there: int  # that the first node was given
     said: list[str]
 
 
-SHORT, LONG = Load(6000, 20), Load(400, 600)
+SHORT, LONG = Load(4000, 30), Load(400, 600)
 TROUBLES = {
     "lacks the shared folder": Trouble(Flaw.NO_STORE),
     "fails in `setup`": Trouble(Flaw.BAD_SETUP),
@@ -62,41 +66,44 @@ TROUBLES = {
 }
 
 
-def twenty_nodes(hosts=HOSTS, **traits):
+def twenty_nodes(hosts=HOSTS, slots_per_host=_SLOTS_PER_HOST, **traits):
     """Return a cluster with a short queue, and a network filesystem that is a little late."""
-    slots = hosts * _SLOTS_PER_HOST
-    return Traits(_SITE, slots, hosts, queue_seconds=30, startup_seconds=3, lag_seconds=5, **traits)
+    traits = {"queue_seconds": 30, "startup_seconds": 3, "lag_seconds": 5} | traits
+    return Traits(_SITE, hosts * slots_per_host, hosts, **traits)
+
+
+def chores_of(load, seed=0):
+    random = Random(seed)
+    return [
+        Chore(f"{process}{number}", process, load.seconds * random.uniform(0.5, 1.5))
+        for number in range(load.count // 2)
+        for process in "ab"
+    ]
+
+
+def large_trial(chores, traits, seed=0, **settings):
+    scenario = Scenario(chores, traits, {"retries": 0} | settings, {"a": {}, "b": {}})
+    scenario.checks_each_step, scenario.least_sleep_seconds = False, 3
+    return Trial(scenario, seed)
 
 
 def cost_of(trouble, load, *, can_avoid, seed=0):
     since = load.midway if trouble.is_midway else 0
     defects = (Defect(trouble.flaw, 0, since, process=trouble.process),) if trouble.flaw else ()
-    trial = _trial(load, twenty_nodes(defects=defects, can_avoid=can_avoid), trouble.has_time, seed)
-    cluster = trial.cluster
+    traits = twenty_nodes(defects=defects, can_avoid=can_avoid)
+    trial = large_trial(chores_of(load, seed), traits, seed, time=load.time(trouble.has_time))
+    cluster, first = trial.cluster, trial.cluster.hosts[0]
     if not trouble.flaw:
-        trial.world.after(since, cluster.mishaps.crash, cluster.hosts[0], 300, math.inf)
-    return _run(trial)
+        trial.world.after(since, cluster.mishaps.crash, first, _NOTICE_SECONDS, math.inf)
+    trial.run()
+    ratio = trial.world.now / _healthy_finish(load, trouble.has_time, seed)
+    there = sum(e.host is first for job in cluster.jobs.values() for e in job.elements)
+    return Cost(ratio, trial.summary.failed, there, trial.said)
 
 
 @cache
-def healthy_finish(load, has_time, seed=0):
-    return _run(_trial(load, twenty_nodes(HOSTS - 1), has_time, seed)).finish
-
-
-def _trial(load, traits, has_time, seed):
-    random = Random(seed)
-    chores = [
-        Chore(f"{process}{number}", process, load.seconds * random.uniform(0.5, 1.5))
-        for number in range(load.count // 2)
-        for process in "ab"
-    ]
-    settings = {"retries": 0, "time": f"{2 * load.seconds:.0f}s" if has_time else None}
-    scenario = Scenario(chores, traits, settings, {"a": {}, "b": {}}, checks_each_step=False)
-    return Trial(scenario, seed)
-
-
-def _run(trial):
-    trial.run()
-    first = trial.cluster.hosts[0]
-    there = sum(e.host is first for job in trial.cluster.jobs.values() for e in job.elements)
-    return Cost(trial.world.now, trial.summary.failed, there, trial.said)
+def _healthy_finish(load, has_time, seed):
+    traits = twenty_nodes(HOSTS - 1)
+    return (
+        large_trial(chores_of(load, seed), traits, seed, time=load.time(has_time)).run().world.now
+    )

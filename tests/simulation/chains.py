@@ -59,14 +59,17 @@ class ChainUser:
         """Return True if the run is queued."""
         stage, scenario, world = self._stage, self._stage.scenario, self._world
         after, partner = [self.runs[name] for name in step.after], self.runs.get(step.after_each)
-        chores = self._new_chores(step, after, partner)
+        after_any = [self.runs[name].name for name in step.after_any]
+        chores = self._new_chores(step, after, partner, after_any)
         settings = scenario.settings(step.process)
         source = Source(world, chores, {step.process: settings})
         process, interrupts = Process(stage, settings), world.faults["ctrl-c"]
         world.tell("swath submit", step)
         stage.said.clear()
         try:
-            process.submit(source, len(chores), [r.name for r in after], partner and partner.name)
+            process.submit(
+                source, len(chores), [r.name for r in after], partner and partner.name, after_any
+            )
         except Killed:
             stage.maybe_reboot()
             self._clear_away(process.run)
@@ -88,7 +91,7 @@ class ChainUser:
         world.run_for(world.up_to(600))
         return False
 
-    def _new_chores(self, step, after, partner):
+    def _new_chores(self, step, after, partner, after_any):
         """Each try is another run, which knows nothing of the successes of an earlier one."""
         self._launches += 1
         own = [chore for chore in self._stage.scenario.chores if chore.process == step.process]
@@ -98,6 +101,7 @@ class ChainUser:
                 chore,
                 name=f"{chore.name}.{self._launches}",
                 needs=[*whole, partner.chores[index]] if partner else whole,
+                awaits=[run.folder for run in after_any],
                 successes=[],
                 spoilt=[],
             )
@@ -228,7 +232,11 @@ class ChainUser:
         settings = self._stage.scenario.settings(run.process)
         granted = resources_by_attempt(settings, ())[: settings.retries + 1][-1]
         fates = [chore.fate(n + 1, granted) for n in range(settings.retries + 1)]
+        spoilt = {number for number, _ in chore.spoilt}
+        fates = [Cause.EXIT if n in spoilt else fate for n, fate in enumerate(fates, 1)]
         if all(fates) and cause is fates[-1] and verdict.attempt == len(fates) and chore.runs:
+            return
+        if chore.outlasted:  # no driver is there to give it another element
             return
         assert cause is not Cause.EXIT, f"{chore.name} is blamed for an exit"
         if run.cancelled_at < math.inf and (cause is Cause.CANCELLED or chore.successes):

@@ -10,7 +10,7 @@ from tests.simulation.hosts import Defect, Flaw, Host
 from tests.simulation.jobs import PENDING, RUNNING, Job
 from tests.simulation.logs import BatchedLog, SharedLog, TransferredLog
 from tests.simulation.mishaps import Mishaps
-from tests.simulation.node import Execution
+from tests.simulation.node import STAND_ASIDE_SECONDS, Execution
 from tests.simulation.qos import Qos
 from tests.simulation.world import Timers
 
@@ -38,6 +38,7 @@ class Traits:
     preemption_grace: float = 0.0
     names_hosts: bool = True  # in its listings
     can_avoid: bool = True  # it can keep a job off a node
+    can_requeue: bool = False  # an element can put itself back in the queue
     gives_only_whole_nodes: bool = False
     defects: tuple[Defect, ...] = ()
     setup_is_broken: bool = False
@@ -186,12 +187,13 @@ class Cluster:
         is_given_up = element.disowned or element.job.tag in self.referee.abandoned
         assert is_given_up or not missing, f"{element.id} starts without {missing}"
         flaw = host.flaw(world.now, element.chores[0].process)
+        skips_setup = host.name in element.header.avoid
         if host.is_dead:
             world.tell(element.id, "is sent to", host.name, "which is dead")
         elif flaw is Flaw.NO_STORE:
             self._fail_to_start(element, "")
         elif (
-            flaw is Flaw.BAD_SETUP
+            (flaw is Flaw.BAD_SETUP and not skips_setup)
             or missing
             or self.traits.setup_is_broken
             or world.strikes("element cannot start")
@@ -206,19 +208,22 @@ class Cluster:
             world.after(0, self.vanish, element)
         else:
             # An evicted execution whose log was to be transferred has left no trace.
-            self._execute(element, rogue=any(e.rogue or _was_heard(e) for e in element.executions))
+            earlier = [e for e in element.executions if not e.has_requeued_itself]
+            self._execute(element, rogue=any(e.rogue or _was_heard(e) for e in earlier))
             if world.strikes("element is doubled"):
                 world.after(world.up_to(60), self._double, element)
 
     def _fail_to_start(self, element, complaint):
-        """Without a complaint, not even the job script has run."""
+        """A scheduler that cannot avoid a node spools the output, as PBS does: its script runs."""
         host = element.host
         host.has_misbehaved = True
         self.world.tell(element.id, "cannot start on", host.name)
+        seconds = 0.1 + self.world.up_to(self.traits.startup_seconds)
         if complaint:
             words = f"swath: job {element.id} on {host.full_name}: {complaint}"
             self.scheduler_writes(element, words)
-        seconds = 0.1 + self.world.up_to(self.traits.startup_seconds)
+        if complaint or not self.traits.can_avoid:
+            seconds += STAND_ASIDE_SECONDS * (host.name in element.header.avoid)
         self.world.after(seconds, self.end, element, "FAILED", Cause.START)
 
     def _execute(self, element, rogue):
@@ -235,7 +240,9 @@ class Cluster:
                 self.end(element, words, cause)
 
         def time_out():
-            if not execution.over:
+            if not (execution.over or execution.is_warned):  # which ends as preempted
+                if execution.is_blocked:
+                    self.referee.hang_takes_all_time(execution)
                 self.end(element, "TIMEOUT", Cause.TIME)
 
         execution = Execution(self, element, element.host, ended, rogue=rogue)

@@ -27,6 +27,8 @@ class Commands(Backend):
         self._cluster = cluster
         self._world = cluster.world
         self._down_until = -math.inf
+        if cluster.traits.can_requeue:
+            self.time_left_in_script, self.requeue_in_script = "time-left", "requeue"
         if self.limits().transfers:  # as on HTCondor
             self.script_as_file, self.own_variables = True, "_CONDOR_.*"
 
@@ -67,7 +69,9 @@ class Commands(Backend):
         self._begin("submit")
         assert all(known.tag != job.tag for known in cluster.jobs.values()), "a tag is used twice"
         qos = cluster.traits.qos
-        if qos.denies and (reason := qos.objection(job.resources)):
+        reason = qos.objection(job.resources)
+        assert not (reason and qos.is_readable), f"it asks for more than it knows it may: {reason}"
+        if reason and qos.denies:
             raise SchedulerError(f"{reason}\nJob violates accounting/QOS policy")
         most = qos.jobs or math.inf
         if job.detached:  # other runs take room that this one does not know of

@@ -43,9 +43,11 @@ class Process:
         self._runs = Runs(SimpleNamespace(settings=settings), self._site)
         self._runs._clock = self.lifetime
 
-    def submit(self, source, count, after, after_each):
-        site = self._site
-        predecessors = Predecessors(site, [r.exact for r in after], after_each and after_each.exact)
+    def submit(self, source, count, after, after_each, after_any):
+        site, partner = self._site, after_each and after_each.exact
+        predecessors = Predecessors(
+            site, [r.exact for r in after], partner, [r.exact for r in after_any]
+        )
         launch = Launch(site, source, predecessors, count)
         lease = driving.claim(self._world, site, adopt=False)
         self.run = lease.run

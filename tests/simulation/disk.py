@@ -29,6 +29,7 @@ class Disk:
         self.files = {}
         self.links = {}
         self.on_stall = []  # each gets the stall's length
+        self.has_stalled_unseen = False  # for the nodes, and not for the drivers
         self._stalled_until = -math.inf
         self._world = world
         self._full_until = -math.inf
@@ -72,6 +73,8 @@ class Disk:
         world.tell(f"the store stalls for {seconds:.0f} s")
         if world.random.random() < 0.7 if for_drivers is None else for_drivers:
             self._stalled_until = max(self._stalled_until, world.now + seconds)
+        else:
+            self.has_stalled_unseen = True
         for freeze in self.on_stall:
             freeze(seconds)
 
@@ -116,13 +119,15 @@ class Disk:
 
     def read(self, path, offset=0, size=None):
         data = self.files.get(path, b"")
-        if unseen := self._unseen.get(path):
-            unseen[:] = [write for write in unseen if write.visible_at > self._world.now]
-            data = bytearray(data)
-            for write in reversed(unseen):
-                hole = b"" if write.end == len(data) else bytes(write.end - write.start)
-                data[write.start : write.end] = hole
-        return bytes(data[offset : None if size is None else offset + size])
+        if not (unseen := self._unseen.get(path)):
+            return bytes(data[offset : None if size is None else offset + size])
+        unseen[:] = [write for write in unseen if write.visible_at > self._world.now]
+        first = min(offset, unseen[0].start) if unseen else offset
+        data = data[first:]
+        for write in reversed(unseen):
+            start, end = write.start - first, write.end - first
+            data[start:end] = b"" if end == len(data) else bytes(end - start)
+        return bytes(data[offset - first :][:size])
 
     def _file(self, path, visible_at):
         self.enter(path, visible_at)

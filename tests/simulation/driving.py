@@ -57,10 +57,11 @@ def drive(world, site, source, *, checks_each_step=True, **other_sites):
     def replay_now_and_then():
         """The driver first catches up with the store. It would hide faults if it always did."""
         nonlocal replay_at
-        if len(world.story) - began_at >= replay_at:
+        if checks_each_step and len(world.story) - began_at >= replay_at:
             replay_at = 2 * (len(world.story) - began_at) + world.random.randrange(10)
             driver.state.read(lease.logs.read_to_end())
             driver._results.pass_on()
+            lease.journal.add(entries.Beat(site.clock.time()))  # or it would be taken for dead
             lease.journal.flush(sync=True)
             _check_replay(driver.state, History(site.store, lease.run, 0))
             site.clock.wake()

@@ -7,6 +7,7 @@ from enum import Enum
 from swath.model.jobs import Machine
 
 _GB = 1 << 30
+_AVOID_SECONDS = 3000.0  # a verdict stands for an hour from the first suspicion
 
 
 class Flaw(Enum):
@@ -45,8 +46,9 @@ class Host:
         self.frozen_until = -math.inf
         self.is_dead = False  # it has crashed
         self.is_down = False  # and the scheduler knows
-        self.has_misbehaved = False
-        self.failures = 0  # of tasks, by their own fault
+        self.has_misbehaved = self.has_worked = False
+        self.convicted_at = {}  # by process
+        self.failures = 0  # of tasks, by no fault of its own
 
     def has_room(self, job):
         if self.is_down or self.node in job.avoid:
@@ -54,6 +56,12 @@ class Host:
         if self.elements and (job.is_exclusive or self.elements[0].job.is_exclusive):
             return False
         return len(self.elements) < self.slots
+
+    def is_convicted(self, now, process):
+        """Say whether swath has lately blamed it for the failures of a process, which go on."""
+        return now < self.convicted_at.get(process, -math.inf) + _AVOID_SECONDS and self.flaw(
+            now, process
+        )
 
     def flaw(self, now, process):
         for defect in self.defects:

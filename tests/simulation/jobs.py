@@ -19,6 +19,7 @@ class Job:
     """One array in the model scheduler."""
 
     def __init__(self, number, submitted, cluster):
+        self.cluster = cluster
         self.id = str(number)
         self.tag = submitted.tag
         self.submitted_at = cluster.world.now
@@ -68,6 +69,7 @@ class Element:
         self.needs = needs  # files of the store, without which it cannot start
         specs = [spec.decode(entry.spec) for entry in self.entries]
         self.chores = [cluster.chores[each.label.decode()] for each in specs]
+        self.checkpoints = [each.checkpoint and each.checkpoint.home for each in specs]
         self.state = PENDING
         self.eligible_at = self.forgotten_at = math.inf
         self.executions = []

@@ -7,13 +7,15 @@ from swath.formats import frames, log
 from swath.formats.causes import Cause
 from swath.formats.manifest import Entry
 from swath.model.resources import Resources
-from tests.simulation.disk import Write
 from tests.simulation.hosts import Flaw
+from tests.simulation.logs import TransferredLog
 from tests.simulation.work import Chore
 from tests.simulation.world import EPOCH, Timers
 
 _SIGTERM = 15
-_PARKED_SECONDS = 60.0  # on a host to avoid, so that the next element goes elsewhere
+_STALL_SECONDS = 3.0  # a shorter one is no excuse
+STAND_ASIDE_SECONDS = 60.0  # on a host to avoid, so that the next element goes elsewhere
+_ENDING_SECONDS = 3.0  # that an element keeps free after its tasks' grace
 
 
 @dataclass
@@ -43,8 +45,12 @@ class Attempt:
     entry: Entry
     chore: Chore
     first_write: int
+    began_at: float  # by its execution's timers
+    progress: float  # the seconds of work that its checkpoint held by then
+    is_first: bool  # in its slot
+    is_ending: bool = False  # it has been sent SIGTERM
     early: bytes = b""  # what it has printed so far
-    saved: Write | None = None  # says that it has changed its checkpoint
+    has_saved: bool = False
 
 
 class Execution:
@@ -67,8 +73,11 @@ class Execution:
         self._finished = []  # each attempt with its writes
         self._started = 0
         self._kept = len(element.entries)
-        self._slots = min(header.pack, self._kept)
-        self._late = self._is_warned = False
+        self._pack = _tasks_that_fit(header, host.machine) if header.whole_node else header.pack
+        self._slots = min(self._pack, self._kept)
+        self._late = self.is_warned = self._needs_requeue = self.has_requeued_itself = False
+        self._launched_at = world.now
+        self._has_stalled = False
         self._blocked_until = self._wrote_at = -math.inf
         self.timers = Timers(world)
         self.freeze(host.frozen_until - world.now)
@@ -78,6 +87,10 @@ class Execution:
     def has_work(self):
         return not self.over and bool(self.running or self._started < self._kept)
 
+    @property
+    def is_blocked(self):
+        return self._world.now < self._blocked_until
+
     def recall(self):
         self._late = True
         self._hand_back_if_late()
@@ -86,20 +99,28 @@ class Execution:
         """Block it in a call to the filesystem, where it handles no signal."""
         if seconds > 0:
             self._blocked_until = max(self._blocked_until, self._world.now + seconds)
+            self._has_stalled |= seconds > _STALL_SECONDS
             self.timers.freeze(seconds)
 
     def warn(self, grace):
         """Send SIGTERM, with SIGKILL to come after the grace. Return when it will be gone."""
         if self.timers.is_frozen:
             return grace
-        self._is_warned = True
+        self.is_warned = True
+        if self.writes and not self._header.chain:
+            self.recall()
         seconds = self._world.up_to(grace) if self.running else 0
         self.timers.after(seconds, self.stop)
         return seconds + 1e-3
 
     def stop(self):
         """Send a signal that the runner can catch."""
-        if not self.over and self.writes and self._world.now >= self._blocked_until:
+        if not self.over and self.writes and not self.is_blocked:
+            for attempt in self.running.values():
+                self._save(attempt)
+            if self._has_stalled and not self._header.chain:  # which may have used up its time
+                for attempt in self.running.values():
+                    self._write(self._end_of(attempt, Cause.LOST))
             self._write(log.ElementEnd(self._time(), _SIGTERM))
             self._log.close(by_itself=False)
         self.kill()
@@ -112,8 +133,9 @@ class Execution:
             self._log.abandon(crash=crash)
         unseen = [each for each, writes in self._finished if not all(map(_shows, writes))]
         for attempt in [*self.running.values(), *unseen]:
+            self.host.failures += 1
             attempt.chore.cut_short += 1
-            attempt.chore.losses += not (attempt.saved and all(map(_shows, self.writes)))
+            attempt.chore.losses += not (attempt.has_saved and all(map(_shows, self.writes)))
         self.running.clear()
 
     def _time(self):
@@ -125,18 +147,39 @@ class Execution:
         world, header, cluster, job = self._world, self._header, self._cluster, self.element.job
         stem = f"{job.logs}/{self.host.full_name}"
         self._log = cluster.kind_of_log(world, cluster.disk, stem, self._writer.execution)
-        self._write(log.ElementStart(self._time(), self.host.full_name, self.element.id))
+        name = self.host.full_name
+        self._write(log.ElementStart(self._time(), name, self.element.id, pack=self._pack))
+        if self.host.name in header.avoid and not header.chain:
+            self._kept = 0
+            self._write(log.HandBack(0))
+            self.timers.after(
+                STAND_ASIDE_SECONDS * (cluster.kind_of_log is not TransferredLog), self._end
+            )
+            return
         gates = header.chain.gates if header.chain else ()
         self._gates = [(gate, cluster.receipts(job.logs_behind(gate))) for gate in gates]
-        waited = world.now - job.submitted_at
+        waited = (
+            self._launched_at - job.submitted_at if header.signals and cluster.shares_logs else 0
+        )
         element_seconds, task_seconds, last_start_seconds = header.budget
         self._longest_task = max(task_seconds or math.inf, waited)
-        later = self.timers.by_the_clock
-        later(max(element_seconds or math.inf, waited), self.recall)
-        later(math.inf if last_start_seconds is None else last_start_seconds, self.recall)
-        later(header.pulse_seconds or math.inf, self._pulse)
+        self.timers.after(max(element_seconds or math.inf, waited), self.recall)
+        self._into_the_job(
+            math.inf if last_start_seconds is None else last_start_seconds, self.recall
+        )
+        if (end := header.end_seconds) and not (header.chain and header.checkpoint):
+            self._into_the_job(
+                max(end - header.grace_seconds - _ENDING_SECONDS, end / 2), self._cut_tasks
+            )
+        self.timers.by_the_clock(header.pulse_seconds or math.inf, self._pulse)
         for _ in range(self._slots):
             self._start_next()
+
+    def _into_the_job(self, seconds, action):
+        """Act by the scheduler's count, which leaves out suspensions but not stalls."""
+        limit = self.element.time_limit
+        left = max(0, self._launched_at + seconds - limit.now())
+        limit.after(left, self.timers.by_the_clock, 0, action)
 
     def _pulse(self):
         if not self.over:
@@ -155,8 +198,7 @@ class Execution:
         while self._started < self._kept:
             entry, chore = self.element.entries[self._started], self.element.chores[self._started]
             self._started += 1
-            if self._passes_gates(entry):
-                self._start_task(entry, chore)
+            if self._passes_gates(entry) and self._try_task(entry, chore):
                 return
         if not self.running:
             self._end()
@@ -166,7 +208,11 @@ class Execution:
             self._write(log.ElementEnd(self._time(), 0))
             self._log.close(by_itself=True)
             self.over = self.is_complete = True
-            self._on_end(None)
+            if self._needs_requeue and self.element.executions[-1] is self:
+                self.has_requeued_itself = True
+                self._cluster.requeue(self.element)
+            else:
+                self._on_end(None)
 
     def _passes_gates(self, entry):
         """A task of a detached run needs its predecessors' receipts, as in `ChainStep`."""
@@ -179,10 +225,35 @@ class Execution:
                 return False
         return True
 
+    def _try_task(self, entry, chore):
+        """Start a task, unless it is detached and an earlier or later execution is to run it."""
+        header = self._header
+        if header.chain and header.checkpoint:
+            if entry.source_index in self._cluster.receipts(self.element.job.logs):
+                self.any_succeeded = True
+                return False
+            entry = entry._replace(attempt=chore.failures_in_place + 1)
+            if entry.attempt > header.chain.retries + 1:
+                return False
+            if self._cluster.traits.can_requeue and self._finished and self._is_nearly_over():
+                self._needs_requeue = True
+                return False
+        self._start_task(entry, chore)
+        return True
+
+    def _is_nearly_over(self):
+        """Say whether the element has too little time left for an attempt, as in `Requeuing`."""
+        seconds, used = self.element.job.seconds, self.element.time_limit.now() - self._launched_at
+        usable = max(seconds - self._header.grace_seconds - 10, seconds / 2)
+        return usable - used < min(self._header.time_seconds or usable / 2, 0.9 * usable) < math.inf
+
     def _start_task(self, entry, chore):
-        world = self._world
-        attempt = self.running[entry.task] = Attempt(entry, chore, len(self.writes))
+        world, timers = self._world, self.timers
+        is_first = self._started <= self._slots
+        attempt = Attempt(entry, chore, len(self.writes), timers.now(), chore.progress, is_first)
+        self.running[entry.task] = attempt
         chore.runs += 1
+        self.host.has_worked = True
         self._cluster.referee.task_starts(chore, self)
         self._write(log.TaskStart(entry.task, entry.attempt, self._time()))
         attempt.early = chore.output(entry.attempt)[: world.random.choice([0, 0, 4])]
@@ -190,8 +261,11 @@ class Execution:
             self._write(log.Chunk(entry.task, log.Stream.STDOUT, attempt.early))
         fate, seconds = self._foresee(attempt)
         if seconds > self._longest_task:
-            self.timers.after(self._longest_task, self.recall)
-        self.timers.after(seconds, self._end_task, attempt, fate, seconds)
+            timers.after(self._longest_task, self.recall)
+        timers.after(chore.saves_every, self._save_again_and_again, attempt)
+        timers.after(
+            seconds, self._time_is_up if fate is Cause.TIME else self._end_task, attempt, fate
+        )
 
     def _foresee(self, attempt):
         """Return how an attempt is to end, and when."""
@@ -200,30 +274,71 @@ class Execution:
             memory=header.memory_mb and header.memory_mb << 20, time=header.time_seconds
         )
         fate = chore.fate(number, granted)
-        seconds = min(chore.seconds, header.time_seconds or math.inf)
+        needed = chore.seconds - chore.progress
+        seconds = min(needed, header.time_seconds or math.inf)
         flaw = self.host.flaw(self._world.now, chore.process)
         if flaw in (Flaw.FAILS_TASKS, Flaw.FAILS_LATE):
             self.host.has_misbehaved = True
             chore.spoilt.append((number, self.host))
             return Cause.EXIT, 0.9 * seconds if flaw is Flaw.FAILS_LATE else min(seconds, 0.2)
+        if chore.runs == 1 and chore.flakes_after <= seconds:
+            self.host.failures += 1
+            chore.spoilt.append((number, self.host))
+            return Cause.EXIT, chore.flakes_after
         self.host.failures += bool(fate)
-        return fate, seconds
+        chore.failures_on_bad_hosts += bool(fate) and self.host.has_misbehaved
+        return Cause.TIME if seconds < needed and fate is not Cause.MEMORY else fate, seconds
 
-    def _end_task(self, attempt, fate, seconds):
-        if self.over or self._is_warned:
+    def _is_running(self, attempt):
+        return self.running.get(attempt.entry.task) is attempt
+
+    def _save(self, attempt):
+        """Have a task that can do so write its checkpoint."""
+        chore = attempt.chore
+        if chore.saves_every < math.inf:
+            done = attempt.progress + self.timers.now() - attempt.began_at
+            chore.progress = min(done, 0.999 * chore.seconds)
+            if not attempt.has_saved:
+                attempt.has_saved = True
+                saved = tuple(task for task, each in self.running.items() if each.has_saved)
+                self._write(log.Pulse(self._time(), saved))
+
+    def _save_again_and_again(self, attempt):
+        if self._is_running(attempt) and not attempt.is_ending:
+            self._save(attempt)
+            self.timers.after(attempt.chore.saves_every, self._save_again_and_again, attempt)
+
+    def _cut_tasks(self):
+        """Give the running tasks their grace before the element's own time is up."""
+        self.recall()
+        for attempt in list(self.running.values()):
+            is_own_fault = (attempt.is_first or self._header.chain) and not self._has_stalled
+            attempt.chore.outlasted += not attempt.is_ending
+            self._time_is_up(attempt, Cause.TIME if is_own_fault else Cause.LOST)
+
+    def _time_is_up(self, attempt, cause):
+        if self._is_running(attempt) and not attempt.is_ending:
+            self._save(attempt)
+            attempt.is_ending = True
+            self.timers.after(
+                self._world.up_to(self._header.grace_seconds), self._log_end, attempt, cause
+            )
+
+    def _end_task(self, attempt, fate):
+        if not attempt.is_ending:
+            self._log_end(attempt, fate)
+
+    def _log_end(self, attempt, fate):
+        if self.is_warned or not self._is_running(attempt):
             return
         world, chain = self._world, self._header.chain
-        entry, chore, early = attempt.entry, attempt.chore, attempt.early
+        entry, chore = attempt.entry, attempt.chore
         if fate is Cause.MEMORY:
             world.random.choice([self.stop, self.kill])()
             self._cluster.scheduler_writes(self.element, f"{self.element.id} ran out of memory")
             self._on_end(Cause.MEMORY)
             return
-        cause = None if fate is Cause.CHECK else fate
-        tails = (chore.output(entry.attempt)[len(early) :], b"", b"", b"")
-        end = log.TaskEnd(
-            entry.task, entry.attempt, cause, bool(cause), seconds, 0, 0, bool(early), "", tails
-        )
+        end = self._end_of(attempt, None if fate is Cause.CHECK else fate)
         if self._cluster.shares_logs and world.strikes("log is torn"):
             self._write(end, torn=True)
             self.kill()
@@ -233,14 +348,32 @@ class Execution:
         del self.running[entry.task]
         writes = self.writes[attempt.first_write :]
         self._finished.append((attempt, writes))
+        goes_on = attempt.has_saved and fate in (Cause.TIME, Cause.LOST)
+        chore.continuations += goes_on
+        if fate is Cause.LOST and not goes_on:
+            chore.cut_short += 1
+            chore.losses += 1
         if not fate:
             self.any_succeeded = True
             chore.successes.append(Success(self, writes, world.now))
             self._cluster.add_receipt(self.element.job.logs, entry.source_index, writes)
-        if fate and chain and entry.attempt <= chain.retries:
-            self._start_task(entry._replace(attempt=entry.attempt + 1), chore)
-        else:
+        if not (fate and chain and self._try_again(entry, chore, goes_on)):
             self._start_next()
+
+    def _end_of(self, attempt, cause):
+        entry, early, seconds = attempt.entry, attempt.early, self.timers.now() - attempt.began_at
+        tails = (attempt.chore.output(entry.attempt)[len(early) :], b"", b"", b"")
+        return log.TaskEnd(
+            entry.task, entry.attempt, cause, bool(cause), seconds, 0, 0, bool(early), "", tails
+        )
+
+    def _try_again(self, entry, chore, goes_on):
+        """Retry a detached task in place, if it may."""
+        if self._header.checkpoint:
+            chore.failures_in_place += not goes_on
+            return self._try_task(entry, chore)
+        again = entry._replace(attempt=entry.attempt + 1)
+        return entry.attempt <= self._header.chain.retries and self._try_task(again, chore)
 
     def _write(self, record, torn=False):
         self._world.tell(self.element.id, *self._in_words(record))
@@ -258,6 +391,11 @@ class Execution:
         if kind in (log.Pulse, log.ElementEnd):
             return kind.__name__, *record[1:]
         return kind.__name__, *record[: 3 if kind is log.TaskEnd else 2]
+
+
+def _tasks_that_fit(header, machine):
+    by_memory = machine.memory // (header.memory_mb << 20) if header.memory_mb else math.inf
+    return max(1, min(machine.cpus // header.cpus, by_memory, header.most_at_once or math.inf))
 
 
 def _shows(write):

@@ -1,6 +1,7 @@
 """The promises that are checked whenever a job arrives or a task starts."""
 
 import math
+import re
 
 from tests.simulation.world import EPOCH
 
@@ -14,6 +15,9 @@ class Referee:
         self.abandoned = set()  # the tags of jobs that swath has told the user to cancel
         self.skew = 0  # of the clock of the latest swath process
         self.interrupted = []  # healthy elements that were cancelled at their work
+        self.suspicions = 0  # of hosts, as swath has told the user
+        self._homes = {}  # the chore that has each checkpoint
+        self._home_of = {}  # by run and chore
         self._world = world
         self._settings = scenario.settings()
         self._pools = scenario.pools
@@ -26,6 +30,7 @@ class Referee:
         most = cluster.traits.limits.jobs or math.inf
         own = [e for e in self._rivals(job) if e in cluster.alive]
         assert count(own) <= most, "the site's limit on jobs is exceeded"
+        self._check_request(cluster, job)
         for chore in (chore for element in job.elements for chore in element.chores):
             pool = self._pools.get(chore.process, "main")
             assert pool == cluster.name, f"{chore.name} is sent to the wrong cluster"
@@ -40,13 +45,20 @@ class Referee:
     def task_starts(self, chore, execution):
         for needed in chore.needs:
             assert needed.successes, f"{chore.name} runs, and {needed.name} has not succeeded"
+        for element in execution.element.job.cluster.alive if chore.awaits else ():
+            has_ended = element.job.run not in chore.awaits or element.is_written_off
+            assert has_ended, f"{chore.name} runs, and {element.id} has not ended"
         if not _counts(execution):
             return
+        job = execution.element.job
         running = [
             each.chore
-            for element in self._rivals(execution.element.job)
+            for cluster in self.clusters
+            for host in cluster.hosts
+            for element in host.elements
+            if element.job.run == job.run or not job.is_detached
             for other in element.executions
-            if _counts(other)
+            if other.running and _counts(other)
             for each in other.running.values()
         ]
         assert running.count(chore) == 1, f"{chore.name} runs twice at once"
@@ -61,10 +73,24 @@ class Referee:
         for host in (each for cluster in self.clusters for each in cluster.hosts):
             if f"keeps off {host.name}" in text:
                 assert host.has_misbehaved, f"{host.name} is blamed, and is healthy"
+            if verdict := re.match(rf"tasks of (\w+) fail on {host.name},", text):
+                host.convicted_at[verdict[1]] = self._world.now
+        self.suspicions += "tries some of them elsewhere" in text
 
     def element_is_cancelled(self, element):
-        if element.is_placed and element.has_work and not element.host.has_misbehaved:
+        """A stall that the driver does not share may look just like a host that hangs."""
+        is_healthy = element.is_placed and not element.host.has_misbehaved
+        is_wanted = element.has_work and not any(chore.is_unwanted for chore in element.chores)
+        if is_healthy and is_wanted and not element.job.cluster.disk.has_stalled_unseen:
             self.interrupted.append(element.id)
+
+    def hang_takes_all_time(self, execution):
+        """Silence tells this from a slow task only on a shared folder, under `time`, and once."""
+        element = execution.element
+        is_watched = element.job.cluster.shares_logs and element.header.time_seconds
+        for entry, chore in zip(element.entries, element.chores, strict=True):
+            if chore.cut_short or not is_watched:
+                chore.timed_out_unseen.add(entry.attempt)
 
     def forgive_unseen(self, executions=None):
         """No driver can be expected to wait for the successes that are not yet visible."""
@@ -72,6 +98,18 @@ class Referee:
             for success in chore.successes:
                 if executions is None or success.execution in executions:
                     success.binds &= success.visible_at <= self._world.now
+
+    def _check_request(self, cluster, job):
+        header = job.elements[0].header
+        self.hosts_are_avoided(cluster, header.avoid)
+        assert job.is_exclusive or not header.whole_node, "it fills a node that it has to share"
+        for element in job.elements if header.checkpoint else ():
+            for chore, home in zip(element.chores, element.checkpoints, strict=True):
+                assert self._homes.setdefault(home, chore) is chore, (
+                    f"{chore.name} gets another's checkpoint"
+                )
+                first = self._home_of.setdefault((job.run, header.salt, chore), home)
+                assert first == home, f"{chore.name} has lost its checkpoint"
 
     def _rivals(self, job):
         """Return the elements that share its limits. Each detached run has limits of its own."""

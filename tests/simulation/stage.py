@@ -51,7 +51,8 @@ class Stage:
         is_local = self.scenario.traits.limits.machine
         host = "login1" if is_local else self.world.random.choice(list(self._logins))
         self.referee.skew = skew = self._logins[host]
-        lifetime = Lifetime(self.world, self.scenario.oversleep_seconds, host, skew)
+        sleeps = self.scenario.oversleep_seconds, self.scenario.least_sleep_seconds
+        lifetime = Lifetime(self.world, *sleeps, host, skew)
         for commands in self.pools.values():
             commands.lifetime = lifetime
         return lifetime, open_store(self.disk, lifetime, self._cache)

@@ -7,6 +7,7 @@ from swath.model.errors import StoreError, SwathError
 from swath.state import tasks
 from tests.simulation import driving
 from tests.simulation.chains import ChainUser
+from tests.simulation.hosts import Flaw
 from tests.simulation.stage import Stage
 from tests.simulation.work import Source
 from tests.simulation.world import Killed
@@ -15,7 +16,10 @@ _MOST_DRIVERS = 40
 _START_FAULTS = ("element cannot start", "element is stuck", "element vanishes")
 _EARLY_DEATHS = (*_START_FAULTS, "status lies", "node crashes", "preemption")
 _SLOW_COMMANDS = {"scheduler is down", "reply is lost", "submission is slow", "submit hangs"}
-_HARMLESS = {"driver dies", *_SLOW_COMMANDS}
+_HARMLESS = {"driver dies", "suspension", "store stalls", *_SLOW_COMMANDS}
+_BAD_STARTS = (Flaw.NO_STORE, Flaw.BAD_SETUP, Flaw.HANGS)
+_TRIALS = 3
+_LISTED_SECONDS = 300  # so that a status call surely sees where an element has died
 
 
 class Trial(Stage):
@@ -73,7 +77,7 @@ class Trial(Stage):
             return False
         except SwathError as error:
             world.tell("error", error)
-            assert any(world.faults[fault] for fault in _EARLY_DEATHS), f"it gave up: {error}"
+            assert self._may_give_up(), f"it gave up: {error}"
             self._check_queue()
             self._ended_early()
             return False
@@ -114,5 +118,28 @@ class Trial(Stage):
         assert summary.succeeded + summary.reused + summary.failed == len(outcomes)
         # A driver can die just after its run has ended, and a new run tries the failures again.
         if self.world.faults.keys() <= _HARMLESS and summary.run == "work":
-            for chore, outcome in outcomes.items():
-                assert chore.cut_short or chore.runs == outcome.attempt, f"{chore.name} ran again"
+            self._check_runs(outcomes)
+
+    def _check_runs(self, outcomes):
+        """Nothing runs again without need, but a few failures of a host that is under suspicion."""
+        referee, on_trial = self.referee, 0
+        assert not referee.interrupted, f"{referee.interrupted} were cancelled at their work"
+        for chore, outcome in outcomes.items():
+            free = chore.continuations + len(chore.spoilt) + chore.failures_on_bad_hosts
+            extra = 0 if chore.cut_short else max(0, chore.runs - outcome.attempt - free)
+            assert extra <= bool(outcome.result.cause), f"{chore.name} ran again"
+            on_trial += extra
+        assert on_trial <= _TRIALS * referee.suspicions, f"{on_trial} failed tasks ran again"
+
+    def _may_give_up(self):
+        """Say whether so many elements could fail to start that swath may blame the command."""
+        for cluster in self.referee.clusters:
+            traits = cluster.traits
+            for defect in (each for host in cluster.hosts for each in host.defects):
+                has_others = any(each.has_worked and not each.defects for each in cluster.hosts)
+                can_leave = traits.can_avoid or (has_others and defect.flaw is not Flaw.HANGS)
+                is_named = traits.names_hosts and traits.memory_seconds >= _LISTED_SECONDS
+                is_avoidable = traits.hosts > 1 and is_named and can_leave
+                if defect.flaw in _BAD_STARTS and not is_avoidable:
+                    return True
+        return any(self.world.faults[fault] for fault in _EARLY_DEATHS)

@@ -11,6 +11,9 @@ from swath.formats.manifest import Kind
 from swath.model.rules import resources_by_attempt
 from swath.model.tasks import ProcessInfo, Task, TaskSource, make_key
 
+_FREE_LOSSES = 5
+_MOST_REFUNDS = 3
+
 
 @dataclass(eq=False)
 class Chore:
@@ -26,11 +29,22 @@ class Chore:
     memory: int = 0  # with less, it gets its whole element killed
     exits_until: int = 0  # it fails up to this attempt
     refused_until: int = 0  # the check fails up to this attempt
+    flakes_after: float = math.inf  # its first run fails after these seconds, wherever it is
+    saves_every: float = math.inf  # seconds. If ever, it also saves its checkpoint on SIGTERM
+    awaits: list[str] = field(default_factory=list)  # the folders of runs that must have ended
 
     runs: int = 0
     cut_short: int = 0  # runs whose end the driver could not have seen
     losses: int = 0  # those of them that are not known to have saved a checkpoint
-    spoilt: list = field(default_factory=list)  # attempts that a bad host failed, each with it
+    spoilt: list = field(
+        default_factory=list
+    )  # attempts that a bad host or chance failed, and where
+    failures_on_bad_hosts: int = 0  # that were its own fault
+    timed_out_unseen: set = field(default_factory=set)  # attempts whose time went in a hang
+    progress: float = 0.0  # the seconds of work that its checkpoint holds
+    continuations: int = 0  # runs that saved, and were then ended by a time limit
+    outlasted: int = 0  # runs that were ended since their element's time was nearly up
+    failures_in_place: int = 0  # as a detached task's checkpoint counts them
     successes: list = field(default_factory=list)
     dropped_at: float = math.inf  # when a driver was sure to know that its source had cancelled it
     is_unwanted: bool = False
@@ -39,13 +53,14 @@ class Chore:
     def __repr__(self):
         nature = ("arrives_at", "memory", "exits_until", "refused_until")
         odd = [f"{name} {value:g}" for name in nature if (value := getattr(self, name))]
+        odd += [f"saves_every {self.saves_every:.3g}"] * (self.saves_every < math.inf)
         return f"{self.name}({', '.join([f'{self.seconds:.3g} s', *odd])})"
 
     def fate(self, attempt, resources):
         """Return why this attempt fails, if nothing else goes wrong."""
         if self.memory > (resources.memory or math.inf):
             return Cause.MEMORY
-        if self.seconds > (resources.time or math.inf):
+        if self.seconds > (resources.time or math.inf) and self.saves_every == math.inf:
             return Cause.TIME
         if attempt <= self.exits_until:
             return Cause.EXIT
@@ -124,7 +139,7 @@ class Source(TaskSource):
         assert chore.successes, f"{chore.name} is a false success"
         assert outcome.attempt > chore.refused_until, f"{chore.name} got past its check"
         assert printed == chore.output(outcome.attempt), f"{chore.name} has the output {printed}"
-        assert all(self._fates(chore)[: outcome.attempt - 1]), f"{chore.name} was overcharged"
+        assert not self._unearned(chore, outcome.attempt - 1), f"{chore.name} was overcharged"
         if self._is_first and all(success.is_plain(self._world.now) for success in chore.successes):
             assert self._starts[chore], f"{chore.name} has succeeded, and was not heard to start"
         chore.settled = True
@@ -142,19 +157,47 @@ class Source(TaskSource):
         return True
 
     def _judge_failure(self, chore, outcome):
-        cause, fates = outcome.result.cause, self._fates(chore)
+        cause, last = outcome.result.cause, outcome.attempt
+        attempts = self._processes[chore.process].settings.retries + 1
         assert not chore.settled, f"{chore.name} failed after its success"
+        assert last >= attempts, f"{chore.name} did not get its retries"
+        refunds = len(chore.spoilt) + chore.failures_on_bad_hosts
+        assert last <= attempts + refunds, f"{chore.name} got more than its retries"
         if cause is Cause.LOST:
+            assert chore.saves_every == math.inf or chore.losses > _FREE_LOSSES, (
+                f"{chore.name} has paid for losses that it had saved from"
+            )
             assert chore.cut_short > 1, f"{chore.name} is called lost, but was not"
             return
-        assert outcome.attempt == len(fates), f"{chore.name} did not get its retries"
-        assert all(fates), f"{chore.name} was charged for an attempt that would have succeeded"
-        assert cause is fates[-1], f"{chore.name} is blamed for {cause}, not for {fates[-1]}"
+        unearned = self._unearned(chore, last)
+        assert not unearned, f"{chore.name} was charged for an attempt that would have succeeded"
+        fate = self._fates(chore, last)[-1]
+        is_spoilt = cause is Cause.EXIT and any(number == last for number, _ in chore.spoilt)
+        is_spoilt |= cause is Cause.TIME and last in chore.timed_out_unseen
+        assert cause is fate or is_spoilt, f"{chore.name} is blamed for {cause}, not for {fate}"
+        if self._is_first and len(chore.spoilt) <= _MOST_REFUNDS:
+            blamed = [
+                host
+                for _, host in chore.spoilt
+                if host.is_convicted(self._world.now, chore.process)
+            ]
+            owed = self._unearned(chore, last, but_on=blamed) - (last - attempts)
+            assert owed <= 0, (
+                f"{chore.name} has paid for {blamed[0].name}, which is known to be bad"
+            )
 
-    def _fates(self, chore):
+    def _unearned(self, chore, attempts, but_on=()):
+        """Count those of its first attempts that it was charged for, and had not earned that."""
+        fates = self._fates(chore, attempts)
+        spoilt = {
+            number for number, host in chore.spoilt if host not in but_on
+        } | chore.timed_out_unseen
+        earned = sum(bool(fate) or n in spoilt for n, fate in enumerate(fates, 1))
+        return max(0, attempts - earned - max(0, chore.losses - _FREE_LOSSES))
+
+    def _fates(self, chore, attempts):
         ladder = self._ladders[chore.process]
-        retries = self._processes[chore.process].settings.retries
-        return [chore.fate(n + 1, ladder[min(n, len(ladder) - 1)]) for n in range(retries + 1)]
+        return [chore.fate(n + 1, ladder[min(n, len(ladder) - 1)]) for n in range(attempts)]
 
     def _task(self, chore):
         given, name = self._given[chore.process], chore.name.encode()

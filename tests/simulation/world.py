@@ -127,7 +127,7 @@ class Lifetime:
 
     _MOST_STEPS = 1_000_000
 
-    def __init__(self, world, oversleep_seconds, host, skew):
+    def __init__(self, world, oversleep_seconds, least_sleep_seconds, host, skew):
         """It sleeps up to `oversleep_seconds` while nothing happens, which saves idle steps."""
         self.host = host
         self.skew = skew
@@ -135,6 +135,7 @@ class Lifetime:
         self._world = world
         self._booted_at = world.now - world.up_to(1e5)
         self._oversleep_seconds = oversleep_seconds
+        self._least_sleep_seconds = least_sleep_seconds
         self._steps = 0
         self._dead = False
         self._calls = []
@@ -162,7 +163,7 @@ class Lifetime:
         self.step(0.1)
         self.on_sleep()
         idle = min(self._world.seconds_to_next_event(), self._oversleep_seconds)
-        self._world.run_for(max(seconds, idle), until_woken=True)
+        self._world.run_for(max(seconds, idle, self._least_sleep_seconds), until_woken=True)
 
     def wake(self):
         self._world.woken = True
