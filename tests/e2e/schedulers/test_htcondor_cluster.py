@@ -219,7 +219,9 @@ def test_a_full_queue_is_a_passing_refusal(user, backend):
 
 def test_a_dry_run_shows_the_description_and_writes_nothing(site, user):
     shown = site.map("--dry-run", "--memory", "1G", "--count", "3", "echo {}").stdout.decode()
-    assert re.search(r"condor_submit .*^request_memory = 1024\n.*^queue 3\nEND", shown, re.S | re.M)
+    assert re.search(
+        r"condor_submit .*^request_memory = 1024M\n.*^queue 3\nEND", shown, re.S | re.M
+    )
     assert not list(user.folder.iterdir())
 
 
