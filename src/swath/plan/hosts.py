@@ -1,6 +1,8 @@
 """This module judges hosts by the failures of their tasks. `state.hosts` has the theory."""
 
 import math
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable
 from itertools import islice
 
@@ -51,7 +53,8 @@ class HostReview:
         is_widespread = failing > max(FEW_HOSTS, len(records) // 2)
         stats = self._state.stats[process]
         is_known = self._state.now() > stats.first_start_at + self._policy.doubt_seconds / 2
-        stats.fails_everywhere = is_known and 3 * failing > 2 * len(records)
+        trusted = sum(each.streak > 1 and each.standing is Standing.GOOD for each in records)
+        stats.fails_everywhere = is_known and 3 * trusted > 2 * len(records)
         is_final = is_widespread or not self._can_learn_more(process, at_work)
         for record in (each for each in records if each in hosts.troubled):
             if record.standing is not Standing.GOOD:
@@ -73,6 +76,7 @@ class HostReview:
             record.clear()
         may_be_mended = self._state.now() > record.since + self._policy.avoid_seconds
         if may_be_mended and not any(map(self._state.tasks.holder, record.on_trial)):
+            record.was_bad |= record.standing is Standing.BAD
             record.clear()
 
     def _fails_others(self, record: HostRecord) -> bool:
@@ -98,10 +102,7 @@ class HostReview:
         )
         if not (going_well or any(each.successes and not each.streak for each in others)):
             return
-        own = (task for each in at_work if each.record is record for task in each.running)
-        starts = (record.starts.get(task, before) for task in own)
-        was_well_at = max((start for start in starts if start < before), default=-math.inf)
-        streak = sum(start > was_well_at for start in record.streak_starts)
+        streak = self._longest_row(record, at_work, before)
         successes = going_well + sum(each.successes for each in others)
         failures = sum(each.failures for each in others) + record.failures - streak
         # The streak could have begun on any host, or else after any success.
@@ -112,6 +113,18 @@ class HostReview:
             self._suspect(
                 record, f"{tasks} in a row failed on {record.host}, while other hosts do well"
             )
+
+    def _longest_row(self, record: HostRecord, at_work: list[Element], before: float) -> int:
+        """Count the most failures of the streak that have no running task's start between them.
+
+        One that started `before` has long outlived them, and voids all earlier ones.
+        """
+        running = (task for each in at_work if each.record is record for task in each.running)
+        starts = sorted(record.starts.get(task, before) for task in running)
+        voided = bisect_left(starts, before)
+        outlived = bisect_left(starts, before + self._policy.doubt_seconds)
+        places = Counter(bisect_left(starts, start, hi=outlived) for start in record.streak_starts)
+        return max((count for place, count in places.items() if place >= voided), default=0)
 
     def _suspect(self, record: HostRecord, why: str) -> None:
         record.standing, record.since = Standing.SUSPECT, self._state.now()

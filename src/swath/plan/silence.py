@@ -13,6 +13,7 @@ from swath.model.jobs import ElementState, Phase
 from swath.model.policy import Policy
 from swath.model.units import format_time
 from swath.state.arrays import Element
+from swath.state.hosts import Standing
 from swath.state.run import RunState
 
 _LOOK_SECONDS = 5.0
@@ -34,6 +35,7 @@ class Silence:
         self._looked_at = -math.inf
         self._counts_from = -math.inf  # no earlier silence is held against a host
         self._named: set[str] = set()
+        self._stuck: set[str] = set()  # the hosts where elements are known not to start
 
     def hung_elements(self, store_lag: float) -> list[Element]:
         """Name the hosts that have fallen silent, and return the elements to give up."""
@@ -43,6 +45,8 @@ class Silence:
         if now > self._looked_at + _HELD_UP_SECONDS:
             self._counts_from = now
         self._looked_at = now
+        troubled = self._state.hosts.troubled
+        self._stuck = {each.host for each in troubled if each.standing is Standing.CANNOT_START}
         watched = [each for each in self._pool.elements if _should_speak(each)]
         silent = [each for each in watched if self._seconds_overdue(each) > 0]
         hosts, named = {each.short_host for each in silent}, self._named
@@ -72,7 +76,10 @@ class Silence:
         policy, array = self._policy, element.array
         allowed = _MISSED_PULSES * (array.pulse_seconds or math.inf)
         if not element.start:
-            allowed = policy.longest_setup + 3 * self._state.stats[array.process].setup_seconds
+            least = (
+                policy.time_margin if element.short_host in self._stuck else policy.longest_setup
+            )
+            allowed = least + 3 * self._state.stats[array.process].setup_seconds
         elif element.running:
             allowed = min(allowed, self._task_seconds(element) + policy.time_margin)
         return self._seconds_silent(element) - allowed

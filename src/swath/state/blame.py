@@ -115,7 +115,7 @@ class Blame(Struct):
             is_sure = how.cause is Cause.START or (
                 was_watched and not lost_records(element, Cause.START)
             )
-            self._start_failed(element, how, is_sure)
+            self._start_failed(element, how, is_sure and not self._is_one_of_many(element, how))
 
     def cut_short(self, element: Element, outputs: Mapping[int, int]) -> None:
         """Keep the output of the tasks that were running when the run was ended."""
@@ -137,6 +137,13 @@ class Blame(Struct):
         is_new = not any(tasks.retry_state(task).losses for task in element.running)
         silent = (element.gone_since or 0) - element.active_at
         return silent > 3 * pulse or (is_new and element.array.resources.time is not None)
+
+    def _is_one_of_many(self, element: Element, how: ElementState) -> bool:
+        """Say whether its time ran out just as that of other hosts' elements, as in a stall."""
+        return how.cause is Cause.TIME and any(
+            each.state and each.state.cause is Cause.TIME and each.short_host != element.short_host
+            for each in self._state.pools[element.array.pool].gone
+        )
 
     def _start_failed(self, element: Element, how: ElementState, is_sure: bool) -> None:
         state, array = self._state, element.array

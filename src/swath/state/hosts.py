@@ -61,6 +61,7 @@ class HostRecord(Struct, eq=False):
     failures: int = 0
     streak_starts: list[float] = field(default_factory=list)  # no later start has succeeded
     seconds: float = 0.0  # that the latest failure took
+    was_bad: bool = False  # its time is served, but one failure before a success renews it
     round: int = 0  # how many streaks have ended
     succeeded_elsewhere: int = 0  # of the tasks in the streak, as are the next two
     failed_elsewhere: int = 0
@@ -122,6 +123,7 @@ class Hosts:
 
     def task_succeeded(self, record: HostRecord, task: int, attempt: int) -> None:
         record.successes += attempt == 1
+        record.was_bad = False
         start = record.starts.pop(task, math.inf)
         if record.streak_starts:
             record.streak_starts = [each for each in record.streak_starts if each > start]
@@ -140,7 +142,9 @@ class Hosts:
         is_void = tried_for and record not in streaks and not record.successes
         for other in tried_for:
             other.on_trial.remove(task)
-        if is_void or (task not in self.failed and attempt == 1):
+        if record.was_bad and record.standing is Standing.GOOD:
+            record.standing, record.since = Standing.BAD, start
+        if is_void or record.was_bad or (task not in self.failed and attempt == 1):
             record.failures += 1
             record.streak_starts.append(start)
             record.seconds = seconds

@@ -27,7 +27,7 @@ class Tail(Struct):
 
     def read_on(self) -> Frames:
         """Return the intact frames in the next block. What follows the last one is read again."""
-        start = self._offset
+        start, gaps = self._offset, len(self._gaps)
         data = self._volume.read(*self.next_block)
         self.behind = len(data) == _BLOCK_BYTES
         found, self._offset = self._sift(data, start, start + len(data))
@@ -35,6 +35,8 @@ class Tail(Struct):
             # No frame from there is still unfinished.
             self._gaps.append((self._offset, cannot_start))
             self._offset = cannot_start
+        elif 0 < gaps < len(self._gaps):  # or a writer all of whose records are late seems silent
+            return self.revisit_gaps() + found
         return found
 
     def revisit_gaps(self) -> Frames:
