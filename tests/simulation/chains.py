@@ -236,8 +236,8 @@ class ChainUser:
         fates = [Cause.EXIT if n in spoilt else fate for n, fate in enumerate(fates, 1)]
         if all(fates) and cause is fates[-1] and verdict.attempt == len(fates) and chore.runs:
             return
-        if chore.outlasted:  # no driver is there to give it another element
-            return
+        if any(e.has_run_out for element in elements for e in element.executions):
+            return  # no driver is there to give it another element
         assert cause is not Cause.EXIT, f"{chore.name} is blamed for an exit"
         if run.cancelled_at < math.inf and (cause is Cause.CANCELLED or chore.successes):
             return

@@ -77,7 +77,7 @@ class Execution:
         self._slots = min(self._pack, self._kept)
         self._late = self.is_warned = self._needs_requeue = self.has_requeued_itself = False
         self._launched_at = world.now
-        self._has_stalled = False
+        self._has_stalled = self.has_run_out = False
         self._blocked_until = self._wrote_at = -math.inf
         self.timers = Timers(world)
         self.freeze(host.frozen_until - world.now)
@@ -310,10 +310,10 @@ class Execution:
 
     def _cut_tasks(self):
         """Give the running tasks their grace before the element's own time is up."""
+        self.has_run_out = not self.over
         self.recall()
         for attempt in list(self.running.values()):
             is_own_fault = (attempt.is_first or self._header.chain) and not self._has_stalled
-            attempt.chore.outlasted += not attempt.is_ending
             self._time_is_up(attempt, Cause.TIME if is_own_fault else Cause.LOST)
 
     def _time_is_up(self, attempt, cause):

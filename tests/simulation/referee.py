@@ -16,6 +16,7 @@ class Referee:
         self.skew = 0  # of the clock of the latest swath process
         self.interrupted = []  # healthy elements that were cancelled at their work
         self.suspicions = 0  # of hosts, as swath has told the user
+        self.has_timed_out_unstarted = False
         self._homes = {}  # the chore that has each checkpoint
         self._home_of = {}  # by run and chore
         self._world = world
@@ -87,6 +88,8 @@ class Referee:
     def hang_takes_all_time(self, execution):
         """Silence tells this from a slow task only on a shared folder, under `time`, and once."""
         element = execution.element
+        if not execution.writes:
+            execution.host.has_misbehaved = self.has_timed_out_unstarted = True
         is_watched = element.job.cluster.shares_logs and element.header.time_seconds
         for entry, chore in zip(element.entries, element.chores, strict=True):
             if chore.cut_short or not is_watched:

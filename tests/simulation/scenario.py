@@ -126,7 +126,8 @@ def _detached(random, scale, scenario, process):
     processes, chores, steps = {}, [], []
     for position, name in enumerate(names):
         processes[name] = process() | {"check": None, "on_error": "finish"}
-        if scenario.traits.limits.jobs or any(map(scenario.run.get, ("max_jobs", "max_running"))):
+        site_caps = scenario.traits.limits.jobs or scenario.traits.qos.jobs
+        if site_caps or any(map(scenario.run.get, ("max_jobs", "max_running"))):
             processes[name]["group"] = None  # or most would be refused for their size
         calm = random.choice([16, 200])
         chores += [_chore(random, scale, processes, name, n, calm=calm) for n in range(count)]

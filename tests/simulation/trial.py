@@ -142,4 +142,5 @@ class Trial(Stage):
                 is_avoidable = traits.hosts > 1 and is_named and can_leave
                 if defect.flaw in _BAD_STARTS and not is_avoidable:
                     return True
-        return any(self.world.faults[fault] for fault in _EARLY_DEATHS)
+        struck = any(self.world.faults[fault] for fault in _EARLY_DEATHS)
+        return struck or self.referee.has_timed_out_unstarted

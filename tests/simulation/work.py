@@ -43,7 +43,6 @@ class Chore:
     timed_out_unseen: set = field(default_factory=set)  # attempts whose time went in a hang
     progress: float = 0.0  # the seconds of work that its checkpoint holds
     continuations: int = 0  # runs that saved, and were then ended by a time limit
-    outlasted: int = 0  # runs that were ended since their element's time was nearly up
     failures_in_place: int = 0  # as a detached task's checkpoint counts them
     successes: list = field(default_factory=list)
     dropped_at: float = math.inf  # when a driver was sure to know that its source had cancelled it
