@@ -93,6 +93,8 @@ class Blame(Struct):
         if lost_records(element, cause) and not element.unwanted:
             self._blame_without_log(element, Result(cause, message=how.words, host=host))
         pack = (element.start and element.start.pack) or array.pack
+        # Nothing is known of one that has vanished, or of which execution died.
+        is_plain = element.state and element.executions == 1 and how.cause is not Cause.LOST
         for task in state.tasks.held_by(element, element.running):
             result = Result(cause, None, 0.0, how.words, outputs.get(task, NO_OUTPUT), host)
             before = state.tasks.retry_state(task)
@@ -101,7 +103,7 @@ class Blame(Struct):
                 self._retry(task, result)
                 continue
             # The host may kill what it runs. But of several tasks, one may have killed the rest.
-            if element.record and how.cause is not Cause.LOST and len(element.running) == 1:
+            if element.record and is_plain and len(element.running) == 1:
                 seconds = max(0.0, (element.gone_since or 0) - element.task_at)
                 state.hosts.task_failed(element.record, task, before.attempt, seconds)
             if how.cause not in _CUT_OFF and len(element.running) > 1:
@@ -115,6 +117,7 @@ class Blame(Struct):
             is_sure = how.cause is Cause.START or (
                 was_watched and not lost_records(element, Cause.START)
             )
+            is_sure &= element.executions <= 1  # or else its records may be another's
             self._start_failed(element, how, is_sure and not self._is_one_of_many(element, how))
 
     def cut_short(self, element: Element, outputs: Mapping[int, int]) -> None:
