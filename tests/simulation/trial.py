@@ -28,6 +28,7 @@ class Trial(Stage):
     def __init__(self, scenario, seed=0):
         super().__init__(scenario, seed)
         self.source = self.summary = None  # the latest driver's
+        self._gave_up_at = []
 
     def run(self):
         with mock.patch.object(tasks, "PAGE_SIZE", self.scenario.page_size):
@@ -78,6 +79,7 @@ class Trial(Stage):
         except SwathError as error:
             world.tell("error", error)
             assert self._may_give_up(), f"it gave up: {error}"
+            self._gave_up_at.append(world.now)
             self._check_queue()
             self._ended_early()
             return False
@@ -101,7 +103,9 @@ class Trial(Stage):
     def _check_end(self):
         outcomes, chores = self.source.outcomes, self.scenario.chores
         by_pool = (commands.submitted_at for commands in self.pools.values())
-        gaps = [b - a for times in by_pool for a, b in itertools.pairwise(times)]
+        pairs = (pair for times in by_pool for pair in itertools.pairwise(times))
+        # The rate holds within a run, and the same command starts a new one after an error.
+        gaps = [b - a for a, b in pairs if not any(a <= end <= b for end in self._gave_up_at)]
         if not (self.world.faults["ctrl-c"] or self.world.faults["store is full"]):
             slack = 0.5  # what a command takes to reach the scheduler
             assert min(gaps, default=60) >= self.settings.submit_rate - slack, (
