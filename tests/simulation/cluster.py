@@ -65,6 +65,7 @@ class Cluster:
             self.kind_of_log = TransferredLog
         self.shares_logs = self.kind_of_log is SharedLog
         self.jobs = {}
+        self.submit_began_at = math.inf  # how long the story was at the latest such command
         self.alive = []
         self.on_change = lambda: None
         self.hosts = [Host(name, n, traits, world.new_skew()) for n in range(traits.hosts)]

@@ -66,6 +66,7 @@ class Commands(Backend):
 
     def submit(self, job):
         world, cluster = self._world, self._cluster
+        cluster.submit_began_at = len(world.story)
         self._begin("submit")
         assert all(known.tag != job.tag for known in cluster.jobs.values()), "a tag is used twice"
         qos = cluster.traits.qos

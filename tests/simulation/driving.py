@@ -95,6 +95,8 @@ def _check_replay(live, history):
         element = live.tasks.holder(task)
         if task // table.PAGE_SIZE not in live.tasks.pages:
             assert theirs[0] not in OPEN, f"a replay has {theirs} for the dropped task {task}"
+        elif ours == theirs:
+            continue
         elif element and element.executions > 1:
             # Two executions may write to two logs, and no clock says which spoke last.
             assert theirs[0] in OPEN and ours[1:] == theirs[1:], f"a replay differs on task {task}"
@@ -102,7 +104,7 @@ def _check_replay(live, history):
             # Its source has yet to give it, and say how many retries it has by now.
             assert theirs[0] in (TaskState.WAITING, TaskState.FAILED), f"a replay differs on {task}"
         else:
-            assert ours == theirs, f"a replay has {theirs} for task {task}, and the driver {ours}"
+            raise AssertionError(f"a replay has {theirs} for task {task}, and the driver {ours}")
 
 
 def _standing(state, task):

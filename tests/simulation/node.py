@@ -313,6 +313,7 @@ class Execution:
         self.has_run_out = not self.over
         self.recall()
         for attempt in list(self.running.values()):
+            self.host.failures += 1
             is_own_fault = (attempt.is_first or self._header.chain) and not self._has_stalled
             self._time_is_up(attempt, Cause.TIME if is_own_fault else Cause.LOST)
 

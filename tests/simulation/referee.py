@@ -37,7 +37,8 @@ class Referee:
             assert pool == cluster.name, f"{chore.name} is sent to the wrong cluster"
             cut_at = job.elements[0].header.submitted - EPOCH - self.skew
             assert cut_at <= chore.dropped_at + 1e-6, f"{chore.name} is submitted after its cancel"
-            recorded = chore.settled or any(
+            # A doubled element's success may be read while the submit command is under way.
+            recorded = chore.settled_at <= cluster.submit_began_at or any(
                 success.binds and not success.execution.rogue and success.visible_at < math.inf
                 for success in chore.successes
             )
@@ -68,7 +69,10 @@ class Referee:
     def hosts_are_avoided(self, cluster, names):
         """Retries may keep off a healthy host, and so may all work while its tasks are on trial."""
         for host in (each for each in cluster.hosts if each.name in names):
-            assert host.has_misbehaved or host.failures, f"{host.name} is avoided for nothing"
+            seems_hung = cluster.disk.has_stalled_unseen  # as in `element_is_cancelled`
+            assert host.has_misbehaved or host.failures or seems_hung, (
+                f"{host.name} is avoided for nothing"
+            )
 
     def hear(self, text):
         for host in (each for cluster in self.clusters for each in cluster.hosts):

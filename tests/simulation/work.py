@@ -48,6 +48,7 @@ class Chore:
     dropped_at: float = math.inf  # when a driver was sure to know that its source had cancelled it
     is_unwanted: bool = False
     settled: bool = False  # a driver has told its source of the success
+    settled_at: float = math.inf  # how long the story was by then
 
     def __repr__(self):
         nature = ("arrives_at", "memory", "exits_until", "refused_until")
@@ -142,6 +143,7 @@ class Source(TaskSource):
         if self._is_first and all(success.is_plain(self._world.now) for success in chore.successes):
             assert self._starts[chore], f"{chore.name} has succeeded, and was not heard to start"
         chore.settled = True
+        chore.settled_at = min(chore.settled_at, len(self._world.story))
         if chore.follower and not chore.follower.is_unwanted:
             self._ready.append(chore.follower)
 

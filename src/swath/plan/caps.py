@@ -20,6 +20,8 @@ from swath.model.resources import Resources
 ReadCaps = Callable[[Resources], Caps | None]  # see `Backend.caps`
 Place = tuple[str | None, str | None, tuple[str, ...]]
 
+_LEAST_SECONDS = 60.0  # no site allows less, and an element needs time to start
+
 
 def place_of(resources: Resources) -> Place:
     """Return the parts of a request that choose which of the site's limits apply."""
@@ -94,8 +96,9 @@ class SiteCaps:
     def time(self, task: Resources) -> float:
         """Return the most time for an element. A task's own time is for the scheduler to refuse."""
         learnt = self._learnt[place_of(task)]
-        most = min(self.known(task).time or math.inf, learnt.time or math.inf)
-        return max(task.time or 0, 0 if learnt.only_one_task else most)
+        tried = _LEAST_SECONDS if learnt.only_one_task else learnt.time or math.inf
+        most = min(self.known(task).time or math.inf, max(tried, _LEAST_SECONDS))
+        return max(task.time or 0, most)
 
     def pack(self, task: Resources) -> int | None:
         """Return the most such tasks that an element may ask for at once, if there is a limit."""
@@ -136,7 +139,7 @@ class SiteCaps:
         """
         task, request = asked.task, asked.request
         growth = {
-            _Part.TIME: request.time != task.time,
+            _Part.TIME: (request.time or 0) > max(task.time or 0, _LEAST_SECONDS),
             _Part.PACK: asked.pack > 1 or request.whole_node,
             _Part.SIZE: asked.size > 1 and not of_element,
         }
