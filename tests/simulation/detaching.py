@@ -81,7 +81,9 @@ class Process:
         view = _view(replay)
         assert view.verdicts == _view(history).verdicts, "a replay has other verdicts"
         assert replay.run_state.retries == history.run_state.retries, "a replay has other retries"
-        assert replay.state == history.state, "a replay has another ending"
+        # A full store may have kept it from recording the end, before somebody cancelled the run.
+        was_overtaken = self._stage.world.faults["store is full"] and replay.state == "cancelled"
+        assert replay.state == history.state or was_overtaken, "a replay has another ending"
         return view
 
 

@@ -267,6 +267,10 @@ class Pool:
         state = self._state
         logs = self._lease.logs
         names = _names(dead)
+        # Now, since a cancel without an answer leaves only CANCELLED for the next try to see.
+        too_large = set(filter(self.plan.batching.asked_too_much, dead))
+        for element in too_large:
+            element.unwanted = True
         # Any that may live on or be requeued goes first, before its tasks move on.
         yield from self._cancel(filter(_may_live_on, dead))
         state.read(logs.read_to_end())
@@ -278,7 +282,7 @@ class Pool:
         known = [(each, each.state, said[each.host]) for each in dead]
         causes = yield lambda: [cause_of_death(self.site, *each) for each in known]
         for element, name, how in zip(dead, names, causes, strict=True):
-            if self.plan.batching.asked_too_much(element):
+            if element in too_large:
                 continue  # its tasks leave again with a smaller request, at no cost
             last = element.state
             if last and last.phase is Phase.BLOCKED and element.held and not last.lasting:

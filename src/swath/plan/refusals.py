@@ -119,4 +119,5 @@ def is_refusal(state: ElementState) -> bool:
 
 def was_placed(state: ElementState) -> bool:
     """Say whether an element got a node, which shows that the scheduler allows its request."""
-    return bool(state.host) or state.phase is Phase.RUNNING
+    has_run = state.phase is Phase.ENDED and state.cause is not Cause.START
+    return bool(state.host) or state.phase is Phase.RUNNING or has_run

@@ -93,8 +93,8 @@ class Blame(Struct):
         if lost_records(element, cause) and not element.unwanted:
             self._blame_without_log(element, Result(cause, message=how.words, host=host))
         pack = (element.start and element.start.pack) or array.pack
-        # Nothing is known of one that has vanished, or of which execution died.
-        is_plain = element.state and element.executions == 1 and how.cause is not Cause.LOST
+        # The host may be to blame if the scheduler saw the only execution end, and knows no cause.
+        is_plain = element.state and element.executions == 1 and not how.cause
         for task in state.tasks.held_by(element, element.running):
             result = Result(cause, None, 0.0, how.words, outputs.get(task, NO_OUTPUT), host)
             before = state.tasks.retry_state(task)
