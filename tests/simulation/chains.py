@@ -197,6 +197,10 @@ class ChainUser:
         traits, faults = self._stage.scenario.traits, self._world.faults
         if isinstance(error, StoreError):
             assert "No space" in str(error), error
+        elif "no task can start" in str(error):
+            # With no host named, one held for a failed start looks like one that is refused.
+            assert traits.limits.transfers and not traits.names_hosts, error
+            assert any(host.has_misbehaved for host in self._stage.cluster.hosts), error
         elif isinstance(error, SwathError):
             assert isinstance(error, SchedulerBusy) or "whole run" in str(error), error
             can_fill = traits.limits.jobs or traits.qos.jobs

@@ -242,7 +242,8 @@ class Cluster:
 
         def time_out():
             if not (execution.over or execution.is_warned):  # which ends as preempted
-                if execution.is_blocked:
+                # With transfer, the record that owns up to a stall never comes back.
+                if execution.is_blocked or (execution.has_stalled and self.traits.limits.transfers):
                     self.referee.hang_takes_all_time(execution)
                 self.end(element, "TIMEOUT", Cause.TIME)
 

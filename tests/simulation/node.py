@@ -77,7 +77,7 @@ class Execution:
         self._slots = min(self._pack, self._kept)
         self._late = self.is_warned = self._needs_requeue = self.has_requeued_itself = False
         self._launched_at = world.now
-        self._has_stalled = self.has_run_out = False
+        self.has_stalled = self.has_run_out = False
         self._blocked_until = self._wrote_at = -math.inf
         self.timers = Timers(world)
         self.freeze(host.frozen_until - world.now)
@@ -99,7 +99,7 @@ class Execution:
         """Block it in a call to the filesystem, where it handles no signal."""
         if seconds > 0:
             self._blocked_until = max(self._blocked_until, self._world.now + seconds)
-            self._has_stalled |= seconds > _STALL_SECONDS
+            self.has_stalled |= seconds > _STALL_SECONDS
             self.timers.freeze(seconds)
 
     def warn(self, grace):
@@ -118,7 +118,7 @@ class Execution:
         if not self.over and self.writes and not self.is_blocked:
             for attempt in self.running.values():
                 self._save(attempt)
-            if self._has_stalled and not self._header.chain:  # which may have used up its time
+            if self.has_stalled and not self._header.chain:  # which may have used up its time
                 for attempt in self.running.values():
                     self._write(self._end_of(attempt, Cause.LOST))
             self._write(log.ElementEnd(self._time(), _SIGTERM))
@@ -314,7 +314,7 @@ class Execution:
         self.recall()
         for attempt in list(self.running.values()):
             self.host.failures += 1
-            is_own_fault = (attempt.is_first or self._header.chain) and not self._has_stalled
+            is_own_fault = (attempt.is_first or self._header.chain) and not self.has_stalled
             self._time_is_up(attempt, Cause.TIME if is_own_fault else Cause.LOST)
 
     def _time_is_up(self, attempt, cause):

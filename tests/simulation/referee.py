@@ -49,6 +49,8 @@ class Referee:
             assert needed.successes, f"{chore.name} runs, and {needed.name} has not succeeded"
         for element in execution.element.job.cluster.alive if chore.awaits else ():
             has_ended = element.job.run not in chore.awaits or element.is_written_off
+            # Both witnesses agree if an execution has ended and the scheduler then lies once.
+            has_ended |= element.disowned and any(e.is_complete for e in element.executions)
             assert has_ended, f"{chore.name} runs, and {element.id} has not ended"
         if not _counts(execution):
             return

@@ -20,6 +20,7 @@ from swath.state.arrays import PoolState
 from swath.state.measures import ProcessStats
 
 _KILL_SECONDS = 1.0  # what ending a task may take after its grace
+_ROOM_SECONDS = 10.0  # the least for an element's own start and end
 _SURPLUS_SECONDS = 10.0  # how long a node keeps the tasks that were meant for a larger one
 
 
@@ -48,6 +49,10 @@ def end_seconds(
 ) -> float | None:
     """Return the limit of an element that asks for `seconds`, if its runner has to mind that."""
     if limits.machine or not wants_grace(settings):
+        return None
+    # A limit that was only guessed from refusals must not take away from a task's own time.
+    known = min(caps.known(task).time or math.inf, settings.max_time or math.inf)
+    if task.time and seconds and seconds < min(known, task.time + settings.grace + _ROOM_SECONDS):
         return None
     return seconds or caps.known(task).default_time
 
