@@ -270,4 +270,5 @@ class ChainUser:
 
 
 def _died(element):
-    return not (element.executions and element.executions[-1].is_complete)
+    last = element.executions[-1] if element.executions else None
+    return not (last and last.is_complete) or last.has_requeued_itself  # and never ran again

@@ -5,6 +5,7 @@ A seed's story changes with any change of the driver, so no single seed could gu
 
 from swath.model.jobs import Limits
 from tests.simulation.cluster import Traits
+from tests.simulation.qos import Qos
 from tests.simulation.scenario import Scenario, Step
 from tests.simulation.trial import Trial
 from tests.simulation.work import Chore
@@ -94,3 +95,8 @@ def test_one_false_answer_does_not_free_the_room_of_an_element_whose_task_succee
     chances = {"element is doubled": 1, "status lies": 0.2}
     site = {"lag_seconds": 60, "queue_seconds": 300, "run": {"group": 1, "max_jobs": 2}}
     holds(chances, seeds=100, count=6, most_faults=8, seconds=60, **site)
+
+
+def test_a_limit_is_learnt_though_the_cancel_of_its_blocked_elements_gets_no_reply():
+    qos = Qos(cpus=1, is_readable=False, denies=False)
+    holds({"reply is lost": 0.5}, seeds=30, most_faults=3, count=8, run={"pack": 2}, qos=qos)

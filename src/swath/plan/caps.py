@@ -20,6 +20,7 @@ from swath.model.resources import Resources
 ReadCaps = Callable[[Resources], Caps | None]  # see `Backend.caps`
 Place = tuple[str | None, str | None, tuple[str, ...]]
 
+_DEEPEST_CUT = 2**20
 _LEAST_SECONDS = 60.0  # no site allows less, and an element needs time to start
 
 
@@ -145,6 +146,8 @@ class SiteCaps:
         }
         grown = [part for part in _Part if growth[part]]
         learnt = self._learnt[place_of(task)]
+        if learnt.divisor > _DEEPEST_CUT:  # so the cuts have no effect on what is asked
+            return False
         if grown and asked.refusals == learnt.refusals:  # others of its time teach nothing new
             learnt.lower(asked, grown)
         return bool(grown)

@@ -7,6 +7,7 @@ from swath.model.jobs import Caps, ElementState, Limits, Machine, Phase, QueueTi
 from swath.model.resources import Gpus
 from swath.model.rules import parse_rule, resources_by_attempt
 from swath.model.settings import Settings
+from swath.plan.refusals import was_placed
 from tests.unit.plan.planner import NEVER, START, Planner
 
 GB = 1 << 30
@@ -219,6 +220,24 @@ def test_one_passing_refusal_is_soon_forgotten():
 def test_a_lone_task_gets_its_grace(caps, chosen, seconds, end):
     (submit,) = Planner(caps=caps, **chosen).add(1).submits()
     assert (submit.request.time, submit.end_seconds) == (seconds, end)
+
+
+def test_a_guessed_limit_takes_nothing_from_a_tasks_own_time():
+    planner = Planner(time="8m", grace="2m").add(1)
+    last, _ = learnt(planner, lambda s: s.request.time <= 600, planner.block)
+    assert (last.request.time, last.end_seconds) == (480, None)
+
+
+def test_no_limit_under_a_minute_is_guessed():
+    planner = Planner(time="1s", grace="20s", pack=4).add(4)
+    times = []
+    learnt(planner, lambda s: times.append(s.request.time) or s.array.pack == 1, planner.block)
+    assert min(times) == 60
+
+
+def test_an_element_that_has_run_to_its_end_shows_that_its_request_is_allowed():
+    assert was_placed(ElementState(Phase.ENDED, "COMPLETED"))
+    assert not was_placed(NEVER)
 
 
 def test_every_task_of_a_group_gets_its_grace():
