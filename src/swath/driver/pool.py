@@ -259,7 +259,12 @@ class Pool:
         for element in (each for each in elements if each.array.job):
             by_job[element.array.job].append(element)
         for job, chosen in by_job.items():
-            yield partial(self._backend.cancel, job, [element.index for element in chosen])
+            try:
+                yield partial(self._backend.cancel, job, [element.index for element in chosen])
+            except SchedulerUnclear:
+                for element in chosen:
+                    element.may_be_cancelled = True
+                raise
             for element in chosen:
                 element.cancelled = True
 

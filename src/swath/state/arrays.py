@@ -83,7 +83,7 @@ class Element:
         *("array", "index", "tasks", "held", "begun", "running", "live", "recalled", "unwanted"),
         *("cancelled", "start", "executions", "started_at", "active_at", "ended_at"),
         *("state", "gone_since", "last_seen_gone_at", "observed_at", "runs_since"),
-        *("requeued_at", "record", "task_at", "saved"),
+        *("requeued_at", "record", "task_at", "saved", "may_be_cancelled"),
     )
 
     def __init__(self, parent: Array, index: int, tasks: Sequence[int]) -> None:
@@ -97,6 +97,7 @@ class Element:
         self.recalled = False
         self.unwanted = False  # it has a task that was cancelled, so it is to go
         self.cancelled = False  # the scheduler has been told so
+        self.may_be_cancelled = False  # a cancel got no answer, so its end may be swath's own doing
         # From its log, by the driver's clock:
         self.start: ElementStart | None = None  # of its latest execution, with its host
         self.executions = 0

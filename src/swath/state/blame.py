@@ -93,8 +93,8 @@ class Blame(Struct):
         if lost_records(element, cause) and not element.unwanted:
             self._blame_without_log(element, Result(cause, message=how.words, host=host))
         pack = (element.start and element.start.pack) or array.pack
-        # The host may be to blame if the scheduler saw the only execution end, and knows no cause.
-        is_plain = element.state and element.executions == 1 and not how.cause
+        # The host may be to blame if the scheduler saw it end, and no cause is known.
+        is_plain = element.state and not (how.cause or element.may_be_cancelled)
         for task in state.tasks.held_by(element, element.running):
             result = Result(cause, None, 0.0, how.words, outputs.get(task, NO_OUTPUT), host)
             before = state.tasks.retry_state(task)
@@ -117,7 +117,7 @@ class Blame(Struct):
             is_sure = how.cause is Cause.START or (
                 was_watched and not lost_records(element, Cause.START)
             )
-            is_sure &= element.executions <= 1  # or else its records may be another's
+            is_sure &= element.executions <= 1 and not element.may_be_cancelled
             self._start_failed(element, how, is_sure and not self._is_one_of_many(element, how))
 
     def cut_short(self, element: Element, outputs: Mapping[int, int]) -> None:
@@ -137,7 +137,7 @@ class Blame(Struct):
         if not pulse or element.ended_at is not None:
             return False
         # A runner that works ends a task at its own `time`. That is doubted only once.
-        is_new = not any(tasks.retry_state(task).losses for task in element.running)
+        is_new = not (element.running and all(tasks.retry_state(t).losses for t in element.running))
         silent = (element.gone_since or 0) - element.active_at
         return silent > 3 * pulse or (is_new and element.array.resources.time is not None)
 

@@ -237,7 +237,8 @@ class RunState:
             self.tasks.move(self.tasks.held_by(element), Move.SUBMIT, element=element)
         element.begin(start, now)
         if self.pools[element.array.pool].watches_hosts:
-            element.record = self.record_of(element)
+            # Of two executions at once, it is unknown whose host a record speaks for.
+            element.record = self.record_of(element) if element.executions == 1 else None
         if start.folder_missing:
             self.without_folder.append(element)
 
