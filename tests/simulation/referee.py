@@ -38,7 +38,8 @@ class Referee:
             cut_at = job.elements[0].header.submitted - EPOCH - self.skew
             assert cut_at <= chore.dropped_at + 1e-6, f"{chore.name} is submitted after its cancel"
             # A doubled element's success may be read while the submit command is under way.
-            recorded = chore.settled_at <= cluster.submit_began_at or any(
+            was_known = chore.settled and chore.settled_at <= cluster.submit_began_at
+            recorded = was_known or any(
                 success.binds and not success.execution.rogue and success.visible_at < math.inf
                 for success in chore.successes
             )
