@@ -5,6 +5,7 @@ environment on the system's Python, with copies of swath and of what swath depen
 """
 
 import atexit
+import os
 import pwd
 import re
 import shutil
@@ -32,6 +33,15 @@ def as_tester(home, variables=()):
         missing(f"the account {LOGIN}: testbed/htcondor up")
     own = {"HOME": str(home), "USER": LOGIN, "LOGNAME": LOGIN, "PATH": "/usr/bin:/bin"}
     return User(home, variables=own | dict(variables), python=python(), login=LOGIN)
+
+
+def as_tester_with_image(image, home, user):
+    """Return `tester` with this user's PATH, and a copy of a container's folder that it owns."""
+    if os.getuid():
+        missing("root, to act as another account")
+    image = shutil.copytree(image, home / "tester/image", symlinks=True)
+    home.chmod(0o755)
+    return as_tester(home / "tester", {"PATH": user.environment["PATH"]}), image
 
 
 @cache

@@ -7,8 +7,7 @@ import psutil
 import pytest
 
 from tests.support import registry
-from tests.support.needs import missing
-from tests.support.tester import as_tester
+from tests.support.tester import as_tester_with_image
 from tests.support.waiting import until
 
 HOSTILE = "a, 'b' \"c\" $(touch made) `touch made`\nd"
@@ -46,11 +45,7 @@ def test_a_command_sees_its_folder_inputs_and_variables_as_text(user, engine, im
 
 
 def test_the_same_holds_without_root(user, engine, image, home):
-    if os.getuid():
-        missing("root, to act as another account")
-    image = shutil.copytree(image, home / "tester/image", symlinks=True)
-    home.chmod(0o755)
-    tester = as_tester(home / "tester", {"PATH": user.environment["PATH"]})
+    tester, image = as_tester_with_image(image, home, user)
     tester.environment["XDG_RUNTIME_DIR"] = tester.environment["TMPDIR"]
     flags = (*engine.flags, "--container", str(image))
     try:

@@ -9,8 +9,7 @@ import psutil
 import pytest
 
 from swath.runner.containers import images
-from tests.support.needs import missing
-from tests.support.tester import as_tester
+from tests.support.tester import as_tester_with_image
 from tests.support.waiting import until
 
 # As Docker's daemon does, it finds GPUs among all of the node's. It prints the ones that CUDA uses.
@@ -92,11 +91,7 @@ def test_apptainer_runs_no_part_of_a_folders_name(user, engine, image, home):
 
 @pytest.mark.parametrize("engine", ["podman"], indirect=True)
 def test_podman_starts_on_a_node_that_lacks_the_logins_folder(user, engine, image, home):
-    if os.getuid():
-        missing("root, to act as another account")
-    image = shutil.copytree(image, home / "tester/image", symlinks=True)
-    home.chmod(0o755)
-    tester = as_tester(home / "tester", {"PATH": user.environment["PATH"]})
+    tester, image = as_tester_with_image(image, home, user)
     tester.environment["XDG_RUNTIME_DIR"] = "/run/user/of-the-login-node"
     try:
         done = tester.swath(
