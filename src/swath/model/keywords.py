@@ -28,6 +28,7 @@ class RunScope(TypedDict, total=False):
     max_running: Count | None
     submit_rate: str | None
     poll: Time | None
+    on_end: Text | None
 
 
 class TasksScope(TypedDict, total=False):
@@ -46,6 +47,7 @@ class TasksScope(TypedDict, total=False):
     array: Count | None
     group: Count | None
     pack: Count | None
+    linger: Time | None
     max_cpus: Count | None
     max_memory: str | None
     max_time: Time | None
@@ -57,6 +59,7 @@ class TasksScope(TypedDict, total=False):
     container: Text | None
     container_options: Texts | None
     container_engine: str | None
+    conda: Text | None
     env: Mapping[str, Text | float] | Texts | None
     setup: Texts | None
 
@@ -67,7 +70,10 @@ class WorkflowScope(TypedDict, total=False):
     scratch: Switch | Text | None
     output: object
     publish: Text | Function | None
+    publish_mode: str | None
+    temporary: Switch | None
     cache: Switch | None
+    label: Name | None
     echo: Switch | None
 
 

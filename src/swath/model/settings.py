@@ -93,8 +93,12 @@ def _paths(value: object) -> tuple[str, ...]:
     return tuple(map(_path, _texts(value)))
 
 
+def _command(value: object) -> str:
+    return slips.refuse_pasted_shell(_text(value))
+
+
 def _commands(value: object) -> tuple[str, ...]:
-    return tuple(map(slips.refuse_pasted_shell, _texts(value)))
+    return tuple(map(_command, _texts(value)))
 
 
 def _words(value: object) -> tuple[str, ...]:
@@ -159,16 +163,23 @@ def _scratch(value: object) -> str | bool:
     return _switch(value) if str(value).lower() in ("true", "false") else _path(value)
 
 
+def _cache(value: object) -> object:
+    if value != "content" and str(value).lower() not in ("true", "false"):
+        raise ValueError(f"expected true, false or content, not {value!r}")
+    return value if value == "content" else _switch(value)
+
+
 def _path_or_function(value: object) -> object:
     return value if callable(value) else _path(value)
 
 
 def _command_or_function(value: object) -> object:
-    return value if callable(value) else slips.refuse_pasted_shell(_text(value))
+    return value if callable(value) else _command(value)
 
 
 _on_error = partial(_choice, ("finish", "stop", "ignore"))
 _engine = partial(_choice, CONTAINER_ENGINES)
+_publish_mode = partial(_choice, ("copy", "link"))
 _setting: Callable[..., Any] = SettingDefinition
 _for_run = partial(_setting, scope=Scope.RUN)
 _for_workflows = partial(_setting, scope=Scope.WORKFLOW)
@@ -205,6 +216,9 @@ class Settings:
     array: int | None = _setting(None, "Most elements in one array.", "N", parse_count)
     group: int | None = _setting(None, "Tasks in one element, or auto.", "N", _group)
     pack: int = _setting(1, "Tasks side by side in one element, or node.", "N", _pack)
+    linger: float | None = _setting(
+        None, "How long an idle element waits for more tasks.", "TIME", parse_time
+    )
 
     max_jobs: int = _for_run(1000, "Most elements queued or running.", "N", parse_count)
     max_running: int | None = _for_run(
@@ -212,6 +226,7 @@ class Settings:
     )
     submit_rate: float = _for_run(0.0, "Most submissions in a time: 10/min.", "RATE", parse_rate)
     poll: float | None = _for_run(None, "Time between status calls.", "TIME", parse_time)
+    on_end: str | None = _for_run(None, "A command to run when the run ends.", "COMMAND", _command)
     max_cpus: int | None = _setting(None, "Cap on cpus.", "N", parse_count)
     max_memory: int | None = _setting(None, "Cap on memory.", "SIZE", parse_size)
     max_time: float | None = _setting(None, "Cap on time.", "TIME", parse_time)
@@ -241,6 +256,9 @@ class Settings:
     container_engine: str | None = _setting(
         None, "apptainer, singularity, podman or docker.", "NAME", _engine
     )
+    conda: str | None = _setting(
+        None, "Conda packages, an environment.yml, or an environment's folder.", "PACKAGES", _path
+    )
     env: Mapping[str, str] = _setting(
         {}, "A variable for the tasks.", "NAME=VALUE", _env, combine=env_values.merge
     )
@@ -259,7 +277,18 @@ class Settings:
     publish: str | Callable[..., object] | None = _for_workflows(
         None, "A folder that gets the output files.", "FOLDER", _path_or_function
     )
-    cache: bool = _for_workflows(True, "Whether finished tasks are reused.", "BOOL", _switch)
+    publish_mode: Literal["copy", "link"] = _for_workflows(
+        "copy", "How files are published: copy, or a hard link.", "MODE", _publish_mode
+    )
+    temporary: bool = _for_workflows(
+        False, "Whether stored files go once they have been used.", "BOOL", _switch, flag=False
+    )
+    cache: bool | Literal["content"] = _for_workflows(
+        True, "Whether finished tasks are reused: true, false or content.", "HOW", _cache
+    )
+    label: str | None = _for_workflows(
+        None, "Chooses a [label.NAME] of swath.toml.", "NAME", _name, flag=False
+    )
     echo: bool = _for_workflows(False, "Whether tasks' output is printed.", "BOOL", _switch)
 
     def __init__(self, **values: Any) -> None:

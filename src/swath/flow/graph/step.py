@@ -197,7 +197,7 @@ class Step(Node):
             self._positions[index] = task.position
         # With a leading 1, or positions of different lengths could be the same number.
         place = (self._salt ^ int.from_bytes(b"\1" + task.position)) % _PLACES
-        reuse = self.run.reuse and self.settings.cache and index not in self._repairs
+        reuse = self.run.reuse and bool(self.settings.cache) and index not in self._repairs
         write = MethodType(self._spec, task)  # as a partial, at half the cost
         return Task(template.process, index, b"", task.resources, task.key, place, reuse, write)
 
