@@ -171,6 +171,7 @@ class Slice:
             raise ManifestError(f"it is not a manifest of format {VERSION}")
         if not 0 <= element < elements:
             raise ManifestError(f"it has {elements} elements, so none is number {element}")
+        self.elements: int = elements  # of the whole array
         self.header = _decode_header(self._read(head_bytes))
         self._seek(start + _PREFIX.size + head_bytes + _SLICE.size * element)
         offset, count = _SLICE.unpack(self._read(_SLICE.size))

@@ -22,6 +22,7 @@ from swath.store import journal, turns
 from swath.store.layout import RunName, Store
 from swath.store.logs.outputs import OutputReader
 from swath.store.logs.reader import Logs
+from swath.store.notices import NoticeBoard
 from swath.transport.clock import Clock
 
 BEAT_SECONDS = 5.0
@@ -86,6 +87,7 @@ class Lease:
         self.journal = journal.Journal(store.volume, run.journal(number))
         self.outputs = OutputReader(store.volume)
         self.logs = Logs(store.volume, run, claim.salt, self.outputs)
+        self.notices = NoticeBoard(store.volume, run, claim.salt)
 
     def mark_stop(self) -> None:
         """Note that the run has no jobs left, and that only its end is missing from the journal."""

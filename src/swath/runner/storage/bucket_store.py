@@ -48,6 +48,9 @@ class BucketStore(NodeStore):
         place = self.locate(path)
         return transfer.open_url(place, _BUFFER_BYTES) if is_url(place) else open(place, "rb")
 
+    def read_news(self, path: str, offset: int) -> bytes:
+        return self._bucket.read(resolve(self.locate(path))[1], offset, PIECE_BYTES)
+
     def localize(self, header: Header) -> Header:
         """Use the caller's folder, Python and modules if the node has them, or else its own."""
         python_path = []

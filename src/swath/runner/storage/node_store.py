@@ -41,6 +41,16 @@ class NodeStore:
     def open(self, path: str) -> BinaryIO:
         return open(self.locate(path), "rb")
 
+    def read_news(self, path: str, offset: int) -> bytes:
+        """Return a growing file from `offset` on. It may have been missing a moment ago."""
+        folder, name = os.path.split(self.locate(path))
+        # Opening it too soon would have this host remember that it is missing.
+        if not offset and name not in os.listdir(folder):
+            return b""
+        with self.open(path) as file:
+            file.seek(offset)
+            return file.read()
+
     def localize(self, header: Header) -> Header:
         """Return the header with its places as this node has them."""
         python_path = list(map(self.locate, header.python_path))
