@@ -6,6 +6,7 @@ import os
 JOB_VARIABLE = "SWATH_ELEMENT"  # salt, array, driver, the script's age and its patience in seconds
 RELAY_VARIABLE = "SWATH_RELAY"  # the pid of a relay for signals, and a descriptor that ends with it
 BEFORE_SETUP, AFTER_SETUP = "SWATH_BEFORE_", "SWATH_AFTER_"  # and one of the next
+SHARE_VARIABLE = "SWATH_SHARE"  # on `local`, its slots' numbers and its GPUs: "3,4 0,1"
 SETUPS_LIMITS = "SWATH_LIMITS"  # options for `ulimit`
 
 # These decide which Python starts, and whether it does.

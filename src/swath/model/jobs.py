@@ -130,6 +130,7 @@ class ArrayJob(Struct, frozen=True):
     container: str | None = None  # the runner starts it, unless the backend `runs_the_container`
     container_options: Sequence[str] = ()
     avoid: Sequence[str] = ()  # nodes to keep it off, as `Backend.nodes_to_avoid` named them
+    pack: int = 1  # tasks that an element runs at once, which `resources` already covers
 
 
 class Phase(Enum):

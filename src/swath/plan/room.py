@@ -20,7 +20,7 @@ class Room:
         self._machine = limits.machine
         self._max_running = settings.max_running
         in_run, in_pool = settings.max_jobs, limits.jobs or settings.max_jobs
-        self._tasks = self._cpus = self._memory = 0
+        self._tasks = self._cpus = self._memory = self._gpus = 0
         for array in arrays:
             at_once = min(array.live, array.throttle or array.live) * array.pack
             in_run -= array.live
@@ -29,6 +29,7 @@ class Room:
                 in_pool -= array.live
                 self._cpus += at_once * self._cpus_of(array.resources)
                 self._memory += at_once * (array.resources.memory or 0)
+                self._gpus += at_once * (array.resources.gpus.count if array.resources.gpus else 0)
         self.free_elements = min(in_run, in_pool)
 
     def tasks(self, resources: Resources) -> int | None:
@@ -39,6 +40,8 @@ class Room:
                 bounds.append((self._machine.cpus - self._cpus) // cpus)
             if resources.memory:
                 bounds.append((self._machine.memory - self._memory) // resources.memory)
+            if resources.gpus and self._machine.gpus:
+                bounds.append((self._machine.gpus - self._gpus) // resources.gpus.count)
         return min(bounds, default=None)
 
     def elements(self, resources: Resources, pack: int) -> int:

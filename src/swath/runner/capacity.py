@@ -1,8 +1,7 @@
-"""Finds out how many tasks fit into the node that an element was given."""
+"""Finds out how much of this machine a process may use, and how many tasks fit into that."""
 
 from __future__ import annotations
 
-import glob
 import math
 import os
 import re
@@ -10,33 +9,38 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from ..formats.manifest import Header
-from .gpus import listed_devices
+from .gpus import Devices
 
 _MIB = 1024 * 1024
 _MOST_CPUS = ("NSLOTS", "NCPUS")  # Grid Engine and PBS hold a job to these
+_ON_A_NODE = ("SLURM_CPUS_ON_NODE", "SGE_JOB_SPOOL_DIR", "PBS_JOBID")
 
 
 def tasks_that_fit(header: Header, environment: Mapping[str, str], root: str = "/") -> int:
     """Return how many of the header's tasks to run at once, which is at least one."""
-    cpus = _cpus(environment, root)
+    gpus = len(Devices(environment, root).names) if header.gpus else 0
+    if not header.whole_node:  # it was given its cores and memory, but perhaps fewer GPUs
+        return max(1, min(header.pack, gpus // header.gpus)) if gpus else header.pack
+    # A batch script itself may be bound to fewer.
+    cpus = _number(environment, "SLURM_CPUS_ON_NODE") or _cpus(environment, root)
     counts = [cpus // header.cpus, header.most_at_once or math.inf]
     if header.memory_mb:
         counts.append(_memory_mb(environment, cpus, root) // header.memory_mb)
     if header.gpus:
-        counts.append(count_gpus(environment, root) // header.gpus)
+        counts.append(gpus // header.gpus)
     return max(1, int(min(counts)))
 
 
-def count_gpus(environment: Mapping[str, str], root: str = "/") -> int:
-    if listed := listed_devices(environment):
-        return min(map(len, listed.values()))
-    own = _number(environment, "SLURM_GPUS_ON_NODE")
-    return own or len(glob.glob(f"{glob.escape(root)}dev/nvidia[0-9]*"))
+def cpus_and_memory(environment: Mapping[str, str], root: str = "/") -> tuple[int, int]:
+    """Return the cores and bytes that affinity, cgroups and any allocation leave this process."""
+    if not any(name in environment for name in _ON_A_NODE):
+        environment = {}  # a login shell may have a job's variables, or a user's of the same name
+    cpus = min(_number(environment, "SLURM_CPUS_ON_NODE") or math.inf, _cpus(environment, root))
+    granted = _number(environment, "SLURM_CPUS_ON_NODE") or cpus
+    return max(1, int(cpus)), int(_memory_mb(environment, granted, root) * _MIB)
 
 
 def _cpus(environment: Mapping[str, str], root: str) -> float:
-    if given := _number(environment, "SLURM_CPUS_ON_NODE"):
-        return given  # the batch script itself may be bound to fewer
     affinity = getattr(os, "sched_getaffinity", None)
     limits: list[float] = [len(affinity(0)) if affinity else os.cpu_count() or 1]
     limits += filter(None, (_number(environment, name) for name in _MOST_CPUS))

@@ -23,7 +23,7 @@ _MOST_SET_ASIDE = 100  # pairs of pipes that only leftovers hold
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 Sink = Callable[[int, bytes], None]  # takes the number of one of a child's pipes, and what came
-SLOT_VARIABLE = b"SWATH_SLOT"  # set where an element has several
+SLOT_VARIABLE = b"SWATH_SLOT_ID"  # unique on the host; set where an element has several slots
 _TASKS_VARIABLE = b"SWATH_CPUS"  # every task has it, unlike `setup` and a container's engine
 _FOREIGN, _EARLIER_TASK = -1, -2
 

@@ -219,7 +219,7 @@ class DebugTask:
         if self._container:
             lines = [self._container.exports(self._environment)]
         else:
-            names = [*self._header.env, "SWATH_CPUS", "SWATH_MEMORY_MB", "SWATH_GPUS"]
+            names = [*self._header.env, "SWATH_CPUS", "SWATH_MEMORY_MB", "SWATH_GPUS", "SWATH_SLOT"]
             lines = [
                 f"export {n}={quote(os.fsdecode(self._environment[n.encode()]))}" for n in names
             ]

@@ -273,7 +273,7 @@ def _for_this_node(header: Header, job: OwnJob) -> Header:
     """Return the header with the time that is left, and with as many tasks at once as fit."""
     if header.end_seconds:
         header = header._replace(end_seconds=header.end_seconds - (time.monotonic() - job.began_at))
-    if header.whole_node:
+    if header.whole_node or (header.gpus and header.pack > 1):
         from .capacity import tasks_that_fit
 
         header = header._replace(pack=tasks_that_fit(header, os.environ))

@@ -15,7 +15,7 @@ from collections.abc import Callable, Generator, Mapping
 from typing import IO, TYPE_CHECKING, TypeVar
 
 from ..formats.causes import Cause
-from ..formats.environment import inherited_environment
+from ..formats.environment import SHARE_VARIABLE, inherited_environment
 from ..formats.manifest import Header, Kind
 from ..formats.spec import Spec
 from . import clock
@@ -313,13 +313,14 @@ def header_for(task: Spec, header: Header) -> Header:
 def task_environment(header: Header, slot: int, bash: str = "bash") -> dict[bytes, bytes]:
     environment = inherited_environment()
     if header.gpus and (header.pack > 1 or header.whole_node):
-        from .gpus import listed_devices, share_of
+        from .gpus import Devices
 
-        devices = listed_devices(environment)
-        if header.whole_node and not devices:  # no scheduler lists them, and all are the job's
-            devices["CUDA_VISIBLE_DEVICES"] = list(map(str, range(header.gpus * header.pack)))
-        environment.update(share_of(slot, header.gpus, header.pack, devices))
+        devices, end = Devices(environment), (slot + 1) * header.gpus
+        if len(devices.names) >= end:
+            environment.update(devices.variables(range(end - header.gpus, end)))
+    numbers = environment.pop(SHARE_VARIABLE, "").partition(" ")[0]
     ours = {
+        "SWATH_SLOT": numbers.split(",")[slot] if numbers else str(slot + 1),
         "PWD": header.folder,
         "SWATH_CPUS": str(header.cpus),
         "SWATH_MEMORY_MB": str(header.memory_mb or 0),

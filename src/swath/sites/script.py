@@ -17,6 +17,7 @@ from swath.model.jobs import ArrayJob
 from swath.model.units import MIB
 from swath.plan.decisions import Submit
 from swath.sites.base import JobFiles, ScriptParts, Site
+from swath.sites.threads import thread_limits
 from swath.store.layout import RunName
 
 # Bash sets these itself, and refuses an assignment to most of them.
@@ -128,6 +129,7 @@ def make_job(site: Site, submit: Submit, header: Header, files: JobFiles) -> Arr
         container=process.settings.container,
         container_options=process.settings.container_options,
         avoid=submit.avoid_nodes,
+        pack=header.pack,
     )
     return site.adapt_job(job, submit.chain, files)
 
@@ -155,6 +157,8 @@ def _script(site: Site, submit: Submit, header: Header, files: JobFiles) -> str:
     if backend.own_variables is not None:
         lines.append(_reading_environment(site, backend.own_variables, parts))
     lines += parts.after_environment
+    if header.pack > 1 or (site.limits.machine and site.settings.max_running != 1):
+        lines.append(thread_limits(header.cpus, submit.process.settings, site.environment))
     if setup := submit.process.settings.setup:
         steps = [
             f"cd {parts.folder} || swath_fail 'cannot enter the folder'",

@@ -14,13 +14,18 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import NamedTuple
 
+from msgspec import structs
+
 from swath.backends.base import Backend, BackendOptions, States
+from swath.backends.local.shares import Share, next_share, session_of, share_of
 from swath.formats.causes import COULD_NOT_START, Cause
 from swath.model.errors import SchedulerError
 from swath.model.faults import describe_fault
 from swath.model.jobs import ArrayJob, ElementState, Limits, Machine, Phase
 from swath.model.resources import Resources
 from swath.model.units import MIB
+from swath.runner.capacity import cpus_and_memory
+from swath.runner.gpus import Devices
 from swath.transport.child import send_signal
 from swath.transport.shell import Transport
 
@@ -49,20 +54,28 @@ class Local(Backend[BackendOptions]):
 
     index_in_script = "${0##*.}"
     job_in_script = "$0"
-    unsupported = frozenset({"disk", "gpus", "queue", "account", "priority", "cluster_options"})
 
     def __init__(self, options: BackendOptions, transport: Transport) -> None:
         super().__init__(options, transport)
         self._host = os.uname().nodename
         self._wake: Callable[[], None] = lambda: None
         self._own: dict[str, _Elements] = {}
+        self._shares: dict[tuple[str, int], Share] = {}  # of live elements, by job and index
+        self._machine = Machine(*cpus_and_memory(os.environ), len(Devices(os.environ).names))
+        unused = {"disk", "queue", "account", "priority", "cluster_options"}
+        self.unsupported = frozenset(unused if self._machine.gpus else {*unused, "gpus"})
 
     def limits(self) -> Limits:
         # The plan fills this machine anyway, so `pack = "node"` changes nothing.
-        return Limits(_ARRAY_SIZE, chains=True, machine=_this_machine(), gives_whole_nodes=True)
+        return Limits(_ARRAY_SIZE, chains=True, machine=self._machine, gives_whole_nodes=True)
 
     def check(self, resources: Resources) -> None:
-        machine = _this_machine()
+        machine = self._machine
+        if resources.gpus and resources.gpus.count > machine.gpus > 0:
+            raise SchedulerError(
+                f"gpus = {resources.gpus} is more than the {machine.gpus} that swath was given "
+                "on this machine. Ask for fewer, or use a cluster with --on."
+            )
         for name, wanted, most, show in (
             ("cpus", resources.cpus, machine.cpus, str),
             ("memory", resources.memory, machine.memory, lambda size: f"{size // MIB}M"),
@@ -87,7 +100,7 @@ class Local(Backend[BackendOptions]):
         elements = self._own[job_id] = {}
         for index in range(job.size):
             try:
-                self._start_element(job, index, elements)
+                self._start_element(job, job_id, index)
             except (OSError, RuntimeError) as error:  # the plan decides whether to try again
                 elements[index] = 0, ElementState(Phase.ENDED, why_not_started(error), Cause.START)
         return job_id
@@ -118,14 +131,16 @@ class Local(Backend[BackendOptions]):
     def on_change(self, wake: Callable[[], None]) -> None:
         self._wake = wake
 
-    def _start_element(self, job: ArrayJob, index: int, elements: _Elements) -> None:
+    def _start_element(self, job: ArrayJob, job_id: str, index: int) -> None:
         """Start an element's thread and then its process, so that none runs unwatched."""
         started: SimpleQueue[subprocess.Popen[bytes] | None] = SimpleQueue()
-        threading.Thread(target=self._await, args=(started, elements, index), daemon=True).start()
+        threading.Thread(target=self._await, args=(started, job_id, index), daemon=True).start()
         process = None
         try:
-            process = start_element(job, index)
-            elements[index] = process.pid, _RUNNING
+            share = next_share(job, self._shares.copy().values())
+            process = start_element(job, index, share)
+            self._own[job_id][index] = process.pid, _RUNNING
+            self._shares[job_id, index] = share
         finally:
             started.put(process)
 
@@ -154,15 +169,19 @@ class Local(Backend[BackendOptions]):
 
     def _elements(self, jobs: Sequence[str]) -> dict[str, _Elements]:
         found = {job: dict(self._own.get(job, {})) for job in jobs}
-        for job, index, pid in find_leaders(set(jobs) - self._own.keys()):
+        inherited = set(jobs) - self._own.keys()
+        for key in [key for key in self._shares.copy() if key[0] in inherited] if inherited else ():
+            del self._shares[key]
+        for job, index, pid in find_leaders(inherited):
             if index is None:  # it stands for all that it has yet to start, whichever those are
                 found[job] = dict.fromkeys(range(_ARRAY_SIZE), (pid, _QUEUED)) | found[job]
             else:
                 found[job][index] = pid, _RUNNING
+                self._shares[job, index] = share_of(pid)
         return found
 
     def _await(
-        self, started: SimpleQueue[subprocess.Popen[bytes] | None], elements: _Elements, index: int
+        self, started: SimpleQueue[subprocess.Popen[bytes] | None], job: str, index: int
     ) -> None:
         if not (process := started.get()):
             return
@@ -174,11 +193,13 @@ class Local(Backend[BackendOptions]):
         cause = None
         if code == COULD_NOT_START:
             words, cause = "it could not start", Cause.START
-        elements[index] = process.pid, ElementState(Phase.ENDED, words, cause)
+        del self._shares[job, index]
+        self._own[job][index] = process.pid, ElementState(Phase.ENDED, words, cause)
         self._wake()
 
 
-def start_element(job: ArrayJob, index: int) -> subprocess.Popen[bytes]:
+def start_element(job: ArrayJob, index: int, share: Share) -> subprocess.Popen[bytes]:
+    job = structs.replace(job, environment={**job.environment, **share.variables})
     return _start(["bash", "-c", job.script, f"{job.tag}.{index}"], job, subprocess.DEVNULL)
 
 
@@ -196,7 +217,7 @@ def find_leaders(jobs: Collection[str]) -> list[Leader]:
     for process in psutil.process_iter(["cmdline"]):
         tag, _, index = (process.info["cmdline"] or [""])[-1].rpartition(".")
         job = f"{tag}@{os.uname().nodename}"
-        if job in jobs and _session(process.pid) == process.pid:
+        if job in jobs and session_of(process.pid) == process.pid:
             leaders.append(Leader(job, None if index == _QUEUE else int(index), process.pid))
     return leaders
 
@@ -214,23 +235,10 @@ def _start(words: list[str], job: ArrayJob, stdin: int) -> subprocess.Popen[byte
         )
 
 
-def _this_machine() -> Machine:
-    affinity = getattr(os, "sched_getaffinity", None)
-    cpus = len(affinity(0)) if affinity else os.cpu_count() or 1
-    return Machine(cpus, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-
-
-def _session(pid: int) -> int | None:
-    try:
-        return os.getsid(pid)
-    except OSError:
-        return None
-
-
 def kill_session(leader: int) -> None:
     """End the tasks of a runner that was killed, as a scheduler would, so that none runs twice."""
     import psutil
 
     for pid in psutil.pids():
-        if _session(pid) == leader:
+        if session_of(pid) == leader:
             send_signal(pid)

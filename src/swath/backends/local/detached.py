@@ -14,6 +14,7 @@ from subprocess import Popen
 import psutil
 
 from swath.backends.local import backend as local
+from swath.backends.local.shares import Share, next_share
 from swath.model.jobs import ArrayJob
 from swath.transport.child import send_signal
 
@@ -26,6 +27,7 @@ def main() -> None:
         while _is_alive(leaders[0].pid):
             time.sleep(_PAUSE_SECONDS)
     running: dict[int, Popen[bytes]] = {}
+    shares: dict[int, Share] = {}
     stopping = False
 
     def stop(*_: object) -> None:
@@ -37,6 +39,7 @@ def main() -> None:
     def await_one() -> None:
         pid, status = os.wait()
         running.pop(pid).returncode = status  # so that nothing else waits for it
+        del shares[pid]
         if status:
             local.kill_session(pid)
 
@@ -44,11 +47,12 @@ def main() -> None:
     index = 0
     while index < job.size and not stopping:
         try:
-            process = local.start_element(job, index)
-            running[process.pid] = process
+            share = next_share(job, shares.values())
+            process = local.start_element(job, index, share)
+            running[process.pid], shares[process.pid] = process, share
             index += 1
             is_full = len(running) == job.throttle
-        except OSError as error:
+        except (OSError, RuntimeError) as error:
             if not running:
                 sys.exit(f"swath: {local.why_not_started(error)}")
             is_full = True
