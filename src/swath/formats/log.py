@@ -15,6 +15,7 @@ to know reads them: the driver, a driver that adopts the run, or `swath status`.
 
 A writer's records are an `ElementStart`; for each task a `TaskStart`, its chunks and a `TaskEnd`;
 and an `ElementEnd`, unless it is killed. A task that a detached run passes over has only its end.
+A runner that lingers is a new writer for each group that it is handed.
 """
 
 import json
@@ -95,6 +96,7 @@ class HandBack(NamedTuple):
     """The element will start no more than the first `kept` tasks of its group."""
 
     kept: int
+    lingers: float = 0.0  # those have ended, and it waits this many seconds for another group
 
 
 class Pulse(NamedTuple):
@@ -109,6 +111,7 @@ class ElementEnd(NamedTuple):
 
     time: float
     signal: int  # what stopped it early, or 0
+    goes_on: bool = False  # its runner has taken the group that was handed to it
 
 
 Record = Union[ElementStart, TaskStart, Chunk, TaskEnd, HandBack, Pulse, ElementEnd]
@@ -127,6 +130,8 @@ _KINDS: list[tuple[Any, struct.Struct]] = [
     (ElementEnd, struct.Struct(_PREFIX + "dB")),
 ]
 _PACKERS = {kind: partial(layout.pack, code) for code, (kind, layout) in enumerate(_KINDS)}
+# The last field of these follows the fixed ones if it is set. An early reader passes over it.
+_LATER = {HandBack: struct.Struct("<d"), ElementEnd: struct.Struct("<?")}
 _START_KEYS = ("time", "host", "job", "version", "homeless")  # as stored, in the fields' order
 _MOST_PACK = 2**16
 _CAUSES = (None, *Cause)
@@ -149,7 +154,10 @@ def encode(writer: Writer, sequence: int, record: Record) -> bytes:
     if type(record) is Pulse:
         saved = struct.pack(f"<{len(record.saved)}I", *record.saved)
         return pack(*writer, sequence, record.time) + saved
-    return pack(*writer, sequence, *record)
+    if type(record) is TaskStart:
+        return pack(*writer, sequence, *record)
+    later = _LATER[type(record)].pack(record[-1]) if record[-1] else b""
+    return pack(*writer, sequence, *record[:-1]) + later
 
 
 def decode(body: bytes) -> tuple[Writer, int, Record]:
@@ -174,4 +182,6 @@ def decode(body: bytes) -> tuple[Writer, int, Record]:
         rest += (len(body) - len(body.rstrip()),)
     elif kind is Pulse:
         rest += (struct.unpack_from(f"<{(len(body) - layout.size) // 4}I", body, layout.size),)
+    elif kind is not TaskStart:
+        rest += _LATER[kind].unpack_from(body + bytes(8), layout.size)
     return _new(Writer, fixed[1:4]), fixed[4], _new(kind, rest)

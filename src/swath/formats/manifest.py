@@ -87,6 +87,14 @@ class Signals(NamedTuple):
     relayed: Sequence[str] = ()  # those signals
 
 
+class Linger(NamedTuple):
+    """This says how long an element that has run out of tasks waits for another group."""
+
+    seconds: float
+    until_seconds: float  # into its job, whose time limit is then near
+    is_handed: bool = False  # this group goes to an element that lingers, and not to the queue
+
+
 class Header(NamedTuple):
     """The header holds what the tasks of an array have in common."""
 
@@ -120,6 +128,7 @@ class Header(NamedTuple):
     avoid: Sequence[str] = ()  # short host names; an element on one hands back all its tasks
     end_seconds: Optional[float] = None  # the element's own limit, if tasks need grace before it
     signals: Optional[Signals] = None  # None where no scheduler sends any
+    linger: Optional[Linger] = None
 
 
 _AFTER_SEAL = Header._fields[Header._fields.index("keeps_stdout") + 1 :]
@@ -230,6 +239,7 @@ def _decode_header(head: bytes) -> Header:
             container=header.container and ContainerChoice(*header.container),
             keeps_stdout=keeps_stdout,
             avoid=tuple(header.avoid),
+            linger=header.linger and Linger._make(header.linger[: len(Linger._fields)]),
             signals=header.signals and Signals._make(header.signals[: len(Signals._fields)]),
         )
     except (ValueError, TypeError, LookupError, RecursionError, struct.error):

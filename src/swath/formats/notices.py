@@ -13,6 +13,22 @@ from . import frames
 FILE = "notices"  # beside the manifests
 
 CANCEL = "cancel"  # its payload has the numbers of tasks that are to end, or not to start
+# These are for elements that linger.
+MORE = "more"  # its payload has the fields of a `HandOver`
+LEAVE = "leave"
+BEAT = "beat"  # the driver lives. Its payload has, where that has changed, how many a host has
+BEAT_SECONDS = 5.0
+SILENT_SECONDS = 30.0  # without any notice, after which the driver counts as dead
+
+
+class HandOver(NamedTuple):
+    """This says where the next group of a lingering element lies."""
+
+    execution: int  # since a scheduler may run an element twice, and only one may take it
+    manifest: str
+    offset: int
+    array: int
+    element: int
 
 
 class Notice(NamedTuple):

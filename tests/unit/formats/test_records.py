@@ -17,6 +17,10 @@ WRITER = log.Writer(1, 2, 3)
         log.ElementStart(1.0, "node1", "7", pack=128),
         log.Pulse(1.0),
         log.Pulse(1.0, (0, 32)),
+        log.HandBack(3),
+        log.HandBack(3, lingers=120.0),
+        log.ElementEnd(1.0, 15),
+        log.ElementEnd(1.0, 0, goes_on=True),
     ],
 )
 def test_a_record_comes_back_as_it_was(record):
