@@ -137,6 +137,8 @@ class Intake(Struct):
         if self._checkpoints:
             specs = self._checkpoints.for_new(len(table) + len(done), admitted[len(done) :], specs)
         entry = tasks_entry(self._sites[""].clock.time(), len(table), process.name, admitted)
+        if new:
+            entry = structs.replace(entry, origins=self._source.origins(admitted[len(done) :]))
         self._journal(entry)
         numbers = table.add(process.name, entry.indices, given=True)
         reused = zip(numbers, filter(None, successes), strict=False)

@@ -8,8 +8,8 @@ from swath.flow.channel import Recipe
 from swath.flow.graph.node import Node
 from swath.flow.graph.operators import ItemSource, Sink
 from swath.flow.graph.step import Step
-from swath.flow.keys.parts import NamedParts
 from swath.flow.workflow_run import WorkflowRun
+from swath.model.origins import Origins
 from swath.model.tasks import DriverLink, Outcome, Task, TaskSource
 
 _ITEMS_AT_A_TIME = 1000
@@ -78,9 +78,8 @@ class FlowSource(TaskSource):
         self._advance()
         return tasks
 
-    def key_parts(self, task: Task) -> NamedParts:
-        """Return the parts of the key of a task that `take` has just given."""
-        return self._steps[task.process.name].key_parts(task)
+    def origins(self, tasks: Sequence[Task]) -> Origins:
+        return self._steps[tasks[0].process.name].origins(tasks)
 
     def more_can_come(self, process: str) -> bool:
         return self._steps[process].more_can_come()

@@ -12,6 +12,7 @@ from swath.formats.checksums import Listing
 from swath.formats.log import Stream
 from swath.formats.manifest import Kind
 from swath.formats.spec import Item
+from swath.model.origins import Origins
 from swath.model.resources import Resources
 from swath.model.settings import Settings
 
@@ -170,6 +171,10 @@ class TaskSource(Protocol):
     def more_can_come(self, process: str) -> bool:
         """Say whether a partial array of this process should wait a moment for more tasks."""
         return False
+
+    def origins(self, tasks: Sequence[Task]) -> Origins | None:
+        """Describe tasks of one process that were just taken and have to run, for the journal."""
+        return None
 
     def started(self, tasks: Iterable[tuple[str, int]]) -> None:
         """Hear that attempts have begun. Each task is a process and an index, readable only now."""

@@ -7,6 +7,7 @@ Stores hold the names of these classes and fields, and the order of the fields o
 from msgspec import Struct, field
 
 from swath.formats.causes import Cause
+from swath.model.origins import Origins
 from swath.model.resources import Resources
 
 
@@ -51,6 +52,7 @@ class Tasks(_Entry, frozen=True):
     indices: list[int]
     keys: bytes  # one after another; empty for tasks that have none
     places: list[int]  # which tell equal keys apart: see `Task.place`
+    origins: Origins | None = None  # of a workflow's tasks that are not reused, which come last
 
 
 class Intent(_Entry, frozen=True):

@@ -4,11 +4,13 @@ A renamed field that has a default would be dropped from old journals without a 
 """
 
 import pickle
+import zlib
 
 import msgspec
 import pytest
 
 from swath.formats import frames
+from swath.model.origins import Input, Origin, unpack
 from swath.store import journal
 from swath.store.volumes.folder import Folder
 
@@ -56,6 +58,7 @@ ENTRIES = msgspec.json.decode("""[
 ]""")
 STORED = {entry["type"]: entry for entry in ENTRIES}
 STORED["Tasks"]["keys"] = b"k" * 16
+STORED["Tasks"]["origins"] = [b"tasks", b"shared", {b"key": b"joined"}]
 
 
 @pytest.mark.parametrize("module", DEFINED_IN)
@@ -87,3 +90,10 @@ def test_fields_that_are_stored_without_names_keep_their_order(read):
     assert (attempt.task, attempt.attempt, attempt.log, attempt.offsets) == (1, 2, 3, [4])
     assert (attempt.seconds, attempt.exit_code, attempt.message) == (5.5, 6, "m")
     assert (wait.run, wait.paired) == (("r", 3), True)
+    origins = read(STORED["Tasks"]).origins
+    assert (origins.tasks, origins.shared) == (b"tasks", b"shared")
+    stored = [[{"code": 1}, [["n", 2, b"/p", b"k"]], [["a", 3]]]]
+    inputs = [Input(name="n", digest=2, path=b"/p", key=b"k")]
+    assert unpack(zlib.compress(msgspec.msgpack.encode(stored))) == [
+        Origin(parts={"code": 1}, inputs=inputs, after=[("a", 3)])
+    ]

@@ -7,7 +7,8 @@ import pytest
 
 from swath.api.workflow_file import build_workflow
 from swath.flow.channel import channel_of
-from swath.flow.keys.parts import differences, key_of
+from swath.flow.keys.parts import key_of
+from swath.model.origins import unpack
 from swath.model.tasks import make_key
 from tests.support.bench import Bench
 
@@ -52,11 +53,19 @@ def project(here, monkeypatch):
 
 def keys_and_parts():
     bench = Bench(*map(channel_of, build_workflow("w.py", "main", [])))
-    return {task.process.name: (task.key, bench.source.key_parts(task)) for task in bench.take()}
+    return {task.process.name: (task.key, recorded_parts(bench, task)) for task in bench.take()}
+
+
+def recorded_parts(bench, task):
+    origins, parts = bench.source.origins([task]), set()
+    for origin in unpack(origins.shared) + unpack(origins.tasks):
+        parts.update(origin.parts.items())
+        parts.update((f"input {each.name}", each.digest) for each in origin.inputs)
+    return parts
 
 
 def changes(before, after):
-    found = {name: differences(before[name][1], after[name][1]) for name in before}
+    found = {name: sorted(dict(before[name][1] ^ after[name][1])) for name in before}
     for name, parts in found.items():
         assert bool(parts) == (before[name][0] != after[name][0])
     return {name: parts for name, parts in found.items() if parts}
@@ -84,7 +93,7 @@ def changes(before, after):
             "w.py",
             "data.txt",
             "other.txt",
-            {"script": ["input data.txt", "input other.txt", "input names"]},
+            {"script": ["argument data", "input data.txt", "input other.txt"]},
         ),
     ],
 )
@@ -103,14 +112,6 @@ def test_a_script_of_the_project_and_the_callers_variables_are_parts(monkeypatch
         "call": ["variables in env"],
         "script": [f"script {Path('tool.sh').absolute()}"],
     }
-
-
-def test_a_change_that_no_member_shows_is_named_by_its_whole_part():
-    before = keys_and_parts()
-    Path("w.py").write_text(
-        PROJECT["w.py"].replace("(n, data: swath.File,", "(data: swath.File, n,")
-    )
-    assert changes(before, keys_and_parts()) == {"script": ["arguments"]}
 
 
 def test_names_and_empty_parts_are_not_hashed():

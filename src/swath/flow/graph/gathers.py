@@ -1,11 +1,12 @@
 """These nodes make one item of several. Each gives source order, whatever the timing was."""
 
 import heapq
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 from swath.flow.files import Content, File, content_of, file_of
-from swath.flow.graph.node import END, START, Node, OpenRow, Position, nth
+from swath.flow.graph.node import END, START, Node, OpenRow, Position, Sources, nth
 from swath.flow.graph.operators import in_order, the_file_in
 from swath.flow.items import Row, field, merged, own_name
 from swath.flow.mistakes import Mistake, brief
@@ -18,7 +19,23 @@ _MOST_KEYS_SHOWN = 10
 _SIDES = ("left", "right")
 
 
-class Gather(Node):
+class Merger(Node):
+    """A merger remembers which items it made each of its own from, if they have tasks' values."""
+
+    def note_sources(self, position: Position, port: int, placed: Iterable[Placed]) -> None:
+        if self.has_values:
+            sources = self._sources.setdefault(position, [])
+            sources += ((self.inputs[port], each) for each, _ in placed)
+
+    def sources(self, position: Position) -> Sources:
+        return self._sources.get(position) or super().sources(position)
+
+    @cached_property
+    def _sources(self) -> dict[Position, list[tuple[Node, Position]]]:
+        return {}
+
+
+class Gather(Merger):
     """A gather is a node that may hold items back until its inputs close."""
 
     def proceed(self) -> None:
@@ -74,7 +91,7 @@ class ConcatFiles(Collect):
         return file_of(Concatenation(self._name, items, run.stamps, run.files))
 
 
-class Batch(Node):
+class Batch(Merger):
     """Emits lists of items. A batch leaves once all that comes before its last item is known."""
 
     numbered = True
@@ -91,6 +108,7 @@ class Batch(Node):
 
     def proceed(self) -> None:
         while self._early and self._early[0][0] < self.inputs[0].horizon:
+            self.note_sources(nth(self._count), 0, self._early[:1])
             self._batch.append(heapq.heappop(self._early)[1])
             if len(self._batch) == self._size:
                 self._send()
@@ -166,7 +184,8 @@ class GroupBy(Gather):
             name: first[name] if name in single else [item.get(name) for item in items]
             for name in {name: None for item in items for name in item}
         }
-        self.emit(min(p for p, _ in group), Row(result) if type(first) is Row else result)
+        self.note_sources(position := min(p for p, _ in group), 0, group)
+        self.emit(position, Row(result) if type(first) is Row else result)
 
 
 class Join(Gather):
@@ -197,6 +216,8 @@ class Join(Gather):
             return
         self._paired.add(key)
         left, right = (partner, (position, item)) if port else ((position, item), partner)
+        for side, placed in enumerate((left, right)):
+            self.note_sources(nth(0) + left[0], side, [placed])
         self.emit(nth(0) + left[0], _both(left[1], right[1]))
 
     def finish(self, whole: bool) -> None:
@@ -227,6 +248,7 @@ class Join(Gather):
             )
         for position, item in placed:
             blanks = {name: None for name in absent if name not in item}
+            self.note_sources(nth(port) + position, port, [(position, item)])
             self.emit(nth(port) + position, merged(item, blanks) if absent else OpenRow(item))
 
     def _unmatched(self, port: int, placed: list[Placed]) -> str:
@@ -245,8 +267,11 @@ class Product(Gather):
 
     def set_up(self) -> None:
         self._seen: tuple[list[Placed], ...] = ([], [])
+        self._left_lengths: set[int] = set()  # of positions
 
     def accept(self, port: int, position: Position, item: Any) -> None:
+        if not port:
+            self._left_lengths.add(len(position))
         if not self.inputs[1 - port].closed:
             self._seen[port].append((position, item))
         for other in self._seen[1 - port]:
@@ -254,6 +279,12 @@ class Product(Gather):
             pair = left[1], right[1]
             dicts = isinstance(left[1], dict) and isinstance(right[1], dict)
             self.emit(left[0] + right[0], _both(*pair) if dicts else pair)
+
+    def sources(self, position: Position) -> Sources:
+        if len(self._left_lengths) > 1:
+            return super().sources(position)
+        (cut,) = self._left_lengths
+        return [(self.inputs[0], position[:cut]), (self.inputs[1], position[cut:])]
 
     def finish(self, whole: bool) -> None:
         self._seen = ([], [])

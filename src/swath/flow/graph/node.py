@@ -21,13 +21,15 @@ from swath.flow.workflow_run import WorkflowRun
 from swath.model.errors import SwathError
 
 Position = bytes  # a path of counts, none of which in one channel starts with another
+Sources = Sequence[tuple["Node", Position | None]]  # of an item; None stands for any position
 START: Position = b""
 END: Position = b"\xff"
+COUNT_BYTES = 5
 _MOST_NESTED = 40  # pushes within pushes, which Python's stack must hold
 
 
 def nth(count: int) -> Position:
-    return count.to_bytes(5)
+    return count.to_bytes(COUNT_BYTES)
 
 
 class OpenRow(Row):
@@ -44,6 +46,7 @@ class Node:
 
     numbered = False  # its positions are nth(0), nth(1) and so on, with none left out
     reads_files = False  # the user's files among its items are inputs of the run
+    added_counts: int | None = None  # to the position of the one item that each of its own is from
 
     def __init__(
         self, run: WorkflowRun, where: str, inputs: Sequence["Node"], *details: Any
@@ -62,6 +65,7 @@ class Node:
         self.tier = self.depth // _MOST_NESTED  # an item for another tier waits for `advance`
         self.fields: Sequence[str] = ()  # those that its items are known to have, before any comes
         self.lacks_fields = False  # an outer join could not tell which fields to fill with None
+        self.has_values: bool = any(node.has_values for node in inputs)  # from tasks, not in files
         self._held: deque[tuple[Node, int, Position, Any]] = deque()  # emitted, and not yet pushed
         for port, node in enumerate(inputs):
             node.consumers.append((self, port))
@@ -84,6 +88,12 @@ class Node:
     def least_ahead(self) -> Position:
         """Return the horizon, as far as the inputs and this node's own waiting items set it."""
         return self.inputs[0].horizon
+
+    def sources(self, position: Position) -> Sources:
+        """Return the items of its inputs that went into one of its own, if it `has_values`."""
+        if self.added_counts is None:
+            return [(node, None) for node in self.inputs]
+        return [(self.inputs[0], position[: len(position) - self.added_counts * COUNT_BYTES])]
 
     def emit(self, position: Position, item: Any) -> None:
         for node, port in self.consumers:

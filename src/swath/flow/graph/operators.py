@@ -9,7 +9,7 @@ from typing import Any
 
 from swath.flow.calls import SCALARS
 from swath.flow.files import File, content_of, file_of
-from swath.flow.graph.node import END, Node, Position, nth
+from swath.flow.graph.node import COUNT_BYTES, END, Node, Position, Sources, nth
 from swath.flow.items import field, files_in, merged, own_name, path_named
 from swath.flow.mistakes import Mistake, brief
 from swath.flow.results.contents import Concatenation, FilePart, Produced
@@ -89,6 +89,8 @@ def in_order(placed: Iterable[tuple[Position, Any]]) -> list[Any]:
 class Map(Node):
     """Emits what a function returns for each item."""
 
+    added_counts = 0
+
     def set_up(self, function: Callable[[Any], Any]) -> None:
         self.numbered = self.inputs[0].numbered
         self._function = function
@@ -113,6 +115,8 @@ class View(Map):
 class Filter(Node):
     """Passes on the items for which a function is true."""
 
+    added_counts = 0
+
     def set_up(self, keep: Callable[[Any], Any]) -> None:
         self.fields = self.inputs[0].fields
         self._keep = keep
@@ -124,6 +128,8 @@ class Filter(Node):
 
 class Flatten(Node):
     """Emits each member of an item that is a list, or of a list in one of its fields."""
+
+    added_counts = 1
 
     def set_up(self, name: str | None) -> None:
         self._name = name
@@ -146,6 +152,9 @@ class Mix(Node):
     def accept(self, port: int, position: Position, item: Any) -> None:
         self.emit(nth(port) + position, item)
 
+    def sources(self, position: Position) -> Sources:
+        return [(self.inputs[int.from_bytes(position[:COUNT_BYTES])], position[COUNT_BYTES:])]
+
     def least_ahead(self) -> Position:
         ahead = (nth(n) + node.horizon for n, node in enumerate(self.inputs) if node.horizon != END)
         return next(ahead, END)
@@ -154,6 +163,7 @@ class Mix(Node):
 class SplitLines(Node):
     """Emits a part of a file for each so many lines. It only finds the cuts, and copies nothing."""
 
+    added_counts = 1
     reads_files = True
 
     def set_up(self, lines: int) -> None:

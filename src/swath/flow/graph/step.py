@@ -3,26 +3,30 @@
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import repeat
 from types import MethodType
 from typing import Any
 from zlib import crc32
 
 from swath.flow.binding import Check
 from swath.flow.files import File, content_of
-from swath.flow.graph.node import END, START, Node, Position, nth
+from swath.flow.graph.node import END, START, Node, Position, Sources, nth
 from swath.flow.items import ABSENT, find_field, members_of, merged
-from swath.flow.keys.parts import NamedParts
 from swath.flow.mistakes import Mistake, blaming
+from swath.flow.origins import After, OriginMaker
 from swath.flow.outputs import DeclaredOutputs
 from swath.flow.results import collecting
 from swath.flow.results.contents import Gone, Produced, Producer
 from swath.flow.template import Definition, Template
 from swath.flow.workflow_run import FlowTask, show
 from swath.formats.log import Stream
+from swath.formats.manifest import Kind
+from swath.model.origins import Origins
 from swath.model.tasks import Outcome, Task
 
 _ABSOLUTE_PATH = re.compile(r"""(?<![^\s='"<])/[^\s'";|&<>()$]+""")
 _PLACES = 2**63 - 25  # a prime
+_MOST_SOURCES = 100  # of one item. More are recorded as if they were all
 _MOST_PACKED_BYTES = 16 * 1024 * 1024  # in the tasks that are given at one time
 
 
@@ -62,7 +66,10 @@ class Step(Node):
         self._out_count = 0
         self._first_out = 0
         with blaming(self.where):
-            if "publish" in definition.layer and not DeclaredOutputs(settings.output).has_files:
+            outputs = DeclaredOutputs(settings.output)
+            returns = definition.kind is Kind.CALL and not outputs.are_declared
+            self.has_values |= returns or outputs.has_text
+            if "publish" in definition.layer and not outputs.has_files:
                 raise Mistake("publish has no files to copy. Declare them with output.")
 
     # Items in
@@ -109,6 +116,8 @@ class Step(Node):
         self._template = Template(
             self.run, self.name, self._definition, self.settings, self._constants, self._has_items
         )
+        after = _tasks_behind([(node, None) for node in self.inputs[1:]])
+        self._origins = OriginMaker(self.run, self._template.keys, after)
         self._is_ready = True
         self._salt = crc32(self.name.encode()) << 31
 
@@ -163,10 +172,15 @@ class Step(Node):
             raise self.blame(error, index)  # noqa: B904 - it has its cause
         return given
 
-    def key_parts(self, task: Task) -> NamedParts:
-        assert isinstance(task.write_spec, MethodType)
-        own: Any = task.write_spec.__self__
-        return self._template.keys.named_parts(own)
+    def origins(self, tasks: Sequence[Any]) -> Origins:
+        own: list[FlowTask] = [task.write_spec.__self__ for task in tasks]
+        if not (source := self.inputs[0]).has_values:
+            return self._origins.of(own, repeat([]))
+        return self._origins.of(own, (_tasks_behind([(source, task.position)]) for task in own))
+
+    def place_of(self, position: Position) -> int:
+        # With a leading 1, or positions of different lengths could be the same number.
+        return (self._salt ^ int.from_bytes(b"\1" + position)) % _PLACES
 
     def _run_again(self, task: FlowTask, producer: Producer) -> None:
         self.run.say(
@@ -195,8 +209,7 @@ class Step(Node):
         self._out_count += 1
         if not self.numbered:
             self._positions[index] = task.position
-        # With a leading 1, or positions of different lengths could be the same number.
-        place = (self._salt ^ int.from_bytes(b"\1" + task.position)) % _PLACES
+        place = self.place_of(task.position)
         reuse = self.run.reuse and bool(self.settings.cache) and index not in self._repairs
         write = MethodType(self._spec, task)  # as a partial, at half the cost
         return Task(template.process, index, b"", task.resources, task.key, place, reuse, write)
@@ -287,6 +300,24 @@ class Step(Node):
             self.park(gone, task.position, lambda: self._publish_and_emit(task, item, contents))
         else:
             self.emit(task.position, item)
+
+
+def _tasks_behind(sources: Sources) -> After:
+    """Return the nearest tasks upstream of some items that may have put values in them."""
+    found: After = []
+    unvisited, seen = list(sources), set(sources)
+    for node, position in unvisited:
+        if not node.has_values:
+            continue
+        if isinstance(node, Step):
+            found.append((node.name, None if position is None else node.place_of(position)))
+            continue
+        earlier = () if position is None else node.sources(position)
+        if not 0 < len(earlier) <= _MOST_SOURCES:
+            earlier = [(each, None) for each in node.inputs]
+        unvisited += (each for each in earlier if each not in seen)
+        seen.update(earlier)
+    return found
 
 
 def _absolute_paths(values: Iterable[object]) -> Iterator[str]:

@@ -5,8 +5,8 @@ A task is reused if an earlier success has the same key. So it runs again for on
 - No earlier task with its key succeeded, or equal tasks of this run have used up those that did.
 - Reuse was off, by `--fresh` or `cache=False`.
 - One of its output files was needed, and is gone from the store or has changed there.
-- A part of its key has changed. Given the `named_parts` of two keys, `differences` names it. The
-  store holds only the hash, so no command shows this; docs/reuse.md tells users what counts.
+- A part of its key has changed. The journal has a short digest of each part of a task that ran
+  (`model.origins`), so `--dry-run` can name it. docs/reuse.md tells users what counts.
 
 These are the parts, each with the module beside this one that works it out:
 
@@ -39,9 +39,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from hashlib import blake2b
 from typing import Any
+from zlib import crc32
 
 from swath.flow.binding import Parameters
-from swath.flow.files import File, content_of
+from swath.flow.calls import SCALARS
+from swath.flow.files import File, Given, content_of
 from swath.flow.items import are_scalars, files_in
 from swath.flow.keys.clues import NO_CLUES
 from swath.flow.keys.definitions import Detail
@@ -59,7 +61,11 @@ SETTINGS_IN_KEY = ("container", "env", "setup", "output", "check")
 _OF_A_SESSION = ("PATH", "TMPDIR", "LD_LIBRARY_PATH")  # which differ from one login to the next
 
 Parts = dict[str, Sequence[bytes]]  # by name, in the order in which they are hashed
-NamedParts = dict[str, Parts]  # a key's own under "", and the members of a part under its name
+# These are recorded by their members.
+_COMPOSITE = frozenset(
+    {"process", "code and settings", "keyword arguments", "keyword inputs"}
+    | {"arguments", "inputs", "input names", "scripts"}
+)
 
 
 def key_of(parts: Parts) -> bytes:
@@ -73,13 +79,13 @@ def key_of(parts: Parts) -> bytes:
     return make_key(*data)
 
 
-def differences(one: NamedParts, other: NamedParts, within: str = "") -> list[str]:
-    """Return the names of the smallest parts in which two keys differ."""
-    first, second, names = one.get(within, {}), other.get(within, {}), []
-    for name in first | second:
-        if list(first.get(name, ())) != list(second.get(name, ())):
-            names += differences(one, other, name) or [name]
-    return list(dict.fromkeys(names))
+def short_digest(part: Iterable[bytes]) -> int:
+    """Return a digest that only explains. If two collide, a reason is lost, and never a result."""
+    return crc32(b"\0".join(part))
+
+
+def storable(name: str) -> str:
+    return name.encode(errors="backslashreplace").decode()
 
 
 class KeyMaker:
@@ -97,6 +103,7 @@ class KeyMaker:
     ) -> None:
         self._run = run
         self._constants = constants
+        self._folder = os.getcwd() + os.sep
         self._is_script = is_script = kind is Kind.SCRIPT
         self._check = settings.check_command
         values = {each: getattr(settings, each) for each in SETTINGS_IN_KEY}
@@ -150,29 +157,43 @@ class KeyMaker:
             self._disregard_order(task, arguments, parts)
         return parts
 
-    def named_parts(self, task: FlowTask) -> NamedParts:
-        """Return a task's parts with their members, for `differences`. No run pays for this."""
-        arguments, digest_of = {**task.arguments, **self._constants}, self.reach.digest_of
-        parts = self.parts(task, arguments, self.identities(task.files))
-        if self._is_script:
-            arguments |= sorted_dicts(task.script + self._check, arguments)
+    def shared_digests(self) -> dict[str, int]:
+        """Return a short digest of each part that the process's tasks share, but for its inputs."""
+        digests = _digests_of(self._shared) | self._of_arguments(self._constants, "")
+        for name, value in self._code_and_settings.items():
+            digests[name] = crc32(self.reach.digest_of(value))
+        return digests
 
-        def of_arguments(names: Iterable[str]) -> Parts:
-            return {f"argument {name}": [digest_of(arguments[name])] for name in names}
+    def digests(self, task: FlowTask) -> dict[str, int]:
+        """Return a short digest of each of a task's own parts, but for its inputs."""
+        digests = self._of_arguments(task.arguments, task.script)
+        parts = self.parts(task, task.arguments | self._constants, ())
+        if len(parts) > 2:
+            digests |= _digests_of(parts)
+        for path, digest in zip(task.named, parts.get("scripts", ()), strict=True):
+            digests[storable(f"script {path}")] = crc32(digest)
+        return digests
 
-        def of_files(files: Iterable[File]) -> Parts:
-            return {f"input {task.names[file]}": self.identities([file]) for file in files}
+    def _of_arguments(self, arguments: Mapping[str, Any], script: str) -> dict[str, int]:
+        """Here a file counts only by where it is, so that an edited one is the same argument."""
+        digests = {}
+        for name, value in arguments.items():
+            if type(value) is str or (type(value) is int and abs(value) < 1e99):
+                data = ascii(value).encode()
+            elif isinstance(value, File):
+                data = self._whereabouts(value)
+            else:
+                if self._is_script and type(value) not in SCALARS:
+                    value = sorted_dicts(script + self._check, {name: value}).get(name, value)
+                digest, files, _ = self.reach.of_arguments({name: value})
+                data = b"\0".join([digest, *map(self._whereabouts, files)])
+            digests[storable(f"argument {name}")] = crc32(data)
+        return digests
 
-        return {
-            "": parts,
-            "process": self._shared,
-            "code and settings": {n: [digest_of(v)] for n, v in self._code_and_settings.items()},
-            "keyword arguments": of_arguments(self._constants),
-            "keyword inputs": of_files(self.reach.constants.files),
-            "arguments": of_arguments(task.arguments),
-            "inputs": of_files(task.files),
-            "scripts": {f"script {p}": [self._run.modules.digest_of_file(p)] for p in task.named},
-        }
+    def _whereabouts(self, file: File) -> bytes:
+        content = content_of(file)
+        is_users = isinstance(content, Given)
+        return os.fsencode(str(file).removeprefix(self._folder) if is_users else content.name)
 
     def _container(self, settings: Settings) -> list[bytes]:
         if not settings.container:
@@ -194,6 +215,10 @@ class KeyMaker:
         dicts = sorted_dicts("", {name: self._constants[name] for name in names})
         digest = self.reach.digest_of({**self._constants, **dicts})
         return key_of(self._shared | {"keyword arguments": [digest]})
+
+
+def _digests_of(parts: Parts) -> dict[str, int]:
+    return {n: short_digest(part) for n, part in parts.items() if part and n not in _COMPOSITE}
 
 
 def _callers_variables(env: Mapping[str, str]) -> list[bytes]:

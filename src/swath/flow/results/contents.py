@@ -120,6 +120,11 @@ class Produced(_InStore):
         self._seen = not (item.path and self._producer.doubtful)
 
     @property
+    def made_by(self) -> bytes:
+        """Is the key of the task that made it."""
+        return self._producer.key
+
+    @property
     def family(self) -> Hashable:
         return id(self._producer), os.path.dirname(self.relative)
 
@@ -140,33 +145,33 @@ class Produced(_InStore):
 class FilePart(_InStore):
     """Stands for a range of another file's bytes. A task's copy is cut on the node."""
 
-    __slots__ = ("_length", "_start", "_whole", "packed_bytes")
+    __slots__ = ("_length", "_start", "packed_bytes", "whole")
 
     def __init__(
         self, name: str, whole: Content, start: int, length: int, files: StoredFiles
     ) -> None:
         self.name = name
         self.packed_bytes = min(length, whole.packed_bytes)
-        self._whole = whole
+        self.whole = whole
         self._start = start
         self._length = length
         self._files = files
 
     def given_paths(self) -> Iterable[str]:
-        return self._whole.given_paths()
+        return self.whole.given_paths()
 
     def identity(self, stamps: Mapping[str, bytes]) -> bytes:
-        return make_key(self._whole.identity(stamps), b"%d+%d" % (self._start, self._length))
+        return make_key(self.whole.identity(stamps), b"%d+%d" % (self._start, self._length))
 
     def item(self) -> Item:
-        whole = self._whole.item()
+        whole = self.whole.item()
         if whole.path:
             return Item(self.name, whole.path, b"", whole.start + self._start, self._length)
         data = (trees.file_bytes(whole.packed) or b"")[self._start : self._start + self._length]
         return Item(self.name, packed=trees.pack_bytes(data))
 
     def open(self) -> IO[bytes]:
-        with self._whole.open() as file:
+        with self.whole.open() as file:
             file.seek(self._start)
             return io.BytesIO(file.read(self._length))
 
@@ -190,6 +195,11 @@ class Concatenation(_InStore):
         self._stamp = make_key(os.fsencode(name), *identities)
         self._files = files
         self._item: Item | None = None
+
+    @property
+    def contents(self) -> list[Content]:
+        """Has the files that it joins, without the texts."""
+        return [part for part in self._parts if isinstance(part, Content)]
 
     def identity(self, stamps: Mapping[str, bytes]) -> bytes:
         return self._stamp
