@@ -14,7 +14,7 @@ from swath.model.settings import WHERE_RUNS_ARE
 
 @click.command("status", short_help="Show how far a run has got, or list the runs.")
 @run_argument
-@click.option("-a", "--all", "every_run", is_flag=True, help="List every run, the latest last.")
+@click.option("-a", "--all", "every_run", is_flag=True, help="List every run, with its size.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object; with --all, a list.")
 @click.option("--tasks", type=click.Choice(["csv", "jsonl"]), help="Print a row for each task.")
 @setting_flags(WHERE_RUNS_ARE)
@@ -30,8 +30,9 @@ def status_command(
     """
     import json
 
-    from swath.report.status import describe_runs, describe_status, status_data
+    from swath.report.status import describe_runs, describe_status, runs_data, status_data
     from swath.store.overview import recall_overview, recall_overviews
+    from swath.store.sizes import extents_of_runs
 
     if every_run and (run or tasks):
         raise SwathError("--all lists the runs, so it takes neither a run nor --tasks.")
@@ -46,8 +47,9 @@ def status_command(
             write(runs.history(runs.find(run)), stdout)
     elif every_run:
         overviews = recall_overviews(runs.store, runs.reader(runs.store.runs()))
-        data = list(map(status_data, overviews))
-        click.echo(json.dumps(data, indent=2) if as_json else describe_runs(overviews))
+        extents = extents_of_runs(runs.store, overviews)
+        data = runs_data(overviews, extents)
+        click.echo(json.dumps(data, indent=2) if as_json else describe_runs(overviews, extents))
     else:
         found = runs.find(run)
         overview = recall_overview(runs.store, found, runs.reader([found]))

@@ -1,16 +1,17 @@
 """This module lays out `swath status`."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from shlex import join
 from typing import Any
 
-from swath.model.units import format_time, plural
+from swath.model.units import format_size, format_time, plural
 from swath.report.text import one_line, table, task_name, what_happened, where_failures_lie
 from swath.state.tasks import TaskState
 from swath.store.layout import RunName
 from swath.store.overview import Overview
+from swath.store.sizes import Extent
 
 _STATES = [state.word for state in TaskState]
 
@@ -74,16 +75,31 @@ def describe_backend_and_time(overview: Overview) -> str:
     return ", ".join([*parts, plural(len(overview.jobs), "submission")])
 
 
-def describe_runs(overviews: Sequence[Overview]) -> str:
-    rows = [["run", "state", "started", "on", "tasks", "done", "reused", "failed"]]
+def runs_data(
+    overviews: Mapping[RunName, Overview], extents: Mapping[RunName, Extent]
+) -> list[dict[str, Any]]:
+    """Return the list of --all --json."""
+    return [
+        status_data(each) | {"bytes": extents[run].size, "linked_bytes": extents[run].linked}
+        for run, each in overviews.items()
+    ]
+
+
+def describe_runs(overviews: Mapping[RunName, Overview], extents: Mapping[RunName, Extent]) -> str:
+    rows = [
+        ["run", "state", "started", "on", "tasks", "done", "reused", "failed", "size", "linked"]
+    ]
     titles = ["command"]
-    for each in overviews:
+    for run, each in overviews.items():
         claim = each.claims[0] if each.claims else None
         counts = [each.total(state) for state in TaskState]
-        shown = sum(counts), *counts[TaskState.DONE : TaskState.FAILED + 1]
+        shown = (f"{n:,}" for n in (sum(counts), *counts[TaskState.DONE : TaskState.FAILED + 1]))
         setting = [_local_time(claim.time), claim.backend] if claim else ["", ""]
-        rows.append([one_line(each.name), each.state, *setting, *(f"{n:,}" for n in shown)])
+        sizes = format_size(extents[run].size), format_size(extents[run].linked)
+        rows.append([one_line(each.name), each.state, *setting, *shown, *sizes])
         titles.append(one_line(claim.title, 40) if claim else "")
+    if not any(each.linked for each in extents.values()):
+        rows = [row[:-1] for row in rows]
     return "\n".join(map("  ".join, zip(table(rows, left=4), titles, strict=True)))
 
 

@@ -1,37 +1,25 @@
 """Works out which runs may go and which files go with them, and then removes those."""
 
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from swath.formats import frames
-from swath.model.errors import StoreError, SwathError
+from swath.model.errors import SwathError
 from swath.state import entries
 from swath.store import checkpoints, detached, journal, leases
 from swath.store.layout import RunName, Store
 from swath.store.leases import Life
-from swath.store.logs.outputs import OutputReader
-from swath.store.logs.reader import Logs
+from swath.store.run_files import OUTPUT_FOLDER, input_folders, output_folders, stored_folders
+from swath.store.sizes import Extent, extent_of
 from swath.store.volumes.volume import Volume
 
-_OUTPUT = re.compile(r"files/[0-9a-f]{2}/([0-9a-f]{16})-\d+")  # named after its execution
-_NAMED = re.compile(rb"files/[0-9a-f]{2}/(?:[0-9a-f]{30}|[0-9a-f]{16}-\d+)")
 # All that swath writes in a run's folder, and in its folder of logs.
 _RUNS_OWN = re.compile(
     r"logs|scratch|segments|modules(-\d+)?\.zip(\.\w+)?|manifest-local"
     r"|(journal|manifest|environment|cancel|stopped|script|outgoing)-\d+\b.*|\.nfs\w+"
 )
 _LOGS_OWN = re.compile(r".*\.(log|out|done)|segments|\.nfs\w+")
-_PIECE_BYTES = 4 * 1024 * 1024
-
-
-class Extent(NamedTuple):
-    """An extent counts files and their bytes."""
-
-    files: int
-    size: int
 
 
 class Removal(NamedTuple):
@@ -43,33 +31,11 @@ class Removal(NamedTuple):
     extent: Extent
 
 
-def extent_of(volume: Volume, paths: Iterable[str]) -> Extent:
-    files = size = 0
-    unvisited = list(paths)
-    while unvisited:
-        path, names = unvisited.pop(), []
-        with suppress(StoreError):  # it is no folder
-            names = volume.list(path)
-        unvisited += (f"{path}/{name}" for name in names)
-        with suppress(StoreError):  # it is an empty folder
-            if not names:
-                size += volume.size(path)
-                files += 1
-    return Extent(files, size)
-
-
-def output_folders(store: Store, runs: Collection[RunName]) -> dict[RunName, list[str]]:
-    """Return the folders in `files` that each run's tasks made, whether the attempt won or not."""
-    by_execution = defaultdict(list)
-    for folder in _stored_folders(store.volume):
-        if match := _OUTPUT.fullmatch(folder):
-            by_execution[int(match[1], 16)].append(folder)
-    if not by_execution:  # so no log need be read
-        return {run: [] for run in runs}
-    return {
-        run: [folder for each in _executions(store, run) for folder in by_execution.get(each, ())]
-        for run in runs
-    }
+def refuse_other_folder(store: Store) -> None:
+    if store.runs() and not store.exists():
+        raise SwathError(
+            f"{store} is not a store, so nothing is removed. Name the right one with --store."
+        )
 
 
 class Cleaning:
@@ -86,10 +52,7 @@ class Cleaning:
         self._journals = _journals_of(store)
         self._runs = list(self._journals)
         self._to_remove = set(chosen)
-        if self._runs and not store.exists():
-            raise SwathError(
-                f"{store} is not a store, so nothing is removed. Name the right one with --store."
-            )
+        refuse_other_folder(store)
         self._spare_the_foreign()
         self._spare_the_open()
         self._folders = output_folders(store, self._to_remove)
@@ -160,23 +123,14 @@ class Cleaning:
 
     def _unneeded_shared_files(self) -> list[str]:
         """Return the gathered or sent inputs that no kept run needs. Any run may share these."""
-        owned = {folder for folders in self._folders.values() for folder in folders}
-        others = set(_stored_folders(self._store.volume)) - owned
-        if keepers := set(self._runs) - self._to_remove:
-            others = {folder for folder in others if not _OUTPUT.fullmatch(folder)}
-            others &= {folder for run in self._to_remove for folder in self._inputs_of(run)}
-            others -= {folder for run in keepers if others for folder in self._inputs_of(run)}
-        return sorted(others)
-
-    def _inputs_of(self, run: RunName) -> Iterator[str]:
-        """Yield the folders in `files` that a run's manifests name, also within a command."""
         volume = self._store.volume
-        for name in volume.list(run.folder):
-            path = f"{run.folder}/{name}"
-            size = volume.size(path) if name.startswith("manifest-") else 0
-            for start in range(0, size, _PIECE_BYTES):
-                data = volume.read(path, start, _PIECE_BYTES + 64)  # so that no name is cut
-                yield from (name.decode() for name in _NAMED.findall(data))
+        owned = {folder for folders in self._folders.values() for folder in folders}
+        others = set(stored_folders(volume)) - owned
+        if keepers := set(self._runs) - self._to_remove:
+            others = {folder for folder in others if not OUTPUT_FOLDER.fullmatch(folder)}
+            others &= {folder for run in self._to_remove for folder in input_folders(volume, run)}
+            others -= {folder for run in keepers if others for folder in input_folders(volume, run)}
+        return sorted(others)
 
     def _spare(self, runs: Iterable[RunName], reason: str) -> list[RunName]:
         spared = sorted(self._to_remove.intersection(runs))
@@ -232,7 +186,7 @@ class Cleaning:
         }
         inputs = set()
         if any(self._folders.values()):  # a stored file can be given to any task by its path
-            inputs = set(self._inputs_of(keeper))
+            inputs = set(input_folders(volume, keeper))
         return {
             run
             for run in self._to_remove
@@ -248,16 +202,3 @@ def _has_records(volume: Volume, run: RunName, logs: Iterable[str]) -> bool:
 
 def _journals_of(store: Store) -> dict[RunName, list[int]]:
     return {run: store.journals(run) for run in store.runs()}
-
-
-def _stored_folders(volume: Volume) -> list[str]:
-    shards = [f"files/{name}" for name in volume.list("files") if re.fullmatch("[0-9a-f]{2}", name)]
-    folders = (f"{shard}/{name}" for shard in shards for name in volume.list(shard))
-    return [each for each in folders if re.fullmatch(r"files/../[0-9a-f]{16}[0-9a-f.-]+", each)]
-
-
-def _executions(store: Store, run: RunName) -> set[int]:
-    if not (claim := journal.read_claim(store, run)):
-        return set()
-    logs = Logs(store.volume, run, claim.salt, OutputReader(store.volume))
-    return {event.writer.execution for event in logs.read_all()}

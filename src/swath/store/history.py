@@ -232,8 +232,11 @@ class History:
 
     def labels(self, tasks: Container[int]) -> Iterator[tuple[int, str]]:
         """Yield these tasks' labels in no order, once for each time that a task was submitted."""
+        return ((entry.task, _label_of(entry)) for entry in self.manifest_entries(tasks))
+
+    def manifest_entries(self, tasks: Container[int]) -> Iterator[Entry]:
         return (
-            (entry.task, _label_of(entry))
+            entry
             for intent in self.intents.values()
             for element, group in enumerate(intent.groups)
             if any(task in tasks for task in group)

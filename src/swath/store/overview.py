@@ -1,12 +1,13 @@
 """This module keeps the little that `swath status` has learnt of a run on this host.
 
-That is what it shows of an ended run, and which drivers it has awaited in vain. Like the index, it
-is only a cache.
+That is what it shows of an ended run, with its size, and which drivers it has awaited in vain. Like
+the index, it is only a cache.
 """
 
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
+from typing import TypeVar
 
 import msgspec
 from msgspec import structs
@@ -26,6 +27,7 @@ from swath.transport.private import private_folder
 _VERSION = 4
 _FAILURES_KEPT = 5
 
+_T = TypeVar("_T")
 Reader = Callable[[RunName], History]
 
 
@@ -75,19 +77,17 @@ def recall_overview(store: Store, run: RunName, read: Reader) -> Overview:
     return structs.replace(_recall(store, run, read), name=store.names().get(run, str(run)))
 
 
-def recall_overviews(store: Store, read: Reader) -> list[Overview]:
+def recall_overviews(store: Store, read: Reader) -> dict[RunName, Overview]:
     """Return the overview of every run, the latest last."""
     overviews = (
-        structs.replace(_recall(store, run, read), name=name) for run, name in store.names().items()
+        (run, structs.replace(_recall(store, run, read), name=name))
+        for run, name in store.names().items()
     )
-    return sorted(overviews, key=lambda each: turns.turn_of(next(iter(each.claims), None)))
+    return dict(sorted(overviews, key=lambda each: turns.turn_of(next(iter(each[1].claims), None))))
 
 
 def note_silence(seen: DriverStatus) -> None:
-    with suppress(StoreError):
-        cache = Folder(private_folder())
-        cache.make_folder("overviews")
-        cache.replace(_name_of_silence(seen), b"silent")
+    remember(_name_of_silence(seen), "silent")
 
 
 def was_silent(seen: DriverStatus) -> bool:
@@ -101,21 +101,34 @@ def _name_of_silence(seen: DriverStatus) -> str:
     return f"overviews/{make_key(msgspec.msgpack.encode([seen.claim, seen.size])).hex()}"
 
 
-def _recall(store: Store, run: RunName, read: Reader) -> Overview:
-    """Take it from the cache if the journals are as they were, and otherwise from `read`."""
+def cache_name(store: Store, run: RunName, *subject: str) -> str:
+    """Return a name in the cache that holds while the run's journals are as they are now."""
     marks = [
         (journal.read_claim(store, run, number), store.volume.size(run.journal(number)))
         for number in store.journals(run)
     ]
-    stamp = msgspec.msgpack.encode([_VERSION, journal.printable(run.folder), marks])
-    name = f"overviews/{make_key(stamp).hex()}"
+    stamp = msgspec.msgpack.encode([_VERSION, journal.printable(run.folder), marks, *subject])
+    return f"overviews/{make_key(stamp).hex()}"
+
+
+def recall(name: str, kind: type[_T]) -> _T | None:
     with suppress(StoreError, msgspec.DecodeError):
         kept = frames.body_at(Folder(private_folder()).read(name), 0, _VERSION)
-        return msgspec.msgpack.decode(kept or b"", type=Overview)
+        return msgspec.msgpack.decode(kept or b"", type=kind)
+    return None
+
+
+def remember(name: str, value: object) -> None:
+    with suppress(StoreError):
+        cache = Folder(private_folder())
+        cache.make_folder("overviews")
+        cache.replace(name, frames.frame(msgspec.msgpack.encode(value), _VERSION))
+
+
+def _recall(store: Store, run: RunName, read: Reader) -> Overview:
+    if overview := recall(name := cache_name(store, run), Overview):
+        return overview
     overview = overview_of(history := read(run))
     if history.is_closed:
-        with suppress(StoreError):
-            cache = Folder(private_folder())
-            cache.make_folder("overviews")
-            cache.replace(name, frames.frame(msgspec.msgpack.encode(overview), _VERSION))
+        remember(name, overview)
     return overview

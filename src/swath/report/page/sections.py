@@ -21,9 +21,10 @@ from swath.report.page.usage import Usage, measure, suggestions
 from swath.report.status import describe_backend_and_time
 from swath.report.text import one_line, task_name, what_happened
 from swath.state.tasks import TaskState
-from swath.store.cleaning import extent_of, output_folders
 from swath.store.history import History, TaskRow
 from swath.store.overview import Overview, overview_of
+from swath.store.run_files import output_folders
+from swath.store.sizes import extent_of
 
 # With the most that escaping can add, these keep the page under 5 MB.
 _MOST_PROCESSES = 100

@@ -6,7 +6,7 @@ import tempfile
 import threading
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from functools import cached_property, partial
@@ -14,6 +14,7 @@ from typing import IO, NamedTuple
 
 from swath.buckets import join, segments
 from swath.buckets.bucket import PIECE_BYTES, Object, resolve
+from swath.formats.walking import folders_above
 from swath.model.errors import StoreError, explaining
 from swath.store.volumes.page_cache import MOST_BYTES, PageCache
 
@@ -175,6 +176,18 @@ class BucketVolume:
         folder, _, name = path.rpartition("/")
         self.list(folder)
         return self._folders[folder].size(name)
+
+    def measure(self, paths: Sequence[str]) -> Sequence[Sequence[int]]:
+        keys = list(map(self._key, paths))
+        sums = {key: [0, 0, 0] for key in keys}
+        # Each folder of them is listed once, since a request brings a thousand objects.
+        folders = {key.rpartition("/")[0] for key in keys} if len(keys) > 1 else keys
+        with self._explained("read"), ThreadPoolExecutor(_BLOCKS_AT_A_TIME, "swath-list") as pool:
+            for each in (each for found in pool.map(self.bucket.below, folders) for each in found):
+                for key in sums.keys() & {each.key, *folders_above(each.key)}:
+                    sums[key][0] += 1
+                    sums[key][1] += each.size
+        return [sums[key] for key in keys]
 
     def age(self, path: str) -> float | None:
         folder, _, name = path.rpartition("/")

@@ -6,6 +6,7 @@ There each call may run twice, since a request is repeated if the connection dro
 
 import errno
 import os
+import stat
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -150,6 +151,9 @@ class Folder:
             return file.seek(0, os.SEEK_END)
         return 0
 
+    def measure(self, paths: Sequence[str]) -> Sequence[Sequence[int]]:
+        return [_measure(self.locate(path)) for path in paths]
+
     def age(self, path: str) -> "float | None":
         return self.age_by_dates(path) if has_one_clock(self._kind) else None
 
@@ -242,6 +246,21 @@ def has_one_clock(filesystem: str) -> bool:
 
 def lag_of(filesystem: str) -> float:
     return 0.0 if filesystem in _LOCAL_FILESYSTEMS else _NETWORK_LAG_SECONDS
+
+
+def _measure(root: str) -> tuple[int, int, int]:
+    files = size = linked = 0
+    unvisited = [root]
+    while unvisited:
+        with suppress(OSError):  # a run may be removing it
+            status = os.lstat(path := unvisited.pop())
+            if stat.S_ISDIR(status.st_mode):
+                unvisited += (f"{path}/{name}" for name in os.listdir(path))
+            elif stat.S_ISREG(status.st_mode):
+                files += 1
+                size += status.st_size * (status.st_nlink == 1)
+                linked += status.st_size * (status.st_nlink > 1)
+    return files, size, linked
 
 
 def _write(descriptor: int, pieces: Iterable[bytes], sync: bool) -> None:

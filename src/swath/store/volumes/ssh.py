@@ -1,7 +1,7 @@
 """Keeps a store's bytes in a folder of a login node."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,7 @@ from swath.transport.ssh.session import Dropped
 TRAVELLING_MODULES = (faults, lagging, walking, ownership, folder, parcels)
 _PIECE_BYTES = 4 * 1024 * 1024
 _PAGE_BYTES = 256 * 1024
+_MEASURED_AT_A_TIME = 1000
 _AHEAD_BYTES = 4 * _PAGE_BYTES
 
 Range = tuple[str, int, int]
@@ -90,6 +91,11 @@ class SshVolume:
     def size(self, path: str) -> int:
         self._expected = {}
         return int(self._call("size", path))
+
+    def measure(self, paths: Sequence[str]) -> Sequence[Sequence[int]]:
+        starts = range(0, len(paths), _MEASURED_AT_A_TIME)
+        batches = (paths[start : start + _MEASURED_AT_A_TIME] for start in starts)
+        return [each for batch in batches for each in self._call("measure", batch)]
 
     def age(self, path: str) -> float | None:
         return self._call("age_by_dates", path) if folder.has_one_clock(self._kind) else None

@@ -1,6 +1,6 @@
 """Defines the few operations that a store is built on."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
 
@@ -48,6 +48,12 @@ class Volume(Protocol):
         """Return the names in a folder, or none if it does not exist."""
 
     def size(self, path: str) -> int: ...
+
+    def measure(self, paths: Sequence[str]) -> Sequence[Sequence[int]]:
+        """Return the count of the files at or below each path, and two sums of their bytes.
+
+        The second is of the files that have another hard link, and the first of the others.
+        """
 
     def age(self, path: str) -> float | None:
         """Return the seconds since a file was last written, by the store's own clock.
