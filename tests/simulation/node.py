@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from swath.formats import frames, log
+from swath.formats import frames, log, notices
 from swath.formats.causes import Cause
 from swath.formats.manifest import Entry
 from swath.model.resources import Resources
@@ -16,6 +16,7 @@ _SIGTERM = 15
 _STALL_SECONDS = 3.0  # a shorter one is no excuse
 STAND_ASIDE_SECONDS = 60.0  # on a host to avoid, so that the next element goes elsewhere
 _ENDING_SECONDS = 3.0  # that an element keeps free after its tasks' grace
+NOTICE_SECONDS = 30.0  # between an element's looks at its driver's notices
 
 
 @dataclass
@@ -72,6 +73,7 @@ class Execution:
         self._writer = log.Writer(world.random.getrandbits(64), header.array, element.index)
         self._finished = []  # each attempt with its writes
         self._started = 0
+        self._cancelled = set()  # tasks, as far as it has heard
         self._kept = len(element.entries)
         self._pack = _tasks_that_fit(header, host.machine) if header.whole_node else header.pack
         self._slots = min(self._pack, self._kept)
@@ -86,6 +88,11 @@ class Execution:
     @property
     def has_work(self):
         return not self.over and bool(self.running or self._started < self._kept)
+
+    @property
+    def unfinished(self):
+        ahead = self.element.chores[self._started : self._kept]
+        return [] if self.over else [*(each.chore for each in self.running.values()), *ahead]
 
     @property
     def is_blocked(self):
@@ -172,8 +179,22 @@ class Execution:
                 max(end - header.grace_seconds - _ENDING_SECONDS, end / 2), self._cut_tasks
             )
         self.timers.by_the_clock(header.pulse_seconds or math.inf, self._pulse)
+        if self._kept > 1 and not (header.chain or cluster.kind_of_log is TransferredLog):
+            self._look_at_notices()
         for _ in range(self._slots):
             self._start_next()
+
+    def _look_at_notices(self):
+        if self.over:
+            return
+        path = f"{self.element.job.logs.rpartition('/')[0]}/{notices.FILE}"
+        data = bytes(self._cluster.disk.files.get(path, b""))
+        for notice in notices.parse(data, self._header.salt)[0]:
+            if notice.kind == notices.CANCEL and notice.array == self._header.array:
+                self._cancelled.update(notice.payload)
+        for task in sorted(self._cancelled & self.running.keys()):
+            self._time_is_up(self.running[task], Cause.CANCELLED)
+        self.timers.after(NOTICE_SECONDS, self._look_at_notices)
 
     def _into_the_job(self, seconds, action):
         """Act by the scheduler's count, which leaves out suspensions but not stalls."""
@@ -198,6 +219,8 @@ class Execution:
         while self._started < self._kept:
             entry, chore = self.element.entries[self._started], self.element.chores[self._started]
             self._started += 1
+            if entry.task in self._cancelled:
+                continue
             if self._passes_gates(entry) and self._try_task(entry, chore):
                 return
         if not self.running:

@@ -88,7 +88,11 @@ class Referee:
     def element_is_cancelled(self, element):
         """A stall that the driver does not share may look just like a host that hangs."""
         is_healthy = element.is_placed and not element.host.has_misbehaved
-        is_wanted = element.has_work and not any(chore.is_unwanted for chore in element.chores)
+        own = [each for each in element.executions if not each.rogue]
+        left = [c for each in own for c in each.unfinished] if own else element.chores
+        is_wanted = element.has_work and not all(chore.is_unwanted for chore in left)
+        if element.job.cluster.traits.limits.transfers:  # whose nodes can be told nothing
+            is_wanted &= not any(chore.is_unwanted for chore in element.chores)
         if is_healthy and is_wanted and not element.job.cluster.disk.has_stalled_unseen:
             self.interrupted.append(element.id)
 

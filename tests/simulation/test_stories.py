@@ -10,6 +10,7 @@ import pytest
 from swath.formats.causes import Cause
 from swath.model.errors import SchedulerError, SwathError
 from swath.model.jobs import Limits
+from swath.store.notices import NoticeBoard
 from tests.simulation.cluster import Traits
 from tests.simulation.disk import Mount
 from tests.simulation.qos import Qos
@@ -217,6 +218,34 @@ def test_a_cancelled_task_ends_soon_and_costs_its_neighbours_nothing(victim):
     assert (work[victim].runs, work[victim].successes) == (victim == 1, [])
     assert work[0].runs == work[4].runs == 1
     assert done.summary.cancelled == 1
+
+
+def test_the_tasks_beside_a_cancelled_one_run_on():
+    work = chores(6, seconds=1000)
+    done = trial(work, group=6, pack=3, retries=0)
+    done.world.after(200, lambda: done.source.cancel(work[1]))
+    done.world.after(300, lambda: done.source.cancel(work[5]))
+    done.run()
+    assert [chore.runs for chore in work] == [1, 1, 1, 1, 1, 0]
+    assert [bool(chore.successes) for chore in work] == [True, False, True, True, True, False]
+    assert work[3].successes[0].at < 1300 and done.summary.submissions == 1
+
+
+def test_the_next_driver_tells_of_a_cancel_that_the_last_one_only_journalled(monkeypatch):
+    work = chores(2, seconds=1000)
+    done = trial(work, group=2, pack=2)
+    post = NoticeBoard.post
+
+    def die_first(*_):
+        monkeypatch.setattr(NoticeBoard, "post", post)
+        done.commands.lifetime.kill()
+        done.commands.lifetime.sleep(1)
+
+    done.maybe_reboot = lambda: None
+    monkeypatch.setattr(NoticeBoard, "post", die_first)
+    done.world.after(200, lambda: done.source.cancel(work[0]))
+    assert done.run().source.outcomes.keys() == {work[1]}
+    assert NoticeBoard.post is post and not work[0].successes and work[1].runs == 1
 
 
 def test_the_next_driver_cancels_the_element_of_a_task_that_was_cancelled():

@@ -8,10 +8,10 @@ All of this happens on one thread, which sleeps only on its clock, so a simulati
 for step. A scheduler's calls are made in the background (`driver.calls`).
 """
 
-from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 
 from swath.driver.adoption import Adoption
+from swath.driver.cancelling import Cancelling
 from swath.driver.checkpoints import Checkpoints
 from swath.driver.intake import EarlierSuccesses, Intake, specs_for_node
 from swath.driver.pool import Pool, ToRead
@@ -72,7 +72,7 @@ class Driver:
         )
         self._interrupted = self._hurried = False
         self._error: Exception | None = None
-        self._to_cancel: deque[tuple[str, Collection[int]]] = deque()
+        self._cancelling = Cancelling(state, lease, self._pools)
 
     def wake(self) -> None:
         self._clock.wake()
@@ -86,7 +86,12 @@ class Driver:
         self.wake()
 
     def cancel(self, process: str, indices: Collection[int]) -> None:
-        self._to_cancel.append((process, indices))
+        self._cancelling.by_source.append((process, indices))
+        self.wake()
+
+    def cancel_for_user(self, tasks: Collection[int]) -> None:
+        """End the tasks with these numbers. Unlike with `cancel`, the source gets outcomes."""
+        self._cancelling.by_user.extend(tasks)
         self.wake()
 
     def knows(self, key: bytes) -> bool:
@@ -176,8 +181,10 @@ class Driver:
         news = self._watch()
         for pool in pools:
             pool.plan.hosts.review()
-        self._cancel_tasks()
+        self._cancelling.give_verdicts()
         results.pass_on()
+        if self.state.untold:
+            self._cancelling.tell_elements()
         if not results.must_stop:
             news |= self._intake.pull(min(pool.plan.batching.room_to_wait() for pool in pools))
             results.pass_on()
@@ -199,17 +206,6 @@ class Driver:
             return False
         self._lease.logs.forget_all_but(self.state.arrays)
         return self.state.read(self._lease.logs.read(everywhere=wish is ToRead.ALL))
-
-    def _cancel_tasks(self) -> None:
-        tasks, named = self.state.tasks, set[tuple[str, int]]()
-        while self._to_cancel:
-            process, indices = self._to_cancel.popleft()
-            named.update((process, index) for index in indices)
-        if named:
-            chosen = [t for t in tasks.in_states(OPEN) if tasks.shape(t) and tasks.name(t) in named]
-            self.state.cancel(chosen)
-            for pool in self._pools.values():
-                pool.plan.has_unwanted = True
 
     def _drop_unwanted(self, submit: Submit) -> bool:
         """Say whether the array had to be given up, to be cut again without some of its tasks."""

@@ -75,19 +75,24 @@ class Results(Struct):
                 summary.reused += ended.reused
                 summary.succeeded += not ended.reused
                 outcomes.append(outcome)
-            elif cause is not Cause.CANCELLED:  # which its source asked for
+            elif cause is not Cause.CANCELLED:
                 outcomes.append(self._failure(ended.task, outcome))
+            elif ended.result.message:  # on who asked for it, if that was not its source
+                summary.needs_every_task = True
+                outcomes.append(structs.replace(outcome, label=self._label(ended.task)))
         self._checkpoints.remove(ended.task for ended in verdicts if not ended.result.cause)
         self._specs.discard([ended.task for ended in verdicts if not ended.reused])
         for outcome in outcomes if self.source_works else ():
             self._source.finished(outcome)
 
+    def _label(self, task: int) -> str:
+        return spec.decode(self._specs.get(task)).label.decode(errors="backslashreplace")
+
     def _failure(self, task: int, outcome: Outcome) -> Outcome:
         """Count a failure, and return its outcome with the task's label."""
         summary, shape = self._summary, self._state.tasks.shape(task)
         assert shape, "only a task that the source has given is delivered"
-        label = spec.decode(self._specs.get(task)).label.decode(errors="backslashreplace")
-        outcome = structs.replace(outcome, label=label)
+        outcome = structs.replace(outcome, label=self._label(task))
         summary.failed += 1
         summary.failed_on[outcome.result.host] += 1
         summary.ignored += shape.process.settings.on_error == "ignore"

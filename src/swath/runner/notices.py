@@ -20,7 +20,7 @@ class Notices:
     """Follows a run's file of notices, and remembers which tasks have been cancelled."""
 
     def __init__(self, store: NodeStore, salt: int) -> None:
-        self.cancelled: set[int] = set()
+        self.cancelled: set[tuple[int, int]] = set()  # arrays and tasks
         self._store = store
         self._path = join(dirname(store.logs), notices.FILE)
         self._salt = salt
@@ -33,7 +33,7 @@ class Notices:
         self._offset += size
         for notice in news:
             if notice.kind == notices.CANCEL:
-                self.cancelled.update(notice.payload)
+                self.cancelled.update((notice.array, task) for task in notice.payload)
         return news
 
     def look_if_due(self, elements: int) -> None:

@@ -91,6 +91,7 @@ class Site(Struct, eq=False, dict=True):
     _sent: set[str] = field(default_factory=set)
 
     nodes_see_our_files = True
+    nodes_see_the_store = True
     nodes_have_our_python = True
     logs_show_at_once = True  # and a record costs no request of its own
     # What to make of an element that has left no word at all:

@@ -42,7 +42,7 @@ _FILES_STAY = (
 class TransferSite(Site):
     """A node gets its files before its element starts, and returns its log when that has ended."""
 
-    nodes_see_our_files = logs_show_at_once = False
+    nodes_see_our_files = nodes_see_the_store = logs_show_at_once = False
     unheard_of = ElementState(Phase.ENDED, "its log never came back", Cause.LOST)
 
     def lost_records(self, element: Element, cause: Cause) -> bool:

@@ -95,7 +95,7 @@ class Element:
         self.running: dict[int, int] = {}  # each running task's turn in this element
         self.live = True  # it counts against the limits
         self.recalled = False
-        self.unwanted = False  # it has a task that was cancelled, so it is to go
+        self.unwanted = False  # it is to go, since tasks of it were cancelled
         self.cancelled = False  # the scheduler has been told so
         self.may_be_cancelled = False  # a cancel got no answer, so its end may be swath's own doing
         # From its log, by the driver's clock:

@@ -81,6 +81,7 @@ class RunState:
         self.logged_at = 0.0  # the latest start of a task or end of an element, by a node's clock
         self.started: list[int] = []  # tasks, until the user of this state clears them
         self.without_folder: list[Element] = []  # likewise
+        self.untold: dict[Element, list[int]] = {}  # likewise: its tasks that have been cancelled
         # Attempts that wait for their source, each with whether it came from the task's holder.
         self.unjudged: dict[int, list[tuple[EndedAttempt, bool]]] = {}
         self._ended: list[EndedAttempt] = []
@@ -158,8 +159,7 @@ class RunState:
             if move is not None:
                 tasks = [verdict.task for verdict in alike]
                 if move is Move.CANCEL:
-                    for holder in filter(None, map(self.tasks.holder, tasks)):
-                        holder.unwanted = True
+                    self._take_from_holders(tasks)
                 self.tasks.move(tasks, move)
                 for task in tasks if self.hosts.failed else ():
                     self.hosts.forget(task)
@@ -177,11 +177,20 @@ class RunState:
     ) -> None:
         self.end_attempts([EndedAttempt(task, attempt, result, after)])
 
-    def cancel(self, tasks: Iterable[int]) -> None:
-        """End open tasks that their source no longer wants. Their elements are then to go."""
+    def cancel(self, tasks: Iterable[int], why: str = "") -> None:
+        """End open tasks that are no longer wanted."""
         chosen = (task for task in tasks if self.tasks.state(task) in OPEN)
-        result = Result(Cause.CANCELLED)
+        result = Result(Cause.CANCELLED, message=why)
         self.end_attempts([EndedAttempt(task, NEVER_MADE, result) for task in chosen])
+
+    def _take_from_holders(self, tasks: Iterable[int]) -> None:
+        """Cancel the tasks that elements hold. An element that is left with none is to go."""
+        for task in tasks:
+            if holder := self.tasks.holder(task):
+                self.tasks.move((task,), Move.CANCEL)
+                holder.unwanted |= not holder.held
+                if self.has_source:
+                    self.untold.setdefault(holder, []).append(task)
 
     # What the logs say
 

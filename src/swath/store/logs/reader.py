@@ -116,10 +116,12 @@ class Logs(Struct):
 
     def partial_output(self, array: int, element: int) -> dict[int, int]:
         """Refer to the output of an element's unfinished tasks, and stop following it."""
-        executions = self._executions.get((array, element), {})
-        for writer, execution in executions.items():
+        for writer, execution in self._executions.get((array, element), {}).items():
             execution.log.open.pop(writer, None)
-        if not executions:
+        return self.output_so_far(array, element)
+
+    def output_so_far(self, array: int, element: int) -> dict[int, int]:
+        if not (executions := self._executions.get((array, element))):
             return {}
         latest = list(executions.values())[-1]
         return {
