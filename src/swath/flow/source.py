@@ -103,6 +103,7 @@ class FlowSource(TaskSource):
 
     def close(self, *, finish: bool) -> None:
         """End the run. With `finish`, wait for the files that are still being published."""
+        self._run.reading.close(finish=False)
         self._run.publisher.close(self._run.say, finish=finish)
         if finish:
             self._run.watch.finish(self._run.say)
@@ -123,6 +124,7 @@ class FlowSource(TaskSource):
         return {name: nearest[step] for name, step in self._steps.items()}
 
     def _advance(self) -> None:
+        self._run.reading.advance()
         for node in self._nodes:
             node.advance()
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from swath.flow.background import Background
 from swath.flow.files import File, Names
 from swath.flow.keys.clues import Clues
 from swath.flow.keys.modules import Modules
@@ -43,6 +44,7 @@ class WorkflowRun:
         self.watch = FileWatch(self.stamps, files.published)
         self.modules = Modules()
         self.publisher = Publisher(folder, files, self.guard, self.stamps, lambda: self.link.wake())
+        self.reading = Background("read files", lambda: self.link.wake())
         self.publishes = False  # whether any step does
 
 

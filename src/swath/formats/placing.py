@@ -52,7 +52,7 @@ class Placement:
         is_merged = self._folders[""] and self.holds_folder("")
         folder = self.places[""] if is_merged else os.path.dirname(self.root)
         os.makedirs(folder, exist_ok=True)
-        return _hidden_in(folder)
+        return hidden_in(folder)
 
     def move_in(self, draft: str, names: list[str]) -> None:
         """Move these members of the draft to their places, which the caller has checked."""
@@ -95,7 +95,7 @@ def put_in_place(path: str, write: Callable[[str], None], guard: Guard) -> None:
         discard(draft)
 
 
-def _hidden_in(folder: str) -> str:
+def hidden_in(folder: str) -> str:
     return os.path.join(folder, f".swath-{os.urandom(6).hex()}")
 
 
@@ -107,7 +107,7 @@ def _move(source: str, place: str) -> None:
             for name in os.listdir(source):  # another task has made that folder meanwhile
                 _move(f"{source}/{name}", f"{place}/{name}")
         elif error.errno == errno.EXDEV:  # a link in the folder leads to another filesystem
-            near = _hidden_in(os.path.dirname(place))
+            near = hidden_in(os.path.dirname(place))
             try:
                 copy(source, near)
                 os.replace(near, place)

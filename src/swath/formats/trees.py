@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from . import fields
 from .walking import below, members
@@ -87,7 +87,7 @@ def copy_range(source: str, start: int, length: int, path: str) -> None:
             length -= part.write(piece)
 
 
-def copy(source: str, path: str) -> None:
+def copy(source: str, path: str, copy_file: Callable[[str, str], object] | None = None) -> None:
     """Copy files with their mode and time. Folders are made anew, so they take on a setgid bit."""
     import shutil
 
@@ -95,4 +95,4 @@ def copy(source: str, path: str) -> None:
         if stat.S_ISDIR(status.st_mode):
             os.makedirs(below(path, name), status.st_mode & 0o777 | 0o700, exist_ok=True)
         else:
-            shutil.copy2(below(source, name), below(path, name))
+            (copy_file or shutil.copy2)(below(source, name), below(path, name))

@@ -133,6 +133,9 @@ class StoredFiles(Protocol):
     def locate(self, path: str) -> str:
         """Return an item's path, as an absolute one on this host or a URL."""
 
+    def path_here(self, path: str) -> str | None:
+        """Return where a stored file lies on this host, or None if the store is elsewhere."""
+
     def for_task(self, item: Item) -> Item:
         """Return the item as a node can get it. A user's file is copied if nodes cannot see it."""
 

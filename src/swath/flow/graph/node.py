@@ -60,7 +60,7 @@ class Node:
         self.has_ignored_failure = False  # so an item is missing
         self.exact = False  # the horizon matters even before it closes
         self._failed_at = END
-        self._parked: list[Position] = []  # items that wait for a file to be made again
+        self._parked: list[Position] = []  # items that wait for a file to be read, or made again
         self.depth: int = max((node.depth + 1 for node in inputs), default=0)
         self.tier = self.depth // _MOST_NESTED  # an item for another tier waits for `advance`
         self.fields: Sequence[str] = ()  # those that its items are known to have, before any comes
@@ -173,6 +173,21 @@ class Node:
 
         self._parked.append(position)
         gone.producer.run_again(resume)
+
+    def park_during(
+        self, work: Callable[[], None], position: Position, then: Callable[[], None]
+    ) -> None:
+        """Have slow work done beside the driver's loop, and call `then` after it."""
+
+        def resume() -> None:
+            self._parked.remove(position)
+            try:
+                then()
+            except Exception as error:
+                raise self.blame(error)  # noqa: B904
+
+        self._parked.append(position)
+        self.run.reading.start(work, resume)
 
     def blame(self, error: BaseException, index: int | None = None) -> BaseException:
         """Add this node's line to an error, unless it has a line or comes from `| head`."""

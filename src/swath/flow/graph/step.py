@@ -288,10 +288,12 @@ class Step(Node):
             item = merged(item, output)
         elif output is not None or self.settings.output is not None:
             item = output
-        if task and contents and self.settings.publish:
-            self._publish_and_emit(task, item, contents)
-        else:
+        if not (task and contents and self.settings.publish):
             self.emit(position, item)
+        elif read := collecting.reading_before_publishing(self._template, contents):
+            self.park_during(read, position, lambda: self._publish_and_emit(task, item, contents))
+        else:
+            self._publish_and_emit(task, item, contents)
 
     def _publish_and_emit(self, task: FlowTask, item: Any, contents: Sequence[Produced]) -> None:
         try:

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from swath.flow import calls
 from swath.flow.mistakes import Mistake
-from swath.flow.results.contents import Produced, Producer
+from swath.flow.results.contents import Gone, Produced, Producer
 from swath.flow.results.publishing import folder_for, path_from
 from swath.flow.specs.staging import accompanied
 from swath.flow.template import Template
@@ -52,6 +53,22 @@ def output_of(
     return outputs.assemble(matches, contents, text), list(contents.values())
 
 
+def reading_before_publishing(
+    template: Template, contents: Sequence[Produced]
+) -> Callable[[], None] | None:
+    """Return the slow work, if any, that tells whether a reused task's files are unchanged."""
+    links, publisher = template.process.settings.publish_mode == "link", template.run.publisher
+    is_suspect = publisher.has_changed_links if links else lambda _: False
+    unread = [each for each in contents if each.must_be_read(is_suspect)]
+
+    def read() -> None:
+        for content in unread:
+            with suppress(Gone):  # `publish` raises it again
+                content.require()
+
+    return read if unread else None
+
+
 def publish(template: Template, task: FlowTask, item: Any, contents: Sequence[Produced]) -> None:
     """Publish all of a task's files, or none if this raises `Gone`."""
     setting, targets = template.process.settings.publish, []
@@ -64,4 +81,5 @@ def publish(template: Template, task: FlowTask, item: Any, contents: Sequence[Pr
             path = os.path.join(folder, content.relative)
         if path is not None:
             targets.append((content.item(), path))
-    template.run.publisher.publish(targets, template.process.name)
+    link = template.process.settings.publish_mode == "link"
+    template.run.publisher.publish(targets, template.process.name, link=link)

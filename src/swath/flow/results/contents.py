@@ -6,6 +6,7 @@ None is looked at or written until it is needed, so a run that reuses everything
 import io
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import IO
 from zlib import crc32
 
@@ -13,6 +14,7 @@ from swath.buckets import is_url
 from swath.flow.files import Content
 from swath.flow.mistakes import Mistake
 from swath.formats import trees
+from swath.formats.checksums import checksums_of
 from swath.formats.log import Stream
 from swath.formats.spec import PACKED_BYTES, Item, decode_outputs
 from swath.model.tasks import DriverLink, Outcome, StoredFiles, make_key
@@ -133,9 +135,24 @@ class Produced(_InStore):
 
     def require(self) -> None:
         if not self._seen:
-            if not (found := self._item and self._files.confirmed(self._item)):
+            self._item = self._item and self._files.confirmed(self._item)
+            if not self._item:
                 raise Gone(self._producer)
-            self._item, self._seen = found, True
+            self._seen = True
+
+    def must_be_read(self, is_suspect: Callable[[Item], bool]) -> bool:
+        """Say whether only its bytes can tell if a stored file is what an earlier run made."""
+        item = self._item
+        if not (item and item.checksums and self._producer.doubtful):
+            return False
+        with suppress(OSError):  # `require` finds that it is gone
+            sums = item.checksums
+            now = checksums_of(self._files.listing(item.path), sums.content)
+            self._seen = now == sums and not is_suspect(item)
+            if not self._seen:  # so that `require` trusts no time
+                self._item = item._replace(checksums=sums._replace(versions=~now.versions))
+            return not self._seen and now.sizes == sums.sizes
+        return False
 
     def item(self) -> Item:
         self.require()

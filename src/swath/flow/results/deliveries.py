@@ -4,13 +4,14 @@ import os
 import stat
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Protocol
 
+from swath.flow.results import copying
 from swath.formats import trees
 from swath.formats.checksums import Listing, Member, checksums_of
 from swath.formats.ownership import resolved
-from swath.formats.placing import Placement, discard
+from swath.formats.placing import Placement, discard, hidden_in
 from swath.formats.spec import Item
 from swath.formats.walking import below, is_within
 from swath.model.tasks import StoredFiles
@@ -20,7 +21,7 @@ MakeWay = Callable[[Mapping[str, State | None]], None]  # by place; a folder has
 
 _CHANGED = "it has changed in the store, as when a task writes to its input. Run again"
 
-_moving = threading.Lock()  # so that what one delivery has seen still holds when it acts
+_moving = threading.Lock()  # so that what a folder's delivery has seen still holds when it acts
 
 
 class Delivery(Protocol):
@@ -46,9 +47,14 @@ class Delivery(Protocol):
 
 
 class LocalDelivery:
-    """Is the `Delivery` to a path on this machine. It copies to a draft, and renames that."""
+    """Is the `Delivery` to a path on this machine. It makes a draft, and renames that."""
 
-    def __init__(self, item: Item, target: str, files: StoredFiles) -> None:
+    def __init__(
+        self, item: Item, target: str, files: StoredFiles, link: bool, stopping: threading.Event
+    ) -> None:
+        self._source = item.path and files.path_here(item.path)
+        self._links = link and bool(item.checksums)  # without which an edit would go unseen
+        self._stopping = stopping
         self._item = item
         self._files = files
         self._small: dict[str, tuple[bytes | None, bool]] = {}
@@ -76,7 +82,7 @@ class LocalDelivery:
             draft = placement.new_draft()
             try:
                 self._copy_to(draft)
-                with _moving:
+                with _moving if self.is_folder else nullcontext():
                     placement.look()
                     outdated = self._outdated(make_way)
                     placement.look()  # making way may have removed a folder
@@ -84,6 +90,8 @@ class LocalDelivery:
                     placement.look()
             finally:
                 discard(draft)
+        if self._source:
+            self._change_mode(self._source)
         there = placement.there.items()
         self.states = {placement.places[n]: _state(s) for n, s in there if not self._folders[n]}
         return changed
@@ -139,12 +147,37 @@ class LocalDelivery:
         if item.packed:
             trees.unpack(item.packed, draft, item.modified_ns)
             return
-        self._files.copy_to(item.path, draft)
+        if self._source:
+            trees.copy(self._source, draft, self._link_or_copy)
+        else:
+            self._files.copy_to(item.path, draft)
         if not self._files.confirmed(item):
             raise OSError(_CHANGED)
         for name, member in self._listing.items():
             if member.tag:
                 os.utime(below(draft, name), ns=(self._time_of(member), self._time_of(member)))
+
+    def _link_or_copy(self, source: str, target: str) -> None:
+        if not (self._links and copying.link(source, target)):
+            copying.copy(source, target, self._stopping)
+
+    def _change_mode(self, source: str) -> None:
+        """Turn copies that are up to date into links, or links into copies."""
+        for name, status in self._placement.there.items():
+            if self._folders[name] or not (self._links or status.st_nlink > 1):
+                continue
+            stored, place = below(source, name), self._placement.places[name]
+            if os.path.samestat(status, os.stat(stored)) == self._links:
+                continue
+            draft = hidden_in(os.path.dirname(place))
+            try:
+                if not self._links:
+                    copying.copy(stored, draft, self._stopping)
+                elif not copying.link(stored, draft):
+                    return
+                os.replace(draft, place)
+            finally:
+                discard(draft)
 
 
 def unchanged(item: Item, listing: Listing, files: StoredFiles) -> Item:

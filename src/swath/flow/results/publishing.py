@@ -1,4 +1,4 @@
-"""Copies outputs to where the user wants them, and harms nothing else there.
+"""Copies or links outputs to where the user wants them, and harms nothing else there.
 
 A file that is at an output's destination makes way, unless it is an input, part of the store or
 another task's result. Which files are inputs is known only once the last task has been made. So a
@@ -11,27 +11,27 @@ earlier version of the same output brought.
 import os
 import re
 import threading
-from collections import deque
 from collections.abc import Callable, Collection, Container, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from swath.buckets import is_url, split, url_in
+from swath.flow.background import Background
 from swath.flow.mistakes import Mistake
 from swath.flow.outputs import expand
+from swath.flow.results.copying import link_state
 from swath.flow.results.deliveries import Delivery, LocalDelivery, State
 from swath.formats.ownership import Guard, Refused
 from swath.formats.paths import expand_path
 from swath.formats.spec import Item
 from swath.formats.walking import folders_above, is_within
 from swath.model.errors import SwathError, explaining
-from swath.model.faults import explaining_faults
 from swath.model.tasks import Published, StoredFiles
 from swath.model.units import plural
 
-_COPIES_AT_A_TIME = 4
+# Among the published files, a place that starts so is a note on a stored output: its `link_state`.
+_NOTE = "linked:"
 _CURE = "Publish to another folder, or give the output another name."
 _ESCAPE = (
     "publish cannot use {}, which could lead outside its folder. "
@@ -58,15 +58,15 @@ class Publisher:
         self._files = files
         self._guard = guard
         self._inputs = inputs
-        self._wake = wake
         self._lock = threading.Lock()
         self._claims: dict[str, str] = {}  # the process that publishes there, by resolved path
         self._inputs_known = False
-        self._waiting: list[tuple[Delivery, str]] = []
-        self._pool = ThreadPoolExecutor(_COPIES_AT_A_TIME, "swath-publish")
-        self._copies: deque[Future[None]] = deque()
+        self._waiting: list[tuple[str, Callable[[], None]]] = []  # each with its place
+        self._background = Background("publish", wake)
 
-    def publish(self, outputs: Sequence[tuple[Item, str]], process: str) -> None:
+    def publish(
+        self, outputs: Sequence[tuple[Item, str]], process: str, *, link: bool = False
+    ) -> None:
         """Publish one task's outputs, each with its path."""
         targets = {item.name: self._target(path) for item, path in outputs}
         for item, _ in outputs:
@@ -74,30 +74,34 @@ class Publisher:
             if _comes_with_a_folder(item.name, targets):
                 continue
             if item.packed and not is_url(target):
-                self._begin(item, target, process)
+                self._begin(item, target, process, link)
             else:
-                self._in_background(partial(self._begin, item, target, process))
+                self._background.start(partial(self._begin, item, target, process, link))
+
+    def has_changed_links(self, item: Item) -> bool:
+        """Say whether anything has been done to a stored output since it was last linked."""
+        note, source = self._files.published.at(_NOTE + item.path), self._files.path_here(item.path)
+        return bool(source) and link_state(str(source)) != (note.version if note else "")
 
     def inputs_are_known(self) -> None:
         """Let the outputs that have waited go ahead, since no task is left to be made."""
         with self._lock:
             self._inputs_known = True
             waiting, self._waiting = self._waiting, []
-        for delivery, process in waiting:
-            self._in_background(partial(self._deliver, delivery, process))
+        for _, deliver in waiting:
+            self._background.start(deliver)
 
     def is_idle(self) -> bool:
-        while self._copies and self._copies[0].done():
-            self._copies.popleft().result()
-        return not self._copies
+        self._background.advance()
+        return self._background.is_idle()
 
     def close(self, say: Callable[[str], None], *, finish: bool) -> None:
-        self._pool.shutdown(cancel_futures=not finish)
+        self._background.close(finish=finish)
         waiting, self._waiting = self._waiting, []
         if waiting:
             say(
                 f"{plural(len(waiting), 'output')} could not be published yet, such as "
-                f"{self._shown(waiting[0][0].root)}: a file is there that may be an input of a "
+                f"{self._shown(waiting[0][0])}: a file is there that may be an input of a "
                 "task that did not run. Remove that file, or finish the run."
             )
         try:
@@ -116,19 +120,14 @@ class Publisher:
             raise Mistake(f"publishing {path} would replace a whole bucket. {_CURE}")
         return target
 
-    def _in_background(self, work: Callable[[], None]) -> None:
-        with explaining_faults("cannot publish"):
-            self._copies.append(self._pool.submit(work))
-        self._copies[-1].add_done_callback(lambda _: self._wake())
-
-    def _begin(self, item: Item, target: str, process: str) -> None:
+    def _begin(self, item: Item, target: str, process: str, link: bool) -> None:
         try:
             if is_url(target):
                 from swath.flow.results.buckets import BucketDelivery
 
                 delivery: Delivery = BucketDelivery(item, target, self._files)
             else:
-                delivery = LocalDelivery(item, target, self._files)
+                delivery = LocalDelivery(item, target, self._files, link, self._background.stopping)
             with self._lock:
                 for place in dict.fromkeys([delivery.root, *delivery.file_places]):
                     self._guard.check_new(place)
@@ -136,17 +135,26 @@ class Publisher:
                     self._claims[place] = process
         except OSError as error:
             raise self._failure(error, target, process) from None
-        self._deliver(delivery, process)
+        self._deliver(delivery, process, item.path if link else "")
 
-    def _deliver(self, delivery: Delivery, process: str) -> None:
+    def _deliver(self, delivery: Delivery, process: str, linked: str) -> None:
+        """`linked` is the output's path in the store, if links to it are wanted."""
         try:
             changed = delivery.write(partial(self._make_way, delivery, process))
             # A folder's files are noted anyway, so that one which an early release left is known.
             if changed or delivery.is_folder:
                 for place, state in delivery.states.items():
                     self._files.published.add(place, Published(delivery.root, process, *state))
+            if source := linked and self._files.path_here(linked):
+                note = _NOTE + linked
+                self._files.published.add(note, Published(note, "", 0, link_state(source)))
         except _NotYet:
-            return
+            again = partial(self._deliver, delivery, process, linked)
+            with self._lock:
+                if not self._inputs_known:
+                    self._waiting.append((delivery.root, again))
+                    return
+            again()
         except OSError as error:
             raise self._failure(error, delivery.root, process) from None
 
@@ -167,7 +175,6 @@ class Publisher:
                 self._guard.check_replace(place, is_own=is_own)
                 is_safe &= bool(entry and is_own and entry.process == process)
             if not (is_safe or self._inputs_known):
-                self._waiting.append((delivery, process))
                 raise _NotYet
             for place, entry in published.below(delivery.root).items():
                 is_lost = place not in self._claims and entry.process == process

@@ -45,6 +45,9 @@ class FolderFiles:
     def locate(self, path: str) -> str:
         return path if is_url(path) else self._volume.locate(path)
 
+    def path_here(self, path: str) -> str | None:
+        return self.locate(path)
+
     def for_task(self, item: Item) -> Item:
         return item
 

@@ -43,6 +43,9 @@ class RemoteFiles(ABC):
     @abstractmethod
     def locate(self, path: str) -> str: ...
 
+    def path_here(self, path: str) -> str | None:
+        return None
+
     def local_path(self, item: Item) -> str:
         return self._cache.local_path(item._replace(path=item.path and self.locate(item.path)))
 
