@@ -18,7 +18,7 @@ from ..formats.causes import Cause
 from ..formats.environment import SHARE_VARIABLE, inherited_environment
 from ..formats.manifest import Header, Kind
 from ..formats.spec import Spec
-from . import clock
+from . import clock, memory
 from .children import SLOT_VARIABLE, Child, Children, Sink, send
 from .endings import CannotStart, Ending, why_no_start
 from .leftovers import processes
@@ -63,6 +63,7 @@ class Launcher:
         self.leftovers_seen = 0  # how often a task has left a process behind
         self.let_go: Callable[[], None] = lambda: None  # has a worker end once its call has
         self.header = header
+        self.peak_memory = memory.PeakMemory(header.pack)
         self._child: Child | None = None  # the latest that was awaited
         self._cut: Ending | None = None
         self._warn_at = math.inf
@@ -95,9 +96,9 @@ class Launcher:
 
     def give_warnings(self) -> bool:
         """Say whether the task has taken all that `warn` gave. A signal kills no process here."""
-        if not (child := self._child):
+        if not self._child:
             return False
-        family = self.container.members() if self.container else self.children.family(child)
+        family = self._family()
         for number, steps_know in list(self._warnings.items()):
             if takers := processes.first_takers(family, number):
                 send(number, [p for p in takers if not (steps_know and processes.is_srun(p))])
@@ -153,6 +154,7 @@ class Launcher:
         """Wait for an exit or an answer, and say whether it came in time. If not, end the child."""
         self._child, signals = child, self.header.signals
         began = clock.now()
+        measure_at = began + memory.PAUSE_SECONDS
         while child.exit_code is None and not answered():
             if (now := clock.now()) >= self.deadline:
                 yield from self.end(child)
@@ -162,6 +164,8 @@ class Launcher:
                 self._warnings, self._warn_at = dict.fromkeys(self._own_warnings, False), math.inf
             if self._warnings:
                 self.give_warnings()
+            if now >= measure_at:
+                measure_at = self.peak_memory.look(self._family)
             if self.container:
                 real = time.monotonic()
                 yield min(self.deadline, now + self.container.next_look(real) - real)
@@ -237,6 +241,10 @@ class Launcher:
         ):
             cause, message = Cause.LOST, f"the scheduler's warning, signal {number}, ended it"
         return Ending(cause, code, message, child.cpu_seconds, child.peak_memory_bytes)
+
+    def _family(self) -> list[processes.LinuxProcess]:
+        assert self._child
+        return self.container.members() if self.container else self.children.family(self._child)
 
     def _is_late(self) -> bool:
         return clock.now() >= self.deadline

@@ -63,6 +63,7 @@ class Slot:
         self.started_at = clock.worked()
         self.output = output = TaskOutput(self._writer, entry.task)
         self._entry = entry
+        self.launcher.peak_memory.bytes = 0
         # Written before the task starts, so that one which kills its element can be told.
         self._writer.add(log.TaskStart(entry.task, entry.attempt, time.time()))
         self._writer.flush()
@@ -102,7 +103,7 @@ class Slot:
                 ending.exit_code,
                 clock.worked() - self.started_at,
                 ending.cpu_seconds,
-                ending.peak_memory_bytes,
+                max(ending.peak_memory_bytes, self.launcher.peak_memory.bytes),
                 output.chunks,
                 ending.message,
                 output.take_tails(),

@@ -98,7 +98,9 @@ def _resources(usages: Mapping[str, Usage], *, is_workflow: bool) -> Iterator[El
     if rows:
         headings = ["memory asked", "median", "most", "time asked", "median", "most", "CPUs used"]
         yield table(["process", *headings], rows)
-        yield note("Use is that of successes. Memory is the peak of a task's largest process.")
+        yield note(
+            "Use is that of successes. Memory is the peak of all a task's processes at once."
+        )
     write = _as_toml if is_workflow else _as_flags
     if texts := [write(*each) for each in suggestions(usages).items()]:
         title = "Suggested for swath.toml" if is_workflow else "Suggested flags"

@@ -75,6 +75,17 @@ def with_descendants(pids: Iterable[int]) -> list[LinuxProcess]:
     return [process for pid in family if (process := look_at(pid))]
 
 
+def resident_bytes(pid: int) -> int:
+    pages = _read(f"{pid}/statm").split()
+    return int(pages[1]) * os.sysconf("SC_PAGE_SIZE") if pages else 0
+
+
+def proportional_bytes(pid: int) -> int:
+    """Return its resident memory, with each page divided among the processes that share it."""
+    words = _read(f"{pid}/smaps_rollup").partition(b"\nPss:")[2].split(None, 1)
+    return int(words[0]) * 1024 if words else resident_bytes(pid)  # before Linux 4.14
+
+
 def is_running(pid: int, thread: Optional[int] = None) -> bool:
     """Say whether a process computes or waits for a disk just now, in that thread or in any."""
     threads = [str(thread)] if thread else _names(f"/proc/{pid}/task")
