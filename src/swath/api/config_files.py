@@ -1,4 +1,4 @@
-"""This module reads the user's and the project's swath.toml."""
+"""This module reads the user's swath.toml, a workflow's, and the current folder's."""
 
 import os
 from typing import Any
@@ -11,16 +11,35 @@ _FILE_NAME = "swath.toml"
 _LARGEST_BYTES = 1024 * 1024
 
 
-def load_configuration(given: Layer, origin: str, profile: str | None = None) -> Configuration:
-    """Read the files, and lay over them what is `given` by flags or a call's arguments."""
-    own_folder = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    paths = (os.path.join(own_folder, "swath", _FILE_NAME), _FILE_NAME)
+def users_own_file() -> str:
+    folder = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    return os.path.join(folder, "swath", _FILE_NAME)
+
+
+def load_configuration(
+    given: Layer, origin: str, profile: str | None = None, workflow: str = ""
+) -> Configuration:
+    """Read the files, and lay over them what is `given` by flags or a call's arguments.
+
+    `workflow` is the path of the Python file that is run, if there is one.
+    """
+    paths = [users_own_file(), _FILE_NAME]
+    real = os.path.realpath(workflow) if os.path.islink(workflow) else workflow
+    beside = os.path.join(os.path.dirname(real), _FILE_NAME)
+    # A file that was read twice would run its `setup` twice.
+    is_another = os.path.lexists(beside) and not any(_is_same(beside, each) for each in paths)
+    paths[1:1] = [beside] * is_another
     documents = [(path, _read(path)) for path in paths if os.path.lexists(path)]
     configuration = Configuration.from_documents(documents, profile)
+    configuration.workflows_file = beside if is_another else ""
     configuration.add(given, origin)
     if configuration.settings.host and "on" not in configuration.origins:
         configuration.add({"on": "auto"}, "the default with a host")
     return configuration
+
+
+def _is_same(one: str, other: str) -> bool:
+    return os.path.realpath(one) == os.path.realpath(other)
 
 
 def _read(path: str) -> dict[str, Any]:

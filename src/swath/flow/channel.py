@@ -108,11 +108,13 @@ class Channel(Generic[T]):
         return channel_of(Recipe("Channel", operators.ItemSource, (), open_feed))
 
     @staticmethod
-    def from_table(path: str | os.PathLike[str]) -> "Channel[dict[str, Any]]":
+    def from_table(
+        path: str | os.PathLike[str], *, root: str | os.PathLike[str] | None = None
+    ) -> "Channel[dict[str, Any]]":
         """Give a dict of text for each row of a table with a header.
 
         A column `Sample ID` is the field `sample_id`. A cell that fills a `File` parameter is a
-        path that starts at the table's own folder.
+        path that starts at `root`, which by default is the table's own folder.
         """
         from swath.tables.reading import read_table
 
@@ -124,11 +126,15 @@ class Channel(Generic[T]):
         except SwathError as error:
             raise _mistake("from_table", str(error)) from None
         sheet = url or os.path.abspath(os.path.expanduser(path))
-        cell = type("Cell", (Cell,), {"__slots__": (), "folder": os.path.dirname(sheet)})
+        folder = os.path.dirname(sheet) if root is None else _root(root)
+        cell = type("Cell", (Cell,), {"__slots__": (), "folder": folder, "is_root": bool(root)})
         names = [fold(column) for column in table.columns]
 
         def open_feed(run: WorkflowRun, where: str) -> Feed[Row]:
-            run.stamps.add_sheet(sheet)
+            if root is None:
+                run.stamps.add_sheet(sheet)
+            else:
+                run.guard.protect(sheet)
             return Feed(Row(zip(names, map(cell, row), strict=True)) for row in table.rows)
 
         return channel_of(Recipe("Channel", operators.ItemSource, (), open_feed, names))
@@ -161,14 +167,21 @@ class Channel(Generic[T]):
         """Give one list of all the items, in source order."""
         return self._then("collect", gathers.Collect)
 
-    def concat_files(self, name: str) -> "Channel[File]":
-        """Give one file called `name`, of all the files (or pieces of text) in source order."""
+    def concat_files(self, name: str, *, header: int = 0) -> "Channel[File]":
+        """Give one file called `name`, of all the files (or pieces of text) in source order.
+
+        If each starts with `header` lines, only those of the first are kept.
+        """
         if not isinstance(name, str) or not name.strip(".") or re.search("[/\0]", name):
             raise _mistake("concat_files", f"{name!r} is not a file's name without a folder.")
-        return self._then("concat_files", gathers.ConcatFiles, name)
+        lines = _count("concat_files", 1 if header is True else header) if header else 0
+        return self._then("concat_files", gathers.ConcatFiles, name, lines)
 
     def split_lines(self, n: int) -> "Channel[Any]":
-        """Cut each file into files of `n` lines. A dict with one file is copied for each part."""
+        """Cut each file into files of `n` lines. A dict with one file is copied for each part.
+
+        The parts of a gzip file are plain text: `a.fq.gz` gives `a.1.fq`, `a.2.fq` and so on.
+        """
         return self._then("split_lines", operators.SplitLines, _count("split_lines", n))
 
     def group_by(self, *fields: str, size: int | str | None = None) -> "Channel[dict[str, Any]]":
@@ -181,14 +194,16 @@ class Channel(Generic[T]):
         return self._then("group_by", gathers.GroupBy, _fields("group_by", fields), size)
 
     def join(
-        self, other: "Channel[Any]", *fields: str, outer: bool = False
+        self, other: "Channel[Any]", *fields: str, outer: bool = False, many: bool = False
     ) -> "Channel[dict[str, Any]]":
         """Merge each dict with the one in `other` that agrees in `fields`.
 
         An item with no partner is an error. With `outer` it passes, its partner's fields `None`.
+        With `many`, an item of either channel may have several partners, and gives a dict for each.
         """
         inputs = _recipes("join", [self, other])
-        return channel_of(Recipe("join", gathers.Join, inputs, _fields("join", fields), outer))
+        kind = gathers.JoinMany if many else gathers.Join
+        return channel_of(Recipe("join", kind, inputs, _fields("join", fields), outer))
 
     def product(self, other: "Channel[Any]") -> "Channel[Any]":
         """Give each item with each of `other`: merged if both are dicts, or else as a pair."""
@@ -240,6 +255,15 @@ def _matching(pattern: str) -> tuple[list[str], list[str]]:
         for link in walk.leading_up[:1]
     ]
     return list(dict.fromkeys(map(os.path.abspath, sorted(paths)))), notes
+
+
+def _root(root: object) -> str:
+    text = os.fspath(root) if isinstance(root, os.PathLike) else root
+    if isinstance(text, str) and (url := url_in(text)):
+        return url
+    if not isinstance(text, str) or not os.path.isdir(os.path.expanduser(text)):
+        raise _mistake("from_table", f"root must be a folder, and {text!r} is none.")
+    return os.path.abspath(os.path.expanduser(text))
 
 
 def _mistake(name: str, words: str) -> SwathError:

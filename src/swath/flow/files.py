@@ -110,7 +110,7 @@ class File(os.PathLike[str]):
         elif url := url_in(os.fspath(path)):
             self._content = Remote(url)
         elif type(path) is not str and isinstance(path, str) and hasattr(path, "folder"):
-            self._content = File(_cells_path(path, path.folder))._content
+            self._content = File(_cells_path(path))._content
         else:
             self._content = Given(os.path.abspath(os.path.expanduser(path)))
         self._shown: str | None = None
@@ -184,10 +184,12 @@ class File(os.PathLike[str]):
 Names = Mapping[File, str]  # of a task's inputs, in its folder
 
 
-def _cells_path(cell: str, folder: str) -> str:
+def _cells_path(cell: Any) -> str:
     """Return the file that a cell means: the one beside its sheet, or in the current folder."""
     text = os.path.expanduser(str(cell))
-    beside = os.path.join(folder, text)
+    beside = os.path.join(cell.folder, text)
+    if cell.is_root:
+        return beside
     if not os.path.exists(text):
         return beside if url_in(beside) or os.path.exists(beside) else text
     if os.path.exists(beside) and not os.path.samefile(text, beside):

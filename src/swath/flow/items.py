@@ -21,6 +21,7 @@ class Cell(str):
 
     __slots__ = ()
     folder: ClassVar[str]
+    is_root: ClassVar[bool] = False  # the user has chosen that folder, so no other can be meant
 
     def __reduce__(self) -> tuple[Any, ...]:
         return str, (str(self),)

@@ -1,7 +1,8 @@
 """Stacks the layers of settings that hold for one run, in their order of precedence."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from functools import reduce
+from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
@@ -9,9 +10,16 @@ from swath.model.errors import SwathError, did_you_mean
 from swath.model.rules import Rule, parse_rule
 from swath.model.settings import DEFINITIONS, WHERE_RUNS_ARE, Layer, Settings, parse_layer
 
-_TABLES = ("process", "backend", "rule", "profile")
+_TABLES = ("process", "label", "backend", "rule", "profile")
 
 Expand = Callable[[str, str], str]  # from a setting's name and its path as typed, to the real path
+
+
+class Table(NamedTuple):
+    """Holds the settings of one `[process.NAME]` or `[label.NAME]`."""
+
+    where: str  # its file, and any profile
+    layer: Layer
 
 
 class Configuration(Struct):
@@ -19,10 +27,12 @@ class Configuration(Struct):
 
     settings: Settings = field(default_factory=Settings)
     origins: dict[str, list[str]] = {}  # where each setting was given
-    processes: dict[str, list[Layer]] = {}
+    processes: dict[str, list[Table]] = {}
+    labels: dict[str, list[Table]] = {}
     backends: dict[str, dict[str, Any]] = {}
     rules: list[Rule] = []
     expand: Expand | None = None  # once it is known on which machine the paths are
+    workflows_file: str = ""  # the swath.toml beside a workflow, which other commands do not read
 
     @classmethod
     def from_documents(
@@ -53,16 +63,20 @@ class Configuration(Struct):
 
     def flags_to_find_runs(self) -> list[str]:
         """Return the flags that a command with no flag and no profile needs to find this run."""
+        unseen = ("a flag", self.workflows_file)
         return [
             word
             for name in WHERE_RUNS_ARE
-            if any(o == "a flag" or "[profile." in o for o in self.origins.get(name, ()))
+            if any(o in unseen or "[profile." in o for o in self.origins.get(name, ()))
             for word in (f"--{name}", getattr(self.settings, name))
         ]
 
     def for_process(self, name: str, decorated: Layer) -> Settings:
         settings = self.settings
-        for layer in (decorated, *self.processes.get(name, ())):
+        own = [table.layer for table in self.processes.get(name, ())]
+        label = reduce(Settings.with_layer, [decorated, *own], settings).label
+        labelled = [table.layer for table in self.labels.get(label or "", ())]
+        for layer in (decorated, *labelled, *own):
             settings = settings.with_layer({**layer, **self._image(layer.get("container"))})
         return settings
 
@@ -79,9 +93,14 @@ class Configuration(Struct):
 
     def _add_document(self, document: Mapping[str, Any], where: str) -> None:
         values = dict(document)
-        for name, table in _tables(values.pop("process", {}), where, "process").items():
-            layer = parse_layer(table, f"{where}, [process.{name}]", for_process=True)
-            self.processes.setdefault(name, []).append(layer)
+        for kind, found in (("process", self.processes), ("label", self.labels)):
+            if kind == "label" and isinstance(values.get(kind), str):  # the setting, and no table
+                continue
+            for name, table in _tables(values.pop(kind, {}), where, kind).items():
+                if kind == "label" and kind in table:
+                    raise SwathError(f"{where}, [label.{name}]: a label cannot have a label.")
+                layer = parse_layer(table, f"{where}, [{kind}.{name}]", for_process=True)
+                found.setdefault(name, []).append(Table(where, layer))
         for name, table in _tables(values.pop("backend", {}), where, "backend").items():
             self.backends.setdefault(name, {}).update(table)
         rules = values.pop("rule", [])

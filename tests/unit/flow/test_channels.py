@@ -185,3 +185,49 @@ def test_a_process_whose_keyword_failed_does_not_run(on_error, gathered):
     bench = Bench(add(Channel([1]), y=double.options(on_error=on_error)(x=-1)).collect())
     assert bench.run() == [gathered]
     assert "does not run, since the task behind y failed" in bench.said[0]
+
+
+def test_a_tables_paths_start_at_its_root_whatever_else_has_their_names(here):
+    for folder in ("sheets", "reads", "."):
+        Path(folder).mkdir(exist_ok=True)
+        Path(folder, "r.fq").write_text(folder)
+    Path("sheets/s.csv").write_text("sample,reads\na,r.fq\n")
+    seen = []
+
+    @swath.shell
+    def show(reads: File):
+        seen.append(reads.read_text())
+        return "true"
+
+    rows = Channel.from_table("sheets/s.csv", root="reads")
+    bench = Bench(rows | show, rows.map(lambda row: File(row["reads"])) | show)
+    bench.take()
+    assert (seen, bench.said) == (["reads", "reads"], [])
+    with pytest.raises(swath.SwathError, match="root must be a folder, and 'raeds' is none"):
+        Channel.from_table("sheets/s.csv", root="raeds")
+
+
+PATIENTS = Channel([{"p": 2, "age": 20}, {"p": 1, "age": 10}, {"p": 3, "age": 30}])
+SAMPLES = Channel([{"p": 1, "s": "a"}, {"p": 2, "s": "b"}, {"p": 1, "s": "c"}])
+
+
+@pytest.mark.parametrize("first", [0, -1])
+def test_a_join_pairs_one_with_many_on_either_side_whatever_the_timing(first):
+    patients, samples = PATIENTS | passes, SAMPLES | passes
+    joined = [
+        left.join(right, "p", many=True, outer=True).map(lambda item: (item["age"], item["s"]))
+        for left, right in [(patients, samples), (samples, patients)]
+    ]
+    assert Bench(*joined).run(choose=lambda tasks: tasks[first]) == [
+        [(20, "b"), (10, "a"), (10, "c"), (30, None)],
+        [(10, "a"), (20, "b"), (10, "c"), (30, None)],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("other", "words"),
+    [(Channel([{"p": 1}] * 2), "p=1 comes twice in both"), (PATIENTS, "p=3 has no partner")],
+)
+def test_a_join_with_many_still_wants_one_partner_for_each(other, words):
+    with pytest.raises(swath.SwathError, match=words):
+        results(SAMPLES.join(other, "p", many=True))

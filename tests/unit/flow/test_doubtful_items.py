@@ -95,7 +95,7 @@ def test_an_empty_subfolder_counts_in_its_folders_key():
     assert keys(channel) != before
 
 
-def test_a_compressed_file_is_not_cut_into_lines_whatever_it_is_called():
-    Path("reads.bgz").write_bytes(gzip.compress(b"a\nb\n"))
-    with pytest.raises(SwathError, match=r"reads\.bgz is gzip data, so it has no lines"):
+def test_a_binary_file_is_not_cut_into_lines_whatever_it_is_called():
+    Path("reads.bgz").write_bytes(gzip.compress(b"BAM\1\n"))
+    with pytest.raises(SwathError, match=r"reads\.bgz is a BAM or CRAM file, so it has no lines"):
         results(Channel.from_glob("reads.bgz").split_lines(1))

@@ -145,3 +145,37 @@ def test_a_store_from_a_flag_or_a_profile_must_be_named_to_later_commands(load):
     project = 'store = "a"\n[profile.p]\nstore = "b"'
     calls = [load(project), load(project, profile="p"), load(project, store="c")]
     assert [each.flags_to_find_runs()[:1] for each in calls] == [[], ["--store"], ["--store"]]
+
+
+def test_a_label_stands_between_a_decorator_and_the_processs_own_table(load):
+    configuration = load(
+        "[label.big]\ncpus = 8\nretries = 2\n[process.a]\nretries = 3\n[process.c]\nlabel = 'big'",
+        user="[label.big]\ncpus = 4\npack = 5",
+    )
+    decorated = parse_layer({"label": "big", "cpus": 2, "retries": 1, "group": 7}, "here")
+    found = [
+        configuration.for_process(name, layer)
+        for name, layer in [("a", decorated), ("b", decorated), ("c", {}), ("d", {})]
+    ]
+    assert [(each.cpus, each.retries, each.pack, each.group) for each in found] == [
+        ((8,), 3, 5, 7),
+        ((8,), 2, 5, 7),
+        ((8,), 2, 5, None),
+        ((None,), 0, 1, None),
+    ]
+    with pytest.raises(SwathError, match=r"\[label.a\]: a label cannot have a label"):
+        load("[label.a]\nlabel = 'b'")
+
+
+def test_the_file_beside_a_workflow_is_read_once_below_the_current_folders(load, tmp_path):
+    load("retries = 1\nsetup = 'here'", user="pack = 2\ngroup = 2")
+    (tmp_path / "lab").mkdir()
+    (tmp_path / "lab/swath.toml").write_text("retries = 3\ngroup = 3\nsetup = 'lab'\nstore = 's'")
+    (tmp_path / "linked.py").symlink_to("lab/w.py")
+    for path in ("lab/w.py", "linked.py"):
+        configuration = load_configuration({}, "a flag", workflow=path)
+        found = configuration.settings
+        assert (found.pack, found.group, found.retries, found.setup) == (2, 3, 1, ("lab", "here"))
+        assert configuration.flags_to_find_runs() == ["--store", "s"]
+    for path in ("w.py", str(tmp_path / "w.py")):
+        assert load_configuration({}, "a flag", workflow=path).settings.setup == ("here",)

@@ -55,8 +55,9 @@ class Collect(Gather):
 
     numbered = True
 
-    def set_up(self, name: str = "") -> None:
+    def set_up(self, name: str = "", header: int = 0) -> None:
         self._name = name  # of what it makes, if that is a file
+        self._header = header
         self._placed: list[Placed] = []
 
     def accept(self, port: int, position: Position, item: Any) -> None:
@@ -88,7 +89,14 @@ class ConcatFiles(Collect):
     def combine(self, items: list[Any]) -> File:
         run = self.run
         run.stamps.look_ahead(each for each in items if isinstance(each, Content))
-        return file_of(Concatenation(self._name, items, run.stamps, run.files))
+        if not self._header:
+            return file_of(Concatenation(self._name, items, run.stamps, run.files))
+        from swath.flow.results.texts import UnderOneHeader
+
+        def say(text: str) -> None:
+            run.say(f"{self.where}: {text}")
+
+        return file_of(UnderOneHeader(self._name, items, run.stamps, run.files, self._header, say))
 
 
 class Batch(Merger):
@@ -197,32 +205,43 @@ class Join(Gather):
     def set_up(self, names: tuple[str, ...], outer: bool) -> None:
         self._names = names
         self._outer = outer
-        self._single: tuple[dict[Hashable, Placed], ...] = ({}, {})
+        self._kept: tuple[dict[Hashable, list[Placed]], ...] = ({}, {})  # for partners to come
         self._paired: set[Hashable] = set()
         self._fields: tuple[set[str], ...] = tuple(set(node.fields) for node in self.inputs)
 
     def accept(self, port: int, position: Position, item: Any) -> None:
         key = _key_of(item, self._names)
-        if key in self._paired or key in self._single[port]:
-            raise Mistake(
-                f"{_describe_key(item, self._names)} comes twice in the {_SIDES[port]} channel. "
-                "Join on more fields, or use group_by first."
-            )
         if self._outer:
             self._fields[port].update(item)
-        partner = self._single[1 - port].pop(key, None)
-        if partner is None:
-            self._single[port][key] = position, item
-            return
-        self._paired.add(key)
-        left, right = (partner, (position, item)) if port else ((position, item), partner)
-        for side, placed in enumerate((left, right)):
-            self.note_sources(nth(0) + left[0], side, [placed])
-        self.emit(nth(0) + left[0], _both(left[1], right[1]))
+        for partner in self._partners(port, key, (position, item)):
+            self._paired.add(key)
+            left, right = (partner, (position, item)) if port else ((position, item), partner)
+            of_pair = self._position(left[0], right[0])
+            for side, placed in enumerate((left, right)):
+                self.note_sources(of_pair, side, [placed])
+            self.emit(of_pair, _both(left[1], right[1]))
+
+    def _partners(self, port: int, key: Hashable, placed: Placed) -> list[Placed]:
+        """Return an item's partners so far, and keep the item if it may get more."""
+        if key in self._paired or key in self._kept[port]:
+            raise Mistake(
+                f"{_describe_key(placed[1], self._names)} comes twice in the {_SIDES[port]} "
+                "channel. Join on more fields, use group_by first, or pass many=True."
+            )
+        if not (partners := self._kept[1 - port].pop(key, [])):
+            self._kept[port][key] = [placed]
+        return partners
+
+    def _position(self, left: Position, right: Position) -> Position:
+        return nth(0) + left
+
+    def _alone(self, port: int) -> list[Placed]:
+        kept = self._kept[port]
+        return sorted(each for key in kept.keys() - self._paired for each in kept[key])
 
     def finish(self, whole: bool) -> None:
-        for port, single in enumerate(self._single):
-            placed, other = sorted(single.values()), self.inputs[1 - port]
+        for port in (0, 1):
+            placed, other = self._alone(port), self.inputs[1 - port]
             if not placed:
                 continue
             if not other.is_whole():
@@ -253,13 +272,30 @@ class Join(Gather):
 
     def _unmatched(self, port: int, placed: list[Placed]) -> str:
         more = f", nor have {len(placed) - 1:,} more" if len(placed) > 1 else ""
-        others = [_describe_key(item, self._names) for _, item in self._single[1 - port].values()]
+        others = [_describe_key(item, self._names) for _, item in self._alone(1 - port)]
         return (
             f"{_describe_key(placed[0][1], self._names)} has no partner in the {_SIDES[1 - port]} "
             f"channel{more}. "
             + (f"Left over there: {others[0]}. " if others else "")
             + "To keep such items, pass outer=True."
         )
+
+
+class JoinMany(Join):
+    """Is a `Join` in which a key may come more than once, though in only one of the channels."""
+
+    def _partners(self, port: int, key: Hashable, placed: Placed) -> list[Placed]:
+        own, partners = self._kept[port].setdefault(key, []), self._kept[1 - port].get(key, [])
+        own.append(placed)
+        if len(own) > 1 and len(partners) > 1:
+            raise Mistake(
+                f"{_describe_key(placed[1], self._names)} comes twice in both channels, and many "
+                "pairs one with many. Join on more fields, or use group_by first."
+            )
+        return partners
+
+    def _position(self, left: Position, right: Position) -> Position:
+        return nth(0) + left + right
 
 
 class Product(Gather):

@@ -1,14 +1,15 @@
 """These nodes start a stream, end it, or deal with its items one by one."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from itertools import islice
 from operator import itemgetter
 from pathlib import PurePath
 from typing import Any
 
 from swath.flow.calls import SCALARS
-from swath.flow.files import File, content_of, file_of
+from swath.flow.files import Content, File, content_of, file_of
 from swath.flow.graph.node import COUNT_BYTES, END, Node, Position, Sources, nth
 from swath.flow.items import field, files_in, merged, own_name, path_named
 from swath.flow.mistakes import Mistake, brief
@@ -174,25 +175,34 @@ class SplitLines(Node):
         file = File(path_named(value) if isinstance(value, str) else value)
         whole = content_of(file)
         whole.identity(self.run.stamps)  # its state before it is read, or an error if it is absent
-        start = 0
-        for n, length in enumerate(list(self._lengths(file))):
+        with explaining(f"cannot read {file.name}", OSError, Mistake):
+            whole, lengths = self._measure(whole)
+        file, start = file_of(whole), 0
+        for n, length in enumerate(lengths):
             part_name = f"{file.stem}.{n + 1}{file.suffix}"
             part = FilePart(part_name, whole, start, length, self.run.files)
             start += length
             self.emit(position + nth(n), _in_place_of(item, name, file_of(part)))
 
-    def _lengths(self, file: File) -> Iterator[int]:
+    def _measure(self, content: Content) -> tuple[Content, list[int]]:
+        """Return a file's text, unpacked if need be, and the bytes in each of its parts."""
+        from swath.flow.results.texts import GZIP, Gunzipped, gunzipped
         from swath.tables.opening import HEAD_BYTES, format_of
 
-        with explaining(f"cannot read {file.name}", OSError, Mistake), file.open("rb") as lines:
-            if found := format_of(lines.read(HEAD_BYTES)):
+        with ExitStack() as stack:
+            lines, text = stack.enter_context(content.open()), content
+            found = format_of(lines.read(HEAD_BYTES))
+            if found and found[0] == GZIP:
+                lines = stack.enter_context(gunzipped(content))
+                text = Gunzipped(content, self.run.stamps, self.run.files)
+                found = format_of(lines.read(HEAD_BYTES))
+            if found:
                 raise Mistake(
-                    f"{file.name} is {found[0]}, so it has no lines to cut. "
+                    f"{content.name} is {found[0]}, so it has no lines to cut. "
                     "Make text of it in a process."
                 )
             lines.seek(0)
-            while length := sum(map(len, islice(lines, self._lines))):
-                yield length
+            return text, list(iter(lambda: sum(map(len, islice(lines, self._lines))), 0))
 
 
 def _in_place_of(item: Any, name: str | None, value: Any) -> Any:

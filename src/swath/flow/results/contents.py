@@ -231,17 +231,20 @@ class Concatenation(_InStore):
 
     def _pieces(self) -> Iterator[bytes]:
         for part in self._parts:
-            if isinstance(part, bytes):
-                yield part
-                continue
-            sums = None if part.packed_bytes else part.item().checksums
-            content = 0
-            with part.open() as file:
-                while piece := file.read(_PIECE_BYTES):
-                    content = crc32(piece, content) if sums else 0
-                    yield piece
-            if sums and content != sums.content:
-                raise Mistake(f"{part.name} has changed in the store. Run again to make it anew.")
+            yield from self._pieces_of(part)
+
+    def _pieces_of(self, part: Content | bytes) -> Iterator[bytes]:
+        if isinstance(part, bytes):
+            yield part
+            return
+        sums = None if part.packed_bytes else part.item().checksums
+        content = 0
+        with part.open() as file:
+            while piece := file.read(_PIECE_BYTES):
+                content = crc32(piece, content) if sums else 0
+                yield piece
+        if sums and content != sums.content:
+            raise Mistake(f"{part.name} has changed in the store. Run again to make it anew.")
 
 
 def _place(content: Content) -> bytes:
