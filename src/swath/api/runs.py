@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
 from functools import cache
+from shlex import quote
 
 from msgspec import structs
 
@@ -17,13 +18,16 @@ from swath.model.configuration import Configuration
 from swath.model.errors import SchedulerBusy, SchedulerError, SwathError, say
 from swath.model.jobs import Fate, Phase
 from swath.model.policy import Policy, pause_at
+from swath.report.selection import Selection
+from swath.report.text import task_name
 from swath.report.verdicts import progress_of_all
 from swath.report.watching import Offer
 from swath.sites.base import Site
 from swath.state import entries
 from swath.state.progress import Progress
+from swath.state.tasks import OPEN
 from swath.store import detached, journal, leases, overview
-from swath.store.history import History, latest_run
+from swath.store.history import History, TaskRow, latest_run
 from swath.store.layout import RunName
 from swath.store.leases import DriverWatch, Life
 from swath.transport.clock import Clock
@@ -150,6 +154,30 @@ class Runs:
             raise SwathError(f"jobs have not left the queue, so cancel again; {error}.") from None
         return histories
 
+    def cancel_tasks(self, run: RunName, selections: Sequence[Selection]) -> list[TaskRow]:
+        """Have a run's driver end the task that each selection names, and say how they stand."""
+        history = self.reader([run])(run)
+        rows = dict.fromkeys(_the_task(history, each) for each in selections)
+        unfinished = [row.task for row in rows if row.state in OPEN]
+        driver = history.driver_status.journal
+        give_up = self._clock.now() + _DRIVER_SECONDS
+        if unfinished:
+            _require_driver(run, history.driver_status)
+        try:
+            detached.ask_to_cancel_tasks(self.store, run, driver, unfinished)
+            while any(history.row(task).state in OPEN for task in unfinished):
+                if self._clock.now() > give_up:
+                    raise SwathError(f"the driver of run {run} does not answer. Try again.")
+                self._clock.sleep(max(0.2, self.store.volume.pace_seconds))
+                unheard = detached.asked_of(self.store, run, driver).tasks
+                if not (unheard and self._driver_status(run).looks_live):
+                    history = self._read(run)
+                    if not history.end:
+                        _require_driver(run, history.driver_status)
+        finally:
+            detached.forget_asking(self.store, run, driver, unfinished)
+        return [history.row(row.task) for row in rows]
+
     def _read(self, run: RunName) -> History:
         return History(self.store, run, self._clock.time())
 
@@ -232,6 +260,28 @@ class Runs:
 
     def _driver_status(self, run: RunName) -> leases.DriverStatus:
         return leases.driver_status(self.store, run, self._clock.time(), leases.this_host())
+
+
+def _the_task(history: History, selection: Selection) -> TaskRow:
+    selection.check(history)
+    # A driver that took the run over may have given the name to another task, which is the later.
+    rows = sorted(filter(selection.has, history.tasks()), key=lambda row: row.state in OPEN)
+    by_name = {task_name(row.process, row.source_index): row for row in rows}
+    if len(by_name) > 1:
+        raise SwathError(
+            f"several processes of run {history.run} have a task {selection.source_index}. "
+            f"Name the one to cancel, as in --task {quote(list(by_name)[-1])}"
+        )
+    return rows[-1]
+
+
+def _require_driver(run: RunName, seen: leases.DriverStatus) -> None:
+    if not seen.looks_live:
+        why = "is detached" if seen.life is Life.DETACHED else "has lost its driver"
+        raise SwathError(
+            f"run {run} {why}, and only a driver can cancel single tasks. "
+            f"Cancel all of it with: swath cancel {run}"
+        )
 
 
 def _driver_has_ended(drivers: DriverWatch, run: RunName) -> bool:

@@ -208,13 +208,17 @@ def heartbeat(site: Site, lease: leases.Lease, driver: Stoppable) -> Iterator[No
     over = threading.Event()
 
     def beat() -> None:
-        asked = False
+        is_stopping = False
         while not over.wait(leases.BEAT_SECONDS):
             try:
                 lease.confirm()
                 lease.journal.beat(site.clock.time())
-                if not asked and detached.is_asked_to_cancel(lease.store, lease.run, lease.number):
-                    asked = True
+                asked = detached.asked_of(lease.store, lease.run, lease.number)
+                if asked.tasks and isinstance(driver, Driver):
+                    driver.cancel_for_user(asked.tasks)
+                    detached.forget_asking(lease.store, lease.run, lease.number, asked.tasks)
+                if asked.to_stop and not is_stopping:
+                    is_stopping = True
                     site.say(f"swath cancel has asked run {lease.run} to stop.")
                     driver.interrupt()
             except Exception as error:

@@ -89,7 +89,7 @@ class DriverLink(Protocol):
         """Take back what is queued, where the backend can, so that `still_wants` is asked again."""
 
     def cancel(self, process: str, indices: Collection[int]) -> None:
-        """End these tasks, which then get no outcome. Others of their groups run again for free."""
+        """End these tasks, which then get no outcome. Others of their groups are left alone."""
 
     def knows(self, key: bytes) -> bool:
         """Say whether an earlier run or driver had a task with this key. Ask from its thread."""
@@ -184,7 +184,7 @@ class TaskSource(Protocol):
         return
 
     def finished(self, outcome: Outcome) -> None:
-        """Take a task's one outcome. It has none if it is cancelled, or the run ends early."""
+        """Take a task's one outcome. It has none if its source cancels it or the run ends early."""
         return
 
     def objection(self, outcome: Outcome) -> str | None:

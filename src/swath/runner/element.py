@@ -20,6 +20,7 @@ from .children import SLOT_VARIABLE, Children
 from .endings import CannotStart, Ending
 from .launcher import Launcher, Steps, task_environment
 from .log_writer import LogWriter
+from .notices import Notices
 from .own_job import OwnJob
 from .signals import Relay, SignalWatch
 from .slot import Slot
@@ -94,6 +95,10 @@ class ElementLoop:
             from .chain import ChainStep
 
             self._chain = ChainStep(header.chain, store, writer)
+        self._notices = Notices(store, header.salt)
+        # An element with one task is cancelled whole, and a detached one has no driver.
+        self._may_be_told = group.count > 1 and not header.chain
+        self._array_size = group.elements
         self._store = store
         self._bash = bash
         self._slot_count = min(header.pack, group.count)
@@ -132,6 +137,7 @@ class ElementLoop:
         writer.flush()
         if self._header.signals:
             writer.pulse_in_background()
+        self._end_cancelled_tasks()
         busy = [self._work(slot) for slot in self._slots]
         try:
             while busy and not signals.stop:
@@ -191,12 +197,25 @@ class ElementLoop:
             if self.started < self._kept:
                 entry = next(self._entries)
                 self.started += 1
+                if self._is_cancelled(entry.task):
+                    continue
                 steps = self._chain.run(slot, entry) if self._chain else slot.run(entry)
                 succeeded = yield from steps
-                self._recalled |= not succeeded and entry.attempt == self._header.fatal_attempt
+                if not succeeded and entry.attempt == self._header.fatal_attempt:
+                    self._recalled |= not self._is_cancelled(entry.task)
                 self._later_starters.add(slot)
         self._writer.flush()
         yield from slot.close()
+
+    def _is_cancelled(self, task: int) -> bool:
+        return (self._header.array, task) in self._notices.cancelled
+
+    def _end_cancelled_tasks(self) -> None:
+        if self._may_be_told:
+            self._notices.look_if_due(self._array_size)
+        for slot in self._slots if self._notices.cancelled else ():
+            if slot.started_at < math.inf and self._is_cancelled(slot.task):
+                slot.launcher.cut_short(Ending(Cause.CANCELLED))
 
     def _hand_back_if_late(self) -> None:
         # Every slot starts its first task whatever the time, so that handing back always ends.
@@ -242,6 +261,7 @@ class ElementLoop:
             self._hand_back_if_late()
             if not self._signals.stop:
                 self._watch_tasks()
+                self._end_cancelled_tasks()
         output_due = math.inf
         for slot in self._slots:
             slot.tend(stopping=bool(self._signals.stop))

@@ -76,7 +76,7 @@ class Launcher:
 
     def start_clock(self, seconds: float) -> None:
         """Give the task that starts now this much time."""
-        self.deadline = clock.now() + seconds
+        self.deadline, self._cut = clock.now() + seconds, None
         if signals := self.header.signals:
             # The scheduler would warn only before the end of the element, which may be much later.
             ahead = signals.warning_seconds or -math.inf

@@ -58,6 +58,11 @@ class Slot:
         self._own: tuple[object, ...] = {}, None  # the `env` and `container` that it is set up for
         self._set_up(header)
 
+    @property
+    def task(self) -> int:
+        """Return the number of the task that is running, or that ran last."""
+        return self._entry.task
+
     def run(self, entry: Entry, most_seconds: float = math.inf) -> Steps[bool]:
         """Run the task, log it, and say whether it succeeded."""
         self.started_at = clock.worked()

@@ -1,4 +1,8 @@
-"""This module finds and closes detached runs in a store, and marks any run to be cancelled."""
+"""This module finds and closes detached runs, and marks any run or task to be cancelled."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from swath.state import entries
 from swath.store import journal
@@ -46,5 +50,25 @@ def ask_to_cancel(store: Store, run: RunName, driver: int) -> None:
     store.volume.create(f"{run.folder}/cancel-{driver}", [])
 
 
-def is_asked_to_cancel(store: Store, run: RunName, driver: int) -> bool:
-    return f"cancel-{driver}" in store.volume.list(run.folder)
+class Asked(NamedTuple):
+    """This is what `swath cancel` has asked of one driver."""
+
+    to_stop: bool
+    tasks: list[int]  # to cancel, by their numbers in the run
+
+
+def ask_to_cancel_tasks(store: Store, run: RunName, driver: int, tasks: Iterable[int]) -> None:
+    for task in tasks:
+        store.volume.create(f"{run.folder}/cancel-{driver}-{task}", [])
+
+
+def forget_asking(store: Store, run: RunName, driver: int, tasks: Iterable[int]) -> None:
+    """Remove the marks of these tasks. A driver does so to show that it has heard."""
+    for task in tasks:
+        store.volume.remove(f"{run.folder}/cancel-{driver}-{task}")
+
+
+def asked_of(store: Store, run: RunName, driver: int) -> Asked:
+    names = store.volume.list(run.folder)
+    marks = filter(None, map(re.compile(f"cancel-{driver}-([0-9]+)").fullmatch, names))
+    return Asked(f"cancel-{driver}" in names, [int(mark[1]) for mark in marks])

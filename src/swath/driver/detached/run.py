@@ -76,7 +76,7 @@ class DetachedRun:
     def update(self, states: Mapping[str, Mapping[int, ElementState]]) -> None:
         """Take in what the scheduler has just said, and then what the logs say."""
         state, now = self._state, self.site.clock.now()
-        self.cancelled = detached.is_asked_to_cancel(self.site.store, self.run, 1)
+        self.cancelled = detached.asked_of(self.site.store, self.run, 1).to_stop
         state.read(self.history.logs.read_to_end())
         by_array = {array: states.get(array.job, {}) for array in state.arrays.values()}
         state.observe(by_array, now, self.site.limits.lags)
