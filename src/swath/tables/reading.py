@@ -23,7 +23,7 @@ _CURE = 'Save the table as "CSV UTF-8" or as .xlsx.'
 _OTHER_TEXTS = {  # by how they start
     "JSON": r"""\{\s*["'}]|\[\s*[\[{"\]]|\[\s*\n""",
     "HTML or XML": r"(?i:<(!doctype|!--|\?xml|html|head|meta|body|div|table)\b)",
-    "YAML": r"(#.*+\s++)*+(---\r?\n|- +[\w-]+: |[\w-]+: *\r?\n(#.*\n)* *(- | [\w-]+:))",
+    "YAML": r"(?>(#.*+\s++)*)(---\r?\n|- +[\w-]+: |[\w-]+: *\r?\n(#.*\n)* *(- | [\w-]+:))",
     "Markdown, or a drawn table": (
         r'```|([^"\n]*+\n){0,9}? *+(\|?[ :]*+[-=]{2,}+[ :]*+[|+]|\+[-=]{2})[-=+|: ]*+\r?\n'
     ),

@@ -7,6 +7,9 @@ from itertools import chain
 LONGEST_CELL_BYTES = 64 * 1024 * 1024
 LONGEST_HEADER_BYTES = 16 * 1024 * 1024
 _SEPARATORS = rb",;|\t"
+# It repeats a choice and never goes back. Before Python 3.11.5, as on Debian 12, *+ goes on from
+# the wrong place unless the last choice fails at once.
+_REPEATED = rb"(?:%s|(?!))*+"
 
 
 def one_line_a_row(pieces: Iterable[bytes]) -> Iterator[bytes]:
@@ -46,10 +49,12 @@ def _cells_with_breaks(separators: bytes) -> re.Pattern[bytes]:
     """Match up to the next quoted cell that has an LF, or that the data ends in."""
     opening = rb'(?<![^%s\n \xbf])"' % separators  # the last ends a byte order mark
     closing = rb'" *?(?=[%s\r\n])' % separators
-    in_one_line = opening + rb'(?:[^"\n]++|"")*+' + closing
+    in_one_line = opening + _REPEATED % rb'[^"\n]++|""' + closing
     # A quote within it is doubled, or as Spark and MySQL have it, follows a backslash.
-    cell = opening + rb'(?:(?:[^"]++|"")*+|(?:[^"\\]++|\\.?)*+)(?:%s|(?:" *)?\Z)' % closing
-    return re.compile(rb'(?:[^"]++|%s|(?!%s)")*+(?P<cell>%s)?' % (in_one_line, cell, cell), re.S)
+    doubled, escaped = _REPEATED % rb'[^"]++|""', _REPEATED % rb'[^"\\]++|\\.?'
+    cell = opening + rb'(?:%s|%s)(?:%s|(?:" *)?\Z)' % (doubled, escaped, closing)
+    before = _REPEATED % (rb'[^"]++|%s|(?!%s)"' % (in_one_line, cell))
+    return re.compile(before + rb"(?P<cell>%s)?" % cell, re.S)
 
 
 def first_row(pieces: Iterable[bytes]) -> bytes | None:
