@@ -24,6 +24,7 @@ from swath.model.units import parse_count, parse_size
 @click.option("--chunks", metavar="N", help="At most N parts, of about equal size.")
 @click.option("--size", metavar="BYTES", help="Parts of about this size: 65536, 100M.")
 @click.option("--record-lines", metavar="N", help="Keep records of N lines whole: 4 for FASTQ.")
+@click.option("--record-start", metavar="TEXT", help="Cut only before such a line: '>' for FASTA.")
 @click.option("--header", is_flag=True, help="Give every part the first row, and print it once.")
 @click.option("--resume", is_flag=True, help="Skip what has succeeded, and take over live jobs.")
 @options.quiet_flag
@@ -37,6 +38,7 @@ def chunk_command(
     chunks: str | None,
     size: str | None,
     record_lines: str | None,
+    record_start: str | None,
     header: bool,
     resume: bool,
     quiet: bool,
@@ -64,10 +66,14 @@ def chunk_command(
     if not command:
         raise SwathError("there is no command. Try: swath chunk --lines 1000 -i in.txt 'wc -w'")
     cutting = _choose_cutting(lines, chunks, size, record_lines, header)
+    if record_start is not None:
+        cutting = _with_record_start(cutting, record_start)
     site = open_site(configuration)
     whole = ChunkInput(input_path, site.folder)
     if header:
         whole.check_header()
+    if cutting.record_start:
+        whole.check_record_start(cutting.record_start)
     output = ChunkOutput(output_path, whole.status)
     target = None if dry_run else output
     source = ChunkSource(command, whole, cutting, target, configuration, site.folder, resume=resume)
@@ -105,3 +111,11 @@ def _choose_cutting(
             f"--lines {lines} would cut a record in two. Give a multiple of {record_lines}."
         )
     return cutting
+
+
+def _with_record_start(cutting: Cutting, text: str) -> Cutting:
+    if cutting.record_lines > 1 or cutting.header:
+        raise SwathError("--record-start cannot go with --record-lines or --header. Give one.")
+    if not text or "\n" in text:
+        raise SwathError("--record-start needs the text that a record's first line starts with.")
+    return cutting._replace(record_start=os.fsencode(text))

@@ -1,5 +1,6 @@
 import io
 import math
+import re
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -50,3 +51,16 @@ def test_equal_lines_give_even_parts(lines, chunks):
     counts = [part.count(b"\n") for part in parts_of(b"line\n" * lines, Cutting(chunks=chunks))]
     assert len(counts) == min(lines, chunks)
     assert max(counts) == math.ceil(lines / chunks)
+
+
+LINES = st.sampled_from([b">>a\n", b">a >>\r\n", b"\n", b">", b"A" * 4093 + b"\n", b"C\n" * 2047])
+
+
+@given(st.lists(LINES, max_size=12).map(b"".join), st.sampled_from([b">", b">>"]))
+def test_parts_begin_where_records_do(data, start):
+    records = [each for each in re.split(rb"(?<=\n)(?=%s)" % start, data) if each]
+    assert parts_of(data, Cutting(lines=1, record_start=start)) == records
+    for cutting in (Cutting(size=5000), Cutting(chunks=3)):
+        parts = parts_of(data, cutting._replace(record_start=start))
+        assert all(part.startswith(start) for part in parts[1:])
+    assert len(parts) <= 3

@@ -17,6 +17,7 @@ class Cutting(NamedTuple):
     size: int | None = None
     record_lines: int = 1
     header: bool = False  # it is a table, in which a row counts as a line
+    record_start: bytes = b""  # a part ends only before a line that starts so
 
 
 class Part(NamedTuple):
@@ -62,6 +63,8 @@ def cut(whole: BinaryIO, cutting: Cutting) -> Iterator[Part]:
             least = cutting.size or -((start - total) // parts_left)
             end = _after_record(file, start, min(start + least, total) - 1, cutting.record_lines)
             parts_left -= 1
+        if cutting.record_start:
+            end = _next_record(whole, end, cutting.record_start)
         if not start < end <= total:
             raise OSError(0, "it changed while it was read")
         yield Part(header, start, end - start)
@@ -77,6 +80,18 @@ def _after_record(file: BinaryIO | _Rows, start: int, inside: int, record_lines:
             lines_before += block.count(b"\n")
             start += len(block)
     return _after_lines(file, inside, record_lines - lines_before % record_lines)
+
+
+def _next_record(file: BinaryIO, line: int, start: bytes) -> int:
+    """Return the offset of the first line from `line` on that starts so, or the end of the file."""
+    mark, size = b"\n" + start, _SMALLEST_READ
+    offset = file.seek(line - 1)
+    while len(block := file.read(size + len(mark))) >= len(mark):
+        if (found := block.find(mark)) >= 0:
+            return offset + found + 1
+        offset = file.seek(offset + len(block) - len(start))
+        size = min(2 * size, _LARGEST_READ)
+    return offset + len(block)
 
 
 def _after_lines(file: BinaryIO | _Rows, offset: int, count: int) -> int:

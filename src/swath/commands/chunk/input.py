@@ -57,6 +57,17 @@ class ChunkInput:
             shown = first.decode(errors="replace").strip()
             say(f"every part gets {shown!r} as its header. If that is a title, remove it first.")
 
+    def check_record_start(self, start: bytes) -> None:
+        """Refuse FASTQ, whose records no first character marks. Tell if no record is in sight."""
+        head = self._content.head.removeprefix(b"\xef\xbb\xbf")
+        if re.match(rb"@.*\n.*\n\+", head) and start in (b"@", b">"):
+            raise SwathError(
+                f"{self.name} is FASTQ, where a line of qualities may start with @ or > too. "
+                "Give --record-lines 4 instead of --record-start."
+            )
+        if head and b"\n" + start not in b"\n" + head:
+            say(f"no line near the top of {self.name} starts with {os.fsdecode(start)!r}.")
+
     def spool(self, files: StoredFiles) -> None:
         """Copy the input into the store. A pipe then counts by content, and a file by its stamp."""
         digest = blake2b(digest_size=16)
