@@ -72,6 +72,7 @@ def submit(
     after_each: Run | str | None = None,
     after_any: Run | str | Iterable[Run | str] = (),
     name: str | None = None,
+    resume: bool = False,
     profile: str | None = None,
     **settings: Unpack[CommandSettings],
 ) -> Run:
@@ -81,6 +82,7 @@ def submit(
     each number below `count`; with none of these, once. `after` names runs, or jobs as "job:123",
     all of whose tasks must succeed first. `after_each` has task i wait for task i of that run.
     `after_any` names runs or jobs that must have ended first, however they did.
+    With `resume`, only the tasks that have not succeeded in an earlier run are queued.
     `settings` are such as `on`, `memory` and `retries`, and stand over swath.toml.
     """
     if not (isinstance(command, str) and command.strip()) or "\0" in command:
@@ -99,6 +101,7 @@ def submit(
         None if after_each is None else _name_of(after_each, site),
         _names_of(after_any, site),
         name,
+        resume=resume,
     )
     return submission.queue()
 
@@ -126,6 +129,8 @@ class CheckedRun:
         after_each: str | None,
         after_any: Sequence[str],
         name: str | None,
+        *,
+        resume: bool,
     ) -> None:
         """Check the run. With no `values`, the command runs once, as it stands."""
         if values is None:
@@ -136,13 +141,15 @@ class CheckedRun:
         # A name must go on meaning this run, even if the same command is submitted again.
         self._work = Work(f"submit {command}".strip(), word, os.urandom(8), name)
         self._stem = self._work.stem(site.folder)
+        if resume:
+            Runs(configuration, site).notice_endings()
         self.predecessors = Predecessors(site, after, after_each, after_any)
         source = MapSource(
             command if values else "",
             values or sources.from_rows([(command,)], 1),
             configuration,
             site.folder,
-            resume=False,
+            resume=resume,
             ordered=False,
             prints=False,
             files=site.files_to_send,

@@ -8,6 +8,7 @@ import click
 
 from swath.cli import options
 from swath.cli.completion import runs_argument
+from swath.cli.values import ValueFlags, value_flags
 from swath.model.errors import SwathError, say
 from swath.model.settings import WHERE_RUNS_ARE, Scope
 from swath.model.units import parse_time, plural
@@ -23,7 +24,7 @@ _TIMED_OUT = 124  # as timeout(1) has it
     "submit", cls=options.OptionsFirst, short_help="Queue a command for each value, and return."
 )
 @click.argument("words", nargs=-1, metavar="COMMAND... [::: VALUE...]...")
-@options.value_flags
+@value_flags
 @click.option(
     "--after", metavar="RUN", multiple=True, help="Start once this run, or job:ID, has succeeded."
 )
@@ -33,16 +34,15 @@ _TIMED_OUT = 124  # as timeout(1) has it
 @click.option(
     "--after-any", metavar="RUN", multiple=True, help="Start once it has ended, however it did."
 )
+@click.option("--resume", is_flag=True, help="Queue only the tasks that have not succeeded.")
 @options.run_flags
 @options.setting_flags(options.settings_in(Scope.RUN, Scope.TASKS, Scope.COMMANDS))
 def submit_command(
     words: tuple[str, ...],
-    table: str | None,
-    count: str | None,
-    null: bool,
     after: tuple[str, ...],
     after_each: tuple[str, ...],
     after_any: tuple[str, ...],
+    resume: bool,
     name: str | None,
     dry_run: bool,
     **flags: Any,
@@ -60,24 +60,30 @@ def submit_command(
     """
     from swath.api.detached import CheckedRun
     from swath.api.session import open_site
-    from swath.commands.map.values import choose_values, split_words
+    from swath.commands.map.values import split_words
     from swath.report.ending import describe_preview
 
+    given = ValueFlags.taken_from(flags)
     configuration = options.configure(flags)
     command, sources = split_words(words)
     if len(after_each) > 1:
         raise SwathError("--after-each takes one run. Give the others with --after.")
     values = None
-    if sources or table is not None or count is not None:
-        values = choose_values(command, sources, table, count, null)
-    elif not command or null:
+    if sources or given.name_a_source:
+        values = given.read(command, sources)
+    elif not command or given.null or given.regroups:
         raise SwathError(
             "there is nothing to submit. Give a command, and any values after ::: or with "
             "--count or --table. To read them from standard input, end with: :::: -"
         )
     partner = after_each[0] if after_each else None
     site = open_site(configuration)
-    submission = CheckedRun(configuration, site, command, values, after, partner, after_any, name)
+    values = values and given.regroup(values, site)
+    submission = CheckedRun(
+        configuration, site, command, values, after, partner, after_any, name, resume=resume
+    )
+    if reused := len(submission.launch.reused):
+        say(f"{plural(reused, 'task')} succeeded earlier, and will not run again.")
     if dry_run:
         sys.stdout.buffer.write(describe_preview(submission.preview()))
         return
@@ -86,6 +92,8 @@ def submit_command(
     tasks = plural(sum(len(group) for groups in arrays for group in groups), "task")
     if cancel_reason := submission.predecessors.cancel_reason:
         say(f"run {run.name} is cancelled already, since {cancel_reason}.")
+    elif reused and not arrays:
+        say(f"run {run.name} has nothing left to queue.")
     elif not values and "{}" in command:
         say(f"run {run.name} has no values, so it runs once and its {{}} stays as it is.")
     else:

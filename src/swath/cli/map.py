@@ -7,25 +7,27 @@ from typing import Any
 import click
 
 from swath.cli import options
+from swath.cli.values import ValueFlags, value_flags
 from swath.model.settings import Scope
 
 
 @click.command("map", cls=options.OptionsFirst, short_help="Run a command for each value.")
 @click.argument("words", nargs=-1, metavar="[COMMAND]... [::: VALUE...]...")
-@options.value_flags
+@value_flags
 @click.option(
-    "-k", "--keep-order/--unordered", default=True, help="Print in input order, or as tasks finish."
+    "-k", "--keep-order/--unordered", default=None, help="Print in input order, or as tasks finish."
 )
+@click.option("--tag", is_flag=True, help="Print each line after its task's values and a tab.")
+@click.option("--line-buffer", "--lb", is_flag=True, help="Print lines while the tasks run.")
 @click.option("--resume", is_flag=True, help="Skip what has succeeded, and take over live jobs.")
 @options.quiet_flag
 @options.run_flags
 @options.setting_flags(options.settings_in(Scope.RUN, Scope.TASKS, Scope.COMMANDS))
 def map_command(
     words: tuple[str, ...],
-    table: str | None,
-    count: str | None,
-    null: bool,
-    keep_order: bool,
+    keep_order: bool | None,
+    tag: bool,
+    line_buffer: bool,
     resume: bool,
     quiet: bool,
     name: str | None,
@@ -48,24 +50,28 @@ def map_command(
       {.}   without its ending     {2}     the second source's value
       {/}   without its folder     {2/.}   that, without folder or ending
       {/.}  without either         {name}  a column of the table
-      {//}  its folder             {{x}}   a literal {x}
+      {//}  its folder             {%}     the task's slot, from 1
+      {{x}} a literal {x}
     """
     from swath.api.session import Work, open_site
     from swath.cli.running import run_to_end, show_dry_run
     from swath.commands.map.source import MapSource
-    from swath.commands.map.values import choose_values, split_words
+    from swath.commands.map.values import split_words
 
+    given = ValueFlags.taken_from(flags)
     configuration = options.configure(flags)
     command, sources = split_words(words)
-    values = choose_values(command, sources, table, count, null)
+    values = given.read(command, sources)
     site = open_site(configuration)
     source = MapSource(
         command,
-        values,
+        given.regroup(values, site),
         configuration,
         site.folder,
         resume=resume,
-        ordered=keep_order,
+        ordered=not line_buffer if keep_order is None else keep_order,
+        tags=tag,
+        follows_output=line_buffer,
         files=site.files_to_send,
     )
     word = os.path.basename(command.split()[0]) if command else "commands"

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 _Decorator = Callable[[Any], Any]
 _T = TypeVar("_T")
+# Many programs have these too, so after the command they are the command's, as in `'ls -l' -a`.
+_COMMON_FLAGS = ("-a", "--arg-file", "-n", "--max-args", "-N", "-X", "--tag")
 
 
 class OptionsFirst(click.Command):
@@ -35,6 +37,7 @@ class OptionsFirst(click.Command):
 
     def _refuse_late_options(self, words: Sequence[str]) -> None:
         flags = {flag for param in self.params for flag in (*param.opts, *param.secondary_opts)}
+        flags.difference_update(_COMMON_FLAGS)
         in_values = False
         for word in words:
             in_values |= word.startswith(":::")
@@ -73,10 +76,10 @@ def setting_flags(names: Collection[str]) -> _Decorator:
         for name in names
     )
     profile = click.option("--profile", metavar="NAME", help="Use [profile.NAME] of swath.toml.")
-    return _together(profile, *flags)
+    return together(profile, *flags)
 
 
-def _together(*flags: _Decorator) -> _Decorator:
+def together(*flags: _Decorator) -> _Decorator:
     """Return one decorator that adds all these flags, in the order of --help."""
     return lambda command: reduce(lambda inner, add: add(inner), reversed(flags), command)
 
@@ -87,19 +90,8 @@ def _backend_names(_context: click.Context, _option: click.Parameter, start: str
     return sorted(name for name in names() if name.startswith(start))
 
 
-# The flags of a command that takes values.
-value_flags = _together(
-    click.option(
-        "--table", metavar="FILE", help="Take values from a CSV, TSV, .xlsx or .ods sheet."
-    ),
-    click.option("--count", metavar="N", help="Take the values 0 to N-1."),
-    click.option(
-        "-0", "--null", is_flag=True, help="Values in files and pipes end in NUL, not newline."
-    ),
-)
-
 # The flags of a command that picks tasks from a run.
-task_flags = _together(
+task_flags = together(
     click.option(
         "--task", metavar="TASK", help="One task, by its index from 0 or its name: 3, 'align[3]'."
     ),
@@ -107,7 +99,7 @@ task_flags = _together(
 )
 
 # The flags of a command that starts a run.
-run_flags = _together(
+run_flags = together(
     click.option("--name", metavar="NAME", help="A name for the run and its jobs."),
     click.option("--dry-run", is_flag=True, help="Show the first submission; change nothing."),
 )

@@ -5,7 +5,9 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
+from swath.commands.lines import Lines
 from swath.commands.screen import STDERR, STDOUT, screen
 from swath.formats.log import Stream
 from swath.model.errors import ReaderGone, SwathError
@@ -16,13 +18,21 @@ _BUFFER_BYTES = 64 * 1024
 _READER_CHECK_SECONDS = 0.5
 
 
+class Piece(NamedTuple):
+    """A piece is some of one task's output, which is to be printed in whole lines."""
+
+    output: int
+    lines: Lines
+    is_last: bool
+
+
 class Printer:
     """A printer copies outputs on a thread of its own, so that a slow reader stalls nothing."""
 
     def __init__(self, descriptor: int = STDOUT, name: str | None = None) -> None:
         self._descriptor = descriptor
         self._name = name or "standard output"
-        self._outputs: deque[int] = deque()
+        self._outputs: deque[int | Piece] = deque()
         self._buffer = bytearray()
         self._has_written = False
         self._closing = False
@@ -35,7 +45,7 @@ class Printer:
         self._wake = wake
         self._thread.start()
 
-    def print(self, output: int) -> None:
+    def print(self, output: int | Piece) -> None:
         self._outputs.append(output)
         if not self._changed.is_set():
             self._changed.set()
@@ -69,15 +79,21 @@ class Printer:
             self._error = error
         self._wake()
 
-    def _copy(self, output: int) -> None:
-        for data in self._read(output, Stream.STDOUT):
+    def _copy(self, output: int | Piece) -> None:
+        for data in self._stream(output, Stream.STDOUT):
             self._buffer += data
             if len(self._buffer) >= _BUFFER_BYTES:
                 self._flush()
-        for data in self._read(output, Stream.STDERR):
+        for data in self._stream(output, Stream.STDERR):
             self._flush()
             with suppress(OSError):
                 screen.write(STDERR, data)
+
+    def _stream(self, output: int | Piece, stream: Stream) -> Iterator[bytes]:
+        if isinstance(output, int):
+            return self._read(output, stream)
+        pieces = self._read(output.output, stream)
+        return output.lines.of(stream, pieces, are_last=output.is_last)
 
     def _flush(self) -> None:
         if self._buffer:

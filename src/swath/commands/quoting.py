@@ -10,7 +10,7 @@ from enum import Enum, auto
 _HEREDOC = re.compile(r"""<<(-?)[ \t]*((?:'[^']*'|"[^"]*"|\\.|[^\s;&|<>()])+)""")
 
 # Up to a closing bracket, or to a command of its own.
-_INSIDE = r"(?:\$\{[^{}]*\}|\[[^][]*\]|(?!\$\()[^]}`])*+"
+_INSIDE = r"(?>(?:\$\{[^{}]*\}|\[[^][]*\]|(?!\$\()[^]}`])*)"
 _OPERAND = r"[^\s()`]+"
 
 
@@ -37,6 +37,10 @@ _SUMS = (
 _TEST = re.compile(r"\[\[\s.*?\s\]\]", re.DOTALL)
 _COMPARISON = re.compile(rf"({_OPERAND})?\s+-(eq|ne|lt|le|gt|ge)\s+({_OPERAND})?")
 
+_PLAIN_PIECE = r"""\\.|\$\{[^{}\s]*\}|\$(?![(\[])|[^\s;&|<>()`'"\\$]"""
+_BARE_WORD = re.compile(rf"""(?:{_PLAIN_PIECE}|'[^']*'|"(?:\\.|\$(?![(\[])|[^"`\\$])*")+""", re.S)
+_QUOTED_WORD = re.compile(rf"(?:{_PLAIN_PIECE})+")
+
 
 def quoting_by_position(text: str) -> list[Quoting]:
     """Return each character's kind. Placeholders must have been overwritten with digits."""
@@ -48,6 +52,29 @@ def quoting_by_position(text: str) -> list[Quoting]:
     for match in sums:
         kinds[match.start() : match.end()] = [Quoting.ARITHMETIC] * len(match[0])
     return kinds
+
+
+def word_around(text: str, kinds: list[Quoting], at: int) -> tuple[int, int] | None:
+    """Return the span of the word at a position, if it can be written twice with a space between.
+
+    Within quotes that hold spaces, those spaces end it.
+    """
+    first = last = at
+    while first and kinds[first - 1] is kinds[at]:
+        first -= 1
+    while last < len(text) and kinds[last] is kinds[at]:
+        last += 1
+    is_inner = kinds[at] is not Quoting.BARE and bool(re.search(r"\s", text[first:last]))
+    pattern, kind = (_QUOTED_WORD, kinds[at]) if is_inner else (_BARE_WORD, Quoting.BARE)
+    # A quote ends a word only if the shell's word ends there too.
+    before = re.compile(r"""(?s)(.*[\s;&|<>(=])?["']?""" if is_inner else r"(?s)(.*[\s;&|<>(])?")
+    after = re.compile(r"""["']?([\s;&|<>)]|\Z)""" if is_inner else r"[\s;&|<>)]|\Z")
+    for start in range(at + 1):
+        word = kinds[start] is kind and pattern.match(text, start)
+        if word and word.end() > at:
+            is_whole = before.fullmatch(text, 0, start) and after.match(text, word.end())
+            return word.span() if is_whole else None
+    return None
 
 
 def continues(line: str) -> bool:

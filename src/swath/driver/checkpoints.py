@@ -112,8 +112,7 @@ class Checkpoints:
                 if standing.saved and task.process.kind is Kind.COMMAND:
                     self._site.say_now_and_then(
                         "an earlier run left checkpoints of these tasks, but they start anew. To "
-                        "go on from there, stop this run before it saves its own, and use "
-                        f"{'swath map ' * self._detached}--resume."
+                        "go on from there, stop this run before it saves its own, and use --resume."
                     )
                 replaces.append(standing.next_mark(home))
             elif take_over(self._volume, home, standing, Owner(self._lease.salt, number)):

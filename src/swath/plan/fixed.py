@@ -1,6 +1,7 @@
 """This module cuts a detached run. No driver will regroup it, so all is decided beforehand."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec import structs
@@ -35,7 +36,7 @@ class Cut(NamedTuple):
 
 
 def cut(
-    count: int,
+    tasks: Sequence[int],
     settings: Settings,
     resources: Resources,
     limits: Limits,
@@ -45,7 +46,7 @@ def cut(
     *,
     longest: bool = False,
 ) -> Cut:
-    """Cut a run, `like` its predecessor unless a setting or a limit is against that.
+    """Cut a run, `like` its predecessor unless that has other tasks, or a limit is against it.
 
     With `longest`, an element asks for all the time that it may have.
     """
@@ -54,9 +55,9 @@ def cut(
     packing = Packing(limits, caps, notes.append)
     at_once = Room(settings, limits).tasks(resources)
     pack = packing.choose(settings, resources, at_once, hands_back=False)
-    pack = pack._replace(tasks=max(1, min(pack.tasks, settings.group or count)))
+    pack = pack._replace(tasks=max(1, min(pack.tasks, settings.group or len(tasks))))
     throttle = at_once and max(1, at_once // pack.tasks)
-    arrays = _lay_out(count, settings, resources, limits, caps, pack, throttle, like)
+    arrays = _lay_out(tasks, settings, resources, limits, caps, pack, throttle, like)
     if throttle and throttle >= sum(map(len, arrays)):
         throttle = None
     group = max((len(group) for groups in arrays for group in groups), default=1)
@@ -104,7 +105,7 @@ def _time(
 
 
 def _lay_out(
-    count: int,
+    tasks: Sequence[int],
     settings: Settings,
     resources: Resources,
     limits: Limits,
@@ -113,7 +114,7 @@ def _lay_out(
     throttle: int | None,
     like: Arrays | None,
 ) -> Arrays:
-    known = caps.known(resources)
+    count, known = len(tasks), caps.known(resources)
     most = min(settings.max_jobs, limits.jobs or math.inf, known.jobs or math.inf)
     if throttle and not (limits.throttles or limits.machine):
         most = min(most, throttle)
@@ -123,12 +124,13 @@ def _lay_out(
     by_default = most == settings.max_jobs == Settings().max_jobs
     if like and _fits(like, group, size, (known.jobs or math.inf) if by_default else most):
         would_idle = pack.whole_node and 2 * max(map(len, like[0])) <= pack.tasks
-        if not would_idle:
+        theirs = sorted(task for groups in like for each in groups for task in each)
+        if not would_idle and theirs == list(tasks):
             return like
     group = group or max(pack.tasks, math.ceil(count / most))
     if (elements := math.ceil(count / group)) <= most:
         step = size * group
-        blocks = (range(count)[start : start + step] for start in range(0, count, step))
+        blocks = (tasks[start : start + step] for start in range(0, count, step))
         return [deal(block, math.ceil(len(block) / group)) for block in blocks]
     how = "on several nodes" if resources.nodes else f"in groups of {group:,}"
     cure = "Use swath map" if resources.nodes else "Leave out --group"

@@ -69,7 +69,9 @@ def index_path(store: Store) -> str:
 class Index:
     """An index hands out each success once, so that equal tasks in a run each get their own."""
 
-    def __init__(self, store: Store, outputs: OutputReader, path: str, own_run: RunName) -> None:
+    def __init__(
+        self, store: Store, outputs: OutputReader, path: str, own_run: RunName | None
+    ) -> None:
         self._store = store
         self._outputs = outputs
         self._path = path

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from swath.commands.template import CommandTemplate
+from swath.commands.template import CommandTemplate, Spread
 from swath.model.errors import SwathError
 
 SHELL_SYNTAX = [*" \t\n'\"`$\\(){}[];&|<>*?!#~=-", "$(echo run)", "{}", "é", os.fsdecode(b"\xff")]
@@ -71,6 +71,53 @@ def test_a_column_is_found_whatever_its_case_and_spacing():
     assert shown(command, "007", "a/b.fq", columns=["Sample ID", "READS"]) == "x 007 007 b a/b.fq"
 
 
+def repeated(command, *row, spread=Spread.WORDS):
+    return CommandTemplate(command, 9, spread=spread).expand(row, 7)
+
+
+@settings(max_examples=30)
+@given(st.lists(st.lists(st.sampled_from(SHELL_SYNTAX), max_size=4).map("".join), max_size=3))
+def test_each_of_several_values_stays_text(values):
+    command = 'show() { for x; do printf "<%s>" "$x"; done; }; show -{}. "a {}: b" "$0/"{}"";'
+    words = [f"-{each}." for each in values or [""]]
+    words += ["a " + " ".join(f"{each}:" for each in values or [""]) + " b"]
+    words += [f"bash/{each}" for each in values or [""]]
+    for text in repeated(command, *values):
+        assert bash(text) == "".join(f"<{word}>" for word in words)
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("x {}; y {.}|z >{1}", "x a.b c; y a c|z >a.b"),
+        ("x {.}={}:{#} {{}} {3} # {}", "x a=a.b:7 c=c:7 {}  # {}"),
+        ('x "my dir"/{} "-{}" ${d}/{}', 'x "my dir"/a.b "my dir"/c "-a.b" "-c" ${d}/a.b ${d}/c'),
+        ("""sh -c 'wc in/{}' "$(ls d/{})" """, """sh -c 'wc in/a.b in/c' "$(ls d/a.b d/c)" """),
+    ],
+)
+def test_the_word_around_a_placeholder_is_repeated(command, expected):
+    assert repeated(command, "a.b", "c")[0] == expected
+
+
+@pytest.mark.parametrize(
+    "word", ["$(pwd)/{}", "{}$(date)", '"`pwd`/{}"', 'x"{} y"', "{}.$((1 + 2))"]
+)
+def test_a_word_that_cannot_be_repeated_whole_is_refused(word):
+    with pytest.raises(SwathError, match="unclear where that word begins"):
+        repeated(f"ls {word}", "a", "b")
+    assert "a b" in repeated(f"ls {word}", "a", "b", spread=Spread.VALUES)[0]
+
+
+def test_the_slot_is_filled_wherever_the_shell_can():
+    script = CommandTemplate("""echo {%} "{%}" '{%}' $(({%} - 1)) {{%}}""", 1).expand(["a"], 7)[1]
+    assert bash(f"SWATH_SLOT=3; {script}") == "3 3 3 2 {%}\n"
+
+
+def test_a_staged_path_is_repeated_for_each_value():
+    path = CommandTemplate("in/{.} {#}", 9, append=False, is_path=True, spread=Spread.VALUES)
+    assert path.paths(["a.b", "c"], 7) == ["in/a 7", "in/c 7"]
+
+
 SUMS = {
     "echo $(( {} + 1 ))": "3",
     "echo $[{}]": "2",
@@ -120,7 +167,7 @@ def test_a_quoted_here_document_takes_only_plain_values():
     [
         ("x {3}", (), r"only 1 value\. For literal braces write \{\{3\}\}"),
         ("x {smaple}", ["sample"], "no such column. Did you mean 'sample'"),
-        ("x {%}", (), "GNU parallel's"),
+        ("cat <<'END'\n{%}\nEND", (), "known only once the task's shell runs"),
         ("x {= s/a/b/ =}", (), "GNU parallel's"),
     ],
 )

@@ -17,7 +17,7 @@ SITE = Limits(1000, throttles=True, gives_whole_nodes=True)
 
 def cut(count, limits=SITE, like=None, time=None, caps=None, nodes=None, longest=False, **settings):
     terms = (Settings(**settings), Resources(time=time, nodes=nodes), limits, Policy(), like)
-    return fixed.cut(count, *terms, SiteCaps(limits, lambda _: caps), longest=longest)
+    return fixed.cut(range(count), *terms, SiteCaps(limits, lambda _: caps), longest=longest)
 
 
 def sizes(cut):

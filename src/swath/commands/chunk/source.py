@@ -120,10 +120,10 @@ def _template(text: str, what: str) -> Callable[[int], tuple[str, str]]:
         in_path = rf"(>\s*|[\w./])\{{{name}\}}|\{{{name}\}}[\w./]"
         return name.isidentifier() and bool(re.search(in_path, text))
 
-    if found := placeholder_in_shell(text.replace("{#}", "0"), is_in_a_path):
+    if found := placeholder_in_shell(re.sub(r"\{[#%]\}", "0", text), is_in_a_path):
         files = "$SWATH_IN and $SWATH_OUT" if what == "check" else "standard input, or /dev/stdin"
         raise SwathError(
-            f"{what} has {found}, but in chunk the only placeholder is {{#}}, the part's number. "
+            f"{what} has {found}, but chunk fills only {{#}}, the part's number, and {{%}}. "
             f"It gets the part as {files}. For literal braces, put them in single quotes."
         )
     if runs(text, "parallel|rush|swath"):  # their own {#}

@@ -9,7 +9,9 @@ A command runs again unless `--resume` is given. With it, a command runs again i
 """
 
 import os
+from collections.abc import Sequence
 
+from swath.commands.map.by_lines import LinePrinting
 from swath.commands.map.values import Row, Values
 from swath.commands.ordered_source import UNFINISHED, OrderedSource
 from swath.commands.template import CommandTemplate
@@ -37,6 +39,8 @@ class MapSource(OrderedSource[Row]):
         *,
         resume: bool,
         ordered: bool,
+        tags: bool = False,
+        follows_output: bool = False,
         prints: bool = True,
         files: StoredFiles | None = None,
     ) -> None:
@@ -60,7 +64,11 @@ class MapSource(OrderedSource[Row]):
         self._folder = place_in_key(folder, settings.host)
         self._resume = resume
         self._prints = prints  # a detached run has no outputs here, and needs no thread for them
-        super().__init__((ThreadFeed if values.length is None else Feed)(values.rows()), ordered)
+        feed = (ThreadFeed if values.length is None else Feed)(values.rows())
+        by_lines = tags or follows_output
+        super().__init__(feed, ordered and not by_lines)
+        self.follows_output = follows_output
+        self._lines = LinePrinting(self._printer, tags=tags, ordered=ordered) if by_lines else None
 
     def start(self, link: DriverLink) -> None:
         self._link = link
@@ -68,11 +76,17 @@ class MapSource(OrderedSource[Row]):
             self._printer.start(link.read, link.wake)
         self._feed.start(link.wake)
 
+    def wrote(self, process: str, index: int, outputs: Sequence[int], *, has_ended: bool) -> None:
+        assert self._lines
+        self._lines.wrote(index, outputs, has_ended=has_ended)
+
     def finished(self, outcome: Outcome) -> None:
         self._finished += 1
         if self._staging:
             self._staging.deliver(outcome, self._link)
-        if self._ordered:
+        if self._lines:
+            self._lines.finished(outcome.index, outcome.result.output)
+        elif self._ordered:
             self._print_in_turn(outcome)
         else:
             self._printer.print(outcome.result.output)
@@ -82,9 +96,13 @@ class MapSource(OrderedSource[Row]):
         for output in self._outputs[self._printed :]:
             if output != UNFINISHED:
                 self._printer.print(output)
+        if self._lines:
+            self._lines.print_the_rest()
         self._printer.close()
 
     def _task(self, index: int, row: Row) -> Task:
+        if self._lines:
+            self._lines.begin(index, row)
         if self._command:
             shown, script = self._command.expand(row, index + 1)
         else:
@@ -105,6 +123,8 @@ def _template(text: str, values: Values, *, append: bool) -> CommandTemplate | N
     # An empty table has no columns to check the names against, and gives no tasks.
     if not (text and values.width):
         return None
-    template = CommandTemplate(text, values.width, values.columns, append=append)
+    template = CommandTemplate(
+        text, values.width, values.columns, append=append, spread=values.spread
+    )
     template.check(values.known)
     return template

@@ -102,8 +102,9 @@ class Staging:
 
     def _copies(self, setting: str, paths: Sequence[_Path], row: Row, index: int) -> list[Copy]:
         copies: dict[str, Copy] = {}
-        for template, remote in paths:
-            path = template.fill(row, index + 1).rstrip("/")
+        filled = ((path, remote) for each, remote in paths for path in each.paths(row, index + 1))
+        for typed, remote in filled:
+            path = typed.rstrip("/")
             name = os.path.normpath(path.partition(":")[2] if remote else os.path.expanduser(path))
             if remote or name.startswith(("/", "../")):
                 name = os.path.basename(name)
@@ -128,7 +129,9 @@ def _paths(setting: str, texts: Sequence[str], values: Values) -> list[_Path]:
             )
     with explaining(setting):
         expanded = [expand_path(text, _as_text) for text in texts]
-    parse = partial(CommandTemplate, columns=values.columns, append=False, is_path=True)
+    parse = partial(
+        CommandTemplate, columns=values.columns, append=False, is_path=True, spread=values.spread
+    )
     return [(parse(t, values.width), bool(_REMOTE.match(t))) for t in expanded if values.width]
 
 

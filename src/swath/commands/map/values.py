@@ -10,6 +10,7 @@ from itertools import chain, islice, pairwise, product
 from typing import BinaryIO, NamedTuple
 
 from swath.commands.quoting import continues
+from swath.commands.template import Spread
 from swath.model.errors import SwathError, explaining
 from swath.model.slips import placeholder_in_shell
 from swath.model.units import MIB, format_size, parse_count
@@ -26,13 +27,14 @@ Row = tuple[str, ...]
 
 
 class Values(NamedTuple):
-    """The values of a command are rows of equal width, one for each task."""
+    """The values of a command are rows, one for each task."""
 
     rows: Callable[[], Iterable[Row]]
     width: int
     length: int | None  # None for a pipe, which may have to be awaited and can be read only once
     known: Callable[[int], Iterable[str]] = lambda column: ()  # values that can be checked early
     columns: Sequence[str] = ()
+    spread: Spread = Spread.FIXED
 
 
 class _Column(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import groupby, islice
 
 from msgspec import structs
 
@@ -10,6 +10,7 @@ from swath.driver.calls import Steps
 from swath.driver.checkpoints import Checkpoints, outlasts_elements, warn_of_last_element
 from swath.driver.detached.dependencies import Predecessors
 from swath.driver.detached.fitting import Fitting
+from swath.driver.detached.resuming import Reused
 from swath.driver.intake import TASKS_AT_A_TIME, Shapes, specs_for_node, tasks_entry
 from swath.driver.pool import Pool
 from swath.driver.preview import IdleLink, Preview, preview_of
@@ -57,10 +58,14 @@ class Launch:
             )
         _check_outputs(tasks[:1])
         predecessors.check_count(count)
+        if tasks and tasks[0].reuse:
+            tasks += coming
+        self.reused = reused = Reused(site, tasks)
+        to_run = [task for task in range(count) if task not in reused] if reused else range(count)
         self._resources = _resources(site, tasks[0]) if tasks else Resources()
         like = predecessors.partners_cut
         longest = settings.checkpoint and not outlasts_elements(site)
-        terms = (count, settings, self._resources, site.limits, site.policy, like)
+        terms = (to_run, settings, self._resources, site.limits, site.policy, like)
         self._fitting = Fitting(site, partial(fixed.cut, *terms, longest=longest))
         if self.cut.throttle and len(self.cut.arrays) > 1 and not site.limits.chains:
             raise SwathError(f"{settings.on} cannot hold several arrays to one -j. Leave it out.")
@@ -82,8 +87,10 @@ class Launch:
         self._site.clock.wake()
 
     def preview(self, stem: str) -> Preview:
-        submit = self._submit(0, None) if self._tasks else None
-        return preview_of(self._site, stem, self._tasks, len(self._tasks), False, submit)
+        submit = self._submit(0, None) if self.cut.arrays else None
+        tasks = [task for task in self._tasks if task.index not in self.reused]
+        preview = preview_of(self._site, stem, tasks, len(tasks), False, submit)
+        return preview._replace(may_reuse=False)
 
     def run(self, lease: Lease) -> None:
         site = self._site
@@ -126,8 +133,16 @@ class Launch:
             entry = tasks_entry(self._site.clock.time(), first, _PROCESS, tasks)
             lease.journal.add(entry)
             numbers = self._state.tasks.add(_PROCESS, entry.indices, given=True)
-            written = [data or b"" for data in specs_for_node(self._site, tasks)]
-            specs.put(numbers, checkpoints.for_new(first, tasks, written))
+            self.reused.enter(numbers, self._state, lease)
+            for is_reused, group in groupby(tasks, lambda task: task.index in self.reused):
+                if not is_reused:
+                    self._write_specs(list(group), specs, checkpoints)
+
+    def _write_specs(self, tasks: list[Task], specs: SpecCache, checkpoints: Checkpoints) -> None:
+        """Write the specs of tasks whose numbers follow one another."""
+        written = [data or b"" for data in specs_for_node(self._site, tasks)]
+        numbers = [task.index for task in tasks]
+        specs.put(numbers, checkpoints.for_new(numbers[0], tasks, written))
 
     def _queue(self, pool: Pool, logs: Logs, position: int, previous: str) -> str:
         """Queue one array and return its id, or "" if it had ended before that was known."""

@@ -8,12 +8,12 @@ from typing import Any, BinaryIO
 
 from ...buckets import is_url, join, segments, transfer
 from ...buckets.bucket import PIECE_BYTES, resolve
+from ...formats import receipts
 from ...formats.checksums import Listing
 from ...formats.manifest import Header
 from ..element import main as run_element
 from .node_store import NodeStore
 
-_RECEIPTS_PER_KEY = 60
 _BUFFER_BYTES = 256 * 1024
 _SHORTEST_INTERVAL_SECONDS = 2.0
 _LONGEST_INTERVAL_SECONDS = 30.0
@@ -37,7 +37,7 @@ class BucketStore(NodeStore):
         self._unsent = bytearray()
         self.logs = log.rpartition("/")[0]
         self._own_receipts = self._receipts_of(self.logs)
-        self._unsent_receipts: list[str] = []
+        self._unsent_receipts: list[int] = []
         self._offset = 0
         self._began_at = self._sent_at = time.monotonic()
 
@@ -85,20 +85,20 @@ class BucketStore(NodeStore):
             self._offset += len(self._unsent)
             self._unsent.clear()
             self._sent_at = time.monotonic()
-        while batch := self._unsent_receipts[:_RECEIPTS_PER_KEY]:
-            self._bucket.write(f"{self._own_receipts}/{'-'.join(batch)}", b"")
-            del self._unsent_receipts[:_RECEIPTS_PER_KEY]
+        sent = self._unsent_receipts[:]
+        for name in receipts.as_names(sent):
+            self._bucket.write(f"{self._own_receipts}/{name}", b"")
+        del self._unsent_receipts[: len(sent)]
 
     def add_receipt(self, index: int) -> None:
-        self._unsent_receipts.append(str(index))
+        self._unsent_receipts.append(index)
 
     def receipts(self, logs: str) -> set[int]:
         found = self._bucket.below(self._receipts_of(logs))
         return {int(index) for each in found for index in each.key.rpartition("/")[2].split("-")}
 
     def _receipts_of(self, logs: str) -> str:
-        """Return the key of a run's receipts. They are names of objects, so one listing has all."""
-        return resolve(self.locate(f"{logs.rpartition('/')[0]}/receipts"))[1]
+        return resolve(self.locate(f"{logs.rpartition('/')[0]}/{receipts.IN_BUCKET}"))[1]
 
     def remove_if_empty(self, path: str) -> None:
         """Do nothing, since nothing empty is ever sent."""
