@@ -29,7 +29,7 @@ def load_configuration(
     # A file that was read twice would run its `setup` twice.
     is_another = os.path.lexists(beside) and not any(_is_same(beside, each) for each in paths)
     paths[1:1] = [beside] * is_another
-    documents = [(path, _read(path)) for path in paths if os.path.lexists(path)]
+    documents = [(path, read_toml(path)) for path in paths if os.path.lexists(path)]
     configuration = Configuration.from_documents(documents, profile)
     configuration.workflows_file = beside if is_another else ""
     configuration.add(given, origin)
@@ -42,22 +42,29 @@ def _is_same(one: str, other: str) -> bool:
     return os.path.realpath(one) == os.path.realpath(other)
 
 
-def _read(path: str) -> dict[str, Any]:
-    import tomllib
-
+def read_text(path: str) -> str:
+    """Read a small file of settings or parameters."""
     try:
         with open(path, "rb") as file:
             data = file.read(_LARGEST_BYTES + 1)
         if len(data) > _LARGEST_BYTES:
             raise SwathError(f"{path} is over 1 MB, which is too large for a file of settings.")
         # Scripts and paths get the file's own bytes, in any locale.
-        return tomllib.loads(os.fsdecode(data.decode("utf-8-sig").encode()))
+        return os.fsdecode(data.decode("utf-8-sig").encode())
     except OSError as error:
         raise SwathError(f"cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise SwathError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+
+
+def read_toml(path: str) -> dict[str, Any]:
+    import tomllib
+
+    text = read_text(path)
+    try:
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         hint = 'Text needs straight quotes, as in memory = "4G"; a path with \\ needs single ones.'
-        if "\N{NO-BREAK SPACE}".encode() in data:
+        if "\N{NO-BREAK SPACE}".encode() in os.fsencode(text):
             hint = "It has a no-break space, as text from a web page may. Type a plain one there."
         raise SwathError(f"{path} is not valid TOML: {error}. {hint}") from None

@@ -30,16 +30,21 @@ def split_target(target: str) -> tuple[str, str]:
     return (path, name) if colon and not os.path.exists(target) else (target, "main")
 
 
-def build_workflow(path: str, name: str, words: Sequence[str]) -> list[Recipe]:
+def load_function(path: str, name: str) -> Callable[..., Any]:
+    return _find(_load(path), path, name)
+
+
+def build_workflow(
+    path: str, name: str, words: Sequence[str], parameter_files: Sequence[str] = ()
+) -> list[Recipe]:
     """Return the recipes of the channels that the function returns, and of its loose views."""
     values = _split_words(words)
-    module = _load(path)
-    function = _find(module, path, name)
+    function = load_function(path, name)
     code = getattr(inspect.unwrap(function), "__code__", None)
     where = f"{line_of(code.co_filename, code.co_firstlineno) if code else path}: {name}"
     try:
         with recording() as made:
-            returned = function(**_arguments(function, values))
+            returned = function(**_arguments(function, values, parameter_files))
     except SwathError:
         raise
     except Exception as error:
@@ -105,10 +110,17 @@ def _find(module: ModuleType, path: str, name: str) -> Callable[..., Any]:
     return function  # type: ignore[no-any-return]
 
 
-def _arguments(function: Callable[..., Any], values: dict[str, str]) -> dict[str, Any]:
+def _arguments(
+    function: Callable[..., Any], values: dict[str, str], files: Sequence[str]
+) -> dict[str, Any]:
     parameters = Parameters(function)
     parameters.check_call(values, has_items=True)
-    missing = [n for n in parameters.names if n not in values and n not in parameters.defaults]
+    arguments = {name: parameters.convert(name, text) for name, text in values.items()}
+    for path in reversed(files):
+        from swath.api.parameter_files import arguments_from
+
+        arguments |= arguments_from(path, function, but=arguments)
+    missing = [n for n in parameters.names if n not in arguments and n not in parameters.defaults]
     if missing:
         raise Mistake(f"it needs a value. Add: {' '.join(f'{name}=...' for name in missing)}")
-    return {name: parameters.convert(name, text) for name, text in values.items()}
+    return arguments

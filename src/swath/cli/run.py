@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from shlex import join
+from textwrap import indent
 from typing import Any
 
 import click
@@ -26,9 +27,38 @@ def _showing_users_traceback() -> Iterator[None]:
         raise
 
 
-@click.command("run", short_help="Run a workflow from a Python file.")
+class _RunCommand(click.Command):
+    """With a file, --help describes that workflow instead of this command."""
+
+    @_showing_users_traceback()
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        flag = self.get_help_option(ctx)
+        if flag and not ctx.resilient_parsing and set(flag.opts).intersection(args):
+            given, _, _ = self.make_parser(ctx).parse_args(list(args))
+            if given.get(flag.name) is True and isinstance(target := given["target"], str):
+                click.echo(_help_of_workflow(target, ctx.make_formatter()))
+                ctx.exit()
+        return super().parse_args(ctx, args)
+
+
+def _help_of_workflow(target: str, page: click.HelpFormatter) -> str:
+    from swath.api.workflow_file import load_function, split_target
+    from swath.api.workflow_help import describe_function
+
+    text, rows = describe_function(load_function(*split_target(target)))
+    page.write_usage(join(["swath", "run", target]), "[NAME=VALUE]... [--params FILE] [OPTIONS]")
+    page.write(f"\n{indent(text, '  ')}\n" * bool(text))
+    with page.section("Parameters"):
+        page.write_dl(rows or [("none", "")], col_max=40)
+    return f"{page.getvalue()}\nFor the options, see: swath run --help"
+
+
+@click.command("run", cls=_RunCommand, short_help="Run a workflow from a Python file.")
 @click.argument("target", metavar="FILE[:FUNCTION]")
 @click.argument("words", nargs=-1, metavar="[NAME=VALUE]...")
+@click.option(
+    "--params", metavar="FILE", multiple=True, help="Take values from a TOML, JSON or YAML file."
+)
 @click.option("--fresh", is_flag=True, help="Run every task again, and reuse none.")
 @quiet_flag
 @run_flags
@@ -37,6 +67,7 @@ def _showing_users_traceback() -> Iterator[None]:
 def run_command(
     target: str,
     words: tuple[str, ...],
+    params: tuple[str, ...],
     fresh: bool,
     quiet: bool,
     name: str | None,
@@ -48,6 +79,7 @@ def run_command(
     \b
       swath run pipeline.py n_tasks=50 --on slurm
       swath run pipeline.py:qc samples=samples.csv
+      swath run pipeline.py --help
 
     Each NAME=VALUE is an argument of the function, converted by its annotation. Finished tasks
     are reused, and the jobs of a driver that died are taken over.
@@ -60,12 +92,14 @@ def run_command(
     configuration = configure(flags)
     callers_folder()  # if it is gone, the workflow's file must not get the blame
     path, function = split_target(target)
-    ends = build_workflow(path, function, words)
+    ends = build_workflow(path, function, words, params)
     site = open_site(configuration)
     source = open_source(ends, configuration, site, fresh=fresh, keep_results=False)
-    identity = os.fsencode("\0".join([os.path.realpath(path), function, *sorted(words)]))
+    files = list(map(os.path.realpath, params))
+    identity = os.fsencode("\0".join([os.path.realpath(path), function, *sorted(words), *files]))
     word = os.path.splitext(os.path.basename(path))[0]
-    work = Work(join(["run", target, *words]), word, identity, name, not fresh, source.feeders())
+    title = join(["run", target, *words, *(f"--params={each}" for each in params)])
+    work = Work(title, word, identity, name, not fresh, source.feeders())
     if dry_run:
         return show_dry_run(site, source, work)
     try:
