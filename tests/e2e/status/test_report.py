@@ -23,13 +23,15 @@ document.querySelector('pre').textContent = JSON.stringify({
   foreign: all('img, script, link, [src], [href]').length,
   lanes: all('.work').map(each => each.getBBox().height),
   edges: all('.edge').length,
+  tasks: all('.tasks tbody').map(body => [...body.rows].map(row => row.innerText)),
+  boxes: all('rect').map(each => each.getBoundingClientRect()),
   overflow: page.documentElement.scrollWidth > 1100,
   text: page.body.innerText,
 })"></iframe>"""
 
 
-def test_the_page_in_a_real_browser(troubled, tmp_path):
-    troubled.swath("report", "-o", str(tmp_path / "report.html"))
+def in_a_browser(user, tmp_path):
+    user.swath("report", "-o", str(tmp_path / "report.html"))
     (tmp_path / "inspector.html").write_text(INSPECTOR)
     browser = [
         program("chromium"),
@@ -40,8 +42,20 @@ def test_the_page_in_a_real_browser(troubled, tmp_path):
     offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
     look = ["--allow-file-access-from-files", "--dump-dom", (tmp_path / "inspector.html").as_uri()]
     dom = subprocess.run([*browser, *offline, *look], capture_output=True, text=True, check=True)
-    seen = json.loads(html.unescape(re.search("<pre>(.*?)</pre>", dom.stdout)[1]))
-    assert seen["headings"] == ["Timeline", "Processes", "Failures", "Requested and used", "Load"]
+    return json.loads(html.unescape(re.search("<pre>(.*?)</pre>", dom.stdout)[1]))
+
+
+def test_the_page_in_a_real_browser(troubled, tmp_path):
+    seen = in_a_browser(troubled, tmp_path)
+    assert seen["headings"] == [
+        "Timeline",
+        "Processes",
+        "Failures",
+        "Failed tasks",
+        "Slowest tasks",
+        "Requested and used",
+        "Load",
+    ]
     assert sorted(seen["causes"]) == [
         "count: 1 task raised ValueError",
         "make: 1 task failed with exit code 3",
@@ -49,6 +63,43 @@ def test_the_page_in_a_real_browser(troubled, tmp_path):
     assert "<img src=x onerror=alert(1)></pre>" in seen["text"]
     assert (seen["foreign"], seen["edges"], seen["overflow"]) == (0, 1, False)
     assert [height > 0 for height in seen["lanes"]] == [True, True]
+    failed, slowest = ([row.split("\t")[:2] for row in rows] for rows in seen["tasks"])
+    assert sorted(failed) == [["count[1]", "1"], ["make[2]", "2"]]
+    assert sorted(name for name, _ in slowest) == ["count[0]", "make[0]", "make[1]"]
+
+
+LONG_AND_BROAD = """
+import swath
+
+@swath.shell
+def step(n):
+    return "true"
+
+def main():
+    chain = [step(swath.Channel([]))]
+    for _ in range(20):
+        chain.append(step(chain[-1]))
+    return step(chain[0].mix(*map(step, chain)))
+"""
+
+
+def test_a_long_and_broad_graph_shows_whole_at_its_full_size(user, tmp_path):
+    user.write("pipeline.py", LONG_AND_BROAD)
+    user.swath("run", "pipeline.py")
+    seen = in_a_browser(user, tmp_path)
+    assert len({(box["x"], box["y"]) for box in seen["boxes"]}) == 43
+    assert all(box["left"] > 0 and box["right"] < 1100 for box in seen["boxes"])
+    assert min(box["height"] for box in seen["boxes"]) >= 44
+    page = (tmp_path / "report.html").read_text()
+    assert len(re.findall("m-7-4|m-4-7", page)) == 20 + 21 + 22  # the arrows' heads
+
+
+def test_the_slowest_successes_of_a_process_are_kept():
+    usage = Usage()
+    for task in range(30):
+        usage.add(AttemptUsage(task, 1, 1, None, 0.0, task * 7 % 30, 0.0, 0), now=0)
+    usage.add(AttemptUsage(30, 1, 1, None, 0.0, 99.0, 0.0, 0, Cause.EXIT), now=0)
+    assert sorted(used.seconds for *_, used in usage.slowest) == list(range(20, 30))
 
 
 def test_the_suggestion_is_a_valid_settings_file(troubled):
@@ -87,7 +138,8 @@ def test_the_page_does_not_grow_with_tasks_or_their_output(user):
     user.swath("map", "--count", "200", "seq 3000 >&2; exit $(( {} % 100 + 1 ))", code=1)
     page = user.swath("report", "-o", "-").stdout
     assert b"70 rarer causes left out" in page
-    assert len(page) < 50_000
+    assert b"100 more failed" in page
+    assert len(page) < 70_000
 
 
 @pytest.mark.on("slurm")

@@ -22,10 +22,16 @@ def tag(name: str, /, *children: Content, **attributes: object) -> Element:
     return element
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[Content]]) -> Element:
+def table(headings: Sequence[str], rows: Iterable[Sequence[Content]], kind: str = "") -> Element:
     head = tag("thead", tag("tr", *(tag("th", each) for each in headings)))
     body = tag("tbody", *(tag("tr", *(tag("td", cell) for cell in row)) for row in rows))
-    return tag("div", tag("table", head, body), class_="wide")
+    return tag("div", tag("table", head, body), class_=f"wide {kind}".strip())
+
+
+def canvas(label: str, width: int, height: int, parts: Sequence[Element]) -> Element:
+    """Build a drawing that shrinks with the window."""
+    size = {"width": width, "height": height, "viewBox": f"0 0 {width} {height}"}
+    return tag("svg", *parts, **size, role="img", aria_label=label)
 
 
 def note(text: str) -> Element:

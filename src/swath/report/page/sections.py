@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from heapq import nlargest
 from importlib.resources import files
 from itertools import islice
 from xml.etree.ElementTree import Element, tostring
@@ -15,9 +16,10 @@ from swath.formats.log import Stream
 from swath.model.errors import StoreError
 from swath.model.tasks import Result
 from swath.model.units import format_size, format_time, plural
-from swath.report.page import drawings
+from swath.report.page.graph import graph
 from swath.report.page.markup import Content, note, table, tag
-from swath.report.page.usage import Usage, measure, suggestions
+from swath.report.page.timeline import timeline
+from swath.report.page.usage import SLOWEST_KEPT, Usage, measure, suggestions
 from swath.report.status import describe_backend_and_time
 from swath.report.text import one_line, task_name, what_happened
 from swath.state.tasks import TaskState
@@ -27,7 +29,10 @@ from swath.store.run_files import output_folders
 from swath.store.sizes import extent_of
 
 # With the most that escaping can add, these keep the page under 5 MB.
+_MOST_IN_GRAPH = 300
 _MOST_PROCESSES = 100
+_MOST_SLOW = 20
+_MOST_FAILED = 100
 _MOST_CAUSES = 30
 _EXAMPLES = 3
 _OUTPUT_END_BYTES = 2000
@@ -37,8 +42,8 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 def render_page(history: History, now: float) -> bytes:
     overview, measured = overview_of(history), measure(history, now)
     names = list(dict.fromkeys([*history.feeders, *overview.counts]))
-    feeders = {name: history.feeders.get(name, []) for name in names[:_MOST_PROCESSES]}
-    usages = {name: measured[name] for name in feeders if name in measured}
+    feeders = {name: history.feeders.get(name, []) for name in names[:_MOST_IN_GRAPH]}
+    usages = {name: measured[name] for name in names[:_MOST_PROCESSES] if name in measured}
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -48,12 +53,15 @@ def render_page(history: History, now: float) -> bytes:
         tag("style", files(__package__).joinpath("style.css").read_text()),
     )
     body = tag("body", *_heading(overview))
-    if len(names) > len(feeders):
-        body.append(note(f"Only the first {len(feeders)} of {len(names):,} processes are drawn."))
+    if len(names) > _MOST_PROCESSES:
+        limits = f"the first {len(feeders)}, and the timeline and resources {_MOST_PROCESSES}"
+        body.append(note(f"Of {len(names):,} processes, the graph has {limits}."))
     sections = {
         "Timeline": _timeline(history, usages, now),
-        "Processes": [drawings.graph(feeders, overview.counts)] if feeders else [],
+        "Processes": [graph(feeders, overview.counts)] if feeders else [],
         "Failures": _failures(history),
+        "Failed tasks": _failed_tasks(history, overview.total(TaskState.FAILED)),
+        "Slowest tasks": _slowest_tasks(history, measured),
         "Requested and used": _resources(usages, is_workflow=bool(history.feeders)),
         "Load": _load(history, measured),
     }
@@ -83,7 +91,7 @@ def _timeline(history: History, usages: Mapping[str, Usage], now: float) -> Iter
     if started := {name: usage for name, usage in usages.items() if usage.starts}:
         ended = history.end.time if history.end else now
         end = max(ended, *(max(usage.ends) for usage in started.values()))
-        yield drawings.timeline(started, history.claims[0].time, end)
+        yield timeline(started, history.claims[0].time, end)
         yield note("Tasks at work, with each lane's scale at its right. Red marks are failures.")
 
 
@@ -179,6 +187,50 @@ def _example(history: History, row: TaskRow) -> Iterator[Element]:
         text = click.unstyle(end.decode(errors="replace"))
         lines += (one_line(line, _OUTPUT_END_BYTES) for line in text.splitlines()[-15:])
     yield tag("pre", "\n".join(lines))
+
+
+def _failed_tasks(history: History, total: int) -> Iterator[Element]:
+    failed = {row.task: row for row in islice(history.tasks(TaskState.FAILED), _MOST_FAILED)}
+    labels = dict(history.labels(failed))
+    rows: Iterator[list[Content]] = (
+        [
+            one_line(task_name(row.process, row.source_index), 40),
+            str(row.attempt),
+            one_line(row.result.host, 30),
+            tag(
+                "div",
+                one_line(what_happened(row.result)),
+                tag("br"),
+                tag("code", one_line(labels.get(task, ""))),
+            ),
+        ]
+        for task, row in failed.items()
+        if row.result
+    )
+    if failed:
+        yield table(["task", "attempts", "host", "what happened"], rows, "tasks")
+    if more := total - len(failed):
+        yield note(f"{more:,} more failed. For all: swath status --tasks csv {history.run.exact}")
+
+
+def _slowest_tasks(history: History, usages: Mapping[str, Usage]) -> Iterator[Element]:
+    known = (each for u in usages.values() for *_, each in u.slowest if each.task < len(history))
+    slowest = nlargest(_MOST_SLOW, known, lambda used: used.seconds or 0)
+    labels = dict(history.labels({used.task for used in slowest}))
+    rows: list[list[Content]] = [
+        [
+            one_line(task_name(*history.row(used.task)[1:3]), 40),
+            _precise_time(used.seconds or 0),
+            _precise_time(used.cpu_seconds or 0),
+            format_size(used.peak_memory_bytes or 0),
+            one_line(used.element.host if used.element else "", 30),
+            tag("code", one_line(labels.get(used.task, ""))),
+        ]
+        for used in slowest
+    ]
+    if rows:
+        yield table(["task", "time", "CPU time", "memory", "host", "command"], rows, "tasks")
+        yield note(f"These are the longest successes, with at most {SLOWEST_KEPT} of one process.")
 
 
 def _load(history: History, usages: Mapping[str, Usage]) -> Iterator[Element]:

@@ -1,5 +1,6 @@
 """This module sums up what each process asked for and used, in one pass over the logs."""
 
+import heapq
 import math
 import re
 from array import array
@@ -15,6 +16,7 @@ from swath.store.usage import AttemptUsage, read_attempts
 _MEMORY_MARGIN = 1.25
 _TIME_MARGIN = 2.0  # nodes differ in speed more than tasks differ from run to run
 _LEAST_MEMORY = 128 * MIB
+SLOWEST_KEPT = 10
 
 
 class Usage:
@@ -28,6 +30,7 @@ class Usage:
         self.outgrown: dict[Cause, float] = {}  # the largest limit that a task was killed at
         self.cpu_seconds = 0.0
         self.seconds, self.peaks = array("d"), array("d")  # of successes, as is the CPU time
+        self.slowest: list[tuple[float, int, AttemptUsage]] = []  # a heap of those successes
 
     def add(self, used: AttemptUsage, now: float) -> None:
         end = now if used.seconds is None else used.started + used.seconds
@@ -39,6 +42,8 @@ class Usage:
             self.seconds.append(used.seconds or 0)
             self.peaks.append(used.peak_memory_bytes or 0)
             self.cpu_seconds += used.cpu_seconds or 0
+            keep = heapq.heappush if len(self.slowest) < SLOWEST_KEPT else heapq.heappushpop
+            keep(self.slowest, (used.seconds or 0, -len(self.seconds), used))
         elif used.cause:
             self.failed_at.append(end)
 

@@ -1,19 +1,17 @@
-"""This module draws the timeline and the process graph, as SVG."""
+"""This module draws the timeline, as SVG."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import accumulate
 from xml.etree.ElementTree import Element
 
 from swath.model.units import format_time
-from swath.report.page.markup import tag
+from swath.report.page.markup import canvas, tag
 from swath.report.page.usage import Usage
 from swath.report.text import one_line
 
 _SLICES = 400
 _LEFT, _PLOT, _RIGHT, _LANE = 130, 800, 70, 44
 _TICKS = (0.1, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 86400, 604800)
-_BOX_WIDTH, _BOX_HEIGHT, _COLUMN, _ROW = 150, 44, 200, 62
 
 
 def timeline(usages: Mapping[str, Usage], start: float, end: float) -> Element:
@@ -40,42 +38,7 @@ def timeline(usages: Mapping[str, Usage], start: float, end: float) -> Element:
             tag("path", d=failures, class_="mark"),
             tag("text", f"{round(peak):,}", x=_LEFT + _PLOT + 8, y=base - 24, class_="small"),
         ]
-    return _canvas("Timeline", _LEFT + _PLOT + _RIGHT, bottom + 24, drawing)
-
-
-def graph(feeders: Mapping[str, Sequence[str]], counts: Mapping[str, Mapping[str, int]]) -> Element:
-    """Draw the processes as boxes with arrows between them. `feeders` lists them upstream first."""
-    places: dict[str, tuple[int, int]] = {}
-    heights: Counter[int] = Counter()
-    edges, boxes = [], []
-    for process, earlier in feeders.items():
-        sources = [places[name] for name in earlier if name in places]
-        x = max((left + _COLUMN for left, _ in sources), default=1)
-        y = 14 + heights[x] * _ROW
-        heights[x] += 1
-        places[process] = x, y
-        for left, top in sources:
-            x0, y0, y1 = left + _BOX_WIDTH, top + _BOX_HEIGHT // 2, y + _BOX_HEIGHT // 2
-            over = -_BOX_HEIGHT if x - left > _COLUMN else 0  # around the boxes between
-            curve = f"M{x0} {y0}C{x0 + 30} {y0 + over} {x - 30} {y1 + over} {x} {y1}m-7-4l7 4l-7 4"
-            edges.append(tag("path", d=curve, class_="edge"))
-        own = counts.get(process, {})
-        totals = ", ".join(f"{n:,} {state}" for state, n in own.items() if n) or "no tasks"
-        kind = "failed" if own.get("failed") else "done" if own else "idle"
-        box = [
-            tag("title", f"{one_line(process)}: {totals}"),
-            tag("rect", x=x, y=y, width=_BOX_WIDTH, height=_BOX_HEIGHT, rx=6, class_=kind),
-            tag("text", one_line(process, 17), x=x + 10, y=y + 19),
-            tag("text", one_line(totals, 23), x=x + 10, y=y + 35, class_="small"),
-        ]
-        boxes.append(tag("g", *box))
-    width, height = max(heights) + _BOX_WIDTH + 2, max(heights.values()) * _ROW
-    return _canvas("Process graph", width, height, [*edges, *boxes])
-
-
-def _canvas(label: str, width: int, height: int, parts: Sequence[Element]) -> Element:
-    svg = tag("svg", *parts, width=width, height=height, role="img", aria_label=label)
-    return tag("div", svg, class_="wide")
+    return canvas("Timeline", _LEFT + _PLOT + _RIGHT, bottom + 24, drawing)
 
 
 def _place(moment: float, start: float, span: float) -> float:
