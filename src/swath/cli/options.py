@@ -115,7 +115,7 @@ def parse_flag(flag: str, text: str | None, parse: Callable[[str], _T]) -> _T | 
         return None if text is None else parse(text)
 
 
-def configure(flags: dict[str, Any]) -> "Configuration":
+def configure(flags: dict[str, Any], workflow: str = "") -> "Configuration":
     """Load the settings, with the flags that were given over those of the files."""
     from swath.api.config_files import load_configuration
 
@@ -124,7 +124,7 @@ def configure(flags: dict[str, Any]) -> "Configuration":
         for name, value in flags.items()
         if name != "profile" and value not in (None, ())
     }
-    return load_configuration(layer, "a flag", flags["profile"])
+    return load_configuration(layer, "a flag", flags["profile"], workflow)
 
 
 def open_runs(flags: dict[str, Any]) -> "Runs":

@@ -89,9 +89,9 @@ def run_command(
     from swath.api.workflows import open_source
     from swath.cli.running import run_to_end, show_dry_run
 
-    configuration = configure(flags)
     callers_folder()  # if it is gone, the workflow's file must not get the blame
     path, function = split_target(target)
+    configuration = configure(flags, path)
     ends = build_workflow(path, function, words, params)
     site = open_site(configuration)
     source = open_source(ends, configuration, site, fresh=fresh, keep_results=False)
