@@ -53,6 +53,14 @@ def test_every_part_gets_the_header_and_the_output_keeps_one(user):
     assert chunk(user, *flags, "tail -n 1", stdin=table).lines == ["a,1", "b,2", "c,3"]
 
 
+def test_fasta_records_stay_whole_and_fastq_is_refused(user):
+    words = ("--lines", "2", "--record-start", ">", "echo {%} $(cat)")
+    done = chunk(user, "-j1", *words, stdin=b">a\nAC\nGT\n>b\n>c >\nA\n>d\nC")
+    assert done.lines == ["1 >a AC GT", "1 >b >c > A", "1 >d C"]
+    assert "--record-lines 4" in chunk(user, *words, stdin=b"@a\nA\n+\n>\n", code=2).stderr
+    assert "no line near the top" in chunk(user, *words, stdin=b"a\nb\n").stderr
+
+
 def test_records_stay_whole(user):
     reads = b"".join(b"@read%d\nACGT\n+\n@@@@\n" % n for n in range(5))
     done = chunk(user, "--size", "25", "--record-lines", "4", "wc -l", stdin=reads)

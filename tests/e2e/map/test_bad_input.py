@@ -11,7 +11,18 @@ from swath.model.errors import StoreError
 CALLS = {
     "--memory 4 touch ::: ran": "--memory: '4' is not a size",
     "--time soon touch ::: ran": "--time: 'soon' is not a time",
-    "-j0 touch ::: ran": "-j/--jobs/--max-running: '0' is not a whole number",
+    "-j-1 touch ::: ran": "-j/--jobs/--max-running: expected a whole number, 0 for no limit",
+    "-j0% touch ::: ran": "a share such as 50%, not '0%'",
+    "-a nothing touch": "cannot read nothing: No such file",
+    "--colsep '|' touch ::: ran": "Put a backslash before a character that stands for itself",
+    "--colsep '(' touch ::: ran": "is no regular expression",
+    "--colsep , 'touch {3}' ::: ran,ran": "each task has only 2 values",
+    "--colsep , 'touch ran $(({2}))' ::: a,1 b,x": "must be a whole number, not 'x'",
+    "--table list -N2 touch": "--table gives each task one row",
+    "-n2 -N2 touch ::: ran": "only one of -n and -N",
+    "-N x touch ::: ran": "-N: 'x' is not a whole number",
+    "-X 'touch $(pwd)/{}' ::: ran": "unclear where that word begins and ends",
+    "--stage-in {%} touch ::: ran": "{%} is known only once",
     "--count x touch": "--count: 'x' is not a whole number",
     "--memory 1P touch ::: ran": "more than this machine has. Cap it with --max-memory",
     "--on slrum touch ::: ran": "Did you mean 'slurm'?",
@@ -83,6 +94,7 @@ def test_the_cap_that_a_refusal_suggests_is_accepted(swath):
     [
         ("make -j 2 --dry-run ::: all", "make -j 2 --dry-run all"),
         ("gzip ::: -0", "gzip -0"),
+        ("'ls -l' -a -n ::: --tag", "ls -l -a -n --tag"),
         ("-- 'sort -u' -k 2 ::: --time", "sort -u -k 2 --time"),
     ],
 )
