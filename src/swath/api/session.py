@@ -14,6 +14,7 @@ from msgspec import structs
 from swath.api.places import check_backend, expander, open_place
 from swath.backends.registry import connect
 from swath.buckets import is_url
+from swath.driver.following import Following
 from swath.driver.intake import EarlierSuccesses
 from swath.driver.loop import Driver
 from swath.formats.environment import inherited_environment
@@ -22,6 +23,7 @@ from swath.model.errors import SwathError, say
 from swath.model.faults import explaining_faults
 from swath.model.jobs import Limits
 from swath.model.policy import Policy
+from swath.model.settings import most_at_once
 from swath.model.tasks import Outcome, Task, TaskSource, make_key
 from swath.sites.base import Site
 from swath.state import entries
@@ -71,6 +73,8 @@ def open_site(
     if python := backend.options.python:
         backend.options = structs.replace(backend.options, python=expand("python", python))
     settings, policy = configuration.settings.replace(on=name), policy or Policy()
+    cores = limits.machine.cpus if limits.machine else None
+    settings = settings.replace(max_running=most_at_once(settings, cores))
     if limits.machine:
         settings, policy = settings.replace(poll=None), policy.without_queue()
     if backend.bucket_scheme and not is_url(store.volume.locate("")):
@@ -180,6 +184,8 @@ def open_driver(site: Site, source: TaskSource, work: Work) -> Iterator[Driver]:
             return stack.enter_context(closing(index))
 
         driver = Driver({"": site}, lease, source, open_index)
+        if source.follows_output:
+            lease.logs.on_output = Following(source, driver.state.tasks)
         stack.enter_context(heartbeat(site, lease, driver))
         yield driver
 

@@ -4,6 +4,7 @@ Flags, files, decorators and the manual's table all come from `Settings`. A new 
 its type in `keywords`.
 """
 
+import math
 import os
 import re
 import shlex
@@ -26,6 +27,7 @@ from swath.model.units import parse_count, parse_rate, parse_size, parse_time
 Layer = Mapping[str, Any]  # parsed values by name, from one place
 ByAttempt = tuple[Any, ...] | Callable[..., Any]  # the last value repeats
 WHOLE_NODE = 0  # the value of pack = "node"
+_MOST_ON_A_MACHINE = 250  # for -j 0: about what GNU parallel fits in 1,024 open files
 
 
 class Scope(Enum):
@@ -125,6 +127,17 @@ def _group(value: object) -> int | None:
         raise ValueError(f"expected auto or a number of tasks, not {value!r}") from None
 
 
+def _jobs(value: object) -> int | float:
+    """Return a count, or as a float a share of the cores. `most_at_once` settles both."""
+    number = str(value).strip().removesuffix("%")
+    try:
+        return parse_count(number) / 100 if "%" in str(value) else parse_count(number, least=0)
+    except ValueError:
+        raise ValueError(
+            f"expected a whole number, 0 for no limit, or a share such as 50%, not {value!r}"
+        ) from None
+
+
 def _pack(value: object) -> int:
     try:
         return WHOLE_NODE if value == "node" else parse_count(value)
@@ -222,7 +235,7 @@ class Settings:
 
     max_jobs: int = _for_run(1000, "Most elements queued or running.", "N", parse_count)
     max_running: int | None = _for_run(
-        None, "Most tasks at once.", "N", parse_count, short_flags=("-j", "--jobs")
+        None, "Most tasks at once; also 0 or 50%.", "N", _jobs, short_flags=("-j", "--jobs")
     )
     submit_rate: float = _for_run(0.0, "Most submissions in a time: 10/min.", "RATE", parse_rate)
     poll: float | None = _for_run(None, "Time between status calls.", "TIME", parse_time)
@@ -327,6 +340,19 @@ def parse_setting(name: str, value: object, where: str) -> Any:
         return DEFINITIONS[name].read(value)
     except ValueError as error:
         raise SwathError(f"{where}: {str(error).rstrip('.')}.".replace("?.", "?")) from None
+
+
+def most_at_once(settings: Settings, cores: int | None) -> int | None:
+    """Return the count that `max_running` stands for. `cores` is None on a scheduler."""
+    given: float | None = settings.max_running
+    if not isinstance(given, float):
+        return given or (_MOST_ON_A_MACHINE if cores and given == 0 else None)
+    if not cores:
+        raise SwathError(
+            f"-j {given:.0%} is a share of this machine's cores, and means nothing on "
+            f"{settings.on}. Give a number of tasks."
+        )
+    return math.ceil(round(given * cores, 6))
 
 
 def expand_here(name: str, path: str) -> str:

@@ -161,6 +161,8 @@ class TaskSource(Protocol):
     keeps what has finished, and passes the exception on.
     """
 
+    follows_output: bool = False  # whether it is told what tasks `wrote`
+
     def start(self, link: DriverLink) -> None:
         """Take note of the driver, before anything else is asked."""
         return
@@ -181,6 +183,10 @@ class TaskSource(Protocol):
 
     def started(self, tasks: Iterable[tuple[str, int]]) -> None:
         """Hear that attempts have begun. Each task is a process and an index, readable only now."""
+        return
+
+    def wrote(self, process: str, index: int, outputs: Sequence[int], *, has_ended: bool) -> None:
+        """Hear of more of an attempt's output, as references for `DriverLink.read`."""
         return
 
     def finished(self, outcome: Outcome) -> None:

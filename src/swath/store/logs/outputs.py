@@ -17,6 +17,11 @@ _BLOCK_BYTES = 32 * 1024
 _MOST_BLOCKS = 1024  # neighbouring tasks lie in as many places as there were elements
 
 
+def record_ref(log_number: int, offset: int) -> int:
+    """Refer to the output in one record, without that of its task's earlier records."""
+    return -(log_number << _OFFSET_BITS | offset)
+
+
 class OutputReader:
     """This reads output by reference, which is a log's number and the offset of a last record."""
 
@@ -44,7 +49,7 @@ class OutputReader:
 
     def place(self, output_ref: int) -> tuple[tuple[str, int], Sequence[int]]:
         """Return the log's path and salt, and the records' offsets."""
-        number, last = divmod(output_ref, 1 << _OFFSET_BITS)
+        number, last = divmod(abs(output_ref), 1 << _OFFSET_BITS)
         return self._logs[number], self._chunks.get(output_ref, [last] if output_ref else [])
 
     def read(self, output_ref: int, stream: Stream) -> Iterator[bytes]:

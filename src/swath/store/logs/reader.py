@@ -1,7 +1,7 @@
 """This module follows a run's logs, and gives each execution's records once and in order."""
 
 from collections import deque
-from collections.abc import Collection, Container, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct, field
@@ -57,6 +57,8 @@ class Logs(Struct):
     _outputs: OutputReader
     with_data: bool = False  # otherwise chunks come empty
     highest_array: int = 0  # of all that have written a record, in order or not
+    # It gets a task, its log's number, its attempt's records so far, and whether those are all.
+    on_output: Callable[[int, int, Sequence[int], bool], None] | None = None
     _forget_at: int = _FEW_ELEMENTS
     _logs: dict[str, _Log] = {}
     _turns: deque[_Log] = field(default_factory=deque)
@@ -210,8 +212,13 @@ class Logs(Struct):
             offsets = execution.chunks.pop(record.task, [])
             if len(offsets) == record.chunks:
                 output = self._outputs.output_ref(execution.log.number, [*offsets, offset])
+            if self.on_output:
+                self.on_output(record.task, execution.log.number, [*offsets, offset], True)
         elif type(record) is Chunk:
-            execution.chunks.setdefault(record.task, []).append(offset)
+            offsets = execution.chunks.setdefault(record.task, [])
+            offsets.append(offset)
+            if self.on_output:
+                self.on_output(record.task, execution.log.number, offsets, False)
         elif type(record) is ElementStart and record.version != log.VERSION:
             raise self._too_new()
         return Event(writer, record, output)
