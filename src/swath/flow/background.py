@@ -1,14 +1,16 @@
 """Copying or reading a large file takes long, so a workflow does it beside the driver's loop."""
 
+import errno
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
 from swath.model.faults import explaining_faults
 
 _THREADS = 4
+_PIECE_BYTES = 16 * 1024 * 1024  # large, since after each the thread waits for the interpreter
 
 
 class Background:
@@ -48,3 +50,12 @@ class Background:
     def _note(self, then: Callable[[], None], future: Future[None]) -> None:
         self._finished.append((future, then))
         self._wake()
+
+
+def pieces_of(path: str, stopping: threading.Event) -> Iterator[bytes]:
+    """Read a file, but raise OSError once the run is `stopping`."""
+    with open(path, "rb", buffering=0) as file:
+        while piece := file.read(_PIECE_BYTES):
+            if stopping.is_set():
+                raise OSError(errno.ECANCELED, "the run was interrupted")
+            yield piece

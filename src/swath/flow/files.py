@@ -33,7 +33,7 @@ class Content(ABC):
 
     @abstractmethod
     def identity(self, stamps: Mapping[str, bytes]) -> bytes:
-        """Return what the file counts as in a key. `stamps` has the state of each given path."""
+        """Return what the file counts as in a key. `stamps` has that for each given path."""
 
     @abstractmethod
     def item(self) -> Item:
@@ -67,7 +67,7 @@ class Given(Content):
         return (self.path,)
 
     def identity(self, stamps: Mapping[str, bytes]) -> bytes:
-        return os.fsencode(self.path) + b"\0" + stamps[self.path]
+        return stamps[self.path]
 
     def item(self) -> Item:
         return Item(self.name, self.path)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from swath.flow.files import Content, File, Given, Names, content_of
 from swath.flow.keys.parts import KeyMaker, short_digest, storable
 from swath.flow.results.contents import Concatenation, FilePart, Produced
-from swath.flow.workflow_run import FlowTask, WorkflowRun
+from swath.flow.workflow_run import FlowTask
 from swath.model.origins import Input, Origin, Origins, pack
 
 After = list[tuple[str, int | None]]
@@ -15,9 +15,9 @@ After = list[tuple[str, int | None]]
 class OriginMaker:
     """Makes the origins of one process's tasks, and gives what they share only once."""
 
-    def __init__(self, run: WorkflowRun, keys: KeyMaker, after: After) -> None:
+    def __init__(self, keys: KeyMaker, after: After) -> None:
         """`after` has the processes whose values may be among the keyword arguments."""
-        self._stamps = run.stamps
+        self._stamps = keys.stamps
         self._keys = keys
         self._after = after
         self._has_given_shared = False

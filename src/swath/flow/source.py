@@ -104,6 +104,7 @@ class FlowSource(TaskSource):
     def close(self, *, finish: bool) -> None:
         """End the run. With `finish`, wait for the files that are still being published."""
         self._run.reading.close(finish=False)
+        self._run.by_content.forget_the_changed()
         self._run.publisher.close(self._run.say, finish=finish)
         if finish:
             self._run.watch.finish(self._run.say)

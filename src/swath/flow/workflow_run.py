@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from swath.flow.background import Background
 from swath.flow.files import File, Names
+from swath.flow.keys.by_content import ContentStamps
 from swath.flow.keys.clues import Clues
 from swath.flow.keys.modules import Modules
 from swath.flow.keys.stamps import Stamps
@@ -17,6 +18,7 @@ from swath.flow.results.publishing import Publisher
 from swath.formats.ownership import Guard
 from swath.formats.spec import Pattern
 from swath.model.configuration import Configuration
+from swath.model.project import UNMOVED, Project
 from swath.model.resources import Resources
 from swath.model.tasks import DriverLink, StoredFiles
 
@@ -34,17 +36,20 @@ class WorkflowRun:
         files: StoredFiles,
         say: Callable[[str], None],
         reuse: bool,
+        project: Project = UNMOVED,
     ) -> None:
+        self.project = project
         self.configuration = configuration
         self.files = files
         self.say = say
         self.reuse = reuse
         self.guard = Guard(store=files.locate(""))
-        self.stamps = Stamps(files.folder, self.guard, say)
+        self.stamps = Stamps(files.folder, self.guard, say, project)
         self.watch = FileWatch(self.stamps, files.published)
-        self.modules = Modules()
+        self.modules = Modules(project)
         self.publisher = Publisher(folder, files, self.guard, self.stamps, lambda: self.link.wake())
         self.reading = Background("read files", lambda: self.link.wake())
+        self.by_content = ContentStamps(self.stamps, files.published, self.reading.stopping)
         self.publishes = False  # whether any step does
 
 

@@ -116,6 +116,7 @@ class Store:
         self.volume.create(f"store-{VERSION}-{os.urandom(8).hex()}", [])
         for each in earlier:
             self.volume.remove(f"store-{VERSION}-{each}")
+        vars(self).pop("id", None)
 
     def install(self, archive: "Archive") -> bool:
         """Store the runner's archive, which all runs share. Say if it was missing or damaged."""

@@ -110,7 +110,7 @@ def test_a_script_of_the_project_and_the_callers_variables_are_parts(monkeypatch
     monkeypatch.setenv("OUTER", "two")
     assert changes(before, keys_and_parts()) == {
         "call": ["variables in env"],
-        "script": [f"script {Path('tool.sh').absolute()}"],
+        "script": ["script tool.sh"],
     }
 
 

@@ -59,6 +59,7 @@ class Step(Node):
         self._check = Check(settings.check) if callable(settings.check) else None
         self._queue: deque[tuple[Position, Any]] = deque()
         self._again: deque[FlowTask] = deque()  # complete, and to be given once more
+        self._being_read = 0  # tasks whose inputs are being hashed
         self._repairs: dict[int, Producer] = {}
         # By index, for tasks that are out: each FlowTask, or only its item if that is enough.
         self._out: list[Any] = []
@@ -117,25 +118,26 @@ class Step(Node):
             self.run, self.name, self._definition, self.settings, self._constants, self._has_items
         )
         after = _tasks_behind([(node, None) for node in self.inputs[1:]])
-        self._origins = OriginMaker(self.run, self._template.keys, after)
+        self._origins = OriginMaker(self._template.keys, after)
         self._is_ready = True
         self._salt = crc32(self.name.encode()) << 31
 
     @property
     def waiting(self) -> int:
-        return len(self._queue)
+        return len(self._queue) + self._being_read
 
     def has_tasks(self) -> bool:
         return bool(self._again or (self._is_ready and self._queue))
 
     def more_can_come(self) -> bool:
-        return bool(self._queue or self._again or not self.inputs_closed())
+        return bool(self.waiting or self._again or not self.inputs_closed())
 
     def is_busy(self) -> bool:
         return bool(self._queue or self._again or self._out_count)
 
     def least_ahead(self) -> Position:
         least = min((position for position, _ in self._queue), default=END)
+        least = min(least, min(self._parked, default=END))
         least = min(least, self.inputs[0].horizon, *(task.position for task in self._again))
         if not self.numbered:
             return min(least, min(self._positions.values(), default=END))
@@ -166,6 +168,8 @@ class Step(Node):
             self.run.stamps.look_ahead(map(content_of, inputs))
             for task in begun:
                 index = task.index
+                if self.settings.cache == "content" and self._waits_for_reading(task):
+                    continue
                 if self._complete(task):
                     given.append(self._give(task))
         except (Exception, SystemExit) as error:
@@ -224,21 +228,31 @@ class Step(Node):
         except Exception as error:
             raise self.blame(error, task.index)  # noqa: B904
 
-    def _wait_for(self, gone: Gone, task: FlowTask) -> None:
-        def again() -> None:
-            try:
-                if self._complete(task):
-                    self._again.append(task)
-            except Exception as error:
-                raise self.blame(error, task.index)  # noqa: B904
+    def _waits_for_reading(self, task: FlowTask) -> bool:
+        def then() -> None:
+            self._being_read -= 1
+            self._complete_later(task)
 
+        if read := self._template.keys.reading_for(task):
+            self._being_read += 1
+            self.park_during(read, task.position, then)
+        return bool(read)
+
+    def _complete_later(self, task: FlowTask) -> None:
+        try:
+            if self._complete(task):
+                self._again.append(task)
+        except (Exception, SystemExit) as error:
+            raise self.blame(error, task.index)  # noqa: B904
+
+    def _wait_for(self, gone: Gone, task: FlowTask) -> None:
         def give_up() -> None:
             if producer := self._repairs.pop(task.index, None):
                 producer.ran_again(None)
             else:
                 self.fail_at(task.position)
 
-        self.park(gone, task.position, again, give_up)
+        self.park(gone, task.position, lambda: self._complete_later(task), give_up)
 
     def _withdraw(self, index: int) -> tuple[Position, Any]:
         kept, self._out[index] = self._out[index], ABSENT

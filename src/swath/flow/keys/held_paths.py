@@ -17,6 +17,7 @@ from typing import Any
 from swath.flow.keys.clues import HeldText
 from swath.flow.keys.path_uses import ACCESS, Field, PathUses, TailPiece, Use
 from swath.flow.keys.project import Listings, is_software, workflow_files
+from swath.model.project import Project
 
 _PLACEHOLDER = re.compile(r"\{[^{}]*\}|%(?:\(\w+\))?[\d.]*[sdif]")
 _LIKE_A_PATH = re.compile(r"/|\*[._-]\w")
@@ -30,8 +31,13 @@ class HeldPaths:
     """
 
     def __init__(
-        self, state_of: Callable[[str], bytes | None], uses: PathUses, texts: list[HeldText]
+        self,
+        state_of: Callable[[str], bytes | None],
+        uses: PathUses,
+        texts: list[HeldText],
+        project: Project,
     ) -> None:
+        self._in_key = project.input_in_key
         self._state_of = state_of
         self.uses = uses
         self._code_texts = texts + [HeldText(text, text, False) for text in uses.texts]
@@ -98,8 +104,9 @@ class HeldPaths:
         return self._parts(paths.difference(counted))
 
     def _parts(self, paths: set[str]) -> list[bytes]:
-        states = ((path, self._state_of(path)) for path in sorted(paths) if _may_count(path))
-        return [os.fsencode(path) + b"\0" + state for path, state in states if state]
+        ordered = sorted(filter(_may_count, paths), key=lambda p: os.fsdecode(self._in_key(p)))
+        states = ((path, self._state_of(path)) for path in ordered)
+        return [self._in_key(path) + b"\0" + state for path, state in states if state]
 
     def _starting_with(self, path: str) -> Iterable[str]:
         """Return a path, and if it is not there the files whose names go on from it."""

@@ -24,6 +24,7 @@ from zipimport import zipimporter
 from swath.flow.calls import TRAVELLING_MODULES
 from swath.flow.keys.clues import ANY_FILE, ATTRIBUTES, Usage, nested, steps_of, usage_of
 from swath.flow.keys.project import is_installed, module_name, python_files
+from swath.model.project import UNMOVED, Project
 from swath.model.tasks import make_key
 
 _DECORATORS = {"swath.shell", "swath.python", "shell", "python"}
@@ -81,7 +82,8 @@ class ProjectModule(NamedTuple):
 class Modules:
     """Reads each of the project's files once a run, since files change between runs."""
 
-    def __init__(self) -> None:
+    def __init__(self, project: Project = UNMOVED) -> None:
+        self.project = project
         self.read = cache(_bytes_of)
         self.python_files = cache(python_files)
         self.digest_of_file = cache(lambda path: make_key(_shown(path), self.read(path) or b""))

@@ -14,6 +14,7 @@ These are the parts, each with the module beside this one that works it out:
     script             a `shell` process's script, as its function returned it
     argument NAME      the value, from the item or from a keyword                     fingerprint
     input NAME         a user's file by path, size and time; an output by its task    stamps
+                       with `cache="content"`, as its content was when first seen     by_content
     input names        where the inputs lie in the task's folder
     outputs            the patterns, with their fields filled in
     setting NAME       one of `SETTINGS_IN_KEY`                                       fingerprint
@@ -23,6 +24,7 @@ These are the parts, each with the module beside this one that works it out:
     modules            the project's modules that are loaded by name or path          reach
     script PATH        each of the project's scripts that the task names              named_scripts
     held paths         files that are no inputs, but whose `Path` the task holds      held_paths
+    real paths         where the inputs are, if nothing else says so and the task may follow links
 
 An output counts by the key of the task that made it, so a change reaches all tasks downstream. It
 also counts by its bytes if it is small, or else by the execution that first made it. Code counts by
@@ -36,7 +38,7 @@ hashed. A new part must be empty for every task whose key was complete without i
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property, partial
 from hashlib import blake2b
 from typing import Any
 from zlib import crc32
@@ -59,6 +61,7 @@ from swath.model.tasks import KEY_BYTES, make_key
 # These can change what a task gives. Resources and `on` cannot.
 SETTINGS_IN_KEY = ("container", "env", "setup", "output", "check")
 _OF_A_SESSION = ("PATH", "TMPDIR", "LD_LIBRARY_PATH")  # which differ from one login to the next
+_FOLLOWS_LINKS = re.compile(r"\b(?:realpath|readlink|normalizePath|abs_path|resolve\()")
 
 Parts = dict[str, Sequence[bytes]]  # by name, in the order in which they are hashed
 # These are recorded by their members.
@@ -115,6 +118,7 @@ class KeyMaker:
         paths = [each for each in parameters.defaults.values() if not isinstance(each, str)]
         reach.inputs.update(map(str, files_in([parameters.argument("", each) for each in paths])))
         sees_types = not is_script and reach.details & Detail.TYPES
+        self.stamps: Mapping[str, bytes] = run.stamps
         self._shared: Parts = {
             "kind": [kind.encode()],
             "code and settings": [reach.code.digest],
@@ -122,16 +126,33 @@ class KeyMaker:
             "inputs in the code": self.identities(reach.code.files),
             "keyword inputs": self.identities(reach.constants.files),
             "modules": reach.outside(NO_CLUES),
-            "variables in env": _callers_variables(settings.env),
+            "variables in env": _encoded(map(run.project.in_key, _callers_variables(settings.env))),
             "container": self._container(settings),
             "annotations": _encoded(sorted(parameters.wanting_paths) if sees_types else ()),
         }
-        self._process = [key_of(self._shared)]
         self._process_when_sorted = cache(self._sort_constants)
+        self._by_content = settings.cache == "content"
+        if self._by_content:  # only now, since no file has been read yet
+            self.stamps = run.by_content
+
+    @cached_property
+    def _process(self) -> list[bytes]:
+        if self._by_content:
+            self._shared["inputs in the code"] = self.identities(self.reach.code.files)
+            self._shared["keyword inputs"] = self.identities(self.reach.constants.files)
+        return [key_of(self._shared)]
+
+    def reading_for(self, task: FlowTask) -> Callable[[], None] | None:
+        """Return the slow work, if any, that must come before a key that counts content."""
+        files = [*self.reach.code.files, *self.reach.constants.files, *task.files]
+        unknown = self._run.by_content.unknown(map(content_of, files))
+        for content in unknown:
+            content.identity(self._run.stamps)  # so that one which is not there is told of now
+        return partial(self._run.by_content.learn, unknown) if unknown else None
 
     def identities(self, files: Iterable[File]) -> list[bytes]:
         """Return what each input counts as. Raise `Mistake` for one that is not there."""
-        return [content_of(file).identity(self._run.stamps) for file in files]
+        return [content_of(file).identity(self.stamps) for file in files]
 
     def parts(self, task: FlowTask, arguments: dict[str, Any], inputs: Sequence[bytes]) -> Parts:
         """Return a task's parts, given all its arguments and the identities of its own files."""
@@ -143,7 +164,7 @@ class KeyMaker:
             parts["inputs"] = inputs
             parts["input names"] = _encoded(task.names.values())
         if self._is_script:
-            parts["script"] = (os.fsencode(task.script),)
+            parts["script"] = (os.fsencode(self._run.project.in_key(task.script)),)
         if task.clues:
             parts["modules"] = reach.outside(task.clues)
         if task.clues or reach.reads_paths:
@@ -153,6 +174,8 @@ class KeyMaker:
         if reach.script_paths and any(map(task.script.__contains__, reach.script_paths)):
             named, written = self.scripts.paths_in(task.script, arguments)
             parts["held paths in the script"] = reach.of_script(named, written, task.named)
+        if (self._by_content or self._run.project.has_moved) and self._asks_for_real_paths(task):
+            parts["real paths"] = self._real_paths(task)
         if self._is_script and not are_scalars(arguments):
             self._disregard_order(task, arguments, parts)
         return parts
@@ -171,7 +194,7 @@ class KeyMaker:
         if len(parts) > 2:
             digests |= _digests_of(parts)
         for path, digest in zip(task.named, parts.get("scripts", ()), strict=True):
-            digests[storable(f"script {path}")] = crc32(digest)
+            digests[storable(f"script {path.removeprefix(self._folder)}")] = crc32(digest)
         return digests
 
     def _of_arguments(self, arguments: Mapping[str, Any], script: str) -> dict[str, int]:
@@ -179,7 +202,9 @@ class KeyMaker:
         digests = {}
         for name, value in arguments.items():
             if type(value) is str or (type(value) is int and abs(value) < 1e99):
-                data = ascii(value).encode()
+                data = ascii(
+                    self._run.project.in_key(value) if type(value) is str else value
+                ).encode()
             elif isinstance(value, File):
                 data = self._whereabouts(value)
             else:
@@ -190,6 +215,17 @@ class KeyMaker:
             digests[storable(f"argument {name}")] = crc32(data)
         return digests
 
+    def _asks_for_real_paths(self, task: FlowTask) -> bool:
+        """Say whether a task may learn where its inputs lie, which a link otherwise hides."""
+        if self._is_script:
+            return bool(task.names and _FOLLOWS_LINKS.search(task.script))
+        return bool(task.names) and self.reach.asks_for_real_paths(task.clues)
+
+    def _real_paths(self, task: FlowTask) -> list[bytes]:
+        project = self._run.project
+        given = (path for file in task.names for path in content_of(file).given_paths())
+        return _encoded([project.folder] * project.has_moved + [*given] * self._by_content)
+
     def _whereabouts(self, file: File) -> bytes:
         content = content_of(file)
         is_users = isinstance(content, Given)
@@ -198,7 +234,7 @@ class KeyMaker:
     def _container(self, settings: Settings) -> list[bytes]:
         if not settings.container:
             return []
-        parts = list(settings.container_options)
+        parts = list(map(self._run.project.in_key, settings.container_options))
         if os.path.isfile(image := os.path.expanduser(settings.container)):
             parts.append(repr(self._run.stamps.state_of(os.path.abspath(image))))
         return _encoded(parts)
@@ -221,13 +257,13 @@ def _digests_of(parts: Parts) -> dict[str, int]:
     return {n: short_digest(part) for n, part in parts.items() if part and n not in _COMPOSITE}
 
 
-def _callers_variables(env: Mapping[str, str]) -> list[bytes]:
+def _callers_variables(env: Mapping[str, str]) -> list[str]:
     parts = []
     for name, value in env.items():
         if not env_values.is_literal(name, value):
             others = set(re.findall(r"\$\{?(\w+)", value)) - {name, *_OF_A_SESSION}
             parts += [name, *(os.environ.get(each, "") for each in sorted(others))]
-    return _encoded(parts)
+    return parts
 
 
 def _encoded(texts: Iterable[str]) -> list[bytes]:

@@ -28,6 +28,7 @@ from swath.model.tasks import make_key
 
 _TEXTS = int(Detail.TEXTS)
 _MOST_LOOSE_BYTES = 4 * 1024 * 1024  # of files that travel only because code may load any
+_FOLLOW_LINKS = ("resolve", "realpath", "readlink")
 _MOST_SPELT = 16  # of the shared folders in which each task has its own files looked at
 
 
@@ -51,7 +52,9 @@ class Reach:
         self._process = process
         self._progress = 0
         self._state_of = state_of = cache(partial(run.watch.state_of, process))
-        self._paths = lru_cache(256)(lambda code: HeldPaths(state_of, code.uses, code.texts))
+        self._paths = lru_cache(256)(
+            lambda code: HeldPaths(state_of, code.uses, code.texts, run.project)
+        )
         self._of_texts = lru_cache(256)(self._find_of_texts)
         self._loaded = lru_cache(256)(self._fingerprint_loaded)
         self._fingerprints = Fingerprints(modules, function)
@@ -90,6 +93,9 @@ class Reach:
         if are_scalars(arguments):
             try:
                 texts = _texts_in(arguments) if self.details & _TEXTS else NO_CLUES
+                if (project := self._modules.project).has_moved:
+                    pairs = arguments.items()
+                    arguments = {n: project.in_key(v) if type(v) is str else v for n, v in pairs}
                 return ascii(arguments).encode(), (), texts
             except ValueError:  # an int of thousands of digits
                 pass
@@ -150,6 +156,10 @@ class Reach:
             self._loose.update(files := self._python_files(code, texts, shared, is_new))
             parts += map(self._modules.digest_of_file, files)
         return parts
+
+    def asks_for_real_paths(self, clues: Clues) -> bool:
+        """Say whether a function may look where the links to its inputs lead."""
+        return not self._code_with(clues).usage.words.isdisjoint(_FOLLOW_LINKS)
 
     def programs(self, clues: Clues) -> list[str]:
         """Return the texts that may name a program which a function starts."""

@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from swath.buckets import is_url
@@ -11,6 +11,7 @@ from swath.flow.files import Content
 from swath.flow.mistakes import Mistake
 from swath.formats.ownership import Guard
 from swath.formats.walking import is_within
+from swath.model.project import Project
 from swath.model.tasks import make_key
 
 _AT_A_TIME = 8  # hides a network filesystem's delay, and is no burden to its server
@@ -26,9 +27,12 @@ def web_address_refusal(address: str) -> str:
 
 
 class Stamps(dict[str, bytes]):
-    """Has each input's stamp, by absolute path or URL, and has `guard` protect that input."""
+    """Has what each input counts as, by absolute path or URL, and has `guard` protect it."""
 
-    def __init__(self, store_folder: str, guard: Guard, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, store_folder: str, guard: Guard, say: Callable[[str], None], project: Project
+    ) -> None:
+        self._in_key = project.input_in_key
         self._store_folder = store_folder
         self._guard = guard
         self._say = say
@@ -54,6 +58,26 @@ class Stamps(dict[str, bytes]):
             return None
         self._guard.protect_named(path)
         return None if state == make_key() or (is_left_out and is_left_out(path)) else state
+
+    def still_holds(self, path: str) -> bool:
+        """Say whether an input is as it was when its stamp was taken."""
+        with suppress(OSError):
+            return self[path] == self._in_key(path) + b"\0" + self._state(path, lambda _: None)
+        return False
+
+    def content_of(self, path: str, of_file: Callable[[str, os.stat_result], bytes]) -> bytes:
+        """Return a digest of an input in which its place and its times have no part."""
+        if not stat.S_ISDIR((status := os.stat(path)).st_mode):
+            return of_file(path, status)
+        parts, real = list[bytes](), os.path.realpath(path)
+        for member, found in self._members(path, lambda _: None, None):
+            parts.append(os.fsencode(member[len(path) :]))
+            parts.append(
+                os.fsencode(found.removeprefix(real))
+                if isinstance(found, str)
+                else of_file(member, found)
+            )
+        return make_key(*parts)
 
     def add_sheet(self, path: str) -> None:
         """Note a sheet whose cells may be made into paths."""
@@ -82,7 +106,7 @@ class Stamps(dict[str, bytes]):
         stamp = self._state(path, self._guard.protect)
         if self._sheet_folders and not is_url(path):
             self._warn_of_a_namesake(path)
-        return stamp
+        return self._in_key(path) + b"\0" + stamp
 
     def _state(
         self,
@@ -96,8 +120,19 @@ class Stamps(dict[str, bytes]):
             return state(path)
         status = os.stat(path)
         if not stat.S_ISDIR(status.st_mode):
-            return b"%d %d" % (status.st_size, status.st_mtime_ns)
+            return _size_and_time(status)
         parts: list[bytes] = []
+        for member, found in self._members(path, on_link, is_left_out):
+            if isinstance(found, str):
+                parts += self._in_key(member), self._in_key(found)
+            else:
+                parts += self._in_key(member), _size_and_time(found)
+        return make_key(*parts)
+
+    def _members(
+        self, path: str, on_link: Callable[[str], None], is_left_out: Callable[[str], bool] | None
+    ) -> Iterator[tuple[str, os.stat_result | str]]:
+        """Yield a folder's files, its empty folders, and where links to seen folders lead."""
         store = os.path.realpath(self._store_folder)
         seen = {store}  # also ends links that lead in a circle
         for top, folders, names in os.walk(path, followlinks=True):
@@ -105,13 +140,13 @@ class Stamps(dict[str, bytes]):
                 on_link(top)
             if real in seen:
                 if real != store:  # the store is no input, so it leaves no mark in a key
-                    parts += os.fsencode(top), os.fsencode(real)
+                    yield top, real
                 folders.clear()
                 continue
             seen.add(real)
             folders[:] = sorted(name for name in folders if name != "__pycache__")
             if not (folders or names or top == path or is_within(store, real)):
-                parts += os.fsencode(top), b"empty"
+                yield top, "empty"
             for member in (os.path.join(top, name) for name in sorted(names)):
                 if is_left_out and is_left_out(member):
                     continue
@@ -119,8 +154,7 @@ class Stamps(dict[str, bytes]):
                     if stat.S_ISLNK((status := os.lstat(member)).st_mode):
                         on_link(member)
                         status = os.stat(member)
-                    parts += os.fsencode(member), b"%d %d" % (status.st_size, status.st_mtime_ns)
-        return make_key(*parts)
+                    yield member, status
 
     def _warn_of_a_namesake(self, path: str) -> None:
         """Warn if a file of this name is beside a sheet, where a `Path` of a cell misses it."""
@@ -136,3 +170,7 @@ class Stamps(dict[str, bytes]):
                         f"beside the sheet in {folder}. For that one, pass the cell as it is to a "
                         "parameter that is annotated File."
                     )
+
+
+def _size_and_time(status: os.stat_result) -> bytes:
+    return b"%d %d" % (status.st_size, status.st_mtime_ns)

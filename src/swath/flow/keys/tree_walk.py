@@ -85,6 +85,7 @@ class TreeWalk:
         self.clues: set[Clue] = set()
         self._write: Callable[[bytes], None] = self.hash.update
         self._cache = cache
+        self._in_key = cache.modules.project.in_key
         self._details = details
         self._inside_definition = inside_definition
         self._noted: set[str] = set()  # the texts that have a name
@@ -106,7 +107,7 @@ class TreeWalk:
     def add(self, value: Any) -> None:
         kind = type(value)
         if kind is str:
-            self._put(b"s", value.encode(errors="surrogatepass"))
+            self._put(b"s", self._in_key(value).encode(errors="surrogatepass"))
             if self._details & _TEXTS:
                 self._note_text(value, "")
         elif kind is bytes or kind is bytearray:
@@ -279,8 +280,11 @@ class TreeWalk:
             self._add_import(b"g", reduced.encode(), getattr(value, "__module__", None) or "")
         else:
             items = [list(each or ()) for each in reduced[3:5]]
-            details = self._details
+            details, in_key = self._details, self._in_key
             if isinstance(value, PurePath):
+                if (text := in_key(str(value))) != str(value):
+                    reduced = reduced[0], PurePath(text).__reduce__()[1], *reduced[2:]
+                self._in_key = str  # as Python 3.13 gives the whole text
                 self._note_text(value, "")
                 self._details &= ~_TEXTS  # its parts name nothing by themselves
             elif details & _TEXTS:
@@ -288,7 +292,7 @@ class TreeWalk:
                 for state in reduced[2:3] if self._is_users(type(value)) else ():
                     self._names[id(state)] = state, self._names_of(value)
             self._add_all(b"o", (*reduced[:3], *items, *filter(None, reduced[5:])))
-            self._details = details
+            self._details, self._in_key = details, in_key
 
     def _add_irreducible(self, value: Any) -> None:
         """Add an object that pickle refuses. Cloudpickle knows better, or will say why not."""

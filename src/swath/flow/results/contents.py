@@ -196,7 +196,7 @@ class FilePart(_InStore):
 class Concatenation(_InStore):
     """Stands for files and texts joined in order, which are written to the store on first use."""
 
-    __slots__ = ("_item", "_parts", "_stamp")
+    __slots__ = ("_by_content", "_how", "_item", "_parts", "_stamp", "_stamps")
     packed_bytes = PACKED_BYTES
 
     def __init__(
@@ -205,11 +205,15 @@ class Concatenation(_InStore):
         parts: Sequence[Content | bytes],
         stamps: Mapping[str, bytes],
         files: StoredFiles,
+        how: bytes = b"",
     ) -> None:
+        """`how` tells a subclass's way of making it from the plain one."""
         self.name = name
         self._parts = parts
-        identities = (b"=" + p if isinstance(p, bytes) else p.identity(stamps) for p in parts)
-        self._stamp = make_key(os.fsencode(name), *identities)
+        self._how = how
+        self._stamps = stamps
+        self._stamp = self._identity_by(stamps)
+        self._by_content = b""
         self._files = files
         self._item: Item | None = None
 
@@ -219,7 +223,15 @@ class Concatenation(_InStore):
         return [part for part in self._parts if isinstance(part, Content)]
 
     def identity(self, stamps: Mapping[str, bytes]) -> bytes:
-        return self._stamp
+        if stamps is self._stamps:
+            return self._stamp
+        self._by_content = self._by_content or self._identity_by(stamps)
+        return self._by_content
+
+    def _identity_by(self, stamps: Mapping[str, bytes]) -> bytes:
+        identities = (b"=" + p if isinstance(p, bytes) else p.identity(stamps) for p in self._parts)
+        joined = make_key(os.fsencode(self.name), *identities)
+        return make_key(joined, self._how) if self._how else joined
 
     def item(self) -> Item:
         if self._item is None:

@@ -1,6 +1,5 @@
 """Copies or links the stored files that are published on this machine."""
 
-import errno
 import fcntl
 import os
 import shutil
@@ -9,10 +8,10 @@ from contextlib import suppress
 from threading import Event
 from zlib import crc32
 
+from swath.flow.background import pieces_of
 from swath.formats.walking import members
 
 _FICLONE = 0x40049409  # Linux's request for a reflink, which `fcntl` names only from Python 3.12
-_PIECE_BYTES = 16 * 1024 * 1024  # large, since after each the thread waits for the interpreter
 
 
 def link(source: str, target: str) -> bool:
@@ -39,8 +38,5 @@ def copy(source: str, target: str, stopping: Event) -> None:
         try:
             fcntl.ioctl(new, _FICLONE, old.fileno())
         except OSError:
-            while piece := old.read(_PIECE_BYTES):
-                if stopping.is_set():
-                    raise OSError(errno.ECANCELED, "the run was interrupted") from None
-                new.write(piece)
+            new.writelines(pieces_of(source, stopping))
     shutil.copystat(source, target)

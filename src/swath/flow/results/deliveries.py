@@ -93,13 +93,13 @@ class LocalDelivery:
         if self._source:
             self._change_mode(self._source)
         there = placement.there.items()
-        self.states = {placement.places[n]: _state(s) for n, s in there if not self._folders[n]}
+        self.states = {placement.places[n]: file_state(s) for n, s in there if not self._folders[n]}
         return changed
 
     def state_of(self, place: str) -> State | None:
         with suppress(OSError):
             if resolved(place) == place and stat.S_ISREG((status := os.lstat(place)).st_mode):
-                return _state(status)
+                return file_state(status)
         return None
 
     def remove(self, place: str) -> None:
@@ -115,7 +115,7 @@ class LocalDelivery:
         placement = self._placement
         names = [name for name in self._folders if not self._is_current(name)]
         in_the_way = {
-            placement.places[name]: _state(status) if placement.holds_file(name) else None
+            placement.places[name]: file_state(status) if placement.holds_file(name) else None
             for name in names
             if (status := placement.there.get(name))
         }
@@ -189,5 +189,5 @@ def unchanged(item: Item, listing: Listing, files: StoredFiles) -> Item:
     return found
 
 
-def _state(status: os.stat_result) -> State:
+def file_state(status: os.stat_result) -> State:
     return status.st_size, str(status.st_mtime_ns)

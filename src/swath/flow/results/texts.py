@@ -13,7 +13,7 @@ from typing import IO
 from swath.flow.files import Content
 from swath.flow.mistakes import Mistake, brief
 from swath.flow.results.contents import Concatenation
-from swath.model.tasks import StoredFiles, make_key
+from swath.model.tasks import StoredFiles
 from swath.tables.opening import HEAD_BYTES, PIECE_BYTES, format_of
 
 GZIP = "gzip data"
@@ -38,8 +38,7 @@ class Gunzipped(Concatenation):
 
     def __init__(self, packed: Content, stamps: Mapping[str, bytes], files: StoredFiles) -> None:
         name = re.sub(r"(?<=[^.])\.(b?gz|gzip)$", "", packed.name, flags=re.IGNORECASE)
-        super().__init__(name, [packed], stamps, files)
-        self._stamp = make_key(self._stamp, b"gunzipped")
+        super().__init__(name, [packed], stamps, files, b"gunzipped")
 
     def _pieces(self) -> Iterator[bytes]:
         with gunzipped(self.contents[0]) as text:  # which has a checksum of its own
@@ -61,8 +60,7 @@ class UnderOneHeader(Concatenation):
         lines: int,
         say: Callable[[str], None],
     ) -> None:
-        super().__init__(name, parts, stamps, files)
-        self._stamp = make_key(self._stamp, b"header %d" % lines)
+        super().__init__(name, parts, stamps, files, b"header %d" % lines)
         self._lines = lines
         self._say = say
 

@@ -19,6 +19,7 @@ from swath.formats.checksums import (
 )
 from swath.formats.spec import PACKED_BYTES, Item
 from swath.model.errors import StoreError, explaining
+from swath.model.project import UNMOVED, Project
 from swath.model.tasks import make_key
 from swath.store.files.published import PublishedLog
 from swath.store.volumes.volume import Volume
@@ -30,9 +31,9 @@ class FolderFiles:
     A remote store has one too, for its cache on this machine.
     """
 
-    def __init__(self, volume: Volume) -> None:
+    def __init__(self, volume: Volume, project: Project = UNMOVED) -> None:
         self.folder = volume.locate("")
-        self.published = PublishedLog(volume)
+        self.published = PublishedLog(volume, project)
         self._volume = volume
 
     def confirmed(self, item: Item) -> Item | None:

@@ -2,6 +2,8 @@
 
 It is how a later run tells its own earlier copies from the user's files. Each run that publishes
 something new appends to one file of its own. An entry that is lost only makes swath more careful.
+
+A project's own files are written down as they count in keys, so the record moves with it.
 """
 
 import os
@@ -12,6 +14,7 @@ from contextlib import suppress
 import msgspec
 
 from swath.formats import frames
+from swath.model.project import UNMOVED, Project
 from swath.model.tasks import Published
 from swath.store.volumes.volume import Volume
 
@@ -26,7 +29,8 @@ _Row = tuple[bytes, bytes, str, int, str]  # a place, then the fields of `Publis
 class PublishedLog:
     """Implements `model.tasks.PublishedFiles`. It reads the record only when it is first asked."""
 
-    def __init__(self, volume: Volume) -> None:
+    def __init__(self, volume: Volume, project: Project = UNMOVED) -> None:
+        self._project = project
         self._volume = volume
         self._path: str | None = None
         self._unwritten: list[_Row] = []
@@ -51,7 +55,8 @@ class PublishedLog:
                 if self._by_place.get(place) == entry:
                     return
                 self._note(place, entry)
-            self._unwritten.append((os.fsencode(place), os.fsencode(entry.output), *entry[1:]))
+            where, output = (os.fsencode(self._project.in_key(e)) for e in (place, entry.output))
+            self._unwritten.append((where, output, *entry[1:]))
             is_late = time.monotonic() - self._written_at > _LONGEST_WAIT_SECONDS
             if is_late or len(self._unwritten) >= _MOST_UNWRITTEN:
                 self.flush()
@@ -78,9 +83,12 @@ class PublishedLog:
                 for _, body in frames.scan(self._volume.read(f"{FOLDER}/{name}"), _SALT):
                     with suppress(msgspec.DecodeError):
                         for place, output, *rest in msgspec.msgpack.decode(body, type=list[_Row]):
-                            entry = Published._make((os.fsdecode(output), *rest))
-                            self._note(os.fsdecode(place), entry)
+                            entry = Published._make((self._today(output), *rest))
+                            self._note(self._today(place), entry)
         return self._by_place
+
+    def _today(self, place: bytes) -> str:
+        return self._project.from_key(os.fsdecode(place))
 
     def _note(self, place: str, entry: Published) -> None:
         assert self._by_place is not None
