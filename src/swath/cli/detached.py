@@ -140,17 +140,26 @@ def wait_command(names: tuple[str, ...], timeout: str | None, quiet: bool, **fla
 
 @click.command("cancel", short_help="Cancel runs, and all that needs their success.")
 @runs_argument
+@click.option(
+    "--task", "tasks", metavar="TASK", multiple=True, help="Only this task: 3, or 'align[3]'."
+)
 @options.setting_flags(WHERE_RUNS_ARE)
-def cancel_command(names: tuple[str, ...], **flags: Any) -> None:
+def cancel_command(names: tuple[str, ...], tasks: tuple[str, ...], **flags: Any) -> None:
     """Cancel runs and all that needs their success; by default the latest.
 
     \b
       swath cancel simulate-4be01c
+      swath cancel pipeline-51c2f0 --task 'align[3]'
 
     It also stops a run that has a driver, or has lost one. It returns when the jobs are gone.
+    With --task, the run's driver ends that task, queued or running, and the others go on.
     """
-
+    if tasks and len(names) > 1:
+        raise SwathError("--task goes with one run. Repeat --task for several of its tasks.")
     runs = options.open_runs(flags)
+    if tasks:
+        _cancel_tasks(runs, names[0] if names else None, tasks)
+        return
     cancelled: set[object] = set()
     for run in [runs.find(name) for name in names or [None]]:
         histories = runs.cancel(run)
@@ -158,6 +167,18 @@ def cancel_command(names: tuple[str, ...], **flags: Any) -> None:
         if run not in cancelled:
             say(f"run {run} had already ended.")
         _tell_endings(histories, runs)
+
+
+def _cancel_tasks(runs: "Runs", name: str | None, tasks: tuple[str, ...]) -> None:
+    from swath.report.selection import Selection
+    from swath.report.text import task_name
+
+    selections = [Selection.parse(task, None) for task in tasks]
+    run = runs.find(name)
+    for row in runs.cancel_tasks(run, selections):
+        word = row.state.word
+        how = "is cancelled" if word == "cancelled" else f"had already ended: {word}"
+        say(f"{task_name(row.process, row.source_index)} of run {run} {how}.")
 
 
 def _tell_endings(histories: "list[History]", runs: "Runs", *, quiet: bool = False) -> bool:
