@@ -8,6 +8,7 @@ from statistics import median
 
 import click
 
+from benchmarks.alignment import alignment
 from benchmarks.contest import PEERS, PROGRAMS, hold, table
 from benchmarks.driver import driver
 from benchmarks.scale import scale
@@ -15,8 +16,9 @@ from benchmarks.simulated import bad_nodes, simulated
 from benchmarks.waiting import waiting
 from benchmarks.workloads import CORES, WORKLOADS
 
-_WITHOUT_PEERS = {study.__name__: study for study in (scale, driver, waiting, simulated, bad_nodes)}
-_ON_SLURM = ("slurm", "waiting")
+_STUDIES = (scale, driver, waiting, alignment, simulated, bad_nodes)
+_WITHOUT_PEERS = {study.__name__: study for study in _STUDIES}
+_ON_SLURM = ("slurm", "waiting", "alignment")
 
 
 @click.command()

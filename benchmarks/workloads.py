@@ -94,6 +94,22 @@ def startup(tasks: int = 1) -> Workload:
     )
 
 
+def threads(tasks: int = 8) -> Workload:
+    """Time matrix products side by side, with swath's limit on their threads and without."""
+    command = f"{_PEERS_PYTHON} {PROGRAMS / 'product.py'} {{}}"
+    limited = [*SWATH, "map", f"-j{tasks}"]
+    free = [*limited, f"--env=OMP_NUM_THREADS={CORES}"]  # which is what NumPy takes by itself
+    return Workload(
+        "matrix products",
+        lambda n: str(n * n),
+        [
+            Contender("swath", [*limited, command], tasks, needs=_PEERS_PYTHON),
+            Contender("swath, with no limit", [*free, command], tasks, needs=_PEERS_PYTHON),
+            Contender("GNU parallel", [*_PARALLEL, f"-j{tasks}", command], tasks),
+        ],
+    )
+
+
 def slurm_slots() -> int:
     reply = subprocess.run(["sinfo", "-h", "-o", "%C"], capture_output=True, text=True, check=True)
     return int(reply.stdout.split("/")[-1])
@@ -120,4 +136,4 @@ def _snakemake(tasks: int, *options: str) -> Contender:
     return Contender("Snakemake", [*command, *options, "--config", f"tasks={tasks}"], tasks)
 
 
-WORKLOADS = {workload.__name__: workload for workload in (commands, slurm, calls, startup)}
+WORKLOADS = {workload.__name__: workload for workload in (commands, slurm, calls, startup, threads)}
