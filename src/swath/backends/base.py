@@ -50,8 +50,8 @@ class Backend(ABC, Generic[OptionsT]):
     Once `limits` has returned, the driver calls the operations and `explain` from a background
     thread, one at a time. The exception is a call that hangs: after Ctrl-C the driver gives it up,
     and others then follow while it may still be running. The calls to `local`, which cannot hang,
-    are made on the driver's own thread. That thread may call `check`, `caps`, `signals` and
-    `describe` at any time, so those must not rely on state that the others change under them.
+    are made on the driver's own thread. That thread may call `check`, `caps`, `signals`,
+    `alert` and `describe` at any time, so those must not rely on state that the others change.
 
     A backend may not install signal handlers, or tie a process's life to the thread that started
     it. swath may exit with a call in flight, so any thread that a backend starts must be a daemon.
@@ -159,6 +159,9 @@ class Backend(ABC, Generic[OptionsT]):
     def recall(self, job: str, element: int) -> None:
         """Have a running element hand back the tasks that it has not started."""
         raise NotImplementedError
+
+    def alert(self, salt: int, array: int, element: int) -> None:
+        """Have an idle element read its notices now, if that takes no command."""
 
     def explain(self, state: ElementState, job_in_script: str, output: str) -> ElementState:
         """Sharpen why an element died. `output` is the scheduler's own, from the element's host."""

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from msgspec import Struct
 
+from swath.formats.manifest import Header
 from swath.model.errors import StoreError
 from swath.model.jobs import ArrayJob
 from swath.plan.decisions import Submit
@@ -30,41 +31,56 @@ class JobWriter(Struct, dict=True):
 
     def write(self, submit: Submit) -> ArrayJob:
         """Store all that the job needs, and all that a later driver needs to find it."""
-        site = self._site
-        lease = self._lease
-        array = submit.array
-        groups = [list(element.tasks) for element in array.elements]
-        manifest = self._manifest(array)
+        site, lease, array = self._site, self._lease, submit.array
+        header, files = self._write_manifest(submit)
+        job = make_job(site, submit, header, files)
+        job = site.send(job, header, files, [self._specs.entries(e.tasks) for e in array.elements])
+        array.tag = job.tag
+        lease.journal.add(self._intent(submit, files))
+        lease.journal.flush(sync=True)
+        lease.confirm()
+        return job
+
+    def write_handed(self, submit: Submit) -> entries.Intent:
+        """Store all that lingering elements need for an array, and return its journal entry."""
+        header, files = self._write_manifest(submit)
+        self._site.send_modules(header, files.run)
+        return self._intent(submit, files)
+
+    def _write_manifest(self, submit: Submit) -> tuple[Header, JobFiles]:
+        site, lease, array = self._site, self._lease, submit.array
+        manifest, groups = self._manifest(array), [element.tasks for element in array.elements]
         header = make_header(site, lease.run, lease.salt, submit)
         sync = not site.policy.shares_manifest
         offset = self._specs.write_manifest(manifest, header, groups, sync=sync)
+        array.pulse_seconds = header.pulse_seconds
         files = JobFiles(lease.run, lease.number, array.number, self._runner, manifest, offset)
-        job = make_job(site, submit, header, files)
-        job = site.send(job, header, files, list(map(self._specs.entries, groups)))
-        array.tag, array.pulse_seconds = job.tag, header.pulse_seconds
-        intent = entries.Intent(
-            time=site.clock.time(),
+        return header, files
+
+    def _intent(self, submit: Submit, files: JobFiles) -> entries.Intent:
+        array = submit.array
+        return entries.Intent(
+            time=self._site.clock.time(),
             array=array.number,
-            tag=job.tag,
+            tag=array.tag,
             process=array.process,
-            groups=groups,
+            groups=[list(element.tasks) for element in array.elements],
             resources=array.resources,
             pack=array.pack,
             throttle=array.throttle,
             guessed=array.guessed,
             checked=array.checked,
-            manifest=manifest,
-            offset=offset,
+            manifest=files.manifest,
+            offset=files.offset,
             setup=list(map(printable, submit.process.settings.setup)),
             retries=array.retries,
             pool=array.pool,
             pulse_seconds=array.pulse_seconds,
             avoid_hosts=list(array.avoid_hosts),
+            lingers=array.lingers,
+            job=array.job,
+            places=list(array.places),
         )
-        lease.journal.add(intent)
-        lease.journal.flush(sync=True)
-        lease.confirm()
-        return job
 
     def disarm(self, array: Array) -> None:
         """Remove an array's manifest, so that it can run no task if it still reaches the queue."""
@@ -86,7 +102,9 @@ class JobWriter(Struct, dict=True):
         return store.has_whole(archive)
 
     def _manifest(self, array: Array) -> str:
-        name = "local" if self._site.policy.shares_manifest else array.number
+        # Hand-overs are many and small, so those of one driver share a file.
+        own = f"{self._lease.number}-handed" if array.places else array.number
+        name = "local" if self._site.policy.shares_manifest else own
         return f"{self._lease.run.folder}/{_MANIFEST}{name}"
 
     @cached_property

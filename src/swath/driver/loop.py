@@ -154,6 +154,7 @@ class Driver:
     def _take_over(self) -> None:
         state, pools, any_array = self.state, self._pools.values(), bool(self.state.arrays)
         for pool in pools:
+            pool.hand_overs.dismiss_all()  # only their own driver knew what they are fit for
             pool.calls.begin(pool.poll())
         give_up = self._clock.now() + _FIRST_POLL_SECONDS
         while any(pool.calls.busy for pool in pools) and not self._hurried:
@@ -190,9 +191,12 @@ class Driver:
             results.pass_on()
         supply = Supply(self._intake.flowing, self._source.more_can_come)
         for pool in pools:
+            if not (results.must_stop or self._interrupted) and pool.serve_idle(self._is_wanted):
+                news = True
+                results.pass_on()
             if not (results.must_stop or self._interrupted) and (decision := pool.decide(supply)):
                 news = True
-                if not (isinstance(decision, Submit) and self._drop_unwanted(decision)):
+                if not isinstance(decision, Submit) or self._is_wanted(decision):
                     pool.calls.begin(pool.carry_out(decision))
                 results.pass_on()
         self._lease.journal.flush()
@@ -207,15 +211,15 @@ class Driver:
         self._lease.logs.forget_all_but(self.state.arrays)
         return self.state.read(self._lease.logs.read(everywhere=wish is ToRead.ALL))
 
-    def _drop_unwanted(self, submit: Submit) -> bool:
-        """Say whether the array had to be given up, to be cut again without some of its tasks."""
+    def _is_wanted(self, submit: Submit) -> bool:
+        """Say whether all its tasks are. If not, it is given up, to be cut again without those."""
         elements = submit.array.elements if submit.process.cancellable else []
         wants, name = self._source.still_wants, self.state.tasks.name
         unwanted = [task for each in elements for task in each.tasks if not wants(*name(task))]
         if unwanted:
             self.state.retire(elements)
             self.state.cancel(unwanted)
-        return bool(unwanted)
+        return not unwanted
 
     def _end(self, ending: Ending, reason: str, began_at: float) -> None:
         summary = self.summary

@@ -13,6 +13,7 @@ from functools import partial
 
 from swath.driver.calls import Calls, Steps
 from swath.driver.deaths import cause_of_death
+from swath.driver.hand_overs import HandOvers
 from swath.driver.jobs import JobWriter
 from swath.formats.causes import Cause
 from swath.model.errors import SchedulerBusy, SchedulerError, SchedulerUnclear
@@ -58,7 +59,7 @@ class PollTimer:
 
     def __init__(self, policy: Policy, poll: float | None, read: float, now: float) -> None:
         """Take the user's `poll` setting, and the least pause that the store wants to `read`."""
-        self.news_at = self.polled_at = self._began_at = now
+        self.news_at = self.polled_at = self.handed_at = self._began_at = now
         self.read_at = -math.inf
         self._policy = policy
         self._chosen = poll
@@ -66,7 +67,7 @@ class PollTimer:
 
     def seconds_to_read(self, now: float, logs: int, tasks_wait: bool) -> float:
         age, quiet = now - self._began_at, self.read_at - self.news_at
-        pause = max(pause_at(age, self._policy.read_pause), quiet / 5)
+        pause = max(pause_at(now - self.handed_at, self._policy.read_pause), quiet / 5)
         pause = max(min(pause, self._policy.quiet_read_pause), logs * _SECONDS_PER_LOG)
         if tasks_wait:  # a partial array's moment may be about to pass
             pause = min(pause, max(0.25, age / 100))
@@ -106,6 +107,7 @@ class Pool:
         self.timer = PollTimer(site.policy, site.settings.poll, pace, now)
         self.calls = Calls(site.clock, can_hang=site.policy.calls_can_hang)
         self.jobs = JobWriter(site, lease, specs)
+        self.hand_overs = HandOvers(site, self.jobs, lease, state, state.pools[name])
         self.arrays = state.pools[name].arrays
         self.submissions = self.polls = 0
         self.unanswered: Array | None = None  # its submit command has not returned
@@ -146,6 +148,18 @@ class Pool:
             return ToRead.ALL  # an element has started, and its log is yet to be found
         return ToRead.BUSY if self.arrays and (due or polled) else ToRead.NONE
 
+    def serve_idle(self, is_wanted: Callable[[Submit], bool]) -> bool:
+        """Hand tasks to idle elements, or else send those away that are in the way. Say if any."""
+        if not self._own.idle:
+            return False
+        if hand_overs := self.plan.lingering.hand_overs():
+            self.hand_overs.carry_out(list(filter(is_wanted, hand_overs)))
+            self.timer.handed_at = self._clock.now()
+            return True
+        self.hand_overs.dismiss(self.plan.lingering.to_dismiss())
+        self.hand_overs.beat_if_due()
+        return False
+
     def decide(self, supply: Supply) -> Decision | None:
         if self.calls.busy or self._clock.now() < self._no_commands_until:
             return None
@@ -161,7 +175,7 @@ class Pool:
                 case Withdraw():
                     yield from self._withdraw(decision.array)
                 case Recall(element) if element.array.job:
-                    yield partial(self._backend.recall, element.array.job, element.index)
+                    yield partial(self._backend.recall, element.array.job, element.job_index)
                 case Cancel():
                     yield from self._cancel(decision.elements)
                 case ConfirmDead():
@@ -214,7 +228,7 @@ class Pool:
             for array in arrays:
                 if not array.job and (found := (yield partial(self._backend.find, array.tag))):
                     self._accept(array, found)
-            jobs = [array.job for array in arrays if array.job]
+            jobs = list(dict.fromkeys(array.job for array in arrays if array.job))
             self.polls += bool(jobs)
             states = (yield partial(self._backend.states, jobs)) if jobs else {}
         except SchedulerBusy as error:
@@ -260,7 +274,7 @@ class Pool:
             by_job[element.array.job].append(element)
         for job, chosen in by_job.items():
             try:
-                yield partial(self._backend.cancel, job, [element.index for element in chosen])
+                yield partial(self._backend.cancel, job, [element.job_index for element in chosen])
             except SchedulerUnclear:
                 for element in chosen:
                     element.may_be_cancelled = True

@@ -41,11 +41,12 @@ class Shutdown(Struct):
         with suppress(StoreError):
             lease.confirm()
         if self._state.arrays and summary.ending == "interrupted":
-            self._site.say(f"cancelling {plural(len(self._state.arrays), 'array')}.")
+            jobs = {(array.pool, array.tag) for array in self._state.arrays.values()}
+            self._site.say(f"cancelling {plural(len(jobs), 'array')}.")
         self._clear_queues(finished, reason, is_hurried)
         left = [array for arrays in self._left.values() for array in arrays]
         if left:
-            ids = ", ".join(array.job or array.tag for array in left)
+            ids = ", ".join(dict.fromkeys(array.job or array.tag for array in left))
             self._site.say(
                 f"could not make sure that these jobs are gone: {ids}. "
                 f"Cancel them by hand, or with: swath cancel {lease.run}"
@@ -96,6 +97,8 @@ class Shutdown(Struct):
         left = self._left[pool] = list(pool.arrays.values())
         if left and not finished:
             pool.site.announce_cancel(self._lease.run, max(pool.arrays))
+        with suppress(StoreError):  # or else they are cancelled
+            pool.hand_overs.dismiss_all()
         began_at = clock.now()
         pause = policy.cancel_pause
         cancelled = set[Array]()
@@ -112,7 +115,7 @@ class Shutdown(Struct):
                 if not finished or waited > _LAST_BREATH_SECONDS or _has_work_ahead(array):
                     try:
                         yield partial(pool.site.backend.cancel, array.job, None)
-                        cancelled.add(array)
+                        cancelled.update(each for each in left if each.job == array.job)
                     except SchedulerBusy as error:
                         pool.say_no_answer(error)
             if (yield from pool.poll()):

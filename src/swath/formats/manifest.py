@@ -93,6 +93,7 @@ class Linger(NamedTuple):
     seconds: float
     until_seconds: float  # into its job, whose time limit is then near
     is_handed: bool = False  # this group goes to an element that lingers, and not to the queue
+    driver: int = 0  # its pid, if it is the element's parent
 
 
 class Header(NamedTuple):

@@ -16,9 +16,9 @@ CANCEL = "cancel"  # its payload has the numbers of tasks that are to end, or no
 # These are for elements that linger.
 MORE = "more"  # its payload has the fields of a `HandOver`
 LEAVE = "leave"
-BEAT = "beat"  # the driver lives. Its payload has, where that has changed, how many a host has
-BEAT_SECONDS = 5.0
-SILENT_SECONDS = 30.0  # without any notice, after which the driver counts as dead
+BEAT = "beat"  # the driver lives
+BEAT_SECONDS = 10.0
+SILENT_SECONDS = 40.0  # without any notice, after which the driver counts as dead
 
 
 class HandOver(NamedTuple):

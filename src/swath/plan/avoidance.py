@@ -86,7 +86,13 @@ class Avoidance:
         array.avoid_nodes, array.avoid_hosts = way
         return submit._replace(avoid_nodes=way.nodes, avoid_hosts=way.hosts)
 
-    def _way(self, process: str, resources: Resources, are_retries: bool) -> Way | AskForNodes:
+    def hosts_to_avoid(self, queue: TaskQueue) -> set[str]:
+        """Return the hosts whose idle elements are not to be handed these tasks."""
+        own, more = self._doubtful(queue.process.name, queue.has_retries)
+        return own | more
+
+    def _doubtful(self, process: str, are_retries: bool) -> tuple[set[str], set[str]]:
+        """Return the hosts that a process must keep off, and others that it had better."""
         records = self._hosts.records[process]
         out = [each for each in self._hosts.troubled if each.standing is not Standing.GOOD]
         own = {each.host for each in out if each.process == process}
@@ -95,6 +101,10 @@ class Avoidance:
         only_failed = {r.host for r in records.values() if r.streak and not r.successes}
         if are_retries and len(only_failed - own) <= FEW_HOSTS:  # or else the tasks are broken
             more |= only_failed
+        return own, more
+
+    def _way(self, process: str, resources: Resources, are_retries: bool) -> Way | AskForNodes:
+        own, more = self._doubtful(process, are_retries)
         for hosts in filter(None, (own | more, own)):
             question = AskForNodes(resources, tuple(sorted(hosts)))
             if question not in self.answers:

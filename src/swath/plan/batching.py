@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from msgspec import structs
@@ -11,13 +11,14 @@ from swath.model.jobs import Limits, Phase
 from swath.model.policy import Policy, pause_at
 from swath.model.resources import Resources
 from swath.model.settings import Settings
+from swath.plan.allocations import extra_seconds, kind_of, linger_in
 from swath.plan.caps import ReadCaps, SiteCaps
 from swath.plan.decisions import Recall, Submit
-from swath.plan.grouping import Grouping, deal, end_seconds
+from swath.plan.grouping import Grouping, deal, end_seconds, most_seconds
 from swath.plan.packing import Pack, Packing
 from swath.plan.refusals import Refusals
 from swath.plan.room import Room
-from swath.state.arrays import Array, Element, Withdrawal
+from swath.state.arrays import Allocation, Array, Element, Withdrawal
 from swath.state.run import RunState
 from swath.state.tasks import TaskQueue
 
@@ -110,16 +111,17 @@ class Batching:
             )
         )
 
-    def next_array(self, supply: Supply) -> Submit | None:
+    def next_array(
+        self, supply: Supply, is_held: Callable[[TaskQueue], bool] = lambda _: False
+    ) -> Submit | None:
         if self._now() < self._not_before or not (queues := self.queues()):
             return None
         room = self._room()
         # In turns, so that a later step does not wait for all of an earlier one.
         for queue in sorted(queues, key=lambda queue: queue.served_at):
             failed_starts = self._state.stats[queue.process.name].failed_starts
-            if failed_starts < self._policy.most_failed_starts and (
-                submit := self._cut(queue, room, supply)
-            ):
+            may_leave = failed_starts < self._policy.most_failed_starts and not is_held(queue)
+            if may_leave and (submit := self._cut(queue, room, supply)):
                 return submit
         return None
 
@@ -141,13 +143,32 @@ class Batching:
         """Return None, since only `local` can ask a running element to hand back tasks."""
         return None
 
+    def fullest(self, queue: TaskQueue) -> Pack:
+        if queue.apart:
+            return Pack(1)
+        settings, resources = queue.process.settings, queue.resources
+        return self._packing.choose(settings, resources, self._empty.tasks(resources))
+
+    def room_without(self, queue: TaskQueue, idle: Collection[Element]) -> int:
+        """Return how many elements a queue of any pool could fill, were these idle ones gone."""
+        resources, settings, waiting = queue.resources, queue.process.settings, len(queue)
+        if queue.process.pool == self._name:
+            pack = min(self.fullest(queue).tasks, settings.group or waiting, waiting)
+            known, hidden = self._refusals.known_room, self._refusals.hidden_room
+            at_site = min(known(resources), hidden(resources, self._now())) + len(idle)
+            free = min(self._room(idle).elements(resources, pack), at_site)
+        else:  # only the run's own limits join the two pools
+            pack, arrays = min(settings.pack or 1, waiting), self._state.arrays.values()
+            free = Room(self._settings, Limits(1), arrays, without=idle).elements(resources, pack)
+        return min(free, math.ceil(waiting / (settings.group or pack)))
+
     def _begin_again(self) -> None:
         self._not_before = self._now() + self._settings.submit_rate
         for queue in self.queues():
             queue.dealt = 0  # those tasks have come back, and would count twice
 
-    def _room(self) -> Room:
-        return Room(self._settings, self._limits, self._state.arrays.values(), self._name)
+    def _room(self, without: Collection[Element] = ()) -> Room:
+        return Room(self._settings, self._limits, self._state.arrays.values(), self._name, without)
 
     def _cut(self, queue: TaskQueue, room: Room, supply: Supply) -> Submit | None:
         """Make the next array of a queue, if there is room and it should leave now."""
@@ -156,9 +177,7 @@ class Batching:
         waiting = len(queue)
         settings = process.settings
         measured = self._state.stats[process.name].task_seconds
-        fullest = Pack(1)
-        if not queue.apart:
-            fullest = self._packing.choose(settings, resources, self._empty.tasks(resources))
+        fullest = self.fullest(queue)
         largest_group = 1 if resources.nodes else queue.largest_group
         pack = min(fullest.tasks, settings.group or waiting, waiting)
         site_room = self._refusals.known_room(resources)
@@ -209,6 +228,11 @@ class Batching:
         shape = (task, pack.tasks, throttle, guessed)
         rules = (callable(settings.check), settings.retries, self._name)
         array = Array(self._state.next_array, process.name, *shape, self._now(), *rules)
+        # Nothing follows a throttled array, and its idle elements would hold up its pending ones.
+        array.lingers = bool(settings.linger) and not (self._limits.transfers or throttle)
+        if array.lingers and seconds and task.time and not self._limits.machine:
+            seconds += extra_seconds(settings, task.time, self._policy)
+            seconds = min(seconds, most_seconds(settings, request, self._caps))
         request = structs.replace(request, time=seconds)
         self._refusals.expect(array.with_groups(groups), request)
         most_at_once = pack.tasks if pack.whole_node and self._settings.max_running else 0
@@ -216,7 +240,12 @@ class Batching:
             is_fixed = settings.group or task.nodes or queue.largest_group
             self._packing.watch(array, most_at_once, can_regroup=not is_fixed)
         end = end_seconds(settings, task, seconds, self._limits, self._caps)
-        return Submit(array, process, request, budget, most_at_once=most_at_once, end_seconds=end)
+        submit = Submit(array, process, request, budget, most_at_once=most_at_once, end_seconds=end)
+        if not array.lingers:
+            return submit
+        limit = None if self._limits.machine else seconds or self._caps.known(task).default_time
+        array.allocation = Allocation(kind_of(queue), request, limit or math.inf, most_at_once)
+        return submit._replace(linger=linger_in(array.allocation, settings, self._policy))
 
     def _most_elements(self, resources: Resources, pack: int) -> int:
         """Return how many such elements the known limits allow at once."""
@@ -321,5 +350,5 @@ class LocalBatching(Batching):
             and shape is not None
             and not shape.process.settings.group
             and at_stake > max(_LEAST_RECALL_SECONDS, own.startup_seconds)
-            and self._room().elements(element.array.resources, 1) > 0
+            and self._room(self._pool.idle).elements(element.array.resources, 1) > 0
         )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from swath.formats.manifest import Budget, Chain
+from swath.formats.manifest import Budget, Chain, Linger
 from swath.model.jobs import Dependency
 from swath.model.resources import Resources
 from swath.model.tasks import ProcessInfo
@@ -11,7 +11,7 @@ from swath.state.arrays import Array, Element
 
 
 class Submit(NamedTuple):
-    """Submit this array, which already holds its tasks."""
+    """Submit this array, which already holds its tasks, or hand it over if it has `places`."""
 
     array: Array
     process: ProcessInfo
@@ -24,6 +24,7 @@ class Submit(NamedTuple):
     most_at_once: int = 0  # tasks on a whole node, if `max_running` limits that
     # The element's own time limit, if its tasks are to get their `grace` before that.
     end_seconds: float | None = None
+    linger: Linger | None = None
 
 
 class Withdraw(NamedTuple):

@@ -5,6 +5,7 @@ asked little. So waiting tasks leave as few arrays (`plan.batching`), in groups 
 guessed and then measured (`plan.grouping`), within all limits (`plan.room`). A wrong guess is made
 cheap: pending elements are withdrawn, and running ones hand back what they cannot get to.
 Hosts that fail tasks (`plan.hosts`) or hang (`plan.silence`) get no more (`plan.avoidance`).
+Elements that linger get tasks ahead of the queue (`plan.lingering`).
 
 Each call of `decide` gives one decision, since the state may have changed once it is carried out.
 It also retires finished elements, and puts tasks into the array of a `Submit`. So that must then be
@@ -22,6 +23,7 @@ from swath.plan.batching import Batching, LocalBatching, Supply
 from swath.plan.caps import ReadCaps
 from swath.plan.decisions import Cancel, ConfirmDead, Decision, Withdraw
 from swath.plan.hosts import HostReview
+from swath.plan.lingering import Lingering
 from swath.plan.silence import Silence
 from swath.state.arrays import REQUEUE_SECONDS, Element, Withdrawal
 from swath.state.run import RunState
@@ -46,6 +48,9 @@ class Plan:
         self.batching = kind(state, pool, settings, limits, policy, caps, say)
         self.hosts = HostReview(state, pool, policy, say)
         self.avoidance = Avoidance(state, pool, policy, say)
+        parts = self.batching, self.avoidance
+        self.lingering = Lingering(state, state.pools[pool], policy, *parts, bool(limits.machine))
+        self._withdraws = limits.withdraws
         self._silence = Silence(state, pool, policy, say)
         self.has_unwanted = True  # elements to cancel, perhaps an earlier driver's
         self._state = state
@@ -61,6 +66,8 @@ class Plan:
     def wants_status(self) -> bool:
         """Say whether a status call now would let something go on."""
         if any(element.needs_second_look(at) for element, at in self._overdue()):
+            return True
+        if self.lingering.wants_status():
             return True
         blocked, doubtful = bool(self.batching.queues()), self._state.now() - REQUEUE_SECONDS
         return self.avoidance.wants_status() or any(
@@ -81,18 +88,21 @@ class Plan:
             element for element, at in self._overdue() if not element.needs_second_look(at)
         ]:
             return ConfirmDead(dead)
+        for element in self.lingering.to_cancel(self._store_lag()):
+            element.unwanted = self.has_unwanted = True
         elements = self._pool.elements if self.has_unwanted else ()
         if unwanted := [each for each in elements if each.unwanted and not each.cancelled]:
             if known := [each for each in unwanted if each.array.job]:
                 return Cancel(known)
         else:
             self.has_unwanted = False
-        for array in self.batching.arrays_to_withdraw():
+        for_the_idle = self.lingering.to_withdraw() if self._withdraws else []
+        for array in self.batching.arrays_to_withdraw() + for_the_idle:
             array.withdrawal = Withdrawal.ASKED
         for array in self._pool.arrays.values():
             if array.withdrawal is Withdrawal.ASKED:
                 return Withdraw(array)  # first, so that what comes back leaves with what waits
-        if submit := self.batching.next_array(supply):
+        if submit := self.batching.next_array(supply, self.lingering.holds):
             self._state.add_array(submit.array)
             return self.avoidance.apply_to(submit)
         return self.batching.recall()

@@ -1,11 +1,12 @@
 """This module says how many more elements the limits of run, site and machine allow."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from swath.model.jobs import Limits
 from swath.model.resources import Resources
 from swath.model.settings import Settings
-from swath.state.arrays import Array
+from swath.state.arrays import Array, Element
 
 _LONGEST_PAUSE_SECONDS = 60.0
 
@@ -14,19 +15,26 @@ class Room:
     """Room is what some arrays leave free. Queued elements count too, as they may start unseen."""
 
     def __init__(
-        self, settings: Settings, limits: Limits, arrays: Iterable[Array] = (), pool: str = ""
+        self,
+        settings: Settings,
+        limits: Limits,
+        arrays: Iterable[Array] = (),
+        pool: str = "",
+        without: Iterable[Element] = (),
     ) -> None:
         """Measure the room in one pool. `settings` hold for the run, and `limits` for the pool."""
         self._machine = limits.machine
         self._max_running = settings.max_running
         in_run, in_pool = settings.max_jobs, limits.jobs or settings.max_jobs
         self._tasks = self._cpus = self._memory = self._gpus = 0
+        left_out = Counter(element.array for element in without)
         for array in arrays:
-            at_once = min(array.live, array.throttle or array.live) * array.pack
-            in_run -= array.live
+            live = array.live - left_out[array]
+            at_once = min(live, array.throttle or live) * array.pack
+            in_run -= live
             self._tasks += at_once
             if array.pool == pool:
-                in_pool -= array.live
+                in_pool -= live
                 self._cpus += at_once * self._cpus_of(array.resources)
                 self._memory += at_once * (array.resources.memory or 0)
                 self._gpus += at_once * (array.resources.gpus.count if array.resources.gpus else 0)

@@ -6,8 +6,8 @@ import math
 import os
 import select
 import signal
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 
 from . import clock
 from .leftovers import processes
@@ -148,11 +148,20 @@ class Children:
         for descriptor, events in ready:
             if descriptor == self._signals:
                 signalled = True
-            else:
+            elif descriptor in self._by_pipe:
                 self._read(descriptor, events)
         if signalled:
             os.read(self._signals, 256)
             self._reap()
+
+    @contextmanager
+    def woken_by(self, descriptor: int) -> Iterator[None]:
+        """Have `wait` also end when there is something to read on this."""
+        self._poll.register(descriptor, select.POLLIN)
+        try:
+            yield
+        finally:
+            self._poll.unregister(descriptor)
 
     def drain(self, child: Child) -> None:
         """Take what the child has written so far."""

@@ -8,13 +8,13 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
-from functools import cached_property, partial
+from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ..formats import log
 from ..formats.causes import COULD_NOT_START, Cause
-from ..formats.manifest import STAND_ASIDE_SECONDS, Header, ManifestError, Slice
+from ..formats.manifest import STAND_ASIDE_SECONDS, Budget, Header, ManifestError, Slice
 from . import after_setup, clock
 from .children import SLOT_VARIABLE, Children
 from .endings import CannotStart, Ending
@@ -78,81 +78,52 @@ def main(arguments: list[str], open_store: Callable[[str, str], NodeStore] = Nod
 
 
 class ElementLoop:
-    """Runs one element from its first record to its last, with all its slots on one thread."""
+    """Runs one element from its first record to its last, with all its slots on one thread.
+
+    If it lingers, it then runs each group that it is handed, as the element that takes its place.
+    """
 
     def __init__(
         self, group: Slice, writer: LogWriter, store: NodeStore, bash: str, job: OwnJob
     ) -> None:
-        self.started = 0
-        self._entries = job.entries(group)
-        self._header = header = group.header
+        header = group.header
         self._writer = writer
         self._job = job
-        self._kept = group.count
-        self._recalled = False
         self._chain = None
         if header.chain:
             from .chain import ChainStep
 
             self._chain = ChainStep(header.chain, store, writer)
         self._notices = Notices(store, header.salt)
-        # An element with one task is cancelled whole, and a detached one has no driver.
-        self._may_be_told = group.count > 1 and not header.chain
-        self._array_size = group.elements
         self._store = store
         self._bash = bash
-        self._slot_count = min(header.pack, group.count)
         self._children = Children(
             adopts=not header.container,  # an engine's helpers are not ours
             prefix=after_setup.take_limits(bash),
         )
-        with ExitStack() as self._cleanup:
-            if scratch := _enter_folder(header, store, writer.writer.execution):
-                self._cleanup.callback(scratch.close)
-            launchers = [partial(self._new_launcher, n) for n in range(self._slot_count)]
-            self._slots = [Slot(header, each, writer, store, scratch) for each in launchers]
-            if container := self._slots[0].launcher.container:
-                container.try_out()
-            self._cleanup = self._cleanup.pop_all()  # now it is for `run` to close
+        self._take(group)
+        self._set_up_slots()
         meanings = header.signals
         if meanings and store.batches:  # a bucket's client has threads, which would swallow them
             meanings = meanings._replace(unasked=())
         self._signals = SignalWatch(meanings, self._children, bash)
-        self._timetable = Timetable(header, job, store)
         self._watch_at = 0.0
-        self._store_pause = max(
-            (header.time_seconds or math.inf) / _STORE_LOOKS, _LEAST_STORE_PAUSE_SECONDS
-        )
         self._store_looked_at = -math.inf
-        self._later_starters: set[Slot] = set()
 
     def run(self, host: str, job: str, *, folder_missing: bool) -> int:
         """Return 1 only if nothing that waits for the element can run, as a scheduler concludes."""
         writer, signals = self._writer, self._signals
-        writer.add(
-            log.ElementStart(
-                time.time(), host, job, folder_missing=folder_missing, pack=self._header.pack
-            )
-        )
-        writer.flush()
+        start = log.ElementStart(0, host, job, folder_missing=folder_missing)
+        busy = self._begin(start)
         if self._header.signals:
             writer.pulse_in_background()
-        self._end_cancelled_tasks()
-        busy = [self._work(slot) for slot in self._slots]
         try:
-            while busy and not signals.stop:
-                due = math.inf
-                for work in list(busy):
-                    resume_at = next(work, None)
-                    if resume_at is None:
-                        busy.remove(work)
-                    elif resume_at < due:
-                        due = resume_at
-                if busy:
-                    self._children.wait(self._do_chores(due))
-                    signals.look()
+            while self._drive(busy) and self._header.linger and self._await_group():
+                busy = self._begin(start)
             if busy:
                 self._stop_tasks()
+            elif self._header.linger:
+                self._close_slots()
         finally:
             if busy:
                 from .stopping import kill_tasks
@@ -171,23 +142,111 @@ class ElementLoop:
             self._children.wait(math.inf)
         return int(self._chain is not None and not self._chain.any_succeeded)
 
+    def _take(self, group: Slice) -> None:
+        self.started = 0
+        self._entries = self._job.entries(group)
+        self._header = header = group.header
+        self._kept = group.count
+        self._recalled = False
+        # An element with one task is cancelled whole, and a detached one has no driver.
+        self._may_be_told = group.count > 1 and not header.chain
+        self._array_size = group.elements
+        self._slot_count = min(header.pack, group.count)
+        self._store_pause = max(
+            (header.time_seconds or math.inf) / _STORE_LOOKS, _LEAST_STORE_PAUSE_SECONDS
+        )
+        self._later_starters: set[Slot] = set()
+
+    def _set_up_slots(self) -> None:
+        header, writer, store = self._header, self._writer, self._store
+        count = header.pack if header.linger else self._slot_count
+        self._containers: Containers | None = None
+        with ExitStack() as self._cleanup:
+            if scratch := _enter_folder(header, store, writer.writer.execution):
+                self._cleanup.callback(scratch.close)
+            launchers = [partial(self._new_launcher, n, count) for n in range(count)]
+            self._slots = [Slot(header, each, writer, store, scratch) for each in launchers]
+            if container := self._slots[0].launcher.container:
+                container.try_out()
+            self._cleanup = self._cleanup.pop_all()  # now it is for `run` to close
+
+    def _begin(self, start: log.ElementStart) -> list[Steps[None]]:
+        """Log the start of the group, and return the work of its slots."""
+        self._timetable = Timetable(self._header, self._job, self._store)
+        self._writer.add(start._replace(time=time.time(), pack=self._header.pack))
+        self._writer.flush()
+        self._end_cancelled_tasks()
+        return [self._work(slot) for slot in self._slots[: self._slot_count]]
+
+    def _drive(self, busy: list[Steps[None]]) -> bool:
+        """Resume each piece of work and remove it at its end. Say whether that was so for all."""
+        signals = self._signals
+        while busy and not signals.stop:
+            due = math.inf
+            for work in list(busy):
+                resume_at = next(work, None)
+                if resume_at is None:
+                    busy.remove(work)
+                elif resume_at < due:
+                    due = resume_at
+            if busy:
+                self._children.wait(self._do_chores(due))
+                signals.look()
+        return not busy
+
+    def _await_group(self) -> bool:
+        """Linger, and say whether another group has come, which is then the element's."""
+        from .lingering import Wait
+
+        old, job, store = self._header, self._job, self._store
+        wait = Wait(old, self._writer, self._notices, job, in_bucket=store.batches)
+        if not (handed := wait.run(self._kept, self._children, self._must_leave)):
+            return False
+        group = job.open_handed(store, handed)
+        group.header = new = _for_this_node(store.localize(group.header), job)
+        if Timetable(new, job, store).is_late(math.inf):
+            return False
+        is_alike = _for_slots(old) == _for_slots(new) and not new.checkpoint
+        if not is_alike:
+            self._close_slots()
+            self._cleanup.close()
+        self._take(group)
+        if not is_alike:
+            self._set_up_slots()
+        self._later_starters.update(self._slots)
+        self._writer.go_on(handed.array, handed.element)
+        return True
+
+    def _must_leave(self) -> bool:
+        self._signals.look()
+        self._signals.forget_recall()
+        return bool(self._signals.stop or self._signals.warned)
+
+    def _close_slots(self) -> None:
+        """End the workers that were kept warm. They are idle, so a signal changes nothing."""
+        closing = [slot.close() for slot in self._slots]
+        while closing := [steps for steps in closing if next(steps, None) is not None]:
+            self._children.wait(math.inf)
+
     @property
     def _launchers(self) -> list[Launcher]:
         return [slot.launcher for slot in self._slots]
 
-    def _new_launcher(self, slot: int, header: Header) -> Launcher:
+    def _new_launcher(self, slot: int, slots: int, header: Header) -> Launcher:
         environment = task_environment(header, slot, self._bash)
         environment.pop(SLOT_VARIABLE, None)
-        if self._slot_count > 1:
+        if slots > 1:
             environment[SLOT_VARIABLE] = b"%d.%d" % (os.getpid(), slot)
-        container = header.container and self._containers.for_slot(slot, header)
+        container = header.container and self._open_containers().for_slot(slot, header)
         return Launcher(header, self._bash, environment, self._children, container)
 
-    @cached_property
-    def _containers(self) -> Containers:
+    def _open_containers(self) -> Containers:
         from .containers.container import Containers
 
-        return self._cleanup.enter_context(closing(Containers(self._store.locate("images"))))
+        if not self._containers:
+            self._containers = Containers(self._store.locate("images"))
+            self._cleanup.callback(self._containers.close)
+        return self._containers
 
     def _work(self, slot: Slot) -> Steps[None]:
         while self.started < self._kept and not self._signals.stop:
@@ -205,7 +264,8 @@ class ElementLoop:
                     self._recalled |= not self._is_cancelled(entry.task)
                 self._later_starters.add(slot)
         self._writer.flush()
-        yield from slot.close()
+        if not self._header.linger:
+            yield from slot.close()
 
     def _is_cancelled(self, task: int) -> bool:
         return (self._header.array, task) in self._notices.cancelled
@@ -298,6 +358,13 @@ def _for_this_node(header: Header, job: OwnJob) -> Header:
 
         header = header._replace(pack=tasks_that_fit(header, os.environ))
     return header
+
+
+def _for_slots(header: Header) -> Header:
+    """Return a header without what only its group needs. Equal ones can share warm workers."""
+    return header._replace(
+        array=0, submitted=0, budget=Budget(), avoid=(), end_seconds=None, linger=None
+    )
 
 
 def _stand_aside(writer: LogWriter, host: str, job: str, *, is_heard: bool) -> None:

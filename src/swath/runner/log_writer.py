@@ -69,6 +69,13 @@ class LogWriter:
             self.add(log.ElementEnd(time(), stop_signal))
             self.sync()
 
+    def go_on(self, array: int, element: int) -> None:
+        """End this element's records, and begin those of the one that takes its place."""
+        with self._lock:
+            self.add(log.ElementEnd(time(), 0, goes_on=True))
+            self.writer = log.Writer(self.writer.execution, array, element)
+            self._sequence, self._any_task_started = 0, False
+
     def pulse_if_silent(self) -> None:
         if monotonic() >= self._pulse_at:
             began = clock.begin_wait()

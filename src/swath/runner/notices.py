@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import deque
 from contextlib import suppress
 from posixpath import dirname, join
 
@@ -14,13 +15,17 @@ _PAUSE_SECONDS = (1.0, 30.0)
 _LEAST_PAUSE_IN_A_BUCKET_SECONDS = 5.0
 _SHARE_OF_AGE = 0.05
 _SECONDS_PER_ELEMENT = 0.01  # so that a whole array makes at most a hundred looks a second
+_MOST_ADDRESSED = 2000
 
 
 class Notices:
-    """Follows a run's file of notices, and remembers which tasks have been cancelled."""
+    """Follows a run's file of notices, and remembers what has to outlast a look."""
 
     def __init__(self, store: NodeStore, salt: int) -> None:
         self.cancelled: set[tuple[int, int]] = set()  # arrays and tasks
+        self.last_dismissed = 0  # no element of the arrays up to this one is to linger
+        # The latest arrays and elements that had news, whom this one may yet have to wake.
+        self.addressed: deque[tuple[int, int]] = deque(maxlen=_MOST_ADDRESSED)
         self._store = store
         self._path = join(dirname(store.logs), notices.FILE)
         self._salt = salt
@@ -34,6 +39,10 @@ class Notices:
         for notice in news:
             if notice.kind == notices.CANCEL:
                 self.cancelled.update((notice.array, task) for task in notice.payload)
+            elif notice.element is not None:
+                self.addressed.append((notice.array, notice.element))
+            elif notice.kind == notices.LEAVE:
+                self.last_dismissed = max(self.last_dismissed, notice.array)
         return news
 
     def look_if_due(self, elements: int) -> None:

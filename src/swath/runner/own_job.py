@@ -16,6 +16,7 @@ from posixpath import dirname, join
 
 from ..formats.environment import JOB_VARIABLE
 from ..formats.manifest import CANCEL_NOTICE, Entry, ManifestError, Slice
+from ..formats.notices import HandOver
 from . import clock
 from .storage.node_store import NodeStore
 
@@ -47,6 +48,11 @@ class OwnJob:
 
             refresh(dirname(store.root), store.locate(self._manifest))
             time.sleep(_PAUSE_SECONDS)
+
+    def open_handed(self, store: NodeStore, handed: HandOver) -> Slice:
+        """Return the group that was handed to the element, whose array is then the job's."""
+        self._manifest, self._array = handed.manifest, handed.array
+        return self.open_manifest(store, handed.offset, handed.element)
 
     def entries(self, group: Slice) -> Iterator[Entry]:
         """Yield the slice's entries. One that is cut short or has a hole may yet be filled in."""

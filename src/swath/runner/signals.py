@@ -69,6 +69,12 @@ class SignalWatch:
         while self._ignored and (came := signal.sigtimedwait(self._ignored, 0)):
             self._on_signal(came.si_signo)
 
+    def forget_recall(self) -> None:
+        """Without a scheduler a warning is the driver's recall, which holds for one group."""
+        if not self._has_scheduler:
+            self.warned = False
+            self._came_at.pop(signal.SIGUSR1, None)
+
     def take_warnings(self) -> list[int]:
         """Return the new warnings that have come to the runner alone."""
         alone = []

@@ -24,7 +24,8 @@ class Timetable:
         self._job = job
         self._store = store
         self._began_at = clock.worked()
-        self._knows_queue = not header.signals  # without a scheduler there is none
+        is_handed = bool(header.linger and header.linger.is_handed)
+        self._knows_queue = is_handed or not header.signals  # these have waited in none
         # These two are by `clock.allocated`, since the scheduler's limit goes on in a stall.
         self._cut_at = _cut_at(header, job.began_at)
         self._last_start_at = min(self._cut_at, job.began_at + last_start)

@@ -185,9 +185,16 @@ class Site(Struct, eq=False, dict=True):
         """Store what the job needs beside its manifest, and return the job as it is to leave."""
         if job.script_path or job.transfer:
             self.script_volume.replace(files.script, os.fsencode(job.script))
-        if header.kind is Kind.CALL and (path := self.modules_path(files.run)):
-            self._store_modules(path)
+        self.send_modules(header, files.run)
         return job
+
+    def send_modules(self, header: Header, run: RunName) -> None:
+        if header.kind is Kind.CALL and (path := self.modules_path(run)):
+            self._store_modules(path)
+
+    def manifest_on_nodes(self, path: str, offset: int) -> tuple[str, int]:
+        """Return the path and the offset at which a node finds a manifest."""
+        return path, offset
 
     def announce_cancel(self, run: RunName, last_array: int) -> None:
         """Tell the elements up to this array that the next SIGTERM is no preemption."""

@@ -51,6 +51,9 @@ class BucketSite(Site):
     def modules_path(self, run: RunName) -> str | None:
         return None if self.nodes_see_our_files else f"{run.folder}/{MODULES}"
 
+    def manifest_on_nodes(self, path: str, offset: int) -> tuple[str, int]:
+        return self._bucket.segment_at(path, offset), 0
+
     def adapt_job(self, job: ArrayJob, chain: Chain | None, files: JobFiles) -> ArrayJob:
         transfer = None
         if self.backend.script_as_file:
@@ -62,7 +65,7 @@ class BucketSite(Site):
     def script_parts(self, files: JobFiles, folder: str) -> ScriptParts:
         from swath.sites.bucket_script import opening
 
-        manifest = self._bucket.segment_at(files.manifest, files.offset)
+        manifest, _ = self.manifest_on_nodes(files.manifest, files.offset)
         environment = quote(self.script_volume.locate(files.environment))
         if self.backend.script_as_file:  # it came along with the script
             environment = f"./{os.path.basename(files.environment)}"

@@ -66,6 +66,9 @@ def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
             chosen = False
         scratch = chosen if isinstance(chosen, str) else places[chosen]
     signals = site.backend.signals(submit.request)
+    linger = submit.linger
+    if linger and site.limits.machine:
+        linger = linger._replace(driver=os.getpid())
     header = Header(
         array=submit.array.number,
         salt=salt,
@@ -97,6 +100,7 @@ def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
         avoid=tuple(submit.avoid_hosts),
         end_seconds=submit.end_seconds,
         signals=None if site.limits.machine else signals._replace(relay=""),
+        linger=linger,
     )
     header = site.adapt_header(header)
     if process.kind is Kind.CALL and (modules := site.modules_path(run)):

@@ -6,12 +6,13 @@ over, or until the scheduler has called it gone for a whole grace period.
 
 An element has *ended* when its log says so, and is *gone* when the scheduler does. It is then
 *over* if it holds no task, or else *dead* after the grace period. Either way it is then retired,
-and no longer *live*.
+and no longer *live*. One that lingers is *idle* once its log says that it waits for more tasks. It
+is retired when another takes its place (`plan.lingering`).
 """
 
 import math
 from array import array
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from enum import Enum, auto
 
 from msgspec import Struct, field
@@ -21,7 +22,7 @@ from swath.formats.log import ElementStart
 from swath.model.jobs import ElementState, Phase
 from swath.model.policy import Policy
 from swath.model.resources import Resources
-from swath.state.entries import Intent
+from swath.state.entries import Intent, Place
 from swath.state.hosts import HostRecord
 
 _ALIVE = (Phase.PENDING, Phase.RUNNING)
@@ -39,8 +40,17 @@ class Withdrawal(Enum):
     DONE = auto()
 
 
+class Allocation(Struct, frozen=True):
+    """Each element of a job that lingers has this. Only the driver that submitted it knows."""
+
+    kind: Hashable  # see `plan.allocations.kind_of`
+    request: Resources
+    seconds: float  # its time limit, as far as one is known
+    most_at_once: int
+
+
 class Array(Struct, eq=False):
-    """An array is one submission. `Intent` describes the fields that a journal keeps."""
+    """An array is one submission or hand-over. `Intent` has the fields that a journal keeps."""
 
     number: int
     process: str
@@ -59,6 +69,9 @@ class Array(Struct, eq=False):
     job: str = ""  # its id, once the scheduler is known to have it
     withdrawal: Withdrawal = Withdrawal.NOT_ASKED
     may_requeue: bool = False  # it is detached, so an element that has ended may run again
+    lingers: bool = False
+    allocation: Allocation | None = None
+    places: Sequence[Place] = ()  # if it was handed to elements that linger
     elements: list["Element"] = field(default_factory=list)
     live: int = 0
 
@@ -67,13 +80,22 @@ class Array(Struct, eq=False):
         self.live = len(groups)
         return self
 
+    def take_places(self, job: str, places: Sequence[Place]) -> None:
+        """Put its elements where idle ones are, in a job that is running."""
+        self.job, self.places, self.withdrawal = job, places, Withdrawal.DONE
+        for element in self.elements:
+            element.started_at = element.active_at = self.submitted_at
+
     @classmethod
     def of(cls, intent: Intent, now: float) -> "Array":
         shape = (intent.resources, intent.pack, intent.throttle, intent.guessed)
         rest = (intent.checked, intent.retries, intent.pool, intent.tag)
         made = cls(intent.array, intent.process, *shape, now, *rest)
         made.pulse_seconds, made.avoid_hosts = intent.pulse_seconds, intent.avoid_hosts
-        return made.with_groups(intent.groups)
+        made.with_groups(intent.groups).lingers = intent.lingers
+        if intent.places:
+            made.take_places(intent.job, intent.places)
+        return made
 
 
 class Element:
@@ -83,7 +105,8 @@ class Element:
         *("array", "index", "tasks", "held", "begun", "running", "live", "recalled", "unwanted"),
         *("cancelled", "start", "executions", "started_at", "active_at", "ended_at"),
         *("state", "gone_since", "last_seen_gone_at", "observed_at", "runs_since"),
-        *("requeued_at", "record", "task_at", "saved", "may_be_cancelled"),
+        *("requeued_at", "record", "task_at", "saved", "may_be_cancelled", "execution"),
+        *("idle_since", "idle_until"),
     )
 
     def __init__(self, parent: Array, index: int, tasks: Sequence[int]) -> None:
@@ -101,6 +124,8 @@ class Element:
         # From its log, by the driver's clock:
         self.start: ElementStart | None = None  # of its latest execution, with its host
         self.executions = 0
+        self.execution = 0  # the one that is idle
+        self.idle_since = self.idle_until = -math.inf
         self.started_at: float | None = None
         self.active_at = -math.inf
         self.task_at = -math.inf  # when its latest task started
@@ -120,6 +145,15 @@ class Element:
         return self.live and waits and self.started_at is None and self.gone_since is None
 
     @property
+    def job_index(self) -> int:
+        """Return its index as the scheduler knows it."""
+        return self.array.places[self.index].job_index if self.array.places else self.index
+
+    @property
+    def place(self) -> Place:
+        return Place(self.job_index, self.execution, self.array.number, self.index)
+
+    @property
     def host(self) -> str | None:
         return self.start and self.start.host
 
@@ -127,6 +161,11 @@ class Element:
     def short_host(self) -> str:
         """Return its host by either witness, without the domain that only one may give, or ""."""
         return (self.host or (self.state.host if self.state else "")).partition(".")[0]
+
+    def inherit(self, idle: "Element") -> None:
+        """Take on what is known of the job of the element whose place it takes."""
+        self.started_at, self.state = idle.started_at, idle.state
+        self.observed_at, self.runs_since = idle.observed_at, idle.runs_since
 
     def begin(self, start: ElementStart, now: float) -> None:
         """Note a new execution, which makes void what an earlier one was doing."""
@@ -191,7 +230,7 @@ class Element:
         if self.gone_since is None:
             return math.inf
         phase = self.state and self.state.phase
-        never_ran = self.state and self.state.cause is Cause.START and not self.executions
+        never_ran = self.state and self.state.cause is Cause.START and self.started_at is None
         if never_ran or (self.ended_at is not None and not self.array.may_requeue):
             grace = 0.0
         elif phase is Phase.UNREACHABLE:
@@ -222,6 +261,7 @@ class PoolState:
     def __init__(self) -> None:
         self.arrays: dict[int, Array] = {}  # those with a live element
         self.gone: dict[Element, None] = {}  # by the scheduler's word, but not yet retired
+        self.idle: dict[Element, None] = {}  # likewise, the longest idle first
         self.allocated: set[Element] = set()
         self.watches_hosts = False  # it has a live driver, and may have more than one host
         self.peak = 0  # of allocated elements

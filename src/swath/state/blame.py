@@ -39,6 +39,8 @@ class Blame(Struct):
         result = structs.replace(result, host=element.short_host)
         if has_saved and result.cause in _CUT_OFF:
             self._retry(task, result)
+        elif element.array.places and result.cause is Cause.LOST:
+            self._retry_in_own_job(task, result)
         elif state.detached:
             self._fail_in_place(end, result, state.detached.retries)
         else:
@@ -102,6 +104,9 @@ class Blame(Struct):
             if element.unwanted or others_did_it or (task in element.saved and cause in _CUT_OFF):
                 self._retry(task, result)
                 continue
+            if array.places and cause is Cause.TIME:
+                self._retry_in_own_job(task, result)
+                continue
             # The host may kill what it runs. But of several tasks, one may have killed the rest.
             if element.record and is_plain and len(element.running) == 1:
                 seconds = max(0.0, (element.gone_since or 0) - element.task_at)
@@ -111,6 +116,7 @@ class Blame(Struct):
             else:
                 self.fail(task, result)
         expected = not array.job or array.withdrawal is Withdrawal.ASKED or element.unwanted
+        expected |= bool(array.places)  # its job has shown that it can start
         if element.held and not (expected or element.begun):
             # An earlier driver may have cancelled it, or its log may only come back at its end.
             was_watched = array.number > state.last_inherited
@@ -188,6 +194,10 @@ class Blame(Struct):
         """Have a task run again at no cost."""
         after = after or self._state.tasks.retry_state(task)
         self._state.end_attempt(task, after.attempt, result, after)
+
+    def _retry_in_own_job(self, task: int, result: Result) -> None:
+        """Charge nothing for the end of a job whose time earlier groups had used up."""
+        self._retry(task, result, self._state.tasks.retry_state(task)._replace(largest_group=1))
 
     def _is_worth_doubting(self, shape: Shape) -> bool:
         """A failure that is to stop the run waits only if other hosts are known to take part."""

@@ -1,8 +1,10 @@
 """These are the entries of a journal: what a driver was given, what it submitted, and what won.
 
-Stores hold the names of these classes and fields, and the order of the fields of `Attempt` and
-`Wait`. A reader ignores fields that it does not know, so a new one needs only a default.
+Stores hold the names of these classes and fields, and the order of the fields of `Attempt`,
+`Place` and `Wait`. A reader ignores fields that it does not know, so a new one needs a default.
 """
+
+from typing import NamedTuple
 
 from msgspec import Struct, field
 
@@ -55,8 +57,20 @@ class Tasks(_Entry, frozen=True):
     origins: Origins | None = None  # of a workflow's tasks that are not reused, which come last
 
 
+class Place(NamedTuple):
+    """An element takes over this index of a job, from the idle execution that has it."""
+
+    job_index: int
+    execution: int
+    array: int
+    element: int
+
+
 class Intent(_Entry, frozen=True):
-    """An array is about to be submitted. This is safe on disk before the scheduler hears of it."""
+    """An array is about to be submitted, or handed to elements that linger.
+
+    This is safe on disk before the scheduler or an element hears of it.
+    """
 
     time: float
     array: int
@@ -75,6 +89,9 @@ class Intent(_Entry, frozen=True):
     pool: str = ""  # empty for the run's main one
     pulse_seconds: float | None = None  # its elements log something at least this often
     avoid_hosts: list[str] = []  # on these they hand back all their tasks
+    lingers: bool = False
+    job: str = ""  # if it is handed to elements of this job
+    places: list[Place] = []  # which those are
 
 
 class Accepted(_Entry, frozen=True):

@@ -85,6 +85,7 @@ class RunState:
         # Attempts that wait for their source, each with whether it came from the task's holder.
         self.unjudged: dict[int, list[tuple[EndedAttempt, bool]]] = {}
         self._ended: list[EndedAttempt] = []
+        self._successors: dict[tuple[int, ...], Element] = {}  # by the writers that were idle
         self._kinds = bytearray()  # of all arrays, by number
         self.has_source = has_source
         self.has_driver = has_source  # it is live, so only it gives the verdict on a failure
@@ -106,6 +107,7 @@ class RunState:
             case entries.Intent():
                 self._know(1 + max(map(max, entry.groups)))
                 self.add_array(Array.of(entry, self.now()))
+                self.hand_over(self.arrays[entry.array])
                 self.last_inherited = entry.array
             case entries.Accepted() if array := self.arrays.get(entry.array):
                 array.job = entry.job
@@ -139,6 +141,13 @@ class RunState:
         for element in array.elements:
             self.tasks.move(element.tasks, Move.SUBMIT, element=element)
 
+    def hand_over(self, array: Array) -> None:
+        """Retire the idle elements whose places an array takes, now that a journal has that."""
+        for element, place in zip(array.elements, array.places, strict=False):
+            self._successors[place[1:]] = element
+            self.pools[array.pool].allocated.add(element)
+            self.retire(filter(None, [self.element(place.array, place.element)]))
+
     def retire(self, elements: Iterable[Element]) -> None:
         """Stop counting these elements against the limits, and let their tasks wait again."""
         for element in (each for each in elements if each.live):
@@ -146,6 +155,9 @@ class RunState:
             self.tasks.move(self.tasks.held_by(element), Move.RETURN)
             element.live = False
             pool.gone.pop(element, None)
+            pool.idle.pop(element, None)
+            if array.places:
+                self._successors.pop(array.places[element.index][1:], None)
             pool.allocated.discard(element)
             array.live -= 1
             if not array.live:
@@ -218,7 +230,8 @@ class RunState:
             if type(record) is log.TaskEnd:
                 self.task_ended(element, record, output, now, checked=kind == _CHECKED)
             elif element is None:
-                continue
+                if type(record) is log.ElementEnd and not record.goes_on:
+                    self._did_not_go_on(writer, now)
             elif type(record) is log.TaskStart:
                 self.logged_at = max(self.logged_at, record.time)
                 self.task_started(element, record.task, now)
@@ -226,6 +239,8 @@ class RunState:
                 self.element_started(element, record, now)
             elif type(record) is log.HandBack and not self.detached:
                 self.handed_back(element, record.kept)
+                if record.lingers:
+                    self._fell_idle(element, writer.execution, record.lingers)
             elif type(record) is log.ElementEnd:
                 self.logged_at = max(self.logged_at, record.time)
                 self.element_ended(element, now)
@@ -244,6 +259,7 @@ class RunState:
             stats.first_start_at = min(stats.first_start_at, now)
         else:
             self.tasks.move(self.tasks.held_by(element), Move.SUBMIT, element=element)
+        self.pools[element.array.pool].idle.pop(element, None)
         element.begin(start, now)
         if self.pools[element.array.pool].watches_hosts:
             # Of two executions at once, it is unknown whose host a record speaks for.
@@ -314,8 +330,21 @@ class RunState:
 
     def element_ended(self, element: Element, now: float) -> None:
         element.active_at = element.ended_at = now
+        element.idle_until = min(element.idle_until, now)
         self.pools[element.array.pool].allocated.discard(element)
         self.tasks.move(self.tasks.held_by(element), Move.STOP)
+
+    def _fell_idle(self, element: Element, execution: int, seconds: float) -> None:
+        element.execution = execution
+        element.active_at = element.idle_since = self.now()
+        element.idle_until = element.idle_since + seconds
+        self.pools[element.array.pool].idle[element] = None
+
+    def _did_not_go_on(self, writer: log.Writer, now: float) -> None:
+        """Take back a group that was handed to an element just as it left."""
+        if successor := self._successors.pop(writer, None):
+            self.handed_back(successor, 0)
+            self.element_ended(successor, now)
 
     # What the source says
 
@@ -350,7 +379,7 @@ class RunState:
         for array, listed in states.items():
             gone = self.pools[array.pool].gone
             for element in (each for each in array.elements if each.live):
-                element.observe(listed.get(element.index), asked_at, lags)
+                element.observe(listed.get(element.job_index), asked_at, lags)
                 if element.gone_since is None:
                     gone.pop(element, None)
                 else:

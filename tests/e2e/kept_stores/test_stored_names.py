@@ -44,7 +44,8 @@ ENTRIES = msgspec.json.decode("""[
                  "queue": "q", "account": "a", "priority": 6, "cluster_options": ["-x"],
                  "nodes": 2, "whole_node": true},
    "pack": 2, "throttle": 3, "guessed": true, "checked": true, "manifest": "m", "offset": 4,
-   "setup": ["s"], "retries": 1, "pool": "p", "pulse_seconds": 2.5, "avoid_hosts": ["h"]},
+   "setup": ["s"], "retries": 1, "pool": "p", "pulse_seconds": 2.5, "avoid_hosts": ["h"],
+   "lingers": true, "job": "j", "places": [[1, 2, 3, 4]]},
   {"type": "Accepted", "array": 1, "job": "j"},
   {"type": "Refused", "array": 1},
   {"type": "Withdrawing", "array": 1},
@@ -89,6 +90,8 @@ def test_fields_that_are_stored_without_names_keep_their_order(read):
     (attempt,), (wait,) = read(STORED["Attempts"]).attempts, read(STORED["Detached"]).waits
     assert (attempt.task, attempt.attempt, attempt.log, attempt.offsets) == (1, 2, 3, [4])
     assert (attempt.seconds, attempt.exit_code, attempt.message) == (5.5, 6, "m")
+    (place,) = read(STORED["Intent"]).places
+    assert (place.job_index, place.execution, place.array, place.element) == (1, 2, 3, 4)
     assert (wait.run, wait.paired) == (("r", 3), True)
     origins = read(STORED["Tasks"]).origins
     assert (origins.tasks, origins.shared) == (b"tasks", b"shared")

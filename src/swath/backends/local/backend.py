@@ -128,6 +128,11 @@ class Local(Backend[BackendOptions]):
         for pid in self._leaders(job, [element]):
             send_signal(pid, signal.SIGUSR1)  # not the group: a task is in it while it starts
 
+    def alert(self, salt: int, array: int, element: int) -> None:
+        from swath.formats import bells
+
+        bells.ring(bells.name(salt, array, element))
+
     def on_change(self, wake: Callable[[], None]) -> None:
         self._wake = wake
 
