@@ -19,7 +19,7 @@ from swath.driver.results import Results
 from swath.driver.shutdown import Shutdown
 from swath.driver.summary import Ending, Summary
 from swath.formats.log import Stream
-from swath.model.tasks import TaskSource
+from swath.model.tasks import Record, TaskSource
 from swath.model.units import plural
 from swath.plan.batching import Supply
 from swath.plan.decisions import Submit
@@ -79,6 +79,10 @@ class Driver:
 
     def read(self, output: int, stream: Stream) -> Iterator[bytes]:
         return self._lease.outputs.read(output, stream)
+
+    def record_of(self, output: int) -> Record:
+        log, offsets = self._lease.outputs.place(output)
+        return Record(*log, offsets[-1] if offsets else 0)
 
     def call_back_unstarted(self) -> None:
         for pool in self._pools.values():

@@ -10,7 +10,7 @@ from swath.driver.pool import plan_for
 from swath.formats import spec
 from swath.formats.log import Stream
 from swath.model.jobs import ArrayJob
-from swath.model.tasks import Task, TaskSource
+from swath.model.tasks import Record, Task, TaskSource
 from swath.plan.batching import Supply
 from swath.plan.decisions import Submit
 from swath.runner.archive import Archive
@@ -55,6 +55,9 @@ class IdleLink:
 
     def read(self, output: int, stream: Stream) -> Iterator[bytes]:
         return iter(())
+
+    def record_of(self, output: int) -> Record:
+        return Record("", 0, 0)
 
     def call_back_unstarted(self) -> None:
         pass

@@ -76,6 +76,14 @@ class Outcome(Struct, frozen=True, gc=False):
     label: str = ""  # of failures only
 
 
+class Record(NamedTuple):
+    """This says where an attempt's last record lies, which tells it from all others in a store."""
+
+    log: str
+    salt: int
+    offset: int
+
+
 class DriverLink(Protocol):
     """This is what the driver does for a task source. Any thread may call these."""
 
@@ -84,6 +92,9 @@ class DriverLink(Protocol):
 
     def read(self, output: int, stream: Stream) -> Iterator[bytes]:
         """Yield one stream of an attempt, in pieces, from the store."""
+
+    def record_of(self, output: int) -> Record:
+        """Return what stands for a success's output in any run."""
 
     def call_back_unstarted(self) -> None:
         """Take back what is queued, where the backend can, so that `still_wants` is asked again."""
