@@ -4,10 +4,10 @@ import os
 import re
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from msgspec import structs
 
@@ -15,7 +15,7 @@ from swath.api.places import check_backend, expander, open_place
 from swath.backends.registry import connect
 from swath.buckets import is_url
 from swath.driver.following import Following
-from swath.driver.intake import EarlierSuccesses
+from swath.driver.intake import Reruns
 from swath.driver.loop import Driver
 from swath.formats.environment import inherited_environment
 from swath.model.configuration import Configuration
@@ -31,6 +31,9 @@ from swath.store import detached, journal, leases
 from swath.store.layout import Store, check_name
 from swath.transport.clock import Clock
 
+if TYPE_CHECKING:
+    from swath.store.index import Index
+
 _LONGEST_TITLE = 1000
 
 
@@ -43,6 +46,8 @@ class Work(NamedTuple):
     name: str | None = None  # the user's own, which stands for the identity
     adopt: bool = False  # take over an unfinished run of this work, and reuse results
     feeders: dict[str, list[str]] | None = None  # see `entries.Graph`
+    is_partial: bool = False  # likewise
+    says_why: bool = False  # when it reruns what an earlier run had finished
 
     def stem(self, folder: str) -> str:
         if self.name is not None:
@@ -174,20 +179,33 @@ def open_driver(site: Site, source: TaskSource, work: Work) -> Iterator[Driver]:
             cancel_jobs(site, lease)
             lease = hold_run(site, work)
         if work.feeders:
-            lease.journal.add(entries.Graph(work.feeders))
+            lease.journal.add(entries.Graph(work.feeders, work.is_partial, list(source.forced())))
 
         @cache
-        def open_index() -> EarlierSuccesses:
+        def open_index() -> "Index":
             from swath.store.index import Index, index_path
 
             index = Index(site.store, lease.outputs, index_path(site.store), lease.run)
             return stack.enter_context(closing(index))
 
-        driver = Driver({"": site}, lease, source, open_index)
+        reruns = _rerun_notice(site, source, work, lease, open_index)
+        driver = Driver({"": site}, lease, source, open_index, reruns)
         if source.follows_output:
             lease.logs.on_output = Following(source, driver.state.tasks)
         stack.enter_context(heartbeat(site, lease, driver))
         yield driver
+
+
+def _rerun_notice(
+    site: Site, source: TaskSource, work: Work, lease: leases.Lease, index: Callable[[], "Index"]
+) -> Reruns | None:
+    if not (work.says_why and work.feeders and len(site.store.runs()) > 1):
+        return None
+    from swath.driver.reasons.finding import ReasonFinder
+    from swath.driver.reasons.telling import MOST_COMPARED, RerunNotice
+
+    finder = ReasonFinder(source, site.store, lease.outputs, index, MOST_COMPARED)
+    return RerunNotice(finder, work.feeders, source.more_can_come, site.say)
 
 
 @contextmanager

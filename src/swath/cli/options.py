@@ -101,7 +101,7 @@ task_flags = together(
 # The flags of a command that starts a run.
 run_flags = together(
     click.option("--name", metavar="NAME", help="A name for the run and its jobs."),
-    click.option("--dry-run", is_flag=True, help="Show the first submission; change nothing."),
+    click.option("--dry-run", is_flag=True, help="Show what would run; change nothing."),
 )
 
 quiet_flag = click.option(

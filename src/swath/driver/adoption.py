@@ -5,7 +5,7 @@ like any news, and the state ignores what it already knows.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 
 from swath.driver.pool import Pool
@@ -33,12 +33,18 @@ class Adoption:
     def __bool__(self) -> bool:
         return bool(self._by_identity)
 
-    def replay(self, lease: Lease, pools: Mapping[str, Pool], clock: Clock) -> None:
+    def replay(
+        self, lease: Lease, pools: Mapping[str, Pool], clock: Clock, forced: Collection[str]
+    ) -> None:
+        """Of the `forced` processes, take only the tasks of a driver that forced them too."""
         state, now, is_our_clock = self._state, clock.now(), False
+        unwanted = set(forced)
         for entry in replay(lease.store, lease.run, state, self._outputs, lease.number):
             if isinstance(entry, entries.Claim):
                 is_our_clock = entry.host == this_host()
-            elif isinstance(entry, entries.Tasks):
+            elif isinstance(entry, entries.Graph):
+                unwanted = set(forced).difference(entry.forced)
+            elif isinstance(entry, entries.Tasks) and entry.process not in unwanted:
                 for n, place in enumerate(entry.places):
                     key = entry.keys[n * KEY_BYTES : (n + 1) * KEY_BYTES]
                     self._by_identity[key, place] = entry.first + n

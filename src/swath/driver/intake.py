@@ -33,6 +33,14 @@ class EarlierSuccesses(Protocol):
     def knows(self, key: bytes) -> bool: ...
 
 
+class Reruns(Protocol):
+    """This tells the user why tasks run again. See `driver.reasons.telling`."""
+
+    def note(self, tasks: Sequence[Task]) -> None: ...
+
+    def review(self) -> None: ...
+
+
 class Shapes:
     """This gives equal tasks one shape, and checks each against the site when it is first seen."""
 
@@ -93,11 +101,11 @@ class Intake(Struct):
     _sites: Mapping[str, Site]
     _specs: SpecCache
     _adoption: Adoption
-    # A dry run replaces these three, so that it writes nothing.
-    _journal: Callable[[entries.Entry], None]
+    _journal: Callable[[entries.Entry], None] | None  # a dry run has none
     _earlier: Callable[[], EarlierSuccesses] | None
     _write_specs: Callable[[Site, Sequence[Task]], Sequence[bytes | None]]
     _checkpoints: Checkpoints | None = None  # nor does it have these
+    reruns: Reruns | None = None
     flowing: bool = False
     _shapes: dict[str, Shapes] = {}  # by pool
     _postponed: dict[tuple[bytes, int], int] = {}  # inherited tasks that cannot run yet
@@ -114,6 +122,8 @@ class Intake(Struct):
             new = [task for task in tasks if not self._inherit(task)]
         for (process, _), batch in groupby(new, lambda task: (task.process, bool(task.key))):
             self._admit(process, list(batch))
+        if self.reruns:
+            self.reruns.review()
         return bool(tasks)
 
     def knows(self, key: bytes) -> bool:
@@ -128,6 +138,8 @@ class Intake(Struct):
         done = [task for task, found in zip(tasks, successes, strict=True) if found]
         to_run = [task for task, found in zip(tasks, successes, strict=True) if not found]
         shapes = list(map(self._shapes[process.pool].of, to_run))  # first, to send nothing in vain
+        if self.reruns and to_run:
+            self.reruns.note(to_run)
         written = self._write_specs(self._sites[process.pool], to_run)
         described = zip(to_run, shapes, written, strict=True)
         new = [(task, shape, data) for task, shape, data in described if data is not None]
@@ -136,11 +148,12 @@ class Intake(Struct):
         specs: Sequence[bytes] = [data for _, _, data in new]
         if self._checkpoints:
             specs = self._checkpoints.for_new(len(table) + len(done), admitted[len(done) :], specs)
-        entry = tasks_entry(self._sites[""].clock.time(), len(table), process.name, admitted)
-        if new:
-            entry = structs.replace(entry, origins=self._source.origins(admitted[len(done) :]))
-        self._journal(entry)
-        numbers = table.add(process.name, entry.indices, given=True)
+        if self._journal:
+            entry = tasks_entry(self._sites[""].clock.time(), len(table), process.name, admitted)
+            if new:
+                entry = structs.replace(entry, origins=self._source.origins(admitted[len(done) :]))
+            self._journal(entry)
+        numbers = table.add(process.name, [task.index for task in admitted], given=True)
         reused = zip(numbers, filter(None, successes), strict=False)
         verdicts = [EndedAttempt(number, *found, reused=True) for number, found in reused]
         self._state.end_attempts(verdicts)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from swath.driver.adoption import Adoption
 from swath.driver.cancelling import Cancelling
 from swath.driver.checkpoints import Checkpoints
-from swath.driver.intake import EarlierSuccesses, Intake, specs_for_node
+from swath.driver.intake import EarlierSuccesses, Intake, Reruns, specs_for_node
 from swath.driver.pool import Pool, ToRead
 from swath.driver.results import Results
 from swath.driver.shutdown import Shutdown
@@ -42,6 +42,7 @@ class Driver:
         lease: Lease,
         source: TaskSource,
         open_index: Callable[[], EarlierSuccesses] | None,
+        reruns: Reruns | None = None,
     ) -> None:
         """Make a pool for each of `sites`, which share one store. The main one has the name ""."""
         site = sites[""]
@@ -69,6 +70,7 @@ class Driver:
             open_index,
             specs_for_node,
             checkpoints,
+            reruns,
         )
         self._interrupted = self._hurried = False
         self._error: Exception | None = None
@@ -120,7 +122,7 @@ class Driver:
 
     def run(self) -> Summary:
         began_at = self._clock.now()
-        self._adoption.replay(self._lease, self._pools, self._clock)
+        self._adoption.replay(self._lease, self._pools, self._clock, self._source.forced())
         try:
             ending = self._loop()
         except Replaced:

@@ -164,6 +164,9 @@ class StoredFiles(Protocol):
     def remove(self, path: str) -> None:
         """Remove a file that `keep` made, and that nothing needs any more."""
 
+    def read_only(self) -> "StoredFiles":
+        """Return the same files for a dry run, which adds none to the store."""
+
 
 class TaskSource(Protocol):
     """Tasks come from a source, and outcomes go to it. The driver calls it from its one thread.
@@ -191,6 +194,14 @@ class TaskSource(Protocol):
     def origins(self, tasks: Sequence[Task]) -> Origins | None:
         """Describe tasks of one process that were just taken and have to run, for the journal."""
         return None
+
+    def origins_to_compare(self, tasks: Sequence[Task]) -> Origins | None:
+        """Describe them for a second reader, who is also given what they share only once."""
+        return None
+
+    def forced(self) -> Collection[str]:
+        """Return the processes that are to run anew, even where an earlier driver had them."""
+        return ()
 
     def started(self, tasks: Iterable[tuple[str, int]]) -> None:
         """Hear that attempts have begun. Each task is a process and an index, readable only now."""

@@ -37,6 +37,8 @@ class Graph(_Entry, frozen=True):
     """This lists a workflow's processes, upstream first, each with those that feed it."""
 
     feeders: dict[str, list[str]]
+    is_partial: bool = False  # `--until` left some of the workflow out
+    forced: list[str] = []  # the processes that `--force` reaches
 
 
 class Beat(_Entry, frozen=True):

@@ -112,6 +112,7 @@ class History:
         self.run_state = state = RunState(has_source=False)
         self.claims: list[entries.Claim] = []
         self.feeders: dict[str, list[str]] = {}
+        self.is_partial = False  # see `entries.Graph`
         self.intents: dict[int, entries.Intent] = {}
         self.jobs: dict[int, str] = {}
         self.refused: set[int] = set()
@@ -257,7 +258,7 @@ class History:
             case entries.Claim():
                 self.claims.append(entry)
             case entries.Graph():
-                self.feeders = entry.feeders
+                self.feeders, self.is_partial = entry.feeders, entry.is_partial
             case entries.Intent():
                 self.intents[entry.array] = entry
             case entries.Accepted():

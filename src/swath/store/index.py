@@ -21,7 +21,7 @@ from swath.store.layout import RunName, Store
 from swath.store.logs.outputs import OutputReader
 from swath.transport.private import private_folder
 
-_SCHEMA_VERSION = 2
+_SCHEMA_VERSION = 3
 _IN_MEMORY = ":memory:"
 _UNUSABLE = (sqlite3.Error, TypeError, ValueError, OverflowError)  # SQLite checks no row's content
 _SCHEMA = """
@@ -36,6 +36,8 @@ CREATE TABLE IF NOT EXISTS tasks (
 CREATE TABLE IF NOT EXISTS successes (
     run INTEGER, task INTEGER, attempt INTEGER, seconds REAL, log INTEGER, offsets BLOB,
     PRIMARY KEY (run, task)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS processes (
+    name TEXT, run INTEGER, turn REAL, PRIMARY KEY (name, run)) WITHOUT ROWID;
 """
 _ENLIST = """
 INSERT INTO tasks (key, place, turn, run, task) VALUES (?, ?, ?, ?, ?)
@@ -94,6 +96,18 @@ class Index:
         """Say whether an earlier run was given a task with this key."""
         query = "SELECT 1 FROM tasks WHERE key = ? LIMIT 1"
         return bool(self._ask(lambda: self._database.execute(query, (key,)).fetchone()))
+
+    def runs_with(self, process: str) -> list[RunName]:
+        """Return the earlier runs that were given tasks of this process, the latest first."""
+        query = (
+            "SELECT folder FROM processes JOIN runs ON id = run WHERE name = ? ORDER BY turn DESC"
+        )
+        rows = self._ask(lambda: self._database.execute(query, (process,)).fetchall())
+        return [self._runs[folder] for (folder,) in rows if folder in self._runs]
+
+    def is_taken(self, output_ref: int) -> bool:
+        page, bit = divmod(output_ref // _SHORTER_THAN_A_RESULT, 1024)
+        return bool(self._taken.get(page, 0) >> bit & 1)
 
     def close(self) -> None:
         self._database.close()
@@ -168,12 +182,17 @@ class Index:
     def _take(self, row: _Row) -> _Success | None:
         output_ref = self._output_ref(row)
         attempt, seconds = row[2:4]
-        if output_ref == NO_OUTPUT or not self._outputs.is_readable(output_ref):
+        if output_ref == NO_OUTPUT or not self._take_once(output_ref):
             return None
+        return attempt, Result(None, 0, seconds, "", output_ref)
+
+    def _take_once(self, output_ref: int) -> bool:
+        if not self._outputs.is_readable(output_ref):
+            return False
         page, bit = divmod(output_ref // _SHORTER_THAN_A_RESULT, 1024)
         taken = self._taken.get(page, 0)
         self._taken[page] = taken | 1 << bit
-        return None if taken >> bit & 1 else (attempt, Result(None, 0, seconds, "", output_ref))
+        return not taken >> bit & 1
 
     def _rebuild(self) -> None:
         """Rebuild it in memory, since its disk may be full. The next run makes a new file."""
@@ -192,6 +211,7 @@ class Index:
         with self._database:
             self._database.execute("BEGIN IMMEDIATE")
             runs = {run.folder: run for run in self._store.runs() if run != self._own_run}
+            self._runs = runs
             for run_id, folder in self._database.execute("SELECT id, folder FROM runs").fetchall():
                 if folder not in runs:
                     self._database.execute("DELETE FROM runs WHERE id = ?", (run_id,))
@@ -205,6 +225,7 @@ class Index:
     def _forget(self, run_id: int) -> None:
         self._database.execute("DELETE FROM tasks WHERE run = ?", (run_id,))
         self._database.execute("DELETE FROM successes WHERE run = ?", (run_id,))
+        self._database.execute("DELETE FROM processes WHERE run = ?", (run_id,))
 
     def _catch_up(self, run_id: int, run: RunName, number: int, offset: int) -> None:
         ended, numbers = False, self._store.journals(run)
@@ -243,6 +264,9 @@ class Index:
             for n, place in enumerate(entry.places)
         )
         self._database.executemany(_ENLIST, rows)
+        self._database.execute(
+            "INSERT OR REPLACE INTO processes VALUES (?, ?, ?)", (entry.process, run_id, turn)
+        )
 
     def _record(self, run_id: int, entry: Attempts) -> None:
         self._database.executemany(

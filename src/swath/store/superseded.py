@@ -93,6 +93,8 @@ class Superseded:
         if run in self._open:
             return "has not ended"
         history = History(self._store, run, self._time)
+        if history.is_partial:
+            return "ran only a part, with --until"
         if history.state != "finished":
             return f"was {history.state}"
         return "" if history.went_well else "had failures"

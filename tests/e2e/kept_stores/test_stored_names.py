@@ -36,7 +36,7 @@ JOURNAL_SALT = 0x4A524E4C
 ENTRIES = msgspec.json.decode("""[
   {"type": "Claim", "version": 1, "time": 1.5, "host": "h", "pid": 2, "salt": 3, "backend": "b",
    "title": "t", "folder": "/f", "reuses": false, "process": "p", "turn": 2.5},
-  {"type": "Graph", "feeders": {"b": ["a"]}},
+  {"type": "Graph", "feeders": {"b": ["a"]}, "is_partial": true, "forced": ["b"]},
   {"type": "Beat", "time": 1.5},
   {"type": "Tasks", "time": 1.5, "first": 0, "process": "a", "indices": [1], "places": [2]},
   {"type": "Intent", "time": 1.5, "array": 1, "tag": "t", "process": "a", "groups": [[0]],

@@ -110,6 +110,11 @@ class FolderFiles:
     def remove(self, path: str) -> None:
         self._volume.remove_folder(os.path.dirname(path))
 
+    def read_only(self) -> "FolderFiles":
+        from swath.store.files.read_only import ReadOnlyFiles
+
+        return ReadOnlyFiles(self._volume, self.published)
+
     def provide(self, path: str, write: Callable[[str], None]) -> Item:
         """Have `write` make a file that all runs share, unless it is there and unchanged."""
 

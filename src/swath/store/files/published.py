@@ -30,6 +30,7 @@ class PublishedLog:
     """Implements `model.tasks.PublishedFiles`. It reads the record only when it is first asked."""
 
     def __init__(self, volume: Volume, project: Project = UNMOVED) -> None:
+        self.is_read_only = False  # in a dry run, which forgets what it adds
         self._project = project
         self._volume = volume
         self._path: str | None = None
@@ -64,7 +65,7 @@ class PublishedLog:
     def flush(self) -> None:
         with self._lock:
             rows, self._unwritten, self._written_at = self._unwritten, [], time.monotonic()
-            if not rows:
+            if not rows or self.is_read_only:
                 return
             if not self._path:
                 self._volume.make_folder(FOLDER)

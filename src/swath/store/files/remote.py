@@ -65,6 +65,11 @@ class RemoteFiles(ABC):
         if sent := self._sent.pop(path, None):
             self._volume.remove_folder(os.path.dirname(sent))
 
+    def read_only(self) -> "RemoteFiles":
+        self.published.is_read_only = True
+        self._cache = self._cache.read_only()
+        return self
+
     def for_task(self, item: Item) -> Item:
         """Send an input to the store. A small one travels in the manifest, unless wanted twice."""
         source = item.path
