@@ -15,6 +15,7 @@ from swath.model.tasks import Outcome, TaskSource
 from swath.sites.base import Site
 from swath.state.run import EndedAttempt, RunState
 from swath.store.leases import Lease
+from swath.store.left_files import left_by
 from swath.store.replay import journal_verdicts
 from swath.store.spec_cache import SpecCache
 
@@ -99,8 +100,8 @@ class Results(Struct):
         self.must_stop |= shape.process.settings.on_error == "stop"
         shown = summary.first_failures
         if len(shown) < FAILURES_SHOWN or task < shown[-1].task:
-            stderr = self._lease.outputs.end_of(
-                outcome.result.output, Stream.STDERR, STDERR_END_BYTES
-            )
-            shown[:] = sorted([*shown, FailedTask(task, outcome, stderr)])[:FAILURES_SHOWN]
+            store, outputs = self._lease.store, self._lease.outputs
+            stderr = outputs.end_of(outcome.result.output, Stream.STDERR, STDERR_END_BYTES)
+            left = left_by(store, outputs, outcome.result, check=False)
+            shown[:] = sorted([*shown, FailedTask(task, outcome, stderr, left)])[:FAILURES_SHOWN]
         return outcome

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
+from swath.formats.left_files import LeftFiles
 from swath.model.tasks import Outcome
 
 Ending = Literal["finished", "interrupted", "stopped", "cancelled"]
@@ -19,6 +20,7 @@ class FailedTask(NamedTuple):
     task: int
     outcome: Outcome
     stderr_end: bytes
+    left: LeftFiles | None = None
 
 
 class Summary(Struct):

@@ -7,6 +7,7 @@ from shlex import join
 from swath.driver.preview import Preview, StepPreview
 from swath.driver.summary import FailedTask, Summary
 from swath.model.units import format_time, plural
+from swath.report.left_files import describe_left
 from swath.report.text import one_line, task_name, what_happened, where_failures_lie
 
 _STDERR_LINES = 10
@@ -47,6 +48,7 @@ def _describe_failure(failure: FailedTask) -> list[str]:
         f"  {task_name(outcome.process, outcome.index)}{attempts} {what_happened(outcome.result)}",
         f"    $ {one_line(outcome.label)}",
         *(f"    | {one_line(line)}" for line in stderr),
+        *(f"    {line}" for line in describe_left(failure.left)),
     ]
 
 

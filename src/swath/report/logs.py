@@ -9,10 +9,12 @@ from swath.formats import log
 from swath.formats.log import Stream
 from swath.model.errors import StoreError, SwathError
 from swath.model.tasks import Result
+from swath.report.left_files import describe_left
 from swath.report.selection import Selection
 from swath.report.text import one_line, task_name, what_happened
 from swath.state.tasks import TaskState
 from swath.store.history import History, TaskRow
+from swath.store.left_files import left_by
 from swath.store.logs.reader import Logs
 
 _PAUSE_PER_RELOAD = 10  # times what the last one took
@@ -120,6 +122,9 @@ class LogPrinter:
             if label := self._labels.get(row.task) or history.label(row.task):
                 self._tell(f"$ {one_line(label)}")
         self._print_output(row, attempt, history.outputs.pieces(result.output))
+        if result.cause:
+            for line in describe_left(left_by(history.store, history.outputs, result)):
+                self._tell(line)
 
     def _print_news(self, row: TaskRow, attempt: int, pieces: Iterable[tuple[int, bytes]]) -> None:
         if not self._failed and self._attempt in (None, attempt):

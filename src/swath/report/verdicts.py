@@ -12,6 +12,7 @@ from swath.model.tasks import Outcome
 from swath.state.progress import Progress, progress_of
 from swath.state.tasks import TaskState
 from swath.store.history import History, TaskRow
+from swath.store.left_files import left_by
 
 _ENDINGS: dict[str, Ending] = {each: each for each in get_args(Ending)}
 
@@ -48,7 +49,8 @@ def unsuccessful(history: History) -> Iterator[Outcome]:
 def _failure(history: History, row: TaskRow) -> FailedTask:
     outcome = row.outcome(history.label(row.task))
     stderr = history.outputs.end_of(outcome.result.output, Stream.STDERR, STDERR_END_BYTES)
-    return FailedTask(row.task, outcome, stderr)
+    left = left_by(history.store, history.outputs, outcome.result)
+    return FailedTask(row.task, outcome, stderr, left)
 
 
 def progress_of_all(runs: Sequence[History]) -> Progress:

@@ -21,10 +21,12 @@ from .storage.node_store import NodeStore
 
 if TYPE_CHECKING:
     from .checkpoints.attempt import CheckpointAttempt
+    from .storage.failures import FailureKeeper
     from .storage.folders import Scratch
     from .workers.caller import Caller
 
 _STATUS_CAUSES = (Cause.EXIT, Cause.CHECK)
+_NOT_ITS_OWN = (Cause.LOST, Cause.START, Cause.CANCELLED)
 
 
 class Slot:
@@ -54,6 +56,7 @@ class Slot:
         self._writer = writer
         self._store = store
         self._scratch = scratch
+        self._keeper: FailureKeeper | None = None
         self.caller: Caller | None = None
         self._own: tuple[object, ...] = {}, None  # the `env` and `container` that it is set up for
         self._set_up(header)
@@ -213,7 +216,7 @@ class Slot:
             launcher.start_clock(self._time_seconds)
             ending = yield from self._run_and_check(task, folder, self.output.write)
             if ending.cause:
-                return ending
+                return self._keep_files(ending, task, folder)
             if task.inputs:
                 scratch.check_inputs(number, task.inputs)
             if task.stage_out:
@@ -228,10 +231,23 @@ class Slot:
                 self.output.write(log.Stream.FILES, files)
             return ending
         except OutputError as error:
-            return ending._replace(cause=Cause.OUTPUT, message=str(error))
+            ending = ending._replace(cause=Cause.OUTPUT, message=str(error))
+            return self._keep_files(ending, task, folder)
         finally:
             in_use = launcher.leftovers_seen > leftovers_seen
             scratch.remove(number, reusable=not (task.outputs or task.stage_out or in_use))
+
+    def _keep_files(self, failure: Ending, task: spec.Spec, folder: str) -> Ending:
+        """Keep what a task left in its folder, unless it is likely to run again."""
+        goes_on = task.checkpoint and failure.cause is Cause.TIME
+        is_last = self._header.failure_claims and self._entry.attempt >= self._header.last_attempt
+        if is_last and failure.cause not in _NOT_ITS_OWN and not goes_on:
+            from .storage.failures import FailureKeeper
+
+            keeper = self._keeper = self._keeper or FailureKeeper(self._store, self._header)
+            record = keeper.keep(task, folder, self._writer.writer.execution, self._entry.task)
+            self.output.write(log.Stream.FILES, record)
+        return failure
 
     def _run_piped(self, task: spec.Spec) -> Steps[Ending]:
         from . import piping

@@ -101,6 +101,8 @@ def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
         end_seconds=submit.end_seconds,
         signals=None if site.limits.machine else signals._replace(relay=""),
         linger=linger,
+        last_attempt=settings.retries + 1,
+        failure_claims=f"{run.folder}/failed-{crc32(ascii(process.name).encode())}",
     )
     header = site.adapt_header(header)
     if process.kind is Kind.CALL and (modules := site.modules_path(run)):

@@ -64,6 +64,7 @@ class TransferSite(Site):
             python=header.python and (self.backend.options.python or header.python),
             container=header.container and header.container._replace(cache=""),
             chain=chain,
+            failure_claims=os.path.basename(header.failure_claims),
         )
 
     def adapt_job(self, job: ArrayJob, chain: Chain | None, files: JobFiles) -> ArrayJob:

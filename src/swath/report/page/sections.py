@@ -16,6 +16,7 @@ from swath.formats.log import Stream
 from swath.model.errors import StoreError
 from swath.model.tasks import Result
 from swath.model.units import format_size, format_time, plural
+from swath.report.left_files import describe_left
 from swath.report.page.graph import graph
 from swath.report.page.markup import Content, note, table, tag
 from swath.report.page.timeline import timeline
@@ -24,6 +25,7 @@ from swath.report.status import describe_backend_and_time
 from swath.report.text import one_line, task_name, what_happened
 from swath.state.tasks import TaskState
 from swath.store.history import History, TaskRow
+from swath.store.left_files import left_by
 from swath.store.overview import Overview, overview_of
 from swath.store.run_files import output_folders
 from swath.store.sizes import extent_of
@@ -187,6 +189,7 @@ def _example(history: History, row: TaskRow) -> Iterator[Element]:
         text = click.unstyle(end.decode(errors="replace"))
         lines += (one_line(line, _OUTPUT_END_BYTES) for line in text.splitlines()[-15:])
     yield tag("pre", "\n".join(lines))
+    yield from map(note, describe_left(left_by(history.store, history.outputs, row.result)))
 
 
 def _failed_tasks(history: History, total: int) -> Iterator[Element]:

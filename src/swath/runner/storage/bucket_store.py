@@ -100,6 +100,9 @@ class BucketStore(NodeStore):
     def _receipts_of(self, logs: str) -> str:
         return resolve(self.locate(f"{logs.rpartition('/')[0]}/{receipts.IN_BUCKET}"))[1]
 
+    def claim(self, path: str, data: bytes) -> bool:
+        return self._bucket.create(resolve(self.locate(path))[1], data)
+
     def remove_if_empty(self, path: str) -> None:
         """Do nothing, since nothing empty is ever sent."""
 

@@ -93,6 +93,12 @@ class NodeStore:
                         found |= receipts.decode(file.read())
         return found
 
+    def claim(self, path: str, data: bytes) -> bool:
+        """Create a file, unless it exists. Of rivals, whose `data` must differ, one gets True."""
+        with suppress(FileExistsError), open(self.locate(path), "xb") as file:
+            return bool(file.write(data))
+        return False
+
     def remove_if_empty(self, path: str) -> None:
         if not os.path.getsize(self.locate(path)):
             os.unlink(self.locate(path))
@@ -119,6 +125,11 @@ class NodeStore:
             finally:
                 os.close(descriptor)
         return listing_of(target)  # only now, since NFS sets a file's time when its data arrives
+
+
+def home_of(execution: int, task: int) -> str:
+    """Return the folder for a task's files. Each execution of its element has another."""
+    return f"files/{(execution + task) % 256:02x}/{execution:016x}-{task}"
 
 
 def _renamed(source: str, target: str) -> bool:
