@@ -6,6 +6,7 @@ The filesystem has late files, NUL holes, torn writes and lost caches.
 import math
 from dataclasses import dataclass
 
+from swath.formats import notices
 from swath.model.errors import StoreError
 from swath.store.layout import Store
 
@@ -29,6 +30,7 @@ class Disk:
         self.files = {}
         self.links = {}
         self.on_stall = []  # each gets the stall's length
+        self.on_notice = []  # each is called once, when a driver next writes a notice
         self.has_stalled_unseen = False  # for the nodes, and not for the drivers
         self._stalled_until = -math.inf
         self._world = world
@@ -52,6 +54,7 @@ class Disk:
         start = len(self._file(path, 0))
         self.files[path] += data
         self._synced[path] = len(self.files[path]) if sync else self._synced.get(path, 0)
+        self._tell_of(path)
         return start
 
     def put(self, path, data):
@@ -59,6 +62,7 @@ class Disk:
         self.files[path] = data
         self._written_at[path] = self._world.now
         self._synced.pop(path, None)
+        self._tell_of(path)
 
     def refuse_if_full(self):
         world = self._world
@@ -128,6 +132,10 @@ class Disk:
             start, end = write.start - first, write.end - first
             data[start:end] = b"" if end == len(data) else bytes(end - start)
         return bytes(data[offset - first :][:size])
+
+    def _tell_of(self, path):
+        while self.on_notice and path.endswith(f"/{notices.FILE}"):
+            self.on_notice.pop()()
 
     def _file(self, path, visible_at):
         self.enter(path, visible_at)

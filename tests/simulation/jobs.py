@@ -45,10 +45,10 @@ class Job:
             manifest, self.run, offset = _MANIFEST.search(submitted.script).groups()
             needs, manifests = [[manifest]] * submitted.size, [manifest] * submitted.size
         self.logs = f"{self.run}/logs"
-        self.elements = []
-        for index in range(submitted.size):
-            group = Slice(io.BytesIO(cluster.disk.files[manifests[index]]), int(offset), index)
-            self.elements.append(Element(cluster, self, index, group, needs[index]))
+        self.elements = [
+            Element(cluster, self, manifests[index], offset, index, needs[index])
+            for index in range(submitted.size)
+        ]
 
     def logs_behind(self, gate):
         """Return the folder in the store whose receipts a node finds at this gate."""
@@ -57,19 +57,27 @@ class Job:
         return gate.logs
 
 
-class Element:
-    """One index of a job, and what has really become of it."""
+class Group:
+    """One slice of a manifest."""
 
-    def __init__(self, cluster, job, index, group, needs):
-        self.job = job
+    def __init__(self, cluster, manifest, offset, index):
+        found = Slice(io.BytesIO(cluster.disk.files[manifest]), int(offset), index)
         self.index = index
+        self.header = found.header
+        self.entries = [found.next_entry() for _ in range(found.count)]
+        self.specs = [spec.decode(entry.spec) for entry in self.entries]
+        self.chores = [cluster.chores[each.label.decode()] for each in self.specs]
+        self.checkpoints = [each.checkpoint and each.checkpoint.home for each in self.specs]
+
+
+class Element(Group):
+    """One index of a job with its first group, and what has really become of it."""
+
+    def __init__(self, cluster, job, manifest, offset, index, needs):
+        super().__init__(cluster, manifest, offset, index)
+        self.job = job
         self.id = f"{cluster.name}-{job.id}_{index}"
-        self.header = group.header
-        self.entries = [group.next_entry() for _ in range(group.count)]
         self.needs = needs  # files of the store, without which it cannot start
-        specs = [spec.decode(entry.spec) for entry in self.entries]
-        self.chores = [cluster.chores[each.label.decode()] for each in specs]
-        self.checkpoints = [each.checkpoint and each.checkpoint.home for each in specs]
         self.state = PENDING
         self.eligible_at = self.forgotten_at = math.inf
         self.executions = []
@@ -81,7 +89,7 @@ class Element:
         self.lies_in_a_row = self.most_lies_in_a_row = 0
         if cluster.traits.limits.transfers:
             sent = {path.rpartition("/")[2]: cluster.disk.links.get(path) for path in needs}
-            for chore, each in zip(self.chores, specs, strict=True):
+            for chore, each in zip(self.chores, self.specs, strict=True):
                 inputs = [sent.get(item.path) for item in each.inputs]
                 assert inputs == chore.inputs, f"{chore.name} gets the inputs {inputs}"
 

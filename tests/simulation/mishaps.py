@@ -33,9 +33,10 @@ class Mishaps:
                 self._world.after(defect.since, self._hang, host, defect.until - defect.since)
 
     def lie_in_wait(self, element, execution):
-        """Decide what is to happen to an execution that has just been launched."""
+        """Decide what is to happen to an execution that has just got a group."""
         world = self._world
-        work = sum(chore.seconds for chore in element.chores)
+        work = sum(chore.seconds for chore in execution.group.chores)
+        work *= 2 if execution.group.header.linger else 1  # so that some strike while it is idle
 
         def strike(blow):
             if not execution.over:

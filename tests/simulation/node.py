@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 from swath.formats import frames, log, notices
 from swath.formats.causes import Cause
-from swath.formats.manifest import Entry
+from swath.formats.manifest import Entry, ManifestError
 from swath.model.resources import Resources
 from tests.simulation.hosts import Flaw
+from tests.simulation.jobs import Group
 from tests.simulation.logs import TransferredLog
 from tests.simulation.work import Chore
 from tests.simulation.world import EPOCH, Timers
@@ -17,6 +19,7 @@ _STALL_SECONDS = 3.0  # a shorter one is no excuse
 STAND_ASIDE_SECONDS = 60.0  # on a host to avoid, so that the next element goes elsewhere
 _ENDING_SECONDS = 3.0  # that an element keeps free after its tasks' grace
 NOTICE_SECONDS = 30.0  # between an element's looks at its driver's notices
+_IDLE_LOOK_SECONDS = 2.0  # the most that an idle one takes to see a notice
 
 
 @dataclass
@@ -54,6 +57,15 @@ class Attempt:
     has_saved: bool = False
 
 
+@dataclass(eq=False)
+class Wait:
+    """An execution is idle."""
+
+    until: float
+    heard_at: float  # from its driver
+    notices: int  # how many there were by then
+
+
 class Execution:
     """Runs one element once. `on_end` gets the cause of its death, or None."""
 
@@ -68,16 +80,12 @@ class Execution:
         self.host = host
         self._cluster = cluster
         self._world = world = cluster.world
-        self._header = header = element.header
         self._on_end = on_end
-        self._writer = log.Writer(world.random.getrandbits(64), header.array, element.index)
+        self._number = world.random.getrandbits(64)
         self._finished = []  # each attempt with its writes
-        self._started = 0
-        self._cancelled = set()  # tasks, as far as it has heard
-        self._kept = len(element.entries)
-        self._pack = _tasks_that_fit(header, host.machine) if header.whole_node else header.pack
-        self._slots = min(self._pack, self._kept)
-        self._late = self.is_warned = self._needs_requeue = self.has_requeued_itself = False
+        self._wait = None  # while it is idle
+        self._take(element)
+        self.is_warned = self._needs_requeue = self.has_requeued_itself = False
         self._launched_at = world.now
         self.has_stalled = self.has_run_out = False
         self._blocked_until = self._wrote_at = -math.inf
@@ -91,8 +99,18 @@ class Execution:
 
     @property
     def unfinished(self):
-        ahead = self.element.chores[self._started : self._kept]
+        ahead = self.group.chores[self._started : self._kept]
         return [] if self.over else [*(each.chore for each in self.running.values()), *ahead]
+
+    @property
+    def handed(self):
+        """Return the group that the store has for it, and that it may yet take."""
+        for kind, *to, where in self._notices() if self._wait and not self.over else ():
+            if kind == notices.MORE and (where[0], *to) == self._writer:
+                _, manifest, offset, _, index = where
+                path, _, segment = manifest.partition("+")
+                return Group(self._cluster, path, segment or offset, index)
+        return None
 
     @property
     def is_blocked(self):
@@ -145,6 +163,19 @@ class Execution:
             attempt.chore.losses += not (attempt.has_saved and all(map(_shows, self.writes)))
         self.running.clear()
 
+    def _take(self, group):
+        self.group = group
+        self._header = header = group.header
+        self._writer = log.Writer(self._number, header.array, group.index)
+        self._first_write = len(self.writes)
+        self._started = 0
+        self._cancelled = set()  # tasks, as far as it has heard
+        self._kept = len(group.entries)
+        machine = self.host.machine
+        self._pack = _tasks_that_fit(header, machine) if header.whole_node else header.pack
+        self._slots = min(self._pack, self._kept)
+        self._late = False
+
     def _time(self):
         return float(round(EPOCH + self.host.skew + self._world.now))
 
@@ -153,7 +184,7 @@ class Execution:
             return
         world, header, cluster, job = self._world, self._header, self._cluster, self.element.job
         stem = f"{job.logs}/{self.host.full_name}"
-        self._log = cluster.kind_of_log(world, cluster.disk, stem, self._writer.execution)
+        self._log = cluster.kind_of_log(world, cluster.disk, stem, self._number)
         name = self.host.full_name
         self._write(log.ElementStart(self._time(), name, self.element.id, pack=self._pack))
         if self.host.name in header.avoid and not header.chain:
@@ -165,36 +196,104 @@ class Execution:
             return
         gates = header.chain.gates if header.chain else ()
         self._gates = [(gate, cluster.receipts(job.logs_behind(gate))) for gate in gates]
-        waited = (
-            self._launched_at - job.submitted_at if header.signals and cluster.shares_logs else 0
-        )
+        self.timers.by_the_clock(header.pulse_seconds or math.inf, self._pulse)
+        has_queue = header.signals and cluster.shares_logs
+        self._run_group(self._launched_at - job.submitted_at if has_queue else 0)
+
+    def _run_group(self, waited):
+        header, cluster, recall = self._header, self._cluster, self._for_group(self.recall)
         element_seconds, task_seconds, last_start_seconds = header.budget
         self._longest_task = max(task_seconds or math.inf, waited)
-        self.timers.after(max(element_seconds or math.inf, waited), self.recall)
-        self._into_the_job(
-            math.inf if last_start_seconds is None else last_start_seconds, self.recall
-        )
-        if (end := header.end_seconds) and not (header.chain and header.checkpoint):
-            self._into_the_job(
-                max(end - header.grace_seconds - _ENDING_SECONDS, end / 2), self._cut_tasks
-            )
-        self.timers.by_the_clock(header.pulse_seconds or math.inf, self._pulse)
+        self.timers.after(max(element_seconds or math.inf, waited), recall)
+        self._into_the_job(math.inf if last_start_seconds is None else last_start_seconds, recall)
+        if header.end_seconds and not (header.chain and header.checkpoint):
+            self._into_the_job(_cut_at(header), self._for_group(self._cut_tasks))
         if self._kept > 1 and not (header.chain or cluster.kind_of_log is TransferredLog):
             self._look_at_notices()
         for _ in range(self._slots):
             self._start_next()
 
-    def _look_at_notices(self):
-        if self.over:
-            return
+    def _for_group(self, action):
+        """Return an action that does nothing once another group has come."""
+        group = self.group
+        return lambda: self.group is group and action()
+
+    def _notices(self):
         path = f"{self.element.job.logs.rpartition('/')[0]}/{notices.FILE}"
-        data = bytes(self._cluster.disk.files.get(path, b""))
-        for notice in notices.parse(data, self._header.salt)[0]:
+        return _parsed(bytes(self._cluster.disk.files.get(path, b"")), self._header.salt)
+
+    def _look_at_notices(self):
+        if self.over or self._wait:
+            return
+        for notice in self._notices():
             if notice.kind == notices.CANCEL and notice.array == self._header.array:
                 self._cancelled.update(notice.payload)
         for task in sorted(self._cancelled & self.running.keys()):
             self._time_is_up(self.running[task], Cause.CANCELLED)
-        self.timers.after(NOTICE_SECONDS, self._look_at_notices)
+        self.timers.after(NOTICE_SECONDS, self._for_group(self._look_at_notices))
+
+    def _linger(self):
+        """Wait for another group, as `runner.lingering` does. It never sees its parent die."""
+        linger, now = self._header.linger, self._world.now
+        seconds = min(linger.seconds, linger.until_seconds - self._age()) if linger else 0
+        if seconds <= 0 or self.is_warned or self._is_dismissed():
+            self._end()
+            return
+        self._write(log.HandBack(self._kept, seconds))
+        self._wait = wait = Wait(now + seconds, now, len(self._notices()))
+        self.timers.by_the_clock(seconds + 1e-6, self._look_for_more, wait)
+        self._listen(wait)
+
+    def _listen(self, wait):
+        def soon():
+            pause = self._world.up_to(_IDLE_LOOK_SECONDS)
+            self.timers.by_the_clock(pause, self._look_for_more, wait, True)
+
+        self._cluster.disk.on_notice.append(soon)
+        if not self._header.linger.driver:
+            self.timers.by_the_clock(notices.SILENT_SECONDS + 1e-6, self._look_for_more, wait)
+
+    def _look_for_more(self, wait, was_told=False):
+        if self._wait is not wait or self.over or self.is_warned:
+            return
+        now = self._world.now
+        if (count := len(self._notices())) > wait.notices:
+            wait.heard_at, wait.notices = now, count
+        is_silent = now >= wait.heard_at + notices.SILENT_SECONDS and not self._header.linger.driver
+        try:
+            group = self.handed
+        except ManifestError:  # a power cut has taken it
+            self.kill()
+            self._on_end(Cause.LOST)
+            return
+        if group and self._age() < _last_start(group.header):
+            self._go_on(group)
+        elif group or is_silent or now >= wait.until or self._is_dismissed():
+            self._end()
+        elif was_told:
+            self._listen(wait)
+
+    def _go_on(self, group):
+        self._wait = None
+        self._cluster.referee.group_is_taken(self, group)
+        self._write(log.ElementEnd(self._time(), 0, goes_on=True))
+        self._take(group)
+        name = self.host.full_name
+        self._write(log.ElementStart(self._time(), name, self.element.id, pack=self._pack))
+        if not self.rogue:
+            self._cluster.mishaps.lie_in_wait(self.element, self)
+        self._run_group(0)
+
+    def _is_dismissed(self):
+        _, array, index = self._writer
+        return any(
+            to == [array, index] or (to[1] is None and to[0] >= array)
+            for kind, *to, _ in self._notices()
+            if kind == notices.LEAVE
+        )
+
+    def _age(self):
+        return self.element.time_limit.now() - self._launched_at
 
     def _into_the_job(self, seconds, action):
         """Act by the scheduler's count, which leaves out suspensions but not stalls."""
@@ -217,14 +316,14 @@ class Execution:
     def _start_next(self):
         self._hand_back_if_late()
         while self._started < self._kept:
-            entry, chore = self.element.entries[self._started], self.element.chores[self._started]
+            entry, chore = self.group.entries[self._started], self.group.chores[self._started]
             self._started += 1
             if entry.task in self._cancelled:
                 continue
             if self._passes_gates(entry) and self._try_task(entry, chore):
                 return
-        if not self.running:
-            self._end()
+        if not (self.running or self._wait or self.over):
+            self._linger()
 
     def _end(self):
         if not self.over:
@@ -272,7 +371,7 @@ class Execution:
 
     def _start_task(self, entry, chore):
         world, timers = self._world, self.timers
-        is_first = self._started <= self._slots
+        is_first = self._started <= self._slots and self.group is self.element
         attempt = Attempt(entry, chore, len(self.writes), timers.now(), chore.progress, is_first)
         self.running[entry.task] = attempt
         chore.runs += 1
@@ -284,7 +383,7 @@ class Execution:
             self._write(log.Chunk(entry.task, log.Stream.STDOUT, attempt.early))
         fate, seconds = self._foresee(attempt)
         if seconds > self._longest_task:
-            timers.after(self._longest_task, self.recall)
+            timers.after(self._longest_task, self._for_group(self.recall))
         timers.after(chore.saves_every, self._save_again_and_again, attempt)
         timers.after(
             seconds, self._time_is_up if fate is Cause.TIME else self._end_task, attempt, fate
@@ -401,7 +500,8 @@ class Execution:
 
     def _write(self, record, torn=False):
         self._world.tell(self.element.id, *self._in_words(record))
-        data = frames.frame(log.encode(self._writer, len(self.writes), record), self._header.salt)
+        sequence = len(self.writes) - self._first_write
+        data = frames.frame(log.encode(self._writer, sequence, record), self._header.salt)
         if torn:
             data = data[: self._cluster.disk.somewhere(0, len(data) - 9)]
         self.writes.append(self._log.add(record, data))
@@ -415,6 +515,20 @@ class Execution:
         if kind in (log.Pulse, log.ElementEnd):
             return kind.__name__, *record[1:]
         return kind.__name__, *record[: 3 if kind is log.TaskEnd else 2]
+
+
+@lru_cache(1)
+def _parsed(data, salt):
+    return notices.parse(data, salt)[0]
+
+
+def _cut_at(header):
+    end = header.end_seconds or math.inf
+    return max(end - header.grace_seconds - _ENDING_SECONDS, end / 2)
+
+
+def _last_start(header):
+    return min(header.budget.last_start_seconds or math.inf, _cut_at(header))
 
 
 def _tasks_that_fit(header, machine):

@@ -2,7 +2,10 @@
 
 import math
 import re
+from contextlib import suppress
+from operator import attrgetter
 
+from swath.formats.manifest import ManifestError
 from tests.simulation.world import EPOCH
 
 
@@ -16,6 +19,7 @@ class Referee:
         self.skew = 0  # of the clock of the latest swath process
         self.interrupted = []  # healthy elements that were cancelled at their work
         self.suspicions = 0  # of hosts, as swath has told the user
+        self.hand_overs = 0  # of groups to elements that linger
         self.has_timed_out_unstarted = False
         self._homes = {}  # the chore that has each checkpoint
         self._home_of = {}  # by run and chore
@@ -31,14 +35,41 @@ class Referee:
         most = cluster.traits.limits.jobs or math.inf
         own = [e for e in self._rivals(job) if e in cluster.alive]
         assert count(own) <= most, "the site's limit on jobs is exceeded"
-        self._check_request(cluster, job)
-        for chore in (chore for element in job.elements for chore in element.chores):
+        self.hosts_are_avoided(cluster, job.elements[0].header.avoid)
+        self._check_groups(job, job.elements, cluster.submit_began_at)
+        lingering = (e for each in cluster.alive if not each.disowned for e in each.executions)
+        for execution in (each for each in lingering if not each.rogue):
+            own = execution.unfinished if execution.group is not execution.element else []
+            with suppress(ManifestError):
+                own += group.chores if (group := execution.handed) else []
+            for chore in (chore for element in job.elements for chore in element.chores):
+                assert chore not in own, f"{chore.name} is both handed over and submitted"
+
+    def group_is_taken(self, execution, group):
+        element, header = execution.element, group.header
+        self.hand_overs += 1
+        first, sizes = element.header, attrgetter("cpus", "memory_mb", "gpus", "whole_node")
+        assert sizes(header) == sizes(first) and header.pack == first.pack, "it asked for other"
+        if execution.rogue or element.disowned:
+            return
+        self._check_groups(element.job, [group], -math.inf)
+        for other in element.job.cluster.alive:
+            is_queued = not (other.executions or other.disowned or other.is_placed)
+            both = [chore.name for chore in group.chores if is_queued and chore in other.chores]
+            assert not both, f"{both} are both handed over and submitted"
+
+    def _check_groups(self, job, groups, began_at):
+        """`began_at` is how long the story was when the driver could last have held them back."""
+        cluster = job.cluster
+        self._check_request(job, groups)
+        for chore in (chore for group in groups for chore in group.chores):
             pool = self._pools.get(chore.process, "main")
             assert pool == cluster.name, f"{chore.name} is sent to the wrong cluster"
-            cut_at = job.elements[0].header.submitted - EPOCH - self.skew
+            cut_at = groups[0].header.submitted - EPOCH - self.skew
+            cut_at = cut_at if groups is job.elements else -math.inf  # that clock may be another's
             assert cut_at <= chore.dropped_at + 1e-6, f"{chore.name} is submitted after its cancel"
             # A doubled element's success may be read while the submit command is under way.
-            was_known = chore.settled and chore.settled_at <= cluster.submit_began_at
+            was_known = chore.settled and chore.settled_at <= began_at
             recorded = was_known or any(
                 success.binds and not success.execution.rogue and success.visible_at < math.inf
                 for success in chore.successes
@@ -98,11 +129,11 @@ class Referee:
 
     def hang_takes_all_time(self, execution):
         """Silence tells this from a slow task only on a shared folder, under `time`, and once."""
-        element = execution.element
+        element, group = execution.element, execution.group
         if not execution.writes:
             execution.host.has_misbehaved = self.has_timed_out_unstarted = True
-        is_watched = element.job.cluster.shares_logs and element.header.time_seconds
-        for entry, chore in zip(element.entries, element.chores, strict=True):
+        is_watched = element.job.cluster.shares_logs and group.header.time_seconds
+        for entry, chore in zip(group.entries, group.chores, strict=True):
             if chore.cut_short or not is_watched:
                 chore.timed_out_unseen.add(entry.attempt)
 
@@ -113,12 +144,11 @@ class Referee:
                 if executions is None or success.execution in executions:
                     success.binds &= success.visible_at <= self._world.now
 
-    def _check_request(self, cluster, job):
-        header = job.elements[0].header
-        self.hosts_are_avoided(cluster, header.avoid)
+    def _check_request(self, job, groups):
+        header = groups[0].header
         assert job.is_exclusive or not header.whole_node, "it fills a node that it has to share"
-        for element in job.elements if header.checkpoint else ():
-            for chore, home in zip(element.chores, element.checkpoints, strict=True):
+        for group in groups if header.checkpoint else ():
+            for chore, home in zip(group.chores, group.checkpoints, strict=True):
                 assert self._homes.setdefault(home, chore) is chore, (
                     f"{chore.name} gets another's checkpoint"
                 )

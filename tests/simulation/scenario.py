@@ -37,7 +37,7 @@ _ON_A_GRID = {
     "submit hangs": 0.1,
 }
 FAULTS = _ANYWHERE | _ON_A_GRID
-KINDS = ("local", "shared folder", "transfer", "bucket", "detached", "two pools")
+KINDS = ("local", "shared folder", "transfer", "bucket", "detached", "two pools", "linger")
 
 
 @dataclass
@@ -78,6 +78,7 @@ class Scenario:
         limits = self.traits.limits
         shared = not (limits.machine or limits.transfers or self.in_bucket)
         holds = (limits.machine, shared, limits.transfers, self.in_bucket, self.steps, self.second)
+        holds += (self.run.get("linger"),)
         return [kind for kind, is_so in zip(KINDS, holds, strict=True) if is_so]
 
     def settings(self, process=None):
@@ -86,6 +87,19 @@ class Scenario:
 
 
 def draw(seed):
+    """Have some of the runs with a driver linger, for so long that some waits run out."""
+    scenario, random = _draw(seed), Random(f"linger {seed}")
+    if not scenario.steps and random.random() < 0.5:
+        seconds = max(chore.seconds for chore in scenario.chores) * random.choice([0.05, 0.5, 20])
+        scenario.run["linger"] = f"{math.ceil(seconds)}s"
+        if "b" in scenario.processes and random.random() < 0.7:  # so that it asks for the same
+            scenario.processes["b"]["memory"] = (
+                scenario.processes["a"]["memory"] or (scenario.processes["b"]["memory"])
+            )
+    return scenario
+
+
+def _draw(seed):
     """Turn on only some faults, since all at once would hide each other's effects."""
     random = Random(f"scenario {seed}")
     local = random.random() < 0.15

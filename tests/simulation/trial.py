@@ -116,6 +116,8 @@ class Trial(Stage):
             return
         unreachable = {c.follower for c in chores if c in outcomes and outcomes[c].result.cause}
         unreachable |= {each for c in chores if c.is_unwanted for each in (c, c.follower)}
+        for chore in chores:  # each comes before its follower
+            unreachable |= {chore.follower} if chore in unreachable else set()
         missing = [c.name for c in chores if c not in outcomes and c not in unreachable]
         assert not missing, f"{missing} have no outcome"
         summary = self.summary

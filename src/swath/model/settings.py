@@ -145,6 +145,10 @@ def _pack(value: object) -> int:
         raise ValueError(f"expected node or a number of tasks, not {value!r}") from None
 
 
+def _time_or_zero(value: object) -> float:
+    return 0.0 if str(value).strip() in ("0", "0s", "0:00:00") else parse_time(value)
+
+
 def _nodes(value: object) -> int | None:
     return count if (count := parse_count(value)) > 1 else None
 
@@ -230,7 +234,7 @@ class Settings:
     group: int | None = _setting(None, "Tasks in one element, or auto.", "N", _group)
     pack: int = _setting(1, "Tasks side by side in one element, or node.", "N", _pack)
     linger: float | None = _setting(
-        None, "How long an idle element waits for more tasks.", "TIME", parse_time
+        None, "How long an idle element waits for more tasks, or 0.", "TIME", _time_or_zero
     )
 
     max_jobs: int = _for_run(1000, "Most elements queued or running.", "N", parse_count)
