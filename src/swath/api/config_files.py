@@ -65,6 +65,15 @@ def read_toml(path: str) -> dict[str, Any]:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         hint = 'Text needs straight quotes, as in memory = "4G"; a path with \\ needs single ones.'
-        if "\N{NO-BREAK SPACE}".encode() in os.fsencode(text):
-            hint = "It has a no-break space, as text from a web page may. Type a plain one there."
-        raise SwathError(f"{path} is not valid TOML: {error}. {hint}") from None
+        raise SwathError(f"{path} is not valid TOML: {error}. {slip_in(text) or hint}") from None
+
+
+def slip_in(text: str) -> str:
+    """Name what pasting has left in a file that cannot be parsed, if anything."""
+    if "\N{NO-BREAK SPACE}".encode() in os.fsencode(text):
+        return "It has a no-break space, as text from a web page may. Type a plain one there."
+    if text.lstrip().startswith("```"):
+        return "Remove the lines of ``` around it."
+    return (
+        "Its lines end in CR alone. Save it with LF." if "\r" in text and "\n" not in text else ""
+    )

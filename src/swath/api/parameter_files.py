@@ -5,9 +5,10 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Container
+from functools import partial
 from typing import Any, Optional
 
-from swath.api.config_files import read_text, read_toml
+from swath.api.config_files import read_text, read_toml, slip_in
 from swath.flow.binding import Parameters
 from swath.flow.conversion import annotations_of
 from swath.flow.file_values import Unquoted, fitted
@@ -65,12 +66,13 @@ def _read_json(path: str) -> Any:
     text = read_text(path)
     with explaining(path):
         try:
-            return json.loads(text, object_pairs_hook=_once_each)
+            return json.loads(text.rstrip() or "{}", object_pairs_hook=_once_each)
         except json.JSONDecodeError as error:
-            raise SwathError(
-                f"{path} is not valid JSON: {error}. Names and text need straight double quotes, "
-                "and there can be no comment, nor a comma after the last value."
-            ) from None
+            hint = slip_in(text) or (
+                "Names and text need straight double quotes, and there can be no comment, nor a "
+                "comma after the last value."
+            )
+            raise SwathError(f"{path} is not valid JSON: {error}. {hint}") from None
 
 
 def _read_yaml(path: str) -> Any:
@@ -85,24 +87,27 @@ def _read_yaml(path: str) -> Any:
             _once_each([(n.value, v) for n, v in node.value if isinstance(n, yaml.ScalarNode)])
             return node
 
-    def unquoted(_: Any, node: yaml.Node) -> Unquoted:
-        return Unquoted(node.value)
+    def scalar(kind: type[str], _: Any, node: yaml.Node) -> str:
+        return kind(os.fsdecode(str(node.value).encode()))  # the file's own bytes, in any locale
 
     add_resolver: Callable[..., None] = Loader.add_implicit_resolver
     add_resolver("tag:yaml.org,2002:merge", re.compile("<<$"), ["<"])
     add_resolver("!unquoted", re.compile(""), None)
-    Loader.add_constructor("!unquoted", unquoted)
+    Loader.add_constructor("!unquoted", partial(scalar, Unquoted))
+    Loader.add_constructor("tag:yaml.org,2002:str", partial(scalar, str))
+    text = read_text(path)
     try:
         with explaining(path):
-            return yaml.load(read_text(path), Loader)
+            return yaml.load(os.fsencode(text), Loader)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = f", line {mark.line + 1}" if mark else ""
         problem = ", ".join(filter(None, (error.context, error.problem)))
-        raise SwathError(
-            f"{path}{line} is not valid YAML: {problem}. Write each value as name: value, indent "
-            "with spaces, and put quotes around text that has : or starts with a sign such as *."
-        ) from None
+        hint = slip_in(text) or (
+            "Write each value as name: value, indent with spaces, and put quotes around text that "
+            "has : or starts with a sign such as *."
+        )
+        raise SwathError(f"{path}{line} is not valid YAML: {problem}. {hint}") from None
     except yaml.YAMLError as error:
         raise SwathError(f"{path} is not valid YAML: {str(error).splitlines()[0]}.") from None
 

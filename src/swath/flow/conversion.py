@@ -90,7 +90,8 @@ def _standard(kind: type, text: str) -> Any:
     try:
         return msgspec.convert(str(text), kind)
     except msgspec.ValidationError as error:
-        raise ValueError(str(error)) from None
+        form = {"date": "2024-01-31", "datetime": "2024-01-31T09:30:00"}.get(kind.__name__)
+        raise ValueError(f"it is not a date written as {form}" if form else str(error)) from None
 
 
 def _path(text: str) -> Path:

@@ -5,6 +5,7 @@ import re
 import types
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from pathlib import PurePath
 from typing import Annotated, Any, Union, get_args, get_origin
 
@@ -32,6 +33,8 @@ def fitted(value: Any, annotation: Any) -> Any:
     if isinstance(value, Unquoted):
         if value.startswith(_CURLY_QUOTES):
             raise ValueError("it has curly quotes. Type straight ones")
+        if "\N{NO-BREAK SPACE}" in value:  # after a dash it makes one text of a list
+            raise ValueError("it has a no-break space. Type a plain one, or put the text in quotes")
         value = None if value in _NOTHING else value
     if kind is Annotated:
         return fitted(value, members[0])
@@ -55,6 +58,8 @@ def fitted(value: Any, annotation: Any) -> Any:
         raise ValueError("it is not one value")
     if not isinstance(value, str) and (kind in (str, File) or mentions(kind, PurePath)):
         raise ValueError("it is not text. Put it in quotes")
+    if kind is int and type(number := _as_written(value)) is float and number.is_integer():
+        value = int(Decimal(str(value)))  # such as 1e6
     return convert(str(value))
 
 
