@@ -13,11 +13,11 @@ from swath.api.session import Work, interrupt_on_ctrl_c, open_driver, open_site
 from swath.flow.channel import Channel, Recipe, recipe_of
 from swath.flow.graph.step import Step
 from swath.flow.mistakes import brief, callers_line
-from swath.flow.process import NAMES, Process
+from swath.flow.process import Process
 from swath.flow.source import FlowSource, upstream_of
 from swath.flow.workflow_run import WorkflowRun
 from swath.model.configuration import Configuration
-from swath.model.errors import SwathError, did_you_mean, say
+from swath.model.errors import SwathError, say
 from swath.model.faults import explaining_faults
 from swath.model.keywords import WorkflowSettings
 from swath.model.settings import DEFINITIONS, Scope, parse_layer
@@ -119,7 +119,11 @@ def open_source(
     fresh: bool,
     keep_results: bool,
 ) -> FlowSource:
-    for name in sorted(configuration.processes.keys() - NAMES):
-        say(f"swath.toml has [process.{name}], but there is none. {did_you_mean(name, NAMES)}")
+    if configuration.processes or configuration.labels:
+        from swath.api.stray_tables import check_tables
+
+        definitions = (each.details[0] for each in upstream_of(ends) if each.kind is Step)
+        labels = (configuration.for_process(each.name, each.layer).label for each in definitions)
+        check_tables(configuration, labels, site.store)
     shared = WorkflowRun(configuration, site.folder, site.files, say, reuse=not fresh)
     return FlowSource(ends, shared, keep_results=keep_results)
