@@ -28,7 +28,7 @@ class Adoption:
         self._state = state
         self._outputs = outputs
         self._by_identity: dict[tuple[bytes, int], int] = {}
-        self._count = 0
+        self.count = 0  # of their tasks, which have the lowest numbers
 
     def __bool__(self) -> bool:
         return bool(self._by_identity)
@@ -53,7 +53,7 @@ class Adoption:
                 pools[entry.pool].plan.batching.accepted(now - age)
                 # Whatever ended its elements while nobody watched need not end new ones.
                 state.stats[entry.process].progress(now)
-        self._count = len(state.tasks)
+        self.count = len(state.tasks)
         self.hold_back(state.take_ended())
 
     def hold_back(self, verdicts: Iterable[EndedAttempt]) -> list[EndedAttempt]:
@@ -62,7 +62,7 @@ class Adoption:
         for ended in verdicts:
             if ended.next:
                 continue
-            if ended.task >= self._count or self._state.tasks.shape(ended.task):
+            if ended.task >= self.count or self._state.tasks.shape(ended.task):
                 ready.append(ended)
             else:
                 self.verdicts[ended.task] = ended

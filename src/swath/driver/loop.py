@@ -9,6 +9,7 @@ for step. A scheduler's calls are made in the background (`driver.calls`).
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from swath.driver.adoption import Adoption
 from swath.driver.cancelling import Cancelling
@@ -29,6 +30,9 @@ from swath.state.run import RunState
 from swath.state.tasks import OPEN, TaskState
 from swath.store.leases import Lease, Replaced
 from swath.store.spec_cache import SpecCache
+
+if TYPE_CHECKING:
+    from swath.store.removals import Removals
 
 _FIRST_POLL_SECONDS = 5.0  # how long adoption waits for the scheduler before it reads the logs
 
@@ -74,6 +78,7 @@ class Driver:
         )
         self._interrupted = self._hurried = False
         self._error: Exception | None = None
+        self._removals: Removals | None = None  # of temporary files
         self._cancelling = Cancelling(state, lease, self._pools)
 
     def wake(self) -> None:
@@ -102,6 +107,13 @@ class Driver:
 
     def knows(self, key: bytes) -> bool:
         return self._intake.knows(key)
+
+    def remove_stored(self, output: int, path: str, may_be_gone: bool) -> None:
+        if not self._removals:
+            from swath.store.removals import Removals
+
+            self._removals = Removals(self._lease, self._site.say)
+        self._removals.add(output, path, may_be_gone)
 
     def interrupt(self, *, hurry: bool = True) -> None:
         """End the run as Ctrl-C does. It is safe from any thread, and from a signal handler.
@@ -235,6 +247,8 @@ class Driver:
         try:
             shutdown.run(summary, reason, lambda: self._hurried)
         finally:
+            if self._removals:
+                self._removals.close(finish=not self._hurried)
             summary.cancelled = self.state.tasks.total(*OPEN, TaskState.CANCELLED, given_only=True)
             summary.hosts = len(
                 {host for each in self.state.hosts.records.values() for host in each}

@@ -65,6 +65,9 @@ class IdleLink:
     def cancel(self, process: str, indices: Collection[int]) -> None:
         pass
 
+    def remove_stored(self, output: int, path: str, may_be_gone: bool) -> None:
+        pass
+
     def knows(self, key: bytes) -> bool:
         return False
 

@@ -72,6 +72,8 @@ class Results(Struct):
         outcomes = []
         for ended in verdicts:
             outcome = Outcome(*name(ended.task), ended.result, ended.attempt, ended.reused)
+            if ended.task < self._adoption.count:
+                outcome = structs.replace(outcome, inherited=True)
             if not (cause := ended.result.cause):
                 summary.reused += ended.reused
                 summary.succeeded += not ended.reused

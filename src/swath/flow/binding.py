@@ -134,13 +134,13 @@ class ByName:
             self._parameters = list(inspect.signature(function).parameters.values())
         except ValueError:  # a built-in, such as bool
             self._parameters = [Parameter("output", Parameter.POSITIONAL_ONLY)]
-        self._names = {each.name for each in self._parameters}
+        self.names = {each.name for each in self._parameters}
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
         positional, named = [], {}
         for n, each in enumerate(self._parameters):
             if each.kind is Parameter.VAR_KEYWORD:
-                named.update({k: v for k, v in values.items() if k not in self._names})
+                named.update({k: v for k, v in values.items() if k not in self.names})
                 continue
             name = each.name
             if name not in values and self._first_is_output and not n:
@@ -165,6 +165,7 @@ class Check:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._call = ByName("check", function, first_is_output=True)
+        self.names = self._call.names
         self._only_asserts = _returns_nothing(function)
 
     def objection(self, values: Mapping[str, Any]) -> str | None:

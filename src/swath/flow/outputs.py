@@ -63,6 +63,8 @@ class DeclaredOutputs:
             self._slots = {str(name): _slot(each) for name, each in declared.items()}
         elif declared is not None:
             self._slots = {"": _slot(declared)}
+        # Those that it adds to an item, or None if it takes the item's place.
+        self.fields = list(self._slots) if self._named or declared is None else None
         self.are_declared = bool(self._slots)
         self.has_files = any(slot.globs for slot in self._slots.values())
         self.has_text = any(not slot.globs for slot in self._slots.values())

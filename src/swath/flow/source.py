@@ -96,13 +96,17 @@ class FlowSource(TaskSource):
         any_waits = any(step.waiting for step in self._steps.values())
         if not any_waits and all(node.inputs_whole() for node in self._readers):
             self._run.publisher.inputs_are_known()
-        return self._run.publisher.is_idle() and all(node.closed for node in self._nodes)
+        is_idle = self._run.publisher.is_idle()
+        if self._run.has_temporary:
+            self._run.temporary_files.remove_unheld(self._run.link)
+        return is_idle and all(node.closed for node in self._nodes)
 
     def objection(self, outcome: Outcome) -> str | None:
         return self._steps[outcome.process].objection(outcome)
 
     def close(self, *, finish: bool) -> None:
         """End the run. With `finish`, wait for the files that are still being published."""
+        self._run.temporary_files.run_ended.set()
         self._run.reading.close(finish=False)
         self._run.by_content.forget_the_changed()
         self._run.publisher.close(self._run.say, finish=finish)

@@ -14,7 +14,9 @@ from swath.flow.keys.parts import KeyMaker, key_of
 from swath.flow.keys.script_reading import ENDINGS
 from swath.flow.mistakes import LONGEST_BRIEF, Mistake, brief
 from swath.flow.outputs import DeclaredOutputs, plain_names
+from swath.flow.results.contents import require_all
 from swath.flow.results.publishing import folder_for
+from swath.flow.results.temporary import require_one_version, temporary_in
 from swath.flow.specs import scripts
 from swath.flow.specs.link_copies import inputs_to_copy
 from swath.flow.specs.packing import CallPacker
@@ -151,6 +153,10 @@ class Template:
         return encode(Spec(label, body, check_bytes, inputs, patterns))
 
     def _inputs(self, task: FlowTask) -> list[Item]:
+        require_all(contents := list(map(content_of, task.names)))
+        if self.run.has_temporary:
+            require_one_version(contents)
+            self.run.temporary_files.note_found(temporary_in(contents))
         own: Collection[str] = ()
         if self._is_script:
             own = inputs_to_copy(task.script, self.all_arguments(task), task.names, task.patterns)

@@ -15,6 +15,7 @@ from swath.flow.keys.modules import Modules
 from swath.flow.keys.stamps import Stamps
 from swath.flow.keys.watching import FileWatch
 from swath.flow.results.publishing import Publisher
+from swath.flow.results.temporary import TemporaryFiles
 from swath.formats.ownership import Guard
 from swath.formats.spec import Pattern
 from swath.model.configuration import Configuration
@@ -51,6 +52,8 @@ class WorkflowRun:
         self.reading = Background("read files", lambda: self.link.wake())
         self.by_content = ContentStamps(self.stamps, files.published, self.reading.stopping)
         self.publishes = False  # whether any step does
+        self.has_temporary = False  # whether any step is
+        self.temporary_files = TemporaryFiles()
 
 
 class FlowTask(Struct, gc=False):
@@ -69,7 +72,7 @@ class FlowTask(Struct, gc=False):
     script: str = ""
     named: tuple[str, ...] = ()  # the paths of the project's scripts that it may run
     resources: tuple[Resources, ...] = ()
-    lineage: str = ""  # of its files, if it may have to make them again
+    lineage: str = ""  # of its files, if it has to make them again
 
 
 def show(data: bytes) -> None:

@@ -40,7 +40,8 @@ class Pattern(NamedTuple):
     glob: str
     least: int = 1
     most: Optional[int] = 1
-    lineage: str = ""  # given when the task runs only to replace outputs that are gone
+    # Given when the task runs only to replace outputs that are gone: for all, or in JSON by name.
+    lineage: str = ""
 
 
 class Copy(NamedTuple):

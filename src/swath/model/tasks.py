@@ -74,6 +74,7 @@ class Outcome(Struct, frozen=True, gc=False):
     attempt: int
     reused: bool = False
     label: str = ""  # of failures only
+    inherited: bool = False  # an earlier driver of the run had the task
 
 
 class Record(NamedTuple):
@@ -104,6 +105,9 @@ class DriverLink(Protocol):
 
     def knows(self, key: bytes) -> bool:
         """Say whether an earlier run or driver had a task with this key. Ask from its thread."""
+
+    def remove_stored(self, output: int, path: str, may_be_gone: bool) -> None:
+        """Remove an attempt's stored file soon, unless another run uses it. Ask from its thread."""
 
 
 class Published(NamedTuple):

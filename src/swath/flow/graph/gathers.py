@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from swath.flow.files import Content, File, content_of, file_of
+from swath.flow.graph.holds import Fields, Later
 from swath.flow.graph.node import END, START, Node, OpenRow, Position, Sources, nth
 from swath.flow.graph.operators import in_order, the_file_in
 from swath.flow.items import Row, field, merged, own_name
@@ -21,6 +22,8 @@ _SIDES = ("left", "right")
 
 class Merger(Node):
     """A merger remembers which items it made each of its own from, if they have tasks' values."""
+
+    keeps_items = True
 
     def note_sources(self, position: Position, port: int, placed: Iterable[Placed]) -> None:
         if self.has_values:
@@ -107,7 +110,7 @@ class Batch(Merger):
     def set_up(self, size: int) -> None:
         self._size = size
         self._early: list[Placed] = []  # a heap; no two positions are equal
-        self._batch: list[Any] = []
+        self._batch: list[Placed] = []
         self._count = 0
         self.inputs[0].need_exact_horizon()
 
@@ -117,7 +120,7 @@ class Batch(Merger):
     def proceed(self) -> None:
         while self._early and self._early[0][0] < self.inputs[0].horizon:
             self.note_sources(nth(self._count), 0, self._early[:1])
-            self._batch.append(heapq.heappop(self._early)[1])
+            self._batch.append(heapq.heappop(self._early))
             if len(self._batch) == self._size:
                 self._send()
         if self.inputs_whole() and self._batch:
@@ -131,7 +134,8 @@ class Batch(Merger):
     def _send(self) -> None:
         batch, self._batch = self._batch, []
         self._count += 1
-        self.emit(nth(self._count - 1), batch)
+        self.emit(nth(self._count - 1), [item for _, item in batch])
+        self.let_go(0, (position for position, _ in batch))
 
 
 class GroupBy(Gather):
@@ -194,6 +198,10 @@ class GroupBy(Gather):
         }
         self.note_sources(position := min(p for p, _ in group), 0, group)
         self.emit(position, Row(result) if type(first) is Row else result)
+        self.let_go(0, (position for position, _ in group))
+
+    def fields_used(self, fields: Fields, later: Later) -> Fields:
+        return later(fields)
 
 
 class Join(Gather):
@@ -220,6 +228,14 @@ class Join(Gather):
             for side, placed in enumerate((left, right)):
                 self.note_sources(of_pair, side, [placed])
             self.emit(of_pair, _both(left[1], right[1]))
+            self._let_go_of_pair(key, left[0], right[0])
+
+    def fields_used(self, fields: Fields, later: Later) -> Fields:
+        return later(fields)
+
+    def _let_go_of_pair(self, key: Hashable, left: Position, right: Position) -> None:
+        self.let_go(0, [left])
+        self.let_go(1, [right])
 
     def _partners(self, port: int, key: Hashable, placed: Placed) -> list[Placed]:
         """Return an item's partners so far, and keep the item if it may get more."""
@@ -297,6 +313,12 @@ class JoinMany(Join):
     def _position(self, left: Position, right: Position) -> Position:
         return nth(0) + left + right
 
+    def _let_go_of_pair(self, key: Hashable, left: Position, right: Position) -> None:
+        for port in (0, 1) if self.holds else ():
+            own = self._kept[port][key]
+            if len(own) > 1 or self.inputs[1 - port].is_whole():  # it can get no other partner
+                self.let_go(port, [(left, right)[port], own[0][0]])
+
 
 class Product(Gather):
     """Pairs each item of one channel with each of another, as soon as both have come."""
@@ -315,6 +337,12 @@ class Product(Gather):
             pair = left[1], right[1]
             dicts = isinstance(left[1], dict) and isinstance(right[1], dict)
             self.emit(left[0] + right[0], _both(*pair) if dicts else pair)
+
+    def proceed(self) -> None:
+        for port in (0, 1):
+            if self.inputs[1 - port].is_whole():  # so its items have met all their partners
+                self.let_go(port)
+        super().proceed()
 
     def sources(self, position: Position) -> Sources:
         if len(self._left_lengths) > 1:

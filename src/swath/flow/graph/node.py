@@ -10,10 +10,11 @@ it may run when the horizon has passed all that it takes.
 """
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from typing import Any
 
+from swath.flow.graph.holds import Fields, Holds, Later
 from swath.flow.items import Row
 from swath.flow.mistakes import blame
 from swath.flow.results.contents import Gone
@@ -47,6 +48,8 @@ class Node:
     numbered = False  # its positions are nth(0), nth(1) and so on, with none left out
     reads_files = False  # the user's files among its items are inputs of the run
     added_counts: int | None = None  # to the position of the one item that each of its own is from
+    runs_tasks = False
+    keeps_items = False  # after `accept`. It then tells its `holds` when it has dealt with them
 
     def __init__(
         self, run: WorkflowRun, where: str, inputs: Sequence["Node"], *details: Any
@@ -69,6 +72,8 @@ class Node:
         self._held: deque[tuple[Node, int, Position, Any]] = deque()  # emitted, and not yet pushed
         for port, node in enumerate(inputs):
             node.consumers.append((self, port))
+        self.holds = Holds(self) if any(node.gives_temporary for node in inputs) else None
+        self.gives_temporary: bool = bool(self.holds)  # its items may have temporary files
         self.set_up(*details)
 
     def set_up(self, *details: Any, **_: Any) -> None:
@@ -95,6 +100,15 @@ class Node:
             return [(node, None) for node in self.inputs]
         return [(self.inputs[0], position[: len(position) - self.added_counts * COUNT_BYTES])]
 
+    def fields_used(self, fields: Fields, later: Later) -> Fields:
+        """Return those of an item's fields whose files this node, or a later one, may use."""
+        return fields
+
+    def let_go(self, port: int, positions: Iterable[Position] | None = None) -> None:
+        """Say that these items have been dealt with, or all that came by the port."""
+        if self.holds:
+            self.holds.drop(port, positions)
+
     def emit(self, position: Position, item: Any) -> None:
         for node, port in self.consumers:
             # So that a function which changes its item does not change a neighbour's.
@@ -108,8 +122,12 @@ class Node:
                 self._held.append((node, port, position, own))
 
     def receive(self, port: int, position: Position, item: Any) -> None:
+        if holds := self.holds:
+            holds.add(port, position, item)
         try:
             self.accept(port, position, item)
+            if holds and not self.keeps_items:
+                holds.drop(port, [position])
         except Gone as gone:
             self.park(gone, position, lambda: self.receive(port, position, item))
         except (Exception, SystemExit) as error:
@@ -129,6 +147,8 @@ class Node:
         self.closed = self.inputs_closed() and not self._parked and not self.is_busy()
         if self.closed or self.exact:
             self.horizon = min(self.least_ahead(), self._failed_at, *self._parked)
+        if self.holds and self.is_whole():
+            self.holds.drop_at_end()
 
     def inputs_closed(self) -> bool:
         return all(node.closed for node in self.inputs)
@@ -172,7 +192,7 @@ class Node:
                 self.fail_at(position)
 
         self._parked.append(position)
-        gone.producer.run_again(resume)
+        gone.make_again(resume)
 
     def park_during(
         self, work: Callable[[], None], position: Position, then: Callable[[], None]

@@ -10,6 +10,7 @@ from typing import Any
 
 from swath.flow.calls import SCALARS
 from swath.flow.files import Content, File, content_of, file_of
+from swath.flow.graph.holds import Fields, Later, fields_named, fields_read
 from swath.flow.graph.node import COUNT_BYTES, END, Node, Position, Sources, nth
 from swath.flow.items import field, files_in, merged, own_name, path_named
 from swath.flow.mistakes import Mistake, brief
@@ -67,7 +68,7 @@ class Sink(Node):
         if type(item) not in SCALARS:
             for content in map(content_of, files_in(item)):
                 if isinstance(content, Produced):
-                    content.require()
+                    self._require(content)
                 elif isinstance(content, Concatenation | FilePart):
                     content.item()
         if not self._keep:
@@ -78,6 +79,16 @@ class Sink(Node):
             self._numbered[index] = item
         else:
             self._placed.append((position, item))
+
+    def _require(self, content: Produced) -> None:
+        if file := content.temporary:
+            assert self.holds
+            if file.givers.isdisjoint(self.holds.nearest_steps):
+                return  # it is no result, and has only stayed in its item
+            if file.is_published and not self._keep:
+                return
+            file.stays = True
+        content.require()
 
     def results(self) -> list[Any]:
         return [item for item in self._numbered if item is not self] + in_order(self._placed)
@@ -99,6 +110,9 @@ class Map(Node):
     def accept(self, port: int, position: Position, item: Any) -> None:
         self.emit(position, self._function(item))
 
+    def fields_used(self, fields: Fields, later: Later) -> Fields:
+        return fields_read(self._function, fields)
+
 
 class View(Map):
     """Prints each item, and passes it on."""
@@ -111,6 +125,10 @@ class View(Map):
         text = str(self._function(item)).removesuffix("\n")
         show(f"{text}\n".encode(errors="surrogateescape"))
         self.emit(position, item)
+
+    def fields_used(self, fields: Fields, later: Later) -> Fields:
+        shown = frozenset() if self._function is str else super().fields_used(fields, later)
+        return shown | later(fields)
 
 
 class Filter(Node):
@@ -125,6 +143,9 @@ class Filter(Node):
     def accept(self, port: int, position: Position, item: Any) -> None:
         if self._keep(item):
             self.emit(position, item)
+
+    def fields_used(self, fields: Fields, later: Later) -> Fields:
+        return fields_read(self._keep, fields) | later(fields)
 
 
 class Flatten(Node):
@@ -146,12 +167,18 @@ class Flatten(Node):
         for n, member in enumerate(list(members)):
             self.emit(position + nth(n), _in_place_of(item, name, member))
 
+    def fields_used(self, fields: Fields, later: Later) -> Fields:
+        return fields_named(fields, [self._name]) | later(fields)
+
 
 class Mix(Node):
     """Passes on the items of all its inputs, with positions that put the first input first."""
 
     def accept(self, port: int, position: Position, item: Any) -> None:
         self.emit(nth(port) + position, item)
+
+    def fields_used(self, fields: Fields, later: Later) -> Fields:
+        return later(fields)
 
     def sources(self, position: Position) -> Sources:
         return [(self.inputs[int.from_bytes(position[:COUNT_BYTES])], position[COUNT_BYTES:])]

@@ -5,18 +5,20 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
 from types import MethodType
-from typing import Any
+from typing import Any, cast
 from zlib import crc32
 
 from swath.flow.binding import Check
 from swath.flow.files import File, content_of
+from swath.flow.graph.holds import Fields, Later, fields_named, fields_read
 from swath.flow.graph.node import END, START, Node, Position, Sources, nth
-from swath.flow.items import ABSENT, find_field, members_of, merged
+from swath.flow.items import ABSENT, files_in, find_field, members_of, merged
 from swath.flow.mistakes import Mistake, blaming
 from swath.flow.origins import After, OriginMaker
 from swath.flow.outputs import DeclaredOutputs
 from swath.flow.results import collecting
-from swath.flow.results.contents import Gone, Produced, Producer
+from swath.flow.results.contents import Gone, Produced, Producer, Temporary
+from swath.flow.results.temporary import temporary_in
 from swath.flow.template import Definition, Template
 from swath.flow.workflow_run import FlowTask, show
 from swath.formats.log import Stream
@@ -36,7 +38,7 @@ class Step(Node):
     Port 0 has the items. Each other port has the one item of a keyword argument.
     """
 
-    reads_files = True
+    reads_files = runs_tasks = keeps_items = True
     _template: Template  # once the step is ready
 
     def set_up(
@@ -50,6 +52,9 @@ class Step(Node):
         self.numbered = self.inputs[0].numbered
         self.settings = settings = self.run.configuration.for_process(self.name, definition.layer)
         self.run.publishes |= bool(settings.publish)
+        self.run.has_temporary |= settings.temporary
+        self.gives_temporary |= settings.temporary
+        self._said: set[str] = set()
         self._definition = definition
         self._has_items = has_items
         self._constants = dict(values)
@@ -67,11 +72,13 @@ class Step(Node):
         self._out_count = 0
         self._first_out = 0
         with blaming(self.where):
-            outputs = DeclaredOutputs(settings.output)
+            self._outputs = outputs = DeclaredOutputs(settings.output)
             returns = definition.kind is Kind.CALL and not outputs.are_declared
             self.has_values |= returns or outputs.has_text
             if "publish" in definition.layer and not outputs.has_files:
                 raise Mistake("publish has no files to copy. Declare them with output.")
+            if definition.layer.get("temporary") and not outputs.has_files:
+                raise Mistake("temporary has no files to remove. Declare them with output.")
 
     # Items in
 
@@ -89,6 +96,19 @@ class Step(Node):
                 "or product() for a task with each."
             )
         self._constants[name] = item
+
+    def fields_used(self, fields: Fields, later: Later) -> Fields:
+        parameters, publish = self._definition.parameters, self.settings.publish
+        given = {*self._constants, *self._channel_names}
+        names = [name for name in parameters.names if name not in given]
+        if parameters.takes_any or parameters.wants_whole(dict.fromkeys(fields), names):
+            return fields
+        used = fields_named(fields, [*names, *(self._check.names if self._check else ())])
+        if callable(publish):
+            used |= fields_read(publish, fields)
+        if (made := self._outputs.fields) is None:  # its output takes the item's place
+            return used
+        return used | (later(fields.union(made)).difference(made))
 
     def _with_blanks(self, item: dict[str, Any]) -> dict[str, Any]:
         """Give None to each parameter that nothing else fills."""
@@ -187,11 +207,38 @@ class Step(Node):
         return (self._salt ^ int.from_bytes(b"\1" + position)) % _PLACES
 
     def _run_again(self, task: FlowTask, producer: Producer) -> None:
-        self.run.say(
-            f"an output of {self.name}[{task.index}] is gone or has changed, so it runs again."
-        )
+        if producer.is_temporary:
+            self._say_once(f"temporary files of {self.name} are needed, so they are made again.")
+        elif any(each.differs for each in producer.inputs):
+            self._say_once(f"{self.name} runs again too, where its files must match the new ones.")
+        else:
+            self.run.say(
+                f"an output of {self.name}[{task.index}] is gone or has changed, so it runs again."
+            )
+        task.lineage = producer.lineage()
         self._repairs[task.index] = producer
         self._again.append(task)
+        self.run.temporary_files.review(producer)
+
+    def _ran_again(self, producer: Producer, output_ref: int | None) -> None:
+        producer.ran_again(output_ref, self._take_charge)
+        if output_ref is not None:  # or its inputs stay for the next run
+            self.run.temporary_files.review(producer)
+
+    def _take_charge(self, producer: Producer) -> None:
+        """Have a task's temporary files removed once nothing holds them."""
+        if producer.is_temporary:
+            self.run.temporary_files.add(producer, self)
+            if not producer.doubtful and any(c.differs and c.temporary for c in producer.contents):
+                self._say_once(
+                    f"{self.name} did not make the same bytes as the first time. What was made "
+                    f"from the first version is still reused, unless you give --force {self.name}."
+                )
+
+    def _say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self.run.say(text)
 
     def _complete(self, task: FlowTask) -> bool:
         """Complete a task. Return False if it must wait, as its function opened a lost file."""
@@ -248,7 +295,7 @@ class Step(Node):
     def _wait_for(self, gone: Gone, task: FlowTask) -> None:
         def give_up() -> None:
             if producer := self._repairs.pop(task.index, None):
-                producer.ran_again(None)
+                self._ran_again(producer, None)
             else:
                 self.fail_at(task.position)
 
@@ -280,7 +327,7 @@ class Step(Node):
         failed = outcome.result.cause is not None
         try:
             if self._repairs and (producer := self._repairs.pop(outcome.index, None)):
-                producer.ran_again(None if failed else outcome.result.output)
+                self._ran_again(producer, None if failed else outcome.result.output)
                 return
             if self.settings.echo:
                 for piece in self.run.link.read(outcome.result.output, Stream.STDOUT):
@@ -298,13 +345,20 @@ class Step(Node):
         task = kept if type(kept) is FlowTask else None
         item = task.item if task else kept
         output, contents = collecting.output_of(self._template, task, outcome, self._run_again)
+        if contents:
+            self._take_charge(contents[0].producer)
         if isinstance(output, dict) and isinstance(item, dict):
             item = merged(item, output)
         elif output is not None or self.settings.output is not None:
             item = output
+        if self.holds and self._template.returns_values:
+            for each in temporary_in(map(content_of, files_in(output))):
+                cast(Temporary, each.temporary).givers.add(self)
         if not (task and contents and self.settings.publish):
-            self.emit(position, item)
-        elif read := collecting.reading_before_publishing(self._template, contents):
+            self._emit_output(position, item)
+            return
+        self.run.temporary_files.hold(temporary_in(contents))  # as it may have to wait here
+        if read := collecting.reading_before_publishing(self._template, contents):
             self.park_during(read, position, lambda: self._publish_and_emit(task, item, contents))
         else:
             self._publish_and_emit(task, item, contents)
@@ -315,7 +369,13 @@ class Step(Node):
         except Gone as gone:
             self.park(gone, task.position, lambda: self._publish_and_emit(task, item, contents))
         else:
-            self.emit(task.position, item)
+            self._emit_output(task.position, item)
+            self.run.temporary_files.hold(temporary_in(contents), -1)
+
+    def _emit_output(self, position: Position, item: Any) -> None:
+        self.emit(position, item)
+        if self.holds:
+            self.holds.drop(0, [position])
 
 
 def _tasks_behind(sources: Sources) -> After:

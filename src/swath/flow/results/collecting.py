@@ -7,9 +7,12 @@ from functools import partial
 from typing import Any
 
 from swath.flow import calls
+from swath.flow.files import content_of
 from swath.flow.mistakes import Mistake
 from swath.flow.results.contents import Gone, Produced, Producer
+from swath.flow.results.only_published import publish_temporary
 from swath.flow.results.publishing import folder_for, path_from
+from swath.flow.results.temporary import temporary_in
 from swath.flow.specs.staging import accompanied
 from swath.flow.template import Template
 from swath.flow.workflow_run import FlowTask
@@ -46,9 +49,13 @@ def output_of(
         name: Produced(item, producer, run.files, accompanied(name, task.names))
         for name, item in items.items()
     }
-    stored = next((item for item in items.values() if item.path), None)
-    if outcome.reused and stored:
-        task.lineage = stored.lineage
+    is_stored = any(item.path for item in items.values())
+    if is_stored and template.process.settings.temporary:
+        producer.is_temporary = True
+        run.temporary_files.mark(contents, items)
+    if run.has_temporary and (producer.is_temporary or producer.doubtful):
+        producer.inputs = temporary_in(map(content_of, task.names))
+    if producer.is_temporary or producer.inputs or (producer.doubtful and is_stored):
         producer.repair, producer.contents = partial(run_again, task), list(contents.values())
     return outputs.assemble(matches, contents, text), list(contents.values())
 
@@ -80,6 +87,10 @@ def publish(template: Template, task: FlowTask, item: Any, contents: Sequence[Pr
             folder = folder_for(str(setting), template.fields(task), template.constants)
             path = os.path.join(folder, content.relative)
         if path is not None:
-            targets.append((content.item(), path))
+            targets.append((content, path))
+    run, process = template.run, template.process.name
     link = template.process.settings.publish_mode == "link"
-    template.run.publisher.publish(targets, template.process.name, link=link)
+    if any(content.temporary for content, _ in targets):
+        publish_temporary(run, targets, process, link=link)
+    else:
+        run.publisher.publish([(each.item(), path) for each, path in targets], process, link=link)

@@ -4,9 +4,11 @@ None is looked at or written until it is needed, so a run that reuses everything
 """
 
 import io
+import json
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from threading import Event
 from typing import IO
 from zlib import crc32
 
@@ -17,6 +19,7 @@ from swath.formats import trees
 from swath.formats.checksums import checksums_of
 from swath.formats.log import Stream
 from swath.formats.spec import PACKED_BYTES, Item, decode_outputs
+from swath.model.errors import SwathError
 from swath.model.tasks import DriverLink, Outcome, StoredFiles, make_key
 
 _KEPT_IN_MEMORY_BYTES = 256
@@ -26,24 +29,44 @@ _PIECE_BYTES = 1024 * 1024
 class Producer:
     """Stands for the task that made some files, and has it run again if they are lost."""
 
-    __slots__ = ("_link", "_output_ref", "_waiting", "contents", "doubtful", "key", "repair")
+    __slots__ = (
+        *("_link", "_waiting", "contents", "doubtful", "key", "output_ref", "repair"),
+        *("holders", "holds_inputs", "inputs", "is_temporary", "was_found"),
+    )
 
     def __init__(self, link: DriverLink, key: bytes, outcome: Outcome) -> None:
         self.key = key
-        self.doubtful = outcome.reused  # it ran in an earlier run, so its files may be gone
-        # This gives the task to the driver again. It and the contents are kept only in doubt.
+        self.doubtful = outcome.reused or outcome.inherited  # so its files may be gone
+        # This gives the task to the driver again. It and the contents are kept only if needed.
         self.repair: Callable[[Producer], None] | None = None
         self.contents: Sequence[Produced] = ()
+        self.output_ref = outcome.result.output
         self._link = link
-        self._output_ref = outcome.result.output
         self._waiting: Sequence[Callable[[bool], None]] = ()
+        # The rest is for `temporary`.
+        self.inputs: Sequence[Produced] = ()  # the temporary files that the task took
+        self.holders = 0
+        self.is_temporary = self.holds_inputs = self.was_found = False
+
+    @property
+    def is_being_made(self) -> bool:
+        return bool(self._waiting)
 
     def matches(self) -> list[list[Item]]:
         """Read each pattern's files from the task's record."""
-        return decode_outputs(b"".join(self._link.read(self._output_ref, Stream.FILES)))
+        return decode_outputs(b"".join(self._link.read(self.output_ref, Stream.FILES)))
 
     def items(self) -> Mapping[str, Item]:
         return {item.name: item for items in self.matches() for item in items}
+
+    def lineage(self) -> str:
+        """Return the `Pattern.lineage` by which a new attempt's files count as these in keys."""
+        items = self.items()
+        lineages = [item.lineage for item in items.values() if item.lineage]
+        if not (self.is_temporary or self.inputs or any(":" in each for each in lineages)):
+            return lineages[0]
+        # Small files too, or a changed one would have its consumers ask for a new attempt each run.
+        return json.dumps({c.relative: c.lineage(items[c.relative]) for c in self.contents})
 
     def run_again(self, then: Callable[[bool], None]) -> None:
         """Run the task again, and tell `then` whether the files are back."""
@@ -54,28 +77,69 @@ class Producer:
         if len(self._waiting) == 1:
             self.repair(self)
 
-    def ran_again(self, output_ref: int | None) -> None:
-        """Take the files of the task's new attempt, or None if that failed."""
-        waiting, self._waiting, self.repair = self._waiting, (), None
+    def ran_again(self, output_ref: int | None, first: Callable[["Producer"], None]) -> None:
+        """Take the files of the task's new attempt, or None if that failed.
+
+        `first` hears of new files before those who have waited for them.
+        """
+        waiting, self._waiting = self._waiting, ()
+        if output_ref is None or not self.is_temporary:
+            self.repair = None
         if output_ref is not None:
-            self._output_ref, self.doubtful = output_ref, False
+            self.output_ref, self.doubtful = output_ref, False
             items = self.items()
             for content in self.contents:
                 if content.relative not in items:
+                    fate = (
+                        "is temporary" if self.is_temporary else "was lost or changed in the store"
+                    )
                     raise Mistake(
-                        f"{content.relative} was lost or changed in the store, and running its "
-                        "task again gave other names. Run with --fresh."
+                        f"{content.relative} {fate}, and running its task again gave other names. "
+                        "Run with --fresh."
                     )
                 content.renew(items[content.relative])
+            first(self)
         for then in waiting:
             then(output_ref is not None)
 
 
 class Gone(BaseException):
-    """A stored file is missing or changed. It is no Exception, so users' handlers let it pass."""
+    """Stored files are missing or changed. It is no Exception, so users' handlers let it pass."""
 
-    def __init__(self, producer: Producer) -> None:
-        self.producer = producer
+    def __init__(self, *producers: Producer) -> None:
+        self.producers = producers
+
+    def make_again(self, then: Callable[[bool], None]) -> None:
+        """Run their tasks again, side by side, and tell `then` whether all the files are back."""
+        outcomes: list[bool] = []
+
+        def note(is_back: bool) -> None:
+            outcomes.append(is_back)
+            if len(outcomes) == len(self.producers):
+                then(all(outcomes))
+
+        for producer in self.producers:
+            producer.run_again(note)
+
+
+class Temporary:
+    """Has the state of one stored file or folder of a `temporary` process."""
+
+    __slots__ = (
+        *("checksum", "copies", "givers", "holders", "name", "run_ended"),
+        *("is_published", "is_removed", "stays"),
+    )
+
+    def __init__(self, name: str, run_ended: Event) -> None:
+        self.name = name
+        self.run_ended = run_ended
+        self.checksum = 0  # of its bytes
+        # What is in the store: the attempt, the path, and whether an earlier driver had it.
+        self.copies: list[tuple[int, str, bool]] = []
+        self.givers: set[object] = set()  # the steps that made it, or returned it
+        self.holders = 0
+        self.is_published = self.is_removed = False
+        self.stays = False  # every run needs it, as the driver reads it or it is a result
 
 
 class _InStore(Content):
@@ -100,7 +164,10 @@ class _InStore(Content):
 class Produced(_InStore):
     """Stands for a file or folder that a task made."""
 
-    __slots__ = ("_digest", "_item", "_producer", "_seen", "made_for", "packed_bytes", "relative")
+    __slots__ = (
+        *("_digest", "_item", "_seen", "made_for", "packed_bytes", "producer", "relative"),
+        *("differs", "temporary"),
+    )
 
     def __init__(
         self, item: Item, producer: Producer, files: StoredFiles, made_for: Content | None
@@ -108,42 +175,57 @@ class Produced(_InStore):
         self.made_for = made_for  # the input that it accompanies, as an index does
         self.name = os.path.basename(item.name)
         self.relative = item.name  # to the folder of the task that made it
-        self._producer = producer
+        self.producer = producer
         self._files = files
+        self.temporary: Temporary | None = None
         # A task need not give the same each time. So a small file counts by its bytes too, and a
         # large one by the execution that first made it.
-        which = item.packed or item.lineage.encode()
-        self._digest = make_key(producer.key, os.fsencode(item.name), which)
+        first = item.lineage.partition(":")[0]
+        if first.startswith("="):
+            self._digest = bytes.fromhex(first[1:])
+        else:
+            which = first.encode() or item.packed
+            self._digest = make_key(producer.key, os.fsencode(item.name), which)
         self.renew(item)
 
     def renew(self, item: Item) -> None:
         self._item = item if len(item.packed) <= _KEPT_IN_MEMORY_BYTES else None
         self.packed_bytes = len(item.packed)
-        self._seen = not (item.path and self._producer.doubtful)
+        self._seen = not (item.path and self.producer.doubtful)
+        first = item.lineage.partition(":")[2]
+        self.differs = bool(first) and first != _checksum_of(item)  # from its first version
+
+    def lineage(self, item: Item) -> str:
+        """Return what the file counts as, and after a colon the checksum of its first version."""
+        if ":" in item.lineage:
+            return item.lineage
+        return f"{item.lineage or '=' + self._digest.hex()}:{_checksum_of(item)}"
 
     @property
     def made_by(self) -> bytes:
         """Is the key of the task that made it."""
-        return self._producer.key
+        return self.producer.key
 
     @property
     def family(self) -> Hashable:
-        return id(self._producer), os.path.dirname(self.relative)
+        return id(self.producer), os.path.dirname(self.relative)
 
     def identity(self, stamps: Mapping[str, bytes]) -> bytes:
         return self._digest
 
     def require(self) -> None:
+        if self.temporary and self.temporary.is_removed:
+            raise Gone(self.producer)
         if not self._seen:
             self._item = self._item and self._files.confirmed(self._item)
             if not self._item:
-                raise Gone(self._producer)
+                raise Gone(self.producer)
             self._seen = True
 
     def must_be_read(self, is_suspect: Callable[[Item], bool]) -> bool:
         """Say whether only its bytes can tell if a stored file is what an earlier run made."""
         item = self._item
-        if not (item and item.checksums and self._producer.doubtful):
+        if not (item and item.checksums and self.producer.doubtful):
             return False
         with suppress(OSError):  # `require` finds that it is gone
             sums = item.checksums
@@ -156,7 +238,24 @@ class Produced(_InStore):
 
     def item(self) -> Item:
         self.require()
-        return self._item or self._producer.items()[self.relative]
+        return self._item or self.producer.items()[self.relative]
+
+    def local_path(self) -> str:
+        self._keep_for_driver()
+        return super().local_path()
+
+    def open(self) -> IO[bytes]:
+        self._keep_for_driver()
+        return super().open()
+
+    def _keep_for_driver(self) -> None:
+        if file := self.temporary:
+            file.stays = True
+            if file.is_removed and file.run_ended.is_set():
+                raise SwathError(
+                    f"{self.name} is temporary, and has been removed. To keep it, return the "
+                    "channel of the process that makes it."
+                )
 
 
 class FilePart(_InStore):
@@ -238,8 +337,16 @@ class Concatenation(_InStore):
             # Named after where the parts are now, as a part that is made again may differ.
             places = (p if isinstance(p, bytes) else _place(p) for p in self._parts)
             home = make_key(self._stamp, *places)
-            self._item = self._files.keep(self.name, home, self._pieces())
+            made = (each for each in self.contents if isinstance(each, Produced))
+            unread = [file for each in made if (file := each.temporary) and not file.stays]
+            self._item = self._files.keep(self.name, home, self._required_pieces())
+            for file in unread if self._item.path else ():  # no later run will read them
+                file.stays = False
         return self._item
+
+    def _required_pieces(self) -> Iterator[bytes]:
+        require_all(self.contents)
+        yield from self._pieces()
 
     def _pieces(self) -> Iterator[bytes]:
         for part in self._parts:
@@ -259,5 +366,24 @@ class Concatenation(_InStore):
             raise Mistake(f"{part.name} has changed in the store. Run again to make it anew.")
 
 
+def require_all(contents: Iterable[Content]) -> None:
+    """Raise one `Gone` for all that are gone, so that they are made again side by side."""
+    lost: dict[Producer, None] = {}
+    for content in contents:
+        try:
+            if isinstance(content, Produced):
+                content.require()
+        except Gone as gone:
+            lost.update(dict.fromkeys(gone.producers))
+    if lost:
+        raise Gone(*lost)
+
+
+def _checksum_of(item: Item) -> str:
+    return f"{item.checksums.content if item.checksums else crc32(item.packed):x}"
+
+
 def _place(content: Content) -> bytes:
+    if isinstance(content, Produced) and content.temporary:  # which need not be there
+        return b"%d" % content.temporary.checksum
     return b"" if content.packed_bytes else os.fsencode(content.item().path)

@@ -11,7 +11,7 @@ earlier version of the same output brought.
 import os
 import re
 import threading
-from collections.abc import Callable, Collection, Container, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -37,6 +37,8 @@ _ESCAPE = (
     "publish cannot use {}, which could lead outside its folder. "
     "Change the value, or pass a folder as a keyword argument."
 )
+
+Afterwards = Callable[[Delivery], None]  # hears on any thread that an output has been published
 
 
 class _NotYet(Exception):
@@ -65,18 +67,35 @@ class Publisher:
         self._background = Background("publish", wake)
 
     def publish(
-        self, outputs: Sequence[tuple[Item, str]], process: str, *, link: bool = False
+        self,
+        outputs: Sequence[tuple[Item, str]],
+        process: str,
+        *,
+        link: bool = False,
+        afterwards: Mapping[str, Afterwards] | None = None,
     ) -> None:
-        """Publish one task's outputs, each with its path."""
-        targets = {item.name: self._target(path) for item, path in outputs}
+        """Publish one task's outputs, each with its path. `afterwards` goes by their names."""
+        targets = self.destinations({item.name: path for item, path in outputs})
         for item, _ in outputs:
-            target = targets[item.name]
-            if _comes_with_a_folder(item.name, targets):
+            if not (target := targets.get(item.name)):
                 continue
+            then = afterwards.get(item.name) if afterwards else None
             if item.packed and not is_url(target):
-                self._begin(item, target, process, link)
+                self._begin(item, target, process, link, then)
             else:
-                self._background.start(partial(self._begin, item, target, process, link))
+                self._background.start(partial(self._begin, item, target, process, link, then))
+
+    def destinations(self, paths: Mapping[str, str]) -> dict[str, str]:
+        """Return where a task's outputs go, but for those that come with another one."""
+        targets = {name: self._target(path) for name, path in paths.items()}
+        return {name: targets[name] for name in targets if not _comes_with_a_folder(name, targets)}
+
+    def claim(self, places: Iterable[str], process: str) -> None:
+        """Keep other outputs from the places of one that is published, or is about to be."""
+        with self._lock:
+            for place in dict.fromkeys(places):
+                self._check_unclaimed(place, process)
+                self._claims[place] = process
 
     def has_changed_links(self, item: Item) -> bool:
         """Say whether anything has been done to a stored output since it was last linked."""
@@ -120,7 +139,9 @@ class Publisher:
             raise Mistake(f"publishing {path} would replace a whole bucket. {_CURE}")
         return target
 
-    def _begin(self, item: Item, target: str, process: str, link: bool) -> None:
+    def _begin(
+        self, item: Item, target: str, process: str, link: bool, then: Afterwards | None
+    ) -> None:
         try:
             if is_url(target):
                 from swath.flow.results.buckets import BucketDelivery
@@ -129,15 +150,16 @@ class Publisher:
             else:
                 delivery = LocalDelivery(item, target, self._files, link, self._background.stopping)
             with self._lock:
-                for place in dict.fromkeys([delivery.root, *delivery.file_places]):
+                for place in (places := [delivery.root, *delivery.file_places]):
                     self._guard.check_new(place)
-                    self._check_unclaimed(place, process)
-                    self._claims[place] = process
+            self.claim(places, process)
         except OSError as error:
             raise self._failure(error, target, process) from None
-        self._deliver(delivery, process, item.path if link else "")
+        self._deliver(delivery, process, item.path if link else "", then)
 
-    def _deliver(self, delivery: Delivery, process: str, linked: str) -> None:
+    def _deliver(
+        self, delivery: Delivery, process: str, linked: str, then: Afterwards | None
+    ) -> None:
         """`linked` is the output's path in the store, if links to it are wanted."""
         try:
             changed = delivery.write(partial(self._make_way, delivery, process))
@@ -148,8 +170,10 @@ class Publisher:
             if source := linked and self._files.path_here(linked):
                 note = _NOTE + linked
                 self._files.published.add(note, Published(note, "", 0, link_state(source)))
+            if then:
+                then(delivery)
         except _NotYet:
-            again = partial(self._deliver, delivery, process, linked)
+            again = partial(self._deliver, delivery, process, linked, then)
             with self._lock:
                 if not self._inputs_known:
                     self._waiting.append((delivery.root, again))

@@ -6,6 +6,7 @@ off the plain names of outputs. One that an output's glob fits is copied to the 
 
 from __future__ import annotations
 
+import json
 import os
 import tempfile
 from collections.abc import Collection, Sequence
@@ -78,6 +79,7 @@ class Scratch:
         own_name = f"{self._execution:016x}-{task}"
         home = f"files/{(self._execution + task) % 256:02x}/{own_name}"
         lineage = patterns[0].lineage or own_name
+        by_name = json.loads(lineage) if lineage.startswith("{") else None
         for name in sorted({name for names in matches for name in names}):
             source = os.path.join(folder, name)
             packed = trees.pack(source, room) or b""
@@ -86,6 +88,9 @@ class Scratch:
             if not packed:
                 items[name] = items[name]._replace(path=f"{home}/{name}", lineage=lineage)
                 contents[name] = content_of(listing_of(source), reader_of(source))
+            if by_name:
+                first = by_name.get(name, "" if packed else own_name)
+                items[name] = items[name]._replace(lineage=first)
         for name, checksums in self._keep(folder, home, contents).items() if contents else ():
             items[name] = items[name]._replace(checksums=checksums)
         return encode_outputs([[items[name] for name in names] for names in matches])
