@@ -11,6 +11,7 @@ import click
 from benchmarks.alignment import alignment
 from benchmarks.contest import PEERS, PROGRAMS, hold, table
 from benchmarks.driver import driver
+from benchmarks.rounds import linger, linger_on_nodes
 from benchmarks.scale import scale
 from benchmarks.simulated import bad_nodes, simulated
 from benchmarks.waiting import waiting
@@ -18,7 +19,8 @@ from benchmarks.workloads import CORES, WORKLOADS
 
 _STUDIES = (scale, driver, waiting, alignment, simulated, bad_nodes)
 _WITHOUT_PEERS = {study.__name__: study for study in _STUDIES}
-_ON_SLURM = ("slurm", "waiting", "alignment")
+_WITHOUT_PEERS |= {study.__name__: study for study in (linger, linger_on_nodes)}
+_ON_SLURM = ("slurm", "waiting", "linger", "linger_on_nodes", "alignment")
 
 
 @click.command()

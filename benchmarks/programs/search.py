@@ -1,4 +1,4 @@
-"""Searches in rounds, each made from the last one's results: search.py BACKEND ROUNDS [LINGER]."""
+"""Searches in rounds, each made from the last one's results: search.py BACKEND ROUNDS LINGER."""
 
 import json
 import sys
@@ -9,7 +9,7 @@ import swath
 CALLS = 8
 
 if __name__ == "__main__":
-    on, rounds, linger = (*sys.argv[1:], None)[:3]
+    on, rounds, linger = sys.argv[1:]
     best, ends = 0, [time.monotonic()]
     with swath.Executor(on=on, linger=linger) as pool:
         for _ in range(int(rounds)):

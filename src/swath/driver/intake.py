@@ -48,6 +48,8 @@ class Shapes:
         self._site = site
         self._known: dict[tuple[ProcessInfo, tuple[Resources, ...]], Shape] = {}
         self._unsaid = set(site.backend.unsupported)
+        if not site.nodes_see_the_store:
+            self._unsaid.add("linger")
 
     def of(self, task: Task) -> Shape:
         key = (task.process, task.resources)
@@ -86,6 +88,7 @@ class Shapes:
             with suppress(SchedulerError):  # only so that it reads how large the nodes are
                 self._site.backend.check(structs.replace(resources, whole_node=True))
         given = [name for name, value in structs.asdict(resources).items() if value]
+        given += ["linger"] * bool(settings.linger)
         if ignored := [name for name in given if name in self._unsaid]:
             self._unsaid.difference_update(ignored)
             self._site.say(

@@ -51,6 +51,7 @@ class JobWriter(Struct, dict=True):
         site, lease, array = self._site, self._lease, submit.array
         manifest, groups = self._manifest(array), [element.tasks for element in array.elements]
         header = make_header(site, lease.run, lease.salt, submit)
+        header = header._replace(notices_from=lease.notices.end)
         sync = not site.policy.shares_manifest
         offset = self._specs.write_manifest(manifest, header, groups, sync=sync)
         array.pulse_seconds = header.pulse_seconds

@@ -130,6 +130,7 @@ class Header(NamedTuple):
     end_seconds: Optional[float] = None  # the element's own limit, if tasks need grace before it
     signals: Optional[Signals] = None  # None where no scheduler sends any
     linger: Optional[Linger] = None
+    notices_from: int = 0  # those before this offset are older than the array
     # What a failure leaves is kept from this attempt on, as far as it gets one of these claims.
     last_attempt: int = 1
     failure_claims: str = ""

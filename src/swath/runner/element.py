@@ -94,7 +94,7 @@ class ElementLoop:
             from .chain import ChainStep
 
             self._chain = ChainStep(header.chain, store, writer)
-        self._notices = Notices(store, header.salt)
+        self._notices = Notices(store, header.salt, header.notices_from)
         self._store = store
         self._bash = bash
         self._children = Children(
@@ -363,7 +363,13 @@ def _for_this_node(header: Header, job: OwnJob) -> Header:
 def _for_slots(header: Header) -> Header:
     """Return a header without what only its group needs. Equal ones can share warm workers."""
     return header._replace(
-        array=0, submitted=0, budget=Budget(), avoid=(), end_seconds=None, linger=None
+        array=0,
+        submitted=0,
+        budget=Budget(),
+        avoid=(),
+        end_seconds=None,
+        linger=None,
+        notices_from=0,
     )
 
 

@@ -21,7 +21,7 @@ _MOST_ADDRESSED = 2000
 class Notices:
     """Follows a run's file of notices, and remembers what has to outlast a look."""
 
-    def __init__(self, store: NodeStore, salt: int) -> None:
+    def __init__(self, store: NodeStore, salt: int, offset: int) -> None:
         self.cancelled: set[tuple[int, int]] = set()  # arrays and tasks
         self.last_dismissed = 0  # no element of the arrays up to this one is to linger
         # The latest arrays and elements that had news, whom this one may yet have to wake.
@@ -29,7 +29,7 @@ class Notices:
         self._store = store
         self._path = join(dirname(store.logs), notices.FILE)
         self._salt = salt
-        self._offset = 0
+        self._offset = offset
         self._began_at = self._due = time.monotonic()
 
     def look(self) -> list[notices.Notice]:

@@ -12,6 +12,7 @@ class NoticeBoard:
     """A board adds to a run's file of notices, also after those of an earlier driver."""
 
     def __init__(self, volume: Volume, run: RunName, salt: int) -> None:
+        self.end = 0  # of the latest that this board has posted
         self._volume = volume
         self._path = f"{run.folder}/{notices.FILE}"
         self._salt = salt
@@ -19,6 +20,9 @@ class NoticeBoard:
     def post(self, news: Iterable[notices.Notice]) -> None:
         volume, path, data = self._volume, self._path, notices.encode(news, self._salt)
         if is_url(volume.locate("")):  # one object, so that a node's look is one request
-            volume.replace(path, volume.read(path, 0, volume.size(path)) + data)
+            earlier = volume.read(path, 0, volume.size(path))
+            volume.replace(path, earlier + data)
+            self.end = len(earlier) + len(data)
         else:
-            volume.append(path, [data], sync=True)  # or this host might keep it in its cache
+            # Synced, or this host might keep it in its cache.
+            self.end = volume.append(path, [data], sync=True) + len(data)
