@@ -59,6 +59,9 @@ class Parameters:
         if missing and not has_items:
             raise Mistake(f"nothing gives {missing[0]!r}. Pass a channel, or {missing[0]}=...")
 
+    def converts(self, name: str) -> bool:
+        return name in self._converters
+
     def convert(self, name: str, value: Any) -> Any:
         if (convert := self._converters.get(name)) is None:
             return value

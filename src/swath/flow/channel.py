@@ -13,7 +13,7 @@ from swath.buckets import url_in
 from swath.flow.files import File
 from swath.flow.graph import gathers, operators
 from swath.flow.graph.node import Node
-from swath.flow.items import Cell, Row
+from swath.flow.items import Cell, Row, Sheet
 from swath.flow.keys.stamps import web_address_refusal
 from swath.flow.mistakes import brief, callers_line
 from swath.flow.workflow_run import WorkflowRun
@@ -135,7 +135,7 @@ class Channel(Generic[T]):
                 run.stamps.add_sheet(sheet)
             else:
                 run.guard.protect(sheet)
-            return Feed(Row(zip(names, map(cell, row), strict=True)) for row in table.rows)
+            return Feed(Sheet(os.fspath(path), names, table.rows, cell))
 
         return channel_of(Recipe("Channel", operators.ItemSource, (), open_feed, names))
 

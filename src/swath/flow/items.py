@@ -1,7 +1,7 @@
 """Finds the fields of items, and the files inside them."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, ClassVar
 
@@ -46,6 +46,21 @@ class Row(dict[str, Any]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
+
+
+class Sheet:
+    """Gives a table's rows, which it makes anew each time so that they take little memory."""
+
+    def __init__(
+        self, name: str, columns: Sequence[str], rows: Iterable[Sequence[str]], cell: type[Cell]
+    ) -> None:
+        self.name = name
+        self._columns = columns
+        self._rows = rows
+        self._cell = cell
+
+    def __iter__(self) -> Iterator[Row]:
+        return (Row(zip(self._columns, map(self._cell, row), strict=True)) for row in self._rows)
 
 
 def are_scalars(arguments: Mapping[str, Any]) -> bool:

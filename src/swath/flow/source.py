@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from swath.flow.channel import Recipe
+from swath.flow.early.checks import MOST_ITEMS_RUN_AHEAD, check_sources, checking_functions
 from swath.flow.graph.node import Node
 from swath.flow.graph.operators import ItemSource, Sink
 from swath.flow.graph.step import Step
@@ -57,11 +58,15 @@ class FlowSource(TaskSource):
         # A source that some keyword argument comes from must never wait for a step.
         constants = [each for r in nodes if r.kind is Step for each in r.inputs[1:]]
         self._urgent = {nodes[recipe] for recipe in upstream_of(constants)}
+        self._has_run_ahead = False
+        check_sources(self._nodes)
 
     def start(self, link: DriverLink) -> None:
         self._run.link = link
 
     def take(self, most: int) -> list[Task]:
+        if not self._has_run_ahead:
+            self._run_ahead()
         tasks: list[Task] = []
         for _ in range(_ROUNDS_AT_A_TIME):
             self._advance()
@@ -133,7 +138,19 @@ class FlowSource(TaskSource):
         for node in self._nodes:
             node.advance()
 
+    def _run_ahead(self) -> None:
+        """Send the first items through the user's functions, so that mistakes in them show now."""
+        self._has_run_ahead = True
+        with checking_functions(self._nodes) as sources:
+            for _ in range(MOST_ITEMS_RUN_AHEAD // _ITEMS_AT_A_TIME):
+                if self._is_crowded() or not sum(each.pump(_ITEMS_AT_A_TIME) for each in sources):
+                    break
+                self._advance()
+
+    def _is_crowded(self) -> bool:
+        return any(step.waiting > _MOST_BLOCKED_ITEMS for step in self._steps.values())
+
     def _pump(self) -> int:
-        crowded = any(step.waiting > _MOST_BLOCKED_ITEMS for step in self._steps.values())
+        crowded = self._is_crowded()
         sources = [each for each in self._sources if not crowded or each in self._urgent]
         return sum(source.pump(_ITEMS_AT_A_TIME) for source in sources)

@@ -16,10 +16,10 @@ class Feed(Generic[_T]):
 
     def __init__(self, items: Iterable[_T]) -> None:
         self.exhausted = False
-        self._items = items
+        self.items = items
 
     def start(self, wake: Callable[[], None]) -> None:
-        self._iterator = iter(self._items)
+        self._iterator = iter(self.items)
 
     def take(self, most: int) -> list[_T]:
         taken = list(islice(self._iterator, most))
@@ -48,7 +48,7 @@ class ThreadFeed(Feed[_T]):
 
     def _read(self, wake: Callable[[], None]) -> None:
         try:
-            for item in self._items:
+            for item in self.items:
                 self._ready.append(item)
                 wake()
                 while len(self._ready) >= _READ_AHEAD:

@@ -142,16 +142,17 @@ class GroupBy(Gather):
     """Emits one dict for the items that agree in some fields, where the first of them stood."""
 
     def set_up(self, names: tuple[str, ...], size: int | str | None) -> None:
-        self._names = names
+        self.names = names
+        self.shared = [*names, size] if isinstance(size, str) else names  # they become no lists
         self._size = size
         self._groups: dict[Hashable, list[Placed]] = {}
         self._left: dict[Hashable, int] = {}  # the groups that reached their size
 
     def accept(self, port: int, position: Position, item: Any) -> None:
-        key = _key_of(item, self._names)
+        key = _key_of(item, self.names)
         if key in self._left:
             raise Mistake(
-                f"the group {_describe_key(item, self._names)} has more items than its size, "
+                f"the group {_describe_key(item, self.names)} has more items than its size, "
                 f"{self._left[key]}."
             )
         group = self._groups.setdefault(key, [])
@@ -159,7 +160,7 @@ class GroupBy(Gather):
         size = self._size_of(item)
         if size != self._size_of(group[0][1]):
             raise Mistake(
-                f"the items of the group {_describe_key(item, self._names)} differ in {self._size}."
+                f"the items of the group {_describe_key(item, self.names)} differ in {self._size}."
             )
         if len(group) == size:
             self._left[key] = len(group)
@@ -172,7 +173,7 @@ class GroupBy(Gather):
                 self.withhold(plural(len(groups), "group"))
             return
         if self._size and groups:
-            named = _some_of([_describe_key(group[0][1], self._names) for group in groups])
+            named = _some_of([_describe_key(group[0][1], self.names) for group in groups])
             cause = ", after a failure that was ignored" * self.has_ignored_failure
             self.run.say(
                 f"{self.where}: {plural(len(groups), 'group')} ended short of the size{cause}: "
@@ -188,17 +189,18 @@ class GroupBy(Gather):
             return parse_count(field(item, self._size))
 
     def _send(self, group: list[Placed]) -> None:
-        items = in_order(group)
+        self.note_sources(position := min(p for p, _ in group), 0, group)
+        self.emit(position, self.combine(in_order(group)))
+        self.let_go(0, (position for position, _ in group))
+
+    def combine(self, items: list[Any]) -> dict[str, Any]:
         first = items[0]
-        shared = [*self._names, self._size] if isinstance(self._size, str) else self._names
-        single = {own_name(first, name) for name in shared}
+        single = {own_name(first, name) for name in self.shared}
         result = {
             name: first[name] if name in single else [item.get(name) for item in items]
             for name in {name: None for item in items for name in item}
         }
-        self.note_sources(position := min(p for p, _ in group), 0, group)
-        self.emit(position, Row(result) if type(first) is Row else result)
-        self.let_go(0, (position for position, _ in group))
+        return Row(result) if type(first) is Row else result
 
     def fields_used(self, fields: Fields, later: Later) -> Fields:
         return later(fields)
@@ -211,14 +213,14 @@ class Join(Gather):
     """
 
     def set_up(self, names: tuple[str, ...], outer: bool) -> None:
-        self._names = names
+        self.names = names
         self._outer = outer
         self._kept: tuple[dict[Hashable, list[Placed]], ...] = ({}, {})  # for partners to come
         self._paired: set[Hashable] = set()
         self._fields: tuple[set[str], ...] = tuple(set(node.fields) for node in self.inputs)
 
     def accept(self, port: int, position: Position, item: Any) -> None:
-        key = _key_of(item, self._names)
+        key = _key_of(item, self.names)
         if self._outer:
             self._fields[port].update(item)
         for partner in self._partners(port, key, (position, item)):
@@ -241,7 +243,7 @@ class Join(Gather):
         """Return an item's partners so far, and keep the item if it may get more."""
         if key in self._paired or key in self._kept[port]:
             raise Mistake(
-                f"{_describe_key(placed[1], self._names)} comes twice in the {_SIDES[port]} "
+                f"{_describe_key(placed[1], self.names)} comes twice in the {_SIDES[port]} "
                 "channel. Join on more fields, use group_by first, or pass many=True."
             )
         if not (partners := self._kept[1 - port].pop(key, [])):
@@ -267,7 +269,7 @@ class Join(Gather):
             elif not other.has_ignored_failure:
                 raise Mistake(self._unmatched(port, placed))
             else:
-                keys = _some_of([_describe_key(item, self._names) for _, item in placed])
+                keys = _some_of([_describe_key(item, self.names) for _, item in placed])
                 self.run.say(
                     f"{self.where} drops {plural(len(placed), 'item')} without a partner, after a "
                     f"failure that was ignored: {keys}."
@@ -288,9 +290,9 @@ class Join(Gather):
 
     def _unmatched(self, port: int, placed: list[Placed]) -> str:
         more = f", nor have {len(placed) - 1:,} more" if len(placed) > 1 else ""
-        others = [_describe_key(item, self._names) for _, item in self._alone(1 - port)]
+        others = [_describe_key(item, self.names) for _, item in self._alone(1 - port)]
         return (
-            f"{_describe_key(placed[0][1], self._names)} has no partner in the {_SIDES[1 - port]} "
+            f"{_describe_key(placed[0][1], self.names)} has no partner in the {_SIDES[1 - port]} "
             f"channel{more}. "
             + (f"Left over there: {others[0]}. " if others else "")
             + "To keep such items, pass outer=True."
@@ -305,7 +307,7 @@ class JoinMany(Join):
         own.append(placed)
         if len(own) > 1 and len(partners) > 1:
             raise Mistake(
-                f"{_describe_key(placed[1], self._names)} comes twice in both channels, and many "
+                f"{_describe_key(placed[1], self.names)} comes twice in both channels, and many "
                 "pairs one with many. Join on more fields, or use group_by first."
             )
         return partners

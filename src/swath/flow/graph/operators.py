@@ -30,6 +30,7 @@ class ItemSource(Node):
     ) -> None:
         self.fields = fields
         self._feed = open_feed(self.run, self.where)
+        self.items = self._feed.items
         self._count = 0
         self._started = False
 

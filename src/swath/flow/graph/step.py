@@ -3,6 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import repeat
 from types import MethodType
 from typing import Any, cast
@@ -57,6 +58,8 @@ class Step(Node):
         self._said: set[str] = set()
         self._definition = definition
         self._has_items = has_items
+        self.parameters = definition.parameters
+        self.keywords = values  # those that no channel gives
         self._constants = dict(values)
         self._channel_names = channel_names
         self._is_ready = False  # its keyword arguments have come
@@ -72,13 +75,41 @@ class Step(Node):
         self._out_count = 0
         self._first_out = 0
         with blaming(self.where):
-            self._outputs = outputs = DeclaredOutputs(settings.output)
+            self.outputs = outputs = DeclaredOutputs(settings.output)
             returns = definition.kind is Kind.CALL and not outputs.are_declared
             self.has_values |= returns or outputs.has_text
             if "publish" in definition.layer and not outputs.has_files:
                 raise Mistake("publish has no files to copy. Declare them with output.")
             if definition.layer.get("temporary") and not outputs.has_files:
                 raise Mistake("temporary has no files to remove. Declare them with output.")
+
+    # Before the run, for `flow.early`
+
+    def arguments_from(self, port: int, item: Any, *, is_partial: bool) -> dict[str, Any]:
+        """Return what an item gives the parameters. A partial one has yet to get some fields."""
+        if port:
+            return {self._channel_names[port - 1]: item}
+        if not self._has_items:
+            return {}
+        given = {*self.keywords, *self._channel_names}
+        if is_partial and isinstance(item, dict):
+            item = self._with_blanks(item)
+        arguments = self.parameters.fill(item, [n for n in self.parameters.names if n not in given])
+        return {name: value for name, value in arguments.items() if name not in given}
+
+    def model_after(self, item: Any) -> Any:
+        """Return an item as its task passes it on, with None for each output, or else ABSENT."""
+        if self.outputs.fields and isinstance(item, dict):
+            return merged(item, dict.fromkeys(self.outputs.fields))
+        is_kept = self._definition.kind is Kind.SCRIPT and self.settings.output is None
+        return item if is_kept else ABSENT
+
+    @cached_property
+    def upstream(self) -> list["Step"]:
+        nodes = list(self.inputs)
+        for node in nodes:
+            nodes += set(node.inputs).difference(nodes)
+        return [node for node in nodes if isinstance(node, Step)]
 
     # Items in
 
@@ -106,7 +137,7 @@ class Step(Node):
         used = fields_named(fields, [*names, *(self._check.names if self._check else ())])
         if callable(publish):
             used |= fields_read(publish, fields)
-        if (made := self._outputs.fields) is None:  # its output takes the item's place
+        if (made := self.outputs.fields) is None:  # its output takes the item's place
             return used
         return used | (later(fields.union(made)).difference(made))
 
