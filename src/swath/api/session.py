@@ -6,6 +6,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from copy import copy
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -89,7 +90,27 @@ def open_site(
         )
     environment = login.environment if login else inherited_environment()
     kind, folder = _kind_of_site(store, limits), callers_folder()
-    return kind(settings, backend, limits, store, folder, environment, Clock(), say, policy)
+    site = kind(settings, backend, limits, store, folder, environment, Clock(), say, policy)
+    site.pools = _Pools(site, configuration)
+    return site
+
+
+class _Pools(dict[str, Site]):
+    """This opens a pool's site once a process, or an earlier driver's journal, names it."""
+
+    def __init__(self, main: Site, configuration: Configuration) -> None:
+        super().__init__({"": main})
+        self._configuration = configuration
+
+    def __missing__(self, on: str) -> Site:
+        main, configuration = self[""], copy(self._configuration)
+        configuration.settings = configuration.settings.replace(on=on)
+        site = open_site(configuration, main.store)
+        site.clock = main.clock
+        if site.limits.machine:  # the run's pace, queue and account are meant for its scheduler
+            site.settings = site.settings.replace(submit_rate=0.0)
+            site.backend.unsupported = frozenset()
+        return self.setdefault(site.settings.on, site)
 
 
 def _kind_of_site(store: Store, limits: Limits) -> type[Site]:
@@ -134,6 +155,7 @@ def hold_run(site: Site, work: Work) -> leases.Lease:
         folder=journal.printable(site.folder),
         reuses=work.adopt,
         process=leases.identity_of(os.getpid()),
+        pools=[name for name in site.pools if name],
     )
     exclusive = work.adopt or work.name is not None
     return leases.claim_run(
@@ -161,7 +183,7 @@ class OneTask(TaskSource):
 
 def cancel_jobs(site: Site, lease: leases.Lease) -> None:
     """End an abandoned run by adopting it with no tasks. Raise unless its jobs are surely gone."""
-    driver = Driver({"": site}, lease, OneTask(None), None)
+    driver = Driver(site.pools, lease, OneTask(None), None)
     driver.interrupt(hurry=False)
     driver.run()
     if not lease.journal.has_ended:
@@ -189,7 +211,7 @@ def open_driver(site: Site, source: TaskSource, work: Work) -> Iterator[Driver]:
             return stack.enter_context(closing(index))
 
         reruns = _rerun_notice(site, source, work, lease, open_index)
-        driver = Driver({"": site}, lease, source, open_index, reruns)
+        driver = Driver(site.pools, lease, source, open_index, reruns)
         if source.follows_output:
             lease.logs.on_output = Following(source, driver.state.tasks)
         stack.enter_context(heartbeat(site, lease, driver))

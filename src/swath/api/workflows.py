@@ -8,6 +8,7 @@ from threading import current_thread, main_thread
 from typing import Any, Unpack
 
 from swath.api.config_files import load_configuration
+from swath.api.pools import Placer
 from swath.api.reports import Report, report_of
 from swath.api.session import Work, interrupt_on_ctrl_c, open_driver, open_site
 from swath.flow.channel import Channel, Recipe, recipe_of
@@ -125,5 +126,6 @@ def open_source(
         definitions = (each.details[0] for each in upstream_of(ends) if each.kind is Step)
         labels = (configuration.for_process(each.name, each.layer).label for each in definitions)
         check_tables(configuration, labels, site.store)
+    configuration.place = Placer(site, configuration).place
     shared = WorkflowRun(configuration, site.folder, site.files, say, reuse=not fresh)
     return FlowSource(ends, shared, keep_results=keep_results)

@@ -5,7 +5,7 @@ like any news, and the state ignores what it already knows.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 
 from swath.driver.pool import Pool
@@ -34,7 +34,7 @@ class Adoption:
         return bool(self._by_identity)
 
     def replay(
-        self, lease: Lease, pools: Mapping[str, Pool], clock: Clock, forced: Collection[str]
+        self, lease: Lease, pool: Callable[[str], Pool], clock: Clock, forced: Collection[str]
     ) -> None:
         """Of the `forced` processes, take only the tasks of a driver that forced them too."""
         state, now, is_our_clock = self._state, clock.now(), False
@@ -50,7 +50,7 @@ class Adoption:
                     self._by_identity[key, place] = entry.first + n
             elif isinstance(entry, entries.Intent):
                 age = max(0, clock.time() - entry.time) if is_our_clock else 0
-                pools[entry.pool].plan.batching.accepted(now - age)
+                pool(entry.pool).plan.batching.accepted(now - age)
                 # Whatever ended its elements while nobody watched need not end new ones.
                 state.stats[entry.process].progress(now)
         self.count = len(state.tasks)

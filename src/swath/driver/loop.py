@@ -57,8 +57,11 @@ class Driver:
         self._clock = site.clock
         self._lease = lease
         self._source = source
-        specs = SpecCache(lease.store.volume, state.tasks)
-        self._pools = {name: Pool(name, each, lease, state, specs) for name, each in sites.items()}
+        self._sites = sites
+        self._specs = specs = SpecCache(lease.store.volume, state.tasks)
+        self._pools: dict[str, Pool] = {}
+        for name in sites:
+            self._pool(name)
         self._adoption = adoption = Adoption(state, lease.outputs)
         checkpoints = Checkpoints(site, lease)
         self._results = Results(
@@ -80,6 +83,10 @@ class Driver:
         self._error: Exception | None = None
         self._removals: Removals | None = None  # of temporary files
         self._cancelling = Cancelling(state, lease, self._pools)
+
+    @property
+    def lease(self) -> Lease:
+        return self._lease
 
     def wake(self) -> None:
         self._clock.wake()
@@ -134,7 +141,7 @@ class Driver:
 
     def run(self) -> Summary:
         began_at = self._clock.now()
-        self._adoption.replay(self._lease, self._pools, self._clock, self._source.forced())
+        self._adoption.replay(self._lease, self._pool, self._clock, self._source.forced())
         try:
             ending = self._loop()
         except Replaced:
@@ -147,6 +154,12 @@ class Driver:
             raise
         self._end(ending, "", began_at)
         return self.summary
+
+    def _pool(self, name: str) -> Pool:
+        """Return a pool. An earlier driver may have left jobs in one that no process now uses."""
+        if name not in self._pools:
+            self._pools[name] = Pool(name, self._sites[name], self._lease, self.state, self._specs)
+        return self._pools[name]
 
     def _loop(self) -> Ending:
         pools = self._pools.values()

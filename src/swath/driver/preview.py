@@ -84,9 +84,9 @@ def preview(
         first.extend(tasks[: _TASKS_SHOWN - len(first)])
         return [b""] * len(tasks)
 
-    plan, specs = plan_for(site, state), SpecCache(volume, state.tasks)
+    specs = SpecCache(volume, state.tasks)
     adoption = Adoption(state, OutputReader(volume))
-    intake = Intake(source, state, {"": site}, specs, adoption, lambda _: None, None, note)
+    intake = Intake(source, state, site.pools, specs, adoption, lambda _: None, None, note)
     source.start(IdleLink(site))
     came_at = clock.now()
     while not source.is_done() and len(state.tasks) < _MOST_TASKS:
@@ -105,7 +105,9 @@ def preview(
         for name, upstream in feeders.items()
     ]
     more = any(map(source.more_can_come, feeders or counts))
-    submit = plan.batching.next_array(Supply(False, lambda _: False))
+    pool = first[0].process.pool if first else ""
+    site = site.pools[pool]
+    submit = plan_for(site, state, pool).batching.next_array(Supply(False, lambda _: False))
     return preview_of(site, stem, first, len(state.tasks), more, submit)._replace(steps=steps)
 
 

@@ -59,7 +59,8 @@ class Shutdown(Struct):
             lease.journal.flush(sync=True)
             self._tidy(left)  # first, since nobody comes back to a run that has ended
             if finished or not left:  # otherwise the run stays open to adoption
-                polls = sum(pool.polls for pool in self._pools)
+                queued = [pool for pool in self._pools if not pool.site.limits.machine]
+                polls = sum(pool.polls for pool in queued or self._pools)
                 now = self._site.clock.time()
                 end = entries.End(now, summary.ending, printable(reason), polls, summary.ignored)
                 lease.journal.end(end)

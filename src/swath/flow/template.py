@@ -88,8 +88,9 @@ class Template:
     def process(self) -> ProcessInfo:
         """Describe the process, but only once its first tasks have told which modules they need."""
         program = self._program and with_snapshot(self._program, self._reach.snapshot)
-        kind = self._definition.kind
-        return ProcessInfo(self._name, self._settings, kind, in_scratch=True, program=program)
+        kind, settings = self._definition.kind, self._settings
+        pool = "" if settings.on == self.run.configuration.settings.on else settings.on
+        return ProcessInfo(self._name, settings, kind, in_scratch=True, program=program, pool=pool)
 
     def begin(self, index: int, position: bytes, item: Any) -> FlowTask:
         """Make a task of an item, as far as that needs no look at a file."""

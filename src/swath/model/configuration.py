@@ -32,6 +32,7 @@ class Configuration(Struct):
     backends: dict[str, dict[str, Any]] = {}
     rules: list[Rule] = []
     expand: Expand | None = None  # once it is known on which machine the paths are
+    place: Callable[[str, Settings], Settings] | None = None  # fits a process's to where it runs
     workflows_file: str = ""  # the swath.toml beside a workflow, which other commands do not read
 
     @classmethod
@@ -78,7 +79,7 @@ class Configuration(Struct):
         labelled = [table.layer for table in self.labels.get(label or "", ())]
         for layer in (decorated, *labelled, *own):
             settings = settings.with_layer({**layer, **self._image(layer.get("container"))})
-        return settings
+        return self.place(name, settings) if self.place else settings
 
     def expand_images_with(self, expand: Expand) -> None:
         """Fill in the variables of each `container` from now on, so that it counts by them."""

@@ -33,7 +33,7 @@ _MOST_ON_A_MACHINE = 250  # for -j 0: about what GNU parallel fits in 1,024 open
 class Scope(Enum):
     """Tells where a setting may be given. `keywords` has a class of types for each scope."""
 
-    RUN = "run"  # one value for a whole run
+    RUN = "run"  # one value for a whole run, though a process may have its own `on`
     TASKS = "tasks"  # may differ from process to process
     WORKFLOW = "workflow"  # likewise, but only the processes of a workflow use it
     COMMANDS = "commands"  # for command lines with values, and not for workflows
@@ -407,7 +407,7 @@ def parse_layer(values: Mapping[str, Any], where: str, *, for_process: bool = Fa
             raise SwathError(
                 f"{where}: unknown setting {name!r}. {did_you_mean(name, DEFINITIONS)}"
             )
-        if for_process and DEFINITIONS[name].scope is Scope.RUN:
+        if for_process and DEFINITIONS[name].scope is Scope.RUN and name != "on":
             raise SwathError(
                 f"{where}: {name!r} holds for a whole run, not for one process. "
                 "Give it as a flag, or at the top of swath.toml."

@@ -60,7 +60,7 @@ class Batching:
         self._grouping = Grouping(policy, self._caps, self._pool)
         self._packing = Packing(limits, self._caps, say)
         self._refusals = Refusals(self._caps, self._pool, say)
-        self._empty = Room(settings, limits)
+        self._empty = Room(settings, limits, pool=pool)
         self._began_at = self._submitted_at = self._not_before = self._now()
 
     def queues(self) -> list[TaskQueue]:

@@ -25,13 +25,15 @@ class Room:
         """Measure the room in one pool. `settings` hold for the run, and `limits` for the pool."""
         self._machine = limits.machine
         self._max_running = settings.max_running
+        # This machine, beside a scheduler: the run's limits are meant for that, and are large.
+        self._is_aside = bool(pool and limits.machine)
         in_run, in_pool = settings.max_jobs, limits.jobs or settings.max_jobs
         self._tasks = self._cpus = self._memory = self._gpus = 0
         left_out = Counter(element.array for element in without)
         for array in arrays:
             live = array.live - left_out[array]
             at_once = min(live, array.throttle or live) * array.pack
-            in_run -= live
+            in_run -= 0 if self._is_aside else live
             self._tasks += at_once
             if array.pool == pool:
                 in_pool -= live
@@ -60,7 +62,7 @@ class Room:
 
     def _cpus_of(self, resources: Resources) -> int:
         # `-j 50` alone means fifty at once on any machine, as it does for make and xargs.
-        return resources.cpus or (0 if self._max_running else 1)
+        return resources.cpus or (0 if self._max_running and not self._is_aside else 1)
 
 
 class HiddenCap:

@@ -70,7 +70,8 @@ def describe_status(overview: Overview, where: Sequence[str]) -> str:
 
 def describe_backend_and_time(overview: Overview) -> str:
     started, end = overview.claims[0].time, overview.end
-    parts = [f"on {overview.claims[-1].backend}", f"started {_local_time(started)}"]
+    backends = " and ".join([overview.claims[-1].backend, *overview.claims[-1].pools])
+    parts = [f"on {backends}", f"started {_local_time(started)}"]
     parts += [f"took {format_time(max(0, end.time - started))}"] if end else []
     return ", ".join([*parts, plural(len(overview.jobs), "submission")])
 

@@ -87,6 +87,7 @@ class Site(Struct, eq=False, dict=True):
     clock: Clock
     say: Callable[[str], None]
     policy: Policy
+    pools: Mapping[str, "Site"] = {}  # the sites of a run that starts here; its own name is ""
     _said_at: dict[str, float] = field(default_factory=dict)
     _sent: set[str] = field(default_factory=set)
 

@@ -31,6 +31,7 @@ class Claim(_Entry, frozen=True):
     reuses: bool = True  # whether it may take results from earlier runs
     process: str = ""  # tells the driver from a later process with its pid, by no clock
     turn: float = 0.0  # stands for `time` in the order of runs, if that is before an earlier run's
+    pools: list[str] = []  # the other backends, on which some processes run
 
 
 class Graph(_Entry, frozen=True):

@@ -35,7 +35,7 @@ JOURNAL_SALT = 0x4A524E4C
 # Every entry of format 1, with no field at its default.
 ENTRIES = msgspec.json.decode("""[
   {"type": "Claim", "version": 1, "time": 1.5, "host": "h", "pid": 2, "salt": 3, "backend": "b",
-   "title": "t", "folder": "/f", "reuses": false, "process": "p", "turn": 2.5},
+   "title": "t", "folder": "/f", "reuses": false, "process": "p", "turn": 2.5, "pools": ["l"]},
   {"type": "Graph", "feeders": {"b": ["a"]}, "is_partial": true, "forced": ["b"]},
   {"type": "Beat", "time": 1.5},
   {"type": "Tasks", "time": 1.5, "first": 0, "process": "a", "indices": [1], "places": [2]},

@@ -39,7 +39,7 @@ N = Channel([1])
 
 MISTAKES = {
     "unknown setting 'memroy'. Did you mean 'memory'": lambda: one.options(memroy="1G"),
-    "one: 'on' holds for a whole run": lambda: one.options(on="slurm"),
+    "one: 'store' holds for a whole run": lambda: one.options(store="here"),
     "one: memory: 4 is not a size": lambda: one.options(memory=4),
     "one: output cannot be 3": lambda: one.options(output=3),
     "'../x' is not inside the task's folder": lambda: one.options(output="../x"),

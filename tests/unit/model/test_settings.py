@@ -119,7 +119,7 @@ def test_a_file_saved_by_notepad_reads_like_a_clean_one(load):
         ("[profiles.p]\ncpus = 1", "Did you mean 'profile'"),
         ("[profile.unused]\ncups = 1", r"\[profile.unused\]: unknown setting 'cups'"),
         ("[profile]\ncpus = 1", r"go under \[profile.NAME\]"),
-        ('[process.x]\non = "slurm"', "holds for a whole run"),
+        ('[process.x]\nstore = "here"', "holds for a whole run"),
         ('[rule]\nqueue = "q"', "double brackets"),
         ('[[rule]]\nover = { tiem = "1h" }\nqueue = "q"', "rule 1: a rule cannot test 'tiem'"),
         ("[[rule]]\nretries = 1", "a rule cannot set 'retries'"),
