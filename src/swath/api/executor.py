@@ -1,46 +1,46 @@
-"""`swath.Executor` runs Python calls as tasks, with a driver on a thread of its own."""
+"""`swath.Executor` runs Python calls as tasks, behind the interface of `concurrent.futures`."""
 
-import atexit
 import concurrent.futures
-import os
-import sys
-import threading
-import weakref
-from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, Future
-from functools import partial
+import copy
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from time import monotonic
 from types import TracebackType
-from typing import ParamSpec, TypeVar, Unpack
+from typing import Any, ParamSpec, TypeVar, Unpack
 
+from msgspec import structs
+
+from swath.api import ipython
 from swath.api.config_files import load_configuration
-from swath.api.session import Work, open_driver, open_site
-from swath.driver.loop import Driver
-from swath.executor.futures import CallSource
-from swath.flow.mistakes import Mistake, blame, callers_line
-from swath.model.errors import SwathError
-from swath.model.faults import explaining_faults
-from swath.model.keywords import ExecutorSettings
-from swath.model.settings import DEFINITIONS, Scope, parse_layer, refuse_placeholders
-from swath.model.tasks import Outcome
-from swath.report.text import one_line, what_happened
-from swath.sites.base import Site
+from swath.api.executor_run import ExecutorRun
+from swath.driver.intake import Shapes
+from swath.executor.source import after_shutdown
+from swath.executor.tasks import TaskMaker, Workers
+from swath.flow import calls
+from swath.flow.mistakes import Mistake, blame, blaming, brief, callers_line
+from swath.formats.manifest import Kind
+from swath.model.configuration import Configuration
+from swath.model.errors import SwathError, explaining
+from swath.model.keywords import CallSettings, ExecutorSettings
+from swath.model.settings import DEFINITIONS, Layer, Scope, parse_layer, refuse_placeholders
+from swath.model.tasks import ProcessInfo, Task
+from swath.model.units import parse_count
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _OTHERS = {Scope.WORKFLOW: "the processes of a workflow", Scope.COMMANDS: "commands"}
-
-
-class Broken(BrokenExecutor, SwathError):
-    """The run behind an executor ended before its calls did."""
+_ALSO_FOR_CALLS = ("echo", "cache")
 
 
 class Executor(concurrent.futures.Executor):
     """Runs Python calls as job arrays. Calls that are made close together leave together.
 
     Lambdas, closures and the functions of a script or notebook all work. Calls run in the current
-    folder, and are never cached. An exception has the remote traceback as its cause. A call that
-    fails in any other way, such as by running out of memory, raises `SwathError`.
+    folder. An exception has the remote traceback as its cause. A call that fails in any other way,
+    such as by running out of memory, raises `SwathError`.
     """
 
     def __init__(
@@ -48,42 +48,125 @@ class Executor(concurrent.futures.Executor):
         *,
         name: str | None = None,
         profile: str | None = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[object] = (),
+        max_tasks_per_child: int | None = None,
+        progress: bool = False,
         **settings: Unpack[ExecutorSettings],
     ) -> None:
-        """Start a run. `settings`, such as `on` and `memory`, stand over swath.toml."""
+        """Start a run. `settings`, such as `on` and `memory`, stand over swath.toml.
+
+        With `cache=True`, a call that has succeeded before gets its stored result. With a `name`
+        too, the jobs of a dead process are taken over. `initializer`, `initargs` and
+        `max_tasks_per_child` are as in `ProcessPoolExecutor`. `progress` shows a table of the
+        calls, on a terminal or in a notebook.
+        """
         where = f"{callers_line()}: Executor"
-        layer = parse_layer(settings, where)
-        for unused in (n for n in layer if n != "echo" and DEFINITIONS[n].scope in _OTHERS):
-            raise SwathError(f"{where}: only {_OTHERS[DEFINITIONS[unused].scope]} have {unused!r}.")
+        layer = _layer_of(settings, where)
+        caches = bool(layer.get("cache"))
+        if isinstance(initargs, str) or not isinstance(initargs, Iterable):
+            raise SwathError(f"{where}: initargs must be a tuple, as in ({brief(initargs)},).")
+        initargs = tuple(initargs)
+        workers = _workers(initializer, initargs, max_tasks_per_child, where)
         configuration = load_configuration(layer, "Executor", profile)
         refuse_placeholders(configuration.settings, in_check=True)
-        site = open_site(configuration)
-        self._source = CallSource(configuration, lambda: site.files, _describe)
-        for resources in self._source.fixed_resources:
-            site.backend.check(resources)
-        work = Work("Executor", "executor", os.urandom(8), name)
-        self._thread = _DriverThread(site, self._source, work)
-        self._thread.begin()
-        weakref.finalize(self, self._source.close)
+        joined = ExecutorRun.joined(configuration, name) if caches else None
+        self._run = run = joined or ExecutorRun(configuration, name, caches=caches)
+        self._hold = run.hold()
+        if joined:
+            _fit_to_run(configuration, joined.configuration, f"{where}: run {name}")
+        if caches and initializer:
+            keys, data = run.shared.open_keys(), workers.initializer
+            with blaming(where):
+                keyed = keys.of(
+                    initializer, initargs, {}, data, configuration.settings, monotonic()
+                )
+            workers = workers._replace(keyed=keyed)
+        self._maker = self._checked_maker(configuration, workers, caches)
+        self._others: list[tuple[Layer, TaskMaker]] = []  # that `options` has made
+        self._own_futures: set[Future[Any]] | None = None  # unresolved, if `options` made this one
+        self._is_shut_down = False
+        if progress:
+            run.show_progress()
+        if joined:
+            run.source.note_wait()
+        else:
+            run.begin()
+
+    def options(self, **settings: Unpack[CallSettings]) -> "Executor":
+        """Return an executor with these settings over this one's, in the same run and its limits.
+
+        Shutting that one down waits for its own calls, and leaves this one open.
+        """
+        where = f"{callers_line()}: options"
+        layer = _layer_of(settings, where)
+        for name in (n for n in layer if DEFINITIONS[n].scope is Scope.RUN):
+            raise SwathError(f"{where}: {name!r} holds for a whole run. Give it to Executor.")
+        if layer.get("cache") and not self._maker.caches:
+            raise SwathError(f"{where} can only turn the cache off. Give cache=True to Executor.")
+        maker = next((maker for known, maker in self._others if known == layer), None)
+        if not maker:
+            own = self._maker.configuration
+            configuration = structs.replace(own, settings=own.for_process("", layer))
+            refuse_placeholders(configuration.settings, in_check=True)
+            caches = bool(layer.get("cache", self._maker.caches))
+            maker = self._checked_maker(configuration, self._maker.workers, caches)
+            self._others.append((layer, maker))
+        other = copy.copy(self)
+        other._maker, other._others, other._own_futures = maker, [], set()
+        return other
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         """Schedule `fn(*args, **kwargs)`, with the values that they all have now."""
-        self._source.raise_if_closed()
+        source = self._run.source
+        self._raise_if_closed()
+        self._run.note_call()
         try:
-            return self._source.add(fn, args, kwargs)
+            future: Future[T] = source.add(self._maker.call(fn, args, kwargs, source.awaited_at))
         except Mistake as error:
             raise blame(error, f"{callers_line()}: submit") from None
         except Exception as error:
-            self._source.raise_if_closed()
-            failed: Future[T] = Future()
-            failed.set_exception(error)
-            return failed
+            self._raise_if_closed()
+            future = Future()
+            future.set_exception(error)
+        if self._own_futures is not None:
+            self._own_futures.add(future)
+            future.add_done_callback(self._own_futures.discard)
+        return future
+
+    def map(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        **more: Any,
+    ) -> Iterator[T]:
+        """Call `fn` on each item, and yield the results in order. `chunksize` changes nothing."""
+        if more or not self._maker.caches:
+            return super().map(fn, *iterables, timeout=timeout, chunksize=chunksize, **more)
+        give_up = None if timeout is None else monotonic() + timeout
+        futures = deque(self.submit(fn, *args) for args in zip(*iterables, strict=False))
+        return _results_of_cached(futures, give_up)
+
+    def cancel(self, future: Future[Any]) -> bool:
+        """End one call, queued or running, and no other. Return False if it had finished."""
+        if not (self._run.source.cancel(future) or (isinstance(future, Future) and future.done())):
+            raise SwathError(
+                f"{callers_line()}: cancel: {brief(future)} is no future of this executor."
+            )
+        return future.cancelled()
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Take no more calls. `cancel_futures` also takes back those that are queued."""
-        self._source.close(cancel=cancel_futures)
-        if wait:
-            self._thread.wait()
+        self._close(cancel_futures)
+        try:
+            if wait:
+                self._wait()
+        except KeyboardInterrupt:
+            if not ipython.shell():  # where the program goes on, and may wait again
+                self._cancel_all()
+            raise
 
     def __exit__(
         self,
@@ -92,70 +175,107 @@ class Executor(concurrent.futures.Executor):
         trace: TracebackType | None,
     ) -> None:
         if isinstance(error, KeyboardInterrupt):
-            self._thread.interrupt()
-        self.shutdown()
-
-
-class _DriverThread(threading.Thread):
-    """Runs an executor's driver. It never refers to the executor, so a dropped one shuts down."""
-
-    def __init__(self, site: Site, source: CallSource, work: Work) -> None:
-        super().__init__(name="swath-driver", daemon=True)
-        self._site = site
-        self._source = source
-        self._work = work
-        self._driver: Future[Driver] = Future()
-        self._over = threading.Event()  # Ctrl-C can leave `join` believing that a thread has ended
-
-    @explaining_faults()
-    def begin(self) -> None:
-        """Raises what keeps the run from starting."""
-        self.start()
-        self._driver.result()
-        atexit.register(self._at_exit, os.getpid())
-
-    def interrupt(self) -> None:
-        self._driver.result().interrupt()
-
-    def wait(self) -> None:
-        if threading.current_thread() is self:  # from a future's callback
+            self._cancel_all()
             return
         try:
-            self._over.wait()
+            self._close(cancel_futures=False)
+            self._wait()
         except KeyboardInterrupt:
-            self.interrupt()
-            self._over.wait()
+            self._cancel_all()
             raise
-        finally:
-            atexit.unregister(self._at_exit)
 
-    def run(self) -> None:
-        reason = None
-        try:
-            with open_driver(self._site, self._source, self._work) as driver:
-                self._driver.set_result(driver)
-                if driver.run().ending == "stopped":
-                    reason = 'a call failed, and on_error is "stop".'
-        except BaseException as error:
-            reason = str(error) or repr(error)
-            if not self._driver.done():
-                self._driver.set_exception(error)
-        finally:
-            try:
-                self._source.abandon(
-                    partial(Broken, f"the run ended: {reason}") if reason else None
-                )
-            finally:
-                self._over.set()
+    def _checked_maker(
+        self, configuration: Configuration, workers: Workers, caches: bool
+    ) -> TaskMaker:
+        """Fit the settings to the site, or refuse them now: the driver would end the whole run."""
+        if self._run.site.limits.machine and configuration.settings.linger is None:
+            warm = configuration.settings.replace(linger=math.inf)
+            configuration = structs.replace(configuration, settings=warm)
+        maker = TaskMaker(self._run.shared, configuration, workers, caches)
+        if resources := maker.fixed_resources:
+            process = ProcessInfo("", configuration.settings, Kind.CALL)
+            silent = structs.replace(self._run.site, say=lambda _: None)  # the driver will say it
+            Shapes(silent).of(Task(process, 0, b"", resources))
+        return maker
 
-    def _at_exit(self, pid: int) -> None:
-        """Wait for what is pending, as the standard executors do, but not after Ctrl-C."""
-        if pid == os.getpid():
-            if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
-                self.interrupt()
-            self._source.close()
-            self.wait()
+    def _raise_if_closed(self) -> None:
+        self._run.source.raise_if_closed()
+        if self._is_shut_down:
+            raise after_shutdown()
+
+    def _close(self, cancel_futures: bool) -> None:
+        self._is_shut_down = True
+        if self._own_futures is None:
+            self._run.source.close(cancel=cancel_futures)
+        elif cancel_futures:
+            for future in self._own_futures.copy():
+                future.cancel()
+
+    def _wait(self) -> None:
+        if self._own_futures is None:
+            self._run.wait()
+        elif not self._run.is_own_thread():
+            concurrent.futures.wait(self._own_futures.copy())
+
+    def _cancel_all(self) -> None:
+        """Cancel the jobs after an interrupt, unless a restarted kernel is to take them over."""
+        if self._run.can_be_taken_over and ipython.interrupted_to_restart():
+            return
+        self._is_shut_down = True
+        if self._own_futures is None:
+            self._run.interrupt()
+            self._run.wait()
+        for future in list(self._own_futures or ()):
+            self._run.source.cancel(future)
 
 
-def _describe(outcome: Outcome) -> str:
-    return f"call {outcome.index}, {one_line(outcome.label)}, {what_happened(outcome.result)}"
+def _layer_of(settings: Mapping[str, object], where: str) -> Layer:
+    layer = parse_layer(settings, where)
+    for name in (n for n in layer if n not in _ALSO_FOR_CALLS and DEFINITIONS[n].scope in _OTHERS):
+        raise SwathError(f"{where}: only {_OTHERS[DEFINITIONS[name].scope]} have {name!r}.")
+    if layer.get("cache") == "content":
+        raise SwathError(f'{where}: only a workflow has cache="content". Give cache=True.')
+    return layer
+
+
+def _workers(
+    initializer: object, initargs: tuple[object, ...], most_calls: int | None, where: str
+) -> Workers:
+    if most_calls is not None:
+        with explaining(f"{where}: max_tasks_per_child"):
+            most_calls = parse_count(most_calls)
+    if initializer is None:
+        return Workers(b"", most_calls)
+    if not callable(initializer):
+        raise SwathError(
+            f"{where}: initializer is {brief(initializer)}, which cannot be called. "
+            "Give the function itself, and its arguments as initargs."
+        )
+    with explaining(f"{where}: the initializer cannot be sent to the nodes", Exception):
+        return Workers(calls.pickled((initializer, initargs)), most_calls)
+
+
+def _fit_to_run(configuration: Configuration, runs_own: Configuration, where: str) -> None:
+    """Prepare a configuration for a run that has begun, or refuse it."""
+    for name in (n for n, each in DEFINITIONS.items() if each.scope is Scope.RUN):
+        if getattr(configuration.settings, name) != getattr(runs_own.settings, name):
+            raise SwathError(
+                f"{where} still goes on in this process, with another value of {name}. "
+                "Shut that executor down first, or give this one another name."
+            )
+    if runs_own.expand:
+        configuration.expand_images_with(runs_own.expand)
+
+
+def _results_of_cached(futures: deque[Future[T]], give_up: float | None) -> Iterator[T]:
+    """Yield results as `map` does, but cancel no call at an interrupt: it can be collected."""
+    try:
+        while futures:
+            yield futures[0].result(None if give_up is None else give_up - monotonic())
+            futures.popleft()
+    except KeyboardInterrupt:
+        futures.clear()
+        raise
+    finally:
+        for future in futures:
+            future.cancel()

@@ -9,7 +9,7 @@ import select
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TextIO
 
 STDOUT, STDERR = 1, 2
@@ -53,15 +53,16 @@ class _Screen:
         """Share the screen within this block, also with what Python code prints."""
         with ExitStack() as stack:
             stack.callback(self._release)
-            for descriptor, stream, original, redirect in (
-                (STDOUT, sys.stdout, sys.__stdout__, redirect_stdout),
-                (STDERR, sys.stderr, sys.__stderr__, redirect_stderr),
+            for descriptor, name, stream, original in (
+                (STDOUT, "stdout", sys.stdout, sys.__stdout__),
+                (STDERR, "stderr", sys.stderr, sys.__stderr__),
             ):
                 if os.path.sameopenfile(descriptor, STDERR):
                     self._descriptors.append(descriptor)
                     if stream is original and stream is not None:  # or it leads elsewhere
                         stream.flush()
-                        stack.enter_context(redirect(_through_screen(stream, descriptor)))
+                        setattr(sys, name, ours := _through_screen(stream, descriptor))
+                        stack.callback(_put_back, name, ours, stream)
             yield
 
     def _release(self) -> None:
@@ -89,6 +90,11 @@ class _ScreenFile(io.FileIO):
 def _through_screen(stream: TextIO, descriptor: int) -> TextIO:
     file = _ScreenFile(descriptor, "w", closefd=False)
     return io.TextIOWrapper(file, stream.encoding, stream.errors, write_through=True)
+
+
+def _put_back(name: str, ours: TextIO, original: TextIO) -> None:
+    if getattr(sys, name) is ours:  # or another thread has redirected it meanwhile
+        setattr(sys, name, original)
 
 
 def _tell(text: str) -> None:

@@ -10,7 +10,7 @@ import struct
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import attrgetter
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType
@@ -19,7 +19,7 @@ from typing import Any
 import cloudpickle
 
 from swath.flow.files import File, Names, map_files
-from swath.flow.workers import pools
+from swath.flow.workers import kept_globals, pools
 from swath.flow.workers.bodies import guard_inputs, run_body
 from swath.formats import fields
 
@@ -32,7 +32,7 @@ TRAVELLING_MODULES = ("__main__", WORKFLOW_MODULE)  # workers cannot import thes
 SCALARS = frozenset({int, float, str, bytes, bool, type(None)})
 _LONGEST_MESSAGE = 1000
 _CALL = struct.Struct("<I3Q")  # how `fields.join` begins the body of an executor's call
-_NO_VALUES: Values = {}
+NO_VALUES: Values = {}
 
 
 # In the driver
@@ -75,6 +75,8 @@ class ArgumentPickler(cloudpickle.Pickler):  # type: ignore[misc]
             reduced: Any = _cached, (value.__wrapped__, value.cache_parameters())
         else:
             reduced = super().reducer_override(value)
+            if type(value) is FunctionType and reduced is not NotImplemented:
+                reduced = *reduced[:-1], partial(kept_globals.set_up, reduced[-1])
         module, name = value.__module__, value.__qualname__
         if reduced is NotImplemented or getattr(sys.modules.get(module), name, None) is not value:
             return reduced
@@ -133,7 +135,7 @@ class ProcessProgram:
         _publish_scope(self.function)
         pools.keep_definitions()
 
-    def __call__(self, body: bytes, values: Values = _NO_VALUES) -> Reply:
+    def __call__(self, body: bytes, values: Values = NO_VALUES) -> Reply:
         _inputs.clear()
         try:
             arguments = pools.load_call(self._arguments, body, values)
@@ -144,7 +146,7 @@ class ProcessProgram:
                 guard_inputs(_inputs)
             value = run_body(self.function, (), arguments)
         except BaseException as error:
-            return False, b"", _report(error)[0]
+            return False, b"", report(error)[0]
         try:
             return True, _result(value, in_scratch=True) if self.keeps_value else b"", ""
         except Exception as error:
@@ -172,7 +174,7 @@ class StoredProgram:
         try:
             program = self._loaded(values)
         except Exception as error:
-            return False, b"", _report(error)[0]
+            return False, b"", report(error)[0]
         return program(body, values)
 
     def _arguments(self, body: bytes, values: Values) -> Any:
@@ -185,13 +187,13 @@ class StoredProgram:
         return self._program
 
 
-def run_call(body: bytes, values: Values = _NO_VALUES) -> Reply:
+def run_call(body: bytes, values: Values = NO_VALUES) -> Reply:
     """Make one call of an `Executor`."""
     try:
         value = run_body(*pools.load_call(_function_and_arguments, body, values))
         return True, _result(value), ""
     except BaseException as error:
-        message, trace = _report(error)
+        message, trace = report(error)
         try:
             raised = _result(error)
         except Exception:
@@ -260,7 +262,7 @@ def _publish_scope(function: Any) -> None:
         pools.publish_scope(name, scope)
 
 
-def _report(error: BaseException) -> tuple[str, str]:
+def report(error: BaseException) -> tuple[str, str]:
     """Print its traceback, and return that after a summary."""
     from swath.flow.mistakes import users_traceback
 

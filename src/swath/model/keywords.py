@@ -96,7 +96,12 @@ class CommandSettings(RunScope, TasksScope, CommandsScope):
     """`swath.submit` and `swath.attach` take these settings."""
 
 
-class ExecutorSettings(RunScope, TasksScope, total=False):
-    """`swath.Executor` takes these settings."""
+class CallSettings(TasksScope, total=False):
+    """`Executor.options` takes these settings."""
 
+    cache: Switch | None
     echo: Switch | None
+
+
+class ExecutorSettings(RunScope, CallSettings):
+    """`swath.Executor` takes these settings."""

@@ -2,6 +2,8 @@
 
 import os
 import stat
+import sys
+import termios
 import threading
 from collections import Counter
 from contextlib import suppress
@@ -103,8 +105,8 @@ class Display:
     def _draw(self, progress: Progress, age: float) -> None:
         self._forecast.note(progress, age)
         if self._redraws:
-            with suppress(OSError):
-                if os.tcgetpgrp(2) == os.getpgrp():  # or it would draw over the shell's prompt
+            with suppress(OSError, termios.error):
+                if not _may_show_a_prompt():
                     height = os.get_terminal_size(2).lines or 24
                     screen.set_footer(draw_table(progress, self._forecast, age, height))
         elif age >= self._line_due:
@@ -116,6 +118,12 @@ def _can_redraw() -> bool:
     """Say whether to draw a table. A program that we pipe to may write to the terminal too."""
     is_piped = stat.S_ISFIFO(os.fstat(1).st_mode)
     return os.isatty(2) and os.environ.get("TERM", "dumb") != "dumb" and not is_piped
+
+
+def _may_show_a_prompt() -> bool:
+    """Say whether a shell has the terminal, or this program is interactive and edits a line."""
+    is_editing = hasattr(sys, "ps1") and not termios.tcgetattr(2)[3] & termios.ICANON
+    return is_editing or os.tcgetpgrp(2) != os.getpgrp()
 
 
 def _ended(counts: Counter[str]) -> int:

@@ -151,7 +151,12 @@ def test_a_run_that_stops_leaves_no_future_waiting():
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"cache": True}, "only the processes of a workflow"),
+        ({"publish": "results"}, "only the processes of a workflow"),
+        ({"cache": "content"}, "Give cache=True"),
+        ({"initializer": 3}, "cannot be called"),
+        ({"initializer": print, "initargs": "text"}, "must be a tuple"),
+        ({"initializer": print, "initargs": [threading.Lock()]}, "cannot be sent to the nodes"),
+        ({"max_tasks_per_child": 0}, "not a whole number"),
         ({"stage_in": "a"}, "only commands have"),
         ({"memroy": "1G"}, "Did you mean 'memory'"),
         ({"cpus": 10**6}, "more than this machine has"),

@@ -1,5 +1,6 @@
 """Each example, as it stands, here and on real Slurm."""
 
+import math
 import re
 import runpy
 from concurrent.futures import ThreadPoolExecutor
@@ -90,6 +91,18 @@ def test_alignment_gives_what_its_commands_give_by_hand(site, user):
     for patient in ("p1", "p2"):
         assert len(by_hand := alignments(f"{patient}.bam")) == 4000
         assert alignments(f"{results}/{patient}.bam") == by_hand
+
+
+def test_the_search_finds_what_a_thread_pool_finds_and_then_runs_nothing(user, capsys):
+    example = runpy.run_path(EXAMPLES / "search.py")
+    with ThreadPoolExecutor(1, initializer=example["load_data"], initargs=(0,)) as pool:
+        example["search"](pool)
+    expected = capsys.readouterr().out.splitlines()
+    losses = [float(line.split()[3]) for line in expected]
+    assert len(losses) == 4 and losses[-1] < losses[0] < math.log(2)
+    for state in ("done", "reused"):
+        assert user.run(user.python, EXAMPLES / "search.py").lines == expected
+        assert user.status("search")["tasks"][state] == 24
 
 
 def test_the_sweep_gives_what_a_thread_pool_gives(user, capsys):

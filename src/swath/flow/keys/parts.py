@@ -103,7 +103,9 @@ class KeyMaker:
         parameters: Parameters,
         settings: Settings,
         constants: Mapping[str, Any],
+        folder: str = "",
     ) -> None:
+        """`folder` is where the tasks run, unless each has a folder of its own."""
         self._run = run
         self._constants = constants
         self._folder = os.getcwd() + os.sep
@@ -112,7 +114,9 @@ class KeyMaker:
         values = {each: getattr(settings, each) for each in SETTINGS_IN_KEY}
         self._code_and_settings = {f"setting {each}": value for each, value in values.items()}
         self._code_and_settings["code"] = None if is_script else function
-        self.reach = reach = Reach(run, name, function, list(values.values()), constants, is_script)
+        self.reach = reach = Reach(
+            run, name, function, list(values.values()), constants, is_script, folder
+        )
         self.scripts = NamedScripts(run, name, settings)
         run.stamps.look_ahead(map(content_of, reach.constants.files))
         paths = [each for each in parameters.defaults.values() if not isinstance(each, str)]

@@ -46,6 +46,7 @@ class Reach:
         settings: list[Any],
         constants: Mapping[str, Any],
         is_script: bool,
+        folder: str = "",
     ) -> None:
         self._modules = modules = run.modules
         self._watch = run.watch
@@ -57,7 +58,8 @@ class Reach:
         )
         self._of_texts = lru_cache(256)(self._find_of_texts)
         self._loaded = lru_cache(256)(self._fingerprint_loaded)
-        self._fingerprints = Fingerprints(modules, function)
+        self._fingerprints = Fingerprints(modules, function, folder)
+        self.forget_definitions = self._fingerprints.forget_definitions
         self._code_of = lru_cache(256)(partial(ReachedCode, modules))
         # A script counts as it is written out, so its function does not.
         common = [None if is_script else function, settings], constants

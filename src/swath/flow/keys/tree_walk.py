@@ -56,7 +56,9 @@ class Fingerprint(NamedTuple):
 class WalkCache:
     """Keeps what all the walks for one process in one run share, so that code is hashed once."""
 
-    def __init__(self, modules: Modules, function: Callable[..., Any]) -> None:
+    def __init__(self, modules: Modules, function: Callable[..., Any], folder: str = "") -> None:
+        """`folder` is where the tasks run, unless each has a folder of its own."""
+        self.folder = folder
         self.modules = modules
         self.function = function
         self.homes = {getattr(function, "__module__", ""), *TRAVELLING_MODULES}
@@ -64,6 +66,9 @@ class WalkCache:
         self.names_used = functools.cache(names_used)
         self.usage_of = functools.cache(usage_of)
         self._known: dict[tuple[int, int], tuple[object, Fingerprint]] = {}
+
+    def forget_definitions(self) -> None:
+        self._known.clear()
 
     def of_definition(self, value: type | FunctionType, details: int) -> Fingerprint:
         if (known := self._known.get((id(value), details))) is None:
@@ -172,6 +177,8 @@ class TreeWalk:
         )
 
     def _note_text(self, value: object, name: str, owners: tuple[str, ...] = ()) -> None:
+        if self._cache.folder and isinstance(value, PurePath):
+            value = PurePath(self._cache.folder, value)
         is_path = isinstance(value, PurePath) and value.is_absolute()
         if not isinstance(value, str | PurePath) or not 0 < len(text := str(value)) <= LONGEST_NAME:
             return

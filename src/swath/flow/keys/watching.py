@@ -12,6 +12,7 @@ from swath.model.tasks import Published, PublishedFiles
 # Among the published files, a place that starts so is a note on a script. Its size is 1 if the
 # script changed during the last run that named it.
 _NOTE = "changed:"
+_CURE = "hold the path as a str, or declare an output and publish it"
 
 
 class FileWatch:
@@ -51,7 +52,7 @@ class FileWatch:
         note = self._published.at(_NOTE + script)
         return bool(note and note.size)
 
-    def finish(self, say: Callable[[str], None]) -> None:
+    def finish(self, say: Callable[[str], None], cure: str = _CURE) -> None:
         """Say which tasks will not be reused, and remember the scripts that have changed."""
         changed = [each for each, state in self._states.items() if self._look(*each) != state]
         for path, (process, state) in self._scripts.items():
@@ -61,7 +62,6 @@ class FileWatch:
                 self._published.add(_NOTE + path, Published(_NOTE + path, "", int(has_changed), ""))
         if changed:
             process, path = changed[0]
-            cure = "hold the path as a str, or declare an output and publish it"
             if path in self._scripts:
                 cure = "keep it in that task's own folder"
             say(

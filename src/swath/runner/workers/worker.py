@@ -83,6 +83,8 @@ def _serve(
     pid, attempt_before, read = os.getpid(), None, requests.read
     values: dict[bytes, bytes] = {}  # that calls share, by name
     cpu, _, faults = _usage()
+    # An executor's program may have these.
+    initialize, is_spent = getattr(program, "initialize", None), getattr(program, "is_spent", None)
     while front := read(REQUEST.size):
         tag, index, attempt, folder_bytes, body_bytes, extras_bytes = REQUEST.unpack(front)
         folder, body, outputs = read(folder_bytes), read(body_bytes), b""
@@ -95,6 +97,9 @@ def _serve(
             streams.renew(pipes.split())
             values.update(zip(news[::2], news[1::2]))
             values = {name: data for name, data in values.items() if data}
+        if initialize:  # unwatched, so that its changes stay
+            initialize(values)
+            initialize = None
         os.chdir(folder)
         changes.watching = True
         succeeded, value, message = program(body, values) if values else program(body)
@@ -111,7 +116,7 @@ def _serve(
             flags |= IS_LAST * is_last
             if complaint:
                 flags, value, message = IS_LAST | OUTPUT_UNSAFE, b"", complaint
-        if not (changes.undo() & streams.restore(outputs != b"")):
+        if not (changes.undo() & streams.restore(outputs != b"")) or (is_spent and is_spent()):
             flags |= IS_LAST
         cpu_before, faults_before = cpu, faults
         cpu, peak, faults = _usage()
