@@ -140,7 +140,7 @@ class CheckedRun:
         word = os.path.basename(command.split()[0]) if command else "commands"
         # A name must go on meaning this run, even if the same command is submitted again.
         self._work = Work(f"submit {command}".strip(), word, os.urandom(8), name)
-        self._stem = self._work.stem(site.folder)
+        self._stem = self._work.stem(site)
         if resume:
             Runs(configuration, site).notice_endings()
         self.predecessors = Predecessors(site, after, after_each, after_any)
@@ -153,6 +153,7 @@ class CheckedRun:
             ordered=False,
             prints=False,
             files=site.files_to_send,
+            project=site.project,
         )
         self.launch = Launch(site, source, self.predecessors, values.length if values else 1)
         if after_any and not self.predecessors.cancel_reason:

@@ -30,6 +30,7 @@ from swath.sites.base import Site
 from swath.state import entries
 from swath.store import detached, journal, leases
 from swath.store.layout import Store, check_name
+from swath.store.project import remember_project, runs_of_original
 from swath.transport.clock import Clock
 
 if TYPE_CHECKING:
@@ -50,11 +51,13 @@ class Work(NamedTuple):
     is_partial: bool = False  # likewise
     says_why: bool = False  # when it reruns what an earlier run had finished
 
-    def stem(self, folder: str) -> str:
+    def stem(self, site: Site) -> str:
         if self.name is not None:
             return check_name(self.name)
         word = re.sub(r"[^A-Za-z0-9_]+", "-", self.word).strip("-")[:20] or "run"
-        return f"{word}-{make_key(os.fsencode(os.path.realpath(folder)), self.identity).hex()[:6]}"
+        folder = site.project.folder_in_key(os.path.realpath(site.folder))
+        identity = site.project.in_key(os.fsdecode(self.identity))
+        return f"{word}-{make_key(os.fsencode(folder), os.fsencode(identity)).hex()[:6]}"
 
 
 class Stoppable(Protocol):
@@ -142,8 +145,9 @@ def callers_folder() -> str:
 
 
 def hold_run(site: Site, work: Work) -> leases.Lease:
-    stem = work.stem(site.folder)
+    stem = work.stem(site)
     site.store.id  # noqa: B018 - makes the store, or finds that it cannot
+    remember_project(site.store)
     claim = entries.Claim(
         version=journal.VERSION,
         time=site.clock.time(),
@@ -159,7 +163,14 @@ def hold_run(site: Site, work: Work) -> leases.Lease:
     )
     exclusive = work.adopt or work.name is not None
     return leases.claim_run(
-        site.store, stem, claim, site.clock, site.say, adopt=work.adopt, exclusive=exclusive
+        site.store,
+        stem,
+        claim,
+        site.clock,
+        site.say,
+        adopt=work.adopt,
+        exclusive=exclusive,
+        copied=runs_of_original(site.store, site.project),
     )
 
 

@@ -127,5 +127,5 @@ def open_source(
         labels = (configuration.for_process(each.name, each.layer).label for each in definitions)
         check_tables(configuration, labels, site.store)
     configuration.place = Placer(site, configuration).place
-    shared = WorkflowRun(configuration, site.folder, site.files, say, reuse=not fresh)
+    shared = WorkflowRun(configuration, site.folder, site.files, say, not fresh, site.project)
     return FlowSource(ends, shared, keep_results=keep_results)

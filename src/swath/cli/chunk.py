@@ -69,14 +69,23 @@ def chunk_command(
     if record_start is not None:
         cutting = _with_record_start(cutting, record_start)
     site = open_site(configuration)
-    whole = ChunkInput(input_path, site.folder)
+    whole = ChunkInput(input_path, site.folder, site.project)
     if header:
         whole.check_header()
     if cutting.record_start:
         whole.check_record_start(cutting.record_start)
     output = ChunkOutput(output_path, whole.status)
     target = None if dry_run else output
-    source = ChunkSource(command, whole, cutting, target, configuration, site.folder, resume=resume)
+    source = ChunkSource(
+        command,
+        whole,
+        cutting,
+        target,
+        configuration,
+        site.folder,
+        resume=resume,
+        project=site.project,
+    )
     identity = os.fsencode("\0".join(["chunk", command, whole.name]))
     work = Work(f"chunk {command}", os.path.basename(command.split()[0]), identity, name, resume)
     if dry_run and whole.needs_spool:

@@ -73,6 +73,7 @@ def map_command(
         tags=tag,
         follows_output=line_buffer,
         files=site.files_to_send,
+        project=site.project,
     )
     word = os.path.basename(command.split()[0]) if command else "commands"
     work = Work(f"map {command}".strip(), word, os.fsencode(f"map {command}"), name, adopt=resume)

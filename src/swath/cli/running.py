@@ -24,7 +24,7 @@ class Exit(IntEnum):
 
 
 def show_dry_run(site: Site, source: TaskSource, work: Work) -> Exit:
-    first = preview(site, source, work.stem(site.folder), work.feeders or {})
+    first = preview(site, source, work.stem(site), work.feeders or {})
     sys.stdout.buffer.write(describe_preview(first))
     sys.stdout.buffer.flush()
     return Exit.OK

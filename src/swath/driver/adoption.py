@@ -8,9 +8,11 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 
+from swath.driver.moved_results import names_former_folder
 from swath.driver.pool import Pool
 from swath.formats.causes import Cause
 from swath.model.tasks import KEY_BYTES
+from swath.sites.base import Site
 from swath.state import entries
 from swath.state.run import EndedAttempt, RunState
 from swath.store.leases import Lease, this_host
@@ -26,7 +28,7 @@ class Adoption:
         self.verdicts: dict[int, EndedAttempt] = {}  # the final ones, by task
         self.released: list[EndedAttempt] = []  # those whose tasks have just been given
         self._state = state
-        self._outputs = outputs
+        self.outputs = outputs
         self._by_identity: dict[tuple[bytes, int], int] = {}
         self.count = 0  # of their tasks, which have the lowest numbers
 
@@ -39,7 +41,7 @@ class Adoption:
         """Of the `forced` processes, take only the tasks of a driver that forced them too."""
         state, now, is_our_clock = self._state, clock.now(), False
         unwanted = set(forced)
-        for entry in replay(lease.store, lease.run, state, self._outputs, lease.number):
+        for entry in replay(lease.store, lease.run, state, self.outputs, lease.number):
             if isinstance(entry, entries.Claim):
                 is_our_clock = entry.host == this_host()
             elif isinstance(entry, entries.Graph):
@@ -78,12 +80,14 @@ class Adoption:
             task = self._by_identity.pop((key, places.pop()), None)
         return task
 
-    def is_spoilt(self, task: int) -> bool:
+    def is_spoilt(self, task: int, site: Site) -> bool:
         """Say whether a task has ended with nothing to deliver, and must run as a new one."""
         if task not in self.verdicts:
             return False
         result = self.verdicts[task].result
-        return result.cause is Cause.CANCELLED or not self._outputs.is_readable(result.output)
+        if result.cause is Cause.CANCELLED or not self.outputs.is_readable(result.output):
+            return True
+        return names_former_folder(result, site, self.outputs)
 
     def knows(self, key: bytes) -> bool:
         """Say whether an earlier driver was given a task with this key, which may be untaken."""

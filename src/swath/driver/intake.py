@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import groupby
 from typing import Protocol
 
@@ -10,6 +11,7 @@ from msgspec import Struct, structs
 
 from swath.driver.adoption import Adoption
 from swath.driver.checkpoints import Checkpoints, check_site
+from swath.driver.moved_results import names_former_folder
 from swath.formats import spec
 from swath.model.errors import SchedulerError, SwathError
 from swath.model.resources import Resources
@@ -137,6 +139,9 @@ class Intake(Struct):
         wanted = [(task.key, task.place) for task in tasks if task.reuse]
         earlier = iter(self._earlier().take(wanted) if wanted and self._earlier else ())
         successes = [next(earlier, None) if task.reuse else None for task in tasks]
+        if (site := self._sites[""]).project.former:
+            is_wrong = partial(names_former_folder, site=site, outputs=self._adoption.outputs)
+            successes = [None if each and is_wrong(each[1]) else each for each in successes]
         # Every shape and spec is made before any is journalled, so that a refusal hides no success.
         done = [task for task, found in zip(tasks, successes, strict=True) if found]
         to_run = [task for task, found in zip(tasks, successes, strict=True) if not found]
@@ -171,7 +176,7 @@ class Intake(Struct):
         number = self._postponed.pop(identity, None)
         if number is None and task.key:
             number = adoption.take(*identity)
-        if number is None or adoption.is_spoilt(number):
+        if number is None or adoption.is_spoilt(number, self._sites[""]):
             return False
         ended = adoption.verdicts.get(number)
         if not ended or ended.result.cause:

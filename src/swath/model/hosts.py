@@ -1,6 +1,5 @@
 """This module parses the `host` setting."""
 
-import os
 import re
 from typing import NamedTuple
 
@@ -15,12 +14,6 @@ class Address(NamedTuple):
 
     destination: str  # as ssh takes it
     folder: str  # relative to the home folder
-
-
-def place_in_key(folder: str, host: str | None) -> bytes:
-    """Return the place where a command runs, as its key counts that. `folder` is the caller's."""
-    there = ["", parse_address(host).folder] if host else []
-    return os.fsencode("\0".join([os.path.realpath(folder), *there]))
 
 
 def parse_address(text: str) -> Address:

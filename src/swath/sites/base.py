@@ -27,10 +27,12 @@ from swath.formats.manifest import CANCEL_NOTICE, Chain, Entry, Header, Kind
 from swath.model.errors import StoreError
 from swath.model.jobs import ArrayJob, ElementState, Limits, Phase
 from swath.model.policy import Policy
+from swath.model.project import Project
 from swath.model.settings import Settings
 from swath.model.tasks import StoredFiles
 from swath.state.arrays import Element
 from swath.store.layout import RunName, Store
+from swath.store.project import project_of
 from swath.store.volumes.volume import Volume
 from swath.transport.clock import Clock
 
@@ -107,10 +109,14 @@ class Site(Struct, eq=False, dict=True):
             self.say(text)
 
     @cached_property
+    def project(self) -> Project:
+        return project_of(self.store)
+
+    @cached_property
     def files(self) -> StoredFiles:
         from swath.store.files.folder import FolderFiles
 
-        return FolderFiles(self.store.volume)
+        return FolderFiles(self.store.volume, self.project)
 
     @property
     def files_to_send(self) -> StoredFiles | None:

@@ -9,7 +9,7 @@ tells, or as it is seen while watching. The time in a beat never proves a death.
 """
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from enum import Enum
 from typing import NamedTuple
@@ -188,16 +188,20 @@ def claim_run(
     *,
     adopt: bool,
     exclusive: bool,
+    copied: Container[str] = (),
 ) -> Lease:
     """Take over the unfinished run with this stem if `adopt`, or else start a new one.
 
-    If `exclusive`, a run with this stem whose driver lives is an error.
+    If `exclusive`, a run with this stem whose driver lives is an error. Runs whose folders are
+    `copied` belong to another store, and are left alone.
     """
     watch = DriverWatch(store, clock, claim.host)
     while True:
         runs = store.runs(stem)
         run, number = store.new_name(stem, runs), 1
         for earlier in reversed(runs[-_RUNS_SEARCHED:]):
+            if earlier.folder in copied:
+                break
             seen = watch.look(earlier)
             if seen.life is Life.UNSURE and exclusive:
                 seen = _await_a_sign(watch, earlier, seen, say)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from hashlib import blake2b
 
 from swath.model.errors import SwathError, explaining, say
+from swath.model.project import UNMOVED, Project
 from swath.model.tasks import StoredFiles, make_key
 from swath.tables.opening import Unpacked, format_of, name_of, open_input, pieces_of, with_home
 
@@ -17,7 +18,7 @@ class ChunkInput:
     A plain file is used where it lies. A pipe or a compressed file needs `spool` first.
     """
 
-    def __init__(self, given: str | None, folder: str) -> None:
+    def __init__(self, given: str | None, folder: str, project: Project = UNMOVED) -> None:
         """Open the file that is `given`, or standard input for None or -."""
         given = "-" if given is None else given
         self.name = name_of(given)
@@ -34,7 +35,7 @@ class ChunkInput:
         self.needs_spool = bool(self._content.wrappings) or self.is_a_pipe
         self._check_format()
         self.identity = make_key(
-            os.fsencode(os.path.realpath(self.path)),
+            project.input_in_key(os.path.realpath(self.path)),
             b"%d %d" % (self.status.st_size, self.status.st_mtime_ns),
             # A store may hold parts that were cut from these formats' packed bytes.
             *(kind.encode() for kind in self._content.wrappings if kind != "gzip"),

@@ -10,6 +10,7 @@ from swath.commands.chunk.input import ChunkInput
 from swath.commands.chunk.merging import END, OneHeader
 from swath.commands.chunk.output import ChunkOutput
 from swath.commands.ordered_source import OrderedSource
+from swath.commands.place import Place
 from swath.commands.printer import Printer
 from swath.commands.template import CommandTemplate
 from swath.formats import spec
@@ -17,7 +18,7 @@ from swath.formats.manifest import Kind
 from swath.model.configuration import Configuration
 from swath.model.errors import SwathError, explaining
 from swath.model.feed import ThreadFeed
-from swath.model.hosts import place_in_key
+from swath.model.project import UNMOVED, Project
 from swath.model.rules import resources_by_attempt
 from swath.model.settings import refuse_placeholders
 from swath.model.slips import placeholder_in_shell, runs
@@ -37,6 +38,7 @@ class ChunkSource(OrderedSource[Part]):
         folder: str,
         *,
         resume: bool,
+        project: Project = UNMOVED,
     ) -> None:
         """Check the command and the settings. `output` is None for a dry run."""
         settings = configuration.settings
@@ -49,7 +51,7 @@ class ChunkSource(OrderedSource[Part]):
         self._resources = resources_by_attempt(settings, configuration.rules)
         self._command = _template(command, "the command")
         self._check = _template(settings.check_command, "check")
-        self._folder = place_in_key(folder, settings.host)
+        self._place = Place(folder, settings.host, project)
         self._change: str | None = None
         self._whole = whole
         self._cutting = cutting
@@ -108,7 +110,7 @@ class ChunkSource(OrderedSource[Part]):
         check = os.fsencode(self._check(index + 1)[1])
         label = shown + os.fsencode(f"  # {span}")
         encoded = spec.encode(spec.Spec(label, script, check, inputs, piped=True))
-        work = make_key(b"chunk", self._folder, script, check)
+        work = make_key(b"chunk", *self._place.in_key(script), self._place.paths_in_key(check))
         key = make_key(work, self._whole.identity, b"%d %d %d" % part)
         return Task(self._process, index, encoded, self._resources, key, index, self._resume)
 

@@ -14,13 +14,14 @@ from collections.abc import Sequence
 from swath.commands.map.by_lines import LinePrinting
 from swath.commands.map.values import Row, Values
 from swath.commands.ordered_source import UNFINISHED, OrderedSource
+from swath.commands.place import Place
 from swath.commands.template import CommandTemplate
 from swath.formats import spec
 from swath.formats.manifest import Kind
 from swath.model.configuration import Configuration
 from swath.model.errors import say
 from swath.model.feed import Feed, ThreadFeed
-from swath.model.hosts import place_in_key
+from swath.model.project import UNMOVED, Project
 from swath.model.rules import resources_by_attempt
 from swath.model.settings import refuse_placeholders
 from swath.model.tasks import DriverLink, Outcome, ProcessInfo, StoredFiles, Task, make_key
@@ -43,6 +44,7 @@ class MapSource(OrderedSource[Row]):
         follows_output: bool = False,
         prints: bool = True,
         files: StoredFiles | None = None,
+        project: Project = UNMOVED,
     ) -> None:
         """Check the command. If it is empty, each row is a command. See `Staging` for `files`."""
         settings = configuration.settings
@@ -61,7 +63,7 @@ class MapSource(OrderedSource[Row]):
         if values.columns and self._command and not self._command.names_a_column:
             names = ", ".join(values.columns[:5]) + ", ..." * (len(values.columns) > 5)
             say(f"the table's first row is its header, and gives no task: {names}")
-        self._folder = place_in_key(folder, settings.host)
+        self._place = Place(folder, settings.host, project)
         self._resume = resume
         self._prints = prints  # a detached run has no outputs here, and needs no thread for them
         feed = (ThreadFeed if values.length is None else Feed)(values.rows())
@@ -111,10 +113,11 @@ class MapSource(OrderedSource[Row]):
         check = os.fsencode(self._check.expand(row, index + 1)[1]) if self._check else b""
         mounts = row if self._process.settings.container else ()
         task = spec.Spec(label, os.fsencode(script), check, mounts=mounts)
-        key = make_key(b"command", self._folder, label)
+        key = make_key(b"command", *self._place.in_key(label))
         if self._staging:
             task = self._staging.add_to(task, index, row)
-            key = make_key(key, self._staging.in_key(task))  # the command need not name its files
+            # The command need not name its files.
+            key = make_key(key, self._place.paths_in_key(self._staging.in_key(task)))
         encoded = spec.encode(task)
         return Task(self._process, index, encoded, self._resources, key, index, self._resume)
 
