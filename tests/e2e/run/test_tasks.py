@@ -216,10 +216,11 @@ def test_echo_works_where_standard_output_takes_only_text():
 @pytest.mark.parametrize("size", [1, 100_000])
 def test_a_failed_publication_is_an_error_and_loses_no_work(size):
     channel = writes.options(publish="results")(sample="a", size=size)
-    Path("results").touch()
+    Path("results").mkdir()
+    Path("results/out").touch()  # only the output shows that it is in the way
     with pytest.raises(SwathError, match="cannot publish"):
         run(channel)
-    Path("results").unlink()
+    Path("results/out").unlink()
     assert swath.run(channel).reused == 1
     assert Path("results/out/file").stat().st_size == size
 

@@ -95,6 +95,6 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
 
 def _nearest(folder: str) -> str:
     """Return the folder, or the nearest path above it that exists."""
-    while not os.path.lexists(folder):
+    while not os.path.exists(folder):  # a link may lead to a folder that is yet to be made
         folder = os.path.dirname(folder)
     return folder
