@@ -24,6 +24,7 @@ _MODULES = {  # of the commands, in the order of --help
     "cancel": "detached",
     "status": "looking",
     "logs": "looking",
+    "why": "why",
     "debug": "looking",
     "report": "looking",
     "clean": "clean",

@@ -6,6 +6,7 @@ from msgspec import Struct, msgpack
 
 from swath.formats import log
 from swath.formats.causes import Cause
+from swath.model.tasks import NO_OUTPUT
 from swath.store.history import History
 from swath.store.logs.reader import Logs
 
@@ -22,6 +23,7 @@ class AttemptUsage(Struct, gc=False, array_like=True):
     cpu_seconds: float | None = None
     peak_memory_bytes: int | None = None
     cause: Cause | None = None
+    output: int = NO_OUTPUT
 
     @property
     def succeeded(self) -> bool:
@@ -32,19 +34,22 @@ _ENCODER, _DECODER = msgpack.Encoder(), msgpack.Decoder(AttemptUsage)
 
 
 def read_attempts(history: History) -> Iterator[AttemptUsage]:
-    if not history.claims:
-        return
-    logs = Logs(history.store.volume, history.run, history.claims[0].salt, history.outputs)
+    if history.claims:
+        salt = history.claims[0].salt
+        yield from attempts_in(Logs(history.store.volume, history.run, salt, history.outputs))
+
+
+def attempts_in(logs: Logs) -> Iterator[AttemptUsage]:
     elements: dict[log.Writer, log.ElementStart] = {}
     running: dict[log.Writer, dict[int, AttemptUsage]] = {}
-    for writer, record, _ in logs.read_all():
+    for writer, record, output in logs.read_all():
         if type(record) is log.TaskStart:
             running.setdefault(writer, {})[record.task] = AttemptUsage(
                 record.task, record.attempt, writer.array, elements.get(writer), record.time
             )
         elif type(record) is log.TaskEnd:
             if used := running.get(writer, {}).pop(record.task, None):
-                used.seconds, used.cause = record.seconds, record.cause
+                used.seconds, used.cause, used.output = record.seconds, record.cause, output
                 used.cpu_seconds = record.cpu_seconds
                 used.peak_memory_bytes = record.peak_memory_bytes
                 yield used

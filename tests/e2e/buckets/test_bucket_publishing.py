@@ -11,6 +11,7 @@ from swath.flow.results.publishing import Publisher, folder_for, path_from
 from swath.formats import trees
 from swath.formats.ownership import Guard
 from swath.formats.spec import Item
+from swath.model.tasks import Record
 from swath.store.files.folder import FolderFiles
 from swath.store.volumes.folder import Folder
 
@@ -32,7 +33,7 @@ def test_a_folder_replaces_what_it_brought_before_and_nothing_else(bucket, tmp_p
         publisher = Publisher(str(tmp_path), files, Guard(), (), lambda: None)
         publisher.inputs_are_known()
         item = Item("tree", packed=trees.pack(str(tree), 1000))
-        publisher.publish([(item, f"{bucket.url}/tree")], "make")
+        publisher.publish([(item, f"{bucket.url}/tree")], "make", Record("", 0, 0))
         publisher.close(pytest.fail, finish=True)
         return bucket.objects()
 
@@ -54,7 +55,11 @@ def test_an_object_that_is_an_input_is_not_replaced_by_a_folders_file(bucket, tm
     (guard := Guard()).protect(f"{bucket.url}/tree/reads")
     files = FolderFiles(Folder(str(tmp_path / "store")))
     publisher = Publisher(str(tmp_path), files, guard, (), lambda: None)
-    publisher.publish([(Item("tree", packed=trees.pack(str(tree), 99)), f"{bucket.url}/tree")], "x")
+    publisher.publish(
+        [(Item("tree", packed=trees.pack(str(tree), 99)), f"{bucket.url}/tree")],
+        "x",
+        Record("", 0, 0),
+    )
     with pytest.raises(SwathError, match="tree/reads: it would replace an input"):
         publisher.close(pytest.fail, finish=True)
     assert bucket.objects() == {"tree/reads": b"raw"}

@@ -92,5 +92,7 @@ def publish(template: Template, task: FlowTask, item: Any, contents: Sequence[Pr
     link = template.process.settings.publish_mode == "link"
     if any(content.temporary for content, _ in targets):
         publish_temporary(run, targets, process, link=link)
-    else:
-        run.publisher.publish([(each.item(), path) for each, path in targets], process, link=link)
+    elif targets:
+        outputs = [(each.item(), path) for each, path in targets]
+        record = run.link.record_of(contents[0].producer.output_ref)
+        run.publisher.publish(outputs, process, record, link=link)

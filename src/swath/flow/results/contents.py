@@ -20,6 +20,7 @@ from swath.formats.checksums import checksums_of
 from swath.formats.log import Stream
 from swath.formats.spec import PACKED_BYTES, Item, decode_outputs
 from swath.model.errors import SwathError
+from swath.model.makers import identity_of_output
 from swath.model.tasks import DriverLink, Outcome, StoredFiles, make_key
 
 _KEPT_IN_MEMORY_BYTES = 256
@@ -178,14 +179,7 @@ class Produced(_InStore):
         self.producer = producer
         self._files = files
         self.temporary: Temporary | None = None
-        # A task need not give the same each time. So a small file counts by its bytes too, and a
-        # large one by the execution that first made it.
-        first = item.lineage.partition(":")[0]
-        if first.startswith("="):
-            self._digest = bytes.fromhex(first[1:])
-        else:
-            which = first.encode() or item.packed
-            self._digest = make_key(producer.key, os.fsencode(item.name), which)
+        self._digest = identity_of_output(producer.key, item)
         self.renew(item)
 
     def renew(self, item: Item) -> None:

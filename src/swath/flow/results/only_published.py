@@ -40,7 +40,8 @@ def publish_temporary(
         else:
             release = run.temporary_files.hold_until_published(content)
             afterwards[content.relative] = partial(copy.note, release)
-    run.publisher.publish(outputs, process, link=link, afterwards=afterwards)
+    record = run.link.record_of(targets[0][0].producer.output_ref)
+    run.publisher.publish(outputs, process, record, link=link, afterwards=afterwards)
 
 
 class _Copy:

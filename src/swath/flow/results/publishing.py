@@ -27,7 +27,8 @@ from swath.formats.paths import expand_path
 from swath.formats.spec import Item
 from swath.formats.walking import folders_above, is_within
 from swath.model.errors import SwathError, explaining
-from swath.model.tasks import Published, StoredFiles
+from swath.model.makers import Maker, note_maker
+from swath.model.tasks import Published, Record, StoredFiles
 from swath.model.units import plural
 
 # Among the published files, a place that starts so is a note on a stored output: its `link_state`.
@@ -70,6 +71,7 @@ class Publisher:
         self,
         outputs: Sequence[tuple[Item, str]],
         process: str,
+        record: Record,
         *,
         link: bool = False,
         afterwards: Mapping[str, Afterwards] | None = None,
@@ -80,10 +82,11 @@ class Publisher:
             if not (target := targets.get(item.name)):
                 continue
             then = afterwards.get(item.name) if afterwards else None
+            maker = Maker(process, item.name, record)
             if item.packed and not is_url(target):
-                self._begin(item, target, process, link, then)
+                self._begin(item, target, maker, link, then)
             else:
-                self._background.start(partial(self._begin, item, target, process, link, then))
+                self._background.start(partial(self._begin, item, target, maker, link, then))
 
     def destinations(self, paths: Mapping[str, str]) -> dict[str, str]:
         """Return where a task's outputs go, but for those that come with another one."""
@@ -140,7 +143,7 @@ class Publisher:
         return target
 
     def _begin(
-        self, item: Item, target: str, process: str, link: bool, then: Afterwards | None
+        self, item: Item, target: str, maker: Maker, link: bool, then: Afterwards | None
     ) -> None:
         try:
             if is_url(target):
@@ -152,28 +155,30 @@ class Publisher:
             with self._lock:
                 for place in (places := [delivery.root, *delivery.file_places]):
                     self._guard.check_new(place)
-            self.claim(places, process)
+            self.claim(places, maker.process)
         except OSError as error:
-            raise self._failure(error, target, process) from None
-        self._deliver(delivery, process, item.path if link else "", then)
+            raise self._failure(error, target, maker.process) from None
+        self._deliver(delivery, maker, item.path if link else "", then)
 
     def _deliver(
-        self, delivery: Delivery, process: str, linked: str, then: Afterwards | None
+        self, delivery: Delivery, maker: Maker, linked: str, then: Afterwards | None
     ) -> None:
         """`linked` is the output's path in the store, if links to it are wanted."""
+        process = maker.process
         try:
             changed = delivery.write(partial(self._make_way, delivery, process))
             # A folder's files are noted anyway, so that one which an early release left is known.
             if changed or delivery.is_folder:
                 for place, state in delivery.states.items():
                     self._files.published.add(place, Published(delivery.root, process, *state))
+            note_maker(self._files.published, delivery.root, maker, is_new=changed)
             if source := linked and self._files.path_here(linked):
                 note = _NOTE + linked
                 self._files.published.add(note, Published(note, "", 0, link_state(source)))
             if then:
                 then(delivery)
         except _NotYet:
-            again = partial(self._deliver, delivery, process, linked, then)
+            again = partial(self._deliver, delivery, maker, linked, then)
             with self._lock:
                 if not self._inputs_known:
                     self._waiting.append((delivery.root, again))

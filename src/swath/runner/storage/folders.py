@@ -19,7 +19,7 @@ from ...formats.spec import OR, PACKED_BYTES, Item, Pattern, encode_outputs
 from ...formats.walking import folders_above, is_within
 from ..endings import CannotStart, OutputError
 from .matching import match_outputs
-from .node_store import NodeStore
+from .node_store import NodeStore, home_of
 from .scratch_root import ScratchRoot
 
 _MOST_FILES_CHECKED = 1000  # in a stored input; every task that takes it would look at each
@@ -75,9 +75,8 @@ class Scratch:
         matches = match_outputs(folder, inputs, patterns, replaced)
         items, contents = {}, {}
         room = PACKED_BYTES
-        # An execution's own path, since an element may run twice.
-        own_name = f"{self._execution:016x}-{task}"
-        home = f"files/{(self._execution + task) % 256:02x}/{own_name}"
+        home = home_of(self._execution, task)
+        own_name = os.path.basename(home)
         lineage = patterns[0].lineage or own_name
         by_name = json.loads(lineage) if lineage.startswith("{") else None
         for name in sorted({name for names in matches for name in names}):
