@@ -39,8 +39,12 @@ def align(n: int):
 def summarise(n: int):
     assert n or "MENDED" in os.environ
 
+@swath.shell(output="calls.vcf", publish="results")
+def call():
+    return "touch calls.vcf"
+
 def main():
-    return swath.Channel(range(4)) | align | summarise
+    return swath.Channel(range(4)) | align | summarise, call()
 """
 BEFORE = {
     "looking": 2 * "swath run failing.py --name pipeline-51c2f0 || [ $? = 1 ]\n"
