@@ -78,7 +78,7 @@ def _run(
     thread = [] if current_thread() is main_thread() else [current_thread().name]
     identity = os.fsencode("\0".join(["swath.run", *script, *thread, *steps]))
     title, word = f"run {', '.join(steps)}", steps[-1] if steps else ""
-    work = Work(title, word, identity, name, not fresh, source.feeders())
+    work = Work(title, word, identity, name, not fresh, source.feeders(), says_why=not quiet)
     # The display takes over sys.stdout, which only one thread can do at a time.
     shown = not (quiet or thread) and sys.stderr is sys.__stderr__ and os.isatty(2)
     with open_driver(site, source, work) as driver:
@@ -119,6 +119,9 @@ def open_source(
     *,
     fresh: bool,
     keep_results: bool,
+    dry_run: bool = False,
+    until: Sequence[str] = (),
+    force: Sequence[str] = (),
 ) -> FlowSource:
     if configuration.processes or configuration.labels:
         from swath.api.stray_tables import check_tables
@@ -127,5 +130,6 @@ def open_source(
         labels = (configuration.for_process(each.name, each.layer).label for each in definitions)
         check_tables(configuration, labels, site.store)
     configuration.place = Placer(site, configuration).place
-    shared = WorkflowRun(configuration, site.folder, site.files, say, not fresh, site.project)
-    return FlowSource(ends, shared, keep_results=keep_results)
+    files = site.files.read_only() if dry_run else site.files
+    shared = WorkflowRun(configuration, site.folder, files, say, not fresh, site.project, dry_run)
+    return FlowSource(ends, shared, keep_results=keep_results, until=until, force=force)

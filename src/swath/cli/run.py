@@ -1,8 +1,9 @@
 """This module defines `swath run`."""
 
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from shlex import join
 from textwrap import indent
 from typing import Any
@@ -60,6 +61,13 @@ def _help_of_workflow(target: str, page: click.HelpFormatter) -> str:
     "--params", metavar="FILE", multiple=True, help="Take values from a TOML, JSON or YAML file."
 )
 @click.option("--fresh", is_flag=True, help="Run every task again, and reuse none.")
+@click.option(
+    "--force", metavar="PROCESS", multiple=True, help="Run this process again, and what follows it."
+)
+@click.option(
+    "--until", metavar="PROCESS", multiple=True, help="Run only this process, and what it needs."
+)
+@click.option("--json", "as_json", is_flag=True, help="With --dry-run, print one JSON object.")
 @quiet_flag
 @run_flags
 @setting_flags(settings_in(Scope.RUN, Scope.TASKS, Scope.WORKFLOW))
@@ -69,6 +77,9 @@ def run_command(
     words: tuple[str, ...],
     params: tuple[str, ...],
     fresh: bool,
+    force: tuple[str, ...],
+    until: tuple[str, ...],
+    as_json: bool,
     quiet: bool,
     name: str | None,
     dry_run: bool,
@@ -79,6 +90,7 @@ def run_command(
     \b
       swath run pipeline.py n_tasks=50 --on slurm
       swath run pipeline.py:qc samples=samples.csv
+      swath run pipeline.py --dry-run --force align --until call
       swath run pipeline.py --help
 
     Each NAME=VALUE is an argument of the function, converted by its annotation. Finished tasks
@@ -87,21 +99,37 @@ def run_command(
     from swath.api.session import Work, callers_folder, open_site
     from swath.api.workflow_file import build_workflow, split_target
     from swath.api.workflows import open_source
-    from swath.cli.running import run_to_end, show_dry_run
+    from swath.cli.running import run_to_end, show_forecast
 
+    if as_json and not dry_run:
+        raise SwathError("--json goes with --dry-run. For a run's state, use swath status --json.")
+    stdout = sys.stdout
+    if as_json:  # what the workflow prints must not spoil it
+        click.get_current_context().with_resource(redirect_stdout(sys.stderr))
     callers_folder()  # if it is gone, the workflow's file must not get the blame
     path, function = split_target(target)
     configuration = configure(flags, path)
     ends = build_workflow(path, function, words, params)
     site = open_site(configuration)
-    source = open_source(ends, configuration, site, fresh=fresh, keep_results=False)
+    source = open_source(
+        ends,
+        configuration,
+        site,
+        fresh=fresh,
+        keep_results=False,
+        dry_run=dry_run,
+        until=until,
+        force=force,
+    )
     files = list(map(os.path.realpath, params))
     identity = os.fsencode("\0".join([os.path.realpath(path), function, *sorted(words), *files]))
     word = os.path.splitext(os.path.basename(path))[0]
     title = join(["run", target, *words, *(f"--params={each}" for each in params)])
-    work = Work(title, word, identity, name, not fresh, source.feeders())
+    work = Work(
+        title, word, identity, name, not fresh, source.feeders(), source.is_partial, not quiet
+    )
     if dry_run:
-        return show_dry_run(site, source, work)
+        return show_forecast(site, source, work, stdout, as_json=as_json)
     try:
         return run_to_end(
             configuration, site, source, work, lambda: source.close(finish=True), quiet=quiet

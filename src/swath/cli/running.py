@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from enum import IntEnum
+from typing import TYPE_CHECKING, TextIO
 
 from swath.api.session import Work, interrupt_on_ctrl_c, open_driver
 from swath.driver.preview import preview
@@ -13,6 +14,9 @@ from swath.model.tasks import TaskSource
 from swath.report.ending import describe_ending, describe_preview
 from swath.report.watching import watching
 from swath.sites.base import Site
+
+if TYPE_CHECKING:
+    from swath.flow.source import FlowSource
 
 
 class Exit(IntEnum):
@@ -24,9 +28,25 @@ class Exit(IntEnum):
 
 
 def show_dry_run(site: Site, source: TaskSource, work: Work) -> Exit:
-    first = preview(site, source, work.stem(site), work.feeders or {})
+    first = preview(site, source, work.stem(site))
     sys.stdout.buffer.write(describe_preview(first))
     sys.stdout.buffer.flush()
+    return Exit.OK
+
+
+def show_forecast(
+    site: Site, source: "FlowSource", work: Work, stdout: TextIO, *, as_json: bool
+) -> Exit:
+    from swath.driver.forecast import forecast
+    from swath.report.forecast import describe_forecast, forecast_as_json
+
+    try:
+        found = forecast(site.pools, source, work.stem(site))
+    finally:
+        source.close(finish=False)
+    stdout.flush()
+    stdout.buffer.write(forecast_as_json(found) if as_json else describe_forecast(found))
+    stdout.buffer.flush()
     return Exit.OK
 
 

@@ -1,7 +1,6 @@
 """A dry run is the real intake and plan with no pool, so nothing is written or submitted."""
 
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from swath.driver.adoption import Adoption
@@ -21,18 +20,9 @@ from swath.store.layout import RunName
 from swath.store.logs.outputs import OutputReader
 from swath.store.spec_cache import SpecCache
 
-_TASKS_SHOWN = 10
+TASKS_SHOWN = 10
 _MOST_TASKS = 200_000
 _PAUSE_SECONDS = 1.0  # input that pauses this long is not waited for
-
-
-class StepPreview(NamedTuple):
-    """This is what a dry run knows of one process of a workflow."""
-
-    name: str
-    feeders: Sequence[str]
-    tasks: int  # that are known
-    more_can_come: bool
 
 
 class Preview(NamedTuple):
@@ -44,7 +34,6 @@ class Preview(NamedTuple):
     job: ArrayJob | None
     submit_command: str
     may_reuse: bool = False
-    steps: Sequence[StepPreview] = ()  # of a workflow
 
 
 class IdleLink:
@@ -72,21 +61,20 @@ class IdleLink:
         return False
 
 
-def preview(
-    site: Site, source: TaskSource, stem: str, feeders: Mapping[str, Sequence[str]]
-) -> Preview:
+def preview(site: Site, source: TaskSource, stem: str) -> Preview:
+    """Look at a command's first tasks. A workflow has `driver.forecast` instead."""
     clock = site.clock
     state = RunState(clock.now, has_source=True)
     volume = site.store.volume
     first: list[Task] = []
 
     def note(_: Site, tasks: Sequence[Task]) -> list[bytes]:
-        first.extend(tasks[: _TASKS_SHOWN - len(first)])
+        first.extend(tasks[: TASKS_SHOWN - len(first)])
         return [b""] * len(tasks)
 
     specs = SpecCache(volume, state.tasks)
     adoption = Adoption(state, OutputReader(volume))
-    intake = Intake(source, state, site.pools, specs, adoption, lambda _: None, None, note)
+    intake = Intake(source, state, site.pools, specs, adoption, None, None, note)
     source.start(IdleLink(site))
     came_at = clock.now()
     while not source.is_done() and len(state.tasks) < _MOST_TASKS:
@@ -99,22 +87,15 @@ def preview(
             break
         else:
             clock.sleep(0.05)
-    counts = Counter({name: each.total() for name, each in state.tasks.by_process().items()})
-    steps = [
-        StepPreview(name, upstream, counts[name], source.more_can_come(name))
-        for name, upstream in feeders.items()
-    ]
-    more = any(map(source.more_can_come, feeders or counts))
-    pool = first[0].process.pool if first else ""
-    site = site.pools[pool]
-    submit = plan_for(site, state, pool).batching.next_array(Supply(False, lambda _: False))
-    return preview_of(site, stem, first, len(state.tasks), more, submit)._replace(steps=steps)
+    more = any(map(source.more_can_come, state.tasks.by_process()))
+    submit = plan_for(site, state, "").batching.next_array(Supply(False, lambda _: False))
+    return preview_of(site, stem, first, len(state.tasks), more, submit)
 
 
 def preview_of(
     site: Site, stem: str, first: Sequence[Task], count: int, more: bool, submit: Submit | None
 ) -> Preview:
-    first = first[:_TASKS_SHOWN]
+    first = first[:TASKS_SHOWN]
     labels = [spec.decode(full).label for task in first if (full := task.full_spec())]
     if not submit:
         return Preview(labels, 0, more, None, "")

@@ -1,14 +1,17 @@
 """A workflow reaches the driver as this task source."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from swath.flow.channel import Recipe
 from swath.flow.early.checks import MOST_ITEMS_RUN_AHEAD, check_sources, checking_functions
+from swath.flow.graph.choosing import choose
 from swath.flow.graph.node import Node
 from swath.flow.graph.operators import ItemSource, Sink
 from swath.flow.graph.step import Step
+from swath.flow.graph.waiting import Waiting, waiting_steps
+from swath.flow.results.contents import Gone, require_all
 from swath.flow.workflow_run import WorkflowRun
 from swath.model.origins import Origins
 from swath.model.tasks import DriverLink, Outcome, Task, TaskSource
@@ -32,7 +35,15 @@ def upstream_of(ends: Iterable[Recipe]) -> list[Recipe]:
 class FlowSource(TaskSource):
     """Makes the nodes of one run, pushes items through them, and gives out their steps' tasks."""
 
-    def __init__(self, ends: Sequence[Recipe], run: WorkflowRun, *, keep_results: bool) -> None:
+    def __init__(
+        self,
+        ends: Sequence[Recipe],
+        run: WorkflowRun,
+        *,
+        keep_results: bool,
+        until: Collection[str] = (),
+        force: Collection[str] = (),
+    ) -> None:
         self.failures: list[Outcome] = []
         self._keep_results = keep_results
         self._run = run
@@ -42,8 +53,6 @@ class FlowSource(TaskSource):
             nodes[recipe] = recipe.kind(run, recipe.where, inputs, *recipe.details)
         self._sinks = [Sink(run, end.where, [nodes[end]], keep_results) for end in ends]
         self._nodes = [*nodes.values(), *self._sinks]
-        self._sources = [node for node in self._nodes if isinstance(node, ItemSource)]
-        self._readers = [node for node in self._nodes if node.reads_files]
         self._steps: dict[str, Step] = {}
         uses: Counter[str] = Counter()
         for step in (node for node in self._nodes if isinstance(node, Step)):
@@ -55,11 +64,20 @@ class FlowSource(TaskSource):
         for name, nearest in self.feeders().items():
             upstream[name] = set(nearest).union(*(upstream[each] for each in nearest))
         run.watch.upstream = upstream
+        choose(self._nodes, until, force)  # only now, since names and keys follow the whole graph
+        self._readers = [node for node in self._nodes if node.reads_files]
+        self.is_partial = any(node.is_left_out for node in self._readers)
+        self._nodes = [node for node in self._nodes if not node.is_left_out]
+        self._sources = [node for node in self._nodes if isinstance(node, ItemSource)]
+        self._steps = {name: step for name, step in self._steps.items() if not step.is_left_out}
         # A source that some keyword argument comes from must never wait for a step.
         constants = [each for r in nodes if r.kind is Step for each in r.inputs[1:]]
         self._urgent = {nodes[recipe] for recipe in upstream_of(constants)}
         self._has_run_ahead = False
         check_sources(self._nodes)
+
+    def forced(self) -> list[str]:
+        return [name for name, step in self._steps.items() if step.is_forced]
 
     def start(self, link: DriverLink) -> None:
         self._run.link = link
@@ -84,7 +102,10 @@ class FlowSource(TaskSource):
         return tasks
 
     def origins(self, tasks: Sequence[Task]) -> Origins:
-        return self._steps[tasks[0].process.name].origins(tasks)
+        return self._steps[tasks[0].process.name].origins(tasks, for_journal=True)
+
+    def origins_to_compare(self, tasks: Sequence[Task]) -> Origins:
+        return self._steps[tasks[0].process.name].origins(tasks, for_journal=False)
 
     def more_can_come(self, process: str) -> bool:
         return self._steps[process].more_can_come()
@@ -99,7 +120,8 @@ class FlowSource(TaskSource):
     def is_done(self) -> bool:
         self._advance()
         any_waits = any(step.waiting for step in self._steps.values())
-        if not any_waits and all(node.inputs_whole() for node in self._readers):
+        may_come = any_waits or self.is_partial  # a step that is left out has inputs too
+        if not may_come and all(node.inputs_whole() for node in self._readers):
             self._run.publisher.inputs_are_known()
         is_idle = self._run.publisher.is_idle()
         if self._run.has_temporary:
@@ -132,6 +154,26 @@ class FlowSource(TaskSource):
                 names += [each.name] if isinstance(each, Step) else nearest[each]
             nearest[node] = list(dict.fromkeys(names))
         return {name: nearest[step] for name, step in self._steps.items()}
+
+    # In a dry run: see `driver.forecast.Workflow`
+
+    def why_not_reusable(self, task: Task) -> str:
+        return self._steps[task.process.name].why_not_reusable(task.index)
+
+    def pass_over(self, task: Task) -> None:
+        self._steps[task.process.name].pass_over(task.index)
+
+    def is_reading(self) -> bool:
+        return not self._run.reading.is_idle()
+
+    def require_held_files(self) -> None:
+        try:
+            require_all(file for node in self._nodes if node.holds for file in node.holds.files())
+        except Gone as gone:
+            gone.make_again(lambda _: None)
+
+    def waiting(self) -> dict[str, Waiting]:
+        return waiting_steps(self._nodes, self.feeders())
 
     def _advance(self) -> None:
         self._run.reading.advance()

@@ -38,17 +38,20 @@ class WorkflowRun:
         say: Callable[[str], None],
         reuse: bool,
         project: Project = UNMOVED,
+        is_dry: bool = False,
     ) -> None:
         self.project = project
         self.configuration = configuration
         self.files = files
         self.say = say
         self.reuse = reuse
+        self.is_dry = is_dry  # no task runs, and nothing is shown, published or stored
         self.guard = Guard(store=files.locate(""))
         self.stamps = Stamps(files.folder, self.guard, say, project)
         self.watch = FileWatch(self.stamps, files.published)
         self.modules = Modules(project)
         self.publisher = Publisher(folder, files, self.guard, self.stamps, lambda: self.link.wake())
+        self.publisher.is_dry = is_dry
         self.reading = Background("read files", lambda: self.link.wake())
         self.by_content = ContentStamps(self.stamps, files.published, self.reading.stopping)
         self.publishes = False  # whether any step does

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from shlex import join
 
-from swath.driver.preview import Preview, StepPreview
+from swath.driver.preview import Preview
 from swath.driver.summary import FailedTask, Summary
 from swath.model.units import format_time, plural
 from swath.report.left_files import describe_left
@@ -53,9 +53,8 @@ def _describe_failure(failure: FailedTask) -> list[str]:
 
 
 def describe_preview(preview: Preview) -> bytes:
-    steps = [os.fsencode(_describe_step(step)) for step in preview.steps]
     if not preview.job:
-        return b"\n".join([b"# No tasks.", *steps, b""])
+        return b"# No tasks.\n"
     count = ("At least " if preview.more_can_come else "") + plural(preview.tasks, "task")
     listed = len(preview.labels)
     shown = "" if listed == preview.tasks else f", of which the first {listed}"
@@ -63,19 +62,9 @@ def describe_preview(preview: Preview) -> bytes:
         f"# {count}{shown}:".encode(),
         *preview.labels,
         *[b"# Those that an earlier run finished will be reused."] * preview.may_reuse,
-        *[b"\n# The steps:"] * bool(steps),
-        *steps,
         f"\n# The first array has {plural(preview.job.size, 'element')}. Its job script:".encode(),
         os.fsencode(preview.job.script),
         b"# Its submit command:",
         os.fsencode(preview.submit_command),
     ]
     return b"\n".join(parts) + b"\n"
-
-
-def _describe_step(step: StepPreview) -> str:
-    after = f", after {', '.join(step.feeders)}" if step.feeders else ""
-    count = plural(step.tasks, "task")
-    if step.more_can_come:
-        count = f"at least {count}" if step.tasks else "its tasks are not known yet"
-    return f"#   {one_line(step.name + after, 200)}: {count}"

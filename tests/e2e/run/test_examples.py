@@ -26,7 +26,7 @@ def test_greetings(user):
     done = user.swath("run", EXAMPLES / "greetings.py", "n_tasks=3")
     assert sorted(done.lines) == [f"Hello from task {n}!" for n in (1, 2, 3)]
     shown = user.swath("run", EXAMPLES / "greetings.py", "--dry-run").stdout.decode()
-    assert "50 tasks" in shown and "foo(index=1)" in shown
+    assert "47 tasks would run" in shown and "foo(index=4)" in shown
 
 
 @pytest.mark.on("slurm")

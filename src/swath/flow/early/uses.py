@@ -46,7 +46,8 @@ class Uses:
         seen = set()
         for giver, item, is_partial in reached:
             for taker, port in giver.consumers:
-                if (taker, port) in seen:  # ways that part and meet again could be very many
+                # Ways that part and meet again could be very many.
+                if (taker, port) in seen or taker.is_left_out:
                     continue
                 seen.add((taker, port))
                 if isinstance(taker, Step):

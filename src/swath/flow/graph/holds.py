@@ -54,6 +54,9 @@ class Holds:
             for port in range(len(self._by_port)):
                 self.drop(port)
 
+    def files(self) -> list[Produced]:
+        return [file for held in self._by_port for files in held.values() for file in files]
+
     @cached_property
     def nearest_steps(self) -> set["Node"]:
         """Has the steps whose outputs reach the node through operators alone."""

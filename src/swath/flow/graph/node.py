@@ -59,6 +59,7 @@ class Node:
         self.inputs = inputs
         self.consumers: list[tuple[Node, int]] = []
         self.closed = False
+        self.is_left_out = False  # by --until, so it only keeps temporary files for a later run
         self.horizon = START
         self.has_ignored_failure = False  # so an item is missing
         self.exact = False  # the horizon matters even before it closes
@@ -124,6 +125,8 @@ class Node:
     def receive(self, port: int, position: Position, item: Any) -> None:
         if holds := self.holds:
             holds.add(port, position, item)
+        if self.is_left_out:
+            return
         try:
             self.accept(port, position, item)
             if holds and not self.keeps_items:
@@ -171,7 +174,8 @@ class Node:
         self._failed_at = min(self._failed_at, position)
 
     def withhold(self, what: str) -> None:
-        self.run.say(f"{self.where} holds back {what}, since a task before it failed.")
+        if not self.run.is_dry:
+            self.run.say(f"{self.where} holds back {what}, since a task before it failed.")
 
     def park(
         self,

@@ -123,8 +123,9 @@ class View(Map):
         self.fields = self.inputs[0].fields
 
     def accept(self, port: int, position: Position, item: Any) -> None:
-        text = str(self._function(item)).removesuffix("\n")
-        show(f"{text}\n".encode(errors="surrogateescape"))
+        text = str(self._function(item)).removesuffix("\n")  # which may need a file that is gone
+        if not self.run.is_dry:
+            show(f"{text}\n".encode(errors="surrogateescape"))
         self.emit(position, item)
 
     def fields_used(self, fields: Fields, later: Later) -> Fields:

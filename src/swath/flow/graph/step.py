@@ -49,7 +49,10 @@ class Step(Node):
         values: Mapping[str, Any],
         channel_names: Sequence[str],
     ) -> None:
+        self.process_name = definition.name
         self.name = definition.name  # the source makes it unique
+        self.is_forced = False
+        self.items_in = 0
         self.numbered = self.inputs[0].numbered
         self.settings = settings = self.run.configuration.for_process(self.name, definition.layer)
         self.run.publishes |= bool(settings.publish)
@@ -115,6 +118,7 @@ class Step(Node):
 
     def accept(self, port: int, position: Position, item: Any) -> None:
         if not port:
+            self.items_in += 1
             if self.lacks_fields and isinstance(item, dict):
                 item = self._with_blanks(item)
             if not self._cannot_run:
@@ -161,7 +165,8 @@ class Step(Node):
                 continue
             elif not node.has_ignored_failure:
                 raise Mistake(f"the channel for {name} has no item, and needs exactly one.")
-            self.run.say(f"{self.where} does not run, since the task behind {name} failed.")
+            if not self.run.is_dry:
+                self.run.say(f"{self.where} does not run, since the task behind {name} failed.")
             self._cannot_run = True
             self._queue.clear()
             return
@@ -169,7 +174,9 @@ class Step(Node):
             self.run, self.name, self._definition, self.settings, self._constants, self._has_items
         )
         after = _tasks_behind([(node, None) for node in self.inputs[1:]])
-        self._origins = OriginMaker(self._template.keys, after)
+        # Each gives what the tasks share only once, so the journal has one to itself.
+        self._origins = [OriginMaker(self._template.keys, after) for _ in (False, True)]
+        self._may_reuse = self.run.reuse and bool(self.settings.cache) and not self.is_forced
         self._is_ready = True
         self._salt = crc32(self.name.encode()) << 31
 
@@ -227,17 +234,26 @@ class Step(Node):
             raise self.blame(error, index)  # noqa: B904 - it has its cause
         return given
 
-    def origins(self, tasks: Sequence[Any]) -> Origins:
+    def origins(self, tasks: Sequence[Any], *, for_journal: bool) -> Origins:
+        maker = self._origins[for_journal]
         own: list[FlowTask] = [task.write_spec.__self__ for task in tasks]
         if not (source := self.inputs[0]).has_values:
-            return self._origins.of(own, repeat([]))
-        return self._origins.of(own, (_tasks_behind([(source, task.position)]) for task in own))
+            return maker.of(own, repeat([]))
+        return maker.of(own, (_tasks_behind([(source, task.position)]) for task in own))
 
     def place_of(self, position: Position) -> int:
         # With a leading 1, or positions of different lengths could be the same number.
         return (self._salt ^ int.from_bytes(b"\1" + position)) % _PLACES
 
     def _run_again(self, task: FlowTask, producer: Producer) -> None:
+        if not self.run.is_dry:
+            self._say_why_again(task, producer)
+        task.lineage = producer.lineage()
+        self._repairs[task.index] = producer
+        self._again.append(task)
+        self.run.temporary_files.review(producer)
+
+    def _say_why_again(self, task: FlowTask, producer: Producer) -> None:
         if producer.is_temporary:
             self._say_once(f"temporary files of {self.name} are needed, so they are made again.")
         elif any(each.differs for each in producer.inputs):
@@ -246,10 +262,6 @@ class Step(Node):
             self.run.say(
                 f"an output of {self.name}[{task.index}] is gone or has changed, so it runs again."
             )
-        task.lineage = producer.lineage()
-        self._repairs[task.index] = producer
-        self._again.append(task)
-        self.run.temporary_files.review(producer)
 
     def _ran_again(self, producer: Producer, output_ref: int | None) -> None:
         producer.ran_again(output_ref, self._take_charge)
@@ -292,7 +304,7 @@ class Step(Node):
         if not self.numbered:
             self._positions[index] = task.position
         place = self.place_of(task.position)
-        reuse = self.run.reuse and bool(self.settings.cache) and index not in self._repairs
+        reuse = self._may_reuse and index not in self._repairs
         write = MethodType(self._spec, task)  # as a partial, at half the cost
         return Task(template.process, index, b"", task.resources, task.key, place, reuse, write)
 
@@ -337,6 +349,26 @@ class Step(Node):
         self._out_count -= 1
         return nth(index) if self.numbered else self._positions.pop(index), kept
 
+    # In a dry run
+
+    def why_not_reusable(self, index: int) -> str:
+        if producer := self._repairs.get(index):
+            if producer.is_temporary:
+                return "its temporary files are needed again"
+            if any(each.differs for each in producer.inputs):
+                return "its files must match a temporary file that was made again"
+            return "a stored file is gone or has changed"
+        if not self.run.reuse:
+            return "--fresh"
+        return "--force" if self.is_forced else "cache=False"
+
+    def pass_over(self, index: int) -> None:
+        position, _ = self._withdraw(index)
+        if producer := self._repairs.pop(index, None):
+            producer.would_run_again()
+        else:
+            self.fail_at(position)
+
     # Outcomes in
 
     def objection(self, outcome: Outcome) -> str | None:
@@ -360,7 +392,7 @@ class Step(Node):
             if self._repairs and (producer := self._repairs.pop(outcome.index, None)):
                 self._ran_again(producer, None if failed else outcome.result.output)
                 return
-            if self.settings.echo:
+            if self.settings.echo and not self.run.is_dry:
                 for piece in self.run.link.read(outcome.result.output, Stream.STDOUT):
                     show(piece)
             if not failed:

@@ -32,7 +32,7 @@ class Producer:
 
     __slots__ = (
         *("_link", "_waiting", "contents", "doubtful", "key", "output_ref", "repair"),
-        *("holders", "holds_inputs", "inputs", "is_temporary", "was_found"),
+        *("holders", "holds_inputs", "inputs", "is_imagined", "is_temporary", "was_found"),
     )
 
     def __init__(self, link: DriverLink, key: bytes, outcome: Outcome) -> None:
@@ -44,6 +44,7 @@ class Producer:
         self.output_ref = outcome.result.output
         self._link = link
         self._waiting: Sequence[Callable[[bool], None]] = ()
+        self.is_imagined = False  # see `would_run_again`
         # The rest is for `temporary`.
         self.inputs: Sequence[Produced] = ()  # the temporary files that the task took
         self.holders = 0
@@ -103,6 +104,12 @@ class Producer:
         for then in waiting:
             then(output_ref is not None)
 
+    def would_run_again(self) -> None:
+        """Have a dry run go on as if the files were back, but for whatever opens one."""
+        waiting, self._waiting, self.repair, self.is_imagined = self._waiting, (), None, True
+        for then in waiting:
+            then(True)
+
 
 class Gone(BaseException):
     """Stored files are missing or changed. It is no Exception, so users' handlers let it pass."""
@@ -150,10 +157,13 @@ class _InStore(Content):
     _files: StoredFiles
 
     def local_path(self) -> str:
-        return self._files.local_path(self.item())
+        return self._files.local_path(self._item_to_read())
+
+    def _item_to_read(self) -> Item:
+        return self.item()
 
     def open(self) -> IO[bytes]:
-        item = self.item()
+        item = self._item_to_read()
         if item.path and is_url(place := self._files.locate(item.path)):
             from swath.buckets.transfer import open_url
 
@@ -208,6 +218,8 @@ class Produced(_InStore):
         return self._digest
 
     def require(self) -> None:
+        if self.producer.is_imagined:
+            return
         if self.temporary and self.temporary.is_removed:
             raise Gone(self.producer)
         if not self._seen:
@@ -250,6 +262,11 @@ class Produced(_InStore):
                     f"{self.name} is temporary, and has been removed. To keep it, return the "
                     "channel of the process that makes it."
                 )
+
+    def _item_to_read(self) -> Item:
+        if self.producer.is_imagined and not self.packed_bytes:
+            raise Gone(self.producer)
+        return self.item()
 
 
 class FilePart(_InStore):
@@ -333,14 +350,15 @@ class Concatenation(_InStore):
             home = make_key(self._stamp, *places)
             made = (each for each in self.contents if isinstance(each, Produced))
             unread = [file for each in made if (file := each.temporary) and not file.stays]
-            self._item = self._files.keep(self.name, home, self._required_pieces())
+            self._item = self._files.keep(self.name, home, self)
             for file in unread if self._item.path else ():  # no later run will read them
                 file.stays = False
         return self._item
 
-    def _required_pieces(self) -> Iterator[bytes]:
+    def __iter__(self) -> Iterator[bytes]:
+        """Give its bytes in pieces. If some parts are gone, it raises before the first."""
         require_all(self.contents)
-        yield from self._pieces()
+        return self._pieces()
 
     def _pieces(self) -> Iterator[bytes]:
         for part in self._parts:

@@ -57,6 +57,7 @@ class Publisher:
         inputs: Container[str],
         wake: Callable[[], None],
     ) -> None:
+        self.is_dry = False  # then it only checks the destinations
         self._folder = folder
         self._files = files
         self._guard = guard
@@ -78,7 +79,7 @@ class Publisher:
     ) -> None:
         """Publish one task's outputs, each with its path. `afterwards` goes by their names."""
         targets = self.destinations({item.name: path for item, path in outputs})
-        for item, _ in outputs:
+        for item, _ in () if self.is_dry else outputs:
             if not (target := targets.get(item.name)):
                 continue
             then = afterwards.get(item.name) if afterwards else None

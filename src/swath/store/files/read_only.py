@@ -32,6 +32,7 @@ class ReadOnlyFiles(FolderFiles):
         path = home_of(identity, name)
         if found := self._provided(path):
             return found
+        iter(pieces)  # which raises if they are of files that are gone
         self._unmade[self.locate(path)] = name, identity, pieces
         return Item(name, path)
 
