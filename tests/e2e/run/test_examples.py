@@ -1,5 +1,6 @@
 """Each example, as it stands, here and on real Slurm."""
 
+import json
 import math
 import re
 import runpy
@@ -55,42 +56,57 @@ with swath.Executor(on="slurm") as pool:
     assert 1 <= slurm_counters(user)[0] - before[0] <= 10
 
 
-BY_HAND = """\
-minimap2 -x sr -d genome.mmi data/genome.fa
-printf 'patient\\tchromosome\\treads\\tdepth\\n' > coverage.tsv
-for p in p1 p2; do
-    for s in $p-blood $p-tumour; do
-        minimap2 -a -x sr genome.mmi data/${s}_1.fq data/${s}_2.fq | samtools sort -o $s.bam
-    done
-    samtools merge -o $p.bam $p-blood.bam $p-tumour.bam
-    samtools coverage --no-header $p.bam | cut -f 1,4,7 | sed "s/^/$p\\t/" >> coverage.tsv
-done
-"""
-
-
-@pytest.mark.on("local", "slurm")
-def test_alignment_gives_what_its_commands_give_by_hand(site, user):
-    program("minimap2"), program("samtools")
-    user.run(user.python, EXAMPLES / "alignment/make_data.py", "data")
+def align(site, *flags):
     values = ("samples=data/samples.csv", "genome=data/genome.fa")
+    pipeline = EXAMPLES / "alignment/pipeline.py"
+    return site.user.swath("run", pipeline, *values, "--on", site.on, *flags)
+
+
+def make_data(user, samples):
+    program("minimap2"), program("samtools"), program("bcftools")
+    user.run(user.python, EXAMPLES / "alignment/make_data.py", "data", str(samples))
+
+
+def assert_the_true_variants(user, path):
+    calls = user.run("bcftools", "query", "-f", r"[%SAMPLE\t%CHROM\t%POS\t%ALT %GT\n]", path).lines
+    found = [line.removesuffix(" 1/1") for line in calls if not line.endswith("./.")]
+    assert sorted(found) == sorted(user.lines_of("data/truth.tsv"))
+
+
+def test_alignment_can_publish_beside_the_reads(site, user):
+    make_data(user, 2)
     given = {path: path.read_bytes() for path in (user.folder / "data").iterdir()}
-    results = "results"
-    if site.on == "slurm":  # beside the reads, which must survive that
-        results = "data"
-        tables = (f'[process.{name}]\npublish = "data"\n' for name in ("merge", "tabulate"))
-        user.write("swath.toml", "".join(tables))
-    user.swath("run", EXAMPLES / "alignment/pipeline.py", *values, "--on", site.on)
+    tables = (f'[process.{name}]\npublish = "data"\n' for name in ("sort", "index", "merge"))
+    user.write("swath.toml", "".join(tables))
+    align(site)
     assert {path: path.read_bytes() for path in given} == given
-    user.run("bash", "-euo", "pipefail", "-c", BY_HAND)
-    assert len(user.lines_of("coverage.tsv")) == 5
-    assert user.lines_of(f"{results}/coverage.tsv") == user.lines_of("coverage.tsv")
+    assert_the_true_variants(user, "data/variants.vcf.gz")
+    assert user.run("samtools", "view", "-c", "data/s02.bam", "chr1", "chr2").lines == ["3000"]
 
-    def alignments(path):  # without the tag that names the command line's place in the header
-        return [line.split("\tPG:")[0] for line in user.run("samtools", "view", path).lines]
 
-    for patient in ("p1", "p2"):
-        assert len(by_hand := alignments(f"{patient}.bam")) == 4000
-        assert alignments(f"{results}/{patient}.bam") == by_hand
+@pytest.mark.on("slurm")
+def test_24_samples_are_stored_once_and_a_change_touches_only_its_own(site, user):
+    make_data(user, 24)
+    align(site)
+    assert_the_true_variants(user, "results/variants.vcf.gz")
+    stored = {path.stat().st_ino for path in user.folder.glob(".swath/files/**/*.bam")}
+    published = {path.stat().st_ino for path in user.folder.glob("results/bam/*.bam")}
+    assert stored == published and len(stored) == 24
+
+    before = slurm_counters(user)
+    assert "99 reused" in align(site).stderr
+    assert slurm_counters(user)[0] == before[0]
+
+    (user.folder / "data/s07_2.fq").touch()
+    planned = json.loads(align(site, "--dry-run", "--json").stdout)["processes"]
+    reused = {each["name"]: each["reuse"] for each in planned}
+    assert [reused[name] for name in ("align", "sort", "index", "call")] == [23] * 4
+    [changed] = [each for each in planned if each["name"] == "align"]
+    assert changed["run"] == 1 and re.findall(r"s\d+_\d.fq", str(changed["reasons"])) == [
+        "s07_2.fq"
+    ]
+    assert "5 done, 94 reused" in align(site).stderr
+    assert_the_true_variants(user, "results/variants.vcf.gz")
 
 
 def test_the_search_finds_what_a_thread_pool_finds_and_then_runs_nothing(user, capsys):
