@@ -224,7 +224,6 @@ class Executor(concurrent.futures.Executor):
         self._is_shut_down = True
         if self._own_futures is None:
             self._run.interrupt()
-            self._run.wait()
         for future in list(self._own_futures or ()):
             self._run.source.cancel(future)
 

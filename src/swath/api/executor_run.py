@@ -8,6 +8,7 @@ import weakref
 from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
+from shlex import join
 from typing import TYPE_CHECKING
 
 from swath.api import ipython
@@ -20,7 +21,9 @@ from swath.model.configuration import Configuration
 from swath.model.errors import SwathError, say
 from swath.model.faults import explaining_faults
 from swath.model.tasks import Outcome
+from swath.model.units import plural
 from swath.report.text import one_line, what_happened
+from swath.state.tasks import TaskState
 
 if TYPE_CHECKING:
     from swath.report.call_progress import InNotebook, OnTerminal
@@ -44,7 +47,7 @@ class ExecutorRun:
         """Open the site. The run starts with `begin`."""
         self.configuration = configuration
         self.site = site = open_site(configuration)
-        self.source = CallSource(_describe)
+        self.source = CallSource(_describe, self._may_end)
         self.shared = SharedByMakers(configuration, site.folder, lambda: site.files)
         self.can_be_taken_over = caches and name is not None
         self._work = Work("Executor", "executor", os.urandom(8), name, self.can_be_taken_over)
@@ -78,7 +81,7 @@ class ExecutorRun:
     def hold(self) -> Hold:
         if not (hold := self._hold and self._hold()):
             self._hold = weakref.ref(hold := Hold())
-            weakref.finalize(hold, self._when_dropped).atexit = False
+            weakref.finalize(hold, self.source.close).atexit = False
         return hold
 
     def show_progress(self) -> None:
@@ -95,16 +98,19 @@ class ExecutorRun:
                 self._progress.begin_cell()
 
     def interrupt(self) -> None:
+        """Cancel the jobs, and wait until they are gone."""
         assert self._driver
         self._is_interrupted = True
         self._driver.interrupt()
+        if not self.is_own_thread():
+            self._over.wait()
 
     def is_own_thread(self) -> bool:
         """Say whether this is the driver's thread, as in a callback. It must wait for no call."""
         return threading.current_thread() is self._thread
 
     def wait(self) -> None:
-        if not self.is_own_thread():
+        if not self.is_own_thread() and self.source.drained.wait() and self.source.is_over:
             self._over.wait()
             atexit.unregister(self._at_exit)
 
@@ -141,30 +147,46 @@ class ExecutorRun:
         if self._progress:
             self._progress.update(driver.progress, is_busy=is_busy)
 
-    def _is_left_to_the_next(self) -> bool:
-        """Say whether IPython is ending, and has jobs that its successor can take over."""
-        has_jobs = self.source.is_busy or (self._driver and self._driver.state.arrays)
-        return self.can_be_taken_over and bool(has_jobs) and ipython.is_exiting()
+    def _may_end(self) -> bool:
+        """Say no while jobs that were taken over go on, and no call has run in their place.
 
-    def _when_dropped(self) -> None:
-        if not self._is_left_to_the_next():
-            self.source.close()
+        Their calls may be yet to come, as after a slip in a cell that was to collect them.
+        """
+        assert self._driver
+        state = self._driver.state
+        at_work = partial(state.tasks.total, TaskState.QUEUED, TaskState.RUNNING)
+        unasked = at_work() - at_work(given_only=True)
+        if not unasked or state.next_array > state.last_inherited + 1:
+            return True
+        if not self.source.drained.is_set():
+            self._say_what_goes_on(plural(unasked, "earlier call"))
+        return False
+
+    def _say_what_goes_on(self, what: str) -> None:
+        assert self._driver
+        run, flags = self._driver.summary.run, self.configuration.flags_to_find_runs()
+        say(
+            f"run {run} goes on with {what}. Make the same calls to collect the results, "
+            f"or end it with: {join(['swath', 'cancel', *flags, run])}"
+        )
 
     def _at_exit(self, pid: int) -> None:
         """Wait for what is pending, as the standard executors do, but not after Ctrl-C."""
         if pid != os.getpid():
             return
-        if self._is_left_to_the_next():
-            say(f"the jobs of run {self._work.name} go on. The same calls will collect them.")
+        has_successor = self.can_be_taken_over and ipython.is_exiting()
+        if has_successor and self.source.is_busy:
+            self._say_what_goes_on("the calls that are in arrays")
             return
         try:
-            if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+            if not has_successor and isinstance(
+                getattr(sys, "last_value", None), KeyboardInterrupt
+            ):
                 self.interrupt()
             self.source.close()
             self.wait()
         except KeyboardInterrupt:
             self.interrupt()
-            self.wait()
             raise
 
 

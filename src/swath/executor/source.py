@@ -41,8 +41,12 @@ class _ThreadsCalls(threading.local):
 class CallSource(TaskSource):
     """Gives calls to the driver as tasks, and turns the tasks' outcomes into futures' results."""
 
-    def __init__(self, describe: Callable[[Outcome], str]) -> None:
+    def __init__(self, describe: Callable[[Outcome], str], may_end: Callable[[], bool]) -> None:
+        """`may_end` is asked once the source is closed and all its futures are resolved."""
         self.awaited_at = 0.0
+        self.drained = threading.Event()  # it is closed, and has no call left
+        self.is_over = False
+        self._may_end = may_end
         self._describe = describe
         self._lock = threading.RLock()  # the collector may close the source at any moment
         self._link: DriverLink | None = None
@@ -55,7 +59,6 @@ class CallSource(TaskSource):
         self._called_at = 0.0
         self._refusal: Callable[[], Exception] | None = None
         self._cancelling = False
-        self._is_over = False
 
     # From the caller's threads
 
@@ -132,8 +135,9 @@ class CallSource(TaskSource):
     def reopen(self) -> bool:
         """Take calls again, unless the run is ending. Say whether it does."""
         with self._lock:
-            if not (self._is_over or self._cancelling):
+            if not (self.is_over or self._cancelling):
                 self._refusal = None
+                self.drained.clear()
             return not self._refusal
 
     # From the driver's thread
@@ -202,15 +206,18 @@ class CallSource(TaskSource):
 
     def is_done(self) -> bool:
         with self._lock:
-            self._is_over = self._refusal is not None and not self._unresolved
-            return self._is_over
+            if self._refusal and not self._unresolved:
+                self.is_over = self._cancelling or self._may_end()
+                self.drained.set()
+            return self.is_over
 
     def abandon(self, error: Callable[[], Exception] | None) -> None:
         """Give every future that is left at the run's end the `error`, or else cancel it."""
         with self._lock:
-            self._refusal, self._is_over = error or self._refusal or after_shutdown, True
+            self._refusal, self.is_over = error or self._refusal or after_shutdown, True
             unresolved, self._unresolved = self._unresolved, {}
             self._new.clear()
+            self.drained.set()
         for future, _ in unresolved.values():
             future.fail(error()) if error else future.call_back()
 

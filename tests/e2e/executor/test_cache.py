@@ -54,6 +54,30 @@ def test_a_sweep_that_is_killed_half_way_is_finished_and_each_call_runs_once(sit
     assert not site.queued()
 
 
+def test_jobs_that_no_call_asks_for_go_on_until_others_run_in_their_place(site, user):
+    body = """
+def wait(name):
+    note(name)
+    while name == "old" and not os.path.exists("gate"):
+        time.sleep(0.05)
+
+for names in sys.argv[1:]:
+    with swath.Executor(name="sweep", cache=True) as pool:
+        list(pool.map(wait, names.split()))
+"""
+    user.write("script.py", HEAD + body)
+    first = user.start(user.python, "script.py", "quick", "old")
+    try:
+        until(lambda: "old" in user.lines_of("ran"))
+        first.kill()
+        first.wait()
+        said = user.run(user.python, "script.py", "quick", "").stderr
+        assert said.count("goes on with 1 earlier call") == 2 and site.queued()
+        assert run(user, body, "quick new")[1] == ["new"] and not site.queued()
+    finally:
+        user.write("gate", "")
+
+
 def test_a_call_runs_again_only_if_its_function_or_arguments_have_changed(user):
     body = """
 SCALE = 2

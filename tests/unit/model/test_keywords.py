@@ -80,12 +80,13 @@ def names_in(scopes):
     return {name for name, each in DEFINITIONS.items() if each.scope in scopes}
 
 
+CALL = names_in({Scope.TASKS}) | {"cache", "echo"}
 CALLS = {
     "swath.shell(": (swath.shell, names_in(PROCESS)),
     "swath.python(script, ": (swath.python, names_in(PROCESS)),
     "process.options(": (swath.Process.options, names_in(PROCESS)),
     "swath.run(channel, ": (swath.run, names_in({Scope.RUN, *PROCESS})),
-    "swath.Executor(": (swath.Executor.__init__, names_in({Scope.RUN, Scope.TASKS}) | {"echo"}),
+    "swath.Executor(": (swath.Executor.__init__, names_in({Scope.RUN}) | CALL),
     "swath.submit('true', ": (swath.submit, names_in(COMMAND)),
     "swath.attach(": (swath.attach, names_in(COMMAND)),
 }
