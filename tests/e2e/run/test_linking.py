@@ -12,7 +12,7 @@ import pytest
 
 import swath
 from swath import Channel, File
-from swath.flow.results import copying
+from swath.flow.results import contents, copying
 from swath.formats import checksums
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -99,6 +99,27 @@ def test_a_link_that_may_have_been_edited_is_read_beside_the_loop(change, monkey
     assert swath.run(making()()).succeeded == 0
     assert len(readers) == 1
     assert readers[0] is not threading.current_thread()
+
+
+def test_an_interrupt_ends_the_reading_of_a_touched_result(monkeypatch):
+    began, pieces_of, finished = threading.Event(), contents.pieces_of, []
+
+    def slowly(path, stopping):
+        began.set()
+        assert stopping.wait(60)
+        yield from pieces_of(path, stopping)
+        finished.append(path)
+
+    def interrupt(_):
+        assert began.wait(60)
+        raise KeyboardInterrupt
+
+    swath.run(making()())
+    os.utime("out/d/a")
+    monkeypatch.setattr(contents, "pieces_of", slowly)
+    with pytest.raises(KeyboardInterrupt):
+        swath.run([making()(), first_byte(file=File("out/d/a"), again=0).map(interrupt)])
+    assert not finished
 
 
 def test_later_tasks_run_while_a_copy_is_under_way(monkeypatch):

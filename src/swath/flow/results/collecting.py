@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from swath.flow import calls
 from swath.flow.files import content_of
 from swath.flow.mistakes import Mistake
-from swath.flow.results.contents import Gone, Produced, Producer
+from swath.flow.results.contents import Produced, Producer
 from swath.flow.results.only_published import publish_temporary
 from swath.flow.results.publishing import folder_for, path_from
 from swath.flow.results.temporary import temporary_in
@@ -70,8 +69,7 @@ def reading_before_publishing(
 
     def read() -> None:
         for content in unread:
-            with suppress(Gone):  # `publish` raises it again
-                content.require()
+            content.compare_bytes(template.run.reading.stopping)
 
     return read if unread else None
 

@@ -13,12 +13,14 @@ from typing import IO
 from zlib import crc32
 
 from swath.buckets import is_url
+from swath.flow.background import pieces_of
 from swath.flow.files import Content
 from swath.flow.mistakes import Mistake
 from swath.formats import trees
 from swath.formats.checksums import checksums_of
 from swath.formats.log import Stream
 from swath.formats.spec import PACKED_BYTES, Item, decode_outputs
+from swath.formats.walking import below
 from swath.model.errors import SwathError
 from swath.model.makers import identity_of_output
 from swath.model.tasks import DriverLink, Outcome, StoredFiles, make_key
@@ -241,6 +243,23 @@ class Produced(_InStore):
                 self._item = item._replace(checksums=sums._replace(versions=~now.versions))
             return not self._seen and now.sizes == sums.sizes
         return False
+
+    def compare_bytes(self, stopping: Event) -> None:
+        """Do the slow part of `require` for a file that `must_be_read`. Any thread may."""
+        item = self._item
+        assert item and item.checksums
+        if path := self._files.path_here(item.path):
+            try:
+                listing = self._files.listing(item.path)
+                sums = item.checksums.confirmed(
+                    listing, lambda n: pieces_of(below(path, n), stopping)
+                )
+            except OSError:
+                sums = None
+            self._item = sums and item._replace(checksums=sums)
+        else:
+            self._item = self._files.confirmed(item)
+        self._seen = bool(self._item)
 
     def item(self) -> Item:
         self.require()
