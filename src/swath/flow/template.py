@@ -90,7 +90,10 @@ class Template:
         program = self._program and with_snapshot(self._program, self._reach.snapshot)
         kind, settings = self._definition.kind, self._settings
         pool = "" if settings.on == self.run.configuration.settings.on else settings.on
-        return ProcessInfo(self._name, settings, kind, in_scratch=True, program=program, pool=pool)
+        upstream = self.run.watch.upstream if settings.temporary else {}
+        followers = frozenset(name for name in upstream if self._name in upstream[name])
+        shape = self._name, settings, kind
+        return ProcessInfo(*shape, in_scratch=True, program=program, pool=pool, followers=followers)
 
     def begin(self, index: int, position: bytes, item: Any) -> FlowTask:
         """Make a task of an item, as far as that needs no look at a file."""

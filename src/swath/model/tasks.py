@@ -34,6 +34,7 @@ class ProcessInfo(Struct, frozen=True, eq=False):
     program: bytes = b""  # for calls: see `formats.manifest.Header`
     cancellable: bool = False  # whether the driver asks `TaskSource.still_wants`
     pool: str = ""  # the one that runs its tasks; empty for the run's main one
+    followers: frozenset[str] = frozenset()  # all the processes downstream, if it is temporary
 
 
 class Task(Struct, frozen=True, gc=False):

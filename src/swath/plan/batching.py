@@ -15,6 +15,7 @@ from swath.plan.allocations import extra_seconds, kind_of, linger_in
 from swath.plan.caps import ReadCaps, SiteCaps
 from swath.plan.decisions import Recall, Submit
 from swath.plan.grouping import Grouping, deal, end_seconds, most_seconds
+from swath.plan.pacing import Pacing
 from swath.plan.packing import Pack, Packing
 from swath.plan.refusals import Refusals
 from swath.plan.room import Room
@@ -54,6 +55,7 @@ class Batching:
         self._name = pool
         self._pool = state.pools[pool]
         self._settings = settings
+        self.pacing = Pacing(state, self._pool, policy)
         self._limits = limits
         self._policy = policy
         self._caps = SiteCaps(limits, caps)
@@ -132,6 +134,8 @@ class Batching:
             return unasked
         if underfilled := [a for a in self._packing.learn() if a in unasked]:
             return underfilled
+        if ahead := self.pacing.to_withdraw(unasked):
+            return ahead
         guesses: defaultdict[str, list[Element]] = defaultdict(list)
         for array in unasked:
             if array.guessed and self._state.stats[array.process].task_seconds is not None:
@@ -183,13 +187,15 @@ class Batching:
         site_room = self._refusals.known_room(resources)
         free = min(room.elements(resources, pack), site_room)
         taken = self._refusals.hidden_room(resources, self._now())  # what it is likely to take
-        if not (free and taken):
+        if not (free and taken and (paced := self.pacing.most_tasks(queue))):
             return None
         more = supply.more_can_come(process.name)
         size = self._group_size(queue, pack, free, more)
         size = min(size, largest_group or size)
+        if not settings.group:
+            size = int(min(size, max(pack, self.pacing.largest_group(queue, free))))
         guessed = not (settings.group or largest_group) and measured is None
-        wanted = math.ceil(waiting / size)
+        wanted = math.ceil(min(waiting, paced) / size)
         throttle = None
         is_whole_run = not (more or self._state.arrays) and len(self._state.tasks.queues) == 1
         can_throttle = is_whole_run and settings.group and self._limits.throttles

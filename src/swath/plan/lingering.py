@@ -43,7 +43,7 @@ class Lingering(Struct):
         """Deal the tasks of one queue to idle elements, in one array for each of their jobs."""
         free = self._free()
         for queue in sorted(self._batching.queues() if free else (), key=lambda q: q.served_at):
-            if takers := self._suited(queue, free):
+            if (takers := self._suited(queue, free)) and self._batching.pacing.most_tasks(queue):
                 return self._deal(queue, takers)
         return []
 
@@ -121,7 +121,7 @@ class Lingering(Struct):
             sharers = len(takers) + len(self._suited(queue, self._busy()))
             sharers += self._batching.room_without(queue, ()) * self._is_local
             share = min(math.ceil(len(queue) / sharers), pack * int(self._patience / seconds))
-            size = max(pack, share)
+            size = max(pack, int(min(share, self._batching.pacing.largest_group(queue))))
         size = queue.process.settings.group or size
         takers = takers[: math.ceil(len(queue) / size)]
         groups = deal(queue.take(len(takers) * size, self._state.now()), len(takers))

@@ -19,7 +19,7 @@ from swath.store.history import History
 from swath.store.layout import RunName, Store
 from swath.store.leases import Life
 from swath.store.other_runs import OtherRuns, Success, reused_in
-from swath.store.sizes import extent_of
+from swath.store.sizes import Extent, extent_of
 
 _SHARED = "shared files"
 
@@ -59,7 +59,7 @@ class Superseded:
                     removal.volume.remove_folder(folder)
             if spared:
                 left = extent_of(removal.volume, spared)
-                gone = left._make(a - b for a, b in zip(removal.extent, left, strict=True))
+                gone = Extent(*(a - b for a, b in zip(removal.extent, left, strict=True)))
                 removal = removal._replace(extent=gone)
             self.removals.append(removal)
 
@@ -69,8 +69,10 @@ class Superseded:
             if len(runs := list(named)) < 2 or stem not in stems:
                 continue
             runs.sort(key=partial(turns.latest_turn, self._store), reverse=True)
-            latest, *earlier = [run for run in runs if self._is_workflow(run)] or [None]
-            shortfall = latest and self._shortfall(latest)
+            if not (runs := list(filter(self._is_workflow, runs))):
+                continue
+            latest, *earlier = runs
+            shortfall = self._shortfall(latest)
             reason = f"the later run {latest} {shortfall}"
             for run in earlier:
                 if not shortfall and run not in self._open:
