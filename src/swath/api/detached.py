@@ -137,6 +137,8 @@ class CheckedRun:
             sources.refuse_unfilled(command)
         self._configuration = configuration
         self._site = site
+        if site.settings.on_end:
+            site.say("on_end needs a driver, so it will not run. Submit it with --after-any.")
         word = os.path.basename(command.split()[0]) if command else "commands"
         # A name must go on meaning this run, even if the same command is submitted again.
         self._work = Work(f"submit {command}".strip(), word, os.urandom(8), name)

@@ -12,6 +12,7 @@ from shlex import join
 from typing import TYPE_CHECKING
 
 from swath.api import ipython
+from swath.api.on_end import running_on_end
 from swath.api.session import Work, open_driver, open_site
 from swath.driver.loop import Driver
 from swath.executor.future import RemoteTraceback
@@ -117,7 +118,10 @@ class ExecutorRun:
     def _drive(self) -> None:
         reason = trace = None
         try:
-            with open_driver(self.site, self.source, self._work) as driver:
+            with (
+                open_driver(self.site, self.source, self._work) as driver,
+                running_on_end(self.site.settings.on_end, driver.summary),
+            ):
                 if self.can_be_taken_over:
                     _joinable[self._address] = self
                 driver.after_step = lambda: self._show(driver, is_busy=self.source.is_busy)

@@ -8,6 +8,7 @@ from threading import current_thread, main_thread
 from typing import Any, Unpack
 
 from swath.api.config_files import load_configuration
+from swath.api.on_end import running_on_end
 from swath.api.pools import Placer
 from swath.api.reports import Report, report_of
 from swath.api.session import Work, interrupt_on_ctrl_c, open_driver, open_site
@@ -81,7 +82,8 @@ def _run(
     work = Work(title, word, identity, name, not fresh, source.feeders(), says_why=not quiet)
     # The display takes over sys.stdout, which only one thread can do at a time.
     shown = not (quiet or thread) and sys.stderr is sys.__stderr__ and os.isatty(2)
-    with open_driver(site, source, work) as driver:
+    on_end = site.settings.on_end
+    with open_driver(site, source, work) as driver, running_on_end(on_end, driver.summary):
         try:
             with interrupt_on_ctrl_c(driver), watching(driver) if shown else nullcontext():
                 summary = driver.run()

@@ -68,6 +68,7 @@ def _help_of_workflow(target: str, page: click.HelpFormatter) -> str:
     "--until", metavar="PROCESS", multiple=True, help="Run only this process, and what it needs."
 )
 @click.option("--json", "as_json", is_flag=True, help="With --dry-run, print one JSON object.")
+@click.option("--detach", is_flag=True, help="Print the run's name, and go on in the background.")
 @quiet_flag
 @run_flags
 @setting_flags(settings_in(Scope.RUN, Scope.TASKS, Scope.WORKFLOW))
@@ -80,6 +81,7 @@ def run_command(
     force: tuple[str, ...],
     until: tuple[str, ...],
     as_json: bool,
+    detach: bool,
     quiet: bool,
     name: str | None,
     dry_run: bool,
@@ -99,6 +101,7 @@ def run_command(
     from swath.api.session import Work, callers_folder, open_site
     from swath.api.workflow_file import build_workflow, split_target
     from swath.api.workflows import open_source
+    from swath.cli.background import Background
     from swath.cli.running import run_to_end, show_forecast
 
     if as_json and not dry_run:
@@ -106,6 +109,7 @@ def run_command(
     stdout = sys.stdout
     if as_json:  # what the workflow prints must not spoil it
         click.get_current_context().with_resource(redirect_stdout(sys.stderr))
+    background = Background() if detach and not dry_run else None
     callers_folder()  # if it is gone, the workflow's file must not get the blame
     path, function = split_target(target)
     configuration = configure(flags, path)
@@ -132,7 +136,13 @@ def run_command(
         return show_forecast(site, source, work, stdout, as_json=as_json)
     try:
         return run_to_end(
-            configuration, site, source, work, lambda: source.close(finish=True), quiet=quiet
+            configuration,
+            site,
+            source,
+            work,
+            lambda: source.close(finish=True),
+            quiet=quiet,
+            background=background,
         )
     finally:
         source.close(finish=False)

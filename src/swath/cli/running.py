@@ -2,10 +2,11 @@
 
 import sys
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from enum import IntEnum
 from typing import TYPE_CHECKING, TextIO
 
+from swath.api.on_end import running_on_end
 from swath.api.session import Work, interrupt_on_ctrl_c, open_driver
 from swath.driver.preview import preview
 from swath.model.configuration import Configuration
@@ -16,6 +17,7 @@ from swath.report.watching import watching
 from swath.sites.base import Site
 
 if TYPE_CHECKING:
+    from swath.cli.background import Background
     from swath.flow.source import FlowSource
 
 
@@ -58,12 +60,18 @@ def run_to_end(
     finish_output: Callable[[], None],
     *,
     quiet: bool,
+    background: "Background | None" = None,
 ) -> Exit:
     where = configuration.flags_to_find_runs()
-    with open_driver(site, source, work) as driver:
+    with open_driver(site, source, work) as driver, ExitStack() as stack:
         summary = driver.summary
+        if background:
+            background.take_over(driver, where)
+        stack.enter_context(running_on_end(site.settings.on_end, summary))
         try:
             with interrupt_on_ctrl_c(driver), nullcontext() if quiet else watching(driver):
+                if background:
+                    background.release_parent_soon(driver)
                 driver.run()
         except SwathError:
             with suppress(SwathError):

@@ -84,8 +84,10 @@ class CommandsScope(TypedDict, total=False):
     stage_out: Texts | None
 
 
-class ProcessSettings(TasksScope, WorkflowScope):
+class ProcessSettings(TasksScope, WorkflowScope, total=False):
     """`swath.shell`, `swath.python` and `Process.options` take these settings."""
+
+    on: Name | None
 
 
 class WorkflowSettings(RunScope, ProcessSettings):

@@ -82,9 +82,9 @@ def names_in(scopes):
 
 CALL = names_in({Scope.TASKS}) | {"cache", "echo"}
 CALLS = {
-    "swath.shell(": (swath.shell, names_in(PROCESS)),
-    "swath.python(script, ": (swath.python, names_in(PROCESS)),
-    "process.options(": (swath.Process.options, names_in(PROCESS)),
+    "swath.shell(": (swath.shell, names_in(PROCESS) | {"on"}),
+    "swath.python(script, ": (swath.python, names_in(PROCESS) | {"on"}),
+    "process.options(": (swath.Process.options, names_in(PROCESS) | {"on"}),
     "swath.run(channel, ": (swath.run, names_in({Scope.RUN, *PROCESS})),
     "swath.Executor(": (swath.Executor.__init__, names_in({Scope.RUN}) | CALL),
     "swath.submit('true', ": (swath.submit, names_in(COMMAND)),
@@ -131,7 +131,7 @@ def test_mypy_passes_right_settings_and_rejects_wrong_ones(tmp_path):
     right += (f"{call}**given)" for call in CALLS)
     right += "swath.shell(**given)(script).name", "swath.python(cpus=2)(script).name"
     wrong = [f"{call}{each})" for call in CALLS for each in ('memroy="4G"', "memory=4")]
-    wrong += 'swath.shell(on="slurm")', 'swath.Executor(publish="out")'
+    wrong += 'swath.shell(store="here")', 'swath.Executor(publish="out")'
     lines = [*HEAD.splitlines(), *right, *wrong]
     (tmp_path / "uses.py").write_text("\n".join(lines))
     done = subprocess.run(
