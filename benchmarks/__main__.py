@@ -15,11 +15,12 @@ from benchmarks.rounds import linger, linger_on_nodes
 from benchmarks.scale import scale
 from benchmarks.simulated import bad_nodes, simulated
 from benchmarks.waiting import waiting
+from benchmarks.why import why
 from benchmarks.workloads import CORES, WORKLOADS
 
 _STUDIES = (scale, driver, waiting, alignment, simulated, bad_nodes)
 _WITHOUT_PEERS = {study.__name__: study for study in _STUDIES}
-_WITHOUT_PEERS |= {study.__name__: study for study in (linger, linger_on_nodes)}
+_WITHOUT_PEERS |= {study.__name__: study for study in (linger, linger_on_nodes, why)}
 _ON_SLURM = ("slurm", "waiting", "linger", "linger_on_nodes", "alignment")
 
 

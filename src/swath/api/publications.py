@@ -13,6 +13,7 @@ from swath.formats.spec import Item
 from swath.formats.walking import below, folders_above
 from swath.model.errors import SwathError
 from swath.model.makers import Maker, maker_of
+from swath.model.project import Project
 from swath.store.files.published import PublishedLog
 from swath.store.layout import Store
 
@@ -61,14 +62,13 @@ class Publication(NamedTuple):
                 yield os.path.isfile(place) and _start_of(place, len(data) + 1) == data
 
 
-def find_publication(store: Store, path: str) -> Publication:
+def find_publication(store: Store, project: Project, path: str) -> Publication:
     """Look a path or URL up in the store's record. A link counts as what it leads to."""
     if not store.exists():
         raise SwathError(
-            f"there is no store in {store}. Change to the folder where the run began, or give "
-            "--store."
+            f"there is no store {store}. Change to the folder where the run began, or give --store."
         )
-    published, path = PublishedLog(store.volume), path.rstrip("/") or path
+    published, path = PublishedLog(store.volume, project), path.rstrip("/") or path
     places = [path] if is_url(path) else [resolved(os.path.abspath(path)), os.path.realpath(path)]
     for place in places:
         entry = published.at(place)

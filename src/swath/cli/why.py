@@ -36,12 +36,14 @@ def why_command(file: str, as_json: bool, **flags: Any) -> None:
     from swath.api.places import open_place
     from swath.api.publications import find_publication
     from swath.report.why import MOST_SHOWN, Answer, describe_why, why_data
+    from swath.store.project import project_of
     from swath.store.tracing import Tracer
 
     store = open_place(configure(flags)).store
-    tracer = Tracer(store, None if as_json else MOST_SHOWN)
+    project = project_of(store)
+    tracer = Tracer(store, project, None if as_json else MOST_SHOWN)
     with explaining_faults(f"cannot look at {file}"):
-        found = find_publication(store, file)
+        found = find_publication(store, project, file)
         maker = found.maker
         outputs = tracer.outputs_of(maker.record) if maker else []
         change = found.change(next((e for e in outputs if maker and e.name == maker.name), None))

@@ -28,7 +28,9 @@ class OriginMaker:
         keys, shared = self._keys, b""
         if not self._has_given_shared:
             inputs = self._inputs(keys.reach.constants.files, {})
-            shared = pack([Origin(keys.shared_digests(), inputs, self._after)])
+            shared = pack(
+                [Origin(keys.shared_digests(), inputs, self._after, keys.function_text())]
+            )
             self._has_given_shared = True
         origins = [
             Origin(keys.digests(task), self._inputs(task.files, task.names), after)

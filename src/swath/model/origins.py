@@ -27,6 +27,7 @@ class Origin(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False)
     # The tasks of the same run whose values may be among its arguments, each by its process and
     # its `Task.place`. Without a place, it may be any task of that process.
     after: list[tuple[str, int | None]] = []
+    function: str = ""  # the text of a Python process, for people to read
 
 
 class Origins(Struct, frozen=True, array_like=True, omit_defaults=True):

@@ -134,10 +134,10 @@ def _facts(traced: Traced, first: Traced, names: Mapping[RunName, str]) -> dict[
         facts[name] = [value] if isinstance(value, str) else value or []
     if not traced.submitted:
         facts["script"] = ["is not known, since its manifest is damaged"]
-    elif traced.script is None:
+    elif traced.submitted[1].kind is Kind.CALL:
         facts["call"] = [traced.call]
-    else:
-        facts["variables"] = traced.variables.splitlines()
+    facts["variables"] = traced.variables.splitlines()
+    if traced.script is not None:
         facts["script"] = [f"| {line}" for line in traced.script.split("\n")]
         if first is not traced and len(facts["script"]) > 1:
             facts["script"] = [f"as that of {_name(first.ran, names, run)}"]

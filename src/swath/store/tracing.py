@@ -17,6 +17,7 @@ from swath.formats.manifest import Header, Kind
 from swath.formats.spec import Item, decode_outputs
 from swath.model.makers import identity_of_output
 from swath.model.origins import Input
+from swath.model.project import Project
 from swath.model.tasks import Record
 from swath.state.entries import Claim, Intent
 from swath.store import journal
@@ -73,9 +74,9 @@ class Traced(NamedTuple):
 class Tracer:
     """Traces results. With `most`, it stops at so many tasks of a process, or inputs of a task."""
 
-    def __init__(self, store: Store, most: int | None = None) -> None:
+    def __init__(self, store: Store, project: Project, most: int | None = None) -> None:
         self.is_whole = True  # until something is left out for the sake of `most`
-        self._store = store
+        self._project = project
         self._most = most
         self._outputs = OutputReader(store.volume)
         self._runs = {run.logs: run for run in store.runs()}
@@ -133,9 +134,12 @@ class Tracer:
                 traced = traced._replace(variables=variables, script=script)
         if not origins:
             return traced
-        parts = (name for name in origins[-1].parts if name.startswith(_NAMED_SCRIPT))
+        if function := origins[0].function:
+            traced = traced._replace(script=function)
+        names = (name for name in origins[-1].parts if name.startswith(_NAMED_SCRIPT))
+        paths = (name.removeprefix(_NAMED_SCRIPT) for name in names)
         return traced._replace(
-            named_scripts=[name.removeprefix(_NAMED_SCRIPT) for name in parts],
+            named_scripts=[self._project.now(path, ran.run.folder) for path in paths],
             inputs=self._inputs(ran, [each for origin in origins for each in origin.inputs]),
             after=[self._after(ran.run, *each) for origin in origins for each in origin.after],
         )
@@ -147,7 +151,8 @@ class Tracer:
 
     def _input(self, taker: Ran, given: Input) -> TracedInput:
         if given.path:
-            return TracedInput(given.name, os.fsdecode(given.path))
+            path = self._project.now(os.fsdecode(given.path), taker.run.folder)
+            return TracedInput(given.name, path)
         makers = self._with_key(taker.run, given.key)
         if not makers and (members := self._index(taker.run).joined_from(given.key)) is not None:
             return TracedInput(given.name, members=self._inputs(taker, members))

@@ -49,6 +49,7 @@ from swath.flow.files import File, Given, content_of
 from swath.flow.items import are_scalars, files_in
 from swath.flow.keys.clues import NO_CLUES
 from swath.flow.keys.definitions import Detail
+from swath.flow.keys.function_text import text_of
 from swath.flow.keys.named_scripts import NamedScripts
 from swath.flow.keys.reach import Reach
 from swath.flow.specs.scripts import sorted_dicts
@@ -183,6 +184,11 @@ class KeyMaker:
         if self._is_script and not are_scalars(arguments):
             self._disregard_order(task, arguments, parts)
         return parts
+
+    def function_text(self) -> str:
+        """Return the source of a Python process's function, if that is known."""
+        function = self._code_and_settings["code"]
+        return text_of(function, self._run.modules.read) if function else ""
 
     def shared_digests(self) -> dict[str, int]:
         """Return a short digest of each part that the process's tasks share, but for its inputs."""
