@@ -20,6 +20,7 @@ from swath.driver.results import Results
 from swath.driver.shutdown import Shutdown
 from swath.driver.summary import Ending, Summary
 from swath.formats.log import Stream
+from swath.model.errors import StoreError, SwathError
 from swath.model.tasks import Record, TaskSource
 from swath.model.units import plural
 from swath.plan.batching import Supply
@@ -147,7 +148,7 @@ class Driver:
         except Replaced:
             raise  # the jobs are the other driver's now
         except (Exception, KeyboardInterrupt, SystemExit) as error:
-            self._results.source_works = False
+            self._results.source_works = self._results.source_checks = False
             self._hurried |= isinstance(error, KeyboardInterrupt)
             ending = "interrupted" if isinstance(error, KeyboardInterrupt) else "stopped"
             self._end(ending, str(error), began_at)
@@ -173,14 +174,43 @@ class Driver:
                 raise self._error
             if self._interrupted:
                 return "interrupted"
-            busy = self._step()
-            if self._source.is_done():
-                return "finished"
+            try:
+                busy = self._step()
+                if self._source.is_done():
+                    return "finished"
+            except (StoreError, Replaced):
+                raise
+            except SwathError as mistake:
+                if self._source.outlasts_mistakes() and self._has_tasks_out():
+                    self._finish_running_tasks(mistake)
+                    if self._interrupted:
+                        return "interrupted"
+                raise
             if self._results.must_stop:
                 return "stopped"
             self.after_step()
             if not busy:
                 self._clock.sleep(min(pool.seconds_to_read() for pool in pools))
+
+    def _finish_running_tasks(self, mistake: SwathError) -> None:
+        """Start nothing more, and keep what the nodes finish, so that a rerun can reuse it."""
+        results, pools = self._results, self._pools.values()
+        results.source_works = False
+        self.call_back_unstarted()
+        for pool in pools:
+            pool.plan.may_give_up = False
+        self._site.say(str(mistake))
+        self._site.say(
+            "waiting for the tasks that have begun, so that the next run reuses them. "
+            "Ctrl-C cancels them."
+        )
+        while self._has_tasks_out() and not (results.must_stop or self._interrupted or self._error):
+            if not self._step():
+                self.after_step()
+                self._clock.sleep(min(pool.seconds_to_read() for pool in pools))
+
+    def _has_tasks_out(self) -> bool:
+        return any(each.held for pool in self.state.pools.values() for each in pool.elements)
 
     def _take_over(self) -> None:
         state, pools, any_array = self.state, self._pools.values(), bool(self.state.arrays)
@@ -217,7 +247,7 @@ class Driver:
         results.pass_on()
         if self.state.untold:
             self._cancelling.tell_elements()
-        if not results.must_stop:
+        if results.source_works and not results.must_stop:
             news |= self._intake.pull(min(pool.plan.batching.room_to_wait() for pool in pools))
             results.pass_on()
         supply = Supply(self._intake.flowing, self._source.more_can_come)
@@ -244,9 +274,12 @@ class Driver:
 
     def _is_wanted(self, submit: Submit) -> bool:
         """Say whether all its tasks are. If not, it is given up, to be cut again without those."""
-        elements = submit.array.elements if submit.process.cancellable else []
+        is_ending = not self._results.source_works
+        elements = submit.array.elements if submit.process.cancellable or is_ending else []
         wants, name = self._source.still_wants, self.state.tasks.name
-        unwanted = [task for each in elements for task in each.tasks if not wants(*name(task))]
+        unwanted = [
+            task for each in elements for task in each.tasks if is_ending or not wants(*name(task))
+        ]
         if unwanted:
             self.state.retire(elements)
             self.state.cancel(unwanted)

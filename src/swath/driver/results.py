@@ -11,6 +11,7 @@ from swath.formats import spec
 from swath.formats.causes import Cause
 from swath.formats.log import Stream
 from swath.formats.manifest import Kind
+from swath.model.errors import SwathError
 from swath.model.tasks import Outcome, TaskSource
 from swath.sites.base import Site
 from swath.state.run import EndedAttempt, RunState
@@ -38,13 +39,18 @@ class Results(Struct):
     _checkpoints: Checkpoints
     must_stop: bool = False  # a task with on_error = "stop" has failed
     source_works: bool = True  # until it raises
+    source_checks: bool = True  # even after that, while tasks are left to finish
 
     def pass_on(self) -> None:
         """Deal with all that the state has learnt since the last call."""
         state = self._state
         self._tell_of_starts()
-        to_judge = list(filter(state.tasks.shape, state.unjudged)) if self.source_works else []
-        state.judge(to_judge, self._objection)
+        to_judge = list(filter(state.tasks.shape, state.unjudged)) if self.source_checks else []
+        try:
+            state.judge(to_judge, self._objection)
+        except SwathError:
+            if self.source_works:  # otherwise the run is ending for an earlier mistake
+                raise
         verdicts = journal_verdicts(state, self._lease)
         if to_judge:  # no log says what a check found
             self._lease.journal.flush(sync=True)

@@ -101,6 +101,9 @@ class FlowSource(TaskSource):
         self._advance()
         return tasks
 
+    def outlasts_mistakes(self) -> bool:
+        return True
+
     def origins(self, tasks: Sequence[Task]) -> Origins:
         return self._steps[tasks[0].process.name].origins(tasks, for_journal=True)
 

@@ -177,7 +177,7 @@ class TaskSource(Protocol):
     """Tasks come from a source, and outcomes go to it. The driver calls it from its one thread.
 
     No method may wait for long. An exception from one ends the run: the driver cancels its jobs,
-    keeps what has finished, and passes the exception on.
+    keeps what has finished, and passes the exception on. But see `outlasts_mistakes`.
     """
 
     follows_output: bool = False  # whether it is told what tasks `wrote`
@@ -194,6 +194,10 @@ class TaskSource(Protocol):
 
     def more_can_come(self, process: str) -> bool:
         """Say whether a partial array of this process should wait a moment for more tasks."""
+        return False
+
+    def outlasts_mistakes(self) -> bool:
+        """Say whether tasks that have begun should finish after a `SwathError`, to be reused."""
         return False
 
     def origins(self, tasks: Sequence[Task]) -> Origins | None:

@@ -53,6 +53,7 @@ class Plan:
         self._withdraws = limits.withdraws
         self._silence = Silence(state, pool, policy, say)
         self.has_unwanted = True  # elements to cancel, perhaps an earlier driver's
+        self.may_give_up = True  # unless the run is ending already
         self._state = state
         self._pool = state.pools[pool]
         self._pool.watches_hosts = not limits.machine
@@ -81,7 +82,8 @@ class Plan:
         self.settle()
         if about_hosts := self.avoidance.decide(self.batching.queues()):
             return about_hosts
-        self._give_up_if_nothing_starts()
+        if self.may_give_up:
+            self._give_up_if_nothing_starts()
         if self._pool.watches_hosts and (hung := self._silence.hung_elements(self._store_lag())):
             return ConfirmDead(hung)
         if dead := [
