@@ -4,7 +4,8 @@ A scheduler starts a user's jobs in about the order of their submission. So a co
 behind all of its producer's array, and every temporary file would be in the store at once.
 
 The first array still leaves whole, since nothing says yet how much the site will run at once. If a
-follower then waits behind it, its pending elements are withdrawn, and return a *stretch* at a time.
+follower then waits behind it, its pending elements are withdrawn. From when a follower has had a
+task, the producer's leave a *stretch* at a time.
 """
 
 import math
@@ -26,7 +27,6 @@ class Pacing:
         self._pool = pool
         self._policy = policy
         self._producers: dict[str, ProcessInfo] = {}
-        self._withdrawn: set[str] = set()
         self._slots = 1  # the most tasks that have run at once
 
     def most_tasks(self, queue: TaskQueue) -> float:
@@ -38,7 +38,7 @@ class Pacing:
         unstarted = (self._count(f, TaskState.WAITING, TaskState.QUEUED) for f in process.followers)
         if sum(unstarted) > stretch:
             return 0
-        if process.name not in self._withdrawn:
+        if not any(self._count(each, *TaskState) for each in process.followers):
             return math.inf
         room = stretch - self._count(process.name, TaskState.QUEUED)
         return room if 2 * room >= stretch else 0
@@ -65,7 +65,6 @@ class Pacing:
             first = min(waiting, default=0)
             ahead = [a for a in arrays if a.process == name and a.number < first and _pending(a)]
             if ahead and sum(map(_pending, ahead)) > self._stretch(name):
-                self._withdrawn.add(name)
                 chosen += ahead
         return chosen
 
