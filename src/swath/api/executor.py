@@ -27,6 +27,7 @@ from swath.model.keywords import CallSettings, ExecutorSettings
 from swath.model.settings import DEFINITIONS, Layer, Scope, parse_layer, refuse_placeholders
 from swath.model.tasks import ProcessInfo, Task
 from swath.model.units import parse_count
+from swath.sites import conda
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -79,7 +80,7 @@ class Executor(concurrent.futures.Executor):
             keys, data = run.shared.open_keys(), workers.initializer
             with blaming(where):
                 keyed = keys.of(
-                    initializer, initargs, {}, data, configuration.settings, monotonic()
+                    initializer, initargs, {}, data, configuration.settings, None, monotonic()
                 )
             workers = workers._replace(keyed=keyed)
         self._maker = self._checked_maker(configuration, workers, caches)
@@ -122,7 +123,7 @@ class Executor(concurrent.futures.Executor):
         self._raise_if_closed()
         self._run.note_call()
         try:
-            future: Future[T] = source.add(self._maker.call(fn, args, kwargs, source.awaited_at))
+            future: Future[T] = source.add(*self._maker.call(fn, args, kwargs, source.awaited_at))
         except Mistake as error:
             raise blame(error, f"{callers_line()}: submit") from None
         except Exception as error:
@@ -192,6 +193,8 @@ class Executor(concurrent.futures.Executor):
             warm = configuration.settings.replace(linger=math.inf)
             configuration = structs.replace(configuration, settings=warm)
         maker = TaskMaker(self._run.shared, configuration, workers, caches)
+        if maker.conda:
+            conda.prepare(self._run.site, maker.conda)
         if resources := maker.fixed_resources:
             process = ProcessInfo("", configuration.settings, Kind.CALL)
             silent = structs.replace(self._run.site, say=lambda _: None)  # the driver will say it

@@ -26,6 +26,7 @@ from swath.model.jobs import Limits
 from swath.model.policy import Policy
 from swath.model.settings import most_at_once
 from swath.model.tasks import Outcome, Task, TaskSource, make_key
+from swath.sites import conda
 from swath.sites.base import Site
 from swath.state import entries
 from swath.store import detached, journal, leases
@@ -207,6 +208,8 @@ def open_driver(site: Site, source: TaskSource, work: Work) -> Iterator[Driver]:
     """Give a driver that holds its run. Outputs can be read through it until the block ends."""
     with explaining_faults(), ExitStack() as stack:
         stack.callback(site.store.volume.close)
+        for pool, wanted in source.environments():
+            conda.prepare(site.pools[pool], wanted)
         lease = hold_run(site, work)
         while lease.follows_a_stop():
             cancel_jobs(site, lease)
@@ -237,7 +240,7 @@ def _rerun_notice(
     from swath.driver.reasons.finding import ReasonFinder
     from swath.driver.reasons.telling import MOST_COMPARED, RerunNotice
 
-    finder = ReasonFinder(source, site.store, lease.outputs, index, MOST_COMPARED)
+    finder = ReasonFinder(source, site, lease.outputs, index, MOST_COMPARED)
     return RerunNotice(finder, work.feeders, source.more_can_come, site.say)
 
 

@@ -1,6 +1,7 @@
 """This module defines `swath why`."""
 
 import os
+import sys
 from typing import Any
 
 import click
@@ -13,7 +14,7 @@ _EARLY = (
     "The release of swath that published it did not record by which task. "
     "Run the workflow again: it reuses its results, and records that."
 )
-_REMOVED = "Its run has been removed from the store, so nothing more is known."
+_REMOVED = "Its run has been removed from the store, or is damaged. Nothing more is known."
 _CUT = "Only {} tasks of a process and inputs of a task are shown. --json gives them all."
 
 
@@ -31,11 +32,9 @@ def why_command(file: str, as_json: bool, **flags: Any) -> None:
     Each task comes with its run, script, inputs, container or environment, host and time.
     It also says whether the file has changed since it was published.
     """
-    import json
-
     from swath.api.places import open_place
     from swath.api.publications import find_publication
-    from swath.report.why import MOST_SHOWN, Answer, describe_why, why_data
+    from swath.report.why import MOST_SHOWN, Answer, describe_why, write_json
     from swath.store.project import project_of
     from swath.store.tracing import Tracer
 
@@ -47,11 +46,14 @@ def why_command(file: str, as_json: bool, **flags: Any) -> None:
         maker = found.maker
         outputs = tracer.outputs_of(maker.record) if maker else []
         change = found.change(next((e for e in outputs if maker and e.name == maker.name), None))
-    tasks = list(tracer.trace(maker.record)) if maker else []
-    gap = _CUT.format(MOST_SHOWN) * (not tracer.is_whole)
-    if not tasks:
-        gap = _REMOVED if maker else _EARLY
     folder = found.output if found.output != found.place else None
+    gap = "" if outputs else _REMOVED if maker else _EARLY
+    tasks = tracer.trace(maker.record) if maker else ()
     answer = Answer(found.place, folder, found.process, change, tasks, gap, store.names())
-    text = json.dumps(why_data(answer), indent=2) if as_json else describe_why(answer)
-    click.echo(os.fsencode(text))
+    if as_json:
+        write_json(answer, sys.stdout)
+        return
+    answer = answer._replace(tasks=list(tasks))
+    if not tracer.is_whole:
+        answer = answer._replace(gap=_CUT.format(MOST_SHOWN))
+    click.echo(os.fsencode(describe_why(answer)))

@@ -144,9 +144,11 @@ class _DryRun:
         self._to_pass_over: list[Task] = []
         self._to_run = 0
         open_index = (lambda: index) if index else None
-        self._finder = ReasonFinder(source, site.store, outputs, open_index, _MOST_COMPARED)
+        self._finder = ReasonFinder(source, site, outputs, open_index, _MOST_COMPARED)
         specs, adoption = SpecCache(site.store.volume, state.tasks), Adoption(state, outputs)
-        self._intake = Intake(source, state, sites, specs, adoption, None, open_index, self._note)
+        self._intake = Intake(
+            source, state, sites, specs, adoption, None, open_index, self._note, reruns=self._finder
+        )
         source.start(_ReadingLink(site, outputs, self._intake.knows))
 
     def take_in(self) -> bool:
@@ -193,7 +195,6 @@ class _DryRun:
 
     def _note(self, _: Site, tasks: Sequence[Task]) -> list[bytes | None]:
         """Make the spec of each task that would run, since that finds the files that are gone."""
-        self._finder.note(tasks)
         written = [task.full_spec() for task in tasks]
         for task, data in zip(tasks, written, strict=True):
             if data is None:

@@ -25,6 +25,7 @@ from swath.store.spec_cache import SpecCache
 
 TASKS_AT_A_TIME = 5000
 _SENT_AT_A_TIME = 4
+_MOVED = "its result names the project's former folder"
 
 
 class EarlierSuccesses(Protocol):
@@ -36,11 +37,14 @@ class EarlierSuccesses(Protocol):
 
 
 class Reruns(Protocol):
-    """This tells the user why tasks run again. See `driver.reasons.telling`."""
+    """This finds out why tasks run again. See `driver.reasons`."""
 
-    def note(self, tasks: Sequence[Task]) -> None: ...
+    def note(self, tasks: Sequence[Task], reason: str = "") -> None:
+        """Take tasks of one process that have to run, with the reason if it is known already."""
 
-    def review(self) -> None: ...
+    def review(self) -> None:
+        """Hear that a batch has been taken in."""
+        return
 
 
 class Shapes:
@@ -141,7 +145,11 @@ class Intake(Struct):
         successes = [next(earlier, None) if task.reuse else None for task in tasks]
         if (site := self._sites[""]).project.former:
             is_wrong = partial(names_former_folder, site=site, outputs=self._adoption.outputs)
-            successes = [None if each and is_wrong(each[1]) else each for each in successes]
+            for n, found in enumerate(successes):
+                if found and is_wrong(found[1]):
+                    successes[n] = None
+                    if self.reruns:
+                        self.reruns.note([tasks[n]], _MOVED)
         # Every shape and spec is made before any is journalled, so that a refusal hides no success.
         done = [task for task, found in zip(tasks, successes, strict=True) if found]
         to_run = [task for task, found in zip(tasks, successes, strict=True) if not found]

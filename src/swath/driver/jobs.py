@@ -10,8 +10,9 @@ from swath.model.errors import StoreError
 from swath.model.jobs import ArrayJob
 from swath.plan.decisions import Submit
 from swath.runner.archive import Archive
+from swath.sites import conda
 from swath.sites.base import JobFiles, Site
-from swath.sites.script import environment_script, make_header, make_job
+from swath.sites.script import environment_script, make_header, make_job, setup_of
 from swath.state import entries
 from swath.state.arrays import Array
 from swath.store.journal import printable
@@ -49,6 +50,8 @@ class JobWriter(Struct, dict=True):
 
     def _write_manifest(self, submit: Submit) -> tuple[Header, JobFiles]:
         site, lease, array = self._site, self._lease, submit.array
+        if submit.process.conda:
+            conda.prepare(site, submit.process.conda)  # as a rule it is there by now
         manifest, groups = self._manifest(array), [element.tasks for element in array.elements]
         header = make_header(site, lease.run, lease.salt, submit)
         header = header._replace(notices_from=lease.notices.end)
@@ -59,7 +62,8 @@ class JobWriter(Struct, dict=True):
         return header, files
 
     def _intent(self, submit: Submit, files: JobFiles) -> entries.Intent:
-        array = submit.array
+        array, wanted = submit.array, submit.process.conda
+        folder = printable(conda.folder_of(self._site, wanted)) if wanted else ""
         return entries.Intent(
             time=self._site.clock.time(),
             array=array.number,
@@ -73,7 +77,7 @@ class JobWriter(Struct, dict=True):
             checked=array.checked,
             manifest=files.manifest,
             offset=files.offset,
-            setup=list(map(printable, submit.process.settings.setup)),
+            setup=list(map(printable, setup_of(self._site, submit.process))),
             retries=array.retries,
             pool=array.pool,
             pulse_seconds=array.pulse_seconds,
@@ -81,6 +85,7 @@ class JobWriter(Struct, dict=True):
             lingers=array.lingers,
             job=array.job,
             places=list(array.places),
+            conda=(printable(wanted.text), folder) if wanted else None,
         )
 
     def disarm(self, array: Array) -> None:

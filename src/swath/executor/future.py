@@ -4,6 +4,8 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
 from typing import Any
 
+from swath.executor.tasks import Call
+
 
 class RemoteTraceback(Exception):
     """Shows where a call raised its exception on the node, as the cause of that exception."""
@@ -15,9 +17,10 @@ class RemoteTraceback(Exception):
 class CallFuture(Future[Any]):
     """Is the future of one call. It counts as running once in an array, where it may start."""
 
-    def __init__(self, index: int, on_wait: Callable[[], None]) -> None:
+    def __init__(self, index: int, call: Call, on_wait: Callable[[], None]) -> None:
         super().__init__()
         self.index = index
+        self.call = call
         self.on_wait = on_wait
         self._is_called_back = False  # cancelled after all, though it counted as running
 

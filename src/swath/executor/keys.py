@@ -23,6 +23,7 @@ from swath.flow.keys.parts import KeyMaker, key_of
 from swath.flow.workers.snapshot import Snapshot
 from swath.flow.workflow_run import FlowTask, WorkflowRun
 from swath.formats.manifest import Kind
+from swath.model.conda import Conda
 from swath.model.settings import Settings
 from swath.model.tasks import make_key
 
@@ -66,6 +67,7 @@ class CallKeys:
         kwargs: dict[str, Any],
         pickled: bytes,
         settings: Settings,
+        conda: Conda | None,
         awaited_at: float,
     ) -> Keyed:
         """Return a call's key. Files may have changed if its caller waited for a result since."""
@@ -80,7 +82,7 @@ class CallKeys:
             identity = settings, make_key(pickled)
             if identity not in self._functions:
                 self._functions[identity] = _FunctionKeys(
-                    self._run, self._folder, function, settings
+                    self._run, self._folder, function, settings, conda
                 )
             keyed = self._functions[identity].of(args, kwargs)
             self._used_at = now = monotonic()
@@ -98,7 +100,9 @@ class CallKeys:
 class _FunctionKeys:
     """Makes the keys of one function's calls, while the function and the files stay as they are."""
 
-    def __init__(self, run: WorkflowRun, folder: str, function: Any, settings: Settings) -> None:
+    def __init__(
+        self, run: WorkflowRun, folder: str, function: Any, settings: Settings, conda: Conda | None
+    ) -> None:
         self._check = settings.check_command
         self._signature = None
         with suppress(TypeError, ValueError):  # a built-in has none
@@ -111,7 +115,7 @@ class _FunctionKeys:
             function, constants = None, {"function": function}
         no_parameters = Parameters(lambda: None)
         self._keys = KeyMaker(
-            run, _PROCESS, Kind.CALL, function, no_parameters, settings, constants, folder
+            run, _PROCESS, Kind.CALL, function, no_parameters, settings, conda, constants, folder
         )
         self._snapshot = self._keys.reach.snapshot
 

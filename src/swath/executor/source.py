@@ -51,10 +51,11 @@ class CallSource(TaskSource):
         self._lock = threading.RLock()  # the collector may close the source at any moment
         self._link: DriverLink | None = None
         self._new: deque[Task] = deque()
-        self._unresolved: dict[int, tuple[CallFuture, Call]] = {}  # by index
+        self._unresolved: dict[int, CallFuture] = {}  # by index
         self._cached: dict[_Identity, int] = {}  # the index of the latest call that ran for each
         self._outputs: dict[int, int] = {}  # of those that have succeeded, by index
         self._threads_calls = _ThreadsCalls()
+        self._on_wait = self.note_wait  # one object for all futures
         self._count = 0
         self._called_at = 0.0
         self._refusal: Callable[[], Exception] | None = None
@@ -66,7 +67,7 @@ class CallSource(TaskSource):
     def is_busy(self) -> bool:
         return bool(self._unresolved)
 
-    def add(self, call: Call) -> CallFuture:
+    def add(self, call: Call, spec: bytes) -> CallFuture:
         """Queue a call, unless the run has it already. If this raises, nothing has been added."""
         place, output = 0, None
         with self._lock:
@@ -75,22 +76,19 @@ class CallSource(TaskSource):
                 place = self._threads_calls.counts[call.key]
                 self._threads_calls.counts[call.key] += 1
                 index = self._cached.get((call.key, place), -1)
-                if index in self._unresolved and not self._unresolved[index][0].cancelled():
-                    return self._unresolved[index][0]
+                if (future := self._unresolved.get(index)) and not future.cancelled():
+                    return future
                 output = self._outputs.get(index)
             if output is None:
-                return self._queue(call, place)
-        future = CallFuture(index, self.note_wait)
+                return self._queue(call, spec, place)
+        future = CallFuture(index, call, self._on_wait)
         _resolve(future, self._read(output, Stream.VALUE))
         return future
 
-    def _queue(self, call: Call, place: int) -> CallFuture:
+    def _queue(self, call: Call, spec: bytes, place: int) -> CallFuture:
         index, key = self._count, call.key
-        future = CallFuture(index, self.note_wait)
-        self._unresolved[index] = future, call._replace(spec=b"")
-        self._new.append(
-            Task(call.process, index, call.spec, call.resources, key, place, bool(key))
-        )
+        future = self._unresolved[index] = CallFuture(index, call, self._on_wait)
+        self._new.append(Task(call.process, index, spec, call.resources, key, place, bool(key)))
         if key:
             self._cached[key, place] = index
         self._count += 1
@@ -106,13 +104,13 @@ class CallSource(TaskSource):
 
     def cancel(self, future: object) -> bool:
         """End a call wherever it is, unless it has ended. Return False if it is not this run's."""
-        if not (isinstance(future, CallFuture) and future.on_wait == self.note_wait):
+        if not (isinstance(future, CallFuture) and future.on_wait is self._on_wait):
             return False
         with self._lock:
             found = self._unresolved.pop(future.index, None)
         if found:
             if self._link:
-                self._link.cancel(found[1].process.name, [future.index])
+                self._link.cancel(future.call.process.name, [future.index])
             future.call_back()
         return True
 
@@ -125,7 +123,7 @@ class CallSource(TaskSource):
             self._refusal = self._refusal or after_shutdown
             self._cancelling |= cancel
             unresolved = list(self._unresolved.values()) if cancel else []
-        for future, _ in unresolved:
+        for future in unresolved:
             future.cancel()
         if self._link:
             if cancel:
@@ -159,9 +157,8 @@ class CallSource(TaskSource):
 
     def still_wants(self, process: str, index: int) -> bool:
         with self._lock:
-            if index not in self._unresolved:
+            if not (future := self._unresolved.get(index)):
                 return False
-            future = self._unresolved[index][0]
             has_come_back = future.running()
             if not (has_come_back and self._cancelling) and future.claim():
                 return True
@@ -171,9 +168,9 @@ class CallSource(TaskSource):
         return False
 
     def objection(self, outcome: Outcome) -> str | None:
-        if not (found := self._unresolved.get(outcome.index)):
+        if not (future := self._unresolved.get(outcome.index)):
             return None
-        call = found[1]
+        call = future.call
         assert call.check
         values = {**call.values, "attempt": outcome.attempt}
         try:
@@ -189,13 +186,12 @@ class CallSource(TaskSource):
         error = self._exception(outcome, data) if result.cause else None
         if isinstance(error, InitializerFailed):
             raise SwathError(f"the initializer raised {error}") from error.__cause__
-        if (found := self._unresolved.get(outcome.index)) and found[1].process.settings.echo:
+        if (future := self._unresolved.get(outcome.index)) and future.call.process.settings.echo:
             show(self._read(result.output, Stream.STDOUT))
         with self._lock:
-            if not (found := self._unresolved.pop(outcome.index, None)):
+            if not (future := self._unresolved.pop(outcome.index, None)):
                 return
-            future, call = found
-            if call.key and not result.cause:
+            if future.call.key and not result.cause:
                 self._outputs[outcome.index] = result.output
         if result.cause is Cause.CANCELLED:
             future.call_back()
@@ -218,7 +214,7 @@ class CallSource(TaskSource):
             unresolved, self._unresolved = self._unresolved, {}
             self._new.clear()
             self.drained.set()
-        for future, _ in unresolved.values():
+        for future in unresolved.values():
             future.fail(error()) if error else future.call_back()
 
     def _read(self, output: int, stream: Stream) -> bytes:

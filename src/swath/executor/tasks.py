@@ -19,6 +19,7 @@ from swath.flow.workers.snapshot import Snapshot, with_snapshot
 from swath.flow.workflow_run import WorkflowRun
 from swath.formats import fields, spec
 from swath.formats.manifest import Kind
+from swath.model.conda import read_conda
 from swath.model.configuration import Configuration
 from swath.model.errors import say
 from swath.model.resources import Resources
@@ -31,10 +32,9 @@ _NO_SNAPSHOT = Snapshot({}, {}, {}, False)
 
 
 class Call(NamedTuple):
-    """Holds all of a call's task but its numbers, and what is needed to check its result."""
+    """Holds what is kept of a call until it has ended. Most calls share one."""
 
     process: ProcessInfo
-    spec: bytes
     resources: tuple[Resources, ...]
     key: bytes  # empty unless it is cached
     check: Check | None
@@ -87,6 +87,7 @@ class TaskMaker:
         self.caches = caches
         self._shared = shared
         self._settings = settings = configuration.settings
+        self.conda = read_conda(settings, for_calls=True)
         self._keys = shared.open_keys() if caches else None
         self._requests = Requests(settings, configuration.rules)
         self.fixed_resources = self._requests.fixed
@@ -96,19 +97,22 @@ class TaskMaker:
 
     def call(
         self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], awaited_at: float
-    ) -> Call:
+    ) -> tuple[Call, bytes]:
+        """Return a call, and the spec of its task."""
         pickled = self._shared.callables.pickled(function)
         if self.workers.initializer:  # each call needs the globals as the last one has left them
             pickled = pickled._replace(stateless=False)
         arguments = calls.pickled((args, kwargs))
         key, check_command = b"", self._check_command
         if self._keys:
-            keyed = self._keys.of(function, args, kwargs, pickled.data, self._settings, awaited_at)
+            keyed = self._keys.of(
+                function, args, kwargs, pickled.data, self._settings, self.conda, awaited_at
+            )
             key, snapshot, guard = keyed.after(self.workers.keyed) if self.workers.keyed else keyed
             process = self._process_with(snapshot)
             check_command = os.fsencode(guard) + check_command
         else:
-            process = self._plain_process
+            process = self._plain_call.process
         items: list[spec.Item] = []
         parts = [pickled.data, b"1" * pickled.stateless, arguments]
         if len(pickled.data) >= LARGE_BYTES or len(arguments) >= LARGE_BYTES:
@@ -117,9 +121,11 @@ class TaskMaker:
         label = b"%b(%b)" % (pickled.name, _show(args, kwargs).encode(errors="backslashreplace"))
         encoded = spec.encode(spec.Spec(label, fields.join(parts), check_command, items))
         resources = self.fixed_resources
+        if resources and not (key or self._check):
+            return self._plain_call, encoded
         values = _by_name(function, args, kwargs) if self._check or not resources else {}
         resources = resources or self._requests.of(values)
-        return Call(process, encoded, resources, key, self._check, values if self._check else {})
+        return Call(process, resources, key, self._check, values if self._check else {}), encoded
 
     @cached_property
     def _program(self) -> tuple[bytes, list[spec.Item]]:
@@ -134,8 +140,8 @@ class TaskMaker:
         return calls.pickled(CallProgram(initializer, most_calls)), items
 
     @cached_property
-    def _plain_process(self) -> ProcessInfo:
-        return self._process_with(_NO_SNAPSHOT)
+    def _plain_call(self) -> Call:
+        return Call(self._process_with(_NO_SNAPSHOT), self.fixed_resources, b"", None, {})
 
     def _process_with(self, snapshot: Snapshot) -> ProcessInfo:
         """Return a process for each state of the modules, since a worker imports them only once."""
@@ -144,7 +150,7 @@ class TaskMaker:
             name = self._shared.new_process_name()
             program = with_snapshot(self._program[0], snapshot)
             process = ProcessInfo(
-                name, self._settings, Kind.CALL, program=program, cancellable=True
+                name, self._settings, Kind.CALL, program=program, cancellable=True, conda=self.conda
             )
             self._processes.setdefault(identity, process)
         return self._processes[identity]

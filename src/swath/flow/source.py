@@ -13,6 +13,7 @@ from swath.flow.graph.step import Step
 from swath.flow.graph.waiting import Waiting, waiting_steps
 from swath.flow.results.contents import Gone, require_all
 from swath.flow.workflow_run import WorkflowRun
+from swath.model.conda import Conda
 from swath.model.origins import Origins
 from swath.model.tasks import DriverLink, Outcome, Task, TaskSource
 
@@ -78,6 +79,10 @@ class FlowSource(TaskSource):
 
     def forced(self) -> list[str]:
         return [name for name, step in self._steps.items() if step.is_forced]
+
+    def environments(self) -> list[tuple[str, Conda]]:
+        steps = self._steps.values()
+        return [(self._run.pool_for(s.settings), s.conda) for s in steps if s.conda]
 
     def start(self, link: DriverLink) -> None:
         self._run.link = link

@@ -4,6 +4,7 @@ import os
 import textwrap
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
+from shlex import join
 from typing import Any, NamedTuple
 
 from swath.flow.binding import Parameters, Requests
@@ -17,7 +18,7 @@ from swath.flow.outputs import DeclaredOutputs, plain_names
 from swath.flow.results.contents import require_all
 from swath.flow.results.publishing import folder_for
 from swath.flow.results.temporary import require_one_version, temporary_in
-from swath.flow.specs import scripts
+from swath.flow.specs import interpreters, scripts
 from swath.flow.specs.link_copies import inputs_to_copy
 from swath.flow.specs.packing import CallPacker
 from swath.flow.specs.staging import choose_names
@@ -25,6 +26,7 @@ from swath.flow.workers.snapshot import arguments_with_snapshot, with_snapshot
 from swath.flow.workflow_run import FlowTask, WorkflowRun
 from swath.formats.manifest import Kind
 from swath.formats.spec import Item, Spec, encode
+from swath.model.conda import Conda
 from swath.model.settings import Layer, Settings, refuse_placeholders
 from swath.model.slips import placeholder_in_shell
 from swath.model.tasks import ProcessInfo
@@ -49,6 +51,7 @@ class Template:
         name: str,
         definition: Definition,
         settings: Settings,
+        conda: Conda | None,
         constants: Mapping[str, Any],
         has_items: bool,
     ) -> None:
@@ -60,6 +63,7 @@ class Template:
         self._definition = definition
         self._parameters = parameters
         self._settings = settings
+        self._conda = conda
         self._has_items = has_items
         self._is_script = kind is Kind.SCRIPT
         self._open_names = [name for name in parameters.names if name not in constants]
@@ -71,7 +75,9 @@ class Template:
         self._requests = Requests(settings, run.configuration.rules)
         self._name = name
         self._check = settings.check_command
-        self.keys = keys = KeyMaker(run, name, kind, function, parameters, settings, self.constants)
+        self.keys = keys = KeyMaker(
+            run, name, kind, function, parameters, settings, conda, self.constants
+        )
         self._reach, self._scripts = keys.reach, keys.scripts
         self._names_scripts = bool(self._is_script or self._check or self._scripts.in_setup)
         self._names_scripts |= bool(self._reach.programs(NO_CLUES))
@@ -89,11 +95,18 @@ class Template:
         """Describe the process, but only once its first tasks have told which modules they need."""
         program = self._program and with_snapshot(self._program, self._reach.snapshot)
         kind, settings = self._definition.kind, self._settings
-        pool = "" if settings.on == self.run.configuration.settings.on else settings.on
         upstream = self.run.watch.upstream if settings.temporary else {}
         followers = frozenset(name for name in upstream if self._name in upstream[name])
-        shape = self._name, settings, kind
-        return ProcessInfo(*shape, in_scratch=True, program=program, pool=pool, followers=followers)
+        return ProcessInfo(
+            self._name,
+            settings,
+            kind,
+            in_scratch=True,
+            program=program,
+            pool=self.run.pool_for(settings),
+            conda=self._conda,
+            followers=followers,
+        )
 
     def begin(self, index: int, position: bytes, item: Any) -> FlowTask:
         """Make a task of an item, as far as that needs no look at a file."""
@@ -141,7 +154,12 @@ class Template:
         if self._check:
             check += scripts.assignments(self.all_arguments(task), task.names, strict=False)
             check += self._check
-        if self._is_script:
+        if interpreter := self._is_script and interpreters.interpreter_of(task.script):
+            launcher = interpreters.launcher(
+                interpreter, task.script, self.all_arguments(task), task.names
+            )
+            body = os.fsencode(guard + launcher)
+        elif self._is_script:
             variables = scripts.assignments(self.all_arguments(task), task.names, strict=True)
             body = os.fsencode(guard + variables + task.script)
         else:
@@ -184,9 +202,11 @@ class Template:
                 f"it returned {brief(script)}, which is not a script. Return the script as text, "
                 "or use @swath.python."
             )
+        scripts.refuse_bash_names(script, arguments, is_check=False)
+        if interpreters.interpreter_of(script):
+            return textwrap.dedent(script).strip("\n")
         if not is_flat:
             scripts.refuse_bare_lists(script, arguments)
-        scripts.refuse_bash_names(script, arguments, is_check=False)
         if "{" in script and (
             found := placeholder_in_shell(script, arguments.__contains__, named_only=True)
         ):
@@ -199,7 +219,11 @@ class Template:
     def _named_scripts(self, task: FlowTask, arguments: dict[str, Any]) -> tuple[str, ...]:
         finder = self._scripts
         found = list(finder.in_setup)
-        if self._is_script:
+        if interpreter := self._is_script and interpreters.interpreter_of(task.script):
+            found += finder.in_script(join([*interpreter, "-c", task.script]), {})
+            given = [each for each in arguments.values() if isinstance(each, str)]
+            found += finder.in_texts(interpreters.texts_in(task.script) + given)
+        elif self._is_script:
             found += finder.in_script(task.script, arguments)
         if self._check:
             scripts.refuse_bash_names(self._check, arguments, is_check=True)

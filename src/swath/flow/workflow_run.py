@@ -21,6 +21,7 @@ from swath.formats.spec import Pattern
 from swath.model.configuration import Configuration
 from swath.model.project import UNMOVED, Project
 from swath.model.resources import Resources
+from swath.model.settings import Settings
 from swath.model.tasks import DriverLink, StoredFiles
 
 
@@ -57,6 +58,9 @@ class WorkflowRun:
         self.publishes = False  # whether any step does
         self.has_temporary = False  # whether any step is
         self.temporary_files = TemporaryFiles()
+
+    def pool_for(self, settings: Settings) -> str:
+        return "" if settings.on == self.configuration.settings.on else settings.on
 
 
 class FlowTask(Struct, gc=False):

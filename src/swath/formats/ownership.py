@@ -16,7 +16,7 @@ from contextlib import suppress
 
 from .walking import entries, is_within
 
-STORE_FOLDERS = ("runs", "files", "published")
+STORE_FOLDERS = ("runs", "files", "published", "conda")
 _STORE_FILES = ("store-", "runner-")  # how their names start
 _MOST_LINKS = 40  # as in Linux
 

@@ -12,6 +12,7 @@ from swath.formats.checksums import Listing
 from swath.formats.log import Stream
 from swath.formats.manifest import Kind
 from swath.formats.spec import Item
+from swath.model.conda import Conda
 from swath.model.origins import Origins
 from swath.model.resources import Resources
 from swath.model.settings import Settings
@@ -34,6 +35,7 @@ class ProcessInfo(Struct, frozen=True, eq=False):
     program: bytes = b""  # for calls: see `formats.manifest.Header`
     cancellable: bool = False  # whether the driver asks `TaskSource.still_wants`
     pool: str = ""  # the one that runs its tasks; empty for the run's main one
+    conda: Conda | None = None
     followers: frozenset[str] = frozenset()  # all the processes downstream, if it is temporary
 
 
@@ -181,6 +183,10 @@ class TaskSource(Protocol):
     """
 
     follows_output: bool = False  # whether it is told what tasks `wrote`
+
+    def environments(self) -> Iterable[tuple[str, Conda]]:
+        """Give the conda environments to make before the run begins, each after its pool."""
+        return ()
 
     def start(self, link: DriverLink) -> None:
         """Take note of the driver, before anything else is asked."""

@@ -16,7 +16,7 @@ _LEAST_EXTRA_SECONDS = 1800.0
 def kind_of(queue: TaskQueue) -> Hashable:
     """Return what the job itself settles, and so must be equal for tasks that share one."""
     settings = queue.process.settings
-    around = settings.setup, settings.conda, settings.container, settings.container_options
+    around = settings.setup, queue.process.conda, settings.container, settings.container_options
     return structs.replace(queue.resources, time=None), *around
 
 

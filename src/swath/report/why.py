@@ -1,9 +1,10 @@
 """This module lays out `swath why`, as text and as JSON."""
 
+import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 from swath.formats.manifest import Kind
 from swath.model.units import format_time
@@ -29,22 +30,25 @@ class Answer(NamedTuple):
     folder: str | None  # the published one that it came with
     process: str
     change: str
-    tasks: Sequence[Traced]  # the one that made it comes first
+    tasks: Iterable[Traced]  # the one that made it comes first
     gap: str  # why no task is known, or that some are left out
     names: Mapping[RunName, str]
 
 
-def why_data(answer: Answer) -> dict[str, Any]:
-    """Return the fields of --json."""
-    return {
+def write_json(answer: Answer, file: TextIO) -> None:
+    """Write one object, with a line for each task. There may be too many to hold at once."""
+    fields = {
         "file": answer.path,
         "folder": answer.folder,
         "process": answer.process,
         "state": answer.change,
         "changed": answer.change != "unchanged",
         "note": answer.gap or None,
-        "tasks": [_task_data(each, answer.names) for each in answer.tasks],
     }
+    file.write(json.dumps(fields).removesuffix("}") + ', "tasks": [')
+    for position, traced in enumerate(answer.tasks):
+        file.write(f"{',' * bool(position)}\n  {json.dumps(_task_data(traced, answer.names))}")
+    file.write("\n]}\n")
 
 
 def _task_data(traced: Traced, names: Mapping[RunName, str]) -> dict[str, Any]:
@@ -87,7 +91,7 @@ def _surroundings(traced: Traced) -> dict[str, Any]:
     is_call = header.kind is Kind.CALL
     return {
         "container": header.container and header.container.image,
-        "conda": None,
+        "conda": intent.conda and intent.conda[0],
         "python": header.python_version if is_call else None,
         "setup": intent.setup,
         "env": header.env,
@@ -99,18 +103,18 @@ def describe_why(answer: Answer) -> str:
     if answer.folder:
         what += f" came with the folder {one_line(_near(answer.folder), _LONGEST_LINE)}, which"
     maker = f"the process {one_line(answer.process)}"
-    if answer.tasks:
-        maker = _name(answer.tasks[0].ran, answer.names, None)
+    if tasks := list(answer.tasks):
+        maker = _name(tasks[0].ran, answer.names, None)
     lines = [f"{what} was published by {maker}.", _CHANGES[answer.change]]
     scripts: dict[tuple[str, str | None], Traced] = {}
-    for traced in answer.tasks:
+    for traced in tasks:
         first = scripts.setdefault((traced.ran.success.process, traced.script), traced)
         lines += ["", _name(traced.ran, answer.names, None)]
         for title, texts in _facts(traced, first, answer.names).items():
             for position, text in enumerate(texts):
                 lines.append(f"  {'' if position else title:<10} {one_line(text, _LONGEST_LINE)}")
     lines += ["", answer.gap] * bool(answer.gap)
-    runs = {traced.ran.run: traced.claim.title for traced in answer.tasks}
+    runs = {traced.ran.run: traced.claim.title for traced in tasks}
     lines += [""] * bool(runs)
     lines += (f"run {answer.names[run]}: {one_line(title, 1000)}" for run, title in runs.items())
     return "\n".join(map(str.rstrip, lines))

@@ -14,8 +14,10 @@ from swath.formats.manifest import STAND_ASIDE_SECONDS, Header, Kind
 from swath.formats.setup import guarded, setup_lines
 from swath.formats.spec import ContainerChoice
 from swath.model.jobs import ArrayJob
+from swath.model.tasks import ProcessInfo
 from swath.model.units import MIB
 from swath.plan.decisions import Submit
+from swath.sites import conda
 from swath.sites.base import JobFiles, ScriptParts, Site
 from swath.sites.threads import thread_limits
 from swath.store.layout import RunName
@@ -105,6 +107,8 @@ def make_header(site: Site, run: RunName, salt: int, submit: Submit) -> Header:
         failure_claims=f"{run.folder}/failed-{crc32(ascii(process.name).encode())}",
     )
     header = site.adapt_header(header)
+    if process.conda and process.kind is Kind.CALL:
+        header = conda.with_its_python(header, conda.folder_of(site, process.conda))
     if process.kind is Kind.CALL and (modules := site.modules_path(run)):
         header.python_path.append(modules)
     return header
@@ -140,6 +144,13 @@ def make_job(site: Site, submit: Submit, header: Header, files: JobFiles) -> Arr
     return site.adapt_job(job, submit.chain, files)
 
 
+def setup_of(site: Site, process: ProcessInfo) -> tuple[str, ...]:
+    """Return the commands that an element runs first. Conda's are last, so its programs win."""
+    if not process.conda:
+        return process.settings.setup
+    return *process.settings.setup, *conda.activation(conda.folder_of(site, process.conda))
+
+
 def _script(site: Site, submit: Submit, header: Header, files: JobFiles) -> str:
     """Return a script of the same small size for any number of tasks: the runner has the logic."""
     backend, parts = site.backend, site.script_parts(files, header.folder)
@@ -165,7 +176,9 @@ def _script(site: Site, submit: Submit, header: Header, files: JobFiles) -> str:
     lines += parts.after_environment
     if header.pack > 1 or (site.limits.machine and site.settings.max_running != 1):
         lines.append(thread_limits(header.cpus, submit.process.settings, site.environment))
-    if setup := submit.process.settings.setup:
+    if (wanted := submit.process.conda) and not wanted.folder:  # it may be new to this node
+        lines.append(f"swath_await {quote(conda.folder_of(site, wanted))}/conda-meta/history")
+    if setup := setup_of(site, submit.process):
         steps = [
             f"cd {parts.folder} || swath_fail 'cannot enter the folder'",
             *setup_lines(setup, _SETUP_FAILED),

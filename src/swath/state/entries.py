@@ -92,6 +92,7 @@ class Intent(_Entry, frozen=True):
     pool: str = ""  # empty for the run's main one
     pulse_seconds: float | None = None  # its elements log something at least this often
     avoid_hosts: list[str] = []  # on these they hand back all their tasks
+    conda: tuple[str, str] | None = None  # the setting, and the environment's folder
     lingers: bool = False
     job: str = ""  # if it is handed to elements of this job
     places: list[Place] = []  # which those are

@@ -8,6 +8,7 @@ from swath.formats import frames
 from swath.model.errors import SwathError
 from swath.state import entries
 from swath.store import checkpoints, detached, journal, leases
+from swath.store.conda import environments_in
 from swath.store.layout import RunName, Store
 from swath.store.leases import Life
 from swath.store.run_files import OUTPUT_FOLDER, input_folders, output_folders, stored_folders
@@ -62,6 +63,8 @@ class Cleaning:
         if self._to_remove and not self._open:
             self._plan("shared files", store.volume, self._unneeded_shared_files())
         self._plan_checkpoints()
+        if self._to_remove.issuperset(self._runs) and (made := environments_in(store.volume)):
+            self._plan("conda environments", store.volume, made)
         if store.cache:
             all_go = self._to_remove.issuperset(self._runs)
             copies = store.cache.list("") if all_go else [run.folder for run in self._to_remove]

@@ -27,7 +27,7 @@ from swath.store.overview import cache_name
 from swath.store.usage import attempts_in
 from swath.transport.private import private_folder
 
-_VERSION = "tasks-1"
+_VERSION = "tasks-2"
 _SCHEMA = """
 PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF; PRAGMA cache_size = -64000;
 CREATE TABLE logs (id INTEGER PRIMARY KEY, path TEXT, salt INTEGER);
@@ -45,14 +45,17 @@ CREATE TABLE successes (
     seconds REAL, chunks BLOB, PRIMARY KEY (log, offset)) WITHOUT ROWID;
 """
 _INDEXES = """
+CREATE INDEX by_path ON logs (path);
 CREATE INDEX by_key ON tasks (key); CREATE INDEX by_place ON tasks (process, place);
 """
+# CROSS keeps SQLite to this order of tables, in which it scans none.
 _WINNERS = """
-SELECT {}, path, salt, offset FROM tasks JOIN winners USING (task) JOIN logs ON logs.id = log
+SELECT {}, path, salt, offset
+FROM tasks CROSS JOIN winners USING (task) CROSS JOIN logs ON logs.id = log
 """
 _SUCCESS = """
 SELECT task, process, source_index, attempt, host, job, started, seconds, chunks
-FROM logs JOIN successes ON log = logs.id JOIN tasks USING (task)
+FROM logs CROSS JOIN successes ON log = logs.id CROSS JOIN tasks USING (task)
 WHERE path = ? AND salt = ? AND offset = ?
 """
 

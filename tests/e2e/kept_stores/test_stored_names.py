@@ -44,6 +44,7 @@ ENTRIES = msgspec.json.decode("""[
                  "queue": "q", "account": "a", "priority": 6, "cluster_options": ["-x"],
                  "nodes": 2, "whole_node": true},
    "pack": 2, "throttle": 3, "guessed": true, "checked": true, "manifest": "m", "offset": 4,
+   "conda": ["jq", "/e"],
    "setup": ["s"], "retries": 1, "pool": "p", "pulse_seconds": 2.5, "avoid_hosts": ["h"],
    "lingers": true, "job": "j", "places": [[1, 2, 3, 4]]},
   {"type": "Accepted", "array": 1, "job": "j"},

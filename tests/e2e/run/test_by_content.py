@@ -71,6 +71,23 @@ def test_only_other_content_runs_a_task_again(workflow):
     assert run(workflow("data")) == (0, ["one"])
 
 
+@pytest.mark.parametrize("held", ["d/a", "d"])
+def test_a_held_path_counts_by_content_too(held, read):
+    path = Path(held).absolute()
+
+    @swath.python
+    def text(n):
+        return (next(path.iterdir()) if path.is_dir() else path).read_text()
+
+    write("d/a", "one")
+    assert run(text(Channel([1, 2])), cache=True) == run(text(Channel([3, 4]))) == (2, ["one"] * 2)
+    touch("d/a")
+    assert run(text(Channel([1, 3]))) == (0, ["one"] * 2)
+    write("d/a", "two")
+    assert run(text(Channel([1]))) == (1, ["two"])
+    assert read == ["d/a"] * 3
+
+
 def test_each_file_is_read_once_for_its_size_and_time(read):
     def workflow():
         return show(Channel([File("d/a"), File("d"), File("d/b")]), extra=File("shared"))

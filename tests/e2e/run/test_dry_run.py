@@ -2,9 +2,19 @@
 
 import json
 import shutil
+import threading
 from collections import Counter
 
 import pytest
+
+import swath
+from swath.api.config_files import load_configuration
+from swath.api.session import open_site
+from swath.api.workflows import open_source
+from swath.driver.forecast import forecast as forecast_of
+from swath.flow.channel import recipe_of
+from swath.report.forecast import describe_forecast
+from tests.e2e.kept_stores.test_kept_stores import KEPT
 
 # Each task notes that it ran. The files of `align` are too large to live in a log.
 PIPELINE = """
@@ -196,3 +206,125 @@ def test_what_opens_a_file_that_is_gone_waits_for_it(user):
 
 def test_json_is_refused_without_a_dry_run(project):
     assert "--dry-run" in project.user.swath("run", "flow.py", "--json", code=2).stderr
+
+
+def test_a_store_without_origins_is_not_called_new(user):
+    shutil.copytree(KEPT / "format-1", user.folder / ".swath")
+    project = Project(user, (KEPT / "flow.py").read_text())
+    project.edit("[3, 13000]", "[4, 3, 13000]")
+    assert brief(project.dry())["make"] == (2, 1, ["new"])
+    project.edit("tail -n 1", "tail -n 2")
+    unknown = "changed or new: an earlier swath kept no record to tell"
+    assert brief(project.dry())["last"] == (0, 2, [unknown, "waiting for make"])
+
+
+def test_a_result_whose_log_is_gone_is_named(finished):
+    shutil.rmtree(next((finished.user.folder / ".swath").glob("runs/*/logs")))
+    assert brief(finished.dry())["align"] == (0, 3, ["its stored result is gone"])
+
+
+NAMES_ITS_FOLDER = """
+import swath
+@swath.shell(output=swath.STDOUT, cache="content")
+def show(reads: swath.File): return 'cat "$reads"'
+def main(): return swath.Channel.from_glob("reads/*") | show
+"""
+
+
+def test_reasons_hold_after_a_move_and_for_inputs_known_by_content(user):
+    project = Project(user, NAMES_ITS_FOLDER)
+    user.write("reads/a.fq", f"{user.folder}/notes")
+    project.run()
+    user.folder = user.folder.rename(user.folder.with_name("moved"))
+    user.environment["PWD"] = str(user.folder)
+    user.write("reads/b.fq", "other")
+    user.write("reads/c.fq", "c")
+    reuse, run, reasons = brief(project.dry())["show"]
+    assert (reuse, run) == (2, 2)
+    assert sorted(reasons) == [
+        "input reads/b.fq changed (1 task)",
+        "its result names the project's former folder (1 task)",
+    ]
+
+
+def test_what_a_slow_generator_has_yet_to_give_is_said_to_be_unknown(here, monkeypatch):
+    monkeypatch.setattr("swath.driver.forecast._LONGEST_PAUSE_SECONDS", 0.1)
+    release = threading.Event()
+
+    def items():
+        release.wait()
+        yield 1
+
+    site = open_site(configuration := load_configuration({}, "", None))
+    ends = [recipe_of(swath.Channel(items()) | swath.python(lambda n: n))]
+    source = open_source(ends, configuration, site, fresh=False, keep_results=False, dry_run=True)
+    found = forecast_of(site.pools, source, "name")
+    release.set()
+    assert not found.is_complete
+    assert b"these counts are not all" in describe_forecast(found)
+
+
+TEMPORARY = """
+import os, swath
+RAN = os.path.abspath("ran")
+
+def script(name, text): return f'echo {name} >> "{RAN}"; {text}'
+
+@swath.shell(output={"raw": "raw"}, temporary=True)
+def align(reads: swath.File): return script("align", '(cat "$reads"; seq 20000) > raw')
+@swath.shell(output={"bam": "{sample}.bam"}, temporary=True)
+def sort(sample: str, raw: swath.File): return script("sort", 'sort "$raw" > "$sample.bam"')
+@swath.shell(output={"count": "{sample}.txt"}, publish="results")
+def count(sample: str, bam: swath.File): return script("count", 'wc -c < "$bam" > "$sample.txt"')
+@swath.shell(output="all.txt", publish="results")
+def merge(files: list[swath.File]): return script("merge", 'cat "${files[@]}" | cksum > all.txt')
+
+def main(merged: str = "count"):
+    rows = swath.Channel([{"sample": s, "reads": swath.File(f"reads/{s}.fq")} for s in "abc"])
+    counted = rows | align | sort | count
+    pick = (lambda row: row["bam"]) if merged == "bam" else (lambda row: row["count"])
+    return merge(files=counted.map(pick).collect())
+"""
+
+
+def assert_foreseen(project, expected, *words):
+    """See that a dry run expects these tasks, and that the run then has them."""
+    forecast = project.dry(*words)
+    assert +Counter({n: each["run"] + each["waiting"] for n, each in forecast.items()}) == expected
+    assert project.run(*words) == expected
+    return forecast
+
+
+def test_temporary_files_are_made_again_only_for_what_must_run(user):
+    project = Project(user, TEMPORARY)
+    project.run()
+    assert_foreseen(project, {})
+    assert_foreseen(project, {}, "--until", "sort")
+    user.write("reads/b.fq", "longer")
+    assert_foreseen(project, {"align": 1, "sort": 1, "count": 1, "merge": 1})
+    project.edit("wc -c", "wc -m -l")
+    forecast = assert_foreseen(project, {"align": 3, "sort": 3, "count": 3, "merge": 1})
+    assert brief(forecast)["align"] == (0, 3, ["its temporary files are needed again"])
+    assert project.said == ["swath: count reruns 3 finished tasks: the script changed."]
+    assert_foreseen(project, {"merge": 1}, "--force", "merge")
+    assert_foreseen(project, {"align": 3, "sort": 3, "count": 3, "merge": 1}, "--force", "sort")
+    assert_foreseen(project, {})
+
+
+def test_the_temporary_files_that_a_waiting_task_will_need_are_foreseen(user):
+    project = Project(user, TEMPORARY)
+    project.run("merged=bam")
+    user.write("reads/b.fq", "longer")
+    assert_foreseen(project, {"align": 3, "sort": 3, "count": 1, "merge": 1}, "merged=bam")
+
+
+def test_until_keeps_the_temporary_files_that_the_rest_will_take(user):
+    project = Project(user, TEMPORARY)
+
+    def stored():
+        return sorted(path.name for path in user.folder.glob(".swath/files/*/*/*"))
+
+    assert project.run("--until", "sort") == {"align": 3, "sort": 3}
+    assert stored() == ["a.bam", "b.bam", "c.bam"]
+    assert_foreseen(project, {"count": 3, "merge": 1})
+    assert stored() == []

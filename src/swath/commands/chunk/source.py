@@ -15,6 +15,7 @@ from swath.commands.printer import Printer
 from swath.commands.template import CommandTemplate
 from swath.formats import spec
 from swath.formats.manifest import Kind
+from swath.model.conda import read_conda
 from swath.model.configuration import Configuration
 from swath.model.errors import SwathError, explaining
 from swath.model.feed import ThreadFeed
@@ -47,7 +48,7 @@ class ChunkSource(OrderedSource[Part]):
         refuse_placeholders(settings, in_check=False)
         # With a function for a check, the driver asks for an `objection` to each success.
         judged = settings.replace(check=self.objection)
-        self._process = ProcessInfo("chunk", judged, Kind.COMMAND)
+        self._process = ProcessInfo("chunk", judged, Kind.COMMAND, conda=read_conda(settings))
         self._resources = resources_by_attempt(settings, configuration.rules)
         self._command = _template(command, "the command")
         self._check = _template(settings.check_command, "check")
@@ -111,6 +112,8 @@ class ChunkSource(OrderedSource[Part]):
         label = shown + os.fsencode(f"  # {span}")
         encoded = spec.encode(spec.Spec(label, script, check, inputs, piped=True))
         work = make_key(b"chunk", *self._place.in_key(script), self._place.paths_in_key(check))
+        if self._process.conda:
+            work = make_key(work, self._process.conda.identity)
         key = make_key(work, self._whole.identity, b"%d %d %d" % part)
         return Task(self._process, index, encoded, self._resources, key, index, self._resume)
 

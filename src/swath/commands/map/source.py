@@ -2,7 +2,7 @@
 
 A command runs again unless `--resume` is given. With it, a command runs again if:
 
-- its key has changed: its expanded text, its folder or host, or the paths that it stages;
+- its key has changed: its expanded text, its folder or host, its `conda`, or what it stages;
 - it has no success, or it did not succeed in the latest run that had it at the same position;
 - equal commands of this run have used up its successes; or
 - the log that holds its output is gone or damaged.
@@ -18,6 +18,7 @@ from swath.commands.place import Place
 from swath.commands.template import CommandTemplate
 from swath.formats import spec
 from swath.formats.manifest import Kind
+from swath.model.conda import read_conda
 from swath.model.configuration import Configuration
 from swath.model.errors import say
 from swath.model.feed import Feed, ThreadFeed
@@ -56,7 +57,13 @@ class MapSource(OrderedSource[Row]):
             from swath.commands.map.staging import Staging
 
             self._staging = Staging(settings, values, folder, files)
-        self._process = ProcessInfo("map", settings, Kind.COMMAND, in_scratch=bool(self._staging))
+        self._process = ProcessInfo(
+            "map",
+            settings,
+            Kind.COMMAND,
+            in_scratch=bool(self._staging),
+            conda=read_conda(settings),
+        )
         self._resources = resources_by_attempt(settings, configuration.rules)
         self._command = _template(command, values, append=True)
         self._check = _template(settings.check_command, values, append=False)
@@ -118,6 +125,8 @@ class MapSource(OrderedSource[Row]):
             task = self._staging.add_to(task, index, row)
             # The command need not name its files.
             key = make_key(key, self._place.paths_in_key(self._staging.in_key(task)))
+        if self._process.conda:
+            key = make_key(key, self._process.conda.identity)
         encoded = spec.encode(task)
         return Task(self._process, index, encoded, self._resources, key, index, self._resume)
 

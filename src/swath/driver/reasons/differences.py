@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from swath.model.origins import Origin
+from swath.model.project import Project
 from swath.store.origins import Recorded
 
 ARGUMENT = "argument "
@@ -14,6 +15,7 @@ _WORDS = {
     "kind": "the code",
     "annotations": "the code",
     "script": "the script",
+    "conda": "setting conda",
     "outputs": "an output's name",
     "modules": "a module of the project",
     "inputs in the code": "a File in the code",
@@ -40,8 +42,8 @@ class Reason(NamedTuple):
     may_follow: bool = False  # it may be only the effect of a task that has run upstream
 
 
-def differences(now: Recorded, then: Recorded, folder: str) -> tuple[Reason, ...]:
-    """Name what has changed. Paths are shown from `folder`."""
+def differences(now: Recorded, then: Recorded, project: Project) -> tuple[Reason, ...]:
+    """Name what has changed."""
     shared, own = _changed(now.shared, then.shared), _changed(now.own, then.own)
     both = shared + own
     own = [n for n in own if not any(each.startswith(_DERIVED_FROM.get(n, ())) for each in both)]
@@ -53,7 +55,7 @@ def differences(now: Recorded, then: Recorded, folder: str) -> tuple[Reason, ...
         for names, origin in ((shared, now.shared), (own, now.own))
         for name in names
     ]
-    found += _of_inputs(now, then, folder)
+    found += _of_inputs(now, then, project)
     return tuple(dict.fromkeys(found)) or (Reason("its inputs changed", may_follow=True),)
 
 
@@ -69,18 +71,19 @@ def _changed(now: Origin, then: Origin) -> list[str]:
     return [n for n in names if not n.startswith("script ") or (n in now.parts and n in then.parts)]
 
 
-def _of_inputs(now: Recorded, then: Recorded, folder: str) -> Iterator[Reason]:
-    earlier = _digests(then, folder)
-    for (name, is_users), digests in _digests(now, folder).items():
+def _of_inputs(now: Recorded, then: Recorded, project: Project) -> Iterator[Reason]:
+    earlier = _digests(then, project)
+    for (name, is_users), digests in _digests(now, project).items():
         if earlier.get((name, is_users), digests) != digests:
             what = "changed" if is_users else "was made again"
-            yield Reason(f"input {name} {what}", may_follow=not is_users)
+            shown = name.removeprefix(os.getcwd() + os.sep)
+            yield Reason(f"input {shown} {what}", may_follow=not is_users)
 
 
-def _digests(task: Recorded, folder: str) -> dict[tuple[str, bool], set[int]]:
+def _digests(task: Recorded, project: Project) -> dict[tuple[str, bool], set[int]]:
     """Return the digests of its inputs, by what each is called and whether it is the user's."""
     found = defaultdict(set)
     for each in task.inputs():
-        path = os.fsdecode(each.path).removeprefix(folder + os.sep)
+        path = project.now(os.fsdecode(each.path), task.run.folder)
         found[path or each.name, bool(path)].add(each.digest)
     return found

@@ -1,19 +1,19 @@
 """This module gathers the tasks that found no success to reuse, and works out why."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 from msgspec import structs
 
-from swath.driver.intake import tasks_entry
+from swath.driver.intake import Reruns, tasks_entry
 from swath.driver.reasons.differences import Reason, differences
 from swath.driver.reasons.pairing import Pairing
 from swath.model.tasks import NO_OUTPUT, Task, TaskSource
 from swath.model.units import plural
+from swath.sites.base import Site
 from swath.state.entries import Tasks
-from swath.store.layout import RunName, Store
+from swath.store.layout import RunName
 from swath.store.left_over import LeftOver, left_over
 from swath.store.logs.outputs import OutputReader
 from swath.store.origins import OriginReader, Recorded
@@ -41,32 +41,32 @@ class _Misses:
 
     def __init__(self, runs: Sequence[RunName]) -> None:
         self.runs = runs  # that had the process, the latest first
-        self.count = 0
+        self.known: Causes = Counter()  # those that need no comparison
+        self.count = 0  # of the others
         self.described: list[Tasks] = []  # the first of them, with their origins
         self.is_noted = bytearray()  # by index, since one that had to wait comes again
 
 
-class ReasonFinder:
+class ReasonFinder(Reruns):
     """This compares up to `most` tasks of each process with those of the latest runs."""
 
     def __init__(
         self,
         source: TaskSource,
-        store: Store,
+        site: Site,
         outputs: OutputReader,
         index: Callable[[], EarlierRuns] | None,
         most: int,
     ) -> None:
         self._source = source
-        self._store = store
+        self._site = site
         self._outputs = outputs
         self._index = index
         self._most = most
         self._misses: dict[str, _Misses] = {}
 
-    def note(self, tasks: Sequence[Task]) -> None:
-        """Take tasks of one process that have to run. One that may not be reused is passed over."""
-        if not (tasks := [task for task in tasks if task.reuse]):
+    def note(self, tasks: Sequence[Task], reason: str = "") -> None:
+        if not (tasks := [task for task in tasks if task.reuse]):  # the source knows about those
             return
         if (process := tasks[0].process.name) not in self._misses:
             runs = self._index().runs_with(process) if self._index else ()
@@ -76,6 +76,9 @@ class ReasonFinder:
         tasks = [task for task in tasks if not misses.is_noted[task.index]]
         for task in tasks:
             misses.is_noted[task.index] = True
+        if reason:
+            misses.known[(Reason(reason),)] += len(tasks)
+            return
         if misses.runs and (first := tasks[: max(0, self._most - misses.count)]):
             origins = self._source.origins_to_compare(first)
             entry = tasks_entry(0, misses.count, process, first)
@@ -91,12 +94,12 @@ class ReasonFinder:
             return Counter()
         if not misses.runs:
             return Counter({(_NEW,): misses.count})
-        pairing, folder = Pairing(dict(_unpacked(misses.described))), os.getcwd()
+        pairing = Pairing(dict(_unpacked(misses.described)))
         causes: Causes = Counter({(_NOT_COMPARED,): misses.count - len(pairing.single)})
         pairs = self._pairs(process, pairing, misses.runs, all_have_come)
-        causes.update(self._reasons(*pair, folder) for pair in pairs)
+        causes.update(self._reasons(*pair) for pair in pairs)
         causes[(_UNRECORDED if pairing.has_unrecorded else _NEW,)] += len(pairing.single)
-        return +causes
+        return causes + misses.known
 
     def _pairs(
         self, process: str, pairing: Pairing, runs: Sequence[RunName], all_have_come: bool
@@ -104,18 +107,20 @@ class ReasonFinder:
         assert self._index
         for run in runs:
             if pairing.single:
-                tasks = left_over(self._store, run, process, self._outputs, self._index().is_taken)
+                tasks = left_over(
+                    self._site.store, run, process, self._outputs, self._index().is_taken
+                )
                 yield from pairing.pair(tasks, is_latest=run == runs[0])
         if all_have_come:
             yield from pairing.pair_by_place()
 
-    def _reasons(self, now: Recorded, then: LeftOver, folder: str) -> tuple[Reason, ...]:
+    def _reasons(self, now: Recorded, then: LeftOver) -> tuple[Reason, ...]:
         if then.output == NO_OUTPUT:
             return (_UNFINISHED,)
         if then.key == now.key:  # if it can be read, this run has more such tasks than the last
             return (_NEW if self._outputs.is_readable(then.output) else _LOST,)
         assert then.recorded
-        return differences(now, then.recorded, folder)
+        return differences(now, then.recorded, self._site.project)
 
 
 def counted(causes: Causes) -> list[str]:

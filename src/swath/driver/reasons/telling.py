@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
+from swath.driver.intake import Reruns
 from swath.driver.reasons.finding import Causes, ReasonFinder, counted
 from swath.model.tasks import Task
 from swath.model.units import plural
@@ -11,7 +12,7 @@ MOST_COMPARED = 5000
 _REASONS_SHOWN = 3
 
 
-class RerunNotice:
+class RerunNotice(Reruns):
     """This says one line for each process that has a cause of its own to run again.
 
     It speaks once all the process's tasks have come, or sooner if there are very many.
@@ -31,12 +32,12 @@ class RerunNotice:
         self._running: set[str] = set()
         self._untold: dict[str, bool] = {}  # each with whether it has had its early look
 
-    def note(self, tasks: Sequence[Task]) -> None:
+    def note(self, tasks: Sequence[Task], reason: str = "") -> None:
         if (process := tasks[0].process.name) not in self._running:
             self._running.add(process)
             self._untold[process] = False
         if process in self._untold:
-            self._finder.note(tasks)
+            self._finder.note(tasks, reason)
 
     def review(self) -> None:
         for process, was_looked_at in list(self._untold.items()):

@@ -14,6 +14,7 @@ from swath.flow.files import File, content_of
 from swath.flow.graph.holds import Fields, Later, fields_named, fields_read
 from swath.flow.graph.node import END, START, Node, Position, Sources, nth
 from swath.flow.items import ABSENT, files_in, find_field, members_of, merged
+from swath.flow.keys.by_content import Unread
 from swath.flow.mistakes import Mistake, blaming
 from swath.flow.origins import After, OriginMaker
 from swath.flow.outputs import DeclaredOutputs
@@ -24,6 +25,7 @@ from swath.flow.template import Definition, Template
 from swath.flow.workflow_run import FlowTask, show
 from swath.formats.log import Stream
 from swath.formats.manifest import Kind
+from swath.model.conda import read_conda
 from swath.model.origins import Origins
 from swath.model.tasks import Outcome, Task
 
@@ -78,6 +80,7 @@ class Step(Node):
         self._out_count = 0
         self._first_out = 0
         with blaming(self.where):
+            self.conda = read_conda(settings, for_calls=definition.kind is Kind.CALL)
             self.outputs = outputs = DeclaredOutputs(settings.output)
             returns = definition.kind is Kind.CALL and not outputs.are_declared
             self.has_values |= returns or outputs.has_text
@@ -171,7 +174,13 @@ class Step(Node):
             self._queue.clear()
             return
         self._template = Template(
-            self.run, self.name, self._definition, self.settings, self._constants, self._has_items
+            self.run,
+            self.name,
+            self._definition,
+            self.settings,
+            self.conda,
+            self._constants,
+            self._has_items,
         )
         after = _tasks_behind([(node, None) for node in self.inputs[1:]])
         # Each gives what the tasks share only once, so the journal has one to itself.
@@ -226,8 +235,6 @@ class Step(Node):
             self.run.stamps.look_ahead(map(content_of, inputs))
             for task in begun:
                 index = task.index
-                if self.settings.cache == "content" and self._waits_for_reading(task):
-                    continue
                 if self._complete(task):
                     given.append(self._give(task))
         except (Exception, SystemExit) as error:
@@ -284,9 +291,14 @@ class Step(Node):
             self.run.say(text)
 
     def _complete(self, task: FlowTask) -> bool:
-        """Complete a task. Return False if it must wait, as its function opened a lost file."""
+        """Complete a task. Return False if it must wait, for a file to be read or made again."""
         try:
+            if self.settings.cache == "content":
+                self._template.keys.require_contents(task)
             self._template.complete(task)
+        except Unread as unread:
+            self._wait_until_read(unread, task)
+            return False
         except Gone as gone:
             self._wait_for(gone, task)
             return False
@@ -318,15 +330,13 @@ class Step(Node):
         except Exception as error:
             raise self.blame(error, task.index)  # noqa: B904
 
-    def _waits_for_reading(self, task: FlowTask) -> bool:
+    def _wait_until_read(self, unread: Unread, task: FlowTask) -> None:
         def then() -> None:
             self._being_read -= 1
             self._complete_later(task)
 
-        if read := self._template.keys.reading_for(task):
-            self._being_read += 1
-            self.park_during(read, task.position, then)
-        return bool(read)
+        self._being_read += 1
+        self.park_during(unread.work, task.position, then)
 
     def _complete_later(self, task: FlowTask) -> None:
         try:

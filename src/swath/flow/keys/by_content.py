@@ -8,20 +8,28 @@ import os
 import stat
 import threading
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from hashlib import sha256
 
 from swath.buckets import is_url
 from swath.flow.background import pieces_of
-from swath.flow.files import Content, Given
-from swath.flow.keys.stamps import Stamps
-from swath.flow.results.contents import Produced
+from swath.flow.files import Content
+from swath.flow.keys.stamps import LeftOut, Stamps
+from swath.flow.results.contents import Concatenation, FilePart
 from swath.flow.results.deliveries import file_state
 from swath.model.tasks import Published, PublishedFiles, make_key
 
 # Among the published files, places that start so are notes.
 _HASHED = "hashed:"  # and a path. It has the file's hash, with the size and time that it holds for
 _FIRST_SEEN = "content:"  # and a digest of a name and content. It has the stamp for them
+
+
+class Unread(Exception):
+    """A key cannot be made before files have been read, which `work` does on any thread."""
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        self.work = work
 
 
 class ContentStamps(dict[str, bytes]):
@@ -31,52 +39,81 @@ class ContentStamps(dict[str, bytes]):
         self._stamps = stamps
         self._notes = notes
         self._stopping = stopping
-        self._digests: dict[str, str] = {}  # by input
-        self._first_seen: dict[str, bytes] = {}  # by digest, since a dry run leaves no notes
+        self._held: dict[tuple[str, bytes], bytes] = {}  # by path and present state
+        self._unchanged: list[tuple[str, Callable[[], bool]]] = []  # a digest, and a test of it
         self._lock = threading.Lock()
         self._busy: dict[str, threading.Lock] = defaultdict(threading.Lock)  # by path
 
     def __missing__(self, path: str) -> bytes:
         with self._busy[path]:
             if path not in self:
-                self[path] = self._look(path)
+                name, holds = os.path.basename(path), partial(self._stamps.still_holds, path)
+                self[path] = self._first_seen(path, os.fsencode(name), self._stamps[path], holds)
         return self[path]
 
-    def unknown(self, contents: Iterable[Content]) -> list[Content]:
-        """Return those whose identity may take long to find."""
-        return [
-            each
-            for each in contents
-            if not (isinstance(each, Produced) or (isinstance(each, Given) and each.path in self))
-        ]
+    def require(self, contents: Iterable[Content]) -> None:
+        """Raise `Unread` unless it is known what these inputs count as."""
+        unknown = [each for each in contents if not self._knows(each)]
+        for each in unknown:
+            each.identity(self._stamps)  # so that one which is not there is told of now
 
-    def learn(self, contents: Iterable[Content]) -> None:
-        for each in contents:
-            each.identity(self)
+        def read() -> None:
+            for each in unknown:
+                each.identity(self)
+
+        if unknown:
+            raise Unread(read)
+
+    def of_held(self, states: Mapping[str, bytes], is_left_out: LeftOut) -> dict[str, bytes]:
+        """Return what these states of paths that are no inputs count as, or raise `Unread`."""
+        if unknown := [each for each in states.items() if each not in self._held]:
+            raise Unread(partial(self._read_held, unknown, is_left_out))
+        return {path: self._held[path, state] for path, state in states.items()}
 
     def forget_the_changed(self) -> None:
-        """Part from the results for each input that has changed, as a task may have read either."""
-        for path, digest in self._digests.items():
-            if not self._stamps.still_holds(path):
+        """Part from the results for each file that has changed, as a task may have read either."""
+        for digest, is_unchanged in self._unchanged:
+            if not is_unchanged():
                 self._note(_FIRST_SEEN + digest, os.urandom(16).hex())
 
-    def _look(self, path: str) -> bytes:
-        stamp = self._stamps[path]
+    def _knows(self, content: Content) -> bool:
+        if isinstance(content, FilePart):
+            return self._knows(content.whole)
+        if isinstance(content, Concatenation):
+            return bool(content.identity_by_content)
+        return all(path in self for path in content.given_paths())
+
+    def _read_held(self, states: Iterable[tuple[str, bytes]], is_left_out: LeftOut) -> None:
+        def holds(path: str, state: bytes) -> bool:
+            return self._stamps.state_of(path, is_left_out) == state
+
+        for path, state in states:
+            with self._busy[path]:
+                if (path, state) not in self._held:
+                    name, test = self._stamps.in_key(path), partial(holds, path, state)
+                    self._held[path, state] = self._first_seen(path, name, state, test, is_left_out)
+
+    def _first_seen(
+        self,
+        path: str,
+        name: bytes,
+        stamp: bytes,
+        still_holds: Callable[[], bool],
+        is_left_out: LeftOut | None = None,
+    ) -> bytes:
+        """Return the stamp that stands for a name and content, or its own if that is in doubt."""
         if is_url(path):
             return stamp
         try:
-            content = self._stamps.content_of(path, self._hash)
+            digest = make_key(name, self._stamps.content_of(path, self._hash, is_left_out)).hex()
         except OSError:  # if a task needs to read it, that will say why it cannot
             return stamp
-        if not self._stamps.still_holds(path):
+        if not still_holds():
             return stamp
-        self._digests[path] = digest = make_key(os.fsencode(os.path.basename(path)), content).hex()
+        self._unchanged.append((digest, still_holds))
         with self._lock:
-            if digest not in self._first_seen:
-                if not (note := self._notes.at(_FIRST_SEEN + digest)):
-                    note = self._note(_FIRST_SEEN + digest, stamp.hex())
-                self._first_seen[digest] = bytes.fromhex(note.process)
-            return self._first_seen[digest]
+            place = _FIRST_SEEN + digest
+            return bytes.fromhex((self._notes.at(place) or self._note(place, stamp.hex())).process)
 
     def _hash(self, path: str, status: os.stat_result) -> bytes:
         """Return what one file counts as. It is read only if its size or time is new."""

@@ -32,13 +32,13 @@ class HeldPaths:
 
     def __init__(
         self,
-        state_of: Callable[[str], bytes | None],
+        states_of: Callable[[Iterable[str]], Mapping[str, bytes]],
         uses: PathUses,
         texts: list[HeldText],
         project: Project,
     ) -> None:
         self._in_key = project.input_in_key
-        self._state_of = state_of
+        self._states_of = states_of
         self.uses = uses
         self._code_texts = texts + [HeldText(text, text, False) for text in uses.texts]
         self._listings = Listings()
@@ -105,8 +105,8 @@ class HeldPaths:
 
     def _parts(self, paths: set[str]) -> list[bytes]:
         ordered = sorted(filter(_may_count, paths), key=lambda p: os.fsdecode(self._in_key(p)))
-        states = ((path, self._state_of(path)) for path in ordered)
-        return [self._in_key(path) + b"\0" + state for path, state in states if state]
+        states = self._states_of(ordered).items()
+        return [self._in_key(path) + b"\0" + state for path, state in states]
 
     def _starting_with(self, path: str) -> Iterable[str]:
         """Return a path, and if it is not there the files whose names go on from it."""

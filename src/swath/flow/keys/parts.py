@@ -20,6 +20,7 @@ These are the parts, each with the module beside this one that works it out:
     setting NAME       one of `SETTINGS_IN_KEY`                                       fingerprint
     variables in env   the caller's variables that a value of `env` names
     container          its options, and the image if that is a file                   stamps
+    conda              the packages that are asked for, or that an environment's folder has
     annotations        which parameters get a `Path`, if the code can tell
     modules            the project's modules that are loaded by name or path          reach
     script PATH        each of the project's scripts that the task names              named_scripts
@@ -38,7 +39,7 @@ hashed. A new part must be empty for every task whose key was complete without i
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from hashlib import blake2b
 from typing import Any
 from zlib import crc32
@@ -47,6 +48,7 @@ from swath.flow.binding import Parameters
 from swath.flow.calls import SCALARS
 from swath.flow.files import File, Given, content_of
 from swath.flow.items import are_scalars, files_in
+from swath.flow.keys.by_content import Unread
 from swath.flow.keys.clues import NO_CLUES
 from swath.flow.keys.definitions import Detail
 from swath.flow.keys.function_text import text_of
@@ -56,6 +58,7 @@ from swath.flow.specs.scripts import sorted_dicts
 from swath.flow.workflow_run import FlowTask, WorkflowRun
 from swath.formats import env_values, fields
 from swath.formats.manifest import Kind
+from swath.model.conda import Conda
 from swath.model.settings import Settings
 from swath.model.tasks import KEY_BYTES, make_key
 
@@ -103,6 +106,7 @@ class KeyMaker:
         function: Callable[..., Any],
         parameters: Parameters,
         settings: Settings,
+        conda: Conda | None,
         constants: Mapping[str, Any],
         folder: str = "",
     ) -> None:
@@ -134,11 +138,12 @@ class KeyMaker:
             "variables in env": _encoded(map(run.project.in_key, _callers_variables(settings.env))),
             "container": self._container(settings),
             "annotations": _encoded(sorted(parameters.wanting_paths) if sees_types else ()),
+            "conda": [b"conda", conda.identity] if conda else [],
         }
         self._process_when_sorted = cache(self._sort_constants)
         self._by_content = settings.cache == "content"
         if self._by_content:  # only now, since no file has been read yet
-            self.stamps = run.by_content
+            self.stamps = reach.by_content = run.by_content
 
     @cached_property
     def _process(self) -> list[bytes]:
@@ -147,13 +152,10 @@ class KeyMaker:
             self._shared["keyword inputs"] = self.identities(self.reach.constants.files)
         return [key_of(self._shared)]
 
-    def reading_for(self, task: FlowTask) -> Callable[[], None] | None:
-        """Return the slow work, if any, that must come before a key that counts content."""
+    def require_contents(self, task: FlowTask) -> None:
+        """Raise `Unread` if a key that counts content has to wait for one of a task's inputs."""
         files = [*self.reach.code.files, *self.reach.constants.files, *task.files]
-        unknown = self._run.by_content.unknown(map(content_of, files))
-        for content in unknown:
-            content.identity(self._run.stamps)  # so that one which is not there is told of now
-        return partial(self._run.by_content.learn, unknown) if unknown else None
+        self._run.by_content.require(map(content_of, files))
 
     def identities(self, files: Iterable[File]) -> list[bytes]:
         """Return what each input counts as. Raise `Mistake` for one that is not there."""
@@ -167,7 +169,7 @@ class KeyMaker:
             parts["outputs"] = _encoded(pattern.glob for pattern in task.patterns)
         if task.names:
             parts["inputs"] = inputs
-            parts["input names"] = _encoded(task.names.values())
+            parts["input names"] = _encoded(map(self._run.project.in_key, task.names.values()))
         if self._is_script:
             parts["script"] = (os.fsencode(self._run.project.in_key(task.script)),)
         if task.clues:
@@ -200,7 +202,10 @@ class KeyMaker:
     def digests(self, task: FlowTask) -> dict[str, int]:
         """Return a short digest of each of a task's own parts, but for its inputs."""
         digests = self._of_arguments(task.arguments, task.script)
-        parts = self.parts(task, task.arguments | self._constants, ())
+        try:
+            parts = self.parts(task, task.arguments | self._constants, ())
+        except Unread:  # a path that it holds has changed since its key was made
+            return digests
         if len(parts) > 2:
             digests |= _digests_of(parts)
         for path, digest in zip(task.named, parts.get("scripts", ()), strict=True):

@@ -13,6 +13,7 @@ from typing import Any
 
 from swath.flow.files import File
 from swath.flow.items import are_scalars
+from swath.flow.keys.by_content import ContentStamps
 from swath.flow.keys.clues import LONGEST_NAME, NO_CLUES, Clues, HeldText
 from swath.flow.keys.definitions import Detail
 from swath.flow.keys.fingerprint import Fingerprints
@@ -52,9 +53,10 @@ class Reach:
         self._watch = run.watch
         self._process = process
         self._progress = 0
-        self._state_of = state_of = cache(partial(run.watch.state_of, process))
+        self.by_content: ContentStamps | None = None  # for a process that counts content
+        self._state_of = cache(partial(run.watch.state_of, process))
         self._paths = lru_cache(256)(
-            lambda code: HeldPaths(state_of, code.uses, code.texts, run.project)
+            lambda code: HeldPaths(self._states_of, code.uses, code.texts, run.project)
         )
         self._of_texts = lru_cache(256)(self._find_of_texts)
         self._loaded = lru_cache(256)(self._fingerprint_loaded)
@@ -234,6 +236,12 @@ class Reach:
         with suppress(Mistake):
             return [self._fingerprints.of(code.loaded, 0).digest] if code.loaded else []
         return []
+
+    def _states_of(self, paths: Iterable[str]) -> dict[str, bytes]:
+        states = {path: state for path in paths if (state := self._state_of(path))}
+        if self.by_content is None:
+            return states
+        return self.by_content.of_held(states, partial(self._watch.is_result, self._process))
 
     def _catch_up(self) -> None:
         if (progress := self._watch.progress_before(self._process)) != self._progress:

@@ -18,6 +18,8 @@ _AT_A_TIME = 8  # hides a network filesystem's delay, and is no burden to its se
 _PER_THREAD = 16
 _WEB_ADDRESS = re.compile(r"(?:^|/)(https?|s?ftps?|az|abfss?|hdfs|file|ssh):/+(.*)", re.I | re.S)
 
+LeftOut = Callable[[str], bool]  # says of a file whether it does not count
+
 
 def web_address_refusal(address: str) -> str:
     return (
@@ -32,7 +34,7 @@ class Stamps(dict[str, bytes]):
     def __init__(
         self, store_folder: str, guard: Guard, say: Callable[[str], None], project: Project
     ) -> None:
-        self._in_key = project.input_in_key
+        self.in_key = project.input_in_key
         self._store_folder = store_folder
         self._guard = guard
         self._say = say
@@ -50,7 +52,7 @@ class Stamps(dict[str, bytes]):
             ) from None
         return stamp
 
-    def state_of(self, path: str, is_left_out: Callable[[str], bool] | None = None) -> bytes | None:
+    def state_of(self, path: str, is_left_out: LeftOut | None = None) -> bytes | None:
         """Look now at a path that is no input. Return None if nothing is there that counts."""
         try:
             state = self._state(path, lambda _: None, is_left_out)
@@ -62,15 +64,20 @@ class Stamps(dict[str, bytes]):
     def still_holds(self, path: str) -> bool:
         """Say whether an input is as it was when its stamp was taken."""
         with suppress(OSError):
-            return self[path] == self._in_key(path) + b"\0" + self._state(path, lambda _: None)
+            return self[path] == self.in_key(path) + b"\0" + self._state(path, lambda _: None)
         return False
 
-    def content_of(self, path: str, of_file: Callable[[str, os.stat_result], bytes]) -> bytes:
+    def content_of(
+        self,
+        path: str,
+        of_file: Callable[[str, os.stat_result], bytes],
+        is_left_out: LeftOut | None,
+    ) -> bytes:
         """Return a digest of an input in which its place and its times have no part."""
         if not stat.S_ISDIR((status := os.stat(path)).st_mode):
             return of_file(path, status)
         parts, real = list[bytes](), os.path.realpath(path)
-        for member, found in self._members(path, lambda _: None, None):
+        for member, found in self._members(path, lambda _: None, is_left_out):
             parts.append(os.fsencode(member[len(path) :]))
             parts.append(
                 os.fsencode(found.removeprefix(real))
@@ -106,13 +113,13 @@ class Stamps(dict[str, bytes]):
         stamp = self._state(path, self._guard.protect)
         if self._sheet_folders and not is_url(path):
             self._warn_of_a_namesake(path)
-        return self._in_key(path) + b"\0" + stamp
+        return self.in_key(path) + b"\0" + stamp
 
     def _state(
         self,
         path: str,
         on_link: Callable[[str], None],
-        is_left_out: Callable[[str], bool] | None = None,
+        is_left_out: LeftOut | None = None,
     ) -> bytes:
         if is_url(path):
             from swath.buckets.transfer import state
@@ -124,13 +131,13 @@ class Stamps(dict[str, bytes]):
         parts: list[bytes] = []
         for member, found in self._members(path, on_link, is_left_out):
             if isinstance(found, str):
-                parts += self._in_key(member), self._in_key(found)
+                parts += self.in_key(member), self.in_key(found)
             else:
-                parts += self._in_key(member), _size_and_time(found)
+                parts += self.in_key(member), _size_and_time(found)
         return make_key(*parts)
 
     def _members(
-        self, path: str, on_link: Callable[[str], None], is_left_out: Callable[[str], bool] | None
+        self, path: str, on_link: Callable[[str], None], is_left_out: LeftOut | None
     ) -> Iterator[tuple[str, os.stat_result | str]]:
         """Yield a folder's files, its empty folders, and where links to seen folders lead."""
         store = os.path.realpath(self._store_folder)

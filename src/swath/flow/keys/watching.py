@@ -70,9 +70,10 @@ class FileWatch:
             )
 
     def _look(self, process: str, path: str) -> bytes | None:
-        return self._stamps.state_of(path, partial(self._is_result, process))
+        return self._stamps.state_of(path, partial(self.is_result, process))
 
-    def _is_result(self, process: str, path: str) -> bool:
+    def is_result(self, process: str, path: str) -> bool:
+        """Say whether the workflow has published a file too late for the process to read it."""
         folder, name = os.path.split(path)
         entry = self._published.at(os.path.join(self._resolved(folder), name))
         if entry and entry.process in self.upstream and entry.process not in self.upstream[process]:

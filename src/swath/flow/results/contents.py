@@ -325,7 +325,7 @@ class FilePart(_InStore):
 class Concatenation(_InStore):
     """Stands for files and texts joined in order, which are written to the store on first use."""
 
-    __slots__ = ("_by_content", "_how", "_item", "_parts", "_stamp", "_stamps")
+    __slots__ = ("_how", "_item", "_parts", "_stamp", "_stamps", "identity_by_content")
     packed_bytes = PACKED_BYTES
 
     def __init__(
@@ -342,7 +342,7 @@ class Concatenation(_InStore):
         self._how = how
         self._stamps = stamps
         self._stamp = self._identity_by(stamps)
-        self._by_content = b""
+        self.identity_by_content = b""
         self._files = files
         self._item: Item | None = None
 
@@ -354,8 +354,8 @@ class Concatenation(_InStore):
     def identity(self, stamps: Mapping[str, bytes]) -> bytes:
         if stamps is self._stamps:
             return self._stamp
-        self._by_content = self._by_content or self._identity_by(stamps)
-        return self._by_content
+        self.identity_by_content = self.identity_by_content or self._identity_by(stamps)
+        return self.identity_by_content
 
     def _identity_by(self, stamps: Mapping[str, bytes]) -> bytes:
         identities = (b"=" + p if isinstance(p, bytes) else p.identity(stamps) for p in self._parts)

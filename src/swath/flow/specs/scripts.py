@@ -99,27 +99,29 @@ def refuse_bare_lists(script: str, arguments: Mapping[str, Any]) -> None:
 
 def as_staged(value: Any, names: Names) -> Any:
     """Return the value with files that an f-string shows by their names in the task's folder."""
-    return map_files(value, lambda file: file_of(content_of(file), _word(file, names)))
+    return map_files(value, lambda file: file_of(content_of(file), as_word(file, names)))
 
 
 def _assignment(name: str, value: Any, names: Names) -> str:
     if type(value) is int:
         return f"{name}={value}"
     if isinstance(value, list | tuple):
-        return f"{name}=({join(_word(each, names) for each in value)})"
+        return f"{name}=({join(as_word(each, names) for each in value)})"
     if isinstance(value, dict):
-        pairs = (f"[{quote(_word(k, names))}]={quote(_word(v, names))}" for k, v in value.items())
+        pairs = (
+            f"[{quote(as_word(k, names))}]={quote(as_word(v, names))}" for k, v in value.items()
+        )
         return f"declare -A {name}=({' '.join(pairs)})"
-    return f"{name}={quote(_word(value, names))}"
+    return f"{name}={quote(as_word(value, names))}"
 
 
-def _word(value: Any, names: Names) -> str:
+def as_word(value: Any, names: Names) -> str:
     if value is None or isinstance(value, bool):
         return "1" if value else ""
     if isinstance(value, File):
         return "./" * names[value].startswith("-") + names[value]
     if isinstance(value, Enum):
-        return _word(value.value, names)
+        return as_word(value.value, names)
     if isinstance(value, list | tuple | dict):
         raise ValueError("bash has no lists inside lists. Flatten it with map")
     if not isinstance(value, str | Number | date | time | UUID):
