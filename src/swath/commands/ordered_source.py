@@ -5,8 +5,9 @@ from array import array
 from typing import Generic, TypeVar
 
 from swath.commands.printer import Printer
+from swath.model.conda import Conda
 from swath.model.feed import Feed
-from swath.model.tasks import Outcome, Task, TaskSource
+from swath.model.tasks import Outcome, ProcessInfo, Task, TaskSource
 
 _T = TypeVar("_T")
 
@@ -15,6 +16,8 @@ UNFINISHED = -1
 
 class OrderedSource(TaskSource, Generic[_T]):
     """An ordered source makes a task of each item of a feed, and prints their outputs in order."""
+
+    _process: ProcessInfo
 
     def __init__(self, feed: Feed[_T], ordered: bool = True) -> None:
         self._feed = feed
@@ -25,6 +28,9 @@ class OrderedSource(TaskSource, Generic[_T]):
         self._dropped = 0  # the first tasks, whose outputs are printed and forgotten
         self._outputs = array("q")  # of the tasks after those
         self._printed = 0  # among these
+
+    def environments(self) -> list[tuple[str, Conda]]:
+        return [("", self._process.conda)] if self._process.conda else []
 
     def take(self, most: int) -> list[Task]:
         items, first = self._feed.take(most), self._taken

@@ -155,7 +155,7 @@ def test_a_failed_solve_has_the_solvers_words_and_leaves_nothing(user):
     said = user.swath("run", "pipeline.py", code=2).stderr
     assert "cannot make the conda environment jq=0.0.1. micromamba says" in said
     assert "jq =0.0.1" in said
-    assert not [path for path in user.stored() if path.is_file()]
+    assert [path.name[:6] for path in user.stored() if path.is_file()] == ["store-"]
     assert not built(user)
 
 

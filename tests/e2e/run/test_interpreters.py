@@ -30,7 +30,7 @@ def test_python_gets_its_arguments_in_the_environment(site, user):
     """
     files = "[swath.File('a b.txt'), swath.File('c.txt')]"
     pipeline(user, script, f"text={HOSTILE!r}, files={files}, sizes={{'k': 2}}, n=3")
-    printed = user.swath("run", "pipeline.py", "--on", site.name).stdout
+    printed = user.swath("run", "pipeline.py", "--on", site.on).stdout
     assert json.loads(printed) == [HOSTILE, ["one", "two"], {"k": "2"}, "3", True]
 
 

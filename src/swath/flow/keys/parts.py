@@ -203,7 +203,7 @@ class KeyMaker:
         """Return a short digest of each of a task's own parts, but for its inputs."""
         digests = self._of_arguments(task.arguments, task.script)
         try:
-            parts = self.parts(task, task.arguments | self._constants, ())
+            parts = self.parts(task, {**task.arguments, **self._constants}, ())
         except Unread:  # a path that it holds has changed since its key was made
             return digests
         if len(parts) > 2:

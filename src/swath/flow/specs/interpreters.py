@@ -1,4 +1,4 @@
-"""Runs a script whose first line is `#!` under that interpreter, with its arguments as variables."""
+"""Runs a script that starts with `#!` under that interpreter, with its arguments as variables."""
 
 import os
 import re
