@@ -11,17 +11,15 @@ import click
 from benchmarks.alignment import alignment
 from benchmarks.contest import PEERS, PROGRAMS, hold, table
 from benchmarks.driver import driver
-from benchmarks.dry_run import dry_run
+from benchmarks.rerun import rerun
 from benchmarks.rounds import linger, linger_on_nodes
 from benchmarks.scale import scale
 from benchmarks.simulated import bad_nodes, simulated
 from benchmarks.waiting import waiting
-from benchmarks.why import why
 from benchmarks.workloads import CORES, WORKLOADS
 
-_STUDIES = (scale, dry_run, driver, waiting, alignment, simulated, bad_nodes)
+_STUDIES = (scale, rerun, driver, waiting, alignment, linger, linger_on_nodes, simulated, bad_nodes)
 _WITHOUT_PEERS = {study.__name__: study for study in _STUDIES}
-_WITHOUT_PEERS |= {study.__name__: study for study in (linger, linger_on_nodes, why)}
 _ON_SLURM = ("slurm", "waiting", "linger", "linger_on_nodes", "alignment")
 
 

@@ -13,6 +13,7 @@ NOT_RUN = {
     r"^make |\.venv/bin/": "it works on a checkout, and runs tests or benchmarks",
     r"^gcloud |--on (aws|google) ": "it needs an account with a cloud",
     r"--container ": "it needs an image from a registry",
+    r"--conda ": "it needs packages from a channel; tests/e2e/run/test_conda.py has its own",
 }
 
 _PROGRAMS = {
