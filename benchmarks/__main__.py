@@ -9,6 +9,7 @@ from statistics import median
 import click
 
 from benchmarks.alignment import alignment
+from benchmarks.bridges import bridges
 from benchmarks.contest import PEERS, PROGRAMS, hold, table
 from benchmarks.driver import driver
 from benchmarks.rerun import rerun
@@ -18,9 +19,20 @@ from benchmarks.simulated import bad_nodes, simulated
 from benchmarks.waiting import waiting
 from benchmarks.workloads import CORES, WORKLOADS
 
-_STUDIES = (scale, rerun, driver, waiting, alignment, linger, linger_on_nodes, simulated, bad_nodes)
+_STUDIES = (
+    scale,
+    rerun,
+    driver,
+    waiting,
+    alignment,
+    bridges,
+    linger,
+    linger_on_nodes,
+    simulated,
+    bad_nodes,
+)
 _WITHOUT_PEERS = {study.__name__: study for study in _STUDIES}
-_ON_SLURM = ("slurm", "waiting", "linger", "linger_on_nodes", "alignment")
+_ON_SLURM = ("slurm", "waiting", "linger", "linger_on_nodes", "alignment", "bridges")
 
 
 @click.command()

@@ -4,6 +4,7 @@ TYPE_CHECKING = False  # as typing's, without importing that
 if TYPE_CHECKING:
     from swath.api.detached import Run, attach, submit
     from swath.api.executor import Executor
+    from swath.api.joblib import register_joblib
     from swath.api.reports import Failure, Report
     from swath.api.workflows import run
     from swath.flow.channel import Channel
@@ -25,6 +26,7 @@ __all__ = [
     "attach",
     "optional",
     "python",
+    "register_joblib",
     "run",
     "shell",
     "submit",
@@ -34,6 +36,7 @@ __all__ = [
 _HOMES = {
     "api.detached": ("Run", "attach", "submit"),
     "api.executor": ("Executor",),
+    "api.joblib": ("register_joblib",),
     "api.reports": ("Failure", "Report"),
     "api.workflows": ("run",),
     "flow.channel": ("Channel",),

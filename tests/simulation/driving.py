@@ -27,7 +27,9 @@ def site_of(settings, backend, store, lifetime, say):
     kind = TransferSite if limits.transfers else Site
     if store.cache:
         kind = LocalBucketSite if limits.machine else BucketSite
-    return kind(settings, backend, limits, store, "/", {}, lifetime, say, policy)
+    site = kind(settings, backend, limits, store, "/", {}, lifetime, say, policy)
+    site.pools = {"": site}
+    return site
 
 
 def claim(world, site, *, adopt):

@@ -121,7 +121,7 @@ class Source(TaskSource):
         self.link.cancel(chore.process, [self._open.pop(chore)])
 
     def started(self, tasks):
-        for chore in (self._given[process][index] for process, index in tasks):
+        for chore in (self._given[process][index] for process, index, _ in tasks):
             self._starts[chore] += 1
             assert self._starts[chore] <= chore.runs, f"{chore.name} is said to start, and did not"
 

@@ -94,6 +94,12 @@ class Executor(concurrent.futures.Executor):
         else:
             run.begin()
 
+    @property
+    def _max_workers(self) -> int:
+        """Give the number of calls that Dask is to have out, which it reads under this name."""
+        settings = self._run.site.settings
+        return max(settings.max_running or 0, settings.max_jobs * (settings.pack or 1))
+
     def options(self, **settings: Unpack[CallSettings]) -> "Executor":
         """Return an executor with these settings over this one's, in the same run and its limits.
 

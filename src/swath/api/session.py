@@ -95,7 +95,7 @@ def open_site(
     environment = login.environment if login else inherited_environment()
     kind, folder = _kind_of_site(store, limits), callers_folder()
     site = kind(settings, backend, limits, store, folder, environment, Clock(), say, policy)
-    site.pools = _Pools(site, configuration)
+    site.pools, site.rules = _Pools(site, configuration), configuration.rules
     return site
 
 

@@ -97,6 +97,10 @@ class Backend(ABC, Generic[OptionsT]):
     def check(self, resources: Resources) -> None:
         """Refuse early what one element could never get."""
 
+    def try_out(self, resources: Resources) -> None:
+        """Ask the scheduler itself whether it would take such an element, and raise if never."""
+        return
+
     def caps(self, resources: Resources) -> Caps | None:
         """Say how far a request that has passed `check` may grow. This runs no command.
 

@@ -19,6 +19,7 @@ _MODULES = {  # of the commands, in the order of --help
     "map": "map",
     "chunk": "chunk",
     "run": "run",
+    "wrap": "wrap",
     "submit": "detached",
     "wait": "detached",
     "cancel": "detached",

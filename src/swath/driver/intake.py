@@ -1,5 +1,6 @@
 """This module takes tasks from the source, and finds which are new, inherited or already done."""
 
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -17,6 +18,7 @@ from swath.model.errors import SchedulerError, SwathError
 from swath.model.resources import Resources
 from swath.model.settings import WHOLE_NODE, Settings
 from swath.model.tasks import ProcessInfo, Result, Task, TaskSource
+from swath.model.units import MIB
 from swath.sites.base import Site
 from swath.state import entries
 from swath.state.run import EndedAttempt, RunState
@@ -199,6 +201,8 @@ class Intake(Struct):
         shape = Shape(task.process, task.resources) if ended else self._shapes[pool].of(task)
         self._state.tasks.give(number, task.process.name, task.index)
         self._state.tasks.set_shapes([number], [shape])
+        if (holder := self._state.tasks.holder(number)) and number in holder.running:
+            self._state.started[number] = holder
         if ended:
             adoption.released.append(adoption.verdicts.pop(number))
         return True
@@ -216,9 +220,16 @@ def tasks_entry(time: float, first: int, process: str, tasks: Sequence[Task]) ->
     )
 
 
+def _with_requests(data: bytes, task: Task) -> bytes:
+    own = [(each.memory and math.ceil(each.memory / MIB), each.time) for each in task.resources]
+    return spec.encode(spec.decode(data)._replace(requests=own))
+
+
 def specs_for_node(site: Site, tasks: Sequence[Task]) -> list[bytes | None]:
-    """Write the tasks' specs, with their inputs where a node can get them."""
+    """Write the specs of one process's tasks, with their inputs where a node can get them."""
     written = [task.full_spec() for task in tasks]
+    if tasks and tasks[0].process.requests_vary:
+        written = [data and _with_requests(data, t) for t, data in zip(tasks, written, strict=True)]
     if not (files := site.files_to_send):
         return written
 

@@ -140,6 +140,12 @@ class Driver:
         """Say how far the run has got. Call it only from `after_step`."""
         return progress_of(self.state, self.summary.run, self._source.more_can_come)
 
+    def catch_up(self) -> None:
+        """Pass on all that the logs show by now. Call it only from `after_step`."""
+        self.state.read(self._lease.logs.read_to_end())
+        self._results.pass_on()
+        self.wake()
+
     def run(self) -> Summary:
         began_at = self._clock.now()
         self._adoption.replay(self._lease, self._pool, self._clock, self._source.forced())

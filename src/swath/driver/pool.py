@@ -92,6 +92,7 @@ def plan_for(site: Site, state: RunState, pool: str = "") -> Plan:
         site.store_lag,
         site.say_now_and_then,
         site.backend.caps,
+        site.rules,
     )
 
 

@@ -59,9 +59,10 @@ class Results(Struct):
 
     def _tell_of_starts(self) -> None:
         state = self._state
-        started, state.started = state.started, []
+        started, state.started = state.started, {}
         if started and self.source_works:
-            self._source.started(map(state.tasks.name, filter(state.tasks.shape, started)))
+            given = filter(state.tasks.shape, started)
+            self._source.started((*state.tasks.name(t), started[t].short_host) for t in given)
         while state.without_folder:
             shape = state.tasks.shape(state.without_folder.pop().tasks[0])
             # Nobody expects a call on a cloud to find the caller's folder.

@@ -39,9 +39,11 @@ class Summary(Struct):
     first_failures: list[FailedTask] = field(default_factory=list)
     failed_on: Counter[str] = field(default_factory=Counter)  # failures, by host
     hosts: int = 0  # that ran elements, if any task failed
+    has_failed_otherwise: bool = False  # as when the command of `swath wrap` has
     needs_every_task: bool = False  # otherwise its source may have cancelled some on purpose
 
     @property
     def ok(self) -> bool:
         whole = not (self.cancelled and self.needs_every_task)
-        return self.ending == "finished" and self.failed == self.ignored and whole
+        is_clean = self.failed == self.ignored and not self.has_failed_otherwise
+        return self.ending == "finished" and is_clean and whole

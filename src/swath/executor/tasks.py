@@ -150,7 +150,13 @@ class TaskMaker:
             name = self._shared.new_process_name()
             program = with_snapshot(self._program[0], snapshot)
             process = ProcessInfo(
-                name, self._settings, Kind.CALL, program=program, cancellable=True, conda=self.conda
+                name,
+                self._settings,
+                Kind.CALL,
+                program=program,
+                cancellable=True,
+                conda=self.conda,
+                requests_vary=not self.fixed_resources,
             )
             self._processes.setdefault(identity, process)
         return self._processes[identity]

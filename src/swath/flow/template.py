@@ -105,6 +105,7 @@ class Template:
             program=program,
             pool=self.run.pool_for(settings),
             conda=self._conda,
+            requests_vary=not self._requests.fixed,
             followers=followers,
         )
 

@@ -88,17 +88,26 @@ class Spec(NamedTuple):
     env: dict[str, str] = {}  # noqa: RUF012  # laid over its process's
     container: Optional[ContainerChoice] = None  # in place of its process's
     checkpoint: Optional[Checkpoint] = None
+    # Its megabytes and seconds by attempt, where its array may ask for more. The last repeats.
+    requests: Sequence[tuple[Optional[int], Optional[float]]] = ()
+    warning: Optional[tuple[str, float]] = None  # a signal, and how long before its time limit
+
+    def request_at(self, attempt: int) -> tuple[Optional[int], Optional[float]]:
+        return self.requests[min(attempt, len(self.requests)) - 1]
 
 
 def encode(spec: Spec) -> bytes:
     label, body = spec.label[:LABEL_BYTES], spec.body
     if not any(spec[2:]):
         return fields.PAIR.pack(2, len(label), len(body)) + label + body
-    # Stores hold the bytes of specs, so the last three fields are left out unless they are set.
-    described = json.dumps(spec[4:-1] if spec.env or spec.container else spec[4:-3]).encode()
+    # Stores hold the bytes of specs, so `env` and `container` are left out unless they are set.
+    described = json.dumps(spec[4:11] if spec.env or spec.container else spec[4:9]).encode()
     data = fields.join([label, body, spec.check, _encode_items(spec.inputs), described])
-    # Behind the fields, where a reader that does not know of it never looks.
-    return data + json.dumps(spec.checkpoint).encode() if spec.checkpoint else data
+    # Behind the fields, where a reader that does not know of them never looks.
+    data += json.dumps(spec.checkpoint).encode() if spec.checkpoint else b""
+    if spec.requests or spec.warning:
+        data += b"\n" + json.dumps([spec.requests, spec.warning]).encode()
+    return data
 
 
 def decode(data: bytes) -> Spec:
@@ -108,8 +117,15 @@ def decode(data: bytes) -> Spec:
         return Spec(data[fields.PAIR.size : body_at], data[body_at:])
     label, body, check, inputs, described = parts = fields.split(data)
     task = Spec(label, body, check, _decode_items(inputs), *_decode_described(described))
-    if rest := data[fields.joined_size(parts) :]:
-        return task._replace(checkpoint=Checkpoint(*json.loads(rest)[: len(Checkpoint._fields)]))
+    checkpoint, _, own = data[fields.joined_size(parts) :].partition(b"\n")
+    if checkpoint:
+        known = json.loads(checkpoint)[: len(Checkpoint._fields)]
+        task = task._replace(checkpoint=Checkpoint(*known))
+    if own:
+        requests, warning, *_ = json.loads(own)
+        task = task._replace(
+            requests=list(map(tuple, requests)), warning=warning and tuple(warning)
+        )
     return task
 
 

@@ -36,6 +36,9 @@ class ProcessInfo(Struct, frozen=True, eq=False):
     cancellable: bool = False  # whether the driver asks `TaskSource.still_wants`
     pool: str = ""  # the one that runs its tasks; empty for the run's main one
     conda: Conda | None = None
+    requests_vary: bool = False  # from task to task, so similar ones may be rounded up
+    comes_in_bursts: bool = False  # a client hands over its tasks one by one, as fast as it can
+    most_at_once: int = 0  # of its tasks, or 0 for no limit of its own
     followers: frozenset[str] = frozenset()  # all the processes downstream, if it is temporary
 
 
@@ -218,8 +221,8 @@ class TaskSource(Protocol):
         """Return the processes that are to run anew, even where an earlier driver had them."""
         return ()
 
-    def started(self, tasks: Iterable[tuple[str, int]]) -> None:
-        """Hear that attempts have begun. Each task is a process and an index, readable only now."""
+    def started(self, tasks: Iterable[tuple[str, int, str]]) -> None:
+        """Hear that attempts have begun. Each has a process, an index and a host. Read them now."""
         return
 
     def wrote(self, process: str, index: int, outputs: Sequence[int], *, has_ended: bool) -> None:

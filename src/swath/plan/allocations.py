@@ -7,6 +7,7 @@ from msgspec import structs
 from swath.formats.manifest import Linger
 from swath.model.policy import Policy
 from swath.model.settings import Settings
+from swath.plan.rounding import is_near
 from swath.state.arrays import Allocation
 from swath.state.tasks import TaskQueue
 
@@ -17,7 +18,15 @@ def kind_of(queue: TaskQueue) -> Hashable:
     """Return what the job itself settles, and so must be equal for tasks that share one."""
     settings = queue.process.settings
     around = settings.setup, queue.process.conda, settings.container, settings.container_options
-    return structs.replace(queue.resources, time=None), *around
+    return structs.replace(queue.resources, time=None, memory=None, disk=None), *around
+
+
+def has_room_for(allocation: Allocation, queue: TaskQueue) -> bool:
+    """Say whether a job's memory and disk suit a queue's tasks, which may be rounded up to them."""
+    wants, has, sizes = queue.resources, allocation.task, ("memory", "disk")
+    if not queue.process.requests_vary:
+        return (wants.memory, wants.disk) == (has.memory, has.disk)
+    return is_near(wants, has, sizes) and is_near(queue.least, has, sizes)
 
 
 def extra_seconds(settings: Settings, time: float, policy: Policy) -> float:

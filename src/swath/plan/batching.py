@@ -1,16 +1,18 @@
 """This module decides when waiting tasks leave as an array, and when queued ones come back."""
 
 import math
+import sys
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from msgspec import structs
 
 from swath.model.jobs import Limits, Phase
 from swath.model.policy import Policy, pause_at
-from swath.model.resources import Resources
+from swath.model.rules import Rule
 from swath.model.settings import Settings
+from swath.model.tasks import ProcessInfo
 from swath.plan.allocations import extra_seconds, kind_of, linger_in
 from swath.plan.caps import ReadCaps, SiteCaps
 from swath.plan.decisions import Recall, Submit
@@ -19,6 +21,7 @@ from swath.plan.pacing import Pacing
 from swath.plan.packing import Pack, Packing
 from swath.plan.refusals import Refusals
 from swath.plan.room import Room
+from swath.plan.rounding import join_similar
 from swath.state.arrays import Allocation, Array, Element, Withdrawal
 from swath.state.run import RunState
 from swath.state.tasks import TaskQueue
@@ -27,6 +30,7 @@ _INTAKE_LIMIT_PER_JOB = 1000
 _LOCAL_INTAKE_LIMIT = 50_000
 _LEAST_RECALL_SECONDS = 0.1
 _LEAST_SHARERS = 8
+_BURST_PAUSE_SECONDS = 0.5  # a longer one ends a client's burst
 
 
 class Supply(NamedTuple):
@@ -48,6 +52,7 @@ class Batching:
         policy: Policy,
         caps: ReadCaps = lambda _: None,
         say: Callable[[str], None] = lambda _: None,
+        rules: Sequence[Rule] = (),
     ) -> None:
         self.wants_unstarted_back = False  # the source wants back all that has not started
         self._state = state
@@ -57,6 +62,7 @@ class Batching:
         self._settings = settings
         self.pacing = Pacing(state, self._pool, policy)
         self._limits = limits
+        self._rules = rules
         self._policy = policy
         self._caps = SiteCaps(limits, caps)
         self._grouping = Grouping(policy, self._caps, self._pool)
@@ -67,9 +73,12 @@ class Batching:
 
     def queues(self) -> list[TaskQueue]:
         """Return the queues of this pool in which tasks wait."""
-        queues = self._state.tasks.queues
+        table, queues = self._state.tasks, self._state.tasks.queues
         for key in [key for key, queue in queues.items() if not len(queue)]:
             del queues[key]
+        if table.has_varied_queue:
+            table.has_varied_queue = False
+            join_similar(table, self._rules)
         return [queue for queue in queues.values() if queue.process.pool == self._name]
 
     def intake_limit(self) -> int:
@@ -148,7 +157,7 @@ class Batching:
         return None
 
     def fullest(self, queue: TaskQueue) -> Pack:
-        if queue.apart:
+        if queue.apart or queue.process.most_at_once:
             return Pack(1)
         settings, resources = queue.process.settings, queue.resources
         return self._packing.choose(settings, resources, self._empty.tasks(resources))
@@ -165,6 +174,13 @@ class Batching:
             pack, arrays = min(settings.pack or 1, waiting), self._state.arrays.values()
             free = Room(self._settings, Limits(1), arrays, without=idle).elements(resources, pack)
         return min(free, math.ceil(waiting / (settings.group or pack)))
+
+    def own_room(self, process: ProcessInfo) -> int:
+        """Return how many more elements a process's own limit allows. Each runs one task."""
+        if not process.most_at_once:
+            return sys.maxsize
+        own = (each for each in self._pool.elements if each.array.process == process.name)
+        return max(0, process.most_at_once - sum(bool(e.held or e.running) for e in own))
 
     def _begin_again(self) -> None:
         self._not_before = self._now() + self._settings.submit_rate
@@ -185,7 +201,7 @@ class Batching:
         largest_group = 1 if resources.nodes else queue.largest_group
         pack = min(fullest.tasks, settings.group or waiting, waiting)
         site_room = self._refusals.known_room(resources)
-        free = min(room.elements(resources, pack), site_room)
+        free = min(room.elements(resources, pack), site_room, self.own_room(process))
         taken = self._refusals.hidden_room(resources, self._now())  # what it is likely to take
         if not (free and taken and (paced := self.pacing.most_tasks(queue))):
             return None
@@ -199,7 +215,11 @@ class Batching:
         throttle = None
         is_whole_run = not (more or self._state.arrays) and len(self._state.tasks.queues) == 1
         can_throttle = is_whole_run and settings.group and self._limits.throttles
-        if can_throttle and free < min(wanted, room.free_elements, site_room):
+        if (
+            can_throttle
+            and not process.most_at_once
+            and free < min(wanted, room.free_elements, site_room)
+        ):
             # The scheduler keeps `max_running`, so all can leave in one array.
             throttle, free = free, min(room.free_elements, site_room)
         largest = min(self._caps.array_size(resources), settings.array or taken, taken)
@@ -207,7 +227,7 @@ class Batching:
         full = not guessed and waiting >= min(free, largest) * size
         # A call is worth making if all that waits fits, or if a quarter of the room is free.
         fits = min(wanted, largest) <= free and not (guessed and waiting > free * pack)
-        roomy = 4 * free >= self._most_elements(resources, pack)
+        roomy = 4 * free >= self._most_elements(queue, pack)
         if not self._should_leave(queue, full, fits or roomy, supply):
             return None
         groups = deal(queue.take(count * size, self._now()), count)
@@ -250,26 +270,29 @@ class Batching:
         if not array.lingers:
             return submit
         limit = None if self._limits.machine else seconds or self._caps.known(task).default_time
-        array.allocation = Allocation(kind_of(queue), request, limit or math.inf, most_at_once)
+        array.allocation = Allocation(
+            kind_of(queue), task, request, limit or math.inf, most_at_once
+        )
         return submit._replace(linger=linger_in(array.allocation, settings, self._policy))
 
-    def _most_elements(self, resources: Resources, pack: int) -> int:
+    def _most_elements(self, queue: TaskQueue, pack: int) -> int:
         """Return how many such elements the known limits allow at once."""
-        most = self._empty.elements(resources, pack)
-        return min(most, self._caps.known(resources).jobs or most)
+        most = self._empty.elements(queue.resources, pack)
+        others = self._caps.known(queue.resources).jobs, queue.process.most_at_once
+        return min(most, *(each or most for each in others))
 
     def _group_size(self, queue: TaskQueue, pack: int, free: int, more: bool) -> int:
         settings = queue.process.settings
         seconds = self._state.stats[queue.process.name].task_seconds
         # The arrays of one round share its tasks evenly, or each would get less than the last.
         tasks, peak = len(queue) + queue.dealt, max(self._pool.peak, 1)
-        most = self._most_elements(queue.resources, pack)
+        most = self._most_elements(queue, pack)
         if seconds is None:
             # Under a site's cap, the few elements that are free now would get all the tasks.
             is_capped = most == self._caps.known(queue.resources).jobs
             share = tasks / most if is_capped else len(queue) / free
             return settings.group or max(pack, math.ceil(share))
-        share = tasks / peak
+        share = tasks / min(peak, queue.process.most_at_once or peak)
         fitted = self._refusals.fitted(queue.resources)
         if fitted is not None and fitted < min(2 * peak, most):
             # Refusals have kept the peak down. Tasks are left for the room that may come, unless
@@ -290,7 +313,10 @@ class Batching:
             and any(each.held and each.array.process == process for each in self._pool.elements)
         )
         if company and not full and self.room_to_wait():
-            moment = pause_at(now - self._began_at, (policy.shortest_moment, policy.longest_moment))
+            age = now - self._began_at
+            if queue.process.comes_in_bursts and now - queue.newest_at < _BURST_PAUSE_SECONDS:
+                age *= 5  # so that each array of a long burst is about as large as all before it
+            moment = pause_at(age, (policy.shortest_moment, policy.longest_moment))
             if now - queue.oldest_at < (policy.longest_moment if supply.flowing else moment):
                 return False
         is_due = now - self._submitted_at >= self._grouping.aim_seconds
@@ -356,5 +382,6 @@ class LocalBatching(Batching):
             and shape is not None
             and not shape.process.settings.group
             and at_stake > max(_LEAST_RECALL_SECONDS, own.startup_seconds)
+            and self.own_room(shape.process) > 0
             and self._room(self._pool.idle).elements(element.array.resources, 1) > 0
         )

@@ -15,7 +15,7 @@ from msgspec import Struct, structs
 from swath.formats.manifest import Budget
 from swath.model.jobs import Phase
 from swath.model.policy import Policy
-from swath.plan.allocations import kind_of, last_start, linger_in
+from swath.plan.allocations import has_room_for, kind_of, last_start, linger_in
 from swath.plan.avoidance import Avoidance
 from swath.plan.batching import Batching
 from swath.plan.decisions import Submit
@@ -43,7 +43,8 @@ class Lingering(Struct):
         """Deal the tasks of one queue to idle elements, in one array for each of their jobs."""
         free = self._free()
         for queue in sorted(self._batching.queues() if free else (), key=lambda q: q.served_at):
-            if (takers := self._suited(queue, free)) and self._batching.pacing.most_tasks(queue):
+            takers = self._suited(queue, free)[: self._batching.own_room(queue.process)]
+            if takers and self._batching.pacing.most_tasks(queue):
                 return self._deal(queue, takers)
         return []
 
@@ -169,6 +170,7 @@ class Lingering(Struct):
             element
             for element in elements
             if (allocation := element.array.allocation) and allocation.kind == kind
+            if has_room_for(allocation, queue)
             if element.array.pack <= fullest.tasks and element.short_host not in avoided
             if fullest.whole_node or not allocation.request.whole_node
             # This is an estimate. The runner knows its job's age, and declines what comes too late.

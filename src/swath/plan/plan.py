@@ -2,7 +2,8 @@
 
 Short tasks should share an allocation and long ones have their own, and the scheduler should be
 asked little. So waiting tasks leave as few arrays (`plan.batching`), in groups whose size is first
-guessed and then measured (`plan.grouping`), within all limits (`plan.room`). A wrong guess is made
+guessed and then measured (`plan.grouping`), within all limits (`plan.room`). Similar requests
+share an array (`plan.rounding`). A wrong guess is made
 cheap: pending elements are withdrawn, and running ones hand back what they cannot get to.
 Hosts that fail tasks (`plan.hosts`) or hang (`plan.silence`) get no more (`plan.avoidance`).
 Elements that linger get tasks ahead of the queue (`plan.lingering`).
@@ -12,11 +13,12 @@ It also retires finished elements, and puts tasks into the array of a `Submit`. 
 submitted, or its elements retired.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from swath.model.errors import SwathError
 from swath.model.jobs import Limits
 from swath.model.policy import Policy
+from swath.model.rules import Rule
 from swath.model.settings import Settings
 from swath.plan.avoidance import Avoidance
 from swath.plan.batching import Batching, LocalBatching, Supply
@@ -42,10 +44,11 @@ class Plan:
         store_lag: Callable[[], float],
         say: Callable[[str], None] = lambda text: None,
         caps: ReadCaps = lambda _: None,
+        rules: Sequence[Rule] = (),
     ) -> None:
         """Plan for the pool with that name. `store_lag` gives how late a record can be seen."""
         kind = LocalBatching if limits.machine else Batching
-        self.batching = kind(state, pool, settings, limits, policy, caps, say)
+        self.batching = kind(state, pool, settings, limits, policy, caps, say, rules)
         self.hosts = HostReview(state, pool, policy, say)
         self.avoidance = Avoidance(state, pool, policy, say)
         parts = self.batching, self.avoidance

@@ -146,7 +146,7 @@ class DebugTask:
         self.folder = header.folder if header.scratch is None else f"{root}/work"
         task, values = spec.take_values(spec.decode(entry.spec))
         self._task = task
-        self._header = header = header_for(task, header)
+        self._header = header = header_for(task, header, entry.attempt)
         self._values = spec.read_values(values, store.open)
         self._environment = task_environment(header, 0)
         self._own = {

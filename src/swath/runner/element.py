@@ -370,6 +370,7 @@ def _for_slots(header: Header) -> Header:
         end_seconds=None,
         linger=None,
         notices_from=0,
+        failure_claims="" if header.scratch is None else header.failure_claims,
     )
 
 

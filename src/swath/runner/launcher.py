@@ -63,10 +63,12 @@ class Launcher:
         self.leftovers_seen = 0  # how often a task has left a process behind
         self.let_go: Callable[[], None] = lambda: None  # has a worker end once its call has
         self.header = header
+        self.memory_mb, self.time_seconds = header.memory_mb, header.time_seconds  # the task's
         self.peak_memory = memory.PeakMemory(header.pack)
         self._child: Child | None = None  # the latest that was awaited
         self._cut: Ending | None = None
         self._warn_at = math.inf
+        self._tasks_warning: set[int] = set()  # the signal that it has asked for itself, if any
         self._warnings: dict[int, bool] = {}  # yet to be given, each with whether steps know
         self._own_warnings: set[int] = set()  # that it got before its own limit
         strictness = b"-euo" if header.kind is Kind.SCRIPT else b"-o"
@@ -74,14 +76,15 @@ class Launcher:
         self.children = children
         self._memory_kills = processes.memory_kills()
 
-    def start_clock(self, seconds: float) -> None:
-        """Give the task that starts now this much time."""
+    def start_clock(self, seconds: float, warning: tuple[str, float] | None = None) -> None:
+        """Give the task that starts now this much time, and perhaps a signal before its end."""
         self.deadline, self._cut = clock.now() + seconds, None
-        if signals := self.header.signals:
+        if (signals := self.header.signals) or warning or self._tasks_warning:
             # The scheduler would warn only before the end of the element, which may be much later.
-            ahead = signals.warning_seconds or -math.inf
+            ahead = warning[1] if warning else (signals and signals.warning_seconds) or -math.inf
             self._warn_at = self.deadline - (ahead if ahead < seconds else seconds / 2)
             self._warnings, self._own_warnings = {}, set()
+            self._tasks_warning = numbers(warning[:1] if warning else ())
 
     def cut_short(self, ending: Ending) -> None:
         """End the task as at its time limit, but with this cause and message."""
@@ -102,7 +105,7 @@ class Launcher:
         for number, steps_know in list(self._warnings.items()):
             if takers := processes.first_takers(family, number):
                 send(number, [p for p in takers if not (steps_know and processes.is_srun(p))])
-                self.children.warnings.add(number)
+                self.children.warnings |= {number} - self._tasks_warning
                 del self._warnings[number]
         return not self._warnings
 
@@ -159,8 +162,9 @@ class Launcher:
             if (now := clock.now()) >= self.deadline:
                 yield from self.end(child)
                 return False
-            if signals and now >= self._warn_at:
-                self._own_warnings = numbers(signals.asked) - numbers(signals.stops)
+            if now >= self._warn_at:
+                asked = numbers(signals.asked) - numbers(signals.stops) if signals else set()
+                self._own_warnings = self._tasks_warning or asked
                 self._warnings, self._warn_at = dict.fromkeys(self._own_warnings, False), math.inf
             if self._warnings:
                 self.give_warnings()
@@ -250,7 +254,7 @@ class Launcher:
         return clock.now() >= self.deadline
 
     def _late_ending(self) -> Ending:
-        words = f"it ran for its whole limit of {self.header.time_seconds or 0:g} s"
+        words = f"it ran for its whole limit of {self.time_seconds or 0:g} s"
         return self._cut or Ending(Cause.TIME, 0, words)
 
     def _wait_while(self, is_busy: Callable[[], object], seconds: float) -> Steps[None]:
@@ -307,10 +311,13 @@ def temporary_folder() -> str:
     return tempfile.gettempdir()
 
 
-def header_for(task: Spec, header: Header) -> Header:
-    """Return the header that the task would have if its process had its `env` and `container`."""
+def header_for(task: Spec, header: Header, attempt: int) -> Header:
+    """Return the header that the task would have if its process had all that is its own."""
     from ..formats.env_values import merge
 
+    if task.requests:
+        memory_mb, time_seconds = task.request_at(attempt)
+        header = header._replace(memory_mb=memory_mb, time_seconds=time_seconds)
     if task.container:  # the image brings its own Python and packages
         own = (p for p in header.python_path if not p.startswith(f"{sys.base_prefix}/"))
         python_path = [path for path in own if "site-packages" not in path]

@@ -58,7 +58,8 @@ class Slot:
         self._scratch = scratch
         self._keeper: FailureKeeper | None = None
         self.caller: Caller | None = None
-        self._own: tuple[object, ...] = {}, None  # the `env` and `container` that it is set up for
+        self._own: tuple[object, ...] = {}, None, None  # what it is set up for: see `_set_up_for`
+        self._names_memory = any("SWATH_MEMORY_MB" in value for value in header.env.values())
         self._set_up(header)
 
     @property
@@ -77,12 +78,17 @@ class Slot:
         self._writer.flush()
         task = spec.decode(entry.spec)
         try:
-            if (task.env, task.container) != self._own:
-                yield from self._set_up_for(task)
+            memory_mb = None
+            if task.requests and self._names_memory:
+                memory_mb = task.request_at(entry.attempt)[0]
+            if (own := (task.env, task.container, memory_mb)) != self._own:
+                yield from self._set_up_for(task, own)
+            if task.requests:
+                self._take_request(*task.request_at(entry.attempt))
             if task.checkpoint:
                 task = yield from self._open_checkpoint(task, task.checkpoint, most_seconds)
             launcher = self.launcher
-            launcher.start_clock(self._time_seconds)
+            launcher.start_clock(self._time_seconds, task.warning)
             if not self.caller or task.check or launcher.container:  # a worker sets its own
                 launcher.environment[b"SWATH_INDEX"] = b"%d" % entry.source_index
                 launcher.environment[b"SWATH_ATTEMPT"] = b"%d" % entry.attempt
@@ -165,15 +171,21 @@ class Slot:
 
             self.caller = Caller(self.launcher, self._store)
 
-    def _set_up_for(self, task: spec.Spec) -> Steps[None]:
-        """Change to the task's `env` and `container`, and keep them until a task has others."""
+    def _take_request(self, memory_mb: int | None, time_seconds: float | None) -> None:
+        """Show a task the memory that it asked for, and hold it to its own time."""
+        self.launcher.memory_mb, self.launcher.time_seconds = memory_mb, time_seconds
+        self.launcher.environment[b"SWATH_MEMORY_MB"] = b"%d" % (memory_mb or 0)
+        self._time_seconds = time_seconds or math.inf
+
+    def _set_up_for(self, task: spec.Spec, own: tuple[object, ...]) -> Steps[None]:
+        """Change to the task's `env`, `container`, and memory if `env` names that, until others."""
         try:
             yield from self.close()
             os.chdir(self._header.folder)
-            self._set_up(header_for(task, self._header))
+            self._set_up(header_for(task, self._header, self._entry.attempt))
             if self.caller and self.caller.lacks_worker():
                 yield from self.caller.start_worker(self._to_stderr)
-            self._own = task.env, task.container
+            self._own = own
         except (CannotStart, OSError, ValueError) as error:
             yield from self.close()
             self.caller, self._own = None, ()
@@ -185,12 +197,13 @@ class Slot:
         from .checkpoints.attempt import CheckpointAttempt
 
         ends_at = self._ends_at = time.monotonic() + most_seconds
-        self._checkpoint = CheckpointAttempt(checkpoint, self._header, self._store)
+        own = self._header._replace(time_seconds=self.launcher.time_seconds)
+        self._checkpoint = CheckpointAttempt(checkpoint, own, self._store)
         yield from self._checkpoint.open()
         self.launcher.environment.update(self._checkpoint.variables)
         if self.caller and not self.launcher.container:  # so that it ends with the attempt
             yield from self.caller.start_worker(self._to_stderr)
-        self._time_seconds = min(self._header.time_seconds or math.inf, ends_at - time.monotonic())
+        self._time_seconds = min(self.launcher.time_seconds or math.inf, ends_at - time.monotonic())
         return task._replace(mounts=[*task.mounts, *self._checkpoint.mounts])
 
     def _end_with_checkpoint(self, checkpoint: CheckpointAttempt, ending: Ending) -> Steps[Ending]:
@@ -213,7 +226,7 @@ class Slot:
                 from .storage.staging import stage_in
 
                 yield from stage_in(task, folder, launcher, self._to_stderr)
-            launcher.start_clock(self._time_seconds)
+            launcher.start_clock(self._time_seconds, task.warning)
             ending = yield from self._run_and_check(task, folder, self.output.write)
             if ending.cause:
                 return self._keep_files(ending, task, folder)

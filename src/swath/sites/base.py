@@ -28,6 +28,7 @@ from swath.model.errors import StoreError
 from swath.model.jobs import ArrayJob, ElementState, Limits, Phase
 from swath.model.policy import Policy
 from swath.model.project import Project
+from swath.model.rules import Rule
 from swath.model.settings import Settings
 from swath.model.tasks import StoredFiles
 from swath.state.arrays import Element
@@ -90,6 +91,7 @@ class Site(Struct, eq=False, dict=True):
     say: Callable[[str], None]
     policy: Policy
     pools: Mapping[str, "Site"] = {}  # the sites of a run that starts here; its own name is ""
+    rules: Sequence[Rule] = ()
     _said_at: dict[str, float] = field(default_factory=dict)
     _sent: set[str] = field(default_factory=set)
 

@@ -2,17 +2,17 @@
 
 import math
 import os
-import re
 import sys
 from collections.abc import Mapping
 from enum import Enum
 from shlex import quote
 from zlib import crc32
 
-from swath.formats.environment import GPU_VARIABLES, JOB_VARIABLE
+from swath.formats.environment import JOB_VARIABLE
 from swath.formats.manifest import STAND_ASIDE_SECONDS, Header, Kind
 from swath.formats.setup import guarded, setup_lines
 from swath.formats.spec import ContainerChoice
+from swath.formats.variables import variable_lines
 from swath.model.jobs import ArrayJob
 from swath.model.tasks import ProcessInfo
 from swath.model.units import MIB
@@ -22,13 +22,6 @@ from swath.sites.base import JobFiles, ScriptParts, Site
 from swath.sites.threads import thread_limits
 from swath.store.layout import RunName
 
-# Bash sets these itself, and refuses an assignment to most of them.
-_BASH_VARIABLES = r"_|BASH(OPTS|PID|_VERSI\w+)?|E?UID|PPID|SHELLOPTS|SHLVL|(OLD)?PWD|HOSTNAME"
-# These name something that is on one host, or is one job's. So a job's own value wins.
-_HOSTS_VARIABLES = {
-    *("KRB5CCNAME", "KRBTKFILE", "X509_USER_PROXY", "BEARER_TOKEN_FILE"),
-    *("XDG_RUNTIME_DIR", "XDG_SESSION_ID", "DBUS_SESSION_BUS_ADDRESS", *GPU_VARIABLES),
-}
 _UNSEEN_SECONDS = 5
 _MOST_CLOUD_SETUP = 1200  # characters; with more, AWS Batch has no room left to guard Python
 _SETUP_FAILED = 'swath_fail "setup failed with status $swath_status at: $BASH_COMMAND"'
@@ -36,14 +29,7 @@ _SETUP_FAILED = 'swath_fail "setup failed with status $swath_status at: $BASH_CO
 
 def environment_script(environment: Mapping[str, str], own_variables: str) -> bytes:
     """Return bash that restores the caller's variables and exported functions, such as `module`."""
-    lines = []
-    for name, value in environment.items():
-        if function := re.fullmatch(r"BASH_FUNC_([\w:.-]+)(%%|\(\))", name):
-            lines.append(f"eval {quote(f'{function[1]} {value}')} && export -f {function[1]}")
-        elif re.fullmatch(rf"(?!(?:{_BASH_VARIABLES}|{own_variables})\Z)(?!\d)\w+", name, re.A):
-            unless_set = f'[ "${{{name}+set}}" ] || ' * (name in _HOSTS_VARIABLES)
-            lines.append(f"{unless_set}export {name}={quote(value)}")
-    script = os.fsencode("\n".join(lines))
+    script = os.fsencode("\n".join(variable_lines(environment, own_variables)))
     return script + b"\n: %08x\n" % crc32(script)  # by which a job knows its own
 
 

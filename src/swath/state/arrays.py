@@ -44,6 +44,7 @@ class Allocation(Struct, frozen=True):
     """Each element of a job that lingers has this. Only the driver that submitted it knows."""
 
     kind: Hashable  # see `plan.allocations.kind_of`
+    task: Resources
     request: Resources
     seconds: float  # its time limit, as far as one is known
     most_at_once: int

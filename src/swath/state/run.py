@@ -79,7 +79,7 @@ class RunState:
         self.next_array = 1
         self.last_inherited = 0  # of the arrays that an earlier driver submitted
         self.logged_at = 0.0  # the latest start of a task or end of an element, by a node's clock
-        self.started: list[int] = []  # tasks, until the user of this state clears them
+        self.started: dict[int, Element] = {}  # by task, until the user of this state clears them
         self.without_folder: list[Element] = []  # likewise
         self.untold: dict[Element, list[int]] = {}  # likewise: its tasks that have been cancelled
         # Attempts that wait for their source, each with whether it came from the task's holder.
@@ -284,7 +284,7 @@ class RunState:
         element.begun += 1
         if self.tasks.holder(task) is element:
             self.tasks.move((task,), _START)
-            self.started.append(task)
+            self.started[task] = element
 
     def task_ended(
         self,

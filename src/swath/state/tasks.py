@@ -115,13 +115,14 @@ _UNTRIED = RetryState()
 
 
 class TaskQueue:
-    """A queue has the waiting tasks of one process that make the same request."""
+    """A queue has the waiting tasks of one process that make the same request, or similar ones."""
 
     def __init__(
         self, process: ProcessInfo, resources: Resources, apart: bool, largest_group: int
     ) -> None:
         self.process = process
         self.resources = resources
+        self.least = resources  # that any of its tasks asks for, if it has been joined with others
         self.apart = apart  # its tasks are not to be packed
         self.largest_group = largest_group
         self.oldest_at = self.newest_at = 0.0
@@ -131,6 +132,10 @@ class TaskQueue:
         self._tasks = array("I")
         self._in_order = True
         self._removed: set[int] = set()
+
+    @property
+    def key(self) -> tuple[ProcessInfo, Resources, bool, int]:
+        return self.process, self.resources, self.apart, self.largest_group
 
     def __len__(self) -> int:
         return len(self._tasks) - len(self._removed)
@@ -198,6 +203,7 @@ class TaskTable:
         self.queues: dict[tuple[ProcessInfo, Resources, bool, int], TaskQueue] = {}
         self.counts: dict[tuple[str, bool], Counts] = {}
         self.retry_states: dict[int, RetryState] = {}  # of the few that have one
+        self.has_varied_queue = False  # a new one that may be like another, until the plan looks
         self._length = 0
         self._finished_pages: list[int] = []
 
@@ -263,6 +269,26 @@ class TaskTable:
             elif old < _DONE <= target:
                 self.retry_states.pop(task, None)
                 self._finish(page, task)
+
+    def can_join(self, one: TaskQueue, other: TaskQueue, request: Resources) -> bool:
+        """Say whether no third queue has that request. If one has, it takes them both in turn."""
+        return self.queues.get((one.process, request, *one.key[2:]), one) in (one, other)
+
+    def join(
+        self, one: TaskQueue, other: TaskQueue, least: Resources, most: Resources
+    ) -> TaskQueue:
+        """Make one queue of two, which asks for `most`."""
+        small, large = sorted((one, other), key=len)
+        newest_at = max(small.newest_at, large.newest_at)
+        for task in small:
+            page, row = self.find(task)
+            page.holders[row] = large
+            large.add(task, newest_at)
+        del self.queues[small.key], self.queues[large.key]
+        large.least, large.resources = least, most
+        large.oldest_at = min(small.oldest_at, large.oldest_at)
+        large.has_retries |= small.has_retries
+        return self.queues.setdefault(large.key, large)
 
     def drop_finished_pages(self) -> None:
         while self._finished_pages:
@@ -333,6 +359,7 @@ class TaskTable:
         queue = self.queues.get(key)
         if queue is None:
             queue = self.queues[key] = TaskQueue(*key)
+            self.has_varied_queue |= shape.process.requests_vary
         queue.has_retries |= retry_state is not None
         queue.add(task, now)
         return queue

@@ -17,7 +17,7 @@ from swath.store.volumes.volume import Volume
 
 # All that swath writes in a run's folder, and in its folder of logs.
 _RUNS_OWN = re.compile(
-    r"logs|scratch|segments|modules(-\d+)?\.zip(\.\w+)?|manifest-local|notices(\.\w+)?"
+    r"logs|scratch|bin|jobs|segments|modules(-\d+)?\.zip(\.\w+)?|manifest-local|notices(\.\w+)?"
     r"|(journal|manifest|environment|cancel|stopped|failed|script|outgoing|driver)-\d+\b.*|\.nfs\w+"
 )
 _LOGS_OWN = re.compile(r".*\.(log|out|done)|segments|\.nfs\w+")

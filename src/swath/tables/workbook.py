@@ -89,7 +89,9 @@ def _as_text(cell: object) -> str:
 def _excel(workbook: CalamineWorkbook, archive: ZipFile, name: str) -> list[list[str]]:
     visible = [s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
     surveys = {title: _survey(archive, title, name) for title in visible}
-    sheets = {title: workbook.get_sheet_by_name(title) for title in visible}
+    sheets = {
+        title: workbook.get_sheet_by_name(title, load_merged_cells=False) for title in visible
+    }
     chosen = _only_sheet({title: s.width for title, s in sheets.items() if s.start}, name)
     if chosen is None:
         return []

@@ -60,7 +60,7 @@ def test_a_pipe_that_is_packed_twice_is_unpacked_and_parts_are_numbered(user):
         ("a\nb\n".encode("utf-16"), "cat", "UTF-16 text"),
         (b"##source=x\n#CHROM\tPOS\n", "--header cat", "that is blank or a comment"),
         (b"# run 4\na,b\n1,2\n", "--header cat", "that is blank or a comment"),
-        (LINES, "'wc -l {}'", "the command has {}, but in chunk the only placeholder is {#}"),
+        (LINES, "'wc -l {}'", "the command has {}, but chunk fills only {#}"),
         (LINES, "'cat > part{1}'", "the command has {1}"),
         (LINES, "'jq {id} > {part}.json'", "the command has {part}"),
         (LINES, "--check 'test -s {.}.out' cat", "check has {.}.*SWATH_OUT"),

@@ -23,7 +23,7 @@ def second(words: list):
     return f"echo {' '.join(words)} $STEP $PPID"
 
 def main():
-    return second(first(swath.Channel([1])))
+    return second(first(swath.Channel([1]))).view()
 """
 
 

@@ -37,7 +37,8 @@ def stage_three_files(site, user, *flags):
 @pytest.mark.on("local", "slurm")
 def test_a_command_runs_on_copies_and_only_a_success_comes_back(site, user):
     stage_three_files(site, user)
-    assert not (user.folder / ".swath/files").exists()
+    (kept,) = (user.folder / ".swath/files").glob("*/*/*")  # of the failure alone
+    assert kept.name == "left" and (kept / "data/bad.out").exists()
 
 
 @pytest.mark.on("htcondor")

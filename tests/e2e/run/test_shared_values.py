@@ -142,7 +142,7 @@ def test_one_that_a_process_carries_is_not_in_each_array():
 
 def test_a_damaged_one_fails_the_call():
     data = bytes(5_000_000)
-    with swath.Executor(group=1) as pool:
+    with swath.Executor(group=1, linger="0s") as pool:
         assert pool.submit(len, data).result() == len(data)
         (stored,) = Path(".swath/files").rglob("value")
         stored.chmod(0o600)

@@ -15,7 +15,9 @@ RANDOM = "head -c 70000 /dev/urandom"
 
 
 def stored(folder="."):
-    return sorted(path.name for path in Path(folder, ".swath/files").glob("*/*/*"))
+    """Return the names of the stored outputs, which are not what a failure has left."""
+    names = (path.name for path in Path(folder, ".swath/files").glob("*/*/*"))
+    return sorted(name for name in names if name != "left")
 
 
 def ran():

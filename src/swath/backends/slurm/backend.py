@@ -34,6 +34,7 @@ _CALLERS_VARIABLES = (
 # scontrol fails with "No error" on an array of which some elements were cancelled.
 _ALREADY_ENDED = re.compile(r"already (finished|complet)|Invalid job id|: No error", re.IGNORECASE)
 _TROUBLE = re.compile(r"denied|Unable to|timed out", re.IGNORECASE)
+_FOR_NOW = re.compile(r"node not available|nodes are busy")  # only a trial is refused for these
 _THIS_ELEMENT = '"${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"'
 _RANGES_PER_CANCEL = 500
 _FRESH_SECONDS = 30.0
@@ -101,6 +102,14 @@ class Slurm(grid.GridBackend[BackendOptions]):
         least = structs.replace(resources, whole_node=False)
         if words := self._survey.read_all().objection(least, is_element=False):
             raise SchedulerError(words)
+
+    def try_out(self, resources: Resources) -> None:
+        reply = self._try_out(ArrayJob("trial", "trial", 1, resources, "", {}, ""))
+        error = refusals.error_for(reply, self._survey.cluster, resources)
+        if reply.exit_code and not (
+            isinstance(error, SchedulerBusy) or _FOR_NOW.search(str(error))
+        ):
+            raise error
 
     def caps(self, resources: Resources) -> Caps:
         return _caps_of(self._survey.cluster, resources)

@@ -74,7 +74,12 @@ class Findings:
 
     def _look_for_files(self) -> None:
         wanted, self._paths = self._paths, []
-        missing = _missing(list({path: None for _, path in wanted}))
+        if not wanted:
+            return
+        # This look serves for the keys too, unless an earlier task could yet change the file.
+        stamps = wanted[0][0].step.run.stamps
+        stamps.take_many(path for place, path in wanted if not place.step.upstream)
+        missing = _missing(list({path: None for _, path in wanted if path not in stamps}))
         for place, path in wanted if missing else ():
             if path in missing and not _may_be_published(path, place.step):
                 self.add(place, self._describe(place.step, path, missing[path]))

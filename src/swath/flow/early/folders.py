@@ -12,6 +12,7 @@ from swath.buckets import url_in
 from swath.flow.graph.step import Step
 from swath.flow.mistakes import Mistake
 from swath.flow.results.publishing import folder_for
+from swath.formats.lagging import afresh
 
 _UNKNOWN = "\0"
 
@@ -58,7 +59,7 @@ def check_top_folder(step: Step) -> None:
         return
     try:
         # Really written, since permissions do not tell of root's limits. It leaves no file.
-        TemporaryFile(dir=_nearest(folder)).close()
+        afresh(os.sep, folder, lambda: TemporaryFile(dir=_nearest(folder)).close())
     except OSError as error:
         with suppress(OSError):
             if _UNKNOWN in _folder(step, {}) and any(map(os.DirEntry.is_dir, _entries(folder))):

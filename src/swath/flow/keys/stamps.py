@@ -93,8 +93,11 @@ class Stamps(dict[str, bytes]):
             self._sheet_folders.add(os.path.dirname(path))
 
     def look_ahead(self, contents: Iterable[Content]) -> None:
+        self.take_many(path for each in contents for path in each.given_paths())
+
+    def take_many(self, wanted: Iterable[str]) -> None:
         """Take many stamps at once. A failure is reported later, by the task that it hits."""
-        paths = list({p: None for each in contents for p in each.given_paths() if p not in self})
+        paths = list({path: None for path in wanted if path not in self})
         threads = min(_AT_A_TIME, len(paths) // _PER_THREAD)
         if threads > 1:
             from concurrent.futures import ThreadPoolExecutor

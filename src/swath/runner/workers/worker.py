@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from .call_state import Changes, Streams
 
 PROGRAM = struct.Struct("<Q")  # length
-REQUEST = struct.Struct("<QQIIQQ")  # tag, index, attempt, and lengths of folder, body and extras
+# Tag, index, attempt, megabytes of memory, and the lengths of folder, body and extras.
+REQUEST = struct.Struct("<QQIQIQQ")
 REPLY = struct.Struct("<QBfQIQ")  # tag, flags, CPU seconds, peak memory, message and value lengths
 FIRST_TAG = 0
 SUCCEEDED, HAD_CHILDREN, IS_LAST, OUTPUT_UNSAFE = 1, 2, 4, 8
@@ -80,18 +81,21 @@ def _serve(
     streams: Streams,
     changes: Changes,
 ) -> None:
-    pid, attempt_before, read = os.getpid(), None, requests.read
+    pid, before, read = os.getpid(), None, requests.read
     values: dict[bytes, bytes] = {}  # that calls share, by name
     cpu, _, faults = _usage()
     # An executor's program may have these.
     initialize, is_spent = getattr(program, "initialize", None), getattr(program, "is_spent", None)
     while front := read(REQUEST.size):
-        tag, index, attempt, folder_bytes, body_bytes, extras_bytes = REQUEST.unpack(front)
+        tag, index, attempt, memory_mb, folder_bytes, body_bytes, extras_bytes = REQUEST.unpack(
+            front
+        )
         folder, body, outputs = read(folder_bytes), read(body_bytes), b""
         changes.set_variable(b"SWATH_INDEX", b"%d" % index)
-        if attempt != attempt_before:
+        if (attempt, memory_mb) != before:
             changes.set_variable(b"SWATH_ATTEMPT", b"%d" % attempt)
-            attempt_before = attempt
+            changes.set_variable(b"SWATH_MEMORY_MB", b"%d" % memory_mb)
+            before = attempt, memory_mb
         if extras_bytes:
             outputs, pipes, *news = fields.split(read(extras_bytes))
             streams.renew(pipes.split())

@@ -56,7 +56,9 @@ def request(
     if outputs or pipes or values:
         extras = fields.join([outputs, pipes, *values])
     path, body = _encoded(folder), task.body
-    front = REQUEST.pack(tag, entry.source_index, entry.attempt, len(path), len(body), len(extras))
+    memory_mb = task.request_at(entry.attempt)[0] if task.requests else header.memory_mb
+    numbers = entry.source_index, entry.attempt, memory_mb or 0
+    front = REQUEST.pack(tag, *numbers, len(path), len(body), len(extras))
     return front + path + body + extras
 
 

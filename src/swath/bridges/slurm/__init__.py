@@ -1,0 +1,1 @@
+"""These are look-alikes of Slurm's commands, for `swath wrap`."""
