@@ -13,6 +13,7 @@ NOT_RUN = {
     r"^make |\.venv/bin/": "it works on a checkout, and runs tests or benchmarks",
     r"^gcloud |--on (aws|google) ": "it needs an account with a cloud",
     r"--container ": "it needs an image from a registry",
+    r" nextflow ": "Nextflow cannot be installed from a registry; see tests/e2e/bridges",
     r"--conda ": "it needs packages from a channel; tests/e2e/run/test_conda.py has its own",
 }
 
@@ -73,6 +74,8 @@ def needs_a_host(page):
 def furnish(user, page):
     """Give the user the files and programs that examples take for granted."""
     python = shlex.quote(user.python)
+    user.write("Snakefile", 'rule a:\n output: "a"\n shell: "touch a"')
+    user.write("bin/snakemake", f'#!/bin/sh\nexec {python} -m snakemake "$@"\n').chmod(0o755)
     own = {"python": f'exec {python} "$@"', "swath": f'exec {python} -m swath "$@"'}
     for name, script in (_PROGRAMS | own).items():
         user.write(f"bin/{name}", f"#!/bin/sh\n{script}\n").chmod(0o755)

@@ -119,14 +119,14 @@ def test_what_only_snakemake_itself_can_run(user):
     assert "Nothing to be done" in user.run(*words(user)).stderr
 
 
-def test_a_rule_gets_its_conda_environment(user):
+def test_a_rule_gets_its_conda_environment(user, home):
     user.write("Snakefile", 'rule a:\n output: "out"\n conda: "env"\n shell: "tool > {output}"')
     user.write("env/conda-meta/history", "")
     user.write("env/bin/tool", "#!/bin/sh\necho inside").chmod(0o755)
     # It stands in for conda, whose activation script is all that a job needs.
-    user.write("base/bin/activate", 'PATH="$(realpath "$1")/bin:$PATH"')
-    user.write("base/bin/conda", CONDA % (user.folder / "base")).chmod(0o755)
-    user.environment["PATH"] = f"{user.folder}/base/bin:{user.environment['PATH']}"
+    user.write(home / "bin/activate", 'PATH="$(realpath "$1")/bin:$PATH"')
+    user.write(home / "bin/conda", CONDA % home).chmod(0o755)
+    user.environment["PATH"] = f"{home}/bin:{user.environment['PATH']}"
     user.run(*words(user, "--sdm", "conda"))
     assert user.lines_of("out") == ["inside"]
 

@@ -85,7 +85,7 @@ def programs(home):
 @each_of(page for page in PAGES if manual.script_of(page) and not manual.needs_a_host(page))
 def test_examples_run(user, home, programs, page):
     script = BEFORE.get(page.stem, "") + manual.script_of(page)
-    script = re.sub(rf'(--on |on=")({"|".join(CLUSTERS)})\b', r"\1pbs", script)
+    script = re.sub(rf'(-on |on=")({"|".join(CLUSTERS)})\b', r"\1pbs", script)
     script = script.replace("job:12345", "job:101")  # the first that a stand-in is given
     for name in ("torque", "lsf"):
         script = re.sub(rf"swath .*--on {name} ", rf"PATH={programs[name]}:$PATH \g<0>", script)
