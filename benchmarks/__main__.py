@@ -14,13 +14,15 @@ from benchmarks.contest import PEERS, PROGRAMS, hold, table
 from benchmarks.driver import driver
 from benchmarks.rerun import rerun
 from benchmarks.rounds import linger, linger_on_nodes
-from benchmarks.scale import scale
+from benchmarks.scale import largest, live_status, scale
 from benchmarks.simulated import bad_nodes, simulated
 from benchmarks.waiting import waiting
 from benchmarks.workloads import CORES, WORKLOADS
 
 _STUDIES = (
     scale,
+    largest,
+    live_status,
     rerun,
     driver,
     waiting,

@@ -34,6 +34,7 @@ class Workload(NamedTuple):
     answer: Callable[[int], str]  # the line that a task prints
     contenders: list[Contender]  # the others are measured against the first
     repeats: int = 1  # of each round
+    times_itself: bool = False  # each contender leaves its seconds in the file `seconds`
 
 
 class Measurement(NamedTuple):
@@ -90,6 +91,8 @@ def measure(workload: Workload, contender: Contender, home: str) -> Measurement:
             env=environment_with(home),
         )
         seconds, cpu_seconds = time.perf_counter() - began_at, _children_cpu_seconds() - cpu_before
+        if workload.times_itself and not done.returncode:
+            seconds = float(Path(folder, "seconds").read_text())
         files = len(list(Path(folder).rglob("*")))
     expected = list(map(workload.answer, values)) if contender.prints else []
     printed = done.stdout.splitlines()

@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from swath.driver.intake import TASKS_AT_A_TIME
 from swath.driver.pool import PollTimer
 from swath.formats.log import ElementStart, TaskEnd
 from swath.formats.manifest import Budget, Kind
@@ -28,6 +29,8 @@ from swath.state.arrays import Element
 from swath.state.run import RunState
 from swath.state.tasks import OPEN, Shape
 
+# The driver's CPU for a task as it comes and as it ends, as `driver` measures them in all.
+_INTAKE_SECONDS, _RESULT_SECONDS = 15e-6, 25e-6
 _STARTING_SECONDS = 1.0
 _LATE_SECONDS = 5.0
 _SLOTS_PER_HOST = 32
@@ -107,11 +110,13 @@ class ModelCluster:
         wait: float = 30.0,
         max_jobs: int = 1000,
         arrival_gap: float = 0.0,
+        has_costs: bool = False,
     ) -> None:
         self.load = Load()
         self._durations = durations
         self._wait = wait
         self._arrival_gap = arrival_gap
+        self._has_costs = has_costs
         self._now = 0.0
         self._free_at = [0.0] * slots
         self._queue: deque[_Allocation] = deque()
@@ -143,6 +148,8 @@ class ModelCluster:
                 timer.news_at = self._now
             pause = timer.seconds_to_read(self._now, self._hosts, bool(tasks.queues))
             read_at = self._now + max(pause, 1e-6)
+            if self._has_costs and more and self._plan.batching.room_to_wait():
+                continue  # the real loop goes straight on too
             next_task_at = len(tasks) * self._arrival_gap
             self._now = min(read_at, next_task_at) if more and self._arrival_gap else read_at
         return self.load
@@ -152,8 +159,11 @@ class ModelCluster:
         if self._arrival_gap:
             arrived = min(arrived, int(self._now / self._arrival_gap) + 1)
         count = min(arrived - len(tasks), self._plan.batching.room_to_wait())
+        if self._has_costs:
+            count = min(count, TASKS_AT_A_TIME)
+            self._now += count * _INTAKE_SECONDS
         numbers = tasks.add("task", range(len(tasks), len(tasks) + count), given=True)
-        tasks.set_shapes(numbers, [self._shape] * count)
+        tasks.set_shape(numbers, self._shape)
         return count > 0
 
     def _schedule(self) -> None:
@@ -194,7 +204,7 @@ class ModelCluster:
                 continue
             if (more_at := allocation.tell(state, self._durations, now)) < math.inf:
                 heapq.heappush(self._untold, (more_at, order, allocation))
-        state.take_ended()
+        self._now += len(state.take_ended()) * _RESULT_SECONDS * self._has_costs
         state.started.clear()
         state.tasks.drop_finished_pages()
         return bool(due)

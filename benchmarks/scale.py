@@ -75,6 +75,28 @@ def scale(tasks: int = 1_000_000) -> Iterator[str]:
         )
 
 
+def largest(tasks: int = 10_000_000) -> Iterator[str]:
+    yield f"| a workflow of {tasks:,} Python tasks | seconds | CPU seconds | peak memory | |"
+    yield "| --- " * 5 + "|"
+    with tempfile.TemporaryDirectory(prefix="swath-benchmark-") as name:
+        yield _row("the run", run_squares(Path(name), tasks, []), "")
+
+
+def live_status(tasks: int = 1_000_000) -> Iterator[str]:
+    """The run has finished that many calls, and its driver waits for more."""
+    yield f"| `status` of a live run of {tasks:,} | seconds | CPU seconds | peak memory | |"
+    yield "| --- " * 5 + "|"
+    program = f"import swath\npool = swath.Executor()\nprint(len(list(pool.map(abs, range({tasks})))))\ninput()"
+    with tempfile.TemporaryDirectory(prefix="swath-benchmark-") as name:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen([sys.executable, "-uc", program], cwd=name, **pipes) as driver:
+            driver.stdout.readline()
+            first, second = (measure(Path(name), [*SWATH, "status"], f"{tasks:,}") for _ in "12")
+            driver.communicate(b"\n")
+    yield _row("the first time", first, "")
+    yield _row("the second time", second, f"{second.seconds / first.seconds:.3f} of the first")
+
+
 def _row(title: str, cost: Cost, remark: str) -> str:
     seconds, cpu_seconds, peak = cost
     return f"| {title} | {seconds:.2f} | {cpu_seconds:.2f} | {format_size(peak)} | {remark} |"

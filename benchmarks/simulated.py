@@ -25,6 +25,7 @@ class Row(NamedTuple):
     max_jobs: int = 1000
     arrival_gap: float = 0.0
     against_a_pool: bool = False
+    has_costs: bool = False  # whether the driver's own work takes time
 
     def bound(self, durations: list[float]) -> float:
         if self.against_a_pool:  # an ideal one, which takes the tasks in order
@@ -37,7 +38,9 @@ class Row(NamedTuple):
 
     def run(self, seed: int) -> tuple[float, Load]:
         durations = self.durations(Random(seed))
-        load = ModelCluster(durations, self.slots, self.wait, self.max_jobs, self.arrival_gap).run()
+        load = ModelCluster(
+            durations, self.slots, self.wait, self.max_jobs, self.arrival_gap, self.has_costs
+        ).run()
         return load.finish / self.bound(durations), load
 
 
@@ -53,7 +56,7 @@ _MIXED = [1800.0] * 200 + [1.0] * 10_000
 _MIX = "10,000 of 1 s and 200 of 30 min"
 ROWS = [
     Row("1,000,000 of 0.1 s", _equal(10**6, 0.1), 1000, 1.05),
-    Row("1,000,000 of 1 s", _equal(10**6, 1), 1000, 1.25),
+    Row("1,000,000 of 1 s", _equal(10**6, 1), 1000, 1.10),
     Row("1,000 of 1 h", _equal(1000, 3600), 1000, 1.01),
     Row("1,000 of 1 h, after a wait of 2 h", _equal(1000, 3600), 1000, 1.01, wait=7200),
     Row(f"{_MIX}, shuffled", lambda r: r.sample(_MIXED, len(_MIXED)), 500, 1.10, alike=False),
@@ -63,7 +66,14 @@ ROWS = [
     Row("16 of 20 s", _equal(16, 20), 8, 1.05),
     Row("10,000 of 1 s, one every 0.5 s", _equal(10_000, 1), 500, 1.01, arrival_gap=0.5),
     Row("100,000 log-normal", _log_normal, 500, 1.10, alike=False, against_a_pool=True),
-    Row("10,000,000 of 1 s, `max_jobs` 20,000", _equal(10**7, 1), 20_000, 1.20, max_jobs=20_000),
+    Row(
+        "10,000,000 of 1 s, `max_jobs` 20,000",
+        _equal(10**7, 1),
+        20_000,
+        1.10,
+        max_jobs=20_000,
+        has_costs=True,
+    ),
 ]
 
 

@@ -10,8 +10,9 @@ CORES = len(os.sched_getaffinity(0))
 SWATH = [os.path.join(os.path.dirname(sys.executable), "swath")]
 _COMMAND = "echo hello {}"
 _PEERS_PYTHON = PEERS / "python"
+_POOL = "ProcessPoolExecutor"
 _PARALLEL = ["parallel", "-k", f"-j{CORES}"]
-# HyperQueue listens on every address, so it gets a network that has only loopback.
+# HyperQueue and Dask can listen on every address, so they get a network that has only loopback.
 _ON_LOOPBACK = [
     *("unshare", "--map-root-user", "--net", "--uts", "sh", "-c"),
     *('hostname localhost && ip link set lo up && exec "$@"', "sh"),
@@ -44,6 +45,19 @@ def commands(tasks: int = 10_000) -> Workload:
     )
 
 
+def programs(tasks: int = 10_000) -> Workload:
+    """Time a command that is a real program, beside xargs with no shell."""
+    floor = ["xargs", f"-P{CORES}", "-n1", "/bin/echo", "hello"]
+    return Workload(
+        "programs, local",
+        "hello {}".format,
+        [
+            Contender("xargs", floor, tasks, sorted),
+            Contender("swath", [*SWATH, "map", f"/bin/{_COMMAND}"], tasks),
+        ],
+    )
+
+
 def slurm(tasks: int = 10_000) -> Workload:
     """Time a command through the Slurm cluster that the environment names."""
     slots, few = slurm_slots(), _share(tasks, 100)
@@ -67,16 +81,31 @@ def slurm(tasks: int = 10_000) -> Workload:
 
 
 def calls(tasks: int = 100_000) -> Workload:
-    """Time a Python call."""
-    program = [sys.executable, PROGRAMS / "calls.py"]
-    return Workload(
-        "Python calls, local",
-        lambda n: str(n * n),
-        [
-            Contender("ProcessPoolExecutor", [*program, "pool"], tasks),
-            Contender("swath", [*program, "swath"], tasks),
-        ],
-    )
+    """Time a Python call that is submitted by itself."""
+    return _calls("calls by submit", "submit", tasks, {"Dask": _share(tasks, 20)})
+
+
+def mapped(tasks: int = 100_000) -> Workload:
+    """Time a Python call among those of one `map`."""
+    return _calls("calls by map", "map", tasks, {"joblib": tasks, "Dask": _share(tasks, 20)})
+
+
+def round_trips(tasks: int = 2000) -> Workload:
+    """Time a call and the wait for its result, less the executor's start."""
+    workload = _calls("one call and its result", "one", tasks, {"Dask": _share(tasks, 10)})
+    return workload._replace(times_itself=True)
+
+
+def _calls(title: str, how: str, tasks: int, peers: dict[str, int]) -> Workload:
+    program = PROGRAMS / "calls.py"
+    own = [Contender(n, [sys.executable, program, n, how], tasks) for n in (_POOL, "swath")]
+    others = [
+        Contender(
+            name, [*_ON_LOOPBACK, _PEERS_PYTHON, program, name, how], count, needs=_PEERS_PYTHON
+        )
+        for name, count in peers.items()
+    ]
+    return Workload(title, lambda n: str(n * n), own + others)
 
 
 def startup(tasks: int = 1) -> Workload:
@@ -136,4 +165,7 @@ def _snakemake(tasks: int, *options: str) -> Contender:
     return Contender("Snakemake", [*command, *options, "--config", f"tasks={tasks}"], tasks)
 
 
-WORKLOADS = {workload.__name__: workload for workload in (commands, slurm, calls, startup, threads)}
+WORKLOADS = {
+    workload.__name__: workload
+    for workload in (commands, programs, slurm, calls, mapped, round_trips, startup, threads)
+}

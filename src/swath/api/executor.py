@@ -3,9 +3,12 @@
 import concurrent.futures
 import copy
 import math
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
+from contextlib import suppress
+from itertools import islice
 from time import monotonic
 from types import TracebackType
 from typing import Any, ParamSpec, TypeVar, Unpack
@@ -19,6 +22,7 @@ from swath.driver.intake import Shapes
 from swath.executor.source import after_shutdown
 from swath.executor.tasks import TaskMaker, Workers
 from swath.flow import calls
+from swath.flow.calls import SCALARS
 from swath.flow.mistakes import Mistake, blame, blaming, brief, callers_line
 from swath.formats.manifest import Kind
 from swath.model.configuration import Configuration
@@ -33,6 +37,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _OTHERS = {Scope.WORKFLOW: "the processes of a workflow", Scope.COMMANDS: "commands"}
+_MOST_IN_BATCH, _BATCH_SECONDS = 1000, 0.005
 _ALSO_FOR_CALLS = ("echo", "cache")
 
 
@@ -125,9 +130,11 @@ class Executor(concurrent.futures.Executor):
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         """Schedule `fn(*args, **kwargs)`, with the values that they all have now."""
-        source = self._run.source
-        self._raise_if_closed()
-        self._run.note_call()
+        run, source = self._run, self._run.source
+        if self._is_shut_down or source.is_closed:
+            self._raise_if_closed()
+        if run.shell:
+            run.note_call()
         try:
             future: Future[T] = source.add(*self._maker.call(fn, args, kwargs, source.awaited_at))
         except Mistake as error:
@@ -147,14 +154,27 @@ class Executor(concurrent.futures.Executor):
         *iterables: Iterable[Any],
         timeout: float | None = None,
         chunksize: int = 1,
-        **more: Any,
+        buffersize: int | None = None,
     ) -> Iterator[T]:
-        """Call `fn` on each item, and yield the results in order. `chunksize` changes nothing."""
-        if more or not self._maker.caches:
-            return super().map(fn, *iterables, timeout=timeout, chunksize=chunksize, **more)
+        """Call `fn` on each item, and yield the results in order. `chunksize` changes nothing.
+
+        With `buffersize`, items are read only so far ahead of the results that have been taken.
+        """
+        if buffersize is not None:
+            with explaining(f"{callers_line()}: map: buffersize"):
+                buffersize = parse_count(buffersize)
         give_up = None if timeout is None else monotonic() + timeout
-        futures = deque(self.submit(fn, *args) for args in zip(*iterables, strict=False))
-        return _results_of_cached(futures, give_up)
+        rows, futures = zip(*iterables, strict=False), deque[Future[T]]()
+        self._submit_rows(fn, islice(rows, buffersize), futures)
+        if buffersize is None:
+            return _results(futures, give_up, self._maker.caches, None)
+        me = weakref.ref(self)  # so that an executor which is dropped still shuts down
+
+        def top_up() -> None:
+            if executor := me():
+                executor._submit_rows(fn, islice(rows, 1), futures)
+
+        return _results(futures, give_up, self._maker.caches, top_up)
 
     def cancel(self, future: Future[Any]) -> bool:
         """End one call, queued or running, and no other. Return False if it had finished."""
@@ -190,6 +210,34 @@ class Executor(concurrent.futures.Executor):
         except KeyboardInterrupt:
             self._cancel_all()
             raise
+
+    def _submit_rows(
+        self, function: Any, rows: Iterator[tuple[Any, ...]], futures: deque[Future[Any]]
+    ) -> None:
+        """Submit a call for each row. While rows come quickly and are simple, many go at once."""
+        size = 1
+        while True:
+            began_at, batch, plain = monotonic(), list[tuple[Any, ...]](), None
+            try:
+                for args in islice(rows, size):
+                    batch.append(args)
+                    # The next item may be this very object, changed, or may be slow to come.
+                    if (
+                        not SCALARS.issuperset(map(type, args))
+                        or monotonic() > began_at + _BATCH_SECONDS
+                    ):
+                        break
+                if len(batch) > 1 and self._own_futures is None and not self._is_shut_down:
+                    with suppress(Exception):  # which each call then gets
+                        plain = self._maker.plain_calls(function, batch)
+            finally:
+                if plain:
+                    futures += self._run.source.add_all(*plain)
+                else:
+                    futures += [self.submit(function, *args) for args in batch]
+            if not batch:
+                return
+            size = min(2 * len(batch), _MOST_IN_BATCH) if self._maker.never_varies(function) else 1
 
     def _checked_maker(
         self, configuration: Configuration, workers: Workers, caches: bool
@@ -275,14 +323,22 @@ def _fit_to_run(configuration: Configuration, runs_own: Configuration, where: st
         configuration.expand_images_with(runs_own.expand)
 
 
-def _results_of_cached(futures: deque[Future[T]], give_up: float | None) -> Iterator[T]:
-    """Yield results as `map` does, but cancel no call at an interrupt: it can be collected."""
+def _results(
+    futures: deque[Future[T]],
+    give_up: float | None,
+    are_cached: bool,
+    top_up: Callable[[], None] | None,
+) -> Iterator[T]:
+    """Yield results as `map` does. An interrupt cancels no cached call: it can be collected."""
     try:
         while futures:
+            if top_up:
+                top_up()
             yield futures[0].result(None if give_up is None else give_up - monotonic())
             futures.popleft()
     except KeyboardInterrupt:
-        futures.clear()
+        if are_cached:
+            futures.clear()
         raise
     finally:
         for future in futures:

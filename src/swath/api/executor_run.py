@@ -60,7 +60,7 @@ class ExecutorRun:
         self._is_interrupted = False
         self._hold: weakref.ref[Hold] | None = None
         self._progress: InNotebook | OnTerminal | None = None
-        self._shell = ipython.shell()
+        self.shell = ipython.shell()
         self._cell = None
 
     @staticmethod
@@ -92,8 +92,8 @@ class ExecutorRun:
 
     def note_call(self) -> None:
         """Hear that a call is about to be made, perhaps as the first of a cell."""
-        if self._shell and self._shell.execution_count != self._cell:
-            self._cell = self._shell.execution_count
+        if self.shell and self.shell.execution_count != self._cell:
+            self._cell = self.shell.execution_count
             self.source.note_wait()
             if self._progress:
                 self._progress.begin_cell()

@@ -30,6 +30,7 @@ from swath.store import detached, journal, leases, overview
 from swath.store.history import History, TaskRow, latest_run
 from swath.store.layout import RunName
 from swath.store.leases import DriverWatch, Life
+from swath.store.saved_history import current_history
 from swath.transport.clock import Clock
 
 _DRIVER_SECONDS = 150.0  # for a driver to cancel its own jobs
@@ -70,7 +71,12 @@ class Runs:
         settled = cache(lambda: self._settle_drivers(runs))
 
         def read(run: RunName) -> History:
-            history = self.history(run)
+            is_live = self._driver_status(run).looks_live
+            history = (
+                current_history(self.store, run, self._clock.time())
+                if is_live
+                else self.history(run)
+            )
             if history.driver_status.needs_watching:
                 if overview.was_silent(history.driver_status):
                     history.driver_status = history.driver_status._replace(life=Life.DEAD)

@@ -2,10 +2,12 @@
 
 import atexit
 import gc
+import io
 import os
 import shlex
 import sys
 import threading
+import tokenize
 import traceback
 from contextlib import suppress
 from functools import partial
@@ -42,7 +44,8 @@ def _load() -> Any:
     for name in _LATE_IMPORTS:
         with suppress(ImportError):  # they differ between versions
             import_module(name)
-    cli.get_argument_parser()  # which finds the plugins
+    cli.get_argument_parser().parse_args(["--cores=1"])  # which finds the plugins
+    list(tokenize.generate_tokens(io.StringIO("rule:").readline))  # which compiles its patterns
     # Or a job would also retry in place, with a later attempt's resources in this one's room.
     jobs: Any = import_module("snakemake.jobs")
     jobs.Job.restart_times = jobs.GroupJob.restart_times = 0

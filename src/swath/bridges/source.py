@@ -47,6 +47,8 @@ class Client(Protocol):
 class JobSource(TaskSource):
     """A job's key is its process and index, so a bridge that keeps those can take a run over."""
 
+    follows_starts = True
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._lock = threading.Lock()

@@ -81,6 +81,11 @@ class Printer:
 
     def _copy(self, output: int | Piece) -> None:
         for data in self._stream(output, Stream.STDOUT):
+            if len(data) >= _BUFFER_BYTES:  # so it is not copied
+                self._flush()
+                screen.write(self._descriptor, data)
+                self._has_written = True
+                continue
             self._buffer += data
             if len(self._buffer) >= _BUFFER_BYTES:
                 self._flush()

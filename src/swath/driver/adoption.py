@@ -61,6 +61,8 @@ class Adoption:
     def hold_back(self, verdicts: Iterable[EndedAttempt]) -> list[EndedAttempt]:
         """Keep the final verdicts of tasks that are yet to be given, and return the others."""
         ready, self.released = self.released, []
+        if not self.count:
+            return ready + [ended for ended in verdicts if not ended.next]
         for ended in verdicts:
             if ended.next:
                 continue

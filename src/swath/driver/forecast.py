@@ -85,6 +85,9 @@ class _ReadingLink(IdleLink):
     def read(self, output: int, stream: Stream) -> Iterator[bytes]:
         return self._outputs.read(output, stream)
 
+    def whole(self, output: int, stream: Stream) -> bytes:
+        return self._outputs.whole(output, stream)
+
     def knows(self, key: bytes) -> bool:
         return self._knows(key)
 

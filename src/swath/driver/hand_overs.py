@@ -65,7 +65,7 @@ class HandOvers(Struct):
     def _post(self, news: Sequence[Notice]) -> None:
         if news:
             self._lease.confirm()
-            self._lease.notices.post(news)
+            self._lease.notices.post(news, for_other_hosts=not self._site.limits.machine)
             self._beat_at = self._state.now()
         for notice in (each for each in news if each.element is not None):
             self._site.backend.alert(self._lease.salt, notice.array, notice.element or 0)

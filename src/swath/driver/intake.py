@@ -5,7 +5,8 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import groupby
+from itertools import compress, groupby
+from operator import attrgetter
 from typing import Protocol
 
 from msgspec import Struct, structs
@@ -70,6 +71,12 @@ class Shapes:
             shape = self._known[key] = Shape(*key)
         return shape
 
+    def of_all(self, tasks: Sequence[Task]) -> list[Shape]:
+        """Return the shapes of one process's tasks, which mostly share their very request."""
+        if len({id(task.resources) for task in tasks}) == 1:
+            return [self.of(tasks[0])] * len(tasks)
+        return list(map(self.of, tasks))
+
     def _check(self, resources: Resources, settings: Settings) -> None:
         limits, on = self._site.limits, self._site.settings.on
         if resources.nodes and not limits.spans_nodes:
@@ -131,8 +138,13 @@ class Intake(Struct):
         self.flowing = bool(most) and len(tasks) >= most
         if self._adoption or self._postponed:
             new = [task for task in tasks if not self._inherit(task)]
-        for (process, _), batch in groupby(new, lambda task: (task.process, bool(task.key))):
-            self._admit(process, list(batch))
+        for process, batch in groupby(new, attrgetter("process")):
+            alike = list(batch)
+            if len({not task.key for task in alike}) == 1:
+                self._admit(process, alike)
+                continue
+            for _, part in groupby(alike, lambda task: not task.key):
+                self._admit(process, list(part))
         if self.reruns:
             self.reruns.review()
         return bool(tasks)
@@ -141,42 +153,53 @@ class Intake(Struct):
         return self._adoption.knows(key) or bool(self._earlier and self._earlier().knows(key))
 
     def _admit(self, process: ProcessInfo, tasks: list[Task]) -> None:
-        table = self._state.tasks
-        wanted = [(task.key, task.place) for task in tasks if task.reuse]
-        earlier = iter(self._earlier().take(wanted) if wanted and self._earlier else ())
-        successes = [next(earlier, None) if task.reuse else None for task in tasks]
-        if (site := self._sites[""]).project.former:
-            is_wrong = partial(names_former_folder, site=site, outputs=self._adoption.outputs)
-            for n, found in enumerate(successes):
-                if found and is_wrong(found[1]):
-                    successes[n] = None
-                    if self.reruns:
-                        self.reruns.note([tasks[n]], _MOVED)
+        done, successes, to_run = self._sort_out(tasks)
         # Every shape and spec is made before any is journalled, so that a refusal hides no success.
-        done = [task for task, found in zip(tasks, successes, strict=True) if found]
-        to_run = [task for task, found in zip(tasks, successes, strict=True) if not found]
-        shapes = list(map(self._shapes[process.pool].of, to_run))  # first, to send nothing in vain
+        shapes = self._shapes[process.pool].of_all(to_run)  # first, to send nothing in vain
         if self.reruns and to_run:
             self.reruns.note(to_run)
         written = self._write_specs(self._sites[process.pool], to_run)
-        described = zip(to_run, shapes, written, strict=True)
-        new = [(task, shape, data) for task, shape, data in described if data is not None]
-        if not (admitted := done + [task for task, _, _ in new]):
+        specs: Sequence[bytes] = [data for data in written if data is not None]
+        if len(specs) < len(to_run):
+            are_ready = [data is not None for data in written]
+            to_run, shapes = list(compress(to_run, are_ready)), list(compress(shapes, are_ready))
+        if not (admitted := done + to_run):
             return
-        specs: Sequence[bytes] = [data for _, _, data in new]
+        table = self._state.tasks
         if self._checkpoints:
-            specs = self._checkpoints.for_new(len(table) + len(done), admitted[len(done) :], specs)
+            specs = self._checkpoints.for_new(len(table) + len(done), to_run, specs)
         if self._journal:
             entry = tasks_entry(self._sites[""].clock.time(), len(table), process.name, admitted)
-            if new:
-                entry = structs.replace(entry, origins=self._source.origins(admitted[len(done) :]))
+            if to_run:
+                entry = structs.replace(entry, origins=self._source.origins(to_run))
             self._journal(entry)
         numbers = table.add(process.name, [task.index for task in admitted], given=True)
-        reused = zip(numbers, filter(None, successes), strict=False)
-        verdicts = [EndedAttempt(number, *found, reused=True) for number, found in reused]
-        self._state.end_attempts(verdicts)
-        table.set_shapes(numbers[len(done) :], [shape for _, shape, _ in new])
+        reused = zip(numbers, successes, strict=False)
+        self._state.end_attempts([EndedAttempt(n, *found, None, True) for n, found in reused])
+        if shapes and shapes.count(shapes[0]) == len(shapes):
+            table.set_shape(numbers[len(done) :], shapes[0])
+        else:
+            table.set_shapes(numbers[len(done) :], shapes)
         self._specs.put(numbers[len(done) :], specs)
+
+    def _sort_out(
+        self, tasks: list[Task]
+    ) -> tuple[list[Task], list[tuple[int, Result]], list[Task]]:
+        """Return the tasks that earlier runs have finished, their successes, and the others."""
+        wanted = [(task.key, task.place) for task in tasks if task.reuse]
+        if not (wanted and self._earlier and any(found := self._earlier().take(wanted))):
+            return [], [], tasks
+        earlier = iter(found)
+        successes = [next(earlier) if task.reuse else None for task in tasks]
+        if (site := self._sites[""]).project.former:
+            is_wrong = partial(names_former_folder, site=site, outputs=self._adoption.outputs)
+            for n, success in enumerate(successes):
+                if success and is_wrong(success[1]):
+                    successes[n] = None
+                    if self.reruns:
+                        self.reruns.note([tasks[n]], _MOVED)
+        to_run = [task for task, success in zip(tasks, successes, strict=True) if not success]
+        return list(compress(tasks, successes)), list(filter(None, successes)), to_run
 
     def _inherit(self, task: Task) -> bool:
         """Say whether an earlier driver had this task, which then goes on where it was."""
@@ -195,7 +218,7 @@ class Intake(Struct):
                 return True
             if self._checkpoints:
                 data = self._checkpoints.for_inherited(number, task, data)
-            self._specs.put([number], [data])
+            self._specs.put(range(number, number + 1), [data])
         elif self._checkpoints:
             self._checkpoints.note_success(number, task)
         shape = Shape(task.process, task.resources) if ended else self._shapes[pool].of(task)
@@ -227,7 +250,7 @@ def _with_requests(data: bytes, task: Task) -> bytes:
 
 def specs_for_node(site: Site, tasks: Sequence[Task]) -> list[bytes | None]:
     """Write the specs of one process's tasks, with their inputs where a node can get them."""
-    written = [task.full_spec() for task in tasks]
+    written = [task.write_spec() if task.write_spec else task.spec for task in tasks]
     if tasks and tasks[0].process.requests_vary:
         written = [data and _with_requests(data, t) for t, data in zip(tasks, written, strict=True)]
     if not (files := site.files_to_send):

@@ -9,6 +9,8 @@ for step. A scheduler's calls are made in the background (`driver.calls`).
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from itertools import compress
+from operator import not_
 from typing import TYPE_CHECKING
 
 from swath.driver.adoption import Adoption
@@ -54,6 +56,7 @@ class Driver:
         self.state = state = RunState(site.clock.now, has_source=True, policy=site.policy)
         self.summary = Summary(str(lease.run))
         self.after_step: Callable[[], None] = lambda: None
+        state.reports_starts, lease.logs.in_bulk = source.follows_starts, True
         self._site = site
         self._clock = site.clock
         self._lease = lease
@@ -94,6 +97,9 @@ class Driver:
 
     def read(self, output: int, stream: Stream) -> Iterator[bytes]:
         return self._lease.outputs.read(output, stream)
+
+    def whole(self, output: int, stream: Stream) -> bytes:
+        return self._lease.outputs.whole(output, stream)
 
     def record_of(self, output: int) -> Record:
         log, offsets = self._lease.outputs.place(output)
@@ -282,10 +288,10 @@ class Driver:
         """Say whether all its tasks are. If not, it is given up, to be cut again without those."""
         is_ending = not self._results.source_works
         elements = submit.array.elements if submit.process.cancellable or is_ending else []
-        wants, name = self._source.still_wants, self.state.tasks.name
-        unwanted = [
-            task for each in elements for task in each.tasks if is_ending or not wants(*name(task))
-        ]
+        unwanted = tasks = [task for each in elements for task in each.tasks]
+        if tasks and not is_ending:
+            wanted = self._source.still_wanted(self.state.tasks.names(tasks))
+            unwanted = [] if all(wanted) else list(compress(tasks, map(not_, wanted)))
         if unwanted:
             self.state.retire(elements)
             self.state.cancel(unwanted)

@@ -45,6 +45,9 @@ class IdleLink:
     def read(self, output: int, stream: Stream) -> Iterator[bytes]:
         return iter(())
 
+    def whole(self, output: int, stream: Stream) -> bytes:
+        return b"".join(self.read(output, stream))
+
     def record_of(self, output: int) -> Record:
         return Record("", 0, 0)
 

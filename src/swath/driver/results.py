@@ -1,6 +1,7 @@
 """This module passes the state's verdicts on: into the journal first, and then to the source."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from msgspec import Struct, structs
 
@@ -20,6 +21,7 @@ from swath.store.left_files import left_by
 from swath.store.replay import journal_verdicts
 from swath.store.spec_cache import SpecCache
 
+_CAUSE_OF = attrgetter("result.cause")
 _FOLDER_MISSING = (
     "a node does not see this folder, so tasks run in an empty one there. "
     "What they print or return comes back, but files that they write do not."
@@ -54,7 +56,8 @@ class Results(Struct):
         verdicts = journal_verdicts(state, self._lease)
         if to_judge:  # no log says what a check found
             self._lease.journal.flush(sync=True)
-        self._deliver(self._adoption.hold_back(verdicts))
+        if ready := self._adoption.hold_back(verdicts):
+            self._deliver(ready)
         state.tasks.drop_finished_pages()
 
     def _tell_of_starts(self) -> None:
@@ -75,10 +78,16 @@ class Results(Struct):
 
     def _deliver(self, verdicts: Sequence[EndedAttempt]) -> None:
         summary = self._summary
-        name = self._state.tasks.name
+        numbers = [ended.task for ended in verdicts]
+        named = zip(self._state.tasks.names(numbers), verdicts, strict=True)
+        every = [Outcome(*name, e.result, e.attempt, e.reused) for name, e in named]
         outcomes = []
-        for ended in verdicts:
-            outcome = Outcome(*name(ended.task), ended.result, ended.attempt, ended.reused)
+        if min(numbers) >= self._adoption.count and not any(map(_CAUSE_OF, verdicts)):
+            reused = sum([ended.reused for ended in verdicts])
+            summary.reused += reused
+            summary.succeeded += len(verdicts) - reused
+            outcomes, every = every, []
+        for ended, outcome in zip(verdicts, every, strict=False):
             if ended.task < self._adoption.count:
                 outcome = structs.replace(outcome, inherited=True)
             if not (cause := ended.result.cause):
@@ -92,8 +101,8 @@ class Results(Struct):
                 outcomes.append(structs.replace(outcome, label=self._label(ended.task)))
         self._checkpoints.remove(ended.task for ended in verdicts if not ended.result.cause)
         self._specs.discard([ended.task for ended in verdicts if not ended.reused])
-        for outcome in outcomes if self.source_works else ():
-            self._source.finished(outcome)
+        if self.source_works:
+            self._source.all_finished(outcomes)
 
     def _label(self, task: int) -> str:
         return spec.decode(self._specs.get(task)).label.decode(errors="backslashreplace")

@@ -32,11 +32,24 @@ class Callables:
 
     def __init__(self) -> None:
         self._kept: dict[tuple[int, ...], tuple[list[Any], PickledFunction]] = {}
+        # The latest function that refers to nothing, with its code and its pickle.
+        self._latest: tuple[Any, Any, PickledFunction | None] = self, None, None
+
+    def is_alone(self, function: Any) -> bool:
+        """Say whether a function refers to no value, which could change between two calls."""
+        return function is self._latest[0] or _is_named(function)
 
     def pickled(self, function: Any) -> PickledFunction:
+        latest, code, result = self._latest
+        if function is latest and function.__code__ is code and _is_bare(function):
+            assert result
+            return result
         parts = _unchanging_parts(function)
         key = tuple(map(id, parts or ()))
         if kept := self._kept.get(key):
+            is_alone = type(function) is FunctionType and not _names_used(function.__code__).globals
+            if is_alone and _is_bare(function):
+                self._latest = function, function.__code__, kept[1]
             return kept[1]
         named = function.func if isinstance(function, partial) else function
         name = str(getattr(named, "__name__", type(named).__name__)).encode(errors="replace")
@@ -80,6 +93,15 @@ def _unchanging_parts(function: Any) -> list[Any] | None:
         else:
             return None
     return parts
+
+
+def _is_bare(function: Any) -> bool:
+    return not (
+        function.__closure__
+        or function.__defaults__
+        or function.__kwdefaults__
+        or function.__dict__
+    )
 
 
 def _is_named(value: Any) -> bool:

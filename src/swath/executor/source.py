@@ -6,13 +6,15 @@ A cached call is known by its key and its place, which counts the equal calls th
 made since it last waited. So replicates each run, and a cell that is run again runs nothing.
 """
 
+import pickle
 import threading
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import repeat
 from time import monotonic
 
-from swath.executor.future import CallFuture, RemoteTraceback
+from swath.executor.future import CallFuture, RemoteTraceback, claim_unwatched, set_results
 from swath.executor.tasks import Call
 from swath.flow import calls
 from swath.flow.mistakes import blaming
@@ -28,6 +30,7 @@ from swath.model.tasks import DriverLink, Outcome, Task, TaskSource
 _PAUSE_SECONDS = 0.5
 _PAUSE_WHILE_AWAITED_SECONDS = 0.05
 
+_VALUE = Stream.VALUE  # an enum's lookup is slow
 _Identity = tuple[bytes, int]  # a key and a place
 
 
@@ -67,11 +70,16 @@ class CallSource(TaskSource):
     def is_busy(self) -> bool:
         return bool(self._unresolved)
 
+    @property
+    def is_closed(self) -> bool:
+        return bool(self._refusal)
+
     def add(self, call: Call, spec: bytes) -> CallFuture:
         """Queue a call, unless the run has it already. If this raises, nothing has been added."""
         place, output = 0, None
         with self._lock:
-            self.raise_if_closed()
+            if self._refusal:
+                raise self._refusal()
             if call.key:
                 place = self._threads_calls.counts[call.key]
                 self._threads_calls.counts[call.key] += 1
@@ -84,6 +92,19 @@ class CallSource(TaskSource):
         future = CallFuture(index, call, self._on_wait)
         _resolve(future, self._read(output, Stream.VALUE))
         return future
+
+    def add_all(self, call: Call, specs: Sequence[bytes]) -> list[CallFuture]:
+        """Queue calls that are alike, and are not cached."""
+        with self._lock:
+            self.raise_if_closed()
+            indices, on_wait = range(self._count, self._count + len(specs)), self._on_wait
+            futures = [CallFuture(index, call, on_wait) for index in indices]
+            self._unresolved.update(zip(indices, futures, strict=True))
+            self._new += map(Task, repeat(call.process), indices, specs, repeat(call.resources))
+            self._count, self._called_at = indices.stop, monotonic()
+        if self._link:
+            self._link.wake()
+        return futures
 
     def _queue(self, call: Call, spec: bytes, place: int) -> CallFuture:
         index, key = self._count, call.key
@@ -100,7 +121,8 @@ class CallSource(TaskSource):
     def note_wait(self) -> None:
         """Hear that a thread has made all the calls that it has for now."""
         self.awaited_at = monotonic()
-        self._threads_calls.counts.clear()
+        if self._cached:
+            self._threads_calls.counts.clear()
 
     def cancel(self, future: object) -> bool:
         """End a call wherever it is, unless it has ended. Return False if it is not this run's."""
@@ -144,10 +166,9 @@ class CallSource(TaskSource):
         self._link = link
 
     def take(self, most: int) -> list[Task]:
-        tasks: list[Task] = []
-        while self._new and len(tasks) < most:
-            if (task := self._new.popleft()).index in self._unresolved:
-                tasks.append(task)
+        tasks, new, unresolved = list[Task](), self._new, self._unresolved
+        while count := min(len(new), most - len(tasks)):
+            tasks += [task for _ in range(count) if (task := new.popleft()).index in unresolved]
         return tasks
 
     def more_can_come(self, process: str) -> bool:
@@ -167,6 +188,13 @@ class CallSource(TaskSource):
             future.call_back()
         return False
 
+    def still_wanted(self, tasks: Sequence[tuple[str, int]]) -> list[bool]:
+        with self._lock:
+            claimed = claim_unwatched([self._unresolved.get(index) for _, index in tasks])
+        return [
+            is_so or self.still_wants(*name) for is_so, name in zip(claimed, tasks, strict=True)
+        ]
+
     def objection(self, outcome: Outcome) -> str | None:
         if not (future := self._unresolved.get(outcome.index)):
             return None
@@ -179,6 +207,31 @@ class CallSource(TaskSource):
             return None  # the future gets this error
         with blaming("Executor"):
             return call.check.objection(values)
+
+    def all_finished(self, outcomes: Sequence[Outcome]) -> None:
+        assert self._link
+        whole, unresolved, values = self._link.whole, self._unresolved, list[tuple[int, object]]()
+        try:
+            for outcome in outcomes:
+                result, future = outcome.result, unresolved.get(outcome.index)
+                if result.cause or not (future and future.call.is_plain):
+                    self._resolve_all(values)
+                    self.finished(outcome)
+                    continue
+                data = whole(result.output, _VALUE)
+                try:
+                    values.append((outcome.index, pickle.loads(data)))
+                except Exception:
+                    self.finished(outcome)
+        finally:
+            self._resolve_all(values)
+
+    def _resolve_all(self, values: list[tuple[int, object]]) -> None:
+        with self._lock:
+            take = self._unresolved.pop
+            results = [(future, value) for index, value in values if (future := take(index, None))]
+        values.clear()
+        set_results(results)
 
     def finished(self, outcome: Outcome) -> None:
         result = outcome.result
@@ -219,7 +272,7 @@ class CallSource(TaskSource):
 
     def _read(self, output: int, stream: Stream) -> bytes:
         assert self._link
-        return b"".join(self._link.read(output, stream))
+        return self._link.whole(output, stream)
 
     def _exception(self, outcome: Outcome, data: bytes) -> BaseException:
         error: BaseException = SwathError(self._describe(outcome))

@@ -2,7 +2,9 @@
 
 import inspect
 import os
-from collections.abc import Callable
+import pickle
+import struct
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -28,6 +30,7 @@ from swath.model.tasks import ProcessInfo, StoredFiles
 if TYPE_CHECKING:
     from swath.executor.keys import CallKeys, Keyed
 
+_CALL_FRONT = struct.Struct("<IQQQ")  # how `fields.join` begins three fields
 _NO_SNAPSHOT = Snapshot({}, {}, {}, False)
 
 
@@ -39,6 +42,7 @@ class Call(NamedTuple):
     key: bytes  # empty unless it is cached
     check: Check | None
     values: dict[str, Any]  # for the check
+    is_plain: bool = False  # its result needs only to be unpickled
 
 
 class Workers(NamedTuple):
@@ -93,6 +97,8 @@ class TaskMaker:
         self.fixed_resources = self._requests.fixed
         self._check = Check(settings.check) if callable(settings.check) else None
         self._check_command = settings.check_command.encode()
+        has_more = caches or settings.check or workers.initializer
+        self._is_plain = bool(self.fixed_resources) and not has_more
         self._processes: dict[tuple[object, ...], ProcessInfo] = {}
 
     def call(
@@ -102,6 +108,8 @@ class TaskMaker:
         pickled = self._shared.callables.pickled(function)
         if self.workers.initializer:  # each call needs the globals as the last one has left them
             pickled = pickled._replace(stateless=False)
+        elif self._is_plain and not kwargs and (encoded := _quick_spec(pickled, args)):
+            return self._plain_call, encoded
         arguments = calls.pickled((args, kwargs))
         key, check_command = b"", self._check_command
         if self._keys:
@@ -127,6 +135,20 @@ class TaskMaker:
         resources = resources or self._requests.of(values)
         return Call(process, resources, key, self._check, values if self._check else {}), encoded
 
+    def never_varies(self, function: Any) -> bool:
+        """Say whether a function's pickle is the same whenever it is taken."""
+        return self._is_plain and self._shared.callables.is_alone(function)
+
+    def plain_calls(
+        self, function: Any, rows: Sequence[tuple[Any, ...]]
+    ) -> tuple[Call, list[bytes]] | None:
+        """Return a call and its specs, if these arguments are all so simple as to need no more."""
+        if not self._is_plain:
+            return None
+        pickled = self._shared.callables.pickled(function)
+        specs = [_quick_spec(pickled, args) for args in rows]
+        return (self._plain_call, specs) if all(specs) else None
+
     @cached_property
     def _program(self) -> tuple[bytes, list[spec.Item]]:
         """Return what a worker loads once, and the stored value that this names, if any."""
@@ -141,7 +163,14 @@ class TaskMaker:
 
     @cached_property
     def _plain_call(self) -> Call:
-        return Call(self._process_with(_NO_SNAPSHOT), self.fixed_resources, b"", None, {})
+        return Call(
+            self._process_with(_NO_SNAPSHOT),
+            self.fixed_resources,
+            b"",
+            None,
+            {},
+            not self._settings.echo,
+        )
 
     def _process_with(self, snapshot: Snapshot) -> ProcessInfo:
         """Return a process for each state of the modules, since a worker imports them only once."""
@@ -176,6 +205,21 @@ class TaskMaker:
                 return [data, b"1" * pickled.stateless, arguments], []
         arguments, more = sharing.join([sharing.split(given, arguments, {})])
         return [data, b"1" * pickled.stateless, arguments], values + more
+
+
+def _quick_spec(function: PickledFunction, args: tuple[Any, ...]) -> bytes:
+    """Return the spec of a small call whose arguments are numbers and text, or else nothing."""
+    if not SCALARS.issuperset(map(type, args)):
+        return b""
+    name, data, stateless = function
+    arguments = pickle.dumps((args, {}), 5)
+    if len(data) + len(arguments) >= LARGE_BYTES:
+        return b""
+    shown = _show_one(args[0]) if len(args) == 1 else _show(args, {})
+    body = _CALL_FRONT.pack(3, len(data), stateless, len(arguments)) + data + b"1" * stateless
+    return spec.encode_plain(
+        b"%b(%b)" % (name, shown.encode(errors="backslashreplace")), body + arguments
+    )
 
 
 def _show(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:

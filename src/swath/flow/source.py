@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from swath.flow.channel import Recipe
@@ -119,11 +121,16 @@ class FlowSource(TaskSource):
         return self._steps[process].more_can_come()
 
     def finished(self, outcome: Outcome) -> None:
-        if outcome.result.cause and self._keep_results:
-            self.failures.append(outcome)
-        if not outcome.reused:
-            self._run.watch.note_run(outcome.process)
-        self._steps[outcome.process].finished(outcome)
+        self.all_finished([outcome])
+
+    def all_finished(self, outcomes: Sequence[Outcome]) -> None:
+        for (process, are_reused), group in groupby(outcomes, attrgetter("process", "reused")):
+            alike = list(group)
+            if self._keep_results:
+                self.failures += [outcome for outcome in alike if outcome.result.cause]
+            if not are_reused:
+                self._run.watch.note_runs(process, len(alike))
+            self._steps[process].all_finished(alike)
 
     def is_done(self) -> bool:
         self._advance()

@@ -25,7 +25,7 @@ from swath.flow.specs.staging import choose_names
 from swath.flow.workers.snapshot import arguments_with_snapshot, with_snapshot
 from swath.flow.workflow_run import FlowTask, WorkflowRun
 from swath.formats.manifest import Kind
-from swath.formats.spec import Item, Spec, encode
+from swath.formats.spec import Item, Spec, encode, encode_plain
 from swath.model.conda import Conda
 from swath.model.settings import Layer, Settings, refuse_placeholders
 from swath.model.slips import placeholder_in_shell
@@ -89,6 +89,8 @@ class Template:
             self._program = self._packer.program(
                 function, parameters.wanting_paths, self.returns_values
             )
+        has_more = self.constant_files or self._names_scripts or not self._requests.fixed
+        self._has_plain_tasks = self.returns_values and keys.has_plain_keys and not has_more
 
     @cached_property
     def process(self) -> ProcessInfo:
@@ -121,6 +123,10 @@ class Template:
 
     def complete(self, task: FlowTask) -> None:
         """Give a task its outputs' patterns, its inputs' names, its script, key and resources."""
+        if self._has_plain_tasks and not (task.files or task.clues):
+            task.key, task.resources = self.keys.plain_key(task.digest), self._requests.fixed
+            task.is_plain = True
+            return
         arguments = self.all_arguments(task) if self.constants else task.arguments
         inputs: Sequence[bytes] = ()
         if self.outputs.has_files:
@@ -150,6 +156,11 @@ class Template:
 
     def spec(self, task: FlowTask) -> bytes:
         """Encode the spec of a task that has to run. This needs the inputs themselves."""
+        if task.is_plain:
+            body, shared_values = self._packer.body(task.arguments, task.names)
+            if not shared_values:
+                return encode_plain(self._label(task), body)
+            return encode(Spec(self._label(task), body, inputs=shared_values))
         inputs = self._inputs(task) if task.names else []
         check = guard = self._scripts.guard(task.named) if task.named else ""
         if self._check:

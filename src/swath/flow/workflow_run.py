@@ -79,6 +79,7 @@ class FlowTask(Struct, gc=False):
     script: str = ""
     named: tuple[str, ...] = ()  # the paths of the project's scripts that it may run
     resources: tuple[Resources, ...] = ()
+    is_plain: bool = False  # a call of which only its arguments are its own, and hold no file
     lineage: str = ""  # of its files, if it has to make them again
 
 

@@ -39,6 +39,23 @@ def body_at(data: bytes, offset: int, salt: int) -> bytes | None:
     return body if crc32(body, salt) == checksum else None
 
 
+def unbroken(data: bytes, salt: int, start: int) -> tuple[list[tuple[int, bytes]], int]:
+    """Return the frames that `data` begins with, but for the last, and where those end.
+
+    Their offsets count from `start`. It is the quick way through a sound file, before `scan`.
+    """
+    found, offset, last, unpack = [], 0, len(data) - HEADER_BYTES, _HEADER.unpack_from
+    while offset <= last:
+        marker, length, checksum = unpack(data, offset)
+        end = offset + HEADER_BYTES + length
+        body = data[offset + HEADER_BYTES : end]
+        if marker != MARKER or crc32(body, salt) != checksum or not data.startswith(MARKER, end):
+            break
+        found.append((start + offset, body))
+        offset = end
+    return found, offset
+
+
 def scan(data: bytes, salt: int) -> Iterator[tuple[int, bytes]]:
     """Yield the offset and body of every intact frame, whatever lies between them."""
     size, offset = len(data), data.find(MARKER)

@@ -5,6 +5,7 @@ to know reads them: the driver, a driver that adopts the run, or `swath status`.
 
 - A task has succeeded only when its `TaskEnd` says so, and that is written after its outputs are
   safe. A `TaskStart` is written before the task starts, so one that kills its element can be told.
+  Only a series of quick calls (`runner.workers.series`) is logged afterwards, within a moment.
 - All the elements of a host share one log, so files follow hosts and never tasks. Each record is
   a frame (see `frames`) within one write, so a torn record costs no other.
 - A scheduler may run an element twice, and a network filesystem may show records late. So each
@@ -20,6 +21,7 @@ A runner that lingers is a new writer for each group that it is handed.
 
 import json
 import struct
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from functools import partial
 from operator import itemgetter
@@ -114,7 +116,20 @@ class ElementEnd(NamedTuple):
     goes_on: bool = False  # its runner has taken the group that was handed to it
 
 
-Record = Union[ElementStart, TaskStart, Chunk, TaskEnd, HandBack, Pulse, ElementEnd]
+class Successes(NamedTuple):
+    """A reader may give this in place of the starts and ends of tasks that succeeded in a row."""
+
+    tasks: Sequence[int]
+    attempts: Sequence[int]
+    seconds: Sequence[float]
+    outputs: Sequence[int]  # references
+    times: Sequence[float]  # of their starts
+
+
+Record = Union[ElementStart, TaskStart, Chunk, TaskEnd, HandBack, Pulse, ElementEnd, Successes]
+
+# A call's task, attempt, start, seconds, CPU seconds, peak memory and value. It printed nothing.
+Success = tuple[int, int, float, float, float, int, bytes]
 
 UNREADABLE = (struct.error, ValueError, TypeError, LookupError)  # what `decode` can raise
 
@@ -132,6 +147,7 @@ _KINDS: list[tuple[Any, struct.Struct]] = [
 _PACKERS = {kind: partial(layout.pack, code) for code, (kind, layout) in enumerate(_KINDS)}
 # The last field of these follows the fixed ones if it is set. An early reader passes over it.
 _LATER = {HandBack: struct.Struct("<d"), ElementEnd: struct.Struct("<?")}
+_WRITER_END, _TAILS_AT, _LENGTHS = struct.calcsize("<BQII"), _KINDS[3][1].size, struct.Struct("<5I")
 _START_KEYS = ("time", "host", "job", "version", "homeless")  # as stored, in the fields' order
 _MOST_PACK = 2**16
 _CAUSES = (None, *Cause)
@@ -158,6 +174,52 @@ def encode(writer: Writer, sequence: int, record: Record) -> bytes:
         return pack(*writer, sequence, *record)
     later = _LATER[type(record)].pack(record[-1]) if record[-1] else b""
     return pack(*writer, sequence, *record[:-1]) + later
+
+
+def encode_successes(writer: Writer, sequence: int, successes: Iterable[Success]) -> list[bytes]:
+    """Return a start and an end for each, as `encode` would, in a fraction of its time."""
+    start, end = (partial(_PACKERS[kind], *writer) for kind in (TaskStart, TaskEnd))
+    bodies: list[bytes] = []
+    for task, attempt, time, seconds, cpu, peak, value in successes:
+        fixed = end(
+            sequence + 1, task, attempt, 0, 0, seconds, cpu, peak, 0, 0, 0, 0, len(value), 0
+        )
+        bodies += start(sequence, task, attempt, time), fixed + value
+        sequence += 2
+    return bodies
+
+
+def decode_successes(
+    found: Sequence[tuple[int, bytes]], first: int, sequence: int
+) -> list[tuple[int, int, float, int, float]]:
+    """Read on from that frame while one writer's tasks start and succeed in two records each.
+
+    Frames come with their offsets. Return each task, attempt, seconds, its end's offset and start.
+    """
+    start, end, successes = _KINDS[1][1].unpack_from, _KINDS[3][1].unpack_from, []
+    writer = found[first][1][1:_WRITER_END]
+    starting, ending = b"\1" + writer, b"\3" + writer
+    for position in range(first, len(found) - 1, 2):
+        body, (offset, last) = found[position][1], found[position + 1]
+        if not (body.startswith(starting) and last.startswith(ending)):
+            break
+        begun, ended = start(body), end(last)
+        is_next = begun[4] == sequence and ended[4] == sequence + 1 and begun[5] == ended[5]
+        if not is_next or ended[7] or ended[8] or ended[12] or ended[13]:
+            break  # it has a cause, a status, chunks or a message
+        successes.append((ended[5], ended[6], ended[9], offset, begun[7]))
+        sequence += 2
+    return successes
+
+
+def stream_in(body: bytes, stream: int) -> bytes:
+    """Return what one record has of a stream."""
+    if body[0] == 3:
+        lengths = _LENGTHS.unpack_from(body, _TAILS_AT - _LENGTHS.size)
+        start = _TAILS_AT + sum(lengths[: stream + 1])
+        return body[start : start + lengths[stream + 1]]
+    size = _KINDS[2][1].size
+    return body[size:] if body[0] == 2 and body[size - 1] == stream else b""
 
 
 def decode(body: bytes) -> tuple[Writer, int, Record]:

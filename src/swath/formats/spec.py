@@ -99,7 +99,7 @@ class Spec(NamedTuple):
 def encode(spec: Spec) -> bytes:
     label, body = spec.label[:LABEL_BYTES], spec.body
     if not any(spec[2:]):
-        return fields.PAIR.pack(2, len(label), len(body)) + label + body
+        return encode_plain(label, body)
     # Stores hold the bytes of specs, so `env` and `container` are left out unless they are set.
     described = json.dumps(spec[4:11] if spec.env or spec.container else spec[4:9]).encode()
     data = fields.join([label, body, spec.check, _encode_items(spec.inputs), described])
@@ -127,6 +127,20 @@ def decode(data: bytes) -> Spec:
             requests=list(map(tuple, requests)), warning=warning and tuple(warning)
         )
     return task
+
+
+def is_plain(data: bytes) -> bool:
+    """Say whether an encoded spec has only a label and a body."""
+    return data.startswith(b"\2\0\0\0")
+
+
+def plain_body(data: bytes) -> bytes:
+    return data[fields.PAIR.size + fields.PAIR.unpack_from(data)[1] :]
+
+
+def encode_plain(label: bytes, body: bytes) -> bytes:
+    label = label[:LABEL_BYTES]
+    return fields.PAIR.pack(2, len(label), len(body)) + label + body
 
 
 @lru_cache(1)  # the tasks of a process mostly have the same

@@ -1,6 +1,5 @@
 """Reads the setting `conda`: packages, an environment.yml, or an existing environment's folder."""
 
-import glob
 import os
 import re
 import shlex
@@ -78,6 +77,8 @@ def _existing(text: str, for_calls: bool, *, is_remote: bool) -> Conda:
 
 
 def _from_pip(folder: str) -> list[str]:
+    import glob
+
     return sorted(
         {*map(os.path.basename, glob.glob("lib/py*/site-packages/*-info", root_dir=folder))}
     )

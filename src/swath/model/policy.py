@@ -10,6 +10,8 @@ class Policy(Struct, frozen=True):
     """A policy says how to treat a scheduler with a queue. Times are in seconds."""
 
     element_seconds: float = 150.0  # the least work that an automatic group aims at
+    waits_per_group: float = 25.0  # the aim in queue waits, if all the allowed elements run
+    longest_aim: float = 1800.0  # that this gives
     stall_seconds: float = 60.0  # a guessed group is handed back once one task has run this long
     stream_seconds: float = 30.0  # work in a group while more tasks can come
     shortest_moment: float = 1.0  # how long a partial array waits for more tasks

@@ -100,6 +100,9 @@ class DriverLink(Protocol):
     def read(self, output: int, stream: Stream) -> Iterator[bytes]:
         """Yield one stream of an attempt, in pieces, from the store."""
 
+    def whole(self, output: int, stream: Stream) -> bytes:
+        """Return all of one stream of an attempt."""
+
     def record_of(self, output: int) -> Record:
         """Return what stands for a success's output in any run."""
 
@@ -185,6 +188,7 @@ class TaskSource(Protocol):
     keeps what has finished, and passes the exception on. But see `outlasts_mistakes`.
     """
 
+    follows_starts: bool = False  # whether it is told of every task that has `started`
     follows_output: bool = False  # whether it is told what tasks `wrote`
 
     def environments(self) -> Iterable[tuple[str, Conda]]:
@@ -233,6 +237,11 @@ class TaskSource(Protocol):
         """Take a task's one outcome. It has none if its source cancels it or the run ends early."""
         return
 
+    def all_finished(self, outcomes: Sequence[Outcome]) -> None:
+        """Take outcomes that have come together, which a source may do faster than one by one."""
+        for outcome in outcomes:
+            self.finished(outcome)
+
     def objection(self, outcome: Outcome) -> str | None:
         """Say why a success does not count. It is asked only where `check` is a function."""
         return None
@@ -240,3 +249,7 @@ class TaskSource(Protocol):
     def still_wants(self, process: str, index: int) -> bool:
         """Say whether a cancellable task is still wanted, each time that it is to be submitted."""
         return True
+
+    def still_wanted(self, tasks: Sequence[tuple[str, int]]) -> list[bool]:
+        """Say that of many tasks, which a source may do faster than one by one."""
+        return [self.still_wants(*name) for name in tasks]

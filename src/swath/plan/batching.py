@@ -65,10 +65,10 @@ class Batching:
         self._rules = rules
         self._policy = policy
         self._caps = SiteCaps(limits, caps)
-        self._grouping = Grouping(policy, self._caps, self._pool)
         self._packing = Packing(limits, self._caps, say)
         self._refusals = Refusals(self._caps, self._pool, say)
         self._empty = Room(settings, limits, pool=pool)
+        self._grouping = Grouping(policy, self._caps, self._pool, self._empty.free_elements)
         self._began_at = self._submitted_at = self._not_before = self._now()
 
     def queues(self) -> list[TaskQueue]:

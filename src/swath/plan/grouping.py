@@ -19,6 +19,7 @@ from swath.plan.caps import SiteCaps
 from swath.state.arrays import PoolState
 from swath.state.measures import ProcessStats
 
+_NEARLY_ALL = 0.9
 _KILL_SECONDS = 1.0  # what ending a task may take after its grace
 _ROOM_SECONDS = 10.0  # the least for an element's own start and end
 _SURPLUS_SECONDS = 10.0  # how long a node keeps the tasks that were meant for a larger one
@@ -62,6 +63,8 @@ def deal(tasks: Sequence[int], hands: int) -> list[list[int]]:
 
     Each round starts one hand further on, so that no hand gets every nth task.
     """
+    if hands == 1:
+        return [list(tasks)]
     groups: list[list[int]] = [[] for _ in range(hands)]
     for position, task in enumerate(tasks):
         turn, seat = divmod(position, hands)
@@ -75,10 +78,16 @@ class Grouping(Struct):
     _policy: Policy
     _caps: SiteCaps
     _pool: PoolState
+    _most_elements: float = math.inf  # queued or running
 
     @property
     def aim_seconds(self) -> float:
-        return max(self._policy.element_seconds, self._pool.wait_seconds)
+        policy, wait = self._policy, self._pool.wait_seconds
+        aim = max(policy.element_seconds, wait)
+        if self._pool.peak < _NEARLY_ALL * self._most_elements:
+            return aim
+        # No successor can queue while an element runs, so its slot stands idle for each wait.
+        return max(aim, min(policy.waits_per_group * wait, policy.longest_aim))
 
     def size(
         self, settings: Settings, resources: Resources, pack: int, task_seconds: float, share: float

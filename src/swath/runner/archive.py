@@ -25,7 +25,7 @@ if sys.argv[1:2] == ["debug"]:
 import gc
 
 gc.disable()  # imports leave no garbage, and searching them slows both start and exit
-if sys.argv[1:] == ["worker"]:
+if sys.argv[1:2] == ["worker"]:
     from {_PACKAGE}.runner.workers.worker import main
 
     sys.exit(main())

@@ -14,11 +14,13 @@ from .leftovers import processes
 from .leftovers.processes import RSS_UNIT_BYTES, LinuxProcess
 
 _LONGEST_WAIT = clock.LONGEST_SLEEP_SECONDS
-_READ_BYTES = 64 * 1024
+_READ_BYTES = 256 * 1024
+_USUAL_PIPE_BYTES, _LARGEST_PIPE_BYTES = 64 * 1024, 1024 * 1024
 # A short task's output waits in its pipes until it has ended, so that it wakes the runner once.
 _UNREAD_SECONDS = 0.05
 _SMALLEST_PIPE_BYTES = 4096  # what Linux gives a user who has very many
 _MOST_DRAIN_READS = 16  # a pipe holds 1 MiB at the most
+_SET_PIPE_SIZE = 1031  # F_SETPIPE_SZ, which Python names from 3.10 on
 _MOST_SET_ASIDE = 100  # pairs of pipes that only leftovers hold
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
@@ -56,7 +58,7 @@ class Children:
         """`prefix` comes before every command."""
         self.ignored: tuple[int, ...] = ()  # signals that children ignore from their start
         self.warnings: set[int] = set()  # signals with which the scheduler has warned them
-        self._prefix = list(prefix)
+        self.prefix = list(prefix)
         self._childless = False  # as it was at the latest exit
         self._set_aside: list[Child] = []
         self._by_pid: dict[int, Child] = {}
@@ -81,9 +83,11 @@ class Children:
         pipes: int = 2,
         *,
         ignores: bool = True,
+        path: bytes = b"",
+        more: Mapping[int, int] = {},
     ) -> Child:
-        """Start a process group. Pipe number n is the child's descriptor n + 1."""
-        command = self._prefix + command
+        """Start a process group. Pipe n is the child's descriptor n + 1, and it gets `more` too."""
+        command = self.prefix + command
         numbers: dict[int, int] = {}  # by our end
         actions = [(os.POSIX_SPAWN_DUP2, self._null if stdin is None else stdin, 0)]
         try:
@@ -92,10 +96,10 @@ class Children:
                 numbers[read] = number
                 actions.append((os.POSIX_SPAWN_DUP2, write, number + 1))
             pid = os.posix_spawn(
-                command[0],
+                path or command[0],
                 command,
                 environment,
-                file_actions=actions,
+                file_actions=actions + [(os.POSIX_SPAWN_DUP2, more[n], n) for n in more],
                 setpgroup=0,
                 setsigmask=(),
                 setsigdef=_IGNORED_BY_PYTHON if ignores else _IGNORED_BY_PYTHON + self.ignored,
@@ -162,6 +166,16 @@ class Children:
             yield
         finally:
             self._poll.unregister(descriptor)
+
+    def hold_output(self, child: Child, wake_on: int) -> int:
+        """Read nothing from a child until `drain`. Return the pipe of this number, which wakes."""
+        (waking,) = (each for each, number in child.pipes.items() if number == wake_on)
+        for descriptor in child.pipes:
+            del self._by_pipe[descriptor]
+            if descriptor != waking:
+                self._poll.unregister(descriptor)
+        self._unread[child] = math.inf
+        return waking
 
     def drain(self, child: Child) -> None:
         """Take what the child has written so far."""
@@ -258,6 +272,8 @@ class Children:
                 child.printed_bytes += len(data)
             child.sink(number, data)
             self._pipes_can_fill |= len(data) >= _SMALLEST_PIPE_BYTES
+            if len(data) == _USUAL_PIPE_BYTES:
+                widen(descriptor)
         if not data or (events & select.POLLHUP and len(data) < _READ_BYTES):
             self._close_pipe(descriptor)
 
@@ -283,6 +299,14 @@ class Children:
                 self.drain(child)
             else:
                 self.orphans.owners.pop(pid, None)
+
+
+def widen(pipe: int) -> None:
+    """Let a busy pipe hold more, so that its ends take turns less often. Only Linux can."""
+    import fcntl
+
+    with suppress(OSError):
+        fcntl.fcntl(pipe, _SET_PIPE_SIZE, _LARGEST_PIPE_BYTES)
 
 
 def send(number: int, targets: Iterable[int]) -> None:

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -14,7 +15,8 @@ from typing import TYPE_CHECKING
 
 from ..formats import log
 from ..formats.causes import COULD_NOT_START, Cause
-from ..formats.manifest import STAND_ASIDE_SECONDS, Budget, Header, ManifestError, Slice
+from ..formats.manifest import STAND_ASIDE_SECONDS, Budget, Entry, Header, ManifestError, Slice
+from ..formats.spec import is_plain
 from . import after_setup, clock
 from .children import SLOT_VARIABLE, Children
 from .endings import CannotStart, Ending
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
 
 _LONG_TASK_SECONDS = 0.04
 _WATCH_SECONDS = 0.02  # between looks at running tasks, which a stream of short ones would slow
+_MOST_SERIES_BYTES = 1024 * 1024
 _STORE_LOOKS = 20  # within a task's time limit, so that little of a stall goes unnoticed
 _LEAST_STORE_PAUSE_SECONDS = 2.0
 
@@ -145,6 +148,7 @@ class ElementLoop:
     def _take(self, group: Slice) -> None:
         self.started = 0
         self._entries = self._job.entries(group)
+        self._ahead: deque[Entry] = deque()  # read, and not yet started
         self._header = header = group.header
         self._kept = group.count
         self._recalled = False
@@ -253,19 +257,49 @@ class ElementLoop:
             if slot.caller and slot.caller.lacks_worker() and not self._header.checkpoint:
                 yield from slot.caller.start_worker()
             self._hand_back_if_late()
-            if self.started < self._kept:
-                entry = next(self._entries)
+            if len(series := self._next_series(slot)) > 1:
+                self.started += len(series)
+                done, has_begun = yield from slot.run_series(series)
+                self.started -= len(series) - done - has_begun
+                self._ahead.extendleft(reversed(series[done + has_begun :]))
+                if has_begun:
+                    yield from self._run(slot, series[done])
+            elif self.started < self._kept:
+                self._ahead.extendleft(series)
+                entry = self._ahead.popleft() if self._ahead else next(self._entries)
                 self.started += 1
-                if self._is_cancelled(entry.task):
-                    continue
-                steps = self._chain.run(slot, entry) if self._chain else slot.run(entry)
-                succeeded = yield from steps
-                if not succeeded and entry.attempt == self._header.fatal_attempt:
-                    self._recalled |= not self._is_cancelled(entry.task)
-                self._later_starters.add(slot)
+                if not self._is_cancelled(entry.task):
+                    yield from self._run(slot, entry)
         self._writer.flush()
         if not self._header.linger:
             yield from slot.close()
+
+    def _run(self, slot: Slot, entry: Entry) -> Steps[None]:
+        succeeded = yield from self._chain.run(slot, entry) if self._chain else slot.run(entry)
+        if not succeeded and entry.attempt == self._header.fatal_attempt:
+            self._recalled |= not self._is_cancelled(entry.task)
+        self._later_starters.add(slot)
+
+    def _next_series(self, slot: Slot) -> list[Entry]:
+        """Take the next entries, as far as they are plain calls that may go in a series."""
+        if self._chain or not (most := slot.room_in_series()):
+            return []
+        from .workers.series import MOST_CALLS
+
+        series, ahead, room = list[Entry](), self._ahead, _MOST_SERIES_BYTES
+        any_cancelled = self._notices.cancelled
+        for _ in range(min(most, MOST_CALLS, self._kept - self.started)):
+            entry = ahead.popleft() if ahead else next(self._entries)
+            room -= len(entry.spec)
+            if (
+                room < 0
+                or not is_plain(entry.spec)
+                or (any_cancelled and self._is_cancelled(entry.task))
+            ):
+                ahead.appendleft(entry)
+                break
+            series.append(entry)
+        return series
 
     def _is_cancelled(self, task: int) -> bool:
         return (self._header.array, task) in self._notices.cancelled
@@ -339,6 +373,8 @@ class ElementLoop:
         """End the running tasks and keep their output. The scheduler's word gives their result."""
         from .stopping import stop_tasks
 
+        for slot in self._slots:
+            slot.end_series()
         is_cancelled = partial(self._job.is_cancelled, self._store)
         steps = stop_tasks(
             self._header, self._launchers, self._children, self._signals, is_cancelled

@@ -12,6 +12,8 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Generator, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import IO, TYPE_CHECKING, TypeVar
 
 from ..formats.causes import Cause
@@ -27,11 +29,13 @@ from .signals import numbers
 if TYPE_CHECKING:
     from .containers.container import Container
     from .leftovers.writers import Leftovers
+    from .programs import Programs
 
 
 _TIDY_SECONDS = 5.0  # for a container's engine or an `srun` to end what it has started
 _BACKGROUND_OUTPUT_SECONDS = 1.0  # how long output is awaited from what a task left running
 _LOOK_SECONDS = 0.1  # between looks at processes that are not the runner's children
+_FIRST_DIRECT = 20  # the command from which on it pays to ask bash how it starts programs
 _LONGEST_ARGUMENT = 100_000  # Linux refuses one of 128 KiB
 # A scheduler signals a job's processes one by one. A task that dies first has not failed.
 _SCHEDULER_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL, signal.SIGUSR1, signal.SIGUSR2)
@@ -75,6 +79,11 @@ class Launcher:
         self._bash = [os.fsencode(bash), strictness, b"pipefail"]
         self.children = children
         self._memory_kills = processes.memory_kills()
+        is_plain = header.kind is Kind.COMMAND and header.scratch is None and not header.checkpoint
+        self._until_direct = (
+            _FIRST_DIRECT if is_plain and not (container or children.prefix) else math.inf
+        )
+        self._programs: Programs | None = None
 
     def start_clock(self, seconds: float, warning: tuple[str, float] | None = None) -> None:
         """Give the task that starts now this much time, and perhaps a signal before its end."""
@@ -135,7 +144,8 @@ class Launcher:
                     os.chdir(folder)
                 # A shell cannot trap a signal that was ignored when it started.
                 ignores = not (self.children.ignored and b"USR" in script)
-                child = self.children.spawn(command, environment, sink, stdin, ignores=ignores)
+                spawn = partial(self.children.spawn, sink=sink, stdin=stdin, ignores=ignores)
+                child = self._start_program(script, spawn) or spawn(command, environment)
                 child.is_engine = bool(container)
             except (OSError, ValueError) as error:
                 return Ending(Cause.START, 1, f"cannot start bash: {why_no_start(error)}")
@@ -245,6 +255,20 @@ class Launcher:
         ):
             cause, message = Cause.LOST, f"the scheduler's warning, signal {number}, ended it"
         return Ending(cause, code, message, child.cpu_seconds, child.peak_memory_bytes)
+
+    def _start_program(self, script: bytes, spawn: Callable[..., Child]) -> Child | None:
+        """Start a command without a shell, if it needs none and enough have come to pay."""
+        self._until_direct -= 1
+        if self._until_direct > 0:
+            return None
+        if not self._programs:
+            from .programs import Programs
+
+            self._programs = Programs(self._bash, self.environment)
+        with suppress(OSError, ValueError):  # bash will say why, or run it as a script
+            if start := self._programs.start_for(script):
+                return spawn(start[1], start[2], path=start[0])
+        return None
 
     def _family(self) -> list[processes.LinuxProcess]:
         assert self._child

@@ -54,7 +54,13 @@ class Wait:
             if seconds <= 0 or self._is_dismissed or must_leave():
                 return None
             self._writer.add(log.HandBack(kept, seconds))
-            self._writer.sync()
+            if (
+                self._linger.driver
+            ):  # which sees the records at once, and need not wait for the disk
+                self._writer.flush()
+                bells.ring(bells.drivers(self._salt))
+            else:
+                self._writer.sync()
             self._watches = not bell
             if bell:
                 self._sockets.enter_context(children.woken_by(bell.fileno()))
@@ -64,6 +70,8 @@ class Wait:
                 if is_over or monotonic() >= self._next_look() or (bell and _has_rung(bell)):
                     self._look()
                     self._is_dismissed |= is_over or self._driver_is_silent()
+                elif monotonic() >= self._writer.sync_due:
+                    self._writer.sync()
                 else:
                     children.wait(self._next_look() - monotonic())
         return None if must_leave() else self._handed
@@ -79,7 +87,8 @@ class Wait:
                 if kind == MORE and payload[0] == execution:
                     self._handed = HandOver._make(payload[: len(HandOver._fields)])
         while self._watches and self._notices.addressed:
-            bells.ring(bells.name(self._salt, *self._notices.addressed.popleft()))
+            if list(other := self._notices.addressed.popleft()) != own:
+                bells.ring(bells.name(self._salt, *other))
         self._is_dismissed |= own[0] <= self._notices.last_dismissed
 
     def _next_look(self) -> float:

@@ -52,6 +52,12 @@ class LogWriter:
             self._any_task_started |= first
             self._urgent |= first or type(record) in (log.HandBack, log.Pulse)
 
+    def add_successes(self, successes: list[log.Success]) -> None:
+        with self._lock:
+            bodies, salt = log.encode_successes(self.writer, self._sequence, successes), self._salt
+            self._unwritten += [frame(body, salt) for body in bodies]
+            self._sequence += len(bodies)
+
     def flush(self) -> None:
         if self._unwritten or self._error:
             began = clock.begin_wait()
@@ -134,10 +140,10 @@ class TaskOutput:
         if stream == _STDERR:
             self.latest_error = self.latest_error[-1024:] + data
         data = self._tails[stream] + data
-        if whole := len(data) - len(data) % log.CHUNK_BYTES:
-            for start in range(0, whole, log.CHUNK_BYTES):
+        if len(data) >= log.CHUNK_BYTES // 2:  # all of it, so that the next piece needs no joining
+            for start in range(0, len(data), log.CHUNK_BYTES):
                 self._log(stream, data[start : start + log.CHUNK_BYTES])
-            data = data[whole:]
+            data = b""
         self._tails[stream] = data
         if self.due == math.inf:
             soon = monotonic() + _OUTPUT_DELAY_SECONDS
@@ -150,6 +156,10 @@ class TaskOutput:
                 self._log(stream, data)
                 self._tails[stream] = b""
         self.due, self._flushed_at = math.inf, monotonic()
+
+    @property
+    def has_printed(self) -> bool:
+        return bool(self.chunks or self._tails[0] or self._tails[1])
 
     def take_tails(self) -> tuple[bytes, ...]:
         tails, self._tails, self.due = tuple(self._tails), [b""] * _STREAMS, math.inf

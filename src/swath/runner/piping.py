@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from ..formats.log import Stream
 from ..formats.spec import Item
-from .children import Sink
+from .children import Sink, widen
 from .launcher import temporary_folder
 from .storage.node_store import NodeStore
 
@@ -35,6 +35,7 @@ class Feeder:
     def __init__(self, data: Iterator[bytes]) -> None:
         self.error: OSError | None = None  # set before the reader sees the end
         self.stdin, write = os.pipe()
+        widen(write)
         try:
             threading.Thread(target=self._feed, args=(data, write), daemon=True).start()
         except RuntimeError:  # threads count as processes

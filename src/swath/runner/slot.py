@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import select
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -13,7 +14,7 @@ from ..formats import log, spec
 from ..formats.causes import Cause
 from ..formats.manifest import Entry, Header, Kind
 from . import clock
-from .children import Sink
+from .children import Sink, to_own_stderr
 from .endings import CannotStart, Ending, OutputError, hint_for, why_no_start
 from .launcher import Launcher, Steps, header_for
 from .log_writer import LogWriter, TaskOutput
@@ -24,8 +25,13 @@ if TYPE_CHECKING:
     from .storage.failures import FailureKeeper
     from .storage.folders import Scratch
     from .workers.caller import Caller
+    from .workers.worker_link import WorkerLink
 
 _STATUS_CAUSES = (Cause.EXIT, Cause.CHECK)
+_PLAIN: tuple[object, ...] = {}, None, None
+_QUICK_SECONDS = 0.005
+_QUICK_BEFORE_SERIES = 16
+_SERIES_SECONDS = 0.05  # the longest that a call's records wait
 _NOT_ITS_OWN = (Cause.LOST, Cause.START, Cause.CANCELLED)
 
 
@@ -58,7 +64,10 @@ class Slot:
         self._scratch = scratch
         self._keeper: FailureKeeper | None = None
         self.caller: Caller | None = None
-        self._own: tuple[object, ...] = {}, None, None  # what it is set up for: see `_set_up_for`
+        self._own: tuple[object, ...] = _PLAIN  # what it is set up for: see `_set_up_for`
+        self._quick_calls = 0  # in a row, up to now
+        self._series: tuple[WorkerLink, list[Entry]] | None = None
+        self._is_under_way = False  # the task that `run` gets next has begun in a series
         self._names_memory = any("SWATH_MEMORY_MB" in value for value in header.env.values())
         self._set_up(header)
 
@@ -69,14 +78,9 @@ class Slot:
 
     def run(self, entry: Entry, most_seconds: float = math.inf) -> Steps[bool]:
         """Run the task, log it, and say whether it succeeded."""
-        self.started_at = clock.worked()
-        self.output = output = TaskOutput(self._writer, entry.task)
-        self._entry = entry
-        self.launcher.peak_memory.bytes = 0
-        # Written before the task starts, so that one which kills its element can be told.
-        self._writer.add(log.TaskStart(entry.task, entry.attempt, time.time()))
-        self._writer.flush()
-        task = spec.decode(entry.spec)
+        if not self._is_under_way:
+            self._begin(entry)
+        task, output = spec.decode(entry.spec), self.output
         try:
             memory_mb = None
             if task.requests and self._names_memory:
@@ -109,13 +113,16 @@ class Slot:
             if self.superseded and self._header.chain:  # the newer execution's word counts
                 self.started_at = math.inf
                 return False
+        seconds, self._is_under_way = clock.worked() - self.started_at, False
+        is_quick = self.caller and not (ending.cause or output.has_printed)
+        self._quick_calls = self._quick_calls + 1 if is_quick and seconds < _QUICK_SECONDS else 0
         self._writer.add(
             log.TaskEnd(
                 entry.task,
                 entry.attempt,
                 ending.cause,
                 ending.exit_code,
-                clock.worked() - self.started_at,
+                seconds,
                 ending.cpu_seconds,
                 max(ending.peak_memory_bytes, self.launcher.peak_memory.bytes),
                 output.chunks,
@@ -132,6 +139,54 @@ class Slot:
             yield from self._checkpoint.remove()
             self._checkpoint = None
         return not ending.cause
+
+    def room_in_series(self) -> int:
+        """Return how many plain calls may go to the worker at once: more as they prove quick."""
+        if self._quick_calls < _QUICK_BEFORE_SERIES or self._own != _PLAIN:
+            return 0
+        is_ready = self.caller and self.caller.worker_for_series and self._time_seconds >= 1
+        return self._quick_calls if is_ready else 0
+
+    def run_series(self, entries: list[Entry]) -> Steps[tuple[int, bool]]:
+        """Return how many of these calls have succeeded, and whether `run` is to await the next."""
+        assert self.caller
+        worker, scratch, quick_before = (
+            self.caller.worker_for_series,
+            self._scratch,
+            self._quick_calls,
+        )
+        assert worker
+        try:
+            folder = scratch.prepare(entries[0].task, ()) if scratch else self._header.folder
+        except CannotStart:
+            self._quick_calls = 0
+            return 0, False
+        self._series = worker, entries
+        waking, give_up = worker.begin_series(entries, folder), clock.now() + _SERIES_SECONDS
+        while worker.child.exit_code is None and clock.now() < give_up:
+            yield give_up
+            if worker.child.exit_code is None and select.select([waking], [], [], 0)[0]:
+                break
+        count = self.end_series()
+        self._quick_calls = quick_before + count if count == len(entries) - 1 else count
+        if not self._is_under_way:
+            self._quick_calls = 0
+            yield from self.launcher.end(worker.child)
+        return count, self._is_under_way
+
+    def end_series(self) -> int:
+        """Log a series' calls, if there is one under way. Its last is then the running task."""
+        if not self._series:
+            return 0
+        (worker, entries), self._series = self._series, None
+        successes, self._is_under_way = worker.end_series(entries)
+        self._writer.add_successes(successes)
+        if self._scratch:
+            self._scratch.pass_on(entries[0].task, entries[len(successes)].task)
+        if self._is_under_way:
+            self._begin(entries[len(successes)])
+        worker.go_on_with(self.output.write if self._is_under_way else to_own_stderr)
+        return len(successes)
 
     def tend(self, *, stopping: bool = False) -> None:
         """Act on what has become known of the running task's checkpoint."""
@@ -163,6 +218,15 @@ class Slot:
     def close(self) -> Steps[None]:
         if self.caller:
             yield from self.caller.close()
+
+    def _begin(self, entry: Entry) -> None:
+        self.started_at = clock.worked()
+        self.output = TaskOutput(self._writer, entry.task)
+        self._entry = entry
+        self.launcher.peak_memory.bytes = 0
+        # Written before the task starts, so that one which kills its element can be told.
+        self._writer.add(log.TaskStart(entry.task, entry.attempt, time.time()))
+        self._writer.flush()
 
     def _set_up(self, header: Header) -> None:
         self.launcher = self._new_launcher(header)
@@ -221,7 +285,10 @@ class Slot:
         launcher = self.launcher
         leftovers_seen = launcher.leftovers_seen
         try:
-            folder = scratch.prepare(number, task.inputs, task.outputs)
+            if self._is_under_way:
+                folder = scratch.folder_of(number)
+            else:
+                folder = scratch.prepare(number, task.inputs, task.outputs)
             if task.stage_in:
                 from .storage.staging import stage_in
 
@@ -292,7 +359,9 @@ class Slot:
 
     def _run_and_check(self, task: spec.Spec, folder: str, sink: Sink) -> Steps[Ending]:
         if self.caller:
-            ending = yield from self.caller.call(self._entry, task, folder, sink)
+            ending = yield from self.caller.call(
+                self._entry, task, folder, sink, has_begun=self._is_under_way
+            )
         else:
             ending = yield from self.launcher.shell(task, folder, sink)
         if ending.cause or not task.check:

@@ -1,6 +1,5 @@
 """This module says where a process's conda environment lies, and how its tasks come to use it."""
 
-import glob
 import os
 import sys
 from collections.abc import Iterator
@@ -77,6 +76,8 @@ def _stored(site: Site, conda: Conda) -> "StoredEnvironment":
 
 def _variables(folder: str) -> Iterator[tuple[str, str]]:
     """Yield the variables that its packages set, and then those that its owner has set."""
+    import glob
+
     names = sorted(glob.glob("etc/conda/env_vars.d/*.json", root_dir=folder))
     for name in (*names, _STATE):
         with suppress(OSError, DecodeError), open(f"{folder}/{name}", "rb") as file:

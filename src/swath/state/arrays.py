@@ -141,6 +141,11 @@ class Element:
         self.requeued_at = math.inf  # since when it is pending, though it had started
 
     @property
+    def is_steady(self) -> bool:
+        """Say whether neither it nor its host has anything to be settled."""
+        return not (self.running or self.saved or (self.record and self.record.streak_starts))
+
+    @property
     def pending(self) -> bool:
         waits = self.state is None or self.state.phase is Phase.PENDING
         return self.live and waits and self.started_at is None and self.gone_since is None

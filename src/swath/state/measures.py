@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 
 _REMEMBERED_TASKS = 1000
 _SHORTEST_TASK_SECONDS = 1e-5
@@ -50,6 +51,13 @@ class ProcessStats:
         while self._failed_on_hosts:
             array, count = self._failed_on_hosts.popitem()
             self.failed_starts -= count * self.excuse(array, most)
+
+    def tasks_ended(self, seconds: Sequence[float], now: float) -> None:
+        self.progress(now)
+        self._tasks = min(self._tasks + len(seconds), _REMEMBERED_TASKS)
+        mean, weight = self.task_seconds or 0.0, min(len(seconds) / self._tasks, 1)
+        mean += (sum(seconds) / len(seconds) - mean) * weight
+        self.task_seconds = max(mean, _SHORTEST_TASK_SECONDS)
 
     def task_ended(self, seconds: float, now: float) -> None:
         self.progress(now)

@@ -23,7 +23,8 @@ its verdicts go into the journal.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import groupby
+from itertools import groupby, islice, repeat
+from operator import attrgetter
 
 from msgspec import Struct, structs
 
@@ -61,7 +62,7 @@ class RunState:
 
     def __init__(
         self,
-        now: Callable[[], float] = lambda: 0.0,
+        now: Callable[[], float] = float,
         *,
         has_source: bool,
         policy: Policy = _POLICY,
@@ -88,6 +89,7 @@ class RunState:
         self._successors: dict[tuple[int, ...], Element] = {}  # by the writers that were idle
         self._kinds = bytearray()  # of all arrays, by number
         self.has_source = has_source
+        self.reports_starts = False  # even those of tasks whose end is read with them
         self.has_driver = has_source  # it is live, so only it gives the verdict on a failure
         self.blame = Blame(self, policy)
 
@@ -167,7 +169,8 @@ class RunState:
         """Make the moves that verdicts call for, whether they are new or from a journal."""
         self._know(1 + max([verdict.task for verdict in verdicts], default=-1))
         self._ended += verdicts
-        for move, alike in groupby(verdicts, _move_after):
+        are_reused = all(map(attrgetter("reused"), verdicts))
+        for move, alike in [(_REUSE, verdicts)] if are_reused else groupby(verdicts, _move_after):
             if move is not None:
                 tasks = [verdict.task for verdict in alike]
                 if move is Move.CANCEL:
@@ -227,7 +230,9 @@ class RunState:
             # Such records are a replaced driver's, or the journal is damaged.
             if kind == _UNKNOWN or getattr(record, "task", -1) >= known:
                 continue
-            if type(record) is log.TaskEnd:
+            if type(record) is log.Successes:
+                self._succeeded_in_a_row(writer, element, record, is_plain=kind == _PLAIN)
+            elif type(record) is log.TaskEnd:
                 self.task_ended(element, record, output, now, checked=kind == _CHECKED)
             elif element is None:
                 if type(record) is log.ElementEnd and not record.goes_on:
@@ -249,6 +254,31 @@ class RunState:
                 if type(record) is log.Pulse:
                     element.saved.update(record.saved)
         return latest is not None
+
+    def _succeeded_in_a_row(
+        self, writer: log.Writer, element: Element | None, row: log.Successes, *, is_plain: bool
+    ) -> None:
+        """Do at once what each start and end would do, unless any of them needs a closer look."""
+        tasks, attempts, seconds, outputs, times = row
+        is_plain &= not (self.detached or self.hosts.failed or self.reports_starts)
+        is_plain &= bool(element and element.is_steady and self.tasks.has_all(element, tasks))
+        singly = len(tasks) if not (is_plain and element) else 0 if element.begun else 1
+        for task, attempt, took, output, time in islice(zip(*row, strict=True), singly):
+            end = log.TaskEnd(task, attempt, None, 0, took, 0, 0, 0, "", ())
+            self.read([(writer, log.TaskStart(task, attempt, time), 0), (writer, end, output)])
+        if not (element and is_plain):
+            return
+        tasks, attempts = tasks[singly:], attempts[singly:]
+        seconds, outputs = seconds[singly:], outputs[singly:]
+        now = element.active_at = element.task_at = self.now()
+        element.begun += len(tasks)
+        self.logged_at = max(self.logged_at, *times)
+        self.stats[element.array.process].tasks_ended(seconds, now)
+        if element.record:
+            element.record.successes += attempts.count(1)
+        results = map(Result, repeat(None), repeat(0), seconds, repeat(""), outputs)
+        self._ended += map(EndedAttempt, tasks, attempts, results)
+        self.tasks.move(tasks, _SUCCEED)
 
     def element_started(self, element: Element, start: log.ElementStart, now: float) -> None:
         if element.started_at is None:

@@ -154,6 +154,10 @@ class TaskQueue:
             self._in_order = False
         self._tasks.append(task)
 
+    def extend(self, newer: range) -> None:
+        """Add tasks whose numbers follow that of the one that was added last."""
+        self._tasks.extend(newer)
+
     def remove(self, task: int) -> None:
         self._removed.add(task)
 
@@ -245,11 +249,30 @@ class TaskTable:
             if page.states[row] < _DONE and page.holders[row] is None:
                 page.holders[row] = self._enqueue(task, shape, now)
 
+    def set_shape(self, tasks: range, shape: Shape) -> None:
+        """Do as `set_shapes` for tasks that have just been added, and are all alike."""
+        if not tasks:
+            return
+        queue = self._enqueue(tasks[0], shape, self._now())
+        queue.extend(tasks[1:])
+        for page, rows in self.spans(tasks):
+            page.shapes[rows] = [shape] * (rows.stop - rows.start)
+            page.holders[rows] = [queue] * (rows.stop - rows.start)
+
+    def spans(self, tasks: range) -> Iterator[tuple[Page, slice]]:
+        """Yield each page that has some of these tasks, with their rows."""
+        for first in range(
+            tasks.start - tasks.start % PAGE_SIZE, tasks.stop if tasks else 0, PAGE_SIZE
+        ):
+            rows = slice(max(tasks.start - first, 0), min(tasks.stop - first, PAGE_SIZE))
+            yield self.pages[first // PAGE_SIZE], rows
+
     def move(self, tasks: Iterable[int], move: Move, element: Element | None = None) -> None:
         """Make a transition. For `SUBMIT`, the tasks must have been taken from their queue."""
         sources, target, holder = _RULES[move]
+        page_of, retry_states = self.pages.get, self.retry_states
         for task in tasks:
-            page, row = self.pages.get(task // PAGE_SIZE), task % PAGE_SIZE
+            page, row = page_of(task // PAGE_SIZE), task % PAGE_SIZE
             if page is None or (old := page.states[row]) not in sources:
                 continue
             page.states[row], by_state = target, page.counts[row].by_state
@@ -267,8 +290,12 @@ class TaskTable:
             elif holder is _QUEUE and (shape := page.shapes[row]):
                 page.holders[row] = self._enqueue(task, shape, self._now())
             elif old < _DONE <= target:
-                self.retry_states.pop(task, None)
-                self._finish(page, task)
+                if retry_states:
+                    retry_states.pop(task, None)
+                if page.unfinished > 1:  # as nearly always, which spares a call
+                    page.unfinished -= 1
+                else:
+                    self._finish(page, task)
 
     def can_join(self, one: TaskQueue, other: TaskQueue, request: Resources) -> bool:
         """Say whether no third queue has that request. If one has, it takes them both in turn."""
@@ -312,6 +339,25 @@ class TaskTable:
         """Return those of these tasks, or of its group, that are still the element's business."""
         tasks = element.tasks if tasks is None else tasks
         return [task for task in tasks if self.holder(task) is element] if element.held else []
+
+    def has_all(self, element: Element, tasks: Sequence[int]) -> bool:
+        """Say whether an element holds all of these tasks, of which none comes twice."""
+        try:
+            pages = self.pages
+            holders = [pages[task // PAGE_SIZE].holders[task % PAGE_SIZE] for task in tasks]
+        except LookupError:
+            return False
+        return holders.count(element) == len(set(tasks)) == len(tasks)
+
+    def names(self, tasks: Iterable[int]) -> list[tuple[str, int]]:
+        pages = self.pages
+        return [
+            (
+                (page := pages[task // PAGE_SIZE]).counts[task % PAGE_SIZE].process,
+                page.indices[task % PAGE_SIZE],
+            )
+            for task in tasks
+        ]
 
     def shape(self, task: int) -> Shape | None:
         page = self.pages.get(task // PAGE_SIZE)

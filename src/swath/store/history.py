@@ -119,7 +119,8 @@ class History:
         self._tasks = state.tasks
         self._endings = Endings()
         self._verdicts: list[EndedAttempt] = []  # of a detached run, until it is closed
-        for entry in replay(store, run, state, self.outputs):
+        self._read_to: dict[int, int] = {}  # in each journal
+        for entry in replay(store, run, state, self.outputs, read_to=self._read_to):
             self._note(entry)
         if not self.claims and (self.end or len(self)):
             began = min((each.time for each in self.intents.values()), default=time)
@@ -127,10 +128,35 @@ class History:
         state.has_driver = self.driver_status.looks_live
         self.is_closed = self.end is not None  # in its journals, so that it cannot change
         self.logs = Logs(store.volume, run, (*self.claims, _LOST_CLAIM)[0].salt, self.outputs)
-        if self.claims and not self.is_closed:  # add what no driver has journalled yet
+        self._read_logs()
+
+    @property
+    def can_read_on(self) -> bool:
+        """Say whether its driver lives, and no record was passed over for being ahead of that."""
+        state = self.run_state
+        is_driven = state.has_driver and not (self.is_closed or state.detached)
+        return is_driven and self.logs.highest_array < state.next_array
+
+    def read_on(self, time: float) -> bool:
+        """Take in what is new. Unless the same driver lives, return False and be of no use."""
+        store, run = self.store, self.run
+        self.driver_status = seen = leases.driver_status(store, run, time, leases.this_host())
+        is_same = [seen.claim] == self.claims[-1:] and store.journals(run) == list(self._read_to)
+        if not (seen.looks_live and is_same):
+            return False
+        for entry in replay(store, run, self.run_state, self.outputs, read_to=self._read_to):
+            self._note(entry)
+        self._read_logs()
+        return self.end is None
+
+    def _read_logs(self) -> None:
+        """Add what no driver has journalled yet."""
+        if self.claims and not self.is_closed:
+            self.logs.in_bulk = True
             events = self.logs.read_to_end()
-            while state.read(islice(events, _VERDICTS_PER_ENTRY)):
+            while self.run_state.read(islice(events, _VERDICTS_PER_ENTRY)):
                 self.note_verdicts()
+            self.logs.in_bulk = False
         self.note_verdicts()
 
     @property

@@ -128,6 +128,8 @@ class Index:
             self._outputs.expect(map(self._output_ref, rows))
         for row in rows:
             found[row[0]] = self._take(row)
+        if all(found):
+            return found
         # A task that only moved, because values were added before it, is still the same task.
         unsuccessful = {row[0] for row in rows if row[4] is None}
         missing: dict[bytes, list[int]] = {}

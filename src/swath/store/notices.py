@@ -17,7 +17,7 @@ class NoticeBoard:
         self._path = f"{run.folder}/{notices.FILE}"
         self._salt = salt
 
-    def post(self, news: Iterable[notices.Notice]) -> None:
+    def post(self, news: Iterable[notices.Notice], *, for_other_hosts: bool = True) -> None:
         volume, path, data = self._volume, self._path, notices.encode(news, self._salt)
         if is_url(volume.locate("")):  # one object, so that a node's look is one request
             earlier = volume.read(path, 0, volume.size(path))
@@ -25,4 +25,4 @@ class NoticeBoard:
             self.end = len(earlier) + len(data)
         else:
             # Synced, or this host might keep it in its cache.
-            self.end = volume.append(path, [data], sync=True) + len(data)
+            self.end = volume.append(path, [data], sync=for_other_hosts) + len(data)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from operator import attrgetter
 
 from swath.model.tasks import Result
 from swath.state.entries import Attempt, Attempts, Entry
@@ -15,11 +16,21 @@ from swath.store.logs.outputs import OutputReader
 
 
 def replay(
-    store: Store, run: RunName, state: RunState, outputs: OutputReader, before: float = math.inf
+    store: Store,
+    run: RunName,
+    state: RunState,
+    outputs: OutputReader,
+    before: float = math.inf,
+    read_to: dict[int, int] | None = None,
 ) -> Iterator[Entry]:
-    """Apply the entries of the journals `before` that number, and yield each once it is applied."""
+    """Apply the entries of the journals `before` that number, and yield each once it is applied.
+
+    `read_to` has the offset at which to go on in each, and is kept up to date.
+    """
+    read_to = {} if read_to is None else read_to
     for number in (each for each in store.journals(run) if each < before):
-        for entry, _ in journal.read(store.volume, run.journal(number)):
+        for entry, end in journal.read(store.volume, run.journal(number), read_to.get(number, 0)):
+            read_to[number] = end
             if isinstance(entry, Attempts):
                 state.end_attempts(_verdicts_in(entry, outputs))
             else:
@@ -30,13 +41,19 @@ def replay(
 def journal_verdicts(state: RunState, lease: Lease) -> list[EndedAttempt]:
     """Move the state's new verdicts into the lease's journal, and return them."""
     verdicts = state.take_ended()
-    for _, alike in groupby(verdicts, lambda ended: ended.reused):
+    for _, alike in groupby(verdicts, attrgetter("reused")):
         lease.journal.add(attempts_entry(list(alike), lease.outputs))
     return verdicts
 
 
 def attempts_entry(verdicts: Sequence[EndedAttempt], outputs: OutputReader) -> Attempts:
     """Build the entry for some verdicts, all of which are reused or none."""
+    results = [ended.result for ended in verdicts]
+    are_successes = set(map(attrgetter("cause", "message", "host"), results)) == {(None, "", "")}
+    if are_successes and (placed := outputs.single_places([each.output for each in results])):
+        rows = zip(verdicts, results, placed[1], strict=True)
+        quick = [Attempt(e.task, e.attempt, 0, [at], r.seconds, r.exit_code) for e, r, at in rows]
+        return Attempts([placed[0]], quick, verdicts[0].reused)
     logs: dict[tuple[str, int], int] = {}
     attempts = []
     for ended in verdicts:

@@ -1,12 +1,13 @@
 """This module keeps the specs of unfinished tasks: in memory, and then only in a manifest."""
 
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import accumulate, chain
 from zlib import crc32
 
 from swath.formats.manifest import Entry, Header, Layout
 from swath.model.errors import StoreError
-from swath.state.tasks import TaskTable
+from swath.state.tasks import PAGE_SIZE, TaskTable
 from swath.store.volumes.volume import Volume
 
 _MOST_BYTES_IN_MEMORY = 128 * 1024 * 1024
@@ -33,15 +34,15 @@ class SpecCache:
     def is_full(self) -> bool:
         return self._bytes_in_memory >= _MOST_BYTES_IN_MEMORY
 
-    def put(self, tasks: Sequence[int], specs: Sequence[bytes]) -> None:
-        batch, offset = _Batch(b"".join(specs), len(specs)), 0
+    def put(self, tasks: range, specs: Sequence[bytes]) -> None:
+        batch, sizes, done = _Batch(b"".join(specs), len(specs)), array("Q", map(len, specs)), 0
+        starts = array("Q", accumulate(sizes, initial=0))
         self._bytes_in_memory += len(batch.data)
-        for (page, row), spec in zip(map(self._tasks.find, tasks), specs, strict=True):
-            homes, offsets, lengths = page.specs
-            homes[row] = batch
-            offsets[row] = offset
-            lengths[row] = len(spec)
-            offset += len(spec)
+        for page, rows in self._tasks.spans(tasks):
+            (homes, offsets, lengths), count = page.specs, rows.stop - rows.start
+            homes[rows] = [batch] * count
+            offsets[rows], lengths[rows] = starts[done : done + count], sizes[done : done + count]
+            done += count
 
     def get(self, task: int) -> bytes:
         page, row = self._tasks.find(task)
@@ -62,15 +63,23 @@ class SpecCache:
 
     def entries(self, tasks: Iterable[int]) -> Iterator[Entry]:
         """Yield what a manifest says of each task's next attempt."""
-        table = self._tasks
+        pages, retried = self._tasks.pages, self._tasks.retry_states
         for task in tasks:
-            yield Entry(task, table.name(task)[1], table.retry_state(task).attempt, self.get(task))
+            page, row = pages[task // PAGE_SIZE], task % PAGE_SIZE
+            homes, offsets, lengths = page.specs
+            if type(home := homes[row]) is _Batch:
+                spec = home.data[offsets[row] : offsets[row] + lengths[row]]
+            else:
+                spec = self.get(task)
+            attempt = retried[task].attempt if task in retried else 1
+            yield tuple.__new__(Entry, (task, page.indices[row], attempt, spec))
 
     def discard(self, tasks: Iterable[int], new_home: str | None = None) -> None:
-        for page, row in map(self._tasks.find, tasks):
-            homes = page.specs[0]
+        pages = self._tasks.pages
+        for task in tasks:
+            homes, row = pages[task // PAGE_SIZE].specs[0], task % PAGE_SIZE
             home, homes[row] = homes[row], new_home
-            if isinstance(home, _Batch):
+            if type(home) is _Batch:
                 home.count -= 1
                 if not home.count:
                     self._bytes_in_memory -= len(home.data)
@@ -79,11 +88,11 @@ class SpecCache:
         self, path: str, header: Header, groups: Sequence[Sequence[int]], *, sync: bool
     ) -> int:
         """Append a manifest to `path`, and return the offset at which it begins."""
-        find, tasks = self._tasks.find, list(chain.from_iterable(groups))
-        lengths = [[page.specs[2][row] for page, row in map(find, group)] for group in groups]
+        pages, tasks = self._tasks.pages, list(chain.from_iterable(groups))
+        lengths = [[pages[t // PAGE_SIZE].specs[2][t % PAGE_SIZE] for t in each] for each in groups]
         layout = Layout(header, lengths)
         start = self._volume.append(path, layout.encode(self.entries(tasks)), sync=sync)
         self.discard(tasks, path)
-        for (page, row), offset in zip(map(find, tasks), layout.spec_offsets, strict=True):
-            page.specs[1][row] = start + offset
+        for task, offset in zip(tasks, layout.spec_offsets, strict=True):
+            pages[task // PAGE_SIZE].specs[1][task % PAGE_SIZE] = start + offset
         return start

@@ -32,6 +32,7 @@ from swath.transport.shell import Transport
 _RUNNING = ElementState(Phase.RUNNING)
 _QUEUED = ElementState(Phase.PENDING)
 _QUEUE = "queue"  # in place of an index
+_LISTENING_SECONDS = 1.0
 _ARRAY_SIZE = 1000
 
 _Elements = dict[int, tuple[int, ElementState]]  # pid and state, by index
@@ -59,6 +60,7 @@ class Local(Backend[BackendOptions]):
         super().__init__(options, transport)
         self._host = os.uname().nodename
         self._wake: Callable[[], None] = lambda: None
+        self._is_listening = False
         self._own: dict[str, _Elements] = {}
         self._shares: dict[tuple[str, int], Share] = {}  # of live elements, by job and index
         self._machine = Machine(*cpus_and_memory(os.environ), len(Devices(os.environ).names))
@@ -131,7 +133,25 @@ class Local(Backend[BackendOptions]):
     def alert(self, salt: int, array: int, element: int) -> None:
         from swath.formats import bells
 
+        if not self._is_listening:
+            with suppress(OSError, RuntimeError):  # it then polls
+                self._listen(bells.drivers(salt))
         bells.ring(bells.name(salt, array, element))
+
+    def _listen(self, name: bytes) -> None:
+        """Wake the driver whenever its bell is rung, until that has been silent for a while."""
+        import socket
+
+        def listen() -> None:
+            with bell, suppress(OSError):
+                while bell.recv(1):
+                    self._wake()
+            self._is_listening = False
+
+        self._is_listening, bell = True, socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        bell.settimeout(_LISTENING_SECONDS)
+        bell.bind(name)
+        threading.Thread(target=listen, name="swath-bell", daemon=True).start()
 
     def on_change(self, wake: Callable[[], None]) -> None:
         self._wake = wake

@@ -141,7 +141,7 @@ class Launch:
     def _write_specs(self, tasks: list[Task], specs: SpecCache, checkpoints: Checkpoints) -> None:
         """Write the specs of tasks whose numbers follow one another."""
         written = [data or b"" for data in specs_for_node(self._site, tasks)]
-        numbers = [task.index for task in tasks]
+        numbers = range(tasks[0].index, tasks[-1].index + 1)
         specs.put(numbers, checkpoints.for_new(numbers[0], tasks, written))
 
     def _queue(self, pool: Pool, logs: Logs, position: int, previous: str) -> str:

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
@@ -12,7 +13,6 @@ from swath.buckets import url_in
 from swath.flow.graph.step import Step
 from swath.flow.mistakes import Mistake
 from swath.flow.results.publishing import folder_for
-from swath.formats.lagging import afresh
 
 _UNKNOWN = "\0"
 
@@ -59,8 +59,10 @@ def check_top_folder(step: Step) -> None:
         return
     try:
         # Really written, since permissions do not tell of root's limits. It leaves no file.
-        afresh(os.sep, folder, lambda: TemporaryFile(dir=_nearest(folder)).close())
+        TemporaryFile(dir=_nearest(folder)).close()
     except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ESTALE) and _is_only_remembered(_nearest(folder)):
+            return
         with suppress(OSError):
             if _UNKNOWN in _folder(step, {}) and any(map(os.DirEntry.is_dir, _entries(folder))):
                 return  # each task's own folder may be among those
@@ -88,6 +90,16 @@ def _refuse(step: Step, folder: str, reason: int) -> None:
         f"cannot publish in {folder}: {'it' if nearest == folder else nearest} "
         f"{cause if os.path.isdir(nearest) else 'is not a folder'}. Choose another folder."
     )
+
+
+def _is_only_remembered(folder: str) -> bool:
+    """Say whether another host has removed a folder, or one above it, that this one still shows."""
+    with suppress(OSError):
+        return any(
+            each.name not in os.listdir(each.parent)
+            for each in (Path(folder), *Path(folder).parents[:-1])
+        )
+    return True
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:

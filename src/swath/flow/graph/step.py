@@ -1,5 +1,6 @@
 """A step is the node of a process: items wait in it, leave as tasks, and come back as outputs."""
 
+import pickle
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -30,6 +31,7 @@ from swath.model.origins import Origins
 from swath.model.tasks import Outcome, Task
 
 _ABSOLUTE_PATH = re.compile(r"""(?<![^\s='"<])/[^\s'";|&<>()$]+""")
+_VALUE = Stream.VALUE  # an enum's lookup is slow
 _PLACES = 2**63 - 25  # a prime
 _MOST_SOURCES = 100  # of one item. More are recorded as if they were all
 _MOST_PACKED_BYTES = 16 * 1024 * 1024  # in the tasks that are given at one time
@@ -225,7 +227,8 @@ class Step(Node):
             for _ in range(min(most - len(given), len(self._queue))):
                 position, item = self._queue.popleft()
                 index = int.from_bytes(position) if self.numbered else len(self._out)
-                self._out += [ABSENT] * (index + 1 - len(self._out))
+                if index >= len(self._out):
+                    self._out += [ABSENT] * (index + 1 - len(self._out))
                 begun.append(task := template.begin(index, position, item))
                 if task.files or template.constant_files:
                     inputs += task.files
@@ -395,7 +398,29 @@ class Step(Node):
         except Exception as error:
             raise self.blame(error, outcome.index)  # noqa: B904
 
-    def finished(self, outcome: Outcome) -> None:
+    def all_finished(self, outcomes: Iterable[Outcome]) -> None:
+        """Take outcomes. A value that needs only to be unpickled goes on by the shortest way."""
+        is_plain = self._template.returns_values and not (self.holds or self.settings.echo)
+        out, whole = self._out, self.run.link.whole
+        for outcome in outcomes:
+            index, result = outcome.index, outcome.result
+            if not is_plain or result.cause or self._repairs or type(out[index]) is FlowTask:
+                self._finished(outcome)
+                continue
+            try:
+                value = pickle.loads(whole(result.output, _VALUE))
+            except Exception:
+                self._finished(outcome)  # which says why
+                continue
+            position, item = self._withdraw(index)
+            try:
+                if isinstance(value, dict) and isinstance(item, dict):
+                    value = merged(item, value)
+                self.emit(position, item if value is None else value)
+            except Exception as error:
+                raise self.blame(error, index)  # noqa: B904
+
+    def _finished(self, outcome: Outcome) -> None:
         position, kept = self._withdraw(outcome.index)
         failed = outcome.result.cause is not None
         try:

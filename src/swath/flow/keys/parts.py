@@ -39,7 +39,7 @@ hashed. A new part must be empty for every task whose key was complete without i
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from hashlib import blake2b
 from typing import Any
 from zlib import crc32
@@ -76,10 +76,6 @@ _COMPOSITE = frozenset(
 
 
 def key_of(parts: Parts) -> bytes:
-    if len(parts) == 2:  # as for most Python tasks: the same bytes, in a third of the time
-        (process,), (arguments,) = parts["process"], parts["arguments"]
-        joined = fields.PAIR.pack(2, len(process), len(arguments)) + process + arguments
-        return blake2b(joined, digest_size=KEY_BYTES).digest()
     data: list[bytes] = []
     for part in parts.values():
         data += part
@@ -93,6 +89,11 @@ def short_digest(part: Iterable[bytes]) -> int:
 
 def storable(name: str) -> str:
     return name.encode(errors="backslashreplace").decode()
+
+
+@lru_cache(256)
+def _part_for(argument: str) -> str:
+    return storable(f"argument {argument}")
 
 
 class KeyMaker:
@@ -187,6 +188,20 @@ class KeyMaker:
             self._disregard_order(task, arguments, parts)
         return parts
 
+    @cached_property
+    def has_plain_keys(self) -> bool:
+        """Say whether a task with no file, output or clue has only its arguments for parts."""
+        is_placed = self._by_content or self._run.project.has_moved
+        return not (
+            self._is_script or is_placed or self.reach.reads_paths or self.reach.script_paths
+        )
+
+    def plain_key(self, arguments: bytes) -> bytes:
+        """Return what `key_of` would for such a task's parts, in a fraction of the time."""
+        (process,) = self._process
+        joined = fields.PAIR.pack(2, len(process), len(arguments)) + process + arguments
+        return blake2b(joined, digest_size=KEY_BYTES).digest()
+
     def function_text(self) -> str:
         """Return the source of a Python process's function, if that is known."""
         function = self._code_and_settings["code"]
@@ -202,6 +217,8 @@ class KeyMaker:
     def digests(self, task: FlowTask) -> dict[str, int]:
         """Return a short digest of each of a task's own parts, but for its inputs."""
         digests = self._of_arguments(task.arguments, task.script)
+        if task.is_plain:
+            return digests
         try:
             parts = self.parts(task, {**task.arguments, **self._constants}, ())
         except Unread:  # a path that it holds has changed since its key was made
@@ -227,7 +244,7 @@ class KeyMaker:
                     value = sorted_dicts(script + self._check, {name: value}).get(name, value)
                 digest, files, _ = self.reach.of_arguments({name: value})
                 data = b"\0".join([digest, *map(self._whereabouts, files)])
-            digests[storable(f"argument {name}")] = crc32(data)
+            digests[_part_for(name)] = crc32(data)
         return digests
 
     def _asks_for_real_paths(self, task: FlowTask) -> bool:

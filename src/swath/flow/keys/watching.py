@@ -27,8 +27,8 @@ class FileWatch:
         self._scripts: dict[str, tuple[str, bytes | None]] = {}
         self._resolved = cache(os.path.realpath)
 
-    def note_run(self, process: str) -> None:
-        self._ran[process] += 1
+    def note_runs(self, process: str, count: int) -> None:
+        self._ran[process] += count
 
     def progress_before(self, process: str) -> int:
         """Return a number that grows when a process upstream has run 1, 2, 4 and so on tasks.

@@ -28,7 +28,7 @@ def output_of(
     """Return a task's output, and the files in it. Only a task with files must be given."""
     run, outputs = template.run, template.outputs
     if template.returns_values:
-        data = b"".join(run.link.read(outcome.result.output, Stream.VALUE))
+        data = run.link.whole(outcome.result.output, Stream.VALUE)
         try:
             return calls.unpickled(data, task.names if task else None), ()
         except (AttributeError, ImportError) as error:
@@ -37,7 +37,7 @@ def output_of(
         return None, ()
     text = ""
     if outputs.has_text:
-        data = b"".join(run.link.read(outcome.result.output, Stream.STDOUT))
+        data = run.link.whole(outcome.result.output, Stream.STDOUT)
         text = data.decode(errors="surrogateescape")
     if not (task and outputs.has_files):
         return outputs.assemble([], {}, text), ()

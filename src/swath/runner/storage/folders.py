@@ -51,6 +51,13 @@ class Scratch:
             raise CannotStart(f"cannot set up the task's folder: {error}") from None
         return folder
 
+    def pass_on(self, first: int, last: int) -> None:
+        """Note that a worker has renamed a task's folder for each call of a series."""
+        self._folders[last] = f"{os.path.dirname(self._folders.pop(first))}/{last}"
+
+    def folder_of(self, task: int) -> str:
+        return self._folders[task]
+
     def check_inputs(self, task: int, inputs: Sequence[Item]) -> None:
         """Raise `OutputError` if the task may not have read what it was given."""
         for name, (identity, before) in self._exposed.get(task, {}).items():

@@ -35,6 +35,7 @@ class Streams:
 
     def __init__(self) -> None:
         self._copies = [private_copy(number) for number in range(3)]
+        self.pipes = self._copies[1:]  # of output and error output
         self._own: Sequence[Any] = sys.stdin, sys.stdout, sys.stderr
         self._own[1].reconfigure(line_buffering=True)
         self._encoding = self._own[1].encoding

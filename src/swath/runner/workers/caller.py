@@ -56,7 +56,14 @@ class Caller:
         task, self._values = take_values(task) if task.inputs else (task, [])
         return task
 
-    def call(self, entry: Entry, task: Spec, folder: str, sink: Sink) -> Steps[Ending]:
+    @property
+    def worker_for_series(self) -> WorkerLink | None:
+        worker = self._worker
+        return worker if worker and worker.takes_series and not self.lacks_worker() else None
+
+    def call(
+        self, entry: Entry, task: Spec, folder: str, sink: Sink, *, has_begun: bool = False
+    ) -> Steps[Ending]:
         launcher, worker = self._launcher, self._worker
         if not worker:
             try:
@@ -64,7 +71,8 @@ class Caller:
             except OSError as error:
                 return Ending(Cause.START, 1, f"cannot pass the call to its container: {error}")
         try:
-            worker.ask(entry, task, folder, self._values, sink)
+            if not has_begun:
+                worker.ask(entry, task, folder, self._values, sink)
         except OSError as error:
             return Ending(Cause.START, 1, f"cannot read an argument from the store: {error}")
         in_time = yield from launcher.within_time(worker.child, worker.has_answered)

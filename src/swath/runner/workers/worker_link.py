@@ -10,14 +10,24 @@ from itertools import count
 
 from ...formats import fields
 from ...formats.causes import Cause
-from ...formats.log import Stream
+from ...formats.log import Stream, Success
 from ...formats.manifest import Entry, Header
-from ...formats.spec import Item, Spec, encode, read_values
+from ...formats.spec import Item, Spec, decode, encode, read_values
 from ..children import Sink, to_own_stderr
 from ..endings import CannotStart, Ending, why_no_start
 from ..launcher import Launcher
 from ..storage.node_store import NodeStore
-from .worker import FIRST_TAG, OUTPUT_UNSAFE, PROGRAM, REPLY, REQUEST, SUCCEEDED, write_all
+from .series import MOST_CALLS, RunnersEnd
+from .worker import (
+    FIRST_TAG,
+    OUTPUT_UNSAFE,
+    PROGRAM,
+    REPLY,
+    REQUEST,
+    SUCCEEDED,
+    WITH_SERIES,
+    write_all,
+)
 
 _SPARE_VALUE_BYTES = 32 * 1024 * 1024  # of shared values that a worker keeps for later calls
 _REPLY_PIPE = 2
@@ -47,6 +57,7 @@ def request(
     folder: str,
     pipes: bytes = b"",
     values: Sequence[bytes] = (),
+    more: bytes = b"",
 ) -> bytes:
     """Encode a call. `values` has a name and then its bytes, in turn; no bytes mean forget it."""
     outputs = extras = b""
@@ -58,8 +69,9 @@ def request(
     path, body = _encoded(folder), task.body
     memory_mb = task.request_at(entry.attempt)[0] if task.requests else header.memory_mb
     numbers = entry.source_index, entry.attempt, memory_mb or 0
-    front = REQUEST.pack(tag, *numbers, len(path), len(body), len(extras))
-    return front + path + body + extras
+    parts = path, body, extras, more
+    front = REQUEST.pack(tag, *numbers, *map(len, parts), header.scratch is not None)
+    return b"".join((front, *parts))
 
 
 class WorkerLink:
@@ -76,10 +88,11 @@ class WorkerLink:
         self._header = header = launcher.header
         self._store = store
         self._tag = FIRST_TAG
-        self._tags = count(int.from_bytes(os.urandom(7), "little"))
+        self._tags = count(int.from_bytes(os.urandom(7), "little"), MOST_CALLS)
         self._values: dict[str, int] = {}  # the sizes of those that it has, the latest used last
         self._new_pipes: list[int] = []
         self._sink = sink
+        self._held: list[tuple[int, bytes]] = []  # what a series' last call has given so far
         self._front = b""
         self._unfinished: Ending | None = None
         self._value_bytes_left = 0
@@ -90,9 +103,16 @@ class WorkerLink:
             )
         self.python = header.python or sys.executable
         read, self._requests = os.pipe()
-        command = [os.fsencode(word) for word in (self.python, sys.argv[0], "worker")]
+        # Only Linux says at a pipe's writing end whether it is empty.
+        series = self._series = (
+            RunnersEnd() if sys.platform == "linux" and header.pack == 1 else None
+        )
+        words = self.python, sys.argv[0], "worker", *[WITH_SERIES] * bool(series)
+        command, more = list(map(os.fsencode, words)), series.for_worker if series else {}
         try:
-            self.child = self._children.spawn(command, environment, self._receive, read, 3)
+            self.child = self._children.spawn(
+                command, environment, self._receive, read, 3, more=more
+            )
         except BlockingIOError as error:
             raise CannotStart(f"cannot start {self.python}: {why_no_start(error)}.") from None
         except OSError as error:
@@ -113,6 +133,35 @@ class WorkerLink:
         self.reply, self._sink, self._tag = None, sink, next(self._tags)
         self._send(request(self._header, self._tag, entry, task, folder, pipes, news))
 
+    @property
+    def takes_series(self) -> bool:
+        return bool(self._series) and len(self.child.pipes) > _REPLY_PIPE and not self._new_pipes
+
+    def begin_series(self, entries: Sequence[Entry], folder: str) -> int:
+        """Send plain calls. Return a descriptor that can be read once the last is answered."""
+        assert self._series
+        self.reply, self._tag, first = None, next(self._tags), entries[0]
+        self.child.sink = lambda *piece: self._held.append(piece)
+        waking = self._children.hold_output(self.child, _REPLY_PIPE)
+        more = self._series.begin(entries)
+        self._send(request(self._header, self._tag, first, decode(first.spec), folder, more=more))
+        return waking
+
+    def end_series(self, entries: Sequence[Entry]) -> tuple[list[Success], bool]:
+        """Return the calls that have succeeded, and whether the worker is surely in the next."""
+        assert self._series
+        successes, is_sure = self._series.end(entries, self._tag)
+        self._tag += len(successes)
+        self.is_confused = not is_sure
+        return successes, is_sure
+
+    def go_on_with(self, sink: Sink) -> None:
+        """Treat the last call of a series as a single one from now on."""
+        self._sink, self.child.sink = sink, self._receive
+        while self._held:
+            self._receive(*self._held.pop(0))
+        self._children.drain(self.child)
+
     def has_answered(self) -> bool:
         return self.reply is not None or self.is_confused
 
@@ -131,6 +180,8 @@ class WorkerLink:
             self.is_closed = True
             self._close_new_pipes()
             os.close(self._requests)
+            if self._series:
+                self._series.close()
 
     def _close_new_pipes(self) -> None:
         while self._new_pipes:

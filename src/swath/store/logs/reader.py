@@ -7,11 +7,20 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from swath.formats import log
-from swath.formats.log import Chunk, ElementEnd, ElementStart, Record, TaskEnd, Writer
+from swath.formats.log import (
+    Chunk,
+    ElementEnd,
+    ElementStart,
+    Record,
+    Successes,
+    TaskEnd,
+    TaskStart,
+    Writer,
+)
 from swath.model.errors import StoreError
 from swath.model.tasks import NO_OUTPUT
 from swath.store.layout import RunName
-from swath.store.logs.outputs import OutputReader
+from swath.store.logs.outputs import OutputReader, output_refs
 from swath.store.logs.tail import Frames, Tail
 from swath.store.volumes.volume import Volume
 
@@ -56,6 +65,7 @@ class Logs(Struct):
     _salt: int
     _outputs: OutputReader
     with_data: bool = False  # otherwise chunks come empty
+    in_bulk: bool = False  # whether it may give `Successes`
     highest_array: int = 0  # of all that have written a record, in order or not
     # It gets a task, its log's number, its attempt's records so far, and whether those are all.
     on_output: Callable[[int, int, Sequence[int], bool], None] | None = None
@@ -171,13 +181,21 @@ class Logs(Struct):
         return new
 
     def _accept(self, source: _Log, found: Frames) -> Iterator[Event]:
-        for offset, body in found:
+        position = 0
+        while position < len(found):
+            offset, body = found[position]
+            position += 1
             try:
                 writer, sequence, record = log.decode(body)
             except log.UNREADABLE:  # yet its checksum is right
                 raise self._too_new() from None
             execution = source.open.get(writer) or self._execution(source, writer)
             if sequence < execution.expected:
+                continue
+            may_join = self.in_bulk and type(record) is TaskStart and not self.on_output
+            if may_join and (joined := self._join(execution, found, position - 1)):
+                position += 2 * len(joined.tasks) - 1
+                yield Event(writer, joined)
                 continue
             if type(record) is Chunk and not self.with_data:
                 record = record._replace(data=b"")  # it stays in the store until it is wanted
@@ -190,6 +208,21 @@ class Logs(Struct):
                 if type(event.record) is ElementEnd:
                     source.open.pop(writer, None)
                 yield event
+
+    def _join(self, execution: _Execution, found: Frames, first: int) -> Successes | None:
+        """Take the successes that follow each other from this frame on, if there are several."""
+        if execution.early or execution.chunks:
+            return None
+        try:
+            successes = log.decode_successes(found, first, execution.expected)
+        except log.UNREADABLE:
+            return None
+        if len(successes) < 2:
+            return None
+        tasks, attempts, seconds, offsets, times = zip(*successes, strict=True)
+        execution.expected += 2 * len(tasks)
+        outputs = output_refs(execution.log.number, offsets)
+        return Successes(tasks, attempts, seconds, outputs, times)
 
     def _too_new(self) -> StoreError:
         return StoreError(f"run {self._run} has logs of a later format. Upgrade swath.")

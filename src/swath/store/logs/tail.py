@@ -53,9 +53,11 @@ class Tail(Struct):
 
     def _sift(self, data: bytes, start: int, end: int) -> tuple[Frames, int]:
         """Return the frames that begin before `end`, and where the last stops. Note the gaps."""
-        found = []
-        reached = start
-        for offset, body in frames.scan(data, self._salt):
+        found, skipped = (
+            frames.unbroken(data, self._salt, start) if end >= start + len(data) else ([], 0)
+        )
+        reached = start = start + skipped
+        for offset, body in frames.scan(data[skipped:], self._salt):
             offset += start
             if offset >= end:
                 break
