@@ -86,10 +86,12 @@ def live_status(tasks: int = 1_000_000) -> Iterator[str]:
     """The run has finished that many calls, and its driver waits for more."""
     yield f"| `status` of a live run of {tasks:,} | seconds | CPU seconds | peak memory | |"
     yield "| --- " * 5 + "|"
-    program = f"import swath\npool = swath.Executor()\nprint(len(list(pool.map(abs, range({tasks})))))\ninput()"
+    program = f"import swath; pool = swath.Executor(); print(max(pool.map(abs, range({tasks}))))"
     with tempfile.TemporaryDirectory(prefix="swath-benchmark-") as name:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        with subprocess.Popen([sys.executable, "-uc", program], cwd=name, **pipes) as driver:
+        with subprocess.Popen(
+            [sys.executable, "-uc", f"{program}; input()"], cwd=name, **pipes
+        ) as driver:
             driver.stdout.readline()
             first, second = (measure(Path(name), [*SWATH, "status"], f"{tasks:,}") for _ in "12")
             driver.communicate(b"\n")

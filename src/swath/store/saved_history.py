@@ -9,6 +9,7 @@ import pickle
 import sys
 from contextlib import suppress
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 from msgspec import Struct, structs
@@ -28,9 +29,12 @@ _LEAST_TASKS = 20_000  # fewer are replayed in a moment
 def current_history(store: Store, run: RunName, time: float) -> History:
     """Replay a run, from where the last look on this host stopped if there was one."""
     name = _name_for(store, run)
-    history = _load(name, store)
+    began_at, history = monotonic(), _load(name, store)
+    loaded_at = monotonic()
     if not (history and history.read_on(time)):
         history = History(store, run, time)
+    elif monotonic() - loaded_at < loaded_at - began_at:  # saving would cost more than it spares
+        return history
     with suppress(StoreError):
         cache = Folder(private_folder())
         if not (history.can_read_on and len(history) >= _LEAST_TASKS):
