@@ -158,11 +158,11 @@ def test_a_driver_that_dies_in_a_hand_over_has_each_task_run_once(point, seed, m
     owner, name = (Journal, "add") if point == "before the journal" else (NoticeBoard, "post")
     write = getattr(owner, name)
 
-    def die(self, what):
+    def die(self, what, **options):
         is_hand_over = isinstance(what, Intent) and what.places
         is_hand_over = what[0].kind == MORE if owner is NoticeBoard else is_hand_over
         if not is_hand_over or point == "after the notice":
-            write(self, what)
+            write(self, what, **options)
         if is_hand_over:
             monkeypatch.setattr(owner, name, write)
             done.commands.lifetime.kill()

@@ -41,8 +41,8 @@ def late_records_are_not_awaited(monkeypatch):
 def unclear_submissions_take_no_room(monkeypatch):
     measure = Room.__init__
 
-    def measure_accepted(self, settings, limits, arrays=(), *rest):
-        measure(self, settings, limits, [array for array in arrays if array.job], *rest)
+    def measure_accepted(self, settings, limits, arrays=(), *rest, **named):
+        measure(self, settings, limits, [array for array in arrays if array.job], *rest, **named)
 
     monkeypatch.setattr(Room, "__init__", measure_accepted)
 

@@ -5,6 +5,7 @@ from unittest import mock
 
 from swath.model.errors import StoreError, SwathError
 from swath.state import tasks
+from swath.store import spec_cache
 from tests.simulation import driving
 from tests.simulation.chains import ChainUser
 from tests.simulation.hosts import Flaw
@@ -31,7 +32,8 @@ class Trial(Stage):
         self._gave_up_at = []
 
     def run(self):
-        with mock.patch.object(tasks, "PAGE_SIZE", self.scenario.page_size):
+        size = {"PAGE_SIZE": self.scenario.page_size}
+        with mock.patch.multiple(tasks, **size), mock.patch.multiple(spec_cache, **size):
             if self.scenario.steps:
                 ChainUser(self).run()
             else:

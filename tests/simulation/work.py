@@ -78,6 +78,7 @@ class Source(TaskSource):
         self.link = None
         self.outcomes = {}  # by chore
         self._world = world
+        self.follows_starts = world.seed % 3 != 2  # otherwise the driver takes successes in bulk
         self._is_first = is_first  # no driver came before this one
         self._starts = Counter()
         self._cancelling = []
@@ -140,7 +141,11 @@ class Source(TaskSource):
         assert outcome.attempt > chore.refused_until, f"{chore.name} got past its check"
         assert printed == chore.output(outcome.attempt), f"{chore.name} has the output {printed}"
         assert not self._unearned(chore, outcome.attempt - 1), f"{chore.name} was overcharged"
-        if self._is_first and all(success.is_plain(self._world.now) for success in chore.successes):
+        if (
+            self._is_first
+            and self.follows_starts
+            and all(each.is_plain(self._world.now) for each in chore.successes)
+        ):
             assert self._starts[chore], f"{chore.name} has succeeded, and was not heard to start"
         chore.settled = True
         chore.settled_at = min(chore.settled_at, len(self._world.story))

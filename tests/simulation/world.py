@@ -16,6 +16,7 @@ class World:
         """`chances` has the probability of each kind of fault, at each opportunity for it."""
         self._clocks = Random(f"clocks {seed}")  # apart, so that skew alone changes no story
         self._skew_seconds = skew_seconds
+        self.seed = seed
         self.random = Random(seed)
         self.now = 0.0
         self.story = []

@@ -42,6 +42,9 @@ class Bench:
     def read(self, output, stream):
         return iter([self._values[output]] if stream is Stream.VALUE else [])
 
+    def whole(self, output, stream):
+        return b"".join(self.read(output, stream))
+
     def take(self, most=10_000):
         tasks = self.source.take(most)
         assert len(tasks) <= most

@@ -7,6 +7,8 @@ import pytest
 from tests.support.waiting import until
 
 CUDA = "CUDA_VISIBLE_DEVICES"
+# Runs spare each other's GPUs, so tests that run side by side need names of their own.
+A, B, C = (f"{os.getpid()}{n}" for n in range(3))
 # It fails if another task holds its slot or one of its GPUs.
 HOLD = (
     "held=$(echo slot$SWATH_SLOT ${CUDA_VISIBLE_DEVICES//,/ }); mkdir $held || exit; "
@@ -21,22 +23,22 @@ def together(count):
 
 @pytest.mark.parametrize("flags", [[], ["--pack", "2"], ["--pack", "8"], ["--group", "1"]])
 def test_tasks_get_their_own_gpus_and_wait_when_none_is_free(user, flags):
-    user.environment[CUDA] = "5,7,GPU-c,GPU-d,9"
+    user.environment[CUDA] = f"{A},{B},GPU-{A},GPU-{B},{C}"
     done = user.swath("map", "-j8", "--gpus", "2", *flags, "--count", "12", together(2))
-    assert {line.partition(" ")[2] for line in done.lines} == {"5 7", "GPU-c GPU-d"}
+    assert {line.partition(" ")[2] for line in done.lines} == {f"{A} {B}", f"GPU-{A} GPU-{B}"}
     assert {line.split()[0] for line in done.lines} == {"slot1", "slot2"}
     assert "no use for" not in done.stderr
 
 
 def test_a_detached_run_shares_them_too(user):
-    user.environment[CUDA] = "0,1,2"
+    user.environment[CUDA] = f"{A},{B},{C}"
     run = user.swath("submit", "-j8", "--gpus", "1", "--group", "1", "--count", "9", together(3))
     user.swath("wait", run.lines[0])
-    assert set(user.lines_of("began")) <= {f"slot{s} {g}" for s in (1, 2, 3) for g in (0, 1, 2)}
+    assert set(user.lines_of("began")) <= {f"slot{s} {g}" for s in (1, 2, 3) for g in (A, B, C)}
 
 
 def test_a_new_driver_knows_what_a_dead_ones_tasks_hold(user):
-    user.environment[CUDA] = "0,1,2"
+    user.environment[CUDA] = f"{A},{B},{C}"
     flags = ("--resume", "--gpus", "1", "--count", "3", UNTIL_TOLD)
     first = user.start_swath("map", "-j2", *flags)
     until(lambda: len(user.lines_of("began")) == 2)
@@ -45,7 +47,7 @@ def test_a_new_driver_knows_what_a_dead_ones_tasks_hold(user):
     second = user.start_swath("map", "-j3", *flags)
     until(lambda: len(user.lines_of("began")) == 3 or second.poll() is not None)
     user.write("go", "")
-    assert user.finish(second).lines == ["slot1 0", "slot2 1", "slot3 2"]
+    assert user.finish(second).lines == [f"slot1 {A}", f"slot2 {B}", f"slot3 {C}"]
 
 
 def test_a_second_run_prefers_the_gpus_that_the_first_leaves(user):

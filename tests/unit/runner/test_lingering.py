@@ -41,7 +41,10 @@ class Host:
     def idle(self, element, until_seconds=math.inf):
         header = SimpleNamespace(linger=Linger(3600, until_seconds), salt=self._salt)
         writer = SimpleNamespace(
-            writer=log.Writer(EXECUTION, ARRAY, element), add=self.records.append, sync=list
+            writer=log.Writer(EXECUTION, ARRAY, element),
+            add=self.records.append,
+            sync=list,
+            sync_due=math.inf,
         )
         job = SimpleNamespace(began_at=time.monotonic(), patience=0)
         wait = lingering.Wait(header, writer, Notices(self, self._salt, 0), job, in_bucket=False)
