@@ -138,6 +138,13 @@ def late_calls():
             write_late(seconds=1.3)
             os._exit(0)
 
+    def fork_that_works_elsewhere():
+        if not os.fork():
+            path = os.path.abspath("out")
+            os.chdir("/")
+            write_late(path, 1.3)
+            os._exit(0)
+
     def callback():
         threading.Thread(target=lambda then: (time.sleep(0.3), then()), args=[write_late]).start()
 

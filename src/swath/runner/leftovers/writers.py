@@ -122,10 +122,7 @@ class _Snapshot:
             for family in (endless, suspects):
                 if process.parent in family:
                     family.add(process.pid)
-        return any(
-            processes.is_running(pid) or self._nap_seconds(pid) <= LONGEST_NAP_SECONDS
-            for pid in suspects - endless
-        )
+        return any(map(self._is_active, suspects - endless))
 
     def is_calm(self) -> bool:
         """Say whether none of them deserves even a moment's grace."""
@@ -134,6 +131,11 @@ class _Snapshot:
         return not self._suspects and not any(
             processes.is_running(pid) or self._writing[pid] & streams for pid in awake
         )
+
+    def _is_active(self, pid: int) -> bool:
+        if processes.is_running(pid) or self._nap_seconds(pid) <= LONGEST_NAP_SECONDS:
+            return True
+        return processes.is_running(pid)  # it may have woken between those two looks
 
     def _is_suspect(self, process: LinuxProcess) -> bool:
         if self._is_sleep(process.pid):
@@ -153,7 +155,7 @@ class _Snapshot:
         """Say whether it is a subshell of the script, or an undetached fork of the call."""
         last_words = self._words[process.pid][2:]
         return last_words[:1] == ["pipefail"] or (
-            last_words == ["worker"] and process.session == os.getsid(0)
+            last_words[:1] == ["worker"] and process.session == os.getsid(0)
         )
 
     def _may_loop_for_ever(self, process: LinuxProcess) -> bool:
@@ -191,7 +193,7 @@ class _Snapshot:
     def _script(self, process: LinuxProcess) -> str:
         """Return the text that it runs, if it is an interpreter."""
         program, *arguments = self._words[process.pid]
-        if not _INTERPRETER.fullmatch(os.path.basename(program)) or arguments[1:] == ["worker"]:
+        if not _INTERPRETER.fullmatch(os.path.basename(program)) or arguments[1:2] == ["worker"]:
             return ""
         if "-c" in arguments or "-e" in arguments:
             return " ".join(arguments)
