@@ -1,8 +1,10 @@
 """Types the same command again and again until it has finished, and checks every promise."""
 
 import itertools
+from functools import cache
 from unittest import mock
 
+from swath.driver import jobs
 from swath.model.errors import StoreError, SwathError
 from swath.state import tasks
 from swath.store import spec_cache
@@ -21,6 +23,7 @@ _HARMLESS = {"driver dies", "suspension", "store stalls", "source cancels", *_SL
 _BAD_STARTS = (Flaw.NO_STORE, Flaw.BAD_SETUP, Flaw.HANGS)
 _TRIALS = 3
 _LISTED_SECONDS = 300  # so that a status call surely sees where an element has died
+_one_archive = cache(jobs.Archive)  # reading its sources is a seventh of a short trial
 
 
 class Trial(Stage):
@@ -33,7 +36,11 @@ class Trial(Stage):
 
     def run(self):
         size = {"PAGE_SIZE": self.scenario.page_size}
-        with mock.patch.multiple(tasks, **size), mock.patch.multiple(spec_cache, **size):
+        with (
+            mock.patch.multiple(tasks, **size),
+            mock.patch.multiple(spec_cache, **size),
+            mock.patch.object(jobs, "Archive", _one_archive),
+        ):
             if self.scenario.steps:
                 ChainUser(self).run()
             else:

@@ -19,6 +19,7 @@ from swath.formats.ownership import STORE_FOLDERS, Guard
 from swath.model.errors import StoreError
 from swath.model.faults import cure_for
 
+_WRITE_BYTES = 120 * 1024  # a larger buffer would be mapped anew for each write
 _LOCAL_FILESYSTEMS = {
     "ext2",
     "ext3",
@@ -264,7 +265,7 @@ def _measure(root: str) -> tuple[int, int, int]:
 
 
 def _write(descriptor: int, pieces: Iterable[bytes], sync: bool) -> None:
-    with open(descriptor, "wb", buffering=1024 * 1024) as file:
+    with open(descriptor, "wb", buffering=_WRITE_BYTES) as file:
         file.writelines(pieces)
         file.flush()
         if sync:
