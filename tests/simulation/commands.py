@@ -115,6 +115,7 @@ class Commands(Backend):
             self._lie(states)
         self._note_what_misleads(truth, states)
         self._end(weight=0.2)
+        self._count_lies(truth, states)  # only now, since a lost answer tells swath nothing
         return states
 
     def cancel(self, job, elements=None):
@@ -197,14 +198,19 @@ class Commands(Backend):
                 else:
                     del listed[index]
 
-    def _note_what_misleads(self, truth, states):
-        now = self._world.now
+    def _count_lies(self, truth, states):
         for job, listed in truth.items():
             for index, state in listed.items():
                 element = self._cluster.jobs[job].elements[index]
                 lied = states[job].get(index) is not state
                 element.lies_in_a_row = element.lies_in_a_row + 1 if lied else 0
                 element.most_lies_in_a_row = max(element.most_lies_in_a_row, element.lies_in_a_row)
+
+    def _note_what_misleads(self, truth, states):
+        now = self._world.now
+        for job, listed in truth.items():
+            for index, state in listed.items():
+                element = self._cluster.jobs[job].elements[index]
                 # The promise is weaker here. A requeued element that cannot start, and of whose
                 # earlier execution no record shows yet, looks just like one that never ran. To wait
                 # for records then would delay every report of a broken setup by the store's lag.
