@@ -140,7 +140,11 @@ class Grouping(Struct):
     ) -> bool:
         """Say whether `pending` guessed elements should make way for `regrouped` measured ones."""
         pool = self._pool
-        if now - pool.peak_at < self._policy.plateau_seconds or not stats.elements_started:
+        # If as many again have started without raising the peak, less of a wait proves it.
+        plateau = self._policy.plateau_seconds / (
+            4 if stats.elements_started >= 2 * pool.peak else 1
+        )
+        if now - pool.peak_at < plateau or not stats.elements_started:
             return False
         drain_seconds = pending * (now - stats.first_start_at) / stats.elements_started
         return (
