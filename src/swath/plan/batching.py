@@ -293,6 +293,10 @@ class Batching:
             share = tasks / most if is_capped else len(queue) / free
             return settings.group or max(pack, math.ceil(share))
         share = tasks / min(peak, queue.process.most_at_once or peak)
+        if self._grouping.is_saturated:
+            share = max(
+                share, self._level_share(queue, pack * self._pool.wait_seconds / seconds, free)
+            )
         fitted = self._refusals.fitted(queue.resources)
         if fitted is not None and fitted < min(2 * peak, most):
             # Refusals have kept the peak down. Tasks are left for the room that may come, unless
@@ -302,6 +306,13 @@ class Batching:
         if more:
             share = max(share, pack * self._policy.stream_seconds / seconds)
         return self._grouping.size(settings, queue.resources, pack, seconds, share)
+
+    def _level_share(self, queue: TaskQueue, tasks_in_a_wait: float, free: int) -> float:
+        """Return the group that ends with the busy elements, which must queue again for more."""
+        name = queue.process.name
+        held = [e.held for e in self._pool.elements if e.held and e.array.process == name]
+        work = len(queue) + sum(held) + len(held) * tasks_in_a_wait
+        return min(len(queue) / free, work / (len(held) + free))
 
     def _should_leave(self, queue: TaskQueue, full: bool, has_room: bool, supply: Supply) -> bool:
         """Say whether an array has waited long enough for company, and is worth a call."""

@@ -81,12 +81,16 @@ class Grouping(Struct):
     _most_elements: float = math.inf  # queued or running
 
     @property
+    def is_saturated(self) -> bool:
+        """Say whether no successor can queue while an element runs, so each wait idles a slot."""
+        return self._pool.peak >= _NEARLY_ALL * self._most_elements
+
+    @property
     def aim_seconds(self) -> float:
         policy, wait = self._policy, self._pool.wait_seconds
         aim = max(policy.element_seconds, wait)
-        if self._pool.peak < _NEARLY_ALL * self._most_elements:
+        if not self.is_saturated:
             return aim
-        # No successor can queue while an element runs, so its slot stands idle for each wait.
         return max(aim, min(policy.waits_per_group * wait, policy.longest_aim))
 
     def size(
