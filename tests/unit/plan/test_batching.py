@@ -108,8 +108,8 @@ def test_what_is_handed_back_leaves_again_at_its_first_attempt():
     planner.run(quick, 5, 0.1, 61)
     planner.state.observe({first.array: {0: ElementState(Phase.RUNNING)}}, 62, lags=False)
     (second,) = planner.submits(now=62)
-    (waiting,) = planner.plan.batching.queues()
-    assert [*second.array.elements[0].tasks, *waiting] == list(stuck.tasks[1:])
+    assert list(second.array.elements[0].tasks) == list(stuck.tasks[1:])
+    assert not planner.plan.batching.queues()
     assert {planner.state.tasks.retry_state(task).attempt for task in stuck.tasks} == {1}
 
 
