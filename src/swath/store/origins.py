@@ -6,8 +6,7 @@ from typing import NamedTuple
 from swath.model.origins import Input, Origin, unpack
 from swath.model.tasks import KEY_BYTES
 from swath.state.entries import Tasks
-from swath.store import journal
-from swath.store.layout import RunName, Store
+from swath.store.layout import RunName
 
 
 class Recorded(NamedTuple):
@@ -60,13 +59,3 @@ class OriginReader:
             yield Recorded(
                 self._run, entry.first + n, entry.process, key, own, shared, self._joined
             )
-
-
-def origins_in(store: Store, run: RunName) -> Iterator[Recorded]:
-    """Yield each task of a run that was not reused. Earlier releases recorded none."""
-    reader = OriginReader(run)
-    for number in store.journals(run):
-        for entry, _ in journal.read(store.volume, run.journal(number)):
-            if isinstance(entry, Tasks):
-                reader.note(entry)
-                yield from reader.read(entry)

@@ -57,10 +57,6 @@ class Batch(Awaited):
     needs_only_one: bool = False
     ended_at: float = 0.0
 
-    @property
-    def is_array(self) -> bool:
-        return None not in self.elements
-
 
 class Element(Awaited):
     """An element is a plain job, or one index of an array. Each has an id of its own."""
